@@ -1,0 +1,3 @@
+"""Fairtrial."""
+
+__version__ = "0.1.0"

@@ -1,0 +1,1 @@
+"""Models, judges and embedders, with their retries and prices."""

@@ -1,0 +1,83 @@
+"""A request to a model and its reply, in the one shape that every provider is mapped to."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
+
+from fairtrial.core.trace import Failure, Stop
+from fairtrial.core.usage import Usage
+
+
+@dataclass(frozen=True, slots=True)
+class ImagePart:
+    """An image's bytes, or a URL for the provider to fetch."""
+
+    media_type: str | None = None
+    data: bytes | None = None
+    url: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Tool:
+    name: str
+    description: str
+    parameters: Mapping[str, Any]
+    """A JSON Schema."""
+
+
+@dataclass(frozen=True, slots=True)
+class ToolRequest:
+    """A model's wish to call a tool. Arguments that are not a JSON object stay as their text."""
+
+    id: str
+    name: str
+    arguments: dict[str, Any] | str
+
+
+@dataclass(frozen=True, slots=True)
+class ChatMessage:
+    role: Literal["system", "user", "assistant", "tool"]
+    content: str | tuple[str | ImagePart, ...] = ""
+    tool_requests: tuple[ToolRequest, ...] = ()
+    answers: ToolRequest | None = None
+    """For the role `tool`: the request that this is the result of."""
+    is_error: bool = False
+    native: Any = None
+    """An assistant's turn as the provider sent it. Providers need it back unchanged."""
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    messages: Sequence[ChatMessage]
+    params: Mapping[str, Any] = field(default_factory=dict)
+    """Laid over the model's own `params`. Nothing that neither sets is sent."""
+    tools: Sequence[Tool] = ()
+    schema: Mapping[str, Any] | None = None
+    """A JSON Schema for the reply, enforced where the provider can."""
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    text: str
+    """Without the model's thinking. For a refusal, its wording."""
+    stop: Stop
+    usage: Usage
+    tool_requests: tuple[ToolRequest, ...] = ()
+    native: Any = None
+    model: str | None = None
+    """As the provider named it."""
+    duration_ms: float = 0.0
+    """Of the attempt that succeeded, without waiting for a slot or a retry."""
+    failures: tuple[Failure, ...] = ()
+    """The attempts before it."""
+
+    def as_message(self) -> ChatMessage:
+        """This reply, to be sent back in the next request."""
+        return ChatMessage("assistant", self.text, self.tool_requests, native=self.native)
+
+
+class ChatModel(Protocol):
+    async def chat(self, request: Request) -> Reply:
+        """Raises `CallFailed`, `CallTimedOut`, `Unavailable` or `AccessDenied`."""
+
+    async def aclose(self) -> None: ...

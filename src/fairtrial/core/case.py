@@ -1,0 +1,67 @@
+"""A case: one thing to try."""
+
+from typing import Any
+
+from pydantic import Field
+
+from fairtrial.core.frozen import Frozen
+from fairtrial.core.jsontext import fingerprint
+
+# A metric as a suite lists it: a name, `{name: options}`, or in Python the function itself.
+MetricListing = Any
+
+
+class Turn(Frozen):
+    """One thing that the user says in a scenario, and what must hold after it."""
+
+    say: str
+    metrics: tuple[MetricListing, ...] = ()
+
+
+class Case(Frozen):
+    """One thing to try. `reference` and `setup_context` reach judges, never the target.
+
+    `input` is text, an object, or chat messages: `[{"role": ..., "content": ...}]`, where
+    content is text or a list of `{"type": "text", "text": ...}` and
+    `{"type": "image", "media_type": ..., "blob": HASH}` or `{"type": "image", "url": ...}`.
+    """
+
+    id: str = ""
+    """Empty until the run makes one from the input."""
+    input: Any = None
+    turns: tuple[Turn, ...] = ()
+    reference: Any = None
+    files: dict[str, str] = Field(default_factory=dict)
+    """The starting workspace: each relative path, and the hash of its contents in `blobs`."""
+    metrics: tuple[MetricListing, ...] = ()
+    group: str | None = None
+    tags: tuple[str, ...] = ()
+    metadata: dict[str, Any] = Field(default_factory=dict)
+    fields: dict[str, Any] = Field(default_factory=dict)
+    """Every other column, such as `contexts`, `setup_context` or a stored `answer`."""
+    blobs: dict[str, bytes] = Field(default_factory=dict, exclude=True, repr=False)
+    """Images and file contents by hash. The store keeps each once, apart from the case."""
+    place: str | None = Field(default=None, exclude=True, repr=False)
+    """Where it was read, as `file:line`."""
+
+    def fingerprint(self) -> str:
+        """Changes with what is asked or expected; not with tags, metadata or a stored answer."""
+        fields = {name: value for name, value in self.fields.items() if name != "answer"}
+        said = [turn.say for turn in self.turns]
+        return fingerprint([self.input, said, self.reference, self.files, fields])
+
+
+def is_chat(value: Any) -> bool:
+    """Whether an input is a list of chat messages."""
+    return (
+        isinstance(value, list)
+        and bool(value)
+        and all(isinstance(message, dict) and "role" in message for message in value)
+    )
+
+
+def text_of(content: Any) -> str:
+    """The text of one chat message's content, without its images."""
+    if isinstance(content, list):
+        return "\n".join(part["text"] for part in content if part.get("type") == "text")
+    return content or ""

@@ -1,0 +1,71 @@
+"""What can go wrong. Each error has one row in the status table, or one exit code."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class FairtrialError(Exception):
+    """An error whose message is meant for the user, and needs no traceback."""
+
+
+class InputError(FairtrialError, ValueError):
+    """A file, flag or argument is wrong. `problem` ends with the fix; `place` is `file:line`."""
+
+    def __init__(self, problem: str, place: str | None = None) -> None:
+        super().__init__(f"{place}: {problem}" if place else problem)
+        self.problem = problem
+        self.place = place
+
+    def at(self, place: str | None) -> "InputError":
+        """This error, given a place if it had none."""
+        return self if self.place else InputError(self.problem, place)
+
+
+class StoreError(FairtrialError):
+    """The store cannot be read or written. What it already holds is safe."""
+
+
+class CallFailed(FairtrialError):
+    """The system crashed, or its request was rejected. A trial is `failed`; a score, `error`."""
+
+
+class CallTimedOut(FairtrialError):
+    """The system ran out of time. A trial is `timeout`; a score, `error`."""
+
+
+class Unavailable(FairtrialError):
+    """The provider could not be reached. A trial is `unavailable`; a score, `error`."""
+
+
+class AccessDenied(Unavailable):
+    """A bad key, an unknown model or a spent quota. No later call can work, so the run stops."""
+
+
+class JudgeError(FairtrialError):
+    """The judge's reply cannot be used. `raw` is that reply."""
+
+    def __init__(self, problem: str, raw: str | None = None) -> None:
+        super().__init__(problem)
+        self.raw = raw
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """` Did you mean "x"?` for the nearest choice, or nothing when none is near."""
+    by_lower = {choice.lower(): choice for choice in choices}
+    nearest = difflib.get_close_matches(word.lower(), by_lower, n=1)
+    return f' Did you mean "{by_lower[nearest[0]]}"?' if nearest else ""
+
+
+def describe(error: BaseException) -> str:
+    """Our own errors as they are worded; any other with its type in front."""
+    if isinstance(error, FairtrialError):
+        return str(error)
+    return f"{type(error).__name__}: {error}".removesuffix(": ")
+
+
+def missing_extra(feature: str, extra: str) -> InputError:
+    """The error for a feature whose optional library is not installed."""
+    return InputError(
+        f'{feature} needs the "{extra}" extra. Install it from a checkout of Fairtrial: '
+        f'pip install ".[{extra}]"'
+    )

@@ -1,0 +1,107 @@
+"""What metrics give: a reading from the function, a score in the store."""
+
+from collections.abc import Iterable
+from typing import Any, Literal, Self
+
+from fairtrial.core.frozen import Frozen
+from fairtrial.core.usage import Usage
+
+ScoreStatus = Literal["scored", "not_applicable", "error", "pending"]
+
+
+class Reading(float):
+    """A metric's value together with its grounds. It is a `float` in every other way.
+
+    `parts` is plain JSON, such as each claim with its verdict. `steps`, `events` and `hits` are
+    step ids: those the value rests on, and those in a per-event denominator and numerator.
+    """
+
+    reason: str | None
+    confidence: float | None
+    numerator: float | None
+    denominator: float | None
+    parts: Any
+    steps: tuple[str, ...]
+    events: tuple[str, ...]
+    hits: tuple[str, ...]
+
+    def __new__(
+        cls,
+        value: float,
+        reason: str | None = None,
+        *,
+        confidence: float | None = None,
+        numerator: float | None = None,
+        denominator: float | None = None,
+        parts: Any = None,
+        steps: Iterable[str] = (),
+        events: Iterable[str] = (),
+        hits: Iterable[str] = (),
+    ) -> Self:
+        reading = super().__new__(cls, value)
+        reading.reason = reason
+        reading.confidence = confidence
+        reading.numerator = numerator
+        reading.denominator = denominator
+        reading.parts = parts
+        reading.steps = tuple(steps)
+        reading.events = tuple(events)
+        reading.hits = tuple(hits)
+        return reading
+
+
+class Score(Frozen):
+    """What one metric gave for one trial. Only a `scored` one has a value."""
+
+    status: ScoreStatus
+    value: float | None = None
+    reason: str | None = None
+    confidence: float | None = None
+    numerator: float | None = None
+    denominator: float | None = None
+    parts: Any = None
+    steps: tuple[str, ...] = ()
+    events: tuple[str, ...] = ()
+    hits: tuple[str, ...] = ()
+    raw: tuple[str, ...] = ()
+    """The judge's replies, as they came."""
+    usage: Usage | None = None
+    """What the judge spent on it; `None` when no call was made."""
+
+
+class Scale(Frozen):
+    """How to read a metric's values. An end of the range that is `None` is unbounded."""
+
+    low: float | None = 0.0
+    high: float | None = 1.0
+    higher_is_better: bool = True
+    pass_at: float | None = None
+    """The pass mark. With none, the metric does not decide whether a trial passes."""
+    per_event: bool = False
+    """Pool numerators over denominators, and do not average values."""
+    unit: str | None = None
+
+    @property
+    def best(self) -> float | None:
+        return self.high if self.higher_is_better else self.low
+
+    @property
+    def worst(self) -> float | None:
+        return self.low if self.higher_is_better else self.high
+
+    def holds(self, value: float) -> bool:
+        """Whether the value is within the range."""
+        return (self.low is None or value >= self.low) and (self.high is None or value <= self.high)
+
+    def passes(self, score: Score) -> bool | None:
+        """Whether a score lets its trial pass; `None` while that is not known."""
+        if self.pass_at is None or score.status == "not_applicable":
+            return True
+        if score.value is None:
+            return None
+        margin = score.value - self.pass_at
+        return (margin if self.higher_is_better else -margin) >= -ROUNDING
+
+
+# Floating-point dust must not decide a verdict: 0.1 + 0.7 meets a mark of 0.8.
+ROUNDING = 1e-9

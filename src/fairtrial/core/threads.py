@@ -1,0 +1,86 @@
+"""Call users' blocking functions without blocking the loop."""
+
+import asyncio
+import contextlib
+import contextvars
+import functools
+import inspect
+import queue
+import threading
+from collections.abc import Callable
+from typing import Any
+
+_IDLE_SECONDS = 30
+
+_jobs: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+# One token for each thread that is waiting for a job.
+_idle: list[None] = []
+
+
+def is_async(function: Callable[..., Any]) -> bool:
+    """Whether calling it gives a coroutine, as with an object whose `__call__` is async."""
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(
+        type(function).__call__
+    )
+
+
+async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Await an async function, or run a plain one in a thread."""
+    if is_async(function):
+        return await function(*args, **kwargs)
+    result = await in_thread(functools.partial(function, *args, **kwargs))
+    return await result if inspect.isawaitable(result) else result
+
+
+def in_thread(function: Callable[[], Any]) -> "asyncio.Future[Any]":
+    """Run it in a daemon thread, starting one if none is idle.
+
+    The standard pool will not do: a function that hangs past its timeout would keep its place
+    in the pool, and then keep the process from ending.
+    """
+    future = asyncio.get_running_loop().create_future()
+    context = contextvars.copy_context()
+
+    def job() -> None:
+        result, error = None, None
+        try:
+            result = context.run(function)
+        except Exception as raised:
+            # A future cannot carry StopIteration.
+            error = RuntimeError(repr(raised)) if isinstance(raised, StopIteration) else raised
+        except BaseException as raised:  # Such as `sys.exit()`, which must not end the run.
+            error = RuntimeError(repr(raised))
+        _idle.append(None)
+        with contextlib.suppress(RuntimeError):  # The loop has closed; nobody is waiting.
+            future.get_loop().call_soon_threadsafe(_settle, future, result, error)
+
+    if not _claim_idle_thread():
+        threading.Thread(target=_serve, name="fairtrial-call", daemon=True).start()
+    _jobs.put(job)
+    return future
+
+
+def _claim_idle_thread() -> bool:
+    try:
+        _idle.pop()
+    except IndexError:
+        return False
+    return True
+
+
+def _serve() -> None:
+    while True:
+        try:
+            _jobs.get(timeout=_IDLE_SECONDS)()
+        except queue.Empty:
+            if _claim_idle_thread():
+                return
+
+
+def _settle(future: "asyncio.Future[Any]", result: Any, error: Exception | None) -> None:
+    if future.cancelled():
+        return
+    if error is None:
+        future.set_result(result)
+    else:
+        future.set_exception(error)

@@ -1,0 +1,168 @@
+"""A trace: what happened in one trial."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from fairtrial.core.frozen import Frozen
+from fairtrial.core.usage import Usage, total_usage
+
+Status = Literal["ok", "failed", "timeout", "unavailable"]
+StepKind = Literal["message", "model_call", "tool_call", "file_change"]
+Role = Literal["system", "user", "assistant"]
+Stop = Literal["done", "tool_calls", "cut_off", "refused"]
+
+
+class Image(Frozen):
+    """An image in a message: the hash of its bytes, or a URL that only a provider fetches."""
+
+    blob: str | None = None
+    media_type: str | None = None
+    url: str | None = None
+
+
+class _Step(Frozen):
+    id: str
+    parent: str | None = None
+    turn: int | None = None
+    """Counts from 1. A scenario's starting files are turn 0."""
+    agent: str | None = None
+    """The sub-agent that took the step; `None` for the main one."""
+    start_ms: float | None = None
+    """Since the trace began."""
+    duration_ms: float | None = None
+
+
+class Message(_Step):
+    """Something said. A reply that only calls tools is a message with no text.
+
+    Inside a sub-agent, the parent is the tool call that started it.
+    """
+
+    kind: Literal["message"]
+    role: Role
+    text: str = ""
+    images: tuple[Image, ...] = ()
+
+
+class ModelCall(_Step):
+    """What one request to a model spent. Its reply is the message that follows."""
+
+    kind: Literal["model_call"]
+    model: str | None = None
+    usage: Usage = Field(default_factory=Usage)
+    stop: Stop | None = None
+    calls: int | None = 1
+    """How many requests this stands for, where a log gives only totals; `None` if unknown."""
+
+
+class ToolCall(_Step):
+    """A call with its result. The parent is the message that asked for it, when that is known."""
+
+    kind: Literal["tool_call"]
+    name: str
+    arguments: Any = None
+    result: Any = None
+    """`None` when no result was seen."""
+    is_error: bool | None = None
+    """What the tool or the log said; `None` when it did not say."""
+
+
+class FileChange(_Step):
+    """A file written or deleted. `before` and `after` are hashes in `Trace.blobs`."""
+
+    kind: Literal["file_change"]
+    path: str
+    change: Literal["created", "edited", "deleted"]
+    before: str | None = None
+    after: str | None = None
+    diff: str | None = None
+
+
+Step = Annotated[Message | ModelCall | ToolCall | FileChange, Field(discriminator="kind")]
+
+
+class Failure(Frozen):
+    """Something that went wrong, whether or not the trial got past it."""
+
+    kind: Literal["error", "timeout", "unavailable"]
+    message: str
+    turn: int | None = None
+    recovered: bool = False
+    """True when a retry got past it."""
+
+
+class Trace(Frozen):
+    """A flat, ordered list of steps, with a status and every failure."""
+
+    status: Status = "ok"
+    steps: tuple[Step, ...] = ()
+    failures: tuple[Failure, ...] = ()
+    captured: tuple[StepKind, ...] = ("message",)
+    """The kinds of step that were watched for. Of any other kind nothing is known."""
+    output: dict[str, Any] = Field(default_factory=dict)
+    """The keys of the object that the target returned, if it returned one."""
+    turns_completed: int | None = None
+    """In a scenario, how many turns ended well. The next one failed; the rest were not reached."""
+    outcome: float | None = None
+    """A reward that a log recorded."""
+    started_at: float | None = None
+    """Seconds since the epoch."""
+    duration_ms: float | None = None
+    """The system's own time, without our waiting for a slot or a retry."""
+    metadata: dict[str, Any] = Field(default_factory=dict)
+    blobs: dict[str, bytes] = Field(default_factory=dict, exclude=True, repr=False)
+    """Images and file contents by hash. The store keeps each once, apart from the trace."""
+
+    @property
+    def answer(self) -> Any:
+        """The `answer` that the target returned, or else the last thing the main agent said."""
+        if "answer" in self.output:
+            return self.output["answer"]
+        said = [m.text for m in self.messages if m.role == "assistant" and m.agent is None]
+        return next((text for text in reversed(said) if text), "") if said else None
+
+    @property
+    def messages(self) -> list[Message]:
+        return [step for step in self.steps if step.kind == "message"]
+
+    @property
+    def model_calls(self) -> list[ModelCall]:
+        return [step for step in self.steps if step.kind == "model_call"]
+
+    @property
+    def tool_calls(self) -> list[ToolCall]:
+        return [step for step in self.steps if step.kind == "tool_call"]
+
+    @property
+    def usage(self) -> Usage:
+        """The sum over all model calls; unknown when they were not captured."""
+        if "model_call" not in self.captured:
+            return Usage()
+        return total_usage(call.usage for call in self.model_calls)
+
+    def through_turn(self, turn: int) -> "Trace":
+        """The trace as it stood when that turn ended. It is `ok` if the turn was."""
+        steps = tuple(step for step in self.steps if (step.turn or 0) <= turn)
+        last = max((step.turn or 0 for step in self.steps), default=0)
+        if turn >= last:
+            return self
+        failures = tuple(failure for failure in self.failures if (failure.turn or 0) <= turn)
+        return self.model_copy(
+            update={
+                "status": "ok",
+                "steps": steps,
+                "failures": failures,
+                "output": {},
+                "turns_completed": turn,
+                "duration_ms": None,
+            }
+        )
+
+    def workspace(self) -> dict[str, bytes]:
+        """The files as the last step left them, by relative path."""
+        hashes: dict[str, str | None] = {}
+        for step in self.steps:
+            if step.kind == "file_change":
+                hashes[step.path] = step.after
+        return {path: self.blobs[blob] for path, blob in hashes.items() if blob is not None}

@@ -1,0 +1,93 @@
+"""Find users' own functions by name."""
+
+import functools
+import importlib
+import importlib.util
+import inspect
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from fairtrial.core.errors import InputError, describe, did_you_mean
+from fairtrial.core.jsontext import fingerprint
+
+
+def load_function(name: str, folder: Path) -> Callable[..., Any]:
+    """The callable named `file.py:name` or `module:name`, looked for from `folder`."""
+    source, _, attribute = name.rpartition(":")
+    if not source or not attribute:
+        raise InputError(f'"{name}" does not name a function. Write file.py:name or module:name.')
+    try:
+        found: Any = _import(source, folder.resolve())
+    except InputError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise InputError(f'importing "{source}" failed with {describe(error)}') from error
+    for part in attribute.split("."):
+        if not hasattr(found, part):
+            raise InputError(f'"{source}" has no "{part}".{did_you_mean(part, dir(found))}')
+        found = getattr(found, part)
+    if not callable(found):
+        raise InputError(f'"{name}" is a {type(found).__name__}. Name a function.')
+    return found  # type: ignore[no-any-return]
+
+
+def name_of(function: Callable[..., Any]) -> str:
+    """A callable's own name, through any `functools.partial`."""
+    while isinstance(function, functools.partial):
+        function = function.func
+    return getattr(function, "__name__", type(function).__name__)
+
+
+def code_fingerprint(function: Callable[..., Any]) -> str:
+    """Changes with the function's own source. What it calls or reads is not seen."""
+    if isinstance(function, functools.partial):
+        return fingerprint([code_fingerprint(function.func), function.args, function.keywords])
+    try:
+        return fingerprint(inspect.getsource(function))
+    except (OSError, TypeError):
+        return fingerprint(name_of(function))
+
+
+def _import(source: str, folder: Path) -> ModuleType:
+    if not source.endswith(".py"):
+        _put_on_path(folder)
+        return importlib.import_module(source)
+    path = (folder / source).resolve()
+    if not path.is_file():
+        nearby = did_you_mean(path.name, (file.name for file in path.parent.glob("*.py")))
+        raise InputError(f'there is no file "{source}" in {folder}.{nearby}')
+    _put_on_path(path.parent)
+    return _import_file(path, path.read_bytes())
+
+
+@functools.cache
+def _import_file(path: Path, source: bytes) -> ModuleType:
+    """Run a file once for each version of its text, so that a notebook sees edits."""
+    # It takes its plain name if that is free, so that a neighbour's `import app` shares it.
+    name = path.stem
+    known = sys.modules.get(name)
+    if known is not None and getattr(known, "__file__", None) == str(path):
+        if not hasattr(known, "__fairtrial_loaded__"):
+            known.__dict__["__fairtrial_loaded__"] = True
+            return known
+    elif known is not None or name in sys.stdlib_module_names:
+        name = f"{name}_{fingerprint(str(path))}"
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec is not None
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    module.__dict__["__fairtrial_loaded__"] = True
+    try:
+        exec(compile(source, path, "exec"), module.__dict__)
+    except BaseException:
+        del sys.modules[name]
+        raise
+    return module
+
+
+def _put_on_path(folder: Path) -> None:
+    """As `python app.py` would, so that the file can import its neighbours."""
+    if str(folder) not in sys.path:
+        sys.path.insert(0, str(folder))

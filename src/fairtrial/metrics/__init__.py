@@ -1,0 +1,1 @@
+"""The metrics. Each is a plain function: `await metric(item, ctx)`."""

@@ -1,0 +1,119 @@
+"""Say what a metric needs and how to read it."""
+
+import math
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeVar, overload
+
+from fairtrial.core.score import Scale
+from fairtrial.metrics.context import EvalContext
+
+Item = dict[str, Any]
+Metric = Callable[[Item, EvalContext], Awaitable[float | None]]
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_ATTRIBUTE = "__fairtrial_metric__"
+
+
+@dataclass(frozen=True, slots=True)
+class Definition:
+    """What `@metric` declared. The defaults serve a function that has no decorator."""
+
+    needs: tuple[str, ...] = ()
+    scale: Scale = field(default_factory=lambda: Scale(pass_at=1.0))
+    uses: tuple[str, ...] = ()
+    judge_calls: str = "0"
+    prompts: tuple[str, ...] = ()
+    check: Callable[..., None] | None = None
+    version: int = 1
+
+    @property
+    def reads_trace(self) -> bool:
+        """Whether it is still worked out when the trial failed, and not given its worst value."""
+        return "trace" in self.needs and not {"answer", "workspace"} & set(self.needs)
+
+
+@overload
+def metric(function: F, /) -> F: ...
+
+
+@overload
+def metric(
+    *,
+    needs: tuple[str, ...] = ...,
+    range: tuple[float | None, float | None] = ...,
+    higher_is_better: bool = ...,
+    pass_at: float | Literal["best"] | None = ...,
+    per_event: bool = ...,
+    unit: str | None = ...,
+    uses: tuple[str, ...] = ...,
+    judge_calls: str = ...,
+    prompts: tuple[str, ...] = ...,
+    check: Callable[..., None] | None = ...,
+    version: int = ...,
+) -> Callable[[F], F]: ...
+
+
+def metric(
+    function: F | None = None,
+    /,
+    *,
+    needs: tuple[str, ...] = (),
+    range: tuple[float | None, float | None] = (0, 1),
+    higher_is_better: bool = True,
+    pass_at: float | Literal["best"] | None = "best",
+    per_event: bool = False,
+    unit: str | None = None,
+    uses: tuple[str, ...] = (),
+    judge_calls: str = "0",
+    prompts: tuple[str, ...] = (),
+    check: Callable[..., None] | None = None,
+    version: int = 1,
+) -> F | Callable[[F], F]:
+    """Describe a metric. The function itself is returned, and stays a plain function.
+
+    Args:
+        needs: Keys of the item that it reads, checked before a run; `"a|b"` needs either. Three
+            are special: `trace`, `workspace` (the trace's files) and `rivals`.
+        range: Its lowest and highest value; `None` or infinity for an open end.
+        higher_is_better: Its direction.
+        pass_at: Its pass mark: by default the best value, if there is one. `None` for no mark.
+        per_event: Pool numerators over denominators across trials.
+        unit: Shown beside its values, such as `ms`.
+        uses: `judge` or `embedder`, if a suite must have one for it.
+        judge_calls: How many calls a sample costs, in words that start with the least number.
+        prompts: The prompt files that it asks with, which are part of its fingerprint.
+        check: Called with its options before a run; raises `InputError` for bad ones.
+        version: Raise it when the metric's meaning changes, so that comparisons notice.
+    """
+    low, high = (None if end is None or math.isinf(end) else end for end in range)
+    if low is not None and high is not None and low >= high:
+        raise ValueError(f"a metric's range goes from low to high, and {range} does not")
+    best = high if higher_is_better else low
+    scale = Scale(
+        low=low,
+        high=high,
+        higher_is_better=higher_is_better,
+        pass_at=best if pass_at == "best" else pass_at,
+        per_event=per_event,
+        unit=unit,
+    )
+
+    def declare(function: F) -> F:
+        definition = Definition(needs, scale, uses, judge_calls, prompts, check, version)
+        setattr(function, _ATTRIBUTE, definition)
+        return function
+
+    return declare if function is None else declare(function)
+
+
+def is_declared(function: object) -> bool:
+    """Whether `@metric` was applied to it."""
+    return isinstance(getattr(function, _ATTRIBUTE, None), Definition)
+
+
+def definition_of(function: Callable[..., Any]) -> Definition:
+    """What `@metric` declared, through any `functools.partial`; else the defaults."""
+    declared = getattr(getattr(function, "func", function), _ATTRIBUTE, None)
+    return declared if isinstance(declared, Definition) else Definition()
