@@ -1,0 +1,187 @@
+"""A rate, a mean or a pooled ratio, with an interval that keeps its coverage at small n."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Self
+
+from fairtrial.stats.distributions import t_point, z_point
+
+# A spread this small beside the value is floating-point dust, not variation.
+DUST = 1e-14
+
+
+@dataclass(frozen=True, slots=True)
+class Estimate:
+    """A value with its interval. An end that is `None` is one the data cannot give."""
+
+    value: float
+    low: float | None
+    high: float | None
+    units: int
+    """How many independent cases or groups it rests on."""
+    method: str
+    approximate: bool = False
+    """Whether the interval may cover the truth less often than it says."""
+
+
+class Groups:
+    """Sums up independent units of evidence as they stream by, in constant memory."""
+
+    __slots__ = ("_centre", "_levels", "_lost", "_scatter", "_sum", "_weight", "count", "size")
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.size: float = 0
+        self._sum = 0.0
+        self._lost = 0.0
+        # Welford's running mean and scatter of total/size, weighted by size squared. Sums of
+        # squares would lose every digit on values such as timestamps.
+        self._weight = 0.0
+        self._centre = 0.0
+        self._scatter = 0.0
+        # The values seen, for as long as they could be those of a pass/fail metric.
+        self._levels: set[float] | None = set()
+
+    @classmethod
+    def of(cls, totals: Iterable[float], sizes: Iterable[float] | None = None) -> Self:
+        """The units with these totals; each has size 1 unless `sizes` says otherwise."""
+        groups = cls()
+        if sizes is None:
+            for total in totals:
+                groups.add(total)
+        else:
+            for total, size in zip(totals, sizes, strict=True):
+                groups.add(total, size)
+        return groups
+
+    def add(self, total: float, size: float = 1) -> None:
+        """Count a case (size 1), or a group or trace by its sum and count. Size 0 is skipped."""
+        if not (math.isfinite(total) and 0 <= size < math.inf):
+            raise ValueError(f"cannot average a total of {total} over a size of {size}")
+        if size == 0:
+            return
+        self.count += 1
+        self.size += size
+
+        # Keep what each addition rounds away, so that ten scores of 0.1 sum to 1.
+        summed = self._sum + total
+        added = summed - self._sum
+        self._lost += (self._sum - (summed - added)) + (total - added)
+        self._sum = summed
+
+        mean, weight = total / size, size * size
+        self._weight += weight
+        step = mean - self._centre
+        self._centre += step * (weight / self._weight)
+        self._scatter += weight * step * (mean - self._centre)
+
+        if self._levels is not None:
+            self._levels.add(total)
+            if size != 1 or len(self._levels) > 2:
+                self._levels = None
+
+    @property
+    def total(self) -> float:
+        return self._sum + self._lost
+
+    @property
+    def mean(self) -> float:
+        """The pooled ratio: all totals over all sizes."""
+        return self.total / self.size
+
+    def only_at(self, *values: float) -> bool:
+        """Whether every unit has size 1 and is one of (at most two of) these values."""
+        return self._levels is not None and self._levels.issubset(values)
+
+    def standard_error(self) -> float:
+        """The usual cluster-robust standard error of the mean. It needs two units."""
+        return math.sqrt(self.count / (self.count - 1) * self._squares(self.mean)) / self.size
+
+    def padded(self, low: float, high: float) -> tuple[float, float]:
+        """The mean and its standard error once a made-up unit is added at each end of the range."""
+        pad = self._weight / self.size
+        size = self.size + 2 * pad
+        mean = (self.total + pad * (low + high)) / size
+        squares = self._squares(mean) + pad**2 * ((low - mean) ** 2 + (high - mean) ** 2)
+        return mean, math.sqrt(squares) / size
+
+    def _squares(self, around: float) -> float:
+        """The sum over units of (total − around × size) squared."""
+        return max(self._scatter, 0.0) + self._weight * (self._centre - around) ** 2
+
+
+def wilson(hits: float, n: int, confidence: float = 0.95) -> Estimate:
+    """The rate of `hits` in `n` independent tries, with Wilson's score interval."""
+    if n < 1 or not 0 <= hits <= n:
+        raise ValueError(f"{hits} hits in {n} tries is not a rate")
+    z = z_point(confidence)
+    rate, shrink = hits / n, 1 + z * z / n
+    centre = (rate + z * z / (2 * n)) / shrink
+    reach = z * math.sqrt(rate * (1 - rate) / n + z * z / (4 * n * n)) / shrink
+    low = 0.0 if hits == 0 else centre - reach
+    high = 1.0 if hits == n else centre + reach
+    return Estimate(rate, low, high, n, "wilson")
+
+
+def estimate_mean(
+    groups: Groups,
+    low: float | None,
+    high: float | None,
+    confidence: float = 0.95,
+    *,
+    binary: bool = True,
+) -> Estimate | None:
+    """The mean of values declared to lie in [low, high], by the method that fits them.
+
+    `None` with no units. `binary=False` rules out Wilson, for values that only happen to sit at
+    the ends, such as averaged repeats.
+    """
+    if groups.count == 0:
+        return None
+    if low is None or high is None:
+        return _plain_t(groups, low, high, confidence)
+    if binary and low < high and groups.only_at(low, high):
+        return _scaled_wilson(groups, low, high, confidence)
+    value = clip(groups.mean, low, high)
+    if groups.count == 1:
+        return Estimate(value, None, None, 1, "padded t")
+    centre, error = groups.padded(low, high)
+    reach = t_point(confidence, groups.count - 1) * error
+    return Estimate(
+        value,
+        clip(centre - reach, low, value),
+        clip(centre + reach, value, high),
+        groups.count,
+        "padded t",
+    )
+
+
+def clip(value: float, low: float | None, high: float | None) -> float:
+    """The nearest value within whichever bounds are known."""
+    if low is not None and value < low:
+        return float(low)
+    if high is not None and value > high:
+        return float(high)
+    return value
+
+
+def _scaled_wilson(groups: Groups, low: float, high: float, confidence: float) -> Estimate:
+    hits = round((groups.mean - low) / (high - low) * groups.count)
+    rate = wilson(hits, groups.count, confidence)
+    assert rate.low is not None and rate.high is not None
+    value, bottom, top = (
+        low * (1 - share) + high * share for share in (rate.value, rate.low, rate.high)
+    )
+    return Estimate(value, bottom, top, rate.units, rate.method)
+
+
+def _plain_t(groups: Groups, low: float | None, high: float | None, confidence: float) -> Estimate:
+    value = clip(groups.mean, low, high)
+    error = groups.standard_error() if groups.count > 1 else 0.0
+    if error <= DUST * abs(value):
+        # With no spread seen and no range to pad with, a zero width would claim certainty.
+        return Estimate(value, None, None, groups.count, "t", approximate=True)
+    reach = t_point(confidence, groups.count - 1) * error
+    bottom, top = clip(value - reach, low, None), clip(value + reach, None, high)
+    return Estimate(value, bottom, top, groups.count, "t", approximate=True)
