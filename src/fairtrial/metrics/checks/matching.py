@@ -1,0 +1,58 @@
+"""What the checks agree on: which answers are acceptable, and when two texts are the same."""
+
+import functools
+import re
+import unicodedata
+from collections.abc import Sequence
+from typing import Any
+
+from fairtrial.core.errors import InputError
+from fairtrial.core.jsontext import as_text, to_json
+
+NO_REFERENCE = "the case has no reference"
+_LONGEST_SHOWN = 80
+
+
+def acceptable(reference: Any) -> list[Any]:
+    """Each answer that a reference allows. Blank ones are left out: any text would hold them."""
+    listed = reference if isinstance(reference, list | tuple) else [reference]
+    return [one for one in listed if one is not None and (not isinstance(one, str) or one.strip())]
+
+
+def plain(value: Any, ignore_case: bool = False) -> str:
+    """The value as trimmed text, in one Unicode normal form and with one kind of line ending."""
+    text = unicodedata.normalize("NFC", as_text(value).strip()).replace("\r\n", "\n")
+    return unicodedata.normalize("NFC", text.casefold()) if ignore_case else text
+
+
+@functools.lru_cache(maxsize=512)
+def compiled(pattern: str, flags: int = 0) -> re.Pattern[str]:
+    """A user's regular expression, fit to search `plain` text; `InputError` if it is not one."""
+    if not pattern:
+        raise InputError("the pattern is empty, so it would match anything. Write one.")
+    if "\b" in pattern:
+        raise InputError(
+            f"the pattern {pattern!r} holds a backspace, which is what \\b means between double "
+            "quotes. Put it in single quotes in YAML, or write \\\\b."
+        )
+    try:
+        return re.compile(unicodedata.normalize("NFC", pattern), flags)
+    except (re.error, OverflowError) as error:
+        raise InputError(
+            f"the pattern '{pattern}' is not a regular expression: {error}. "
+            "Put a backslash before a sign that stands for itself."
+        ) from None
+
+
+def shown(value: Any) -> str:
+    """The value as one short line of JSON, for a reason."""
+    text = to_json(value)
+    if len(text) <= _LONGEST_SHOWN:
+        return text
+    return f"{text[: _LONGEST_SHOWN - 21]}…{text[-20:]}"
+
+
+def any_of(values: Sequence[Any]) -> str:
+    """`"a" or "b"`, for a reason."""
+    rest = f" or {len(values) - 3} more" if len(values) > 3 else ""
+    return " or ".join(map(shown, values[:3])) + rest

@@ -1,0 +1,139 @@
+"""Compare an answer's text with the reference or a pattern."""
+
+import re
+import string
+import unicodedata
+from collections import Counter
+from typing import Any
+
+from fairtrial.core.score import Reading
+from fairtrial.metrics.checks.json_values import parse_json, same_json
+from fairtrial.metrics.checks.matching import (
+    NO_REFERENCE,
+    acceptable,
+    any_of,
+    compiled,
+    plain,
+    shown,
+)
+from fairtrial.metrics.context import EvalContext
+from fairtrial.metrics.definition import Item, metric
+from fairtrial.metrics.notes import not_applicable
+
+# Chinese and Japanese put no spaces between words, so each character counts as one.
+_UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
+_WORD = re.compile(rf"[{_UNSPACED}]|[^\s{_UNSPACED}]+")
+# Any sign but those that change a number: a minus before it, and a point within it.
+_SIGN = re.compile(r"(?!(?<!\w)-\d|(?<=\d)\.\d)[^\w\s]|_")
+_ARTICLES = frozenset({"a", "an", "the"})
+
+
+@metric(needs=("answer", "reference"))
+async def exact(item: Item, ctx: EvalContext, *, ignore_case: bool = False) -> float | None:
+    """Whether the whole answer, trimmed, is the reference or one of a list of references.
+
+    A number or an object is compared as JSON, so spacing and the order of keys do not matter.
+
+    Args:
+        ignore_case: Let `paris` match `Paris`.
+    """
+    reference, answer = item.get("reference"), item.get("answer")
+    expected = acceptable(reference)
+    if not expected:
+        return not_applicable(NO_REFERENCE)
+    if any(_is_same(answer, one, ignore_case) for one in expected):
+        return 1.0
+    if isinstance(reference, list | tuple) and _is_same(answer, reference, ignore_case):
+        return 1.0
+    return Reading(0, f"expected {any_of(expected)}, got {shown(answer)}")
+
+
+def _is_same(answer: Any, expected: Any, ignore_case: bool) -> bool:
+    if isinstance(answer, str) and isinstance(expected, str):
+        return plain(answer, ignore_case) == plain(expected, ignore_case)
+    if isinstance(answer, bool) or isinstance(expected, bool):  # Spreadsheets write TRUE.
+        return plain(answer, ignore_case=True) == plain(expected, ignore_case=True)
+    try:
+        one, other = (parse_json(v) if isinstance(v, str) else v for v in (answer, expected))
+    except ValueError:
+        return False
+    return answer is not None and same_json(one, other, lambda text: plain(text, ignore_case))
+
+
+@metric(needs=("answer", "reference"))
+async def includes(
+    item: Item, ctx: EvalContext, *, ignore_case: bool = True, whole_words: bool = False
+) -> float | None:
+    """Whether the answer contains the reference, or one of a list of references.
+
+    Any run of spaces and line breaks counts as one space. For numbers, use `numeric`.
+
+    Args:
+        ignore_case: Let `paris` match `Paris`.
+        whole_words: Do not find `no` in `know`, or `8` in `48`.
+    """
+    expected = acceptable(item.get("reference"))
+    if not expected:
+        return not_applicable(NO_REFERENCE)
+    answer = " ".join(plain(item.get("answer"), ignore_case).split())
+    for one in expected:
+        wanted = " ".join(plain(one, ignore_case).split())
+        if wanted in answer and (not whole_words or _stands_alone(wanted, answer)):
+            return 1.0
+    return Reading(0, f"the answer does not include {any_of(expected)}")
+
+
+def _stands_alone(wanted: str, text: str) -> bool:
+    return re.search(rf"(?<!\w){re.escape(wanted)}(?!\w)", text) is not None
+
+
+def _check_pattern(*, pattern: str, **_: Any) -> None:
+    compiled(pattern)
+
+
+@metric(needs=("answer",), check=_check_pattern)
+async def regex(item: Item, ctx: EvalContext, *, pattern: str, ignore_case: bool = False) -> float:
+    """Whether a regular expression matches anywhere in the trimmed answer.
+
+    Args:
+        pattern: In Python's syntax. Put it between `^` and `$` to match the whole answer.
+        ignore_case: Let `paris` match `Paris`.
+    """
+    answer = plain(item.get("answer"))
+    if compiled(pattern, re.IGNORECASE if ignore_case else 0).search(answer):
+        return 1.0
+    return Reading(0, f"nothing matches '{pattern}' in {shown(answer)}")
+
+
+@metric(needs=("answer", "reference"))
+async def token_f1(item: Item, ctx: EvalContext) -> float | None:
+    """The F1 of the words that answer and reference share; the best over a list of references.
+
+    As in SQuAD, case, punctuation and English articles are ignored. Unlike there, a number keeps
+    its minus sign and decimal point, and each Chinese or Japanese character is a word.
+    """
+    expected = acceptable(item.get("reference"))
+    if not expected:
+        return not_applicable(NO_REFERENCE)
+    said = _words(item.get("answer"))
+    return max(_overlap(said, _words(one)) for one in expected)
+
+
+def _overlap(said: list[str], wanted: list[str]) -> Reading:
+    shared = (Counter(said) & Counter(wanted)).total()
+    return Reading(
+        2 * shared / (len(said) + len(wanted)),
+        f"{shared} shared, of the answer's {len(said)} words and the reference's {len(wanted)}",
+    )
+
+
+def _words(value: Any) -> list[str]:
+    """A text that is only articles or signs, such as `A` or `?`, keeps them."""
+    text = plain(value, ignore_case=True)
+    words = _WORD.findall(_SIGN.sub(_unless_punctuation, text))
+    return [word for word in words if word not in _ARTICLES] or words or text.split()
+
+
+def _unless_punctuation(match: re.Match[str]) -> str:
+    sign = match[0]  # It may be a vowel mark, which `\w` does not cover.
+    return "" if sign in string.punctuation or unicodedata.category(sign)[0] == "P" else sign

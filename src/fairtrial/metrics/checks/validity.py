@@ -1,0 +1,125 @@
+"""Whether an answer is JSON, and whether it fits a schema."""
+
+import functools
+from pathlib import Path
+from typing import Any
+
+from fairtrial.core.errors import InputError
+from fairtrial.core.jsontext import from_json, to_json
+from fairtrial.core.score import Reading
+from fairtrial.metrics.checks.json_values import find_json, parse_json
+from fairtrial.metrics.context import EvalContext
+from fairtrial.metrics.definition import Item, metric
+
+_LONGEST_MESSAGE = 200
+
+
+@metric(needs=("answer",))
+async def json_valid(item: Item, ctx: EvalContext, *, extract: bool = False) -> float:
+    """Whether the answer is JSON, which has no NaN, comments or trailing commas.
+
+    Args:
+        extract: Accept JSON inside a code fence or among prose.
+    """
+    try:
+        _value(item.get("answer"), extract)
+    except ValueError as error:
+        return Reading(0, f"the answer is not JSON: {error}")
+    return 1.0
+
+
+def _check(*, schema: dict[str, Any] | Path, **_: Any) -> None:
+    _validator(schema)
+
+
+@metric(needs=("answer",), check=_check)
+async def json_schema(
+    item: Item, ctx: EvalContext, *, schema: dict[str, Any] | Path, extract: bool = False
+) -> float:
+    """Whether the answer is JSON that fits a JSON Schema.
+
+    Args:
+        schema: The schema, or its JSON or YAML file. It is draft 2020-12 unless `$schema` says
+            otherwise. A `$ref` must point within it: nothing is fetched. `format` is not checked.
+        extract: Accept JSON inside a code fence or among prose.
+    """
+    from jsonschema.exceptions import best_match
+
+    validator = _validator(schema)
+    try:
+        value = _value(item.get("answer"), extract)
+    except ValueError as error:
+        return Reading(0, f"the answer is not JSON: {error}")
+    fault = best_match(validator.iter_errors(value))
+    if fault is None:
+        return 1.0
+    message = fault.message
+    if len(message) > _LONGEST_MESSAGE:  # It starts with the value, and ends with the rule.
+        message = f"{message[: _LONGEST_MESSAGE // 2]}…{message[-_LONGEST_MESSAGE // 2 :]}"
+    return Reading(0, f"{fault.json_path}: {message}")
+
+
+def _value(answer: Any, extract: bool) -> Any:
+    text = answer if isinstance(answer, str) else "" if answer is None else to_json(answer)
+    if not text.strip():
+        raise ValueError("it is empty")
+    if not extract and text.lstrip().startswith("```"):
+        raise ValueError("it is in a code fence, which only `extract: true` accepts")
+    return find_json(text) if extract else parse_json(text)
+
+
+def _validator(schema: dict[str, Any] | Path) -> Any:
+    if isinstance(schema, dict):
+        return _built(to_json(schema))
+    path = Path(schema)
+    try:
+        return _from_file(path, path.stat().st_mtime_ns)
+    except OSError as error:
+        raise InputError(f"{error.strerror}. Name the schema's file.", str(path)) from None
+
+
+@functools.lru_cache(maxsize=64)
+def _from_file(path: Path, changed_at: int) -> Any:
+    from fairtrial.formats.yamltext import as_numbers, read_yaml
+
+    try:
+        return _built(to_json(as_numbers(read_yaml(path).value)))
+    except InputError as error:
+        raise error.at(str(path)) from None
+
+
+@functools.lru_cache(maxsize=64)
+def _built(schema_text: str) -> Any:
+    from jsonschema import Draft202012Validator, SchemaError, validators
+    from referencing import Registry
+    from referencing.jsonschema import DRAFT202012
+
+    schema = from_json(schema_text)
+    if not isinstance(schema, dict) or not isinstance(schema.get("$schema", ""), str):
+        raise InputError('this is not a JSON Schema. Write an object such as {"type": "object"}.')
+    draft = validators.validator_for(schema, default=Draft202012Validator)
+    try:
+        draft.check_schema(schema)
+    except SchemaError as error:
+        raise InputError(
+            f"the schema is wrong at {error.json_path}: {error.message}. Correct it."
+        ) from None
+    root = DRAFT202012.detect(schema).create_resource(schema)
+    _check_references(root, Registry().resolver_with_root(root))
+    return draft(schema, registry=Registry())
+
+
+def _check_references(resource: Any, resolver: Any) -> None:
+    """Finds a `$ref` that leads nowhere now, and not at the first answer that reaches it."""
+    from referencing.exceptions import Unresolvable
+
+    if isinstance(resource.contents, dict) and "$ref" in resource.contents:
+        try:
+            resolver.lookup(resource.contents["$ref"])
+        except Unresolvable:
+            raise InputError(
+                f'the schema\'s $ref "{resource.contents["$ref"]}" is not within it, and nothing '
+                'is fetched. Copy that part under "$defs".'
+            ) from None
+    for inner in resource.subresources():
+        _check_references(inner, resolver.in_subresource(inner))
