@@ -1,0 +1,163 @@
+"""When to try a call again, and when to stop trying."""
+
+import random
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from fairtrial.clients.limiter import Limiter
+from fairtrial.core.errors import AccessDenied, CallFailed, CallTimedOut, Unavailable
+from fairtrial.core.secrets import redact
+from fairtrial.core.trace import Failure
+
+T = TypeVar("T")
+
+FIRST_WAIT = 0.5
+LONGEST_WAIT = 16.0
+LONGEST_RETRY_AFTER = 120.0
+# This many calls in a row that use up their retries mean that the provider is down.
+CALLS_BEFORE_DOWN = 5
+# Long enough to end a run; short enough that a notebook works again once the bill is paid.
+DENIED_SECONDS = 30.0
+_SLOW_FAILURE_SECONDS = 1.0
+
+
+class PassingFault(Exception):
+    """An attempt failed in a way that the next one may not."""
+
+    def __init__(
+        self,
+        problem: str,
+        *,
+        retry_after: float | None = None,
+        rate_limited: bool = False,
+        retry: bool = True,
+    ) -> None:
+        super().__init__(problem)
+        self.retry_after = retry_after
+        self.rate_limited = rate_limited
+        self.retry = retry
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome(Generic[T]):
+    value: T
+    duration_ms: float
+    """Of the attempt that succeeded."""
+    failures: tuple[Failure, ...]
+    """The attempts before it."""
+
+
+class Retries:
+    """Runs the calls to one provider, which all share a limiter and what is learnt of it."""
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        timeout: float,
+        max_retries: int,
+        concurrency: int,
+        requests_per_minute: float | None = None,
+    ) -> None:
+        self._name = name
+        self._timeout = timeout
+        self._max_retries = max_retries
+        self._limiter = Limiter(concurrency, requests_per_minute)
+        self._given_up_in_a_row = 0
+        self._closed_by = Unavailable()
+        self._closed_until = 0.0
+
+    async def run(self, attempt: Callable[[], Awaitable[T]]) -> Outcome[T]:
+        """The first attempt that works, or `CallFailed`, `CallTimedOut` or `Unavailable`.
+
+        An attempt raises `PassingFault`, `TimeoutError`, `CallFailed` or `AccessDenied`.
+        """
+        failures: list[Failure] = []
+        while True:
+            await self._limiter.acquire(first=bool(failures))
+            try:
+                await self._wait_for_start()
+                started = time.perf_counter()
+                try:
+                    value = await attempt()
+                except PassingFault as fault:
+                    wait = self._after_fault(fault, failures, time.perf_counter() - started)
+                except TimeoutError:
+                    wait = self._after_silence(failures)
+                except AccessDenied as error:
+                    denial = AccessDenied(self._worded(error))
+                    self._close(denial, DENIED_SECONDS)
+                    raise denial from None
+                except CallFailed as error:
+                    self._given_up_in_a_row = 0
+                    raise CallFailed(self._worded(error)) from None
+                else:
+                    self._given_up_in_a_row = 0
+                    self._limiter.succeeded()
+                    return Outcome(value, (time.perf_counter() - started) * 1000, tuple(failures))
+            finally:
+                self._limiter.release()
+            self._fail_if_closed()
+            await self._limiter.sleep(wait)
+
+    async def _wait_for_start(self) -> None:
+        self._fail_if_closed()
+        while wait := self._limiter.claim_start():
+            await self._limiter.sleep(wait)
+            self._fail_if_closed()
+
+    def _after_fault(self, fault: PassingFault, failures: list[Failure], took: float) -> float:
+        """How long to wait before the next attempt. Raises if there is to be none."""
+        problem = self._worded(fault)
+        asked = fault.retry_after or 0.0
+        if asked > LONGEST_RETRY_AFTER:
+            error = Unavailable(f"{problem} (it asks for a wait of {asked:.0f}s)")
+            self._close(error, LONGEST_RETRY_AFTER)
+            raise error from None
+
+        backoff = min(LONGEST_WAIT, FIRST_WAIT * 2 ** min(len(failures), 16))
+        wait = asked * random.uniform(1, 1.2) if asked else backoff * random.uniform(0.7, 1)
+        if fault.rate_limited:
+            self._limiter.rate_limited(asked or wait)
+
+        if self._given_up_in_a_row >= CALLS_BEFORE_DOWN:
+            # One attempt a call still notices a recovery. Where even that one is slow or
+            # unwelcome, the calls that follow it are not sent at all for a while.
+            error = Unavailable(f"{problem} (not retried, since the calls before it failed too)")
+            if asked or fault.rate_limited or took > _SLOW_FAILURE_SECONDS:
+                self._close(error, max(wait, took))
+            raise error from None
+        if len(failures) >= self._max_retries or not fault.retry:
+            self._given_up_in_a_row += 1
+            tried = f" (tried {len(failures) + 1} times)" if failures else ""
+            raise Unavailable(problem + tried) from None
+        failures.append(Failure(kind="unavailable", message=problem, recovered=True))
+        return wait
+
+    def _after_silence(self, failures: list[Failure]) -> float:
+        """A lost connection and a slow model look alike, so the first silence is forgiven."""
+        problem = f"{self._name}: no reply within {self._timeout:g}s"
+        if any(failure.kind == "timeout" for failure in failures):
+            raise CallTimedOut(f"{problem}, twice. Raise `timeout` if it needs longer") from None
+        if not self._max_retries:
+            raise CallTimedOut(f"{problem}. Raise `timeout` if it needs longer") from None
+        failures.append(Failure(kind="timeout", message=problem, recovered=True))
+        return 0.0
+
+    def _close(self, error: Unavailable, seconds: float) -> None:
+        """Have every call fail with this error for a while, those that are waiting too."""
+        now = time.monotonic()
+        if isinstance(self._closed_by, AccessDenied) and now < self._closed_until:
+            return
+        self._closed_by = type(error)(*error.args)
+        self._closed_until = now + seconds
+        self._limiter.wake_all()
+
+    def _fail_if_closed(self) -> None:
+        if time.monotonic() < self._closed_until:
+            raise type(self._closed_by)(*self._closed_by.args)
+
+    def _worded(self, error: Exception) -> str:
+        return redact(f"{self._name}: {error}")

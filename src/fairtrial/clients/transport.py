@@ -1,0 +1,90 @@
+"""The retrying JSON POST that models, embedders and HTTP targets share."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from fairtrial import __version__
+from fairtrial.clients.faults import Response, diagnose
+from fairtrial.clients.retries import Outcome, PassingFault, Retries
+from fairtrial.core.jsontext import to_json
+
+if TYPE_CHECKING:
+    from fairtrial.clients.connections import Connections
+
+T = TypeVar("T")
+
+_HEADERS = {"content-type": "application/json", "user-agent": f"fairtrial/{__version__}"}
+
+
+class Transport:
+    """Requests to one service, which share its connections, limits and retries.
+
+    `name` begins every error message. `authorize` gives further headers before each attempt.
+    `diagnose` says what a status other than 2xx means; the default suits a model provider.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        headers: Mapping[str, str] | None = None,
+        timeout: float = 300.0,
+        max_retries: int = 5,
+        concurrency: int = 32,
+        requests_per_minute: float | None = None,
+        authorize: Callable[[], Awaitable[Mapping[str, str]]] | None = None,
+        diagnose: Callable[[Response], Exception] = diagnose,
+    ) -> None:
+        self._headers = _HEADERS | {key.lower(): value for key, value in (headers or {}).items()}
+        self._timeout = timeout
+        self._authorize = authorize
+        self._diagnose = diagnose
+        self._retries = Retries(
+            name,
+            timeout=timeout,
+            max_retries=max_retries,
+            concurrency=concurrency,
+            requests_per_minute=requests_per_minute,
+        )
+
+    async def post(
+        self,
+        url: str,
+        body: Any,
+        read: Callable[[Response], T],
+        *,
+        method: str = "POST",
+        headers: Mapping[str, str] | None = None,
+    ) -> Outcome[T]:
+        """Send the body as JSON (`None` sends none), and give what `read` makes of the 2xx reply.
+
+        A reply that `read` stumbles over is asked for again; `read` raises `CallFailed` to
+        prevent that. Raises `CallFailed`, `CallTimedOut`, `Unavailable` or `AccessDenied`.
+        """
+        payload = None if body is None else to_json(body).encode()
+        fixed = {**self._headers, **headers} if headers else self._headers
+        connections = self._connections
+
+        async def attempt() -> T:
+            sent = {**fixed, **await self._authorize()} if self._authorize else fixed
+            response = await connections.send(method, url, sent, payload)
+            if not 200 <= response.status < 300:
+                raise self._diagnose(response)
+            try:
+                return read(response)
+            except (ValueError, LookupError, TypeError, AttributeError):
+                raise PassingFault(f"the reply cannot be read: {response.excerpt()}") from None
+
+        return await self._retries.run(attempt)
+
+    async def aclose(self) -> None:
+        """Close the connections. A later request opens new ones."""
+        if "_connections" in vars(self):
+            await self._connections.aclose()
+
+    @cached_property
+    def _connections(self) -> "Connections":
+        from fairtrial.clients.connections import Connections
+
+        return Connections(self._timeout)

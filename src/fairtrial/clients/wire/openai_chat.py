@@ -1,0 +1,138 @@
+"""OpenAI's chat completions, which most other servers speak too."""
+
+from typing import Any
+
+from fairtrial.clients.chat import ChatMessage, ImagePart, Request, Tool, ToolRequest
+from fairtrial.clients.faults import fault_inside
+from fairtrial.clients.providers import Endpoint
+from fairtrial.clients.retries import PassingFault
+from fairtrial.clients.wire.format import (
+    Json,
+    Post,
+    Said,
+    answered,
+    arguments_as_text,
+    count,
+    json_schema_format,
+    lay_over,
+    parse_arguments,
+    text_in,
+    url_of,
+    without_thinking,
+)
+from fairtrial.core.trace import Stop
+
+LACKS: tuple[str, ...] = ()
+
+# A reason that is not here, `length` above all, is a reply that was cut off.
+_STOPS: dict[str | None, Stop] = {
+    None: "done",
+    "stop": "done",
+    "eos": "done",
+    "end_turn": "done",
+    "stop_sequence": "done",
+    "tool_calls": "done",
+    "content_filter": "refused",
+    "sensitive": "refused",
+}
+
+
+def write(endpoint: Endpoint, request: Request, params: Json) -> Post:
+    body: Json = {"model": endpoint.model, "messages": [_message(m) for m in request.messages]}
+    if request.tools:
+        body["tools"] = [function_tool(tool) for tool in request.tools]
+    if request.schema is not None and endpoint.provider == "zai":  # It takes no schema.
+        body["response_format"] = {"type": "json_object"}
+    elif request.schema is not None:
+        schema = json_schema_format(request.schema)
+        body["response_format"] = {"type": "json_schema", "json_schema": schema}
+    # OpenAI's reasoning models reject the old name, and other servers ignore the new one.
+    if "max_tokens" in params and endpoint.provider in ("openai", "azure") and endpoint.vendors_own:
+        body["max_completion_tokens"] = params.pop("max_tokens")
+    return Post("/chat/completions", lay_over(body, params))
+
+
+def read(body: Any) -> Said:
+    if body.get("error"):
+        raise fault_inside(body["error"])
+    choice = body["choices"][0]
+    reason = choice.get("finish_reason")
+    if choice.get("error"):
+        raise fault_inside(choice["error"])
+    if reason in ("error", "network_error"):
+        raise PassingFault(f"the provider broke off its reply ({reason})")
+
+    message = (choice.get("message") or {}) if reason == "content_filter" else choice["message"]
+    refusal = message.get("refusal")
+    calls = message.get("tool_calls") or ()
+    usage = body.get("usage")
+    billed = usage.get("cost") if isinstance(usage, dict) else None
+    return Said(
+        text=refusal or _text(message.get("content")),
+        stop="refused" if refusal else _STOPS.get(reason, "cut_off"),
+        tokens=_tokens(usage),
+        tool_requests=tuple(function_call(call, index) for index, call in enumerate(calls)),
+        # Without text or a call, it would be rejected when sent back as it is.
+        native=message if calls or message.get("content") else None,
+        model=body.get("model"),
+        billed_usd=billed if type(billed) in (int, float) else None,
+    )
+
+
+def function_tool(tool: Tool) -> Json:
+    function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+    return {"type": "function", "function": function}
+
+
+def function_call(call: Json, index: int) -> ToolRequest:
+    function = call["function"]
+    arguments = parse_arguments(function.get("arguments"))
+    return ToolRequest(call.get("id") or f"call_{index}", function["name"], arguments)
+
+
+def _message(message: ChatMessage) -> Any:
+    if message.native is not None:
+        return message.native
+    if message.role == "tool":
+        return {"role": "tool", "tool_call_id": answered(message).id, "content": text_in(message)}
+    content = message.content
+    written: Json = {
+        "role": message.role,
+        "content": content if isinstance(content, str) else [_part(part) for part in content],
+    }
+    if message.tool_requests:
+        written["tool_calls"] = [
+            {
+                "id": call.id,
+                "type": "function",
+                "function": {"name": call.name, "arguments": arguments_as_text(call)},
+            }
+            for call in message.tool_requests
+        ]
+    return written
+
+
+def _part(part: str | ImagePart) -> Json:
+    if isinstance(part, str):
+        return {"type": "text", "text": part}
+    return {"type": "image_url", "image_url": {"url": url_of(part)}}
+
+
+def _text(content: Any) -> str:
+    if isinstance(content, list):
+        content = "".join(part["text"] for part in content if part.get("type") == "text")
+    return without_thinking("" if content is None else content)
+
+
+def _tokens(usage: Any) -> Json:
+    prompt, output = count(usage, "prompt_tokens"), count(usage, "completion_tokens")
+    if prompt is not None and output is not None:
+        # Some servers count the thinking only in the total.
+        output = max(output, (count(usage, "total_tokens") or 0) - prompt)
+    return {
+        "input_tokens": prompt,
+        "output_tokens": output,
+        "cache_read_tokens": count(usage, "prompt_tokens_details", "cached_tokens"),
+        "cache_write_tokens": count(usage, "prompt_tokens_details", "cache_write_tokens"),
+        "reasoning_tokens": count(usage, "completion_tokens_details", "reasoning_tokens"),
+    }
