@@ -1,0 +1,1 @@
+"""Read case files, prompts and logs."""
