@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TextIO
@@ -123,6 +123,13 @@ class JsonStream:
         """The whole value at the cursor."""
         self.peek()
         return self._value()
+
+    def at_list(self) -> bool:
+        return self.peek() == "["
+
+    def skip(self) -> None:
+        """Pass the value at the cursor; in bounded memory, if it is an array."""
+        deque(self.elements() if self.at_list() else [self.value()], maxlen=0)
 
     def elements(self) -> Iterator[tuple[int, Any]]:
         """`(line, value)` for each element of the array at the cursor."""

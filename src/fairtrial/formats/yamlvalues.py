@@ -74,7 +74,8 @@ class YamlStream:
         return f"{self.name}:{self.line}"
 
     def at_list(self) -> bool:
-        return isinstance(self._event, yaml.SequenceStartEvent)
+        """Whether a list can be streamed from here. One with an anchor must be kept whole."""
+        return isinstance(self._event, yaml.SequenceStartEvent) and not self._event.anchor
 
     def at_mapping(self) -> bool:
         return isinstance(self._event, yaml.MappingStartEvent)
@@ -109,7 +110,7 @@ class YamlStream:
 
     def skip(self) -> None:
         """Pass the value at the cursor in bounded memory, if it is a list."""
-        if self.at_list() and not self._event.anchor:
+        if self.at_list():
             deque(self.elements(), maxlen=0)
         else:
             self.value()
@@ -134,7 +135,7 @@ class YamlStream:
             value = _scalar(event, in_case=keys[:1] == ("cases",))
             self._advance()
         else:
-            value = self._list(keys) if self.at_list() else self._mapping(keys)
+            value = self._mapping(keys) if self.at_mapping() else self._list(keys)
         if event.anchor:
             self._anchors[event.anchor] = _Anchored(
                 value, self._values - values, self._characters - characters, self._deepest - depth

@@ -1,0 +1,264 @@
+"""Stream cases from a file, a folder of files, or a list."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import closing
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field, StringConstraints, model_validator
+
+from fairtrial.core.case import Case, is_chat
+from fairtrial.core.errors import InputError, did_you_mean
+from fairtrial.core.frozen import Frozen
+from fairtrial.formats.casevalues import build_case
+from fairtrial.formats.cells import is_blank, looks_like_list, parsed_cell, split_cell
+from fairtrial.formats.columns import MISSING, Layout, find, lay_out, no_such_column
+from fairtrial.formats.messages import normalise_messages
+from fairtrial.formats.names import ROLE_NAMES, ROLE_OF, plain
+from fairtrial.formats.records import as_row
+from fairtrial.formats.rows import SUFFIXES, Row, read_rows
+from fairtrial.formats.text import format_suffix, unreadable_file
+
+_MAX_NOTICES = 20
+_MAX_LAYOUTS = 1024
+
+
+class CaseFile(Frozen):
+    """A file or a folder of cases, and how to read it."""
+
+    path: Path
+    """Relative to the suite file."""
+    fields: dict[str, str] = Field(default_factory=dict)
+    """For a role such as `input`, or any key of the item: its column, or a dotted path."""
+    split: dict[str, Annotated[str, StringConstraints(min_length=1)]] = Field(default_factory=dict)
+    """For a role or a field whose cells hold lists: the separator, as in `{reference: ";"}`."""
+    parse_json: tuple[str, ...] = ()
+    """The roles or fields whose cells hold JSON, as in `[input]`."""
+    encoding: str | None = None
+    """The encoding of a text file that has no byte-order mark and is not UTF-8."""
+    sheet: str | None = Field(default=None, coerce_numbers_to_str=True)
+    """The name of a workbook's sheet."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _path_alone(cls, given: Any) -> Any:
+        return {"path": given} if isinstance(given, str | os.PathLike) else given
+
+
+class CaseReader:
+    """Iterate it for cases. Afterwards `columns` and `notices` say how they were read.
+
+    A case's id is empty where its row has none. With no target, `fields["answer"]` is the
+    stored output; with one, no case has that field.
+    """
+
+    def __init__(
+        self,
+        source: CaseFile | str | Path | Iterable[Any],
+        folder: Path,
+        *,
+        has_target: bool,
+        fields: Mapping[str, str] | None = None,
+    ) -> None:
+        self.columns: dict[str, str] = {}
+        self.notices: list[str] = []
+        self._source = CaseFile(path=Path(source)) if isinstance(source, str | Path) else source
+        self._options = self._source if isinstance(self._source, CaseFile) else None
+        self._folder = folder
+        self._has_target = has_target
+        given = {**(self._options.fields if self._options else {}), **(fields or {})}
+        self._fields = {ROLE_OF.get(plain(key), key): name for key, name in given.items()}
+        self._told: set[str] = set()
+        self._layouts: dict[tuple[str, ...], Layout] = {}
+        self._answer_is_reference: dict[bool, str] = {}
+
+    def __iter__(self) -> Iterator[Case]:
+        if isinstance(self._source, CaseFile):
+            return self._from_files(self._source)
+        return self._from_list(self._source)
+
+    def _from_files(self, source: CaseFile) -> Iterator[Case]:
+        path = self._folder / source.path
+        paths = _case_files(path, self._tell) if os.path.isdir(path) else [path]  # noqa: PTH112
+        names = self._fields.values()
+        expected = {*names, *(name.partition(".")[0] for name in names)}
+
+        def rows(path: Path) -> Iterator[Row]:
+            return read_rows(
+                path,
+                encoding=source.encoding,
+                sheet=source.sheet,
+                notice=self._tell,
+                expected=expected,
+            )
+
+        if self._fields or source.split or source.parse_json:
+            with closing(row for path in paths for row in rows(path)) as ahead:
+                self._check_options(ahead)
+        for path in paths:
+            self._layouts.clear()
+            self._answer_is_reference.clear()
+            folder = path.parent
+            for row in rows(path):
+                if row.data:
+                    yield self._case(row, folder)
+
+    def _from_list(self, source: Iterable[Any]) -> Iterator[Case]:
+        if hasattr(source, "columns") and hasattr(source, "iterrows"):
+            raise InputError('cases must be a list. Pass `frame.to_dict("records")`.')
+        if isinstance(source, Mapping | Case | bytes) or not isinstance(source, Iterable):
+            raise InputError(f"cases must be a list or a path, not a {type(source).__name__}.")
+        items: Iterable[Row | Case] = (_listed(item, n) for n, item in enumerate(source, 1))
+        if self._fields:
+            items = list(items)
+            self._check_options(item for item in items if isinstance(item, Row))
+        for item in items:
+            yield self._given(item) if isinstance(item, Case) else self._case(item, self._folder)
+
+    def _check_options(self, rows: Iterable[Row]) -> None:
+        """Reads ahead until each column that an option names is seen: usually for one row."""
+        unseen = dict.fromkeys(self._fields.values(), "fields")
+        keys = dict.fromkeys(self._options.split, "split") if self._options else {}
+        keys |= dict.fromkeys(self._options.parse_json, "parse_json") if self._options else {}
+        first = None
+        for row in rows:
+            first = first or row
+            unseen = {name: by for name, by in unseen.items() if find(row.data, name) is MISSING}
+            layout = self._layout(row)
+            keys = {key: by for key, by in keys.items() if _role(key, layout) is None}
+            if not unseen and not keys:
+                return
+        if first:
+            raise no_such_column(*next(iter((unseen | keys).items())), first)
+
+    def _case(self, row: Row, folder: Path) -> Case:
+        data = row.data
+        layout = self._layouts.get(tuple(data)) or self._layout(row)
+        values = {role: data[column] for role, column in layout.columns.items()}
+        for role, path in layout.paths.items():
+            if (found := find(data, path)) is MISSING:
+                self._tell(f'this row has no "{path}", so it has no {role}.', row.place)
+            else:
+                values[role] = found
+        try:
+            if self._options and (self._options.split or self._options.parse_json):
+                _unpack_cells(values, layout, self._options)
+            case = build_case(values, row, folder)
+        except InputError as error:
+            raise error.at(row.place) from None
+        if row.from_table:
+            self._point_out_lists(case)
+        return case
+
+    def _layout(self, row: Row) -> Layout:
+        keys = tuple(row.data)
+        if keys in self._layouts:
+            return self._layouts[keys]
+        try:
+            if not all(isinstance(key, str) for key in keys):
+                raise InputError("a case's keys must be text. Rename those that are not.")
+            layout = lay_out(keys, self._fields, has_target=self._has_target)
+        except InputError as error:
+            raise error.at(row.place) from None
+        for notice in layout.notices:
+            self._tell(notice, row.place)
+        for role, column in (layout.columns | layout.paths).items():
+            if role in ROLE_NAMES or role in self._fields:
+                first = self.columns.setdefault(role, column)
+                if plain(first) != plain(column):
+                    self._tell(f'the {role} is "{column}" here, but "{first}" before.', row.place)
+        if not {"input", "turns"} & {*layout.columns, *layout.paths}:
+            near = did_you_mean("input", keys) or did_you_mean("question", keys)
+            fix = "Unless a prompt is to use the others, name it with `fields: {input: COLUMN}`."
+            self._tell(f"no column is the input.{near} {fix}", row.place)
+        self._check_answer_has_one_meaning(layout.answer_is_reference, row.place)
+        if len(self._layouts) >= _MAX_LAYOUTS:
+            self._layouts.clear()
+        self._layouts[keys] = layout
+        return layout
+
+    def _check_answer_has_one_meaning(self, is_reference: bool | None, place: str) -> None:
+        """Otherwise an old output would become the reference of each row that lacks one."""
+        if is_reference is None:
+            return
+        self._answer_is_reference.setdefault(is_reference, place)
+        if len(self._answer_is_reference) > 1:
+            raise InputError(
+                f'this row has an "answer" and no reference, but {self._answer_is_reference[False]}'
+                " has both. Say which column is the reference, with `fields: {reference: COLUMN}`.",
+                self._answer_is_reference[True],
+            )
+
+    def _point_out_lists(self, case: Case) -> None:
+        for role, value in (("input", case.input), ("reference", case.reference)):
+            if type(value) is str and value[:2] in ('["', "['", "[{") and looks_like_list(value):
+                fix = f"If it is a list, add `parse_json: [{role}]`."
+                self._tell(f"this {role} was read as text. {fix}", case.place)
+
+    def _given(self, case: Case) -> Case:
+        """A ready-made case, with its messages and its `answer` treated as a row's are."""
+        changes: dict[str, Any] = {}
+        if self._has_target and "answer" in case.fields:
+            self._check_answer_has_one_meaning(case.reference is None, case.place or "")
+            changes["fields"] = dict(case.fields)
+            answer = changes["fields"].pop("answer")
+            if case.reference is None and not is_blank(answer):
+                changes["reference"] = answer
+        if is_chat(case.input):
+            blobs = changes["blobs"] = dict(case.blobs)
+            try:
+                changes["input"] = normalise_messages(case.input, self._folder, blobs)
+            except InputError as error:
+                raise error.at(case.place) from None
+        return case.model_copy(update=changes) if changes else case
+
+    def _tell(self, notice: str, place: str | None = None) -> None:
+        """Keeps a notice once, at the first place that called for it."""
+        if notice in self._told or len(self._told) > _MAX_NOTICES:
+            return
+        self._told.add(notice)
+        if len(self._told) > _MAX_NOTICES:
+            notice, place = "Further notices about these cases are left out.", None
+        self.notices.append(f"{place}: {notice}" if place else notice)
+
+
+def _listed(item: Any, number: int) -> Row | Case:
+    place = f"case {number}"
+    if isinstance(item, Case):
+        return item if item.place else item.model_copy(update={"place": place})
+    if isinstance(item, Row):
+        return item if isinstance(item.data, dict) else as_row(item.data, item.place)
+    return as_row(dict(item) if isinstance(item, Mapping) else item, place)
+
+
+def _role(name: str, layout: Layout) -> str | None:
+    """The role or field that an option means, by that name or by its column's."""
+    sources = layout.columns | layout.paths
+    if name in sources:
+        return name
+    return next((role for role, column in sources.items() if plain(column) == plain(name)), None)
+
+
+def _unpack_cells(values: dict[str, Any], layout: Layout, options: CaseFile) -> None:
+    for name in options.parse_json:
+        if (role := _role(name, layout)) and isinstance(text := values.get(role), str):
+            values[role] = None if is_blank(text) else parsed_cell(text, name)
+    for name, separator in options.split.items():
+        if (role := _role(name, layout)) and role in values:
+            values[role] = split_cell(values[role], separator)
+
+
+def _case_files(folder: Path, notice: Callable[[str], None]) -> list[Path]:
+    try:
+        visible = [path for path in folder.iterdir() if not path.name.startswith((".", "~$"))]
+    except OSError as error:
+        raise unreadable_file(folder, error) from None
+    files = [path for path in visible if format_suffix(path) in SUFFIXES and not path.is_dir()]
+    if not files:
+        problem = f"this folder has no case files. Put in one of: {', '.join(SUFFIXES)}."
+        raise InputError(problem, str(folder))
+    if others := sorted(path.name for path in set(visible) - set(files)):
+        more = f" and {len(others) - 5} more" if len(others) > 5 else ""
+        notice(f"{folder}: not read as cases: {', '.join(others[:5])}{more}.")
+    return sorted(files, key=lambda path: path.name)

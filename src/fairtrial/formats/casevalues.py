@@ -1,0 +1,119 @@
+"""Make a case from a row's values, once each is under the name of its role."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from fairtrial.core.case import Case, is_chat
+from fairtrial.core.errors import InputError
+from fairtrial.formats.cells import (
+    as_data,
+    as_label,
+    as_written,
+    is_blank,
+    parsed_cell,
+    written_list,
+)
+from fairtrial.formats.messages import normalise_messages
+from fairtrial.formats.row import Row
+from fairtrial.formats.scenario import read_files, read_metrics, read_turns
+
+LIST_FIELDS = frozenset({"contexts", "sources", "choices", "retrieved", "relevant"})
+"""The fields in which a cell that holds a JSON array is that list."""
+
+_TAG_SEPARATOR = re.compile(r"[,;|\n]")
+
+
+def build_case(values: dict[str, Any], row: Row, folder: Path) -> Case:
+    """The case. Paths in it are relative to `folder`; an `answer` is the stored output."""
+    fields: dict[str, Any] = {}
+    blobs: dict[str, bytes] = {}
+    parts: dict[str, Any] = {"place": row.place, "fields": fields}
+    for name, value in values.items():
+        if name == "input":
+            parts[name] = _input(value, row, folder, blobs)
+        elif name == "reference":
+            parts[name] = _reference(value)
+        elif name == "id":
+            parts[name] = as_label(value, name) or ""
+        elif name == "answer":
+            answer = as_written(value)
+            fields[name] = "" if answer is None else answer
+        elif name not in _OTHER_ROLES:
+            fields[name] = _field(name, value)
+        elif not is_blank(value):
+            parts[name] = _other_role(name, value, folder, blobs)
+    if blobs:
+        parts["blobs"] = blobs
+
+    if parts.get("input") is None:
+        if not parts.get("turns") and all(map(is_blank, fields.values())):
+            raise InputError(
+                "this case has no input. Fill it in, remove the row, or name its column, "
+                "as in `fields: {input: COLUMN}`."
+            )
+    elif parts.get("turns"):
+        raise InputError("this case has both an input and turns. Make the input its first turn.")
+    return Case(**parts)
+
+
+_OTHER_ROLES = frozenset({"group", "tags", "metadata", "turns", "files", "metrics"})
+
+
+def _other_role(name: str, value: Any, folder: Path, blobs: dict[str, bytes]) -> Any:
+    match name:
+        case "group":
+            return as_label(value, name)
+        case "tags":
+            return _tags(value)
+        case "metadata":
+            return _metadata(value)
+        case "turns":
+            return read_turns(value)
+        case "files":
+            return read_files(value, folder, blobs)
+    return read_metrics(value)
+
+
+def _input(value: Any, row: Row, folder: Path, blobs: dict[str, bytes]) -> Any:
+    if type(value) is str:
+        return None if row.from_table and is_blank(value) else value
+    if isinstance(value, tuple):
+        value = list(value)
+    return as_written(normalise_messages(value, folder, blobs) if is_chat(value) else value)
+
+
+def _reference(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [as_written(answer) for answer in value if not is_blank(answer)] or None
+    return None if is_blank(value) else as_written(value)
+
+
+def _field(name: str, value: Any) -> Any:
+    if name in LIST_FIELDS:
+        value = written_list(value, name)
+    return value if type(value) is str else as_data(value)
+
+
+def _tags(value: Any) -> tuple[str, ...]:
+    value = written_list(value, "tags")
+    if isinstance(value, str):
+        value = _TAG_SEPARATOR.split(value)
+    elif isinstance(value, set | frozenset):
+        value = sorted(value, key=str)
+    elif not isinstance(value, list | tuple):
+        value = [value]
+    return tuple([tag for item in value if (tag := as_label(item, "tag"))])
+
+
+def _metadata(value: Any) -> dict[str, Any]:
+    if isinstance(value, str) and value.lstrip().startswith("{"):
+        value = parsed_cell(value, "metadata")
+    if not isinstance(value, dict):
+        raise InputError(
+            '`metadata` must be an object, such as {"topic": "billing"}. To keep the column as '
+            "it is, give it another name, as in `fields: {notes: metadata}`."
+        )
+    return {
+        str(key): item if type(item) is str else as_data(item, 1) for key, item in value.items()
+    }

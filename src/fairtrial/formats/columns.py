@@ -1,0 +1,136 @@
+"""Decide which column of a row plays which part in its case."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from fairtrial.core.errors import InputError, did_you_mean
+from fairtrial.formats.jsonstream import parse_json
+from fairtrial.formats.names import ROLE_OF, plain
+from fairtrial.formats.row import Row
+
+MISSING: Any = object()
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How to read every row that has one set of keys."""
+
+    columns: dict[str, str]
+    """Each role or field, and the column that it is read from."""
+    paths: dict[str, str]
+    """Each role or field that is read from inside a column, and its dotted path."""
+    notices: tuple[str, ...]
+    answer_is_reference: bool | None
+    """None where the row has no `answer` to decide about."""
+
+
+def lay_out(keys: Sequence[str], fields: Mapping[str, str], *, has_target: bool) -> Layout:
+    """The layout of rows with these keys. `fields` overrides the usual names."""
+    columns, paths, notices = {}, {}, []
+    for role, name in fields.items():
+        if (key := _matching_key(keys, name)) is None:
+            paths[role] = name
+        else:
+            columns[role] = key
+
+    free = [key for key in keys if key not in columns.values()]
+    usual: dict[str, list[str]] = {}
+    for key in free:
+        if (usual_role := ROLE_OF.get(plain(key))) and usual_role not in fields:
+            usual.setdefault(usual_role, []).append(key)
+    for role, rivals in usual.items():
+        columns[role] = _choose(role, rivals)
+        free.remove(columns[role])
+        if len(rivals) > 1:
+            notices.append(f'{_either(rivals, role)}; "{role}" was used. {_fix(role, rivals[0])}')
+
+    for key in free:
+        # The name is taken, or metrics would read it as the target's output.
+        if key in fields or ROLE_OF.get(plain(key)) == "answer":
+            notices.append(_unused(key))
+        else:
+            columns[key] = key
+
+    answer_is_reference = None
+    if has_target and ("answer" in columns or "answer" in paths):
+        source = columns if "answer" in columns else paths
+        answer = source.pop("answer")
+        answer_is_reference = "reference" not in columns and "reference" not in paths
+        if answer_is_reference:
+            source["reference"] = answer
+        else:
+            notices.append(_unused(answer))
+    return Layout(columns, paths, tuple(notices), answer_is_reference)
+
+
+def find(value: Any, path: str) -> Any:
+    """What a column's name or a dotted path reaches, or `MISSING`. Keys may hold dots."""
+    if isinstance(value, str) and value.startswith(("{", "[")):
+        try:
+            value = parse_json(value)
+        except InputError:
+            return MISSING
+    end = len(path)
+    while end > 0:
+        inner = _child(value, path[:end])
+        if inner is not MISSING:
+            found = inner if end == len(path) else find(inner, path[end + 1 :])
+            if found is not MISSING:
+                return found
+        end = path.rfind(".", 0, end)
+    return MISSING
+
+
+def no_such_column(name: str, option: str, row: Row) -> InputError:
+    """The error for a column that an option names and no row has. `row` is the first."""
+    choices = list(row.data)
+    for _ in range(name.count(".")):
+        choices += [
+            f"{path}.{key}"
+            for path in choices
+            if isinstance(inner := find(row.data, path), dict)
+            for key in inner
+        ]
+    listed = ", ".join(f'"{key}"' for key in list(row.data)[:20])
+    return InputError(
+        f'there is no column "{name}", which `{option}:` names.{did_you_mean(name, choices)} '
+        f"The columns are {listed}.",
+        row.place,
+    )
+
+
+def _child(value: Any, name: str) -> Any:
+    if isinstance(value, dict):
+        key = name if name in value else _matching_key(list(value), name)
+        return MISSING if key is None else value[key]
+    if isinstance(value, list) and name.removeprefix("-").isdecimal():
+        return value[int(name)] if -len(value) <= int(name) < len(value) else MISSING
+    return MISSING
+
+
+def _matching_key(keys: Sequence[str], name: str) -> str | None:
+    if name in keys:
+        return name
+    similar = [key for key in keys if plain(str(key)) == plain(name)]
+    return similar[0] if len(similar) == 1 else None
+
+
+def _choose(role: str, rivals: list[str]) -> str:
+    if len(rivals) == 1:
+        return rivals[0]
+    if role in rivals:
+        return role
+    raise InputError(f"{_either(rivals, role)}. {_fix(role, rivals[0])}")
+
+
+def _either(rivals: list[str], role: str) -> str:
+    return " and ".join(f'"{key}"' for key in rivals) + f" could each be the {role}"
+
+
+def _fix(role: str, column: str) -> str:
+    return f"Say which, as in `fields: {{{role}: {column}}}`."
+
+
+def _unused(column: str) -> str:
+    return f'the column "{column}" is not used. To keep it, give it a new name under `fields:`.'

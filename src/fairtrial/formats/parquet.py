@@ -1,0 +1,57 @@
+"""Rows from Parquet, a batch at a time."""
+
+import datetime
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from fairtrial.core.errors import InputError, missing_extra
+from fairtrial.formats.row import Row
+from fairtrial.formats.text import open_bytes
+
+_BATCH_ROWS = 256
+_BUFFER_BYTES = 1 << 20
+
+
+def read_parquet(path: Path) -> Iterator[Row]:
+    """The file's rows as JSON data: dates are ISO text, and decimals keep their digits."""
+    try:
+        import pyarrow
+        import pyarrow.parquet
+    except ImportError:
+        raise missing_extra("Reading Parquet", "parquet").at(str(path)) from None
+
+    with open_bytes(path) as file:
+        try:
+            table = pyarrow.parquet.ParquetFile(file, buffer_size=_BUFFER_BYTES, pre_buffer=False)
+            for name, count in Counter(table.schema_arrow.names).items():
+                if count > 1:
+                    raise InputError(f'{count} columns are called "{name}". Rename all but one.')
+            batches = table.iter_batches(_BATCH_ROWS, use_threads=False)
+            records = (
+                record for batch in batches for record in batch.to_pylist(maps_as_pydicts="strict")
+            )
+            for number, record in enumerate(records, 1):
+                yield Row(f"{path}:row {number}", {k: _data(v, k) for k, v in record.items()})
+        except InputError as error:
+            raise error.at(str(path)) from None
+        except (pyarrow.ArrowException, OSError, KeyError, ValueError) as error:
+            problem = f"cannot be read as Parquet ({str(error).strip()}). Export it again."
+            raise InputError(problem, str(path)) from None
+
+
+def _data(value: Any, column: str) -> Any:
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, dict):
+        return {str(key): _data(item, column) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_data(item, column) for item in value]
+    if isinstance(value, bytes):
+        try:
+            return value.decode()
+        except UnicodeDecodeError:
+            problem = f'"{column}" holds bytes that are not text. Export the file without it.'
+            raise InputError(problem) from None
+    return value.isoformat() if isinstance(value, datetime.date | datetime.time) else str(value)
