@@ -2,12 +2,19 @@
 
 from functools import lru_cache
 from statistics import NormalDist
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+    Floats = NDArray[np.float64]
 
 
 def check_level(level: float) -> float:
-    """A confidence, error rate or power, which must lie strictly between 0 and 1."""
+    """A confidence, error rate, power or share, which must lie strictly between 0 and 1."""
     if not 0 < level < 1:
-        raise ValueError(f"a confidence or error rate lies between 0 and 1, but {level} does not")
+        raise ValueError(f"expected a level between 0 and 1, such as 0.95, but got {level}")
     return level
 
 

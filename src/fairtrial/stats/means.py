@@ -5,10 +5,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
+from fairtrial.core.score import ROUNDING
 from fairtrial.stats.distributions import t_point, z_point
 
 # A spread this small beside the value is floating-point dust, not variation.
-DUST = 1e-14
+_DUST = 1e-14
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,6 +99,12 @@ class Groups:
         """The usual cluster-robust standard error of the mean. It needs two units."""
         return math.sqrt(self.count / (self.count - 1) * self._squares(self.mean)) / self.size
 
+    def spread(self) -> float | None:
+        """The standard deviation of a unit; `None` while no two units differ."""
+        if self.count < 2 or self.standard_error() <= _DUST * abs(self.mean):
+            return None
+        return self.standard_error() * math.sqrt(self.count)
+
     def padded(self, low: float, high: float) -> tuple[float, float]:
         """The mean and its standard error once a made-up unit is added at each end of the range."""
         pad = self._weight / self.size
@@ -166,6 +173,14 @@ def clip(value: float, low: float | None, high: float | None) -> float:
     return value
 
 
+def to_unit(value: float, low: float, high: float) -> float:
+    """Where a value lies in its declared range, from 0 to 1. One outside it is refused."""
+    share = (value - low) / (high - low)
+    if not -ROUNDING <= share <= 1 + ROUNDING:
+        raise ValueError(f"{value} is outside the declared range, {low} to {high}")
+    return clip(share, 0, 1)
+
+
 def _scaled_wilson(groups: Groups, low: float, high: float, confidence: float) -> Estimate:
     hits = round((groups.mean - low) / (high - low) * groups.count)
     rate = wilson(hits, groups.count, confidence)
@@ -178,10 +193,9 @@ def _scaled_wilson(groups: Groups, low: float, high: float, confidence: float) -
 
 def _plain_t(groups: Groups, low: float | None, high: float | None, confidence: float) -> Estimate:
     value = clip(groups.mean, low, high)
-    error = groups.standard_error() if groups.count > 1 else 0.0
-    if error <= DUST * abs(value):
+    if groups.spread() is None:
         # With no spread seen and no range to pad with, a zero width would claim certainty.
         return Estimate(value, None, None, groups.count, "t", approximate=True)
-    reach = t_point(confidence, groups.count - 1) * error
+    reach = t_point(confidence, groups.count - 1) * groups.standard_error()
     bottom, top = clip(value - reach, low, None), clip(value + reach, None, high)
     return Estimate(value, bottom, top, groups.count, "t", approximate=True)

@@ -1,0 +1,84 @@
+"""What this many cases can show, and how many it would take. A unit is a case or a group.
+
+For paired differences, give the range as `-span, span` and the gate's line as `-max_drop`.
+"""
+
+import math
+from bisect import bisect_left
+from statistics import NormalDist
+
+from fairtrial.stats.distributions import check_level, t_point, z_point
+from fairtrial.stats.means import Groups
+
+MOST_UNITS = 100_000
+"""Past this many, a count says only that the estimate sits on the line: say "more than"."""
+
+
+def detectable_difference(
+    groups: Groups,
+    low: float | None,
+    high: float | None,
+    confidence: float = 0.95,
+    power: float = 0.8,
+) -> float | None:
+    """The smallest true difference that this many units would show; `None` if none can be named."""
+    spread = _cautious_spread(groups, low, high)
+    if spread is None or groups.count < 2:
+        return None
+    return _errors_apart(confidence, power) * spread / math.sqrt(groups.count)
+
+
+def units_needed(
+    spread: float, distance: float, confidence: float = 0.95, power: float = 0.8
+) -> int | None:
+    """How many units of that standard deviation show that distance; `None` past `MOST_UNITS`."""
+    reach = _errors_apart(confidence, power) * spread
+    if reach >= abs(distance) * math.sqrt(MOST_UNITS):
+        return None
+    return max(2, math.ceil((reach / distance) ** 2))
+
+
+def more_units(
+    groups: Groups,
+    low: float | None,
+    high: float | None,
+    line: float,
+    confidence: float = 0.95,
+    power: float = 0.8,
+) -> int | None:
+    """About how many more units would settle an inconclusive gate, if the estimate is right.
+
+    `None` when that is over `MOST_UNITS` in all, or unbounded values have shown no spread.
+    """
+    spread = _cautious_spread(groups, low, high)
+    if spread is None:
+        return None
+    needed = units_needed(spread, groups.mean - line, confidence, power)
+    return None if needed is None else max(1, needed - groups.count)
+
+
+def fewest_units(max_drop: float, span: float = 1.0, confidence: float = 0.95) -> int | None:
+    """The fewest units with which unchanged results pass a `max_drop` gate.
+
+    With fewer, only a candidate that does better can pass. `None` past `MOST_UNITS`.
+    """
+
+    def passes(n: int) -> bool:
+        # The padded interval when every difference is zero.
+        reach = t_point(confidence, n - 1) * math.sqrt(2) * span / (n + 2)
+        return min(reach, span) <= max_drop
+
+    fewest = 2 + bisect_left(range(2, MOST_UNITS + 1), True, key=passes)
+    return fewest if fewest <= MOST_UNITS else None
+
+
+def _errors_apart(confidence: float, power: float) -> float:
+    return z_point(confidence) + NormalDist().inv_cdf(check_level(power))
+
+
+def _cautious_spread(groups: Groups, low: float | None, high: float | None) -> float | None:
+    """Padded where the range allows, so that seeing no differences does not read as certainty."""
+    if low is None or high is None or groups.count == 0:
+        return groups.spread()
+    _, error = groups.padded(low, high)
+    return error * math.sqrt(groups.count + 2)

@@ -1,0 +1,125 @@
+"""Two-sided p-values for paired differences, and Holm's correction for having several."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from fractions import Fraction
+from typing import TYPE_CHECKING, NamedTuple
+
+from fairtrial.stats.distributions import binomial_cdf
+
+if TYPE_CHECKING:
+    from fairtrial.stats.distributions import Floats
+
+# Sums this close, relative to the largest difference, are equal but for rounding.
+_CLOSE = 1e-9
+_MOST_ENUMERATED = 28
+_MOST_LATTICE_WORK = 20_000_000
+_FINEST_STEP = 1000
+_MOST_FLIPPED = 1000
+_DRAWS = 19_999
+_BLOCK = 10
+
+
+class Significance(NamedTuple):
+    p_value: float
+    test: str
+
+
+def mcnemar(wins: int, losses: int) -> float:
+    """The exact p-value for pass/fail pairs, from the two counts of pairs that differ."""
+    return min(1.0, 2 * binomial_cdf(min(wins, losses), wins + losses, 0.5))
+
+
+def sign_flip(differences: Iterable[float], seed: int = 0) -> Significance:
+    """How often random signs give a sum this far from zero. Pass each group as its one sum.
+
+    It is exact where that is cheap, and otherwise seeded. The order given does not matter.
+    """
+    changed = [difference for difference in differences if difference]
+    if not all(map(math.isfinite, changed)):
+        raise ValueError("cannot test differences that are not finite")
+    largest = max(map(abs, changed), default=1.0)
+    sizes = sorted((abs(difference) / largest for difference in changed), reverse=True)
+    if not sizes or sizes[-1] > 1 - _CLOSE:
+        wins = sum(difference > 0 for difference in changed)
+        return Significance(mcnemar(wins, len(changed) - wins), "exact McNemar")
+
+    observed = abs(math.fsum(changed)) / largest - _CLOSE * len(sizes)
+    if observed <= 0:
+        return Significance(1.0, "exact sign-flip")
+    if len(sizes) <= _MOST_ENUMERATED:
+        return Significance(_enumerated(sizes, observed), "exact sign-flip")
+    if steps := _as_whole_steps(sizes):
+        return Significance(_convolved(steps, observed * max(steps)), "exact sign-flip")
+
+    # Many differences are not enough for the normal limit when a few of them carry the sum.
+    squares = math.fsum(size**2 for size in sizes)
+    if squares**2 / math.fsum(size**4 for size in sizes) >= _MOST_FLIPPED:
+        return Significance(math.erfc(observed / math.sqrt(2 * squares)), "normal sign-flip")
+    return Significance(_sampled(sizes, observed, seed), "sampled sign-flip")
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """The p-values, in the order given, adjusted so that together they keep their error rate."""
+    adjusted = [1.0] * len(p_values)
+    highest = 0.0
+    for done, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
+        highest = max(highest, p_values[index] * (len(p_values) - done))
+        adjusted[index] = min(highest, 1.0)
+    return adjusted
+
+
+def _signed_sums(sizes: Sequence[float]) -> "Floats":
+    import numpy as np
+
+    sums: Floats = np.zeros(1)
+    for size in sizes:
+        sums = np.concatenate([sums - size, sums + size])
+    return sums
+
+
+def _enumerated(sizes: Sequence[float], observed: float) -> float:
+    """Every choice of signs, met in the middle: each half is listed, and one is searched."""
+    left, right = _signed_sums(sizes[::2]), _signed_sums(sizes[1::2])
+    left.sort()
+    right.sort()
+    hits = int(right.searchsorted(-observed - left, side="right").sum())
+    return math.ldexp(2 * hits, -len(sizes))
+
+
+def _as_whole_steps(sizes: Sequence[float]) -> list[int] | None:
+    """Sizes of at most 1 as multiples of one step, as graded scores are, if that is cheap."""
+    counts = Counter(sizes)
+    per_unit = 1
+    for size in counts:
+        fraction = Fraction(size).limit_denominator(_FINEST_STEP)
+        per_unit = math.lcm(per_unit, fraction.denominator)
+        if not fraction or abs(fraction - size) > _CLOSE or per_unit > _FINEST_STEP:
+            return None
+    if len(sizes) * sum(sizes) * per_unit > _MOST_LATTICE_WORK:
+        return None
+    return [round(size * per_unit) for size in sizes]
+
+
+def _convolved(steps: Sequence[int], observed: float) -> float:
+    """Twice the chance that the steps given a plus sign add up to so little."""
+    import numpy as np
+
+    chances = np.zeros(math.floor((sum(steps) - observed) / 2) + 1)
+    chances[0] = 1
+    for step in steps:
+        chances[step:] += chances[:-step]
+        chances /= 2
+    return min(1.0, 2 * float(chances.sum()))
+
+
+def _sampled(sizes: Sequence[float], observed: float, seed: int) -> float:
+    """Random signs for the largest sizes, a block at a time; the rest add up to normal noise."""
+    import numpy as np
+
+    random = np.random.default_rng(seed)
+    sums = random.normal(0, math.hypot(*sizes[_MOST_FLIPPED:]), _DRAWS)
+    for start in range(0, min(len(sizes), _MOST_FLIPPED), _BLOCK):
+        sums += random.choice(_signed_sums(sizes[start : start + _BLOCK]), _DRAWS)
+    return (1 + int((abs(sums) >= observed).sum())) / (1 + _DRAWS)
