@@ -1,0 +1,81 @@
+"""OpenAI's chat messages and completions."""
+
+from typing import Any
+
+from fairtrial.core.jsontext import as_text
+from fairtrial.core.usage import Usage
+from fairtrial.formats.logs.conversation import (
+    Call,
+    Result,
+    Utterance,
+    result_text,
+    speaker,
+    stop_of,
+)
+from fairtrial.formats.logs.values import Json, dig, first_of, parsed
+
+
+def read_message(message: Json) -> Utterance:
+    role = speaker(message["role"])
+    content = message.get("content")
+    if role == "tool":
+        flag = first_of(message, "is_error", "error")
+        result = Result(
+            result_text(content),
+            id=first_of(message, "tool_call_id", "id"),
+            name=message.get("name"),
+            is_error=None if flag is None else bool(flag),
+        )
+        return Utterance(role, results=[result])
+
+    said = Utterance(role, model=message.get("model"))
+    said.text, said.images = read_content(content or message.get("refusal") or content)
+    calls = message.get("tool_calls") or [message.get("function_call")]
+    said.calls = [_call(call) for call in calls if call]
+    if role == "assistant" and message.get("usage"):
+        said.usage = read_usage(message["usage"], message.get("cost"))
+    return said
+
+
+def read_completion(completion: Json) -> Utterance:
+    """The first choice of a reply, with what the call spent."""
+    choice = completion["choices"][0]
+    said = read_message({"role": "assistant", **choice["message"]})
+    said.model = completion.get("model")
+    said.usage = read_usage(completion.get("usage") or {})
+    said.stop = stop_of(choice.get("finish_reason"))
+    return said
+
+
+def read_content(content: Any) -> tuple[str, list[str]]:
+    """The text and the image URLs of a message of either OpenAI API."""
+    if not isinstance(content, list):
+        return as_text(content), []
+    texts, images = [], []
+    for part in content:
+        if isinstance(part, str):
+            texts.append(part)
+        elif image := part.get("image_url"):
+            images.append(image if isinstance(image, str) else image["url"])
+        elif part.get("type") not in ("reasoning", "thinking"):
+            texts.append(first_of(part, "text", "refusal"))
+    return "\n".join(text for text in texts if text), images
+
+
+def read_usage(usage: Json, cost: float | None = None) -> Usage:
+    """The usage of either OpenAI API. Its input count already holds the cached tokens."""
+    inputs = first_of(usage, "prompt_tokens_details", "input_tokens_details")
+    outputs = first_of(usage, "completion_tokens_details", "output_tokens_details")
+    return Usage(
+        input_tokens=first_of(usage, "prompt_tokens", "input_tokens"),
+        output_tokens=first_of(usage, "completion_tokens", "output_tokens"),
+        cache_read_tokens=dig(inputs, "cached_tokens"),
+        reasoning_tokens=dig(outputs, "reasoning_tokens"),
+        cost_usd=usage.get("cost", cost),
+    )
+
+
+def _call(call: Json) -> Call:
+    function = first_of(call, "function", "custom") or call
+    arguments = first_of(function, "arguments", "args", "input")
+    return Call(function["name"], parsed(arguments), call.get("id"))

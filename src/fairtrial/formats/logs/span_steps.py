@@ -1,0 +1,215 @@
+"""Turn the spans of one trace into steps."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from fairtrial.core.builder import TraceBuilder
+from fairtrial.core.jsontext import as_text
+from fairtrial.core.usage import Usage
+from fairtrial.formats.logs import genai, openinference
+from fairtrial.formats.logs.conversation import Call, Conversation, Result, Utterance, stop_of
+from fairtrial.formats.logs.span import Activity, Span
+from fairtrial.formats.logs.trials import failure_from
+from fairtrial.formats.logs.values import expecting
+
+
+def add_spans(
+    builder: TraceBuilder, spans: Iterable[Span], origin_ns: int | None = None
+) -> list[str]:
+    """Add the steps and failures of one trace, and return the documents that it retrieved.
+
+    The spans may come in any order, with repeats. Steps are timed from `origin_ns`, by default
+    the start of the first span. Raises `InputError` for a span whose attributes make no sense.
+    """
+    tree = _Tree(spans)
+    if origin_ns is None:
+        origin_ns = min((span.start_ns for span in tree.spans.values()), default=0)
+    writer = _Writer(builder, tree, origin_ns)
+    for span, activity in tree.distinct_activities():
+        with expecting(f'span "{span.name}"'):
+            writer.add(span, activity)
+    writer.finish()
+    return writer.documents
+
+
+class _Tree:
+    """The spans in the order they started, with what each means."""
+
+    def __init__(self, spans: Iterable[Span]) -> None:
+        ordered = sorted(spans, key=lambda span: (span.start_ns, -span.end_ns))
+        self.spans = {span.span_id: span for span in ordered}
+        self.activities: dict[str, Activity] = {}
+        for span in self.spans.values():
+            convention = openinference if openinference.KIND in span.attributes else genai
+            with expecting(f'span "{span.name}"'):
+                if activity := convention.read_activity(span):
+                    self.activities[span.span_id] = activity
+
+    def above(self, span: Span) -> Iterator[tuple[str, Activity]]:
+        """The activities that a span lies in, nearest first, up to and with the first tool."""
+        parent = span.parent_id
+        for _ in self.spans:  # Bounded, in case parents form a ring.
+            if parent not in self.spans:
+                return
+            if activity := self.activities.get(parent):
+                yield parent, activity
+                if activity.kind == "tool":
+                    return
+            parent = self.spans[parent].parent_id
+
+    def distinct_activities(self) -> Iterator[tuple[Span, Activity]]:
+        """Each call once: a model's by its innermost span, and a tool's by its outermost."""
+        inside: dict[str, list[str]] = {}
+        for span_id, activity in self.activities.items():
+            for outer_id, outer in self.above(self.spans[span_id]):
+                if activity.kind == outer.kind == "model":
+                    inside.setdefault(outer_id, []).append(span_id)
+        innermost = {
+            outer: [one for one in inner if one not in inside] for outer, inner in inside.items()
+        }
+
+        reply_ids = set()
+        for span_id, activity in self.activities.items():
+            span = self.spans[span_id]
+            if span_id in inside or self._repeats_its_tool(span, activity):
+                continue
+            for outer_id, outer in self.above(span):
+                if innermost.get(outer_id) == [span_id]:
+                    activity = _filled(activity, outer)
+            identity = (activity.reply_id, activity.usage.input_tokens)
+            if activity.reply_id is None or identity not in reply_ids:
+                reply_ids.add(identity)
+                yield span, activity
+
+    def _repeats_its_tool(self, span: Span, activity: Activity) -> bool:
+        """A tool's client and its server each write a span for one call."""
+        outer = next((found.call for _, found in self.above(span)), None)
+        return bool(activity.call and outer and activity.call.name == outer.name)
+
+
+def _filled(inner: Activity, outer: Activity) -> Activity:
+    counts = outer.usage.model_dump() | inner.usage.model_dump(exclude_none=True)
+    return replace(
+        inner,
+        name=inner.name or outer.name,
+        request=inner.request or outer.request,
+        reply=inner.reply or outer.reply,
+        stop=inner.stop or outer.stop,
+        usage=Usage.model_validate(counts),
+    )
+
+
+@dataclass(slots=True)
+class _Thread:
+    """The main agent, or the one that runs inside a tool."""
+
+    conversation: Conversation
+    silent_reply: str | None = None
+    """The latest reply, if it shows neither text nor calls: it must have asked for tools."""
+    errors: list[str] = field(default_factory=list)
+    """Of the model calls that have failed since the last that worked."""
+
+
+class _Writer:
+    def __init__(self, builder: TraceBuilder, tree: _Tree, origin_ns: int) -> None:
+        self.builder = builder
+        self.tree = tree
+        self.origin_ns = origin_ns
+        self.documents: list[str] = []
+        self._threads: dict[str | None, _Thread] = {None: _Thread(Conversation(builder))}
+        self._tool_steps: dict[str, str] = {}
+        self._executed: set[str] = set()
+
+    def add(self, span: Span, activity: Activity) -> None:
+        if activity.kind == "model":
+            self._model(span, activity, self._thread(span))
+        elif activity.call:
+            self._tool(span, activity.call, activity.result, self._thread(span))
+        self.documents += activity.documents
+
+    def finish(self) -> None:
+        """The trace failed if its root or main agent did, or its last call to a model."""
+        for tool, thread in self._threads.items():
+            self._fail(thread, recovered=tool is not None)
+        for span in self.tree.spans.values():
+            activity = self.tree.activities.get(span.span_id)
+            is_main = activity and activity.kind == "agent" and not any(self.tree.above(span))
+            is_root = span.parent_id is None and not (activity and activity.kind == "model")
+            if (is_main or is_root) and span.error is not None:
+                self.builder.failures.append(failure_from(_problem(span)))
+                return
+
+    def _thread(self, span: Span) -> _Thread:
+        above = list(self.tree.above(span))
+        tool, call = (above[-1][0], above[-1][1].call) if above else (None, None)
+        if tool is None or call is None:
+            return self._threads[None]
+        if tool not in self._threads:
+            names = (found.name for _, found in reversed(above) if found.kind == "agent")
+            agent = next(names, None) or call.name
+            self._threads[tool] = _Thread(
+                Conversation(self.builder, agent, self._tool_steps.get(tool))
+            )
+        return self._threads[tool]
+
+    def _model(self, span: Span, activity: Activity, thread: _Thread) -> None:
+        conversation, times = thread.conversation, self._times(span)
+        if activity.request:
+            conversation.catch_up(activity.request)
+        if span.error is not None:
+            thread.errors.append(_problem(span))
+            if activity.usage.input_tokens is None:
+                return
+        else:
+            self._fail(thread, recovered=True)
+
+        reply = replace(
+            activity.reply or Utterance("assistant"),
+            role="assistant",
+            model=activity.name,
+            usage=activity.usage,
+            stop=stop_of(activity.stop),
+        )
+        thread.silent_reply = None
+        if activity.reply is None:
+            conversation.spend(reply, **times)
+            return
+        self.builder.captured.add("tool_call")
+        message = conversation.add(reply, **times)
+        if not reply.calls and (not reply.text or reply.stop == "tool_calls"):
+            thread.silent_reply = message
+
+    def _tool(self, span: Span, call: Call, result: Any, thread: _Thread) -> None:
+        conversation = thread.conversation
+        asked = [
+            one for one in conversation.waiting(call.id, call.name) if one not in self._executed
+        ]
+        # Parallel calls to one tool may run in any order; without ids, their arguments tell.
+        same = [one for one in asked if conversation.arguments(one) == call.arguments]
+        step = next(iter(same or asked), None) or conversation.call(call, thread.silent_reply)
+        self._executed.add(step)
+        self._tool_steps[span.span_id] = step
+
+        failed = span.error is not None or "error.type" in span.attributes
+        self.builder.amend(step, is_error=failed, **self._times(span))
+        if result is not None or failed:  # Otherwise the next request may still show it.
+            conversation.answer(Result(_problem(span) if result is None else result), step)
+
+    def _fail(self, thread: _Thread, recovered: bool) -> None:
+        self.builder.failures += [failure_from(one, recovered=recovered) for one in thread.errors]
+        thread.errors = []
+
+    def _times(self, span: Span) -> dict[str, float | None]:
+        if not span.start_ns or not span.end_ns:
+            return {}
+        return {
+            "start_ms": (span.start_ns - self.origin_ns) / 1e6,
+            "duration_ms": (span.end_ns - span.start_ns) / 1e6,
+        }
+
+
+def _problem(span: Span) -> str:
+    raised = (event.get("exception.message") for name, event in span.events if name == "exception")
+    said = span.error or next(raised, None) or span.attributes.get("error.type")
+    return as_text(said) or f"{span.name} failed"

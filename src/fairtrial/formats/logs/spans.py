@@ -1,0 +1,79 @@
+"""Find the spans in a record, and make a trial of the spans of one trace."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from fairtrial.core.builder import TraceBuilder
+from fairtrial.core.trial import Trial
+from fairtrial.formats.logs import jaeger, otlp, sdk_spans
+from fairtrial.formats.logs.span import Span
+from fairtrial.formats.logs.span_steps import add_spans
+from fairtrial.formats.logs.trials import logged_trial, status_of
+from fairtrial.formats.logs.values import Json, dig
+
+
+def holds_spans(value: Any) -> bool:
+    if not isinstance(value, dict):
+        return False
+    data = value.get("data")
+    return (
+        otlp.is_request(value)
+        or otlp.is_request(value.get("trace"))
+        or isinstance(value.get("spans"), list)
+        or (isinstance(data, list) and (all(dig(one, "traceID") for one in data)))
+        or _reader(value) is not None
+    )
+
+
+def raw_spans(value: Json) -> Iterator[Json]:
+    """Each span of an export in any of the shapes, for `read_span`."""
+    request = value.get("trace") or value
+    if otlp.is_request(request):
+        yield from otlp.raw_spans(request)
+    elif _reader(value):
+        yield value
+    else:
+        for trace in value.get("data", [value]):
+            yield from trace["spans"]
+
+
+def read_span(span: Json) -> Span:
+    reader = _reader(span)
+    if reader is None:
+        raise ValueError("it has no span id")
+    return reader(span)
+
+
+def span_trial(spans: Sequence[Span], place: str, answer: Any = None) -> Trial | None:
+    """The trial of one trace's spans; `None` if none of them is about a model or a tool."""
+    builder = TraceBuilder()
+    documents = add_spans(builder, spans)
+    if not builder.steps and not documents and all(map(_is_plain, spans)):
+        return None
+    if not any(step.kind == "message" for step in builder.steps):
+        builder.captured.discard("message")
+
+    start, end = min(span.start_ns for span in spans), max(span.end_ns for span in spans)
+    output = {"answer": answer, "contexts": documents or None}
+    trace = builder.build(
+        status_of(builder),
+        output={key: value for key, value in output.items() if value is not None},
+        started_at=start / 1e9 or None,
+        duration_ms=(end - start) / 1e6 if start and end else None,
+        metadata={"spans": len({span.span_id for span in spans})},
+    )
+    asked_for = (span.attributes.get("gen_ai.request.model") for span in spans)
+    variant = None if trace.model_calls else next(filter(None, asked_for), None)
+    return logged_trial(trace, place, case_id=spans[0].trace_id, variant=variant)
+
+
+def _is_plain(span: Span) -> bool:
+    return not any(key.startswith(("gen_ai.", "llm.")) for key in span.attributes)
+
+
+def _reader(span: Any) -> Callable[[Json], Span] | None:
+    if sdk_spans.is_span(span):
+        return sdk_spans.read_span
+    if jaeger.is_span(span):
+        return jaeger.read_span
+    return otlp.read_span if dig(span, "spanId") and dig(span, "traceId") else None
