@@ -1,0 +1,244 @@
+"""Judges: a model, a command, or a panel of them."""
+
+import asyncio
+import functools
+import os
+import shlex
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from fairtrial.clients.chat import ChatMessage, Reply, Request
+from fairtrial.clients.judge_json import find_object
+from fairtrial.clients.models import ModelClient
+from fairtrial.clients.settings import ModelSettings
+from fairtrial.core.duration import Seconds
+from fairtrial.core.errors import InputError, JudgeError
+from fairtrial.core.jsontext import content_hash, fingerprint
+from fairtrial.core.process import run_command
+from fairtrial.core.usage import Usage
+
+DEFAULT_TIMEOUT = 120.0
+_KINDS = ("model", "command", "panel")
+_NOT_FOR_THE_MODEL = {"command", "panel", "samples", "prompts"}
+
+
+class JudgeSettings(ModelSettings):
+    """A suite's `judge`: a `model`, a `command` or a `panel`. A bare string names a model."""
+
+    model: str = ""
+    command: tuple[str, ...] = ()
+    """Gets the prompt on stdin and prints its reply. It runs with no shell."""
+    panel: tuple["JudgeSettings", ...] = ()
+    """Judges that vote."""
+    samples: int = Field(default=1, ge=1)
+    """How many times each judgement is made."""
+    prompts: Path | None = None
+    """A folder of prompt files that take the place of the built-in ones of the same name."""
+    timeout: Seconds = DEFAULT_TIMEOUT
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_a_name(cls, given: Any) -> Any:
+        return {"model": given} if isinstance(given, str) else given
+
+    @field_validator("command", mode="before")
+    @classmethod
+    def _as_words(cls, given: Any) -> Any:
+        if isinstance(given, list):
+            return [str(word) if type(word) in (int, float) else word for word in given]
+        return shlex.split(given) if isinstance(given, str) else given
+
+    @model_validator(mode="after")
+    def _is_one_kind(self) -> Self:
+        kinds = [kind for kind in _KINDS if getattr(self, kind)]
+        if len(kinds) != 1:
+            raise ValueError("a judge is one of model, command and panel. Give exactly one")
+        changed = self.model_dump(exclude_defaults=True).keys()
+        if not self.model and (stray := sorted(changed - _NOT_FOR_THE_MODEL - {"timeout"})):
+            raise ValueError(f'"{stray[0]}" is for a model, not a {kinds[0]}. Move or remove it')
+        if any(member.panel or member.samples > 1 or member.prompts for member in self.panel):
+            raise ValueError(
+                "a panel's member has no panel, samples or prompts of its own. "
+                "Put those beside the panel"
+            )
+        return self
+
+
+class JudgeClient:
+    """A model as a judge, named bare or as `provider/model` or `provider:model`.
+
+    `settings` are a model's other settings, such as `params`, `api_key_env` and `price`.
+    """
+
+    def __init__(
+        self,
+        model: str,
+        *,
+        api_key: str | None = None,
+        base_url: str | None = None,
+        timeout: float = DEFAULT_TIMEOUT,
+        max_retries: int = 3,
+        concurrency: int = 32,
+        **settings: Any,
+    ) -> None:
+        chosen = ModelSettings(
+            model=model, base_url=base_url, timeout=timeout, max_retries=max_retries, **settings
+        )
+        self._model = ModelClient(chosen, api_key=api_key, concurrency=concurrency)
+        self.model = model
+        self.provider: str | None = self._model.provider
+        self.name: str = self._model.name
+        self.priced: bool = self._model.priced
+        self.fingerprint: str = self._model.fingerprint
+
+    async def chat_json(
+        self, system: str, user: str, max_tokens: int | None = None
+    ) -> dict[str, Any]:
+        """The JSON object in the reply, from one call. Raises `JudgeError` if there is none."""
+        params = {} if max_tokens is None else {"max_tokens": max_tokens}
+        return _object_in(await self._model.chat(Request(_messages(system, user), params)))
+
+    async def reply(self, system: str, user: str, schema: Mapping[str, Any]) -> Reply:
+        """The whole reply, held to the schema where the provider can do that."""
+        return await self._model.chat(Request(_messages(system, user), schema=schema))
+
+    async def aclose(self) -> None:
+        await self._model.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+
+class CommandJudge:
+    """A program as a judge: the prompt goes to its stdin, and its stdout is the reply."""
+
+    provider: str | None = None
+    priced = False
+
+    def __init__(
+        self,
+        command: Sequence[str],
+        folder: Path = Path(),
+        *,
+        timeout: float = DEFAULT_TIMEOUT,
+        concurrency: int = 32,
+    ) -> None:
+        self._folder = folder.resolve()
+        self._words = [word.replace("{suite_dir}", str(self._folder)) for word in command]
+        program = self._words[0]
+        if not shutil.which(self._folder / program if os.sep in program else program):
+            raise InputError(
+                f'the judge\'s command "{program}" was not found. Install it, or give its path.'
+            )
+        self._timeout = timeout
+        # A semaphore belongs to one event loop, and a judge may outlive a loop.
+        self._slots = functools.lru_cache(1)(lambda loop: asyncio.Semaphore(concurrency))
+        self.name = shlex.join(command)
+        self.fingerprint = fingerprint([command, [self._script(word) for word in self._words]])
+
+    def _script(self, word: str) -> str | None:
+        """A file of the suite's that the command names: editing it makes this another judge."""
+        path = self._folder / word
+        try:
+            if path.is_file() and path.resolve().is_relative_to(self._folder):
+                return content_hash(path.read_bytes())
+        except (OSError, ValueError):  # The word is no path at all, but a long prompt, say.
+            pass
+        return None
+
+    async def chat_json(
+        self, system: str, user: str, max_tokens: int | None = None
+    ) -> dict[str, Any]:
+        """The JSON object that the command prints. Raises `JudgeError` if there is none."""
+        return _object_in(await self.reply(system, user, {}))
+
+    async def reply(self, system: str, user: str, schema: Mapping[str, Any]) -> Reply:
+        """What the command printed. It learns the schema from the prompt alone."""
+        async with self._slots(asyncio.get_running_loop()):
+            finished = await run_command(
+                self._words, stdin=f"{system}\n\n{user}", cwd=self._folder, timeout=self._timeout
+            )
+        finished.check()
+        return Reply(finished.stdout, "done", Usage())
+
+    async def aclose(self) -> None:
+        """There is nothing to close: each process ends with its call."""
+
+
+class Panel:
+    """Judges that vote. A metric's value is the median of theirs."""
+
+    def __init__(self, members: Sequence[Any]) -> None:
+        if not members:
+            raise InputError("a panel has no judges. Give it at least one.")
+        self.members = tuple(members)
+        self.name = " + ".join(map(name_of_judge, members))
+        self.priced = all(getattr(member, "priced", False) is True for member in members)
+        self.fingerprint = fingerprint([getattr(member, "fingerprint", None) for member in members])
+        providers = {getattr(member, "provider", None) for member in members}
+        self.provider: str | None = providers.pop() if len(providers) == 1 else None
+
+    async def aclose(self) -> None:
+        for member in self.members:
+            if isinstance(member, JudgeClient):
+                await member.aclose()
+
+
+Judge = JudgeClient | CommandJudge | Panel
+
+
+def open_judge(settings: JudgeSettings, folder: Path, concurrency: int = 32) -> Judge:
+    """The judge that the settings describe. It makes no call yet."""
+    if settings.panel:
+        members = [
+            member
+            if "timeout" in member.model_fields_set
+            else member.model_copy(update={"timeout": settings.timeout})
+            for member in settings.panel
+        ]
+        return Panel([open_judge(member, folder, concurrency) for member in members])
+    if settings.command:
+        return CommandJudge(
+            settings.command, folder, timeout=settings.timeout, concurrency=concurrency
+        )
+    given = {name: value for name, value in settings if name not in _NOT_FOR_THE_MODEL}
+    return JudgeClient(concurrency=concurrency, **given)
+
+
+def members_of(client: Any) -> tuple[Any, ...]:
+    """A panel's judges, or the one judge."""
+    return client.members if isinstance(client, Panel) else (client,)
+
+
+def name_of_judge(client: Any) -> str:
+    """What to call any judge in a report, a user's own object too."""
+    names = (getattr(client, attribute, None) for attribute in ("model", "name"))
+    return next((name for name in names if isinstance(name, str)), type(client).__name__)
+
+
+def check_stop(reply: Reply) -> None:
+    """Raise `JudgeError` unless the judge finished: half a reply can still hold whole objects."""
+    if reply.stop == "cut_off":
+        raise JudgeError("it was cut off at the limit on output tokens", reply.text)
+    if reply.stop != "done":
+        problem = "the judge refused" if reply.stop == "refused" else "it is a tool call"
+        raise JudgeError(problem, reply.text)
+
+
+def _object_in(reply: Reply) -> dict[str, Any]:
+    try:
+        check_stop(reply)
+        return find_object(reply.text)
+    except JudgeError as error:
+        raise JudgeError(f"the judge's reply cannot be used: {error}", reply.text) from None
+
+
+def _messages(system: str, user: str) -> list[ChatMessage]:
+    return [ChatMessage("system", system), ChatMessage("user", user)]

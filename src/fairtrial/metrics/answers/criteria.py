@@ -1,0 +1,166 @@
+"""The user's own criteria, scale or checklist."""
+
+import functools
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field, ValidationError, create_model
+
+from fairtrial.core.errors import InputError
+from fairtrial.core.frozen import Frozen
+from fairtrial.core.jsontext import to_json
+from fairtrial.core.score import Reading
+from fairtrial.formats.text import read_text
+from fairtrial.metrics.ask import Reasoned, YesOrNo, ask, ask_each, judged
+from fairtrial.metrics.context import EvalContext
+from fairtrial.metrics.definition import Item
+from fairtrial.metrics.judging.inputs import (
+    empty_answer,
+    is_blank,
+    question_and_answer,
+    require_fields,
+)
+from fairtrial.metrics.judging.transcripts import transcript_of
+
+_MOST_LABELS = 101
+
+
+class Check(Frozen):
+    """One line of a checklist."""
+
+    text: str
+    weight: float = Field(default=1.0, gt=0, allow_inf_nan=False)
+
+
+Scale = list[int] | list[str] | dict[str, float]
+Checklist = list[str | Check] | dict[str, float]
+
+
+def _check_options(
+    *,
+    criteria: str | None = None,
+    file: Path | None = None,
+    scale: Scale | None = None,
+    checklist: Checklist | None = None,
+    **_: Any,
+) -> None:
+    if not _criteria(criteria, file) and not _checks(checklist):
+        raise InputError("rubric has nothing to grade by. Give it criteria, a file or a checklist.")
+    if checklist and scale is not None:
+        raise InputError("a checklist's items are each met or not, so it has no scale. Drop one.")
+    _checks(checklist)
+    _values_of_labels(scale)
+
+
+@judged(needs=("answer",), prompts=("rubric.md", "checklist.md"), check=_check_options)
+async def rubric(
+    item: Item,
+    ctx: EvalContext,
+    *,
+    criteria: str | None = None,
+    file: Path | None = None,
+    scale: Scale | None = None,
+    checklist: Checklist | None = None,
+    reference: bool = True,
+    whole_trace: bool = False,
+) -> float:
+    """How well the answer meets your own criteria, from 0 to 1.
+
+    - `criteria`: what a good answer does, in your words.
+    - `file`: a Markdown file of criteria, taken as it is written.
+    - `scale`: by default, pass or fail. `[1, 5]` is a range of whole numbers, and
+      `[poor, fair, good]` is labels from worst to best; either is spread evenly from 0 to 1.
+      `{wrong: 0, close: 0.8, right: 1}` gives each label its value.
+    - `checklist`: points that are each met or not, as texts or as `{text, weight}`. The value is
+      the share of the weight that is met.
+    - `reference`: `false` keeps the case's reference from the judge.
+    - `whole_trace`: grade the transcript, with its tool calls, and not the answer alone.
+
+    The judge also sees the case's `setup_context`.
+    """
+    _check_options(criteria=criteria, file=file, scale=scale, checklist=checklist)
+    material = question_and_answer(item) | {"transcript": None}
+    if not reference:
+        material["reference"] = None
+    if whole_trace:
+        require_fields(item, ("trace",), "rubric with whole_trace")
+        material["transcript"] = transcript_of(item["trace"])
+    if is_blank(item["answer"]) and not (whole_trace and item["trace"].tool_calls):
+        return empty_answer()
+
+    if checks := _checks(checklist):
+        return await _by_checklist(ctx, material, _criteria(criteria, file), checks)
+    values = _values_of_labels(scale)
+    labels = tuple(sorted(values, key=values.__getitem__))
+    told = {
+        "criteria": _criteria(criteria, file),
+        "labels": f"The labels, from worst to best: {', '.join(map(to_json, labels))}.",
+    }
+    verdict = await ask(ctx, "rubric.md", _verdict_among(labels), material, told=told)
+    return Reading(values[verdict.label], verdict.reason or None, parts={"label": verdict.label})
+
+
+async def _by_checklist(
+    ctx: EvalContext, material: dict[str, Any], criteria: str, checks: Sequence[Check]
+) -> Reading:
+    texts = [check.text for check in checks]
+    told = {"criteria": criteria}
+    verdicts = await ask_each(ctx, "checklist.md", YesOrNo, material, texts, told=told)
+    marked = list(zip(checks, verdicts, strict=True))
+    met = math.fsum(check.weight for check, verdict in marked if verdict.yes)
+    total = math.fsum(check.weight for check in checks)
+    unmet = [check.text for check, verdict in marked if not verdict.yes]
+    parts = [check.model_dump() | {"met": v.yes, "reason": v.reason} for check, v in marked]
+    reason = f"not met: {'; '.join(unmet)}" if unmet else None
+    return Reading(met / total, reason, parts={"checklist": parts})
+
+
+def _criteria(criteria: str | None, file: Path | None) -> str:
+    written = read_text(Path(file)) if file else ""
+    return f"{written.strip()}\n\n{criteria or ''}".strip()
+
+
+def _checks(checklist: Checklist | None) -> list[Check]:
+    given: Sequence[Any]
+    if isinstance(checklist, dict):
+        given = [{"text": text, "weight": weight} for text, weight in checklist.items()]
+    else:
+        given = [checklist] if isinstance(checklist, str) else checklist or []
+    try:
+        checks = [Check(text=c) if isinstance(c, str) else Check.model_validate(c) for c in given]
+    except ValidationError:
+        checks = None
+    if checks is None or not all(check.text.strip() for check in checks):
+        raise InputError(
+            "a checklist's item is wrong. Write each as text, or as {text: ..., weight: 2} "
+            "with a weight above 0."
+        )
+    return checks
+
+
+def _values_of_labels(scale: Scale | None) -> dict[str, float]:
+    if scale is None:
+        return {"fail": 0.0, "pass": 1.0}
+    labels = [str(label) for label in scale]
+    if not isinstance(scale, dict) and (ends := [end for end in scale if isinstance(end, int)]):
+        if ends != sorted(ends) or ends[-1] - ends[0] >= _MOST_LABELS:
+            raise InputError(
+                f"a scale of numbers rises by at most 100, and {scale} does not. Fix it."
+            )
+        if len(scale) == len(ends) == 2:
+            labels = [str(number) for number in range(ends[0], ends[1] + 1)]
+    if len(labels) < 2 or len({label.casefold() for label in labels}) < len(labels):
+        raise InputError("a scale needs two or more labels that differ. Write one such as [1, 5].")
+    if not isinstance(scale, dict):
+        return {label: rank / (len(labels) - 1) for rank, label in enumerate(labels)}
+    if not all(0 <= value <= 1 for value in scale.values()):
+        raise InputError("a label's value is outside the rubric's range. Keep each from 0 to 1.")
+    return dict(zip(labels, scale.values(), strict=True))
+
+
+@functools.lru_cache(maxsize=256)
+def _verdict_among(labels: tuple[str, ...]) -> Any:
+    one_of_them: Any = Literal[labels]
+    return create_model("Verdict", __base__=Reasoned, label=(one_of_them, ...))

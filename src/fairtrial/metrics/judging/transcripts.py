@@ -1,0 +1,36 @@
+"""A trace as a judge reads it."""
+
+from typing import Any
+
+from fairtrial.core.jsontext import to_json
+from fairtrial.core.trace import Step, Trace
+
+
+def transcript_of(trace: Trace) -> str:
+    """One JSON line for each step and failure, so that no text can pose as another step.
+
+    Models' names and token counts are left out, which keeps the judge blind.
+    """
+    lines = [line for step in trace.steps if (line := _line(step))]
+    if "answer" in trace.output:
+        lines.append({"final_answer": trace.output["answer"]})
+    lines += [{"failure": f.kind, "message": f.message} for f in trace.failures if not f.recovered]
+    if "tool_call" not in trace.captured:
+        lines.append({"note": "tool calls were not recorded, so there may have been some"})
+    return "\n".join(map(to_json, lines))
+
+
+def _line(step: Step) -> dict[str, Any] | None:
+    line: dict[str, Any]
+    if step.kind == "message" and (step.text or step.images):
+        line = {"role": step.role, "text": step.text, "images_not_shown": len(step.images) or None}
+    elif step.kind == "tool_call":
+        line = {"tool": step.name, "arguments": step.arguments, "result": step.result}
+        line["is_error"] = step.is_error or None
+    elif step.kind == "file_change" and step.turn != 0:
+        line = {"file": step.path, "change": step.change, "diff": step.diff}
+    else:
+        return None
+    return {
+        key: value for key, value in (line | {"agent": step.agent}).items() if value is not None
+    }

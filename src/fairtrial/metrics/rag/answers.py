@@ -1,0 +1,195 @@
+"""How good the generated answer is."""
+
+import math
+import statistics
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from fairtrial.core.errors import InputError
+from fairtrial.core.jsontext import as_text
+from fairtrial.core.score import Reading
+from fairtrial.metrics.ask import YesOrNo, ask, ask_each, judged, ratio, together
+from fairtrial.metrics.context import EvalContext
+from fairtrial.metrics.definition import Item
+from fairtrial.metrics.judging.inputs import (
+    empty_answer,
+    is_blank,
+    question_and_answer,
+    references_in,
+    texts_in,
+)
+from fairtrial.metrics.judging.verdicts import Text, listing
+from fairtrial.metrics.notes import not_applicable
+from fairtrial.metrics.vectors import cosine, embed, require_embedder
+
+
+class Claims(BaseModel):
+    claims: list[Text]
+
+
+class LikelyQuestion(BaseModel):
+    question: Text
+    label: Literal["committed", "evasive"]
+
+
+async def _claims_in(ctx: EvalContext, item: Item, text: Any) -> list[str]:
+    material = {"question": question_and_answer(item)["question"], "text": as_text(text)}
+    return (await ask(ctx, "claims.md", Claims, material)).claims
+
+
+@judged(needs=("answer", "contexts"), judge_calls="2", prompts=("claims.md", "faithfulness.md"))
+async def faithfulness(item: Item, ctx: EvalContext) -> float | None:
+    """Share of the answer's claims that the contexts support.
+
+    It does not apply to an answer that claims nothing. An empty answer, or no contexts, gets 0.
+    """
+    if is_blank(item["answer"]):
+        return empty_answer()
+    if is_blank(item["contexts"]):
+        return Reading(0, "there are no contexts to support the answer")
+    claims = await _claims_in(ctx, item, item["answer"])
+    if not claims:
+        return not_applicable("the answer makes no claims")
+
+    material = {"contexts": texts_in(item["contexts"])}
+    verdicts = await ask_each(ctx, "faithfulness.md", YesOrNo, material, claims)
+    checked = _checked(claims, verdicts)
+    return ratio(
+        [verdict for verdict in verdicts if verdict.yes],
+        among=claims,
+        reason=listing("unsupported", _unsupported(checked)),
+        parts={"claims": checked},
+    )
+
+
+def _check_weights(*, weights: tuple[float, float] = (0.75, 0.25), beta: float = 1.0) -> None:
+    if len(weights) != 2 or min(weights) < 0 or not 0 < sum(weights) < math.inf:
+        raise InputError("weights are two numbers, not negative and not both 0. Try [0.75, 0.25].")
+    if not 0 < beta < math.inf:
+        raise InputError(f"beta is {beta}. Make it above 0; 1 weighs precision and recall alike.")
+
+
+@judged(
+    needs=("answer", "reference"),
+    uses=("judge", "embedder"),
+    judge_calls="3",
+    prompts=("claims.md", "answer_correctness.md"),
+    check=_check_weights,
+    pass_at=0.7,
+)
+async def answer_correctness(
+    item: Item,
+    ctx: EvalContext,
+    *,
+    weights: tuple[float, float] = (0.75, 0.25),
+    beta: float = 1.0,
+) -> float | None:
+    """Agreement of the answer's claims with the reference's, blended with their similarity.
+
+    `weights` are those of the claims' F-score and of the embeddings' cosine. A `beta` above 1
+    favours recall. Of several references the best counts, for two more calls each. It passes at
+    0.7, since a cosine is 1 only for the very same text.
+    """
+    _check_weights(weights=weights, beta=beta)
+    if weights[1]:
+        require_embedder(ctx, "answer_correctness")
+    if is_blank(item["answer"]):
+        return empty_answer()
+
+    references = references_in(item)
+    texts = [as_text(item["answer"]), *references]
+    vectors = await embed(ctx, texts) if weights[1] else None
+    claims = await together(_claims_in(ctx, item, text) for text in texts)
+
+    async def against(index: int) -> Reading:
+        parts = await _sort_claims(ctx, item, claims[0], claims[index])
+        f_score = _f_score(parts["tp"], parts["fp"], parts["fn"], beta)
+        similarity = max(0.0, cosine(vectors[0], vectors[index])) if vectors else None
+        value = (weights[0] * f_score + weights[1] * (similarity or 0)) / sum(weights)
+        wrong = listing("not in the reference", _unsupported(parts["answer_claims"]))
+        missed = listing("missing", _unsupported(parts["reference_claims"]))
+        reason = " ".join(filter(None, (wrong, missed))) or None
+        return Reading(value, reason, parts=parts | {"f_score": f_score, "similarity": similarity})
+
+    if not any(claims):
+        return not_applicable("neither the answer nor the reference makes a claim")
+    return max(await together(against(index) for index in range(1, len(texts))))
+
+
+async def _sort_claims(
+    ctx: EvalContext, item: Item, answered: list[str], expected: list[str]
+) -> dict[str, Any]:
+    """True and false positives, and false negatives."""
+    sides = [f"From the answer: {claim}" for claim in answered]
+    sides += [f"From the reference: {claim}" for claim in expected]
+    if answered and expected:
+        material = {"question": question_and_answer(item)["question"]}
+        verdicts = await ask_each(ctx, "answer_correctness.md", YesOrNo, material, sides)
+    else:
+        verdicts = [YesOrNo(reason="the other side makes no claims", label="no")] * len(sides)
+    of_answer, of_reference = verdicts[: len(answered)], verdicts[len(answered) :]
+    return {
+        "tp": sum(verdict.yes for verdict in of_answer),
+        "fp": sum(not verdict.yes for verdict in of_answer),
+        "fn": sum(not verdict.yes for verdict in of_reference),
+        "answer_claims": _checked(answered, of_answer),
+        "reference_claims": _checked(expected, of_reference),
+    }
+
+
+def _f_score(tp: int, fp: int, fn: int, beta: float) -> float:
+    weighted = (1 + beta**2) * tp
+    return weighted / (weighted + beta**2 * fn + fp) if tp else 0.0
+
+
+def _check_strictness(*, strictness: int = 3) -> None:
+    if strictness < 1:
+        raise InputError(f"strictness is {strictness}. Make it 1 or more.")
+
+
+@judged(
+    needs=("question", "answer"),
+    uses=("judge", "embedder"),
+    judge_calls="3",
+    prompts=("answer_relevancy.md",),
+    check=_check_strictness,
+    pass_at=0.7,
+)
+async def answer_relevancy(item: Item, ctx: EvalContext, *, strictness: int = 3) -> float | None:
+    """How near the real question is to those that the judge guesses from the answer alone.
+
+    The mean cosine over `strictness` guesses, one call each; 0 if every one finds the answer
+    evasive. It passes at 0.7, since a cosine is 1 only for the very same text.
+    """
+    _check_strictness(strictness=strictness)
+    require_embedder(ctx, "answer_relevancy")
+    if is_blank(item["answer"]):
+        return empty_answer()
+    if is_blank(item["question"]):
+        return not_applicable("the question has no text")
+
+    material = {"answer": item["answer"]}
+    guesses = await together(
+        ask(ctx, "answer_relevancy.md", LikelyQuestion, material, draw=draw)
+        for draw in range(strictness)
+    )
+    questions = [guess.model_dump() for guess in guesses]
+    if all(guess.label == "evasive" for guess in guesses):
+        return Reading(0, "the answer is evasive", parts={"questions": questions})
+
+    real, *guessed = await embed(ctx, [as_text(item["question"]), *(g.question for g in guesses)])
+    cosines = [cosine(real, vector) for vector in guessed]
+    questions = [guess | {"cosine": c} for guess, c in zip(questions, cosines, strict=True)]
+    return Reading(max(0.0, statistics.fmean(cosines)), parts={"questions": questions})
+
+
+def _checked(claims: list[str], verdicts: list[YesOrNo]) -> list[dict[str, Any]]:
+    return [
+        {"claim": claim, "supported": verdict.yes, "reason": verdict.reason}
+        for claim, verdict in zip(claims, verdicts, strict=True)
+    ]
+
+
+def _unsupported(checked: list[dict[str, Any]]) -> list[str]:
+    return [claim["claim"] for claim in checked if not claim["supported"]]

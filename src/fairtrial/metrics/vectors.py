@@ -1,0 +1,90 @@
+"""The one path from a metric to an embedder."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from fairtrial.core.errors import CallFailed, InputError
+from fairtrial.core.jsontext import content_hash, from_json, to_json
+from fairtrial.core.threads import call
+from fairtrial.core.usage import Usage
+from fairtrial.metrics.context import EvalContext
+from fairtrial.metrics.judging.tasks import record_call, shared, together
+from fairtrial.metrics.notes import Notes
+
+Vector = list[float]
+
+# Every provider takes this many texts in one call.
+_BATCH = 96
+
+
+def require_embedder(ctx: EvalContext | None, asker: str) -> None:
+    if ctx is None or not callable(getattr(ctx.embedder, "embed", None)):
+        raise InputError(
+            f"{asker} needs an embedder. Pass EvalContext(embedder=...), with an object that has "
+            'embed(texts), or give the suite an "embedder".'
+        )
+
+
+async def embed(ctx: EvalContext, texts: Sequence[str]) -> list[Vector]:
+    """A vector for each text, in order. Only texts that the cache lacks are sent, once each."""
+    require_embedder(ctx, "this metric")
+    vectors: dict[str, Vector] = {}
+    missing = []
+    for text in dict.fromkeys(texts):
+        if (key := _key(ctx, text)) and (kept := ctx.cache.get(key)) is not None:
+            vectors[text] = from_json(kept)
+        else:
+            missing.append(text)
+
+    batches = [tuple(missing[at : at + _BATCH]) for at in range(0, len(missing), _BATCH)]
+    for fetched in await together(
+        shared((id(ctx.embedder), id(ctx.cache), batch), functools.partial(_fetch, ctx, batch))
+        for batch in batches
+    ):
+        vectors |= fetched
+    return [vectors[text] for text in texts]
+
+
+def cosine(one: Sequence[float], other: Sequence[float]) -> float:
+    """From −1 to 1. Raises `CallFailed` for vectors that have no angle between them."""
+    if len(one) != len(other):
+        raise CallFailed(f"the embedder gave vectors of {len(one)} and of {len(other)} numbers")
+    lengths = math.hypot(*one) * math.hypot(*other)
+    if not 0 < lengths < math.inf:
+        raise CallFailed("the embedder gave a vector that is all zeros, or not finite")
+    product = math.fsum(a * b for a, b in zip(one, other, strict=True))
+    return max(-1.0, min(1.0, product / lengths))
+
+
+def _key(ctx: EvalContext, text: str) -> str | None:
+    """`None` with no cache, or for an embedder that cannot be told from another."""
+    identity = getattr(ctx.embedder, "fingerprint", None)
+    if ctx.cache is None or not isinstance(identity, str):
+        return None
+    return content_hash(to_json(["embedder", identity, text]).encode())
+
+
+async def _fetch(ctx: EvalContext, texts: tuple[str, ...], notes: Notes) -> dict[str, Vector]:
+    result = await call(ctx.embedder.embed, list(texts))
+    usage = getattr(result, "usage", None)
+    keep: dict[str, str] = {}
+    try:
+        vectors = dict(zip(texts, _vectors_in(result, len(texts)), strict=True))
+        keep = {key: to_json(v) for text, v in vectors.items() if (key := _key(ctx, text))}
+        return vectors
+    finally:
+        await record_call(notes, ctx.cache, keep, usage if isinstance(usage, Usage) else Usage())
+
+
+def _vectors_in(result: Any, count: int) -> list[Vector]:
+    try:
+        vectors = [list(map(float, vector)) for vector in getattr(result, "embeddings", result)]
+    except (TypeError, ValueError):
+        raise CallFailed("the embedder's reply is not a list of vectors") from None
+    if len(vectors) != count:
+        raise CallFailed(f"the embedder gave {len(vectors)} vectors for {count} texts")
+    for vector in vectors:
+        cosine(vector, vectors[0])  # So that an unusable vector is never cached.
+    return vectors

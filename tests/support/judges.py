@@ -1,0 +1,128 @@
+"""Fake judges and embedders. They prove plumbing and arithmetic, never a prompt's quality."""
+
+import asyncio
+import json
+import re
+from contextlib import contextmanager
+
+from fairtrial.metrics.context import EvalContext
+from fairtrial.metrics.notes import NOTES, Notes
+
+
+class FakeJudge:
+    """Gives its replies in turn, and then the last one again and again.
+
+    A reply is a dict, raw text, an exception to raise, or a function of a `Call` that gives one.
+    """
+
+    def __init__(self, *replies, name="fake"):
+        self.replies = replies
+        self.name = self.fingerprint = name
+        self.calls = []
+
+    async def chat_json(self, system, user, max_tokens=None):
+        reply = self.replies[min(len(self.calls), len(self.replies) - 1)]
+        call = Call(system, user)
+        self.calls.append(call)
+        await asyncio.sleep(0)
+        if callable(reply):
+            reply = reply(call)
+        if isinstance(reply, Exception):
+            raise reply
+        return reply
+
+
+class Call:
+    """One request, taken apart as a judge would read it."""
+
+    def __init__(self, system, user):
+        self.system = system
+        self.user = user
+
+    @property
+    def schema(self):
+        return json.loads(self.system.splitlines()[-1])
+
+    @property
+    def keys(self):
+        return list(self.schema["properties"])
+
+    @property
+    def material(self):
+        """Each delimited text by its tag, such as `answer`, `contexts_1` or `item_2`."""
+        mark = re.search(r"end in -(\w+)", self.system)[1]
+        return dict(re.findall(rf"<(\w+)-{mark}>\n(.*?)\n</\1-{mark}>", self.user, re.DOTALL))
+
+    @property
+    def items(self):
+        return [text for tag, text in self.material.items() if tag.startswith("item_")]
+
+    def valid_reply(self, label=lambda labels: labels[0]):
+        """A reply that fits the schema, with empty lists and the label that `label` picks."""
+        return _instance(self.schema, self.schema.get("$defs", {}), label)
+
+
+def _instance(node, definitions, label):
+    if "$ref" in node:
+        node = definitions[node["$ref"].rpartition("/")[2]]
+    if "enum" in node:
+        return label(node["enum"])
+    if "properties" in node:
+        return {key: _instance(p, definitions, label) for key, p in node["properties"].items()}
+    return {"string": "text", "array": [], "boolean": True}.get(node.get("type"), 1)
+
+
+def verdict(label, reason="because"):
+    return {"reason": reason, "label": label}
+
+
+def each(*labels):
+    """The reply to `ask_each`, with these labels in order."""
+    return {f"item_{number}": verdict(label) for number, label in enumerate(labels, 1)}
+
+
+def judging(*replies, runs=1, **settings):
+    """A context whose judge gives these replies. Its calls are in `ctx.client.calls`."""
+    return EvalContext(client=FakeJudge(*replies), runs=runs, **settings)
+
+
+class FakeEmbedder:
+    """Looks each text up in a table. Any other gets `default`, or is a `KeyError`."""
+
+    fingerprint = "fake"
+
+    def __init__(self, vectors=None, default=None):
+        self.vectors = vectors or {}
+        self.default = default
+        self.calls = []
+
+    async def embed(self, texts):
+        self.calls.append(list(texts))
+        return [self.vectors.get(text, self.default) or self.vectors[text] for text in texts]
+
+
+class MemoryCache:
+    """A `ReplyCache` that also lists what was spent."""
+
+    def __init__(self):
+        self.replies = {}
+        self.spent = []
+
+    def get(self, key):
+        return self.replies.get(key)
+
+    async def put(self, replies, spent):
+        await asyncio.sleep(0)
+        self.replies |= replies
+        self.spent.append(spent)
+
+
+@contextmanager
+def taking_notes():
+    """Collect a metric's notes, as a run does."""
+    notes = Notes()
+    token = NOTES.set(notes)
+    try:
+        yield notes
+    finally:
+        NOTES.reset(token)
