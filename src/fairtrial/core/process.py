@@ -42,11 +42,12 @@ async def run_command(
     timeout: float,
     stdin: str = "",
     cwd: Path | None = None,
-    env: Mapping[str, str] | None = None,
+    env: Mapping[str, str | None] | None = None,
 ) -> Finished:
     """Run it with no shell. However it ends, or is cancelled, its whole process tree is ended.
 
-    `env` is added to our own environment. Raises `CallFailed` if the command cannot start.
+    `env` is laid over our own environment, where `None` takes a variable away. Raises
+    `CallFailed` if the command cannot start.
     """
     try:
         transport, output = await asyncio.get_running_loop().subprocess_exec(
@@ -54,7 +55,7 @@ async def run_command(
             *arguments,
             stdin=subprocess.PIPE,
             cwd=cwd,
-            env={**os.environ, **env} if env else None,
+            env=environment_with(env) if env else None,
             start_new_session=True,
         )
     except (OSError, ValueError) as error:
@@ -78,6 +79,11 @@ async def run_command(
         stopped = CallFailed(f"the command printed more than {MAX_OUTPUT_BYTES // 2**20} MiB")
     stdout, stderr = (output.printed[fd].decode(errors="replace") for fd in (1, 2))
     return Finished(transport.get_returncode(), stdout, stderr, stopped)
+
+
+def environment_with(changes: Mapping[str, str | None]) -> dict[str, str]:
+    """Our own environment with these changes, where `None` takes a variable away."""
+    return {name: value for name, value in {**os.environ, **changes}.items() if value is not None}
 
 
 def end_process_tree(pid: int, *, running: bool = True) -> None:

@@ -1,0 +1,181 @@
+"""Metrics of an agent's turns, tool calls and words."""
+
+import re
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from fairtrial.core.errors import InputError
+from fairtrial.core.jsontext import as_text
+from fairtrial.core.score import Reading
+from fairtrial.core.trace import ToolCall, Trace
+from fairtrial.metrics.context import EvalContext
+from fairtrial.metrics.definition import Item, metric
+from fairtrial.metrics.notes import not_applicable
+from fairtrial.targets.settings import Word
+
+Count = Annotated[int, Field(ge=0)]
+
+_MAIN_AGENT = "main"
+
+
+@metric(needs=("trace",))
+async def turns_completed(item: Item, ctx: EvalContext) -> float | None:
+    """Share of a scenario's turns that ended well.
+
+    A turn that failed, and those never reached after it, count against it. With a simulated user
+    the turns are those that were begun. Gives no number for a case without turns.
+    """
+    trace: Trace = item["trace"]
+    done = trace.turns_completed
+    if done is None:
+        return not_applicable("this trace has no turns")
+    planned = max(item.get("turns") or 0, done + (trace.status != "ok"))
+    if planned == 0:
+        return not_applicable("the simulated user said nothing")
+    reason = f"{done} of {planned} turns"
+    if trace.status != "ok" and trace.failures:
+        reason += f"; turn {done + 1} failed: {trace.failures[-1].message}"
+    return Reading(done / planned, reason, numerator=done, denominator=planned)
+
+
+def _check_bounds(*, min: int | None = None, max: int | None = None, **_: Any) -> None:
+    if min is not None and max is not None and min > max:
+        raise InputError(f"min ({min}) is above max ({max}), so nothing can pass. Swap them.")
+
+
+@metric(needs=("trace",), check=_check_bounds)
+async def tool_calls(
+    item: Item,
+    ctx: EvalContext,
+    *,
+    tool: str | Sequence[str] = (),
+    arguments: dict[str, Any] | None = None,
+    by: str | None = None,
+    turn: Annotated[int, Field(ge=1)] | None = None,
+    succeeded: bool = False,
+    min: Count | None = None,
+    max: Count | None = None,
+    names: Sequence[str] = (),
+    order: Sequence[str] = (),
+) -> float | None:
+    """Whether the agent's tool calls are as expected, in number, names, arguments and order.
+
+    Five options choose the calls to look at; by default all, those of sub-agents included.
+    `tool`: calls of this tool, or of any in a list. `arguments`: calls that had these values,
+    whatever else they had. `by`: calls made by this sub-agent, or by `main`. `turn`: calls made
+    in this turn; a turn's own metric looks at that turn alone. `succeeded`: calls that did not
+    end in an error.
+
+    Four say what must hold of them. `min` and `max` bound their number; with neither, there must
+    be at least one. `names`: each of these tools was called. `order`: these tools were called in
+    this order, with any others between.
+
+    Gives no number where tool calls were not captured.
+    """
+    trace: Trace = item["trace"]
+    if "tool_call" not in trace.captured:
+        return not_applicable("this trace's tool calls were not captured")
+    tools = _listed(tool)
+    turn = turn or item.get("turn")
+    calls = [
+        call
+        for call in trace.tool_calls
+        if (not tools or call.name in tools)
+        and (arguments is None or _holds(call.arguments, arguments))
+        and (by is None or (call.agent or _MAIN_AGENT) == by)
+        and (turn is None or call.turn == turn)
+        and not (succeeded and call.is_error)
+    ]
+    least = 1 if min is None and max is None else min or 0
+    counted = f"{len(calls)} {'call' if len(calls) == 1 else 'calls'}"
+    counted += f" of {' or '.join(tools)}" if tools else ""
+    counted += " with those arguments" if arguments else ""
+    counted += f" by {by}" if by else ""
+    counted += " that succeeded" if succeeded else ""
+
+    problems = []
+    if len(calls) < least:
+        problems.append(f"{counted}, and at least {least} expected")
+    if max is not None and len(calls) > max:
+        problems.append(f"{counted}, and at most {max} expected")
+    if missing := [name for name in _listed(names) if all(call.name != name for call in calls)]:
+        problems.append(f"never called: {', '.join(missing)}")
+    if not _in_order(calls, _listed(order)):
+        problems.append(f"not called in the order {', '.join(order)}")
+    return Reading(not problems, "; ".join(problems) or counted, steps=(call.id for call in calls))
+
+
+def _check_mentions(*, text: str | Sequence[str], min: int | None = None, **more: Any) -> None:
+    _check_bounds(min=min, **more)
+    phrases = _listed(text)
+    if not phrases or not all(phrase.strip() for phrase in phrases):
+        raise InputError("mentions has nothing to look for. Give `text` a word, or a list.")
+    if min is not None and min > len(phrases):
+        raise InputError(f"min is {min}, but `text` lists only {len(phrases)}. Lower it.")
+
+
+@metric(needs=("answer",), check=_check_mentions)
+async def mentions(
+    item: Item,
+    ctx: EvalContext,
+    *,
+    text: Word | Sequence[Word],
+    min: Count | None = None,
+    max: Count | None = None,
+    whole_trace: bool = False,
+) -> float | None:
+    """Whether the answer mentions certain words or phrases.
+
+    `text` is one, or a list. They match as whole words, in any letter case. All must appear,
+    unless `min` or `max` bounds how many: `min: 1` asks for any, and `max: 0` for none.
+    `whole_trace` reads all that the main agent said, not only its last reply.
+    """
+    _check_mentions(text=text, min=min, max=max)
+    said = as_text(item["answer"])
+    if whole_trace and (trace := item.get("trace")) is not None:
+        replies = (m.text for m in trace.messages if m.role == "assistant" and m.agent is None)
+        said = "\n".join(replies)
+    phrases = _listed(text)
+    found = [phrase for phrase in phrases if _is_mentioned(phrase, said)]
+    missing = [phrase for phrase in phrases if phrase not in found]
+    least = len(phrases) if min is None and max is None else min or 0
+    if len(found) < least:
+        return Reading(0, f"mentions {len(found)} of {len(phrases)}; not {', '.join(missing)}")
+    reason = f"mentions {', '.join(found)}" if found else "mentions none of them"
+    return Reading(max is None or len(found) <= max, reason)
+
+
+def _listed(given: str | Sequence[str]) -> list[str]:
+    return [given] if isinstance(given, str) else list(given)
+
+
+def _holds(actual: Any, expected: Any) -> bool:
+    """Equality, except that an object may have more keys, and that `true` is not 1."""
+    if isinstance(expected, dict):
+        return isinstance(actual, dict) and all(
+            key in actual and _holds(actual[key], value) for key, value in expected.items()
+        )
+    if isinstance(expected, list):
+        return (
+            isinstance(actual, list)
+            and len(actual) == len(expected)
+            and all(map(_holds, actual, expected))
+        )
+    return isinstance(actual, bool) == isinstance(expected, bool) and bool(actual == expected)
+
+
+def _in_order(calls: Sequence[ToolCall], order: Sequence[str]) -> bool:
+    remaining = (call.name for call in calls)
+    return all(name in remaining for name in order)
+
+
+def _is_mentioned(phrase: str, said: str) -> bool:
+    # Chinese, Japanese and Thai put no spaces between words, so there is no edge to look for.
+    letter = r"[^\W\u0e00-\u0e7f\u3040-\u9fff]"
+    phrase = phrase.strip()
+    before = f"(?<!{letter})" if re.match(letter, phrase[0]) else ""
+    after = f"(?!{letter})" if re.match(letter, phrase[-1]) else ""
+    words = r"\s+".join(map(re.escape, phrase.split()))
+    return re.search(before + words + after, said, re.IGNORECASE) is not None

@@ -1,0 +1,1 @@
+"""Play a case against a system, and get its trace."""

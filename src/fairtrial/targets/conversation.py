@@ -1,0 +1,134 @@
+"""The state of one trial while it is played."""
+
+import base64
+import time
+import uuid
+from collections.abc import Awaitable, Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from fairtrial.core.builder import TraceBuilder
+from fairtrial.core.case import Case, is_chat, text_of
+from fairtrial.core.errors import CallTimedOut, Unavailable, describe
+from fairtrial.core.jsontext import as_text
+from fairtrial.core.trace import Failure, Image, Role, Status, Trace
+
+_ROLES: dict[str, Role] = {"system": "system", "developer": "system", "assistant": "assistant"}
+
+
+class Conversation:
+    """What has been said so far, and what is being asked now. A single input is one exchange."""
+
+    def __init__(self, case: Case) -> None:
+        self.case = case
+        self.input: Any = case.input
+        """What is being asked now: the case's input, or a turn's words."""
+        self.history: list[dict[str, Any]] | None = None
+        """In a scenario, the chat messages so far, ending with `input`."""
+        self.trace = TraceBuilder()
+        self.workspace: Path | None = None
+        self.state: Any = None
+        """Whatever the system keeps from one turn to the next."""
+        self.servers: dict[str, Any] = {}
+        """The tool servers that were started for this trial."""
+        self.closers: list[Callable[[], Awaitable[None]]] = []
+        """Awaited when the trial ends, however it ends."""
+        self.output: dict[str, Any] = {}
+        self.metadata: dict[str, Any] = {}
+        self.status: Status = "ok"
+        self.spent_ms = 0.0
+        """The system's own time so far."""
+        self._started_at = time.time()
+        self._started = time.perf_counter()
+
+    @property
+    def session(self) -> str:
+        """An id that stays the same through the turns of this trial, and of no other."""
+        if "session" not in self.metadata:
+            self.metadata["session"] = str(uuid.uuid4())
+        return str(self.metadata["session"])
+
+    def now_ms(self) -> float:
+        """The time since the trial began."""
+        return round((time.perf_counter() - self._started) * 1000, 3)
+
+    def asked(self) -> Any:
+        """A copy of the history or the input, for a system outside: images are data URLs."""
+        value = self.input if self.history is None else self.history
+        return value if isinstance(value, str) else self._portable(value)
+
+    def record_input(self, value: Any) -> None:
+        """Write an input of any shape into the trace, as messages."""
+        if not is_chat(value):
+            self.trace.message("user", as_text(value))
+            return
+        for message in value:
+            content = message.get("content")
+            parts = content if isinstance(content, list) else []
+            images = tuple(self._image(part) for part in parts if part.get("type") == "image")
+            self.trace.message(role_of(message), as_text(text_of(content)), images=images)
+
+    def note_retries(self, failures: Iterable[Failure]) -> None:
+        """Keep the failed attempts that came before a call's last one."""
+        for failure in failures:
+            self.trace.failures.append(failure.model_copy(update={"turn": self.trace.turn}))
+
+    def note_failed_call(self, error: Exception, started_ms: float) -> float:
+        """Keep what a call that failed for good went through, and return its own time."""
+        self.note_retries(getattr(error, "failures", ()))
+        spent_ms: float = getattr(error, "duration_ms", None) or self.now_ms() - started_ms
+        self.spent_ms += spent_ms
+        return spent_ms
+
+    def fail(self, error: Exception) -> None:
+        """Record the error that ends the trial."""
+        message, turn = describe(error), self.trace.turn
+        if isinstance(error, CallTimedOut):
+            self.status, failure = "timeout", Failure(kind="timeout", message=message, turn=turn)
+        elif isinstance(error, Unavailable):
+            self.status = "unavailable"
+            failure = Failure(kind="unavailable", message=message, turn=turn)
+        else:
+            self.status, failure = "failed", Failure(kind="error", message=message, turn=turn)
+        self.trace.failures.append(failure)
+
+    def finish(self, turns_completed: int | None = None) -> Trace:
+        return self.trace.build(
+            self.status,
+            output=self.output,
+            turns_completed=turns_completed,
+            started_at=self._started_at,
+            duration_ms=round(self.spent_ms, 3),
+            metadata=self.metadata,
+        )
+
+    def _image(self, part: dict[str, Any]) -> Image:
+        if blob := part.get("blob"):
+            self.trace.blobs[blob] = self.case.blobs[blob]
+        return Image(blob=blob, media_type=part.get("media_type"), url=part.get("url"))
+
+    def _portable(self, value: Any) -> Any:
+        if isinstance(value, list):
+            return [self._portable(item) for item in value]
+        if not isinstance(value, dict):
+            return value
+        if value.get("type") == "image" and (url := self._url_of(value)):
+            return {"type": "image_url", "image_url": {"url": url}}
+        return {key: self._portable(item) for key, item in value.items()}
+
+    def _url_of(self, image: dict[str, Any]) -> str | None:
+        if not is_chat(self.case.input):  # An object's own keys are none of our business.
+            return None
+        if "blob" not in image:
+            return image.get("url")
+        encoded = base64.b64encode(self.case.blobs[image["blob"]]).decode()
+        return f"data:{image.get('media_type')};base64,{encoded}"
+
+
+def role_of(message: dict[str, Any]) -> Role:
+    return _ROLES.get(message["role"], "user")
+
+
+def is_scenario(case: Case) -> bool:
+    """Whether it has turns or starting files, or leaves its words to a simulated user."""
+    return bool(case.turns or case.files) or (case.input is None and "goal" in case.fields)

@@ -1,0 +1,214 @@
+"""An HTTP endpoint as a target."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import parse_qsl, urlsplit
+
+import jmespath
+
+from fairtrial.clients.faults import Response, diagnose
+from fairtrial.clients.transport import Transport
+from fairtrial.core.case import Case, is_chat, text_of
+from fairtrial.core.errors import AccessDenied, CallFailed, CallTimedOut, InputError, Unavailable
+from fairtrial.core.jsontext import as_text, fingerprint
+from fairtrial.core.secrets import keep_secret
+from fairtrial.targets.body import fill, names_in
+from fairtrial.targets.conversation import Conversation
+from fairtrial.targets.environment import VARIABLE, expand, is_secret, variables_in
+from fairtrial.targets.fields import fields_read, refuse_hidden, visible_fields
+from fairtrial.targets.results import record_result
+from fairtrial.targets.settings import HttpSettings
+from fairtrial.targets.target import ANSWER_ONLY, Target
+
+_SINGLE_BODY = {"input": "{input}"}
+_SCENARIO_BODY = {"input": "{input}", "messages": "{messages}", "session": "{session}"}
+_PASSING = (408, 429, 502, 503, 504, 529)
+_DENIED = (401, 403, 405, 407)
+# Their values are ordinary words, which must not be blanked out of every answer.
+_PLAIN_HEADER = re.compile(r"accept(-.*)?|content-.*|user-agent|host|origin|referer", re.I)
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_DOTTED = re.compile(r"[\w-]+(\.[\w-]+)*")
+
+
+def open_endpoint(settings: HttpSettings, concurrency: int) -> Target:
+    names = names_in(_SINGLE_BODY if settings.body is None else settings.body)
+    refuse_hidden(names, "the body")
+    if not names - {"session"}:
+        raise InputError('the body uses no field of the case. Put "{input}" in it, in quotes.')
+    url, name, public_url = _address(settings.http)
+    transport = Transport(
+        name,
+        headers=_headers(settings.headers),
+        timeout=settings.timeout,
+        max_retries=settings.max_retries,
+        concurrency=concurrency,
+        requests_per_minute=settings.requests_per_minute,
+        diagnose=_diagnose,
+    )
+    return Target(
+        _EndpointSystem(url, transport, settings, names),
+        fingerprint(["http", public_url, settings.body, settings.answer, settings.outputs]),
+        prompts={},
+        reads=fields_read("input" if name == "messages" else name for name in names - {"session"}),
+        gives=ANSWER_ONLY.union(settings.outputs) if settings.answer else None,
+    )
+
+
+class _EndpointSystem:
+    def __init__(
+        self, url: str, transport: Transport, settings: HttpSettings, names: frozenset[str]
+    ) -> None:
+        self._url = url
+        self._transport = transport
+        self._settings = settings
+        self._names = names
+        self._answer = _compile(settings.answer) if settings.answer else None
+        self._outputs = {key: _compile(path) for key, path in settings.outputs.items()}
+
+    def check(self, case: Case) -> None:
+        if case.files:
+            raise InputError("this case has files, which an endpoint cannot see. Remove them.")
+        simulated = self._settings.user is not None and "goal" in case.fields
+        knows_the_past = self._settings.body is None or self._names & {"messages", "session"}
+        if (len(case.turns) > 1 or simulated) and not knows_the_past:
+            raise InputError(
+                "the endpoint would not know this case's earlier turns. "
+                'Put "{messages}" or "{session}" in its body.'
+            )
+        conversation = Conversation(case)
+        if case.turns or simulated:
+            conversation.input = ""
+        self._body(conversation)
+
+    def wants_workspace(self, case: Case) -> bool:
+        return False
+
+    async def reply(self, conversation: Conversation) -> None:
+        conversation.record_input(conversation.input)
+        started = conversation.now_ms()
+        try:
+            outcome = await self._transport.post(self._url, self._body(conversation), self._read)
+        except (CallFailed, CallTimedOut, Unavailable) as error:
+            conversation.note_failed_call(error, started)
+            raise
+        conversation.note_retries(outcome.failures)
+        conversation.spent_ms += outcome.duration_ms
+        record_result(conversation, outcome.value)
+
+    async def aclose(self) -> None:
+        await self._transport.aclose()
+
+    def _body(self, conversation: Conversation) -> Any:
+        in_scenario = conversation.history is not None
+        whole = conversation.asked()
+        values = visible_fields(conversation.case, conversation.input if in_scenario else whole)
+        if is_chat(whole):
+            values["messages"] = whole
+            values["question"] = as_text(text_of(whole[-1].get("content")))
+        else:
+            values.setdefault("messages", [{"role": "user", "content": as_text(whole)}])
+        if "session" not in values and (in_scenario or "session" in self._names):
+            values["session"] = conversation.session
+        default = _SCENARIO_BODY if in_scenario else _SINGLE_BODY
+        return fill(default if self._settings.body is None else self._settings.body, values)
+
+    def _read(self, response: Response) -> Any:
+        has_paths = self._answer is not None or bool(self._outputs)
+        says_json = "json" in response.headers.get("content-type", "")
+        try:
+            if not (has_paths or says_json or response.body.lstrip().startswith(b"{")):
+                return _text(response)
+            reply = response.json()
+        except ValueError:
+            if has_paths:
+                raise CallFailed(f"the reply is not JSON: {response.excerpt()}") from None
+            return _text(response)
+        if not has_paths:
+            return reply
+
+        found = {key: path.search(reply) for key, path in self._outputs.items()}
+        output = {key: value for key, value in found.items() if value is not None}
+        if self._answer is None:
+            has_answer = isinstance(reply, dict) and "answer" in reply
+            return (reply if has_answer else {"answer": reply}) | output
+        if (answer := self._answer.search(reply)) is None:
+            raise CallFailed(
+                f'the reply has nothing at "{self._settings.answer}": {response.excerpt()}'
+            )
+        return output | {"answer": answer}
+
+
+def _text(response: Response) -> str:
+    charset = re.search(r"charset=\"?([\w-]+)", response.headers.get("content-type", ""))
+    try:
+        return response.body.decode(charset[1] if charset else "utf-8", "replace").strip()
+    except LookupError:
+        return response.body.decode(errors="replace").strip()
+
+
+def _diagnose(response: Response) -> Exception:
+    """Unlike a provider's, this server's 500 is the system under test crashing, and counts."""
+    status = response.status
+    problem = f"HTTP {status}: {response.excerpt()}".removesuffix(": ")
+    if status in _DENIED:
+        return AccessDenied(f"access was refused ({problem}). Check the address and the headers")
+    if status in _PASSING or status < 400:
+        return diagnose(response)
+    return CallFailed(problem)
+
+
+def _compile(path: str) -> jmespath.parser.ParsedResult:
+    """JMESPath, which here also takes `choices.0.text` and keys with hyphens."""
+    expression = path
+    if _DOTTED.fullmatch(path):
+        keys = (f"[{key}]" if key.isdecimal() else f'."{key}"' for key in path.split("."))
+        expression = "".join(keys).removeprefix(".")
+    try:
+        return jmespath.compile(expression)
+    except jmespath.exceptions.JMESPathError:
+        raise InputError(
+            f'"{path}" is not a path into JSON. Write one such as choices[0].message.content.'
+        ) from None
+
+
+def _address(written: str) -> tuple[str, str, str]:
+    """The URL; a name for messages; and the URL without its secrets, for the fingerprint."""
+    url = expand(written, "the address")
+    values = variables_in(written, "the address")
+    for name in filter(is_secret, values):
+        keep_secret(values[name])
+        values[name] = name
+    try:
+        parts = urlsplit(VARIABLE.sub(lambda match: values[match[1]], written))
+        real = urlsplit(url)
+        is_address = real.scheme in ("http", "https") and real.hostname and real.port != 0
+    except ValueError:
+        is_address = False
+    if not is_address:
+        raise InputError("`http` is not a web address. Write one like http://localhost:8000/ask.")
+    keep_secret(real.password or "")
+    query = parse_qsl(parts.query)
+    for name, value in parse_qsl(real.query):
+        if is_secret(name):
+            keep_secret(value)
+    name = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+    return url, name, f"{name}?{[pair for pair in query if not is_secret(pair[0])]}"
+
+
+def _headers(written: Mapping[str, str]) -> dict[str, str]:
+    headers = {}
+    for name, template in written.items():
+        used_by = f'the header "{name}"'
+        value = headers[name] = expand(template, used_by).strip()
+        if not _HEADER_NAME.fullmatch(name) or not value.isprintable():
+            raise InputError(f"{used_by} has a character that a header cannot hold. Remove it.")
+        if not _PLAIN_HEADER.fullmatch(name):
+            # A server may echo the token of "Bearer TOKEN" by itself.
+            for secret in (
+                value,
+                value.partition(" ")[2],
+                *variables_in(template, used_by).values(),
+            ):
+                keep_secret(secret)
+    return headers

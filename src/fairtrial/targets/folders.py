@@ -1,0 +1,48 @@
+"""Make, fill and remove the temporary folder of a workspace."""
+
+import contextlib
+import os
+import shutil
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+from fairtrial.core.errors import CallFailed
+
+
+def new_workspace() -> Path:
+    """An empty folder. Its parent is ours too, and holds what a sandbox needs."""
+    workspace = Path(tempfile.mkdtemp(prefix="fairtrial-")).resolve() / "workspace"
+    workspace.mkdir()
+    return workspace
+
+
+def remove_workspace(workspace: Path) -> None:
+    """Remove it and its parent, with folders that were made read-only."""
+    root = workspace.parent
+    shutil.rmtree(root, ignore_errors=True)
+    if root.exists():
+        for parent, folders, _ in os.walk(root):
+            for folder in (Path(parent, name) for name in folders):
+                if not folder.is_symlink():
+                    with contextlib.suppress(OSError):
+                        folder.chmod(0o700)
+        shutil.rmtree(root, ignore_errors=True)
+
+
+def inside(workspace: Path, path: str) -> Path:
+    """Where a path leads, with links followed. Raises `CallFailed` if that is outside."""
+    resolved = Path(os.path.realpath(workspace / path))
+    if not resolved.is_relative_to(workspace):
+        raise CallFailed(f'"{path}" is outside the workspace')
+    return resolved
+
+
+def write_files(workspace: Path, files: Mapping[str, bytes]) -> None:
+    """Only contents are kept of a file, so one that starts with `#!` is made executable."""
+    for path, data in files.items():
+        file = inside(workspace, path)
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(data)
+        if data.startswith(b"#!"):
+            file.chmod(0o755)

@@ -1,0 +1,54 @@
+"""Turn settings into a target. Each kind is imported only when a suite uses it."""
+
+import dataclasses
+from pathlib import Path
+
+from fairtrial.core.jsontext import fingerprint
+from fairtrial.targets.settings import (
+    AcpSettings,
+    CommandSettings,
+    FunctionSettings,
+    HttpSettings,
+    TargetSettings,
+)
+from fairtrial.targets.target import Target
+
+__all__ = ["Target", "open_target"]
+
+
+def open_target(settings: TargetSettings, folder: Path, concurrency: int = 32) -> Target:
+    """A target whose files are found from `folder`. It calls nothing, and raises `InputError`."""
+    target = _open_system(settings, folder.resolve(), concurrency)
+    if settings.user is None:
+        return target
+    from fairtrial.targets.user import SimulatedUser
+
+    user = SimulatedUser(settings.user, concurrency)
+    return dataclasses.replace(
+        target,
+        user=user,
+        fingerprint=fingerprint([target.fingerprint, user.fingerprint]),
+        reads=target.reads | {"goal", "persona"},
+    )
+
+
+def _open_system(settings: TargetSettings, folder: Path, concurrency: int) -> Target:
+    if isinstance(settings, FunctionSettings):
+        from fairtrial.targets.function import open_function
+
+        return open_function(settings, folder)
+    if isinstance(settings, CommandSettings):
+        from fairtrial.targets.command import open_command
+
+        return open_command(settings, folder)
+    if isinstance(settings, HttpSettings):
+        from fairtrial.targets.endpoint import open_endpoint
+
+        return open_endpoint(settings, concurrency)
+    if isinstance(settings, AcpSettings):
+        from fairtrial.targets.acp_agent import open_acp
+
+        return open_acp(settings, folder)
+    from fairtrial.targets.model import open_model
+
+    return open_model(settings, folder, concurrency)

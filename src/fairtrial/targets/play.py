@@ -1,0 +1,117 @@
+"""Play one case against a target."""
+
+import asyncio
+from collections.abc import AsyncIterator
+
+from fairtrial.core.case import Case, is_chat
+from fairtrial.core.errors import AccessDenied
+from fairtrial.core.jsontext import as_text
+from fairtrial.core.trace import Trace
+from fairtrial.targets.conversation import Conversation
+from fairtrial.targets.target import Target
+from fairtrial.targets.workspace import Workspace
+
+
+async def play(target: Target, case: Case) -> Trace:
+    """The trace of one trial, however it went. Raises only `AccessDenied` and cancellation."""
+    conversation = Conversation(case)
+    has_turns = bool(case.turns) or (target.user is not None and target.user.plays(case))
+    workspace = None
+    completed = 0
+    try:
+        if target.system.wants_workspace(case):
+            workspace = Workspace(conversation.trace)
+            conversation.workspace = workspace.folder
+            workspace.fill(case)
+        if has_turns:
+            async for said in _user_turns(target, conversation):
+                await _play_turn(target, conversation, workspace, said)
+                completed += 1
+        else:
+            await _exchange(target, conversation, workspace)
+    except AccessDenied:
+        raise
+    except Exception as error:
+        conversation.fail(error)
+    finally:
+        if workspace is not None or conversation.closers:
+            await _tidy_up(conversation, workspace)
+    if not has_turns:
+        return conversation.finish()
+    _mark_unknown_spend(conversation)
+    return conversation.finish(turns_completed=completed)
+
+
+async def _exchange(
+    target: Target, conversation: Conversation, workspace: Workspace | None
+) -> None:
+    if workspace is None:
+        await target.system.reply(conversation)
+        return
+    try:
+        await target.system.reply(conversation)
+    except AccessDenied:
+        raise
+    except Exception as error:  # What a failed turn did to the files is evidence too.
+        try:
+            await workspace.record_changes()
+        finally:
+            raise error
+    await workspace.record_changes()
+
+
+async def _user_turns(target: Target, conversation: Conversation) -> AsyncIterator[str]:
+    """The case's own turns, and then those of the simulated user."""
+    case = conversation.case
+    conversation.history = []
+    for turn in case.turns:
+        yield turn.say
+    if target.user is not None and target.user.plays(case):
+        if not case.turns and case.input is not None and not is_chat(case.input):
+            yield as_text(case.input)
+        while (said := await target.user.next_words(conversation)) is not None:
+            yield said
+
+
+async def _play_turn(
+    target: Target, conversation: Conversation, workspace: Workspace | None, said: str
+) -> None:
+    trace, history = conversation.trace, conversation.history
+    assert history is not None
+    trace.turn = (trace.turn or 0) + 1
+    conversation.input = said
+    conversation.output = {}
+    history.append({"role": "user", "content": said})
+    first_step = len(trace.steps)
+    try:
+        await _exchange(target, conversation, workspace)
+    finally:
+        if len(trace.steps) == first_step:  # A turn that left no step would seem not to have been.
+            trace.message("user", said)
+    replies = [
+        step.text
+        for step in trace.steps[first_step:]
+        if step.kind == "message" and step.role == "assistant" and step.agent is None and step.text
+    ]
+    if not replies:
+        trace.message("assistant", "")
+    history.append({"role": "assistant", "content": replies[-1] if replies else ""})
+
+
+def _mark_unknown_spend(conversation: Conversation) -> None:
+    """A system that told its usage in only some turns has an unknown total, not a smaller one."""
+    trace = conversation.trace
+    if "model_call" in trace.captured:
+        told = {step.turn for step in trace.steps if step.kind == "model_call"}
+        for turn in range(1, (trace.turn or 0) + 1):
+            if turn not in told:
+                trace.model_call(turn=turn, calls=None)
+
+
+async def _tidy_up(conversation: Conversation, workspace: Workspace | None) -> None:
+    try:
+        closings = (close() for close in conversation.closers)
+        await asyncio.gather(*closings, return_exceptions=True)
+    finally:
+        if workspace is not None:
+            workspace.remove()

@@ -1,0 +1,113 @@
+"""A command line from a suite, checked once and filled in for each trial."""
+
+import os
+import re
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from fairtrial.core.case import Case
+from fairtrial.core.errors import InputError
+from fairtrial.core.jsontext import content_hash, fingerprint
+from fairtrial.core.secrets import keep_secret
+from fairtrial.targets.environment import expand, is_secret, variables_in
+from fairtrial.targets.sandbox import Bubblewrap
+from fairtrial.targets.settings import SandboxSettings
+
+_PLACEHOLDER = re.compile(r"\{(input|session|workspace|suite_dir)\}")
+_SCRIPT_ENDINGS = (".py", ".sh", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl", ".jar")
+_MAX_HASHED_BYTES = 16 * 2**20
+
+
+class Program:
+    """Raises `InputError` if the program, a variable or the sandbox is missing."""
+
+    def __init__(
+        self,
+        arguments: Sequence[str],
+        env: Mapping[str, str],
+        folder: Path,
+        sandbox: SandboxSettings | None = None,
+    ) -> None:
+        self.folder = folder
+        self.placeholders = {name for word in arguments for name in _PLACEHOLDER.findall(word)}
+        self.env, shaping = _environment(env, folder)
+        self._path = _find(arguments[0], folder, self.env.get("PATH"))
+        self._arguments = arguments[1:]
+        self._sandbox = None
+        if sandbox is not None:
+            named = [Path(word) for word in self._filled({}) if word.startswith(str(folder))]
+            self._sandbox = Bubblewrap(sandbox, folder, program=self._path, named=named)
+        files = [_hash_of(word.replace("{suite_dir}", str(folder)), folder) for word in arguments]
+        self.fingerprint = fingerprint([arguments, files, shaping, sandbox and sandbox.to_json()])
+
+    def command_line(self, workspace: Path | None, **values: str) -> list[str]:
+        """The arguments, filled in one pass, so that a value never becomes a placeholder."""
+        arguments = [str(self._path), *self._filled({"workspace": str(workspace), **values})]
+        if self._sandbox is None:
+            return arguments
+        assert workspace is not None
+        return self._sandbox.around(arguments, workspace)
+
+    def check_in_workspace(self, case: Case) -> None:
+        """Raise if it names a script beside the suite, which it would not find from a workspace."""
+        script = next((word for word in self._arguments if not word.startswith("-")), "")
+        if (
+            script.endswith(_SCRIPT_ENDINGS)
+            and not Path(script).is_absolute()
+            and Path(script).as_posix() not in case.files
+            and os.path.isfile(self.folder / script)  # noqa: PTH113 (it never raises)
+        ):
+            raise InputError(
+                f'the command runs in a fresh workspace, which has no "{script}". '
+                f'Write "{{suite_dir}}/{script}".'
+            )
+
+    def _filled(self, values: Mapping[str, str]) -> list[str]:
+        values = {"suite_dir": str(self.folder), **values}
+        return [
+            _PLACEHOLDER.sub(lambda match: values.get(match[1], match[0]), word)
+            for word in self._arguments
+        ]
+
+
+def _find(name: str, folder: Path, search_path: str | None) -> Path:
+    name = os.path.expanduser(name.replace("{suite_dir}", str(folder)))  # noqa: PTH111
+    if _PLACEHOLDER.search(name):
+        raise InputError(f'a case cannot choose the program "{name}". Name a program first.')
+    has_folder = "/" in name or os.sep in name
+    if found := shutil.which(str(folder / name) if has_folder else name, path=search_path):
+        return Path(found).absolute()
+    if (folder / name).is_file():
+        raise InputError(
+            f'"{name}" is not a program that can be run. Put its interpreter first, or make it '
+            f'executable and write it as a path, such as "./{Path(name).name}".'
+        )
+    looked = f"in {folder}" if has_folder else "on the PATH"
+    raise InputError(f'there is no program "{name}" {looked}. Install it, or give its path.')
+
+
+def _environment(env: Mapping[str, str], folder: Path) -> tuple[dict[str, str], dict[str, object]]:
+    """The variables to add, and what of them may shape an answer: all but the secrets."""
+    filled: dict[str, str] = {}
+    shaping: dict[str, object] = {}
+    for name, written in env.items():
+        used = variables_in(written, f"env.{name}")
+        filled[name] = expand(written.replace("{suite_dir}", str(folder)), f"env.{name}")
+        for variable, value in (*used.items(), (name, filled[name])):
+            if is_secret(variable):
+                keep_secret(value)
+        if not is_secret(name):
+            shaping[name] = [written, [used[each] for each in used if not is_secret(each)]]
+    return filled, shaping
+
+
+def _hash_of(word: str, folder: Path) -> str | None:
+    """The contents of a script or other file beside the suite, if the argument names one."""
+    try:
+        file = folder / word
+        if file.is_relative_to(folder) and file.stat().st_size <= _MAX_HASHED_BYTES:
+            return content_hash(file.read_bytes()) if file.is_file() else None
+    except (OSError, ValueError):
+        pass
+    return None

@@ -1,0 +1,201 @@
+"""How a suite describes a target. The kind is told by its key: `model`, `function`, ..."""
+
+from collections.abc import Callable
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Discriminator, Field, Tag, WithJsonSchema
+
+from fairtrial.clients.settings import ModelSettings
+from fairtrial.core.duration import Seconds
+from fairtrial.core.frozen import Frozen
+
+
+def _as_text(value: Any) -> Any:
+    """YAML reads the 5 of `[sleep, 5]` as a number, but a process is given only text."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value) if isinstance(value, int | float) else value
+
+
+def _as_arguments(value: Any) -> Any:
+    if isinstance(value, str):
+        if len(value.split()) > 1:
+            raise ValueError("no shell splits a command. Write a list, such as [python, app.py]")
+        return [value]
+    return value
+
+
+def _as_sandbox(value: Any) -> Any:
+    if isinstance(value, str):
+        if value != "bubblewrap":
+            raise ValueError(f'"{value}" is not a sandbox. Write bubblewrap')
+        return {}
+    return value
+
+
+Word = Annotated[str, BeforeValidator(_as_text, json_schema_input_type=str | int | float | bool)]
+Arguments = Annotated[
+    tuple[Word, ...],
+    Field(min_length=1),
+    BeforeValidator(_as_arguments, json_schema_input_type=list[Word] | str),
+]
+Function = Annotated[str | Callable[..., Any], WithJsonSchema({"type": "string"})]
+
+
+class SandboxSettings(Frozen):
+    """Bubblewrap. Inside it the workspace can be written, and the system's programs read."""
+
+    network: bool = False
+    read: tuple[str, ...] = ()
+    """More files and folders that can be read."""
+    write: tuple[str, ...] = ()
+    """More files and folders that can be written."""
+
+
+Sandbox = Annotated[
+    SandboxSettings,
+    BeforeValidator(_as_sandbox, json_schema_input_type=Literal["bubblewrap"] | SandboxSettings),
+]
+
+
+class UserSettings(ModelSettings):
+    """A model that plays the user, from each case's `goal` and `persona`."""
+
+    max_turns: int = Field(default=10, ge=1)
+
+
+class ServerSettings(Frozen):
+    """An MCP server, started for each trial."""
+
+    mcp: Arguments
+    env: dict[str, Word] = Field(default_factory=dict)
+    only: tuple[str, ...] | None = None
+    """The tools to offer; by default all."""
+
+
+def _kind_of_tool(value: Any) -> str:
+    return "server" if isinstance(value, dict | ServerSettings) else "name"
+
+
+ToolListing = Annotated[
+    Annotated[Function, Tag("name")] | Annotated[ServerSettings, Tag("server")],
+    Discriminator(_kind_of_tool),
+]
+
+
+class SubAgentSettings(Frozen):
+    """An agent to which the main one can hand a task. It uses the same model."""
+
+    description: str
+    """What the main agent is told about it."""
+    system: str | None = None
+    tools: tuple[ToolListing, ...] = ()
+
+
+class _TargetSettings(Frozen):
+    cache: bool = False
+    """Use a stored trace when the target and the case have not changed."""
+    user: UserSettings | None = None
+
+
+class ModelTargetSettings(ModelSettings, _TargetSettings):
+    """A model, with or without tools."""
+
+    prompt: str | None = None
+    """The user message: a template, or a `.md` file. By default the input."""
+    system: str | None = None
+    """The system message: a template, or a `.md` file."""
+    tools: tuple[ToolListing, ...] = ()
+    """`workspace`, a built-in tool's name, `file.py:name`, or `{mcp: COMMAND}`."""
+    sub_agents: dict[str, SubAgentSettings] = Field(default_factory=dict)
+    max_steps: int = Field(default=25, ge=1)
+    """The most model calls in one turn, those of sub-agents included."""
+    tool_timeout: Seconds = 60
+    sandbox: Sandbox | None = None
+    """Confines the `run_command` tool."""
+
+
+class FunctionSettings(_TargetSettings):
+    """A Python function, called with the input."""
+
+    function: Function
+    params: dict[str, Any] = Field(default_factory=dict)
+    """Passed as keyword arguments."""
+    timeout: Seconds = 120
+
+
+class _ProcessSettings(_TargetSettings):
+    env: dict[str, Word] = Field(default_factory=dict)
+    """Added to the environment. `${NAME}` stands for one of its variables."""
+    sandbox: Sandbox | None = None
+    timeout: Seconds = 300
+
+
+class CommandSettings(_ProcessSettings):
+    """A program, run once for each input or turn, with no shell."""
+
+    command: Arguments
+    later: Arguments | None = None
+    """The command for the turns after the first, if it differs."""
+    output: Literal["auto", "text", "json", "claude-code", "codex", "events"] = "auto"
+    """How to read what it prints. `auto` knows the three kinds of events, and else reads text."""
+
+
+class AcpSettings(_ProcessSettings):
+    """An agent that speaks the Agent Client Protocol."""
+
+    acp: Arguments
+    permissions: Literal["allow", "reject"] = "allow"
+    """The answer whenever it asks for permission."""
+    usage: Literal["per_turn", "running_total"] | None = None
+    """How it counts tokens. The protocol leaves that open, so unset, later turns are unknown."""
+
+
+class HttpSettings(_TargetSettings):
+    """An endpoint that takes JSON by POST."""
+
+    http: str
+    body: Any = None
+    """Any JSON, in which `{input}` and the like stand for the case's fields."""
+    answer: str | None = None
+    """The path to the answer in the reply. By default the reply is read as a function's is."""
+    outputs: dict[str, str] = Field(default_factory=dict)
+    """More keys for metrics, such as `contexts`, each with its path in the reply."""
+    headers: dict[str, Word] = Field(default_factory=dict, repr=False)
+    """`${NAME}` stands for an environment variable."""
+    timeout: Seconds = 120
+    max_retries: int = Field(default=4, ge=0)
+    requests_per_minute: float | None = Field(default=None, gt=0)
+
+
+KINDS: dict[str, type[Frozen]] = {
+    "model": ModelTargetSettings,
+    "function": FunctionSettings,
+    "command": CommandSettings,
+    "http": HttpSettings,
+    "acp": AcpSettings,
+}
+
+
+def kind_of(value: Any) -> str | None:
+    """The key of `KINDS` that these settings have; `None` unless they have exactly one."""
+    if isinstance(value, dict):
+        kinds = [kind for kind in KINDS if kind in value]
+    else:
+        kinds = [kind for kind, settings in KINDS.items() if isinstance(value, settings)]
+    return kinds[0] if len(kinds) == 1 else None
+
+
+# A validation error's location holds the tag, which is the kind, before the faulty key.
+TargetSettings = Annotated[
+    Annotated[ModelTargetSettings, Tag("model")]
+    | Annotated[FunctionSettings, Tag("function")]
+    | Annotated[CommandSettings, Tag("command")]
+    | Annotated[HttpSettings, Tag("http")]
+    | Annotated[AcpSettings, Tag("acp")],
+    Discriminator(
+        kind_of,
+        custom_error_type="target_kind",
+        custom_error_message=f"a target needs exactly one of these keys: {', '.join(KINDS)}",
+    ),
+]

@@ -1,0 +1,75 @@
+"""What the runner sees of a system under test, and what each kind of system provides."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol
+
+from fairtrial.core.case import Case
+from fairtrial.core.errors import InputError
+from fairtrial.targets.conversation import Conversation
+
+if TYPE_CHECKING:
+    from fairtrial.formats.prompts import Prompt
+    from fairtrial.targets.user import SimulatedUser
+
+ANSWER_ONLY = frozenset({"answer"})
+INPUT_ONLY = frozenset({"input"})
+
+
+class System(Protocol):
+    """One kind of target."""
+
+    def check(self, case: Case) -> None:
+        """Raise `InputError` if the case cannot be played."""
+
+    def wants_workspace(self, case: Case) -> bool:
+        """Whether the trial gets a fresh folder, whose changes are recorded."""
+
+    async def reply(self, conversation: Conversation) -> None:
+        """Answer the latest input, and write both into the trace.
+
+        Raises `CallFailed`, `CallTimedOut` or `Unavailable`.
+        """
+
+    async def aclose(self) -> None: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    """A system that is ready to be played against."""
+
+    system: System
+    fingerprint: str
+    """Changes with what changes its answers; not with timeouts or rate caps."""
+    prompts: Mapping[str, "Prompt"]
+    reads: frozenset[str] = INPUT_ONLY
+    """The case's fields that reach it."""
+    gives: frozenset[str] | None = ANSWER_ONLY
+    """The keys that it adds to an item; `None` if it may add any."""
+    model: str | None = None
+    priced: bool = False
+    user: "SimulatedUser | None" = None
+
+    def check(self, case: Case) -> None:
+        """Raise `InputError`, with the case's place, if it cannot be played."""
+        try:
+            if self.user is not None and self.user.plays(case):
+                self.user.check(case)
+            elif case.input is None and not case.turns and "input" in self.reads:
+                raise InputError(_nothing_to_ask(case))
+            self.system.check(case)
+        except InputError as error:
+            raise error.at(case.place) from None
+
+    async def aclose(self) -> None:
+        try:
+            await self.system.aclose()
+        finally:
+            if self.user is not None:
+                await self.user.aclose()
+
+
+def _nothing_to_ask(case: Case) -> str:
+    if "goal" in case.fields:
+        return "this case has a goal but no input. Give the target a `user: {model: ...}`."
+    return "this case has no input. Give it one, or name its column with `fields: {input: ...}`."

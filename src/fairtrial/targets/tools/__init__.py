@@ -1,0 +1,1 @@
+"""The tools that a model target can be given."""

@@ -1,0 +1,113 @@
+"""Python functions as tools: the signature gives the schema, and the docstring the description."""
+
+import functools
+import inspect
+import typing
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
+from pydantic.json_schema import GenerateJsonSchema
+
+from fairtrial.clients.chat import Tool
+from fairtrial.core.errors import CallFailed, InputError, describe, did_you_mean
+from fairtrial.core.jsontext import fingerprint
+from fairtrial.targets.calling import UserFunction
+from fairtrial.targets.conversation import Conversation
+from fairtrial.targets.settings import SandboxSettings
+from fairtrial.targets.tools import editing, searching
+from fairtrial.targets.tools.box import ReadyTool
+from fairtrial.targets.tools.shell import shell_tool
+
+_WORKSPACE_TOOLS: dict[str, Callable[..., Any]] = {
+    "list_files": searching.list_files,
+    "read_file": editing.read_file,
+    "write_file": editing.write_file,
+    "edit_file": editing.edit_file,
+    "apply_diff": editing.apply_diff,
+    "grep": searching.grep,
+    "ast_grep": searching.ast_grep,
+    "delete_file": editing.delete_file,
+}
+_SUPPLIED_BY_US = ("workspace", "session")
+
+
+def function_tools(
+    listing: str | Callable[..., Any], folder: Path, timeout: float, sandbox: SandboxSettings | None
+) -> list[ReadyTool]:
+    """The tools that one entry of `tools:` stands for."""
+    if not isinstance(listing, str) or ":" in listing:
+        function = UserFunction(listing, folder)
+        return [_ready(function, timeout, function.fingerprint)]
+    if listing == "run_command":
+        shell = UserFunction(shell_tool(sandbox, folder, timeout), folder)
+        # It keeps its own time, so as to show what a slow command printed.
+        return [_ready(shell, 2 * timeout + 10, sandbox.to_json() if sandbox else None)]
+    if listing != "workspace" and listing not in _WORKSPACE_TOOLS:
+        known = ["workspace", *_WORKSPACE_TOOLS, "run_command"]
+        fix = did_you_mean(listing, known) or f" Write file.py:name, or one of {', '.join(known)}."
+        raise InputError(f'there is no built-in tool "{listing}".{fix}')
+    names = list(_WORKSPACE_TOOLS) if listing == "workspace" else [listing]
+    if "ast_grep" in names:
+        searching.check_ast_grep()
+    return [_ready(UserFunction(_WORKSPACE_TOOLS[name], folder), timeout, None) for name in names]
+
+
+class _WithoutTitles(GenerateJsonSchema):
+    """Titles only repeat the names, and are paid for in every request."""
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+def _ready(function: UserFunction, timeout: float, shaped_by: str | None) -> ReadyTool:
+    try:
+        arguments, supplied = _arguments_of(function.function)
+        schema = arguments.model_json_schema(schema_generator=_WithoutTitles)
+    except Exception as error:  # Annotations are code, and can raise anything.
+        raise InputError(
+            f"the parameters of the tool {function.name} cannot be described to a model "
+            f"({describe(error).splitlines()[0]}). Annotate them with types that JSON can hold."
+        ) from None
+    del schema["title"]
+    described = inspect.getdoc(getattr(function.function, "func", function.function)) or ""
+
+    async def run(given: dict[str, Any], conversation: Conversation) -> Any:
+        try:
+            checked = arguments.model_validate(given)
+        except ValidationError as error:
+            problems = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
+            raise CallFailed(f"bad arguments. {'; '.join(problems)}") from None
+        values = {
+            key.removeprefix("given_"): getattr(checked, key) for key in checked.model_fields_set
+        }
+        values |= {name: getattr(conversation, name) for name in supplied}
+        return await function.call(timeout, **values)
+
+    return ReadyTool(
+        Tool(function.name, described, schema),
+        run,
+        wants_workspace="workspace" in supplied,
+        fingerprint=fingerprint([function.name, described, schema, shaped_by]),
+    )
+
+
+def _arguments_of(function: Callable[..., Any]) -> tuple[type[BaseModel], list[str]]:
+    """A model of what the caller chooses, and the parameters that are ours to fill."""
+    is_partial = isinstance(function, functools.partial)
+    fixed = getattr(function, "keywords", {}) if is_partial else {}
+    fields: dict[str, Any] = {}
+    supplied = []
+    for name, parameter in inspect.signature(function, eval_str=True).parameters.items():
+        if name in fixed or parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            continue
+        if name in _SUPPLIED_BY_US and parameter.default is parameter.empty:
+            supplied.append(name)
+            continue
+        kind = Any if parameter.annotation is parameter.empty else parameter.annotation
+        default = ... if parameter.default is parameter.empty else parameter.default
+        # Under its own name, a parameter such as `schema` would clash with pydantic's methods.
+        fields[f"given_{name}"] = (typing.Annotated[kind, Field(alias=name)], default)
+    model = create_model("Arguments", __config__=ConfigDict(extra="forbid"), **fields)
+    return model, supplied
