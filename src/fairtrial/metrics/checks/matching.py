@@ -11,6 +11,7 @@ from fairtrial.core.jsontext import as_text, to_json
 
 NO_REFERENCE = "the case has no reference"
 _LONGEST_SHOWN = 80
+_SWITCHES = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
 def acceptable(reference: Any) -> list[Any]:
@@ -23,6 +24,14 @@ def plain(value: Any, ignore_case: bool = False) -> str:
     """The value as trimmed text, in one Unicode normal form and with one kind of line ending."""
     text = unicodedata.normalize("NFC", as_text(value).strip()).replace("\r\n", "\n")
     return unicodedata.normalize("NFC", text.casefold()) if ignore_case else text
+
+
+def switch(value: Any, name: str) -> bool | None:
+    """A case's true-or-false field, which a spreadsheet gives as text; `None` if it is blank."""
+    written = plain(value, ignore_case=True)
+    if written and written not in _SWITCHES:
+        raise InputError(f'"{name}" is {shown(value)}. Write true or false.')
+    return _SWITCHES.get(written)
 
 
 @functools.lru_cache(maxsize=512)

@@ -19,6 +19,7 @@ _CURRENCY = r"(?:\\?[$€£¥₹₩₽]|USD|EUR|GBP|INR|Rs\.?)"
 _GAP = "[ _'’\u00a0\u2009\u202f]"
 _NUMBER = re.compile(
     rf"""
+    (?= [^a-z\s] )                                # Only for speed: most of a text is neither.
     (?: (?<![A-Za-z\d)%^-]) (?P<minus>[-−–]) )?   # Not the dash of 10-12 or COVID-19.
     (?: {_CURRENCY} [ ]? (?P<late_minus>[-−–])?
       | (?<![A-Za-z\d^]) (?<!\^[{{-]) )           # Not the 2 of CO2 or m^2.

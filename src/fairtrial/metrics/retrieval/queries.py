@@ -1,0 +1,176 @@
+"""Read one query's row, in each of the shapes that search systems and case files give it."""
+
+import math
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from fairtrial.core.errors import InputError
+from fairtrial.core.jsontext import as_text, from_json
+from fairtrial.metrics.checks.matching import acceptable, plain, shown, switch
+from fairtrial.metrics.retrieval.ranking import Ranking
+
+Query = Mapping[str, Any]
+
+_ID_KEYS = ("source_id", "id", "doc_id", "source")
+_LOOKS_LISTED = re.compile(r"[,;|\n]|^\[")
+
+
+def check_options(*, k: int | None = None, min_grade: float = 1, **_: Any) -> None:
+    if k is not None and (isinstance(k, bool) or not isinstance(k, int) or k < 1):
+        raise InputError(f"k is {k!r}. Give a whole number from 1 up, or null for all results.")
+    if not min_grade > 0:
+        raise InputError(f"min_grade is {min_grade!r}. Give a grade above 0.")
+
+
+def ranking_of(row: Query, k: int | None, min_grade: float = 1) -> Ranking | None:
+    """The row's first `k` results beside its judgements; `None` if it has no judgements."""
+    check_options(k=k, min_grade=min_grade)
+    grades = _grades(row)
+    gold = frozenset(source for source, grade in grades.items() if grade >= min_grade)
+    entries = _retrieved(row)
+    for entry in entries:
+        if isinstance(entry, dict) and entry.get("is_gold") is not None:
+            _is_gold(entry, grades, min_grade)
+    if not grades:
+        return None
+    ranks = {source: rank for source, rank in _ranks(entries).items() if k is None or rank <= k}
+    return Ranking(ranks, grades, gold, k)
+
+
+def is_unanswered(row: Query) -> bool | None:
+    """Whether the system gave no answer; `None` if the row does not say."""
+    declined = switch(row.get("no_answer"), "no_answer")
+    if declined or (declined is not None and row.get("answer") is None):
+        return declined
+    return not as_text(row["answer"]).strip() if "answer" in row else None
+
+
+def gold_citations(row: Query) -> list[bool]:
+    """Whether each citation is gold; none at all if nothing says which sources are."""
+    citations = _entries(row.get("citations"), "citations")
+    grades = _grades(row)
+    verdicts = []
+    for entry in citations:
+        marked = switch(entry.get("is_gold"), "is_gold") if isinstance(entry, dict) else None
+        if marked is not None and not (grades and any(key in entry for key in _ID_KEYS)):
+            verdicts.append(marked)
+        elif grades:
+            verdicts.append(_is_gold(entry, grades, 1))
+    return verdicts
+
+
+def milliseconds(row: Query, field: str) -> float | None:
+    value = row.get(field)
+    return None if value is None or value == "" else _number(value, field)
+
+
+def _retrieved(row: Query) -> list[Any]:
+    for key in ("retrieved", "sources"):
+        if row.get(key) is not None:
+            return _entries(row[key], key)
+    if "retrieved" in row or "sources" in row:
+        return []
+    raise InputError(
+        'there is no "retrieved" or "sources". Give the ids that were found, or [] for none.'
+    )
+
+
+def _entries(value: Any, name: str) -> list[Any]:
+    listed = _decoded(value, name)
+    if isinstance(listed, Mapping):
+        if any(key in listed for key in _ID_KEYS):
+            return [dict(listed)]
+        return [{"source_id": source, "score": score} for source, score in listed.items()]
+    return acceptable(listed)
+
+
+def _grades(row: Query) -> dict[str, float]:
+    name = "gold" if "gold" in row else "reference"
+    gold = _decoded(row.get(name), name)
+    if isinstance(gold, Mapping):
+        return {_source(source): _number(grade, "a grade") for source, grade in gold.items()}
+    return {
+        _source(one): _number(one.get("grade", 1), "a grade") if isinstance(one, dict) else 1.0
+        for one in acceptable(list(gold) if isinstance(gold, set | frozenset) else gold)
+    }
+
+
+def _decoded(value: Any, name: str) -> Any:
+    """A spreadsheet's cell holds one id, or JSON. To split it otherwise would be a guess."""
+    if not isinstance(value, str):
+        return value
+    text = value.strip()
+    if text.startswith(("[", "{")):
+        try:
+            return from_json(text)
+        except ValueError:
+            pass
+    if _LOOKS_LISTED.search(text):
+        raise InputError(
+            f'{name} is {shown(text)}, which may be one id or several. Write a list: ["a", "b"].'
+        )
+    return text
+
+
+def _ranks(entries: list[Any]) -> dict[str, int]:
+    """Each source's best rank, once later copies have gone and the rest have closed up."""
+    sources = [_source(entry) for entry in entries]
+    given, scores = _column(entries, "rank"), _column(entries, "score")
+    order = list(range(len(entries)))
+    if scores:
+        order.sort(key=lambda index: (scores[index], sources[index]), reverse=True)
+    if given:
+        order.sort(key=given.__getitem__)
+
+    ranks: dict[str, int] = {}
+    rank = 0
+    for position, index in enumerate(order):
+        if sources[index] not in ranks:
+            copies = position - len(ranks)
+            rank = max(rank + 1, int(given[index]) - copies if given else 0)
+            ranks[sources[index]] = rank
+    return ranks
+
+
+def _column(entries: list[Any], key: str) -> list[float]:
+    """Every entry's number under this key, or nothing if none has one."""
+    values = [entry.get(key) for entry in entries if isinstance(entry, dict)]
+    numbers = [_number(value, f"a {key}") for value in values if value is not None]
+    if 0 < len(numbers) < len(entries):
+        raise InputError(f'only some results have a "{key}". Give it for all of them, or none.')
+    return numbers
+
+
+def _source(entry: Any) -> str:
+    source = entry
+    if isinstance(entry, dict):
+        source = next((entry[key] for key in _ID_KEYS if entry.get(key) is not None), None)
+    if isinstance(source, float) and source.is_integer():
+        source = int(source)
+    if source is None or isinstance(source, dict | list | tuple | set | bool):
+        raise InputError(f'{shown(entry)} has no id. Give an id, or an object with "source_id".')
+    return plain(str(source))
+
+
+def _number(value: Any, name: str) -> float:
+    try:
+        number = float(value)
+    except (TypeError, ValueError):
+        number = math.nan
+    if not math.isfinite(number):
+        raise InputError(f"{name} is {shown(value)}. Give a number.")
+    return number
+
+
+def _is_gold(entry: Any, grades: dict[str, float], min_grade: float) -> bool:
+    """What the judgements say, which the entry's own `is_gold` must not contradict."""
+    source = _source(entry)
+    grade = grades.get(source, 0)
+    marked = switch(entry.get("is_gold"), "is_gold") if isinstance(entry, dict) else None
+    if (marked and grade <= 0) or (marked is False and grade >= min_grade):
+        raise InputError(
+            f'{shown(source)} has "is_gold": {shown(marked)}, but "gold" says otherwise. '
+            'Correct one of them, or leave "is_gold" out.'
+        )
+    return grade >= min_grade
