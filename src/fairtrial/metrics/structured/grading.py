@@ -1,0 +1,179 @@
+"""Grade structured output: decisions by code, prose by a judge."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+from fairtrial.core.errors import CallFailed, InputError
+from fairtrial.core.score import Reading
+from fairtrial.formats.fixture_files import STRUCTURAL_PREFIXES, Assertion
+from fairtrial.metrics.ask import sampled
+from fairtrial.metrics.checks.matching import NO_REFERENCE, plain, shown, switch
+from fairtrial.metrics.context import EvalContext
+from fairtrial.metrics.definition import Item, metric
+from fairtrial.metrics.notes import not_applicable, pending
+from fairtrial.metrics.structured import rules
+from fairtrial.metrics.structured.assertions import ABSENT, described, holds, subject_of
+from fairtrial.metrics.structured.comparison import Comparison, path_to
+from fairtrial.metrics.structured.judgement import PROMPTS, judged_assertions, prose_differences
+from fairtrial.metrics.structured.output import COMMAND_KEYS, Output, read_output
+
+_MOST_LISTED = 20
+
+
+@metric(
+    needs=("answer", "reference"),
+    judge_calls="0, or 1 when prose differs, and 1 for judged assertions",
+    prompts=PROMPTS,
+    check=rules.check_options,
+)
+async def fields(
+    item: Item,
+    ctx: EvalContext,
+    *,
+    prose: Sequence[str] | None = None,
+    schema_file: Path | None = None,
+    missing: Literal["fail", "ignore"] = "fail",
+    exact: bool = False,
+    assertions: dict[str, Assertion] | Path | None = None,
+) -> float | None:
+    """Whether the answer's JSON has the reference's decisions, and prose that means the same.
+
+    Decisions are compared by code: texts ignoring case and spacing, lists in order, and `true`
+    is not `1`. Extra keys are ignored. Prose that differs goes to the judge in one call, unless a
+    decision has failed. An answer that is not JSON is `{"raw_output": text}`. An answer of which
+    nothing was compared cannot pass. A case's own `prose_fields` and `assertions` override the
+    options, and one with `manual: true` is left for a person.
+
+    Args:
+        prose: The keys whose values are prose, at any depth. By default `rationale`, `reason`,
+            `reasons`, `drop_reason`, `blockers`, `notes`, `summary`, `explanation`, `details`
+            and `description`.
+        schema_file: A `grading-schema.json` that lists them, as `prose_fields`.
+        missing: Whether a key that the answer lacks should `fail`, or be `ignore`d.
+        exact: Use no judge, and require the whole value to be equal, with no extra keys.
+        assertions: Named predicates, or their JSON file. Each that the reference has as a key
+            is run, and must give that key's true or false.
+    """
+    reference = item.get("reference")
+    if not plain(reference):
+        return not_applicable(NO_REFERENCE)
+    if switch(item.get("manual"), "manual"):
+        return pending(f"check by hand that the answer has these properties: {plain(reference)}")
+
+    expected = rules.expected_value(reference)
+    defined = rules.assertions_of(item.get("assertions"), assertions)
+    named = {key: one for key, one in defined.items() if _has_key(expected, key)}
+    if defined and not named and not item.get("assertions"):
+        raise InputError(
+            "the reference names none of the assertions, so none would be run. "
+            f'Add a key such as "{next(iter(defined))}": true to it.'
+        )
+    asked_for = frozenset(
+        key
+        for key in COMMAND_KEYS
+        if _has_key(expected, key) or any(one.field == key for one in named.values())
+    )
+    output = read_output(item.get("answer"), asked_for)
+    if output.problem and exact and output.is_from_command:
+        raise CallFailed(output.problem)
+    if output.problem and not _may_pass_unparsed(output, asked_for, named, exact):
+        return Reading(0, output.problem, parts={"output": output.value})
+
+    prose_keys = rules.prose_keys(item.get("prose_fields"), prose, schema_file)
+    comparison = Comparison(prose_keys, rules.ignores_missing(missing), exact)
+    comparison.compare(_literal_part(expected, defined, comparison), output.value)
+    if exact and not named:
+        comparison.refuse_extra_keys(expected, output.value)
+    for_judge = _run_assertions(named, expected, output.value, comparison)
+
+    if comparison.differences:
+        return _verdict(comparison.differences)
+    if not comparison.compared:
+        return Reading(0, f"no expected key is in the answer: {shown(output.value)}")
+    if not comparison.prose and not for_judge:
+        return 1.0
+    return await _judge(ctx, comparison, for_judge, expected)
+
+
+def _has_key(expected: Any, key: str) -> bool:
+    return isinstance(expected, dict) and key in expected
+
+
+def _may_pass_unparsed(
+    output: Output, asked_for: frozenset[str], named: dict[str, Assertion], exact: bool
+) -> bool:
+    """A crash or plain text passes only where the case is about just that."""
+    is_judged_whole = any(not assertion.field for assertion in named.values())
+    has_text = bool(plain(output.value["raw_output"])) and not output.has_crashed
+    return not exact and (bool(asked_for) or (is_judged_whole and has_text))
+
+
+def _literal_part(expected: Any, defined: dict[str, Assertion], comparison: Comparison) -> Any:
+    """The expected value without the keys that stand for assertions."""
+    if not defined or not isinstance(expected, dict):
+        return expected
+    literal = {}
+    for key, value in expected.items():
+        if key in defined:
+            continue
+        if str(key).startswith(STRUCTURAL_PREFIXES):
+            comparison.differences[path_to(key)] = "no assertion has this name"
+        else:
+            literal[key] = value
+    return literal
+
+
+def _run_assertions(
+    named: dict[str, Assertion], expected: Any, value: Any, comparison: Comparison
+) -> dict[str, tuple[str, Any]]:
+    """Notes each that code decides, and returns the rubric and subject of the others."""
+    for_judge = {}
+    for key, assertion in named.items():
+        subject = subject_of(assertion, value)
+        comparison.compared += subject is not ABSENT
+        if assertion.type == "judge" and subject is not ABSENT:
+            for_judge[key] = (assertion.rubric, subject)
+        elif holds(assertion, subject) != bool(expected[key]):
+            comparison.differences[path_to(key)] = _unmet(
+                expected[key], described(assertion, subject)
+            )
+    return for_judge
+
+
+async def _judge(
+    ctx: EvalContext, comparison: Comparison, for_judge: dict[str, tuple[str, Any]], expected: Any
+) -> float | None:
+    if for_judge and (comparison.exact or ctx.client is None):
+        fix = "Turn `exact` off" if comparison.exact else 'Give the suite a "judge"'
+        raise InputError(f'the assertion "{next(iter(for_judge))}" needs a judge. {fix}.')
+    if ctx.client is None:
+        raise InputError(
+            f"the prose at {', '.join(comparison.prose)} differs, and only a judge can say whether "
+            'it means the same. Give the suite a "judge", or set `prose: []` to compare it as text.'
+        )
+
+    async def once() -> float:
+        differences = await prose_differences(ctx, comparison.prose)
+        if not differences:
+            for key, (held, reason) in (await judged_assertions(ctx, for_judge)).items():
+                if held != bool(expected[key]):
+                    differences[path_to(key)] = _unmet(
+                        expected[key], reason or "the judge disagrees"
+                    )
+        return _verdict(differences)
+
+    return await sampled(ctx, once)
+
+
+def _unmet(wanted: Any, seen: str) -> str:
+    return f"should {'hold' if wanted else 'not hold'}, but {seen}"
+
+
+def _verdict(differences: dict[str, str]) -> float:
+    if not differences:
+        return 1.0
+    listed = [f"{path}: {problem}" for path, problem in differences.items()]
+    if len(listed) > _MOST_LISTED:
+        listed[_MOST_LISTED:] = [f"and {len(listed) - _MOST_LISTED} more"]
+    return Reading(0, "; ".join(listed), parts={"differences": differences})
