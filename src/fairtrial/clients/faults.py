@@ -31,9 +31,14 @@ _SPENT_WORDS = re.compile(r"credit balance is too low|reached your specified.* u
 _NO_MODEL_WORDS = re.compile(r"is not a valid model id|invalid model (id|name)", re.I)
 _TOO_LONG_WORDS = re.compile(
     r"maximum context length|prompt is too long|exceeds the maximum number of tokens allowed"
-    r"|exceeds the available context size|(longer than|exceeds) the context length",
+    r"|exceeds the available context size|(longer than|exceeds) the context length"
+    r"|maximum input length|input.* is too large to process",
     re.I,
 )
+
+
+class TooLong(CallFailed):
+    """The request does not fit the model's window."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,7 +82,7 @@ def diagnose(response: Response) -> Exception:
     if status == 404 or "model_not_found" in codes or _NO_MODEL_WORDS.search(said):
         return AccessDenied(f"not found ({problem}). Check the name and the address")
     if status == 413 or "context_length_exceeded" in codes or _TOO_LONG_WORDS.search(said):
-        return CallFailed(f"the request is too long ({problem})")
+        return TooLong(f"the request is too long ({problem})")
 
     advice = response.headers.get("x-should-retry")
     if status in (408, 409, 429) or status >= 500 or advice == "true":
@@ -92,8 +97,10 @@ def diagnose(response: Response) -> Exception:
 
 def fault_inside(error: Any) -> Exception:
     """What an `error` inside a 200 means. Its code, if it has one, stands for the status."""
-    code = error.get("code") if isinstance(error, dict) else None
-    status = int(code) if re.fullmatch(r"[45]\d\d", str(code), re.ASCII) and code else 500
+    code = str(error.get("code")) if isinstance(error, dict) else ""
+    status = 400 if code.startswith("invalid_") else 429 if "rate_limit" in code else 500
+    if re.fullmatch(r"[45][0-9][0-9]", code):
+        status = int(code)
     return diagnose(Response(status, {}, as_text({"error": error}).encode(errors="replace")))
 
 

@@ -1,18 +1,18 @@
 """One client for every provider's models."""
 
-import importlib
+import importlib.util
 from collections.abc import Mapping
 from typing import Any, Protocol, cast
 
 from fairtrial.clients.chat import Reply, Request
 from fairtrial.clients.faults import Response
 from fairtrial.clients.prices import Pricing
-from fairtrial.clients.providers import Endpoint, find_endpoint
+from fairtrial.clients.providers import Endpoint, find_endpoint, split_name
 from fairtrial.clients.retries import Outcome
 from fairtrial.clients.settings import ModelSettings
 from fairtrial.clients.transport import Transport
 from fairtrial.clients.wire.format import Json, Said, WireFormat
-from fairtrial.core.errors import InputError
+from fairtrial.core.errors import InputError, missing_extra
 from fairtrial.core.jsontext import fingerprint
 from fairtrial.core.usage import Usage
 
@@ -108,7 +108,19 @@ def open_transport(settings: ModelSettings, endpoint: Endpoint, concurrency: int
 
 
 def _open_route(settings: ModelSettings, api_key: str | None, concurrency: int) -> _Route:
-    return _Direct(settings, find_endpoint(settings, api_key), concurrency)
+    provider, name = split_name(settings)
+    if provider.name != "gateway":
+        return _Direct(settings, find_endpoint(settings, api_key), concurrency)
+    if api_key or settings.api_key_env or settings.base_url:
+        raise InputError(
+            f"{settings.model} takes its key and address from its provider's own variables. "
+            "Remove `api_key_env` and `base_url`"
+        )
+    if not importlib.util.find_spec("pydantic_ai"):
+        raise missing_extra(settings.model, "gateway")
+    from fairtrial.clients.gateway import Gateway
+
+    return Gateway(settings, name, concurrency)
 
 
 class _Direct:

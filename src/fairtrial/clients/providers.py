@@ -113,9 +113,9 @@ class Endpoint:
         return f"{self.base_url}{path}?{self.query}" if self.query else self.base_url + path
 
 
-def split_name(written: str, *, has_base_url: bool = False) -> tuple[Provider, str]:
+def split_name(settings: ModelSettings) -> tuple[Provider, str]:
     """The provider, and its own name for the model."""
-    written = written.strip()
+    written = settings.model.strip()
     prefix, *rest = re.split(r"[/:]", written, maxsplit=1)
     if provider := PROVIDERS.get(prefix.lower()):
         if not any(rest):
@@ -125,7 +125,7 @@ def split_name(written: str, *, has_base_url: bool = False) -> tuple[Provider, s
         if names.match(written):
             return PROVIDERS[vendor], written
     suggestion = did_you_mean(prefix, PROVIDERS) if rest else ""
-    if has_base_url and not suggestion:
+    if (settings.base_url or variable(_OPENAI.url_variable)) and not suggestion:
         return _OPENAI, written
     raise InputError(
         f'no provider is known for the model "{written}".{suggestion} Write PROVIDER/MODEL with '
@@ -136,8 +136,7 @@ def split_name(written: str, *, has_base_url: bool = False) -> tuple[Provider, s
 
 def find_endpoint(settings: ModelSettings, api_key: str | None = None) -> Endpoint:
     """Reads only the environment. Raises `InputError` for whatever is missing or malformed."""
-    has_base_url = bool(settings.base_url or variable(_OPENAI.url_variable))
-    provider, model = split_name(settings.model, has_base_url=has_base_url)
+    provider, model = split_name(settings)
     key, key_source = _find_key(provider, settings, api_key)
     headers = {}
     if key and (provider.key_header == "authorization" or key_source.endswith("_AD_TOKEN")):

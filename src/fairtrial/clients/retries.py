@@ -92,7 +92,7 @@ class Retries:
                     raise denial from None
                 except CallFailed as error:
                     self._given_up_in_a_row = 0
-                    raise CallFailed(self._worded(error)) from None
+                    raise type(error)(self._worded(error)) from None
                 else:
                     self._given_up_in_a_row = 0
                     self._limiter.succeeded()

@@ -32,3 +32,10 @@ class ModelSettings(Frozen):
     requests_per_minute: float | None = Field(default=None, gt=0, allow_inf_nan=False)
     price: Price | None = None
     """Takes the place of the price table."""
+
+
+class EmbedderSettings(ModelSettings):
+    """An embedding model: a provider's, or `local/minilm`."""
+
+    dimensions: int | None = Field(default=None, ge=1)
+    """Shorter vectors, from a model that offers them."""

@@ -62,6 +62,11 @@ def text_in(message: ChatMessage) -> str:
     return "\n".join(part for part in parts_of(message) if isinstance(part, str))
 
 
+def system_text(request: Request) -> str:
+    """For formats that keep it apart from the conversation."""
+    return "\n\n".join(text_in(m) for m in request.messages if m.role == "system")
+
+
 def answered(message: ChatMessage) -> ToolRequest:
     if message.answers is None:
         raise CallFailed("a tool's result does not say which call it answers")
@@ -96,8 +101,8 @@ def arguments_as_object(call: ToolRequest) -> Json:
     return {"unparsed": call.arguments} if isinstance(call.arguments, str) else call.arguments
 
 
-def as_list(stop: Any) -> Any:
-    return [stop] if isinstance(stop, str) else stop
+def as_list(one_or_many: Any) -> Any:
+    return [one_or_many] if isinstance(one_or_many, str) else one_or_many
 
 
 def lay_over(body: Json, params: Mapping[str, Any]) -> Json:

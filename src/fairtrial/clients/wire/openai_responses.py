@@ -1,0 +1,128 @@
+"""OpenAI's responses API."""
+
+from typing import Any
+
+from fairtrial.clients.chat import ChatMessage, ImagePart, Request, ToolRequest
+from fairtrial.clients.faults import fault_inside
+from fairtrial.clients.providers import Endpoint
+from fairtrial.clients.retries import PassingFault
+from fairtrial.clients.wire.format import (
+    Json,
+    Post,
+    Said,
+    answered,
+    arguments_as_text,
+    count,
+    json_schema_format,
+    lay_over,
+    parse_arguments,
+    text_in,
+    url_of,
+    without_thinking,
+)
+from fairtrial.core.trace import Stop
+
+LACKS: tuple[str, ...] = ("stop", "seed")
+
+
+def write(endpoint: Endpoint, request: Request, params: Json) -> Post:
+    items = [item for message in request.messages for item in _items(message)]
+    # Unless told not to, OpenAI keeps every response. The thinking then has to travel with us.
+    body: Json = {"model": endpoint.model, "input": items, "store": False}
+    if request.tools:
+        body["include"] = ["reasoning.encrypted_content"]
+        body["tools"] = [
+            {
+                "type": "function",
+                "name": tool.name,
+                "description": tool.description,
+                "parameters": tool.parameters,
+                "strict": False,
+            }
+            for tool in request.tools
+        ]
+    if request.schema is not None:
+        body["text"] = {"format": {"type": "json_schema", **json_schema_format(request.schema)}}
+    if "max_tokens" in params:
+        body["max_output_tokens"] = params.pop("max_tokens")
+    if "reasoning_effort" in params:
+        body["reasoning"] = {"effort": params.pop("reasoning_effort")}
+    return Post("/responses", lay_over(body, params))
+
+
+def read(body: Any) -> Said:
+    if body.get("error"):
+        raise fault_inside(body["error"])
+    if body.get("status") in ("failed", "cancelled", "queued", "in_progress"):
+        raise PassingFault(f"the response is {body['status']}")
+
+    output = body["output"]
+    messages = [item for item in output if item["type"] == "message"]
+    answers = [message for message in messages if message.get("phase") != "commentary"]
+    parts = [part for message in answers or messages for part in message.get("content") or ()]
+    refusal = "".join(part["refusal"] for part in parts if part["type"] == "refusal")
+    text = "".join(part["text"] for part in parts if part["type"] == "output_text")
+    usage = body.get("usage")
+    return Said(
+        text=refusal or without_thinking(text),
+        stop="refused" if refusal else _stop(body),
+        tokens={
+            "input_tokens": count(usage, "input_tokens"),
+            "output_tokens": count(usage, "output_tokens"),
+            "cache_read_tokens": count(usage, "input_tokens_details", "cached_tokens"),
+            "cache_write_tokens": count(usage, "input_tokens_details", "cache_write_tokens"),
+            "reasoning_tokens": count(usage, "output_tokens_details", "reasoning_tokens"),
+        },
+        tool_requests=tuple(
+            ToolRequest(item["call_id"], item["name"], parse_arguments(item.get("arguments")))
+            for item in output
+            if item["type"] == "function_call"
+        ),
+        native=_returnable(output),
+        model=body.get("model"),
+    )
+
+
+def _returnable(output: list[Json]) -> list[Json] | None:
+    """Thinking that is only an id cannot go back, since nothing was stored under that id."""
+    kept = [
+        item
+        for item in output
+        if item["type"] != "reasoning" or item.get("encrypted_content") or item.get("content")
+    ]
+    return kept if any(item["type"] != "reasoning" for item in kept) else None
+
+
+def _stop(body: Json) -> Stop:
+    if body.get("status") in ("completed", None):
+        return "done"
+    reason = (body.get("incomplete_details") or {}).get("reason")
+    return "refused" if reason == "content_filter" else "cut_off"
+
+
+def _items(message: ChatMessage) -> list[Json]:
+    if message.native is not None:
+        return list(message.native)
+    if message.role == "tool":
+        call_id = answered(message).id
+        return [{"type": "function_call_output", "call_id": call_id, "output": text_in(message)}]
+    if message.role == "assistant" or isinstance(message.content, str):
+        content: Any = text_in(message)
+    else:
+        content = [_part(part) for part in message.content]
+    calls = [
+        {
+            "type": "function_call",
+            "call_id": call.id,
+            "name": call.name,
+            "arguments": arguments_as_text(call),
+        }
+        for call in message.tool_requests
+    ]
+    return [{"role": message.role, "content": content}, *calls] if content or not calls else calls
+
+
+def _part(part: str | ImagePart) -> Json:
+    if isinstance(part, str):
+        return {"type": "input_text", "text": part}
+    return {"type": "input_image", "image_url": url_of(part), "detail": "auto"}
