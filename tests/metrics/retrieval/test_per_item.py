@@ -7,7 +7,7 @@ from fairtrial.formats.trec import trec_rows
 from fairtrial.metrics import retrieval
 from fairtrial.metrics.context import EvalContext
 from fairtrial.metrics.definition import definition_of
-from fairtrial.metrics.retrieval import ALIASES, METRICS
+from fairtrial.metrics.retrieval import METRICS
 from tests.support.data import real_data
 from tests.support.scored import notes_of_unscored
 
@@ -65,4 +65,4 @@ async def test_latency_reads_the_chosen_stage():
 
 def test_each_plain_function_names_a_suite_metric():
     functions = [name for name in retrieval.__all__ if name.islower()]
-    assert {ALIASES.get(name, name) for name in functions} == set(METRICS)
+    assert {METRICS[name] for name in functions} == set(METRICS.values())

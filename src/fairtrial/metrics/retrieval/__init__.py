@@ -15,10 +15,9 @@ from fairtrial.metrics.retrieval.over_rows import (
     precision_at_k,
     recall_at_k,
 )
-from fairtrial.metrics.retrieval.per_item import ALIASES, METRICS
+from fairtrial.metrics.retrieval.per_item import METRICS
 
 __all__ = [
-    "ALIASES",
     "METRICS",
     "citation_precision",
     "hit_at_k",

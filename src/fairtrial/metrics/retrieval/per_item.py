@@ -156,12 +156,9 @@ METRICS: dict[str, Callable[..., Awaitable[float | None]]] = {
     "no_answer_rate": no_answer_rate,
     "citation_precision": citation_precision,
     "mean_latency_ms": mean_latency_ms,
+    # The plain functions' names are aliases. A metric's first name here is its own.
+    "hit_at_k": hit,
+    "recall_at_k": recall,
+    "precision_at_k": precision,
+    "map_score": average_precision,
 }
-
-ALIASES = {
-    "hit_at_k": "hit",
-    "recall_at_k": "recall",
-    "precision_at_k": "precision",
-    "map_score": "map",
-}
-"""The plain functions' names that a suite may use too, each with its name in `METRICS`."""
