@@ -1,11 +1,16 @@
 """Fake judges and embedders. They prove plumbing and arithmetic, never a prompt's quality."""
 
 import asyncio
+import functools
+import importlib
 import json
+import pkgutil
 import re
 from contextlib import contextmanager
 
+import fairtrial.metrics
 from fairtrial.metrics.context import EvalContext
+from fairtrial.metrics.definition import definition_of, is_declared
 from fairtrial.metrics.notes import NOTES, Notes
 
 
@@ -126,3 +131,64 @@ def taking_notes():
         yield notes
     finally:
         NOTES.reset(token)
+
+
+def judged_metrics():
+    """Every built-in metric that declares a judge, by name, with any options that it must have."""
+    found = {}
+    for info in pkgutil.walk_packages(fairtrial.metrics.__path__, "fairtrial.metrics."):
+        for function in vars(importlib.import_module(info.name)).values():
+            if is_declared(function) and "judge" in definition_of(function).uses:
+                family = function.__module__.split(".")[2]
+                prefix = f"{family}." if family in ("rag", "findings", "agent") else ""
+                found[prefix + function.__name__] = function
+    rubric = found.pop("rubric")
+    found["rubric"] = functools.partial(rubric, criteria="It is brief and plain.", scale=[1, 5])
+    found["rubric (checklist)"] = functools.partial(
+        rubric, checklist=["It is polite.", "It is brief."]
+    )
+    return dict(sorted(found.items()))
+
+
+# Short, for a slow model. Every judged metric must find at least one that it asks a judge about.
+SAMPLE_ITEMS = [
+    {
+        "question": "When does the ferry leave?",
+        "answer": "The ferry leaves at nine.",
+        "reference": "It leaves at nine.",
+        "contexts": ["The ferry leaves the harbour at nine."],
+        "champion_answer": "In the morning.",
+        "nc_items": [{"id": "n1", "description": "The ferry is free."}],
+    },
+    {
+        "question": "Wie hoch ist der Turm?",
+        "answer": "Der Turm ist 80 Meter hoch.",
+        "reference": "Er ist 95 Meter hoch.",
+        "contexts": ["Der Turm misst 95 Meter."],
+    },
+    {
+        "workspace": {"name": "Billing", "description": "Find the delays in billing."},
+        "findings": [
+            {
+                "id": "f1",
+                "description": "Invoices wait 9 days for approval.",
+                "severity": "high",
+                "evidence_refs": [{"evidence_id": "e1"}],
+            },
+            {"id": "f2", "description": "Ledgerly is slow.", "severity": "low"},
+        ],
+        "evidence_index": [
+            {"id": "e1", "locator": "ap.pdf#p2", "excerpt": "Approval takes 9 days."}
+        ],
+        "proposed_actions": [{"title": "Approve invoices daily", "finding_id": "f1"}],
+        "process_graph": {
+            "processes": [
+                {"name": "Approve invoice"},
+                {"name": "Approve refund"},
+                {"name": "Pay invoice"},
+            ]
+        },
+        "nc_items": [{"id": "n1", "description": "Invoices are paid twice."}],
+        "champion": {"findings": [{"id": "c1", "description": "Billing is slow."}]},
+    },
+]

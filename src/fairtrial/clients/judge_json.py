@@ -37,7 +37,7 @@ def find_object(
 
     # A broken object can hold whole ones, such as a verdict that it quotes.
     key = r'[^"\n]+' if keys is None else "|".join(map(re.escape, keys))
-    if re.search(rf"""["'](?:{key})["']\s*:""", prose):
+    if re.search(rf"""\{{\s*"|["'](?:{key})["']\s*:""", prose):
         raise JudgeError("its JSON is broken or unfinished", reply)
     if not found:
         raise JudgeError("it holds no JSON object", reply)
@@ -46,8 +46,10 @@ def find_object(
     first = candidates[0]
     if any(other.value != first.value for other in candidates[1:]):
         raise JudgeError("it holds two JSON objects that differ", reply)
+    if keys and not first.value:
+        raise JudgeError("its JSON object is empty", reply)
     source = _squeezed(first.source)
-    if first.value and any("{" in text and source in _squeezed(text) for text in judged):
+    if any("{" in text and source in _squeezed(text) for text in judged):
         raise JudgeError("its JSON is copied from the text being judged", reply)
     return first.value
 

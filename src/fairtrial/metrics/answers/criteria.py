@@ -151,7 +151,8 @@ def _values_of_labels(scale: Scale | None) -> dict[str, float]:
             )
         if len(scale) == len(ends) == 2:
             labels = [str(number) for number in range(ends[0], ends[1] + 1)]
-    if len(labels) < 2 or len({label.casefold() for label in labels}) < len(labels):
+    distinct = len({label.casefold() for label in labels})
+    if isinstance(scale, str) or distinct < max(2, len(labels)):
         raise InputError("a scale needs two or more labels that differ. Write one such as [1, 5].")
     if not isinstance(scale, dict):
         return {label: rank / (len(labels) - 1) for rank, label in enumerate(labels)}

@@ -8,7 +8,7 @@ from typing import Any, Generic
 
 from fairtrial.clients.chat import Reply
 from fairtrial.clients.judges import CommandJudge, JudgeClient, check_stop
-from fairtrial.core.errors import AccessDenied, InputError, JudgeError, describe
+from fairtrial.core.errors import AccessDenied, InputError, JudgeError, Unavailable, describe
 from fairtrial.core.jsontext import as_text, content_hash, encodable, to_json
 from fairtrial.core.threads import call
 from fairtrial.core.usage import Usage
@@ -22,6 +22,10 @@ from fairtrial.metrics.notes import Notes, current_notes
 _MAX_TOKENS = 4096
 _OUR_CHAT_JSON = (JudgeClient.chat_json, CommandJudge.chat_json)
 _TOO_LONG = re.compile(r"too long|too large|context.(length|size|window)", re.IGNORECASE)
+
+
+class JudgeUnreachable(JudgeError, Unavailable):
+    """A broken judge to a metric's caller; to a run, also a provider that was not reached."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,6 +101,8 @@ async def _call(judge: Any, question: Question[M], user: str) -> Reply:
         return await _call_theirs(judge, system, user)
     except (AccessDenied, InputError):
         raise
+    except Unavailable as error:
+        raise JudgeUnreachable(f"the judge could not be reached: {error}") from error
     except Exception as error:
         if _TOO_LONG.search(str(error)):
             raise JudgeError(

@@ -10,13 +10,20 @@ from fairtrial.metrics.definition import Item
 
 
 def require_fields(item: Item, needs: Iterable[str], asker: str) -> None:
-    """Raise `InputError` for the first need that the item does not meet; `a|b` needs either."""
+    """Raise `InputError` for the first need that the item does not meet."""
+    if names := unmet_need(item, needs):
+        wanted = " or ".join(f'"{name}"' for name in names)
+        nearby = did_you_mean(names[0], (str(key) for key in item if key not in names))
+        raise InputError(f"{asker} needs {wanted}, and the item has none. Add it.{nearby}")
+
+
+def unmet_need(item: Item, needs: Iterable[str]) -> list[str] | None:
+    """The names of the first need that the item lacks; `a|b` is met by either."""
     for need in needs:
-        names = need.split("|")
-        if need != "workspace" and not any(_has(item, name) for name in names):
-            wanted = " or ".join(f'"{name}"' for name in names)
-            nearby = did_you_mean(names[0], (str(key) for key in item if key not in names))
-            raise InputError(f"{asker} needs {wanted}, and the item has none. Add it.{nearby}")
+        names = ["trace"] if need == "workspace" else need.split("|")
+        if not any(_has(item, name) for name in names):
+            return names
+    return None
 
 
 def _has(item: Item, name: str) -> bool:
