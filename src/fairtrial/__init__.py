@@ -1,3 +1,72 @@
-"""Fairtrial."""
+"""Fairtrial tells you whether a change made your AI system better, and how sure you can be."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from fairtrial.api.logs import read_traces as read_traces
+    from fairtrial.api.run import Run as Run
+    from fairtrial.api.run import load_run as load_run
+    from fairtrial.api.running import evaluate as evaluate
+    from fairtrial.api.running import run_suite as run_suite
+    from fairtrial.api.running import run_suite_async as run_suite_async
+    from fairtrial.api.running import score as score
+    from fairtrial.clients.embedders import OllamaEmbedder as OllamaEmbedder
+    from fairtrial.clients.judges import JudgeClient as JudgeClient
+    from fairtrial.core.case import Case as Case
+    from fairtrial.core.errors import FairtrialError as FairtrialError
+    from fairtrial.core.errors import InputError as InputError
+    from fairtrial.core.errors import JudgeError as JudgeError
+    from fairtrial.core.score import Reading as Reading
+    from fairtrial.core.score import Score as Score
+    from fairtrial.core.trace import Trace as Trace
+    from fairtrial.core.trial import Trial as Trial
+    from fairtrial.metrics.context import EvalContext as EvalContext
+    from fairtrial.metrics.definition import Item as Item
+    from fairtrial.metrics.definition import Metric as Metric
+    from fairtrial.metrics.definition import metric as metric
+    from fairtrial.metrics.findings import AdvisoryReport as AdvisoryReport
+    from fairtrial.metrics.findings import run_judge as run_judge
+    from fairtrial.suite.model import Suite as Suite
+
+# Each name is imported on first use, so that `fairtrial --help` loads none of them.
+_HOMES = {
+    "AdvisoryReport": "metrics.findings",
+    "Case": "core.case",
+    "EvalContext": "metrics.context",
+    "FairtrialError": "core.errors",
+    "InputError": "core.errors",
+    "Item": "metrics.definition",
+    "JudgeClient": "clients.judges",
+    "JudgeError": "core.errors",
+    "Metric": "metrics.definition",
+    "OllamaEmbedder": "clients.embedders",
+    "Reading": "core.score",
+    "Run": "api.run",
+    "Score": "core.score",
+    "Suite": "suite.model",
+    "Trace": "core.trace",
+    "Trial": "core.trial",
+    "evaluate": "api.running",
+    "load_run": "api.run",
+    "metric": "metrics.definition",
+    "read_traces": "api.logs",
+    "run_judge": "metrics.findings",
+    "run_suite": "api.running",
+    "run_suite_async": "api.running",
+    "score": "api.running",
+}
+
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'fairtrial' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"fairtrial.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*_HOMES, "__version__"]

@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import Field
 
 from fairtrial.core.frozen import Frozen
-from fairtrial.core.jsontext import fingerprint
+from fairtrial.core.jsontext import as_text, fingerprint
 
 # A metric as a suite lists it: a name, `{name: options}`, or in Python the function itself.
 MetricListing = Any
@@ -47,8 +47,30 @@ class Case(Frozen):
     def fingerprint(self) -> str:
         """Changes with what is asked or expected; not with tags, metadata or a stored answer."""
         fields = {name: value for name, value in self.fields.items() if name != "answer"}
-        said = [turn.say for turn in self.turns]
-        return fingerprint([self.input, said, self.reference, self.files, fields])
+        turns = [[turn.say, turn.metrics] for turn in self.turns]
+        return fingerprint([self.input, turns, self.reference, self.files, self.metrics, fields])
+
+    def values_of(self, key: str) -> list[str]:
+        """As text, what it has under a name or dotted path: in itself, its fields or its metadata.
+
+        A list gives each of its items. Filters and slices read cases through this.
+        """
+        own = {"id": self.id, "group": self.group, "tags": self.tags, "metadata": self.metadata}
+        own |= {"input": self.input, "reference": self.reference}
+        values: list[Any] = []
+        for source in (own, self.fields, self.metadata):
+            found = _at_path(source, key)
+            values += found if isinstance(found, list | tuple) else [found]
+        return list(dict.fromkeys(as_text(value) for value in values if value is not None))
+
+
+def _at_path(value: Any, path: str) -> Any:
+    if not isinstance(value, dict):
+        return None
+    if path in value:
+        return value[path]
+    head, dot, rest = path.partition(".")
+    return _at_path(value.get(head), rest) if dot else None
 
 
 def is_chat(value: Any) -> bool:

@@ -49,11 +49,17 @@ class JudgeError(FairtrialError):
         self.raw = raw
 
 
+def nearest(word: str, choices: Iterable[str]) -> str | None:
+    """The choice that the word is most likely a slip for, if any is near."""
+    by_lower = {choice.lower(): choice for choice in choices}
+    matches = difflib.get_close_matches(word.lower(), by_lower, n=1)
+    return by_lower[matches[0]] if matches else None
+
+
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """` Did you mean "x"?` for the nearest choice, or nothing when none is near."""
-    by_lower = {choice.lower(): choice for choice in choices}
-    nearest = difflib.get_close_matches(word.lower(), by_lower, n=1)
-    return f' Did you mean "{by_lower[nearest[0]]}"?' if nearest else ""
+    meant = nearest(word, choices)
+    return "" if meant is None else f' Did you mean "{meant}"?'
 
 
 def describe(error: BaseException) -> str:

@@ -67,6 +67,8 @@ class Score(Frozen):
     """The judge's replies, as they came."""
     usage: Usage | None = None
     """What the judge spent on it; `None` when no call was made."""
+    unreachable: bool = False
+    """For an `error`: the judge's provider could not be reached."""
 
 
 class Scale(Frozen):
@@ -88,6 +90,12 @@ class Scale(Frozen):
     @property
     def worst(self) -> float | None:
         return self.low if self.higher_is_better else self.high
+
+    @property
+    def range_text(self) -> str:
+        if self.low is None:
+            return "any number" if self.high is None else f"at most {self.high:g}"
+        return f"{self.low:g} or more" if self.high is None else f"{self.low:g} to {self.high:g}"
 
     def holds(self, value: float) -> bool:
         """Whether the value is within the range."""

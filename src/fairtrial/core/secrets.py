@@ -26,7 +26,7 @@ def keep_secret(secret: str) -> str:
     return secret
 
 
-def keep_environment_secret() -> None:
+def keep_environment_secrets() -> None:
     """Hide every variable that is named like a secret, since users' own code reads those."""
     for name, value in os.environ.items():
         if _SECRET_NAME.search(name):
@@ -39,3 +39,10 @@ def redact(text: str) -> str:
         if secret in text:
             text = text.replace(secret, REDACTED)
     return text
+
+
+def redact_bytes(data: bytes) -> bytes:
+    """A file's contents without any registered secret."""
+    for secret in _secrets:
+        data = data.replace(secret.encode(errors="replace"), REDACTED.encode())
+    return data

@@ -1,0 +1,1 @@
+"""Read scores and decide. Nothing here makes a call."""

@@ -1,0 +1,75 @@
+"""`fairtrial run`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from fairtrial.cli import flags
+
+
+def _pairs(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for pair in given:
+        key, equals, value = pair.partition("=")
+        if not key or not equals:
+            raise click.BadParameter(f'"{pair}" has no "=". Write KEY=VALUE.')
+        if pairs.setdefault(key, value) != value:
+            raise click.BadParameter(f'"{key}" is given two values. Give one.')
+    return pairs
+
+
+@click.command("run", short_help="Run a suite and give its verdict.")
+@click.argument("suite", default="suite.yaml")
+@click.option(
+    "--where",
+    metavar="KEY=VALUE",
+    multiple=True,
+    callback=_pairs,
+    help="Only cases with this value in a field or in their metadata.",
+)
+@click.option("--case", metavar="ID", multiple=True, help="Only this case.")
+@click.option("--tag", multiple=True, help="Only cases with this tag; all must match.")
+@click.option("--variant", metavar="NAME", multiple=True, help="Only this variant.")
+@click.option("--model", multiple=True, help="Use this model. Repeat it for a variant each.")
+@click.option("--limit", type=int, metavar="N", help="Only the first N cases.")
+@click.option("--repeats", type=int, metavar="N", help="Trials of each case and variant.")
+@click.option("--concurrency", type=int, metavar="N", help="The most calls in flight.")
+@click.option("--resume", is_flag=True, help="Go on with the suite's last unfinished run.")
+@click.option("--only-failed", is_flag=True, help="Run again what failed last time.")
+@click.option("--run", metavar="RUN", help="Another run for --resume or --only-failed.")
+@click.option("--rescore", metavar="RUN", help="Score a run's traces again; calls no target.")
+@click.option("--dry-run", is_flag=True, help="Check everything and count the calls.")
+@click.option("--max-cost", type=float, metavar="USD", help="Stop, resumably, at this cost.")
+@click.option("--fail-fast", is_flag=True, help="Stop at the first trial that does not pass.")
+@click.option("--exact", is_flag=True, help="Have `fields` compare whole values, with no judge.")
+@flags.transcript
+@flags.as_json
+@flags.output
+@flags.store
+def command(
+    suite: str,
+    dry_run: bool,
+    transcript: bool,
+    as_json: bool,
+    outputs: tuple[Path, ...],
+    store: str | None,
+    **options: Any,
+) -> None:
+    """Run SUITE, which is suite.yaml by default.
+
+    \b
+    Exit codes: 0 pass, or finished with no gates; 1 a gate failed;
+    2 bad input, before any call; 3 inconclusive; 130 interrupted.
+    """
+    from fairtrial.cli.launching import launch, rehearse
+    from fairtrial.cli.presenting import Presenter
+    from fairtrial.runner.options import make_options
+    from fairtrial.suite.loading import load_suite
+
+    presenter = Presenter(as_json, outputs, transcript)
+    chosen = make_options(options)
+    if dry_run:
+        rehearse(load_suite(suite), chosen, store, presenter)
+    else:
+        raise SystemExit(launch(load_suite(suite), chosen, store, presenter))

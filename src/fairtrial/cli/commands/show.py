@@ -1,0 +1,65 @@
+"""`fairtrial show`."""
+
+from pathlib import Path
+
+import click
+
+from fairtrial.cli import flags
+
+
+@click.command("show", short_help="Show a run's report again.")
+@click.argument("run", default="latest")
+@click.option("--failures", is_flag=True, help="Show every trial that went wrong.")
+@click.option("--case", metavar="ID", help="Show one case's trials, whole.")
+@flags.transcript
+@flags.as_json
+@flags.output
+@flags.store
+def command(
+    run: str,
+    failures: bool,
+    case: str | None,
+    transcript: bool,
+    as_json: bool,
+    outputs: tuple[Path, ...],
+    store: str | None,
+) -> None:
+    """Show RUN, finished or not: an id, a unique prefix, or latest.
+
+    With --failures or --case, --json prints those trials as a list.
+    """
+    import sys
+
+    from fairtrial.analysis.report import report_on
+    from fairtrial.cli.presenting import Presenter
+    from fairtrial.core.errors import InputError, did_you_mean
+    from fairtrial.exchange.lines import write_json_list
+    from fairtrial.render.files import write_report
+    from fairtrial.render.summary import header, summary
+    from fairtrial.render.trials import transcript_card, trial_card
+    from fairtrial.store.runs import Store
+
+    presenter = Presenter(as_json, outputs, transcript)
+    with Store(store) as opened:
+        stored = opened.find(run)
+        report = report_on(stored)
+        if case is not None and case not in (key[1] for key in stored.case_keys()):
+            hint = did_you_mean(case, (key[1] for key in stored.case_keys()))
+            raise InputError(f'run {stored.id} has no case "{case}".{hint or " Check the id."}')
+        presenter.show(header(stored.record, stored.id))
+        if case is None and not failures:
+            presenter.present(stored, report)
+            return
+
+        trials = stored.trials(failures=failures, case=case)
+        if as_json:
+            write_json_list(trials, sys.stdout)
+        else:
+            for trial in trials:
+                if transcript:
+                    presenter.show([transcript_card(trial)])
+                presenter.show([trial_card(trial, report.scales, whole=case is not None)])
+            if case is None:
+                presenter.show(*summary(stored, report, failures=0))
+        for path in outputs:
+            write_report(path, stored, report)

@@ -1,0 +1,30 @@
+"""Flags that several commands share."""
+
+from pathlib import Path
+
+import click
+
+
+def _or_the_groups(ctx: click.Context, _: click.Parameter, given: str | None) -> str | None:
+    return given or ctx.find_root().params.get("store")
+
+
+store = click.option(
+    "--store",
+    metavar="PATH",
+    callback=_or_the_groups,
+    help="The store. By default FAIRTRIAL_STORE, or .fairtrial/runs.db.",
+)
+as_json = click.option("--json", "as_json", is_flag=True, help="Print only the result, as JSON.")
+output = click.option(
+    "--output",
+    "-o",
+    "outputs",
+    metavar="FILE",
+    multiple=True,
+    type=click.Path(path_type=Path),
+    help="Also write the report, in the format of the file's extension.",
+)
+transcript = click.option(
+    "--transcript", is_flag=True, help="Print each conversation before the results."
+)

@@ -1,0 +1,111 @@
+"""Run a suite for the command line: with a header, progress, signals and an exit code."""
+
+import os
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
+
+from fairtrial.analysis.figures import count_of
+from fairtrial.analysis.report import EXIT_CODES, Report, report_on
+from fairtrial.cli.display import showing
+from fairtrial.cli.main import INTERRUPTED, complain
+from fairtrial.cli.presenting import Presenter
+from fairtrial.core.blocking import block_on
+from fairtrial.core.errors import StoreError
+from fairtrial.render.blocks import Line
+from fairtrial.render.files import json_text
+from fairtrial.render.summary import header
+from fairtrial.runner.execution import execute
+from fairtrial.runner.options import RunOptions
+from fairtrial.runner.plan import Plan
+from fairtrial.runner.preparation import prepare
+from fairtrial.runner.progress import Progress
+from fairtrial.store.runs import Store
+from fairtrial.suite.model import Suite
+
+
+def launch(suite: Suite, options: RunOptions, store: str | None, presenter: Presenter) -> int:
+    """Run the suite, present what became of it, and return the exit code."""
+    started: list[str] = []
+    report: Report | None = None
+    with _planned(suite, options, store) as plan:
+        try:
+            with _stopping_on_signals(), ExitStack() as display:
+
+                def watch(progress: Progress) -> None:
+                    started.append(progress.run.id)
+                    presenter.show(header(plan.record, progress.run.id))
+                    display.enter_context(_keeping_stdout_clear())
+                    display.enter_context(showing(progress))
+
+                report = block_on(execute(plan, watch))
+        except KeyboardInterrupt:
+            if not started:
+                raise
+        except StoreError as error:
+            if not started:
+                raise
+            complain(error)
+            complain(StoreError(f"To finish run {started[0]}, run the suite again with --resume."))
+            return EXIT_CODES["inconclusive"]
+    with Store(plan.store_path) as opened:
+        run = opened.find(started[0])
+        presenter.present(run, report or report_on(run))
+    return report.exit_code if report else INTERRUPTED
+
+
+def rehearse(suite: Suite, options: RunOptions, store: str | None, presenter: Presenter) -> None:
+    """Check everything and count the calls, without making one."""
+    with _planned(suite, options, store) as plan:
+        forecast = plan.forecast()
+        if presenter.as_json:
+            sys.stdout.write(json_text(forecast))
+        calls = f"{count_of(forecast.trials, 'trial')}, "
+        calls += count_of(forecast.target_calls, "target call")
+        if forecast.judge_calls:
+            calls += f" and about {count_of(forecast.judge_calls, 'judge call')}"
+        presenter.show(
+            header(plan.record, None),
+            [Line(f"DRY RUN: {calls}. Everything checks out, and nothing was called.", "strong")],
+        )
+
+
+@contextmanager
+def _planned(suite: Suite, options: RunOptions, store: str | None) -> Iterator[Plan]:
+    with ExitStack() as stack:
+        with _keeping_stdout_clear():
+            plan = stack.enter_context(prepare(suite, options, store))
+        yield plan
+
+
+@contextmanager
+def _keeping_stdout_clear() -> Iterator[None]:
+    """What the user's code prints, or a process that it starts, goes to stderr."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        with suppress(OSError):
+            sys.stdout.flush()
+        os.dup2(saved, 1)
+        os.close(saved)
+
+
+@contextmanager
+def _stopping_on_signals() -> Iterator[None]:
+    """A CI runner's SIGTERM stops a run as cleanly as Ctrl-C does."""
+    before = {
+        signal.SIGINT: signal.signal(signal.SIGINT, signal.default_int_handler),
+        signal.SIGTERM: signal.signal(
+            signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT)
+        ),
+    }
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -1,0 +1,13 @@
+# yaml-language-server: $schema=suite.schema.json
+name: starter
+cases: questions.csv
+
+# The system under test. For a model, write: {model: openai/gpt-5, system: "Answer briefly."}
+target: {function: "shop_bot.py:answer"}
+
+# `fairtrial metrics` lists the others.
+metrics: [includes]
+
+# The run exits with 1 if a gate fails.
+gates:
+  - {metric: includes, min: 0.8}

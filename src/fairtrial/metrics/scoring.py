@@ -1,0 +1,191 @@
+"""Turn a trace into scores: every outcome of a metric lands in one row of the status table."""
+
+import asyncio
+import math
+import numbers
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from fairtrial.core.case import Case, is_chat, text_of
+from fairtrial.core.errors import AccessDenied, JudgeError, StoreError, Unavailable, describe
+from fairtrial.core.jsontext import as_text
+from fairtrial.core.score import ROUNDING, Reading, Scale, Score
+from fairtrial.core.threads import call
+from fairtrial.core.trace import Trace
+from fairtrial.core.usage import total_usage
+from fairtrial.metrics.binding import BoundMetric
+from fairtrial.metrics.context import EvalContext
+from fairtrial.metrics.definition import Item
+from fairtrial.metrics.judging.tasks import together
+from fairtrial.metrics.notes import NOTES, Notes
+
+USER_METRIC_SECONDS = 600.0
+
+
+async def score_trace(
+    metrics: Sequence[BoundMetric],
+    case: Case,
+    trace: Trace,
+    ctx: EvalContext,
+    rivals: Mapping[str, Trace] | None = None,
+) -> dict[str, Score]:
+    """Each metric's score, by name. Raises only `AccessDenied`, `StoreError` and cancellation."""
+    item = make_item(case, trace)
+    scores, slow = {}, []
+    for metric in metrics:
+        if metric.may_call_out:
+            slow.append(metric)
+        else:
+            scores[metric.name] = await _score(metric, case, item, ctx, rivals)
+    if slow:
+        found = await together([_score(metric, case, item, ctx, rivals) for metric in slow])
+        scores.update(zip((metric.name for metric in slow), found, strict=True))
+    return scores
+
+
+def make_item(case: Case, trace: Trace) -> Item:
+    """What a metric sees. The target's keys go over the case's other fields, never its own."""
+    asked = trace.metadata.get("input", case.input)
+    return {
+        **case.fields,
+        **trace.output,
+        "id": case.id,
+        "input": asked,
+        "question": _question(case, asked, trace),
+        "answer": trace.answer,
+        "reference": case.reference,
+        "group": case.group,
+        "tags": list(case.tags),
+        "metadata": case.metadata,
+        "turns": len(case.turns),
+        "trace": trace,
+    }
+
+
+def trial_passes(
+    trace: Trace, metrics: Sequence[BoundMetric], scores: Mapping[str, Score]
+) -> bool | None:
+    """Whether the trial is ok and meets every pass mark; `None` while a score leaves it open."""
+    if trace.status != "ok":
+        return False
+    outcomes = [metric.scale.passes(scores[metric.name]) for metric in metrics]
+    return False if False in outcomes else None if None in outcomes else True
+
+
+def _question(case: Case, asked: Any, trace: Trace) -> str:
+    if isinstance(asked, str):
+        return asked
+    if is_chat(asked):
+        said = [message for message in asked if message["role"] == "user"] or asked
+        return text_of(said[-1].get("content"))
+    if asked is None:  # The last thing that the user said, or was to say.
+        heard = [m.text for m in trace.messages if m.role == "user" and m.agent is None]
+        return heard[-1] if heard else case.turns[0].say if case.turns else ""
+    return as_text(asked)
+
+
+async def _score(
+    metric: BoundMetric,
+    case: Case,
+    item: Item,
+    ctx: EvalContext,
+    rivals: Mapping[str, Trace] | None,
+) -> Score:
+    trace: Trace = item["trace"]
+    ended_well = trace.status == "ok"
+    if metric.turn is not None:
+        completed = trace.turns_completed or 0
+        if not ended_well and metric.turn > completed + 1:
+            return _worst(metric.scale, f"not reached: turn {completed + 1} ended the scenario")
+        ended_well = ended_well or metric.turn <= completed
+        item = make_item(case, trace.through_turn(metric.turn))
+    if not ended_well and not metric.definition.reads_trace:
+        what = "ran out of time" if trace.status == "timeout" else "failed"
+        return _worst(metric.scale, f"the trial {what}")
+    if "rivals" in metric.definition.needs:
+        if away := [
+            name for name, rival in (rivals or {}).items() if rival.status == "unavailable"
+        ]:
+            return Score(status="error", reason=f"{away[0]} has no trace to compare with")
+        item = {**item, "rivals": dict(rivals or {})}
+
+    notes = Notes()
+    token = NOTES.set(notes)
+    try:
+        fields = _read(await _call(metric, dict(item), ctx), metric.scale, notes)
+    except (AccessDenied, StoreError):
+        raise
+    except (Exception, SystemExit, asyncio.CancelledError) as error:
+        task = asyncio.current_task()
+        if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
+            raise
+        if isinstance(error, JudgeError) and error.raw and error.raw not in notes.replies:
+            notes.replies.append(error.raw)
+        unreachable = isinstance(error, Unavailable)
+        fields = {"status": "error", "reason": describe(error), "unreachable": unreachable}
+    finally:
+        NOTES.reset(token)
+    if notes.replies or notes.spent:
+        fields |= {"raw": notes.replies, "usage": total_usage(notes.spent) if notes.spent else None}
+    try:
+        return Score(**fields)
+    except ValueError as error:
+        return Score(status="error", reason=f"the metric's Reading is malformed: {error}")
+
+
+async def _call(metric: BoundMetric, item: Item, ctx: EvalContext) -> Any:
+    arguments = (item, ctx) if metric.takes_context else (item,)
+    if metric.built_in:
+        return await metric.function(*arguments, **metric.options)
+    try:
+        async with asyncio.timeout(USER_METRIC_SECONDS) as limit:
+            return await call(metric.function, *arguments, **metric.options)
+    except TimeoutError:
+        if limit.expired():
+            raise TimeoutError(f"the metric gave nothing in {USER_METRIC_SECONDS:g}s") from None
+        raise
+
+
+def _worst(scale: Scale, why: str) -> Score:
+    if scale.worst is None:
+        # Leaving it out of the mean would reward the crash.
+        return Score(status="error", reason=f"{why}, and this metric's range has no worst value")
+    return Score(status="scored", value=scale.worst, reason=why)
+
+
+def _read(result: Any, scale: Scale, notes: Notes) -> dict[str, Any]:
+    """The fields of the score for what a metric returned."""
+    if result is None:
+        status = "pending" if notes.pending else "not_applicable"
+        return {"status": status, "reason": notes.why_no_number}
+    if problem := _unusable(result, scale):
+        return {"status": "error", "reason": problem}
+    value = float(result)
+    if not scale.holds(value):  # By no more than rounding.
+        value = min(
+            (end for end in (scale.low, scale.high) if end is not None),
+            key=lambda end: abs(end - value),
+        )
+    grounds = vars(result) if isinstance(result, Reading) else {}
+    return {"status": "scored", "value": value, **grounds}
+
+
+def _unusable(result: Any, scale: Scale) -> str | None:
+    is_number = isinstance(result, float | numbers.Number) or getattr(result, "shape", None) == ()
+    if not is_number:
+        return f"the metric returned a {type(result).__name__}. Return a number, a bool or None"
+    value = float(result)
+    if not math.isfinite(value):
+        return f"the metric gave {value}. Return None where it does not apply"
+    if not (scale.holds(value) or scale.holds(value - ROUNDING) or scale.holds(value + ROUNDING)):
+        return (
+            f"the metric gave {value:g}, and its range is {scale.range_text}. "
+            "Declare another with @metric(range=(LOW, HIGH))"
+        )
+    if scale.per_event and isinstance(result, Reading):
+        hits, events = result.numerator, result.denominator
+        if (hits is None) != (events is None) or not (
+            hits is None or events is None or (events > 0 and math.isclose(hits / events, value))
+        ):
+            return "a per-event metric's value must be its numerator over its denominator"
+    return None

@@ -1,0 +1,190 @@
+"""A run's report as blocks: the first failures, the metrics, the gates, and one banner."""
+
+import io
+import itertools
+from collections.abc import Iterator
+
+from fairtrial.analysis.figures import count_of, figure, money
+from fairtrial.analysis.report import MetricSummary, Report, UsageSummary, VariantReport
+from fairtrial.core.score import Scale
+from fairtrial.render.blocks import TONE_OF_VERDICT, Block, Line, Section, Table
+from fairtrial.render.plain import one_line
+from fairtrial.render.trials import trial_card
+from fairtrial.store.record import RunRecord
+from fairtrial.store.run import StoredRun
+
+FAILURES_SHOWN = 3
+
+
+def header(record: RunRecord, run_id: str | None) -> Section:
+    """What is being run, which columns it reads, and anything to know first."""
+    facts = [record.suite, count_of(record.cases, "scenario" if record.scenarios else "case")]
+    if len(record.variants) > 1:
+        facts.append(count_of(len(record.variants), "variant"))
+    if run_id:
+        facts.append(f"run {run_id}")
+    lines = [Line(" · ".join(facts), "strong")]
+    if record.columns:
+        used = ", ".join(f'{role} is "{column}"' for role, column in record.columns.items())
+        lines.append(Line(f"Columns: {used}", "quiet"))
+    return lines + [Line(notice, "warning", "Note:") for notice in record.notices]
+
+
+def summary(run: StoredRun, report: Report, *, failures: int = FAILURES_SHOWN) -> Iterator[Section]:
+    """Everything after the header."""
+    yield from first_failures(run, report, failures)
+    yield metrics_table(report)
+    yield [*_variant_lines(report), *_spending_lines(report)]
+    yield [
+        Line(f"{gate.gate}: {gate.reason}", TONE_OF_VERDICT[gate.verdict], f"Gate {gate.verdict}:")
+        for gate in report.gates
+    ]
+    yield [*_state_lines(report), banner(report)]
+
+
+def summary_text(run: StoredRun, report: Report) -> str:
+    from fairtrial.render.terminal import Terminal
+
+    text = io.StringIO()
+    Terminal(text).show([header(run.record, run.id), *summary(run, report)])
+    return text.getvalue().rstrip("\n")
+
+
+def first_failures(run: StoredRun, report: Report, most: int) -> Iterator[Section]:
+    if not most:
+        return
+    # Trials that the stop itself left unavailable would only repeat its one message.
+    wrong = (
+        trial
+        for trial in run.trials(failures=True)
+        if not (report.stopped and trial.trace.status == "unavailable")
+    )
+    for trial in itertools.islice(wrong, most):
+        yield [trial_card(trial, report.scales)]
+    if next(wrong, None):
+        yield [Line(f"For the other failures: fairtrial show {report.run} --failures", "quiet")]
+
+
+def metrics_table(report: Report) -> Section:
+    columns = ["metric", "variant", "value", "95% interval", "scored", "left out"]
+    rows = [
+        [metric, variant, *_figures(own.metrics[metric], scale)]
+        for metric, scale in report.scales.items()
+        for variant, own in report.variants.items()
+    ]
+    if not rows:
+        return []
+    unused = {"variant"} if len(report.variants) == 1 else set()
+    unused |= set() if any(row[-1] for row in rows) else {"left out"}
+    keep = [name not in unused for name in columns]
+    columns, *rows = (list(itertools.compress(row, keep)) for row in (columns, *rows))
+    blocks: list[Block] = [Table(columns, rows, numbers=("value", "scored"))]
+    if any("~" in row[columns.index("95% interval")] for row in rows):
+        blocks.append(Line("~ approximate: the metric's range has an open end", "quiet"))
+    return blocks
+
+
+def banner(report: Report) -> Line:
+    """The verdict in one line."""
+    noun = "scenarios" if report.scenarios else "trials"
+    total = sum(variant.trials.total for variant in report.variants.values())
+    passed = sum(variant.trials.passed for variant in report.variants.values())
+    if report.verdict == "ungated":
+        if report.exit_code:
+            return Line(f"INCONCLUSIVE: {_why_unsound(report)}", "warning")
+        marked = any(scale.pass_at is not None for scale in report.scales.values())
+        outcome = f"{passed:,} of {total:,} {noun} passed" if marked else f"{total:,} {noun} ran"
+        return Line(f"DONE: {outcome}; there are no gates", "strong")
+    deciding = [gate for gate in report.gates if gate.verdict == report.verdict]
+    if report.verdict == "pass" and any(gate.gate == "all_pass" for gate in deciding):
+        text = f"all {total:,} {noun} passed"
+    elif len(deciding) == 1:
+        text = f"{deciding[0].gate} ({deciding[0].reason})"
+    elif report.verdict == "pass":
+        text = f"all {len(deciding)} gates passed"
+    else:
+        text = f"{len(deciding)} of {len(report.gates)} gates: "
+        text += ", ".join(gate.gate for gate in deciding)
+    return Line(f"{report.verdict.upper()}: {one_line(text)}", TONE_OF_VERDICT[report.verdict])
+
+
+def _figures(metric: MetricSummary, scale: Scale) -> list[str]:
+    interval = "–"
+    if metric.low is not None and metric.high is not None:
+        interval = f"[{figure(metric.low, scale)}, {figure(metric.high, scale)}]"
+        interval += " ~" if metric.approximate else ""
+    scored = f"{metric.scored:,}"
+    if scale.per_event:
+        scored = f"{metric.numerator:,} of {count_of(metric.denominator or 0, 'event')} in {scored}"
+    left_out = _counted(
+        ("error" if metric.errors == 1 else "errors", metric.errors),
+        ("pending", metric.pending),
+        ("missing", metric.missing),
+        ("not applicable", metric.not_applicable),
+    )
+    return [figure(metric.value, scale), interval, scored, left_out]
+
+
+def _variant_lines(report: Report) -> Iterator[Line]:
+    for name, variant in report.variants.items():
+        label = name if len(report.variants) > 1 else "Trials"
+        facts = [_trial_counts(variant), *_usage(variant.usage)]
+        yield Line(" · ".join(facts), "strong", f"{label}:")
+
+
+def _trial_counts(variant: VariantReport) -> str:
+    trials = variant.trials
+    others = _counted(
+        ("crashed or rejected", trials.failed),
+        ("timed out", trials.timeout),
+        ("unavailable", trials.unavailable),
+        ("not run", trials.not_run),
+        ("refused", trials.refused),
+        ("cut off", trials.cut_off),
+    )
+    return f"{trials.passed:,} of {trials.total:,} passed" + (f" ({others})" if others else "")
+
+
+def _spending_lines(report: Report) -> Iterator[Line]:
+    judge = report.spent["judge"]
+    if judge.calls:
+        yield Line(" · ".join([count_of(judge.calls, "call"), *_usage(judge)]), "strong", "Judge:")
+    paid = sum(spent.known_cost_usd for spent in report.spent.values())
+    worth = judge.known_cost_usd + sum(own.usage.known_cost_usd for own in report.variants.values())
+    if money(paid) != money(worth):
+        yield Line(money(paid), "strong", "Paid by this run:")
+
+
+def _usage(usage: UsageSummary) -> list[str]:
+    facts = []
+    if usage.input_tokens or usage.output_tokens:
+        facts.append(f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out")
+    if usage.known_cost_usd:
+        facts.append(("at least " if usage.cost_usd is None else "") + money(usage.known_cost_usd))
+    elif facts and usage.cost_usd is None:
+        facts.append("price unknown")
+    return facts
+
+
+def _state_lines(report: Report) -> Iterator[Line]:
+    if report.stopped:
+        yield Line(report.stopped, "warning", "Stopped:")
+    if report.state == "running":
+        yield Line("This run is still going.", "warning")
+    elif report.state == "unfinished":
+        yield Line("To finish it, run the suite again with --resume.", "quiet")
+
+
+def _why_unsound(report: Report) -> str:
+    trials = [variant.trials for variant in report.variants.values()]
+    if report.stopped or any(each.not_run for each in trials) or report.state == "running":
+        return "the run is not complete"
+    if unavailable := sum(each.unavailable for each in trials):
+        return f"the provider could not be reached for {count_of(unavailable, 'trial')}"
+    if not any(each.ok for each in trials):
+        return "no trial was ok"
+    return "the judge could not be reached"
+
+
+def _counted(*counts: tuple[str, int]) -> str:
+    return ", ".join(f"{count:,} {name}" for name, count in counts if count)

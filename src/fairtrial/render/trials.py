@@ -1,0 +1,99 @@
+"""One trial for people: as a card of its result, or as a transcript."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from fairtrial.analysis.figures import figure
+from fairtrial.core.case import is_chat, text_of
+from fairtrial.core.jsontext import as_text
+from fairtrial.core.score import Scale, Score
+from fairtrial.core.trace import Step
+from fairtrial.core.trial import DEFAULT_VARIANT, Trial
+from fairtrial.render.blocks import Card, Line, Tone
+from fairtrial.render.plain import one_line
+
+_FLAGS = {"refused": "the model refused", "cut_off": "the reply was cut off"}
+
+
+def trial_card(trial: Trial, scales: Mapping[str, Scale], *, whole: bool = False) -> Card:
+    """Its input, answer and what went wrong; or `whole`, with nothing cut and every score."""
+    shown: Callable[[Any], str] = as_text if whole else one_line
+    trace, case = trial.trace, trial.case
+    asked = trace.metadata.get("input", case.input)
+    if is_chat(asked):
+        asked = text_of(asked[-1].get("content"))
+    facts = {"input": asked, "answer": trace.answer, "reference": case.reference}
+    lines = [
+        Line(shown(value) or "(empty)", "quiet", label)
+        for label, value in facts.items()
+        if value is not None
+    ]
+    stops = {call.stop for call in trace.model_calls}
+    lines += [Line(words, "warning", "flag") for stop, words in _FLAGS.items() if stop in stops]
+    for failure in trace.failures:
+        if not failure.recovered:
+            lines.append(Line(shown(failure.message), "bad", trace.status))
+        elif whole:
+            lines.append(Line(failure.message, "quiet", "retried"))
+    for name, score in trial.scores.items():
+        tone = _tone(score, scales[name])
+        if whole or (tone in ("bad", "warning") and trace.status == "ok"):
+            lines.append(Line(shown(score_text(score, scales[name])), tone, name))
+        if whole and score.status == "error":
+            lines += [Line(reply, "quiet", "raw reply") for reply in score.raw]
+    return Card(trial_title(trial), lines)
+
+
+def transcript_card(trial: Trial) -> Card:
+    """What was said and done, in order."""
+    lines, turn = [], None
+    for step in trial.trace.steps:
+        if step.turn and step.turn != turn:
+            turn = step.turn
+            lines.append(Line("", "strong", f"turn {turn}"))
+        lines += _step_lines(step)
+    lines += [
+        Line(failure.message, "bad", failure.kind)
+        for failure in trial.trace.failures
+        if not failure.recovered
+    ]
+    return Card(trial_title(trial), lines)
+
+
+def trial_title(trial: Trial) -> str:
+    parts = [one_line(trial.case.id)]
+    if trial.variant != DEFAULT_VARIANT:
+        parts.append(trial.variant)
+    if trial.repeat:
+        parts.append(f"repeat {trial.repeat}")
+    return " · ".join(parts)
+
+
+def score_text(score: Score, scale: Scale) -> str:
+    """Its value or its status, and then its reason."""
+    if score.value is None:
+        result = score.status.replace("_", " ")
+    else:
+        result = f"{score.value:g}" if score.value in (0, 1) else figure(score.value, scale)
+    return f"{result}: {score.reason}" if score.reason else result
+
+
+def _tone(score: Score, scale: Scale) -> Tone:
+    if score.status in ("error", "pending"):
+        return "warning"
+    if score.value is None or scale.pass_at is None:
+        return "quiet"
+    return "good" if scale.passes(score) else "bad"
+
+
+def _step_lines(step: Step) -> Iterator[Line]:
+    who = f"[{step.agent}] " if step.agent else ""
+    if step.kind == "message" and (step.text or step.images):
+        yield Line(who + step.text + " [image]" * len(step.images), "quiet", step.role)
+    elif step.kind == "tool_call":
+        yield Line(f"{who}{step.name} {one_line(step.arguments)}", "quiet", "tool call")
+        if step.result is not None:
+            tone: Tone = "bad" if step.is_error else "quiet"
+            yield Line(one_line(step.result), tone, "tool error" if step.is_error else "result")
+    elif step.kind == "file_change" and step.turn != 0:
+        yield Line(f"{step.change} {step.path}", "quiet", "file")

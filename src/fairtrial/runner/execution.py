@@ -1,0 +1,62 @@
+"""Carry a plan out: begin or reopen its run, drive it, and end it however that goes."""
+
+import asyncio
+from contextlib import AsyncExitStack, closing, suppress
+
+from fairtrial.analysis.report import Report, report_on
+from fairtrial.core.errors import StoreError
+from fairtrial.core.secrets import redact
+from fairtrial.runner.driver import Driver
+from fairtrial.runner.plan import Plan
+from fairtrial.runner.progress import Progress, Watcher
+from fairtrial.store.database import explained
+from fairtrial.store.run import State, StoredRun
+from fairtrial.store.runs import Store
+from fairtrial.store.writer import RunWriter
+
+INTERRUPTED = "it was interrupted"
+
+
+async def execute(plan: Plan, watcher: Watcher | None = None) -> Report:
+    """Run the plan to its end, or until something stops it, and report on what is stored."""
+    async with AsyncExitStack() as stack:
+        for resource in (*plan.targets.values(), *plan.services.opened):
+            stack.push_async_callback(resource.aclose)
+        store = plan.store or stack.enter_context(Store(plan.store_path, create=True))
+        stack.enter_context(explained(store.path))
+        if plan.resumes:
+            run = stack.enter_context(store.reopen(plan.resumes, plan.record))
+        else:
+            run = stack.enter_context(store.begin(plan.record, plan.spool))
+        if plan.replaces:
+            store.end(plan.replaces, "finished", f"it went on as run {run.id}", None)
+
+        try:
+            stopped = await _drive(plan, run, watcher)
+        except BaseException as error:
+            interrupted = isinstance(error, asyncio.CancelledError | KeyboardInterrupt)
+            with suppress(StoreError):  # Then the run reads as one whose process died.
+                store.end(run, "unfinished", INTERRUPTED if interrupted else str(error), None)
+            raise
+        return _conclude(store, run, stopped)
+
+
+async def _drive(plan: Plan, run: StoredRun, watcher: Watcher | None) -> str | None:
+    with closing(RunWriter(run, plan.concurrency)) as writer:
+        progress = Progress.of(run, writer.spent)
+        if watcher:
+            watcher(progress)
+        driver = Driver(plan, run, writer, progress)
+        await driver.drive()
+    return driver.stopped
+
+
+def _conclude(store: Store, run: StoredRun, stopped: str | None) -> Report:
+    report = report_on(run)
+    state: State = "unfinished" if report.resumable else "finished"
+    stopped = redact(stopped) if stopped and report.resumable else None
+    store.end(run, state, stopped, report.verdict)
+    ended = store.find(run.id).ended or run.started
+    return report.model_copy(
+        update={"state": state, "stopped": stopped, "seconds": ended - run.started}
+    )

@@ -1,0 +1,167 @@
+"""Read cases, stored answers and logs into the spool, checking each as it passes."""
+
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from fairtrial.analysis.figures import count_of
+from fairtrial.core.case import Case
+from fairtrial.core.errors import InputError, did_you_mean
+from fairtrial.core.jsontext import fingerprint
+from fairtrial.core.trace import Trace
+from fairtrial.core.trial import DEFAULT_VARIANT, Trial
+from fairtrial.formats.cases import CaseFile, CaseReader
+from fairtrial.formats.logs import LogSource, Unreadable, read_logs
+from fairtrial.formats.rows import Row
+from fairtrial.formats.trec import TrecFiles, read_trec
+from fairtrial.metrics.lineup import Lineup
+from fairtrial.runner.selection import Selection
+from fairtrial.store.spool import Spool
+from fairtrial.suite.model import Suite
+from fairtrial.targets.opening import Target
+from fairtrial.targets.stored import stored_trace
+
+_MOST_LOCATED = 20
+
+
+class Intake:
+    """Fills a spool, and keeps what the run's header and checks need to know of its contents."""
+
+    def __init__(self, spool: Spool, lineup: Lineup, selection: Selection) -> None:
+        self.spool = spool
+        self.columns: dict[str, str] = {}
+        self.notices: list[str] = []
+        self.unreadable = 0
+        self.scenarios = False
+        self.keys: set[str] = set()
+        """The keys that some item will have."""
+        self.stored: dict[str, int] = {}
+        """For each variant whose traces were read, a sum of their fingerprints."""
+        self._lineup = lineup
+        self._selection = selection
+
+    def read_cases(self, suite: Suite, targets: Mapping[str, Target], *, has_target: bool) -> None:
+        """Without a target, each case's own `answer` becomes its trace."""
+        reader = CaseReader(
+            _case_source(suite, self.notices.append), suite.folder, has_target=has_target
+        )
+        try:
+            for case in reader:
+                position, chosen = self.add(case)
+                if chosen:
+                    for target in targets.values():
+                        target.check(case)
+                if not has_target:
+                    self._add_answer(position, case, DEFAULT_VARIANT, {"answer": _answer_in(case)})
+        except InputError as error:
+            raise error.at(suite.place("cases")) from None
+        self.columns, self.notices = reader.columns, self.notices + reader.notices
+        if not self.spool.size:
+            source = suite.cases.path if isinstance(suite.cases, CaseFile) else "the list"
+            raise InputError(f"there are no cases in {source}. Add some.", suite.place("cases"))
+
+    def add(self, case: Case, identity: str | None = None) -> tuple[int, bool]:
+        """Returns the case's position, and whether the filters let it through."""
+        case, metrics = self._lineup.admit(case)
+        chosen = self._selection.matches(case)
+        self.scenarios |= bool(case.turns)
+        self.keys.update(case.fields)
+        if case.reference is not None:
+            self.keys.add("reference")
+        return self.spool.add_case(case, metrics=metrics, chosen=chosen, identity=identity), chosen
+
+    def read_answers(self, variant: str, source: CaseFile, folder: Path) -> None:
+        """Join a file of answers to the cases: by id or, where it has none, by input."""
+        reader = CaseReader(source, folder, has_target=False)
+        self.stored[variant], strays = 0, []
+        for row in reader:
+            output = row.fields | {"answer": _answer_in(row)}
+            found = self.spool.find(row.id) if row.id else None
+            positions = [found[0]] if found else [] if row.id else self.spool.asking(row)
+            if not positions:
+                strays.append(row.place)
+            elif not any(self._add_answer(each, row, variant, output) for each in positions):
+                raise InputError(
+                    f"this is a second answer to one case in the variant {variant}. Remove one.",
+                    row.place,
+                )
+        self.notices += [notice for notice in reader.notices if "is the input" not in notice]
+        if strays:
+            self.notices.append(
+                f"{strays[0]}: {count_of(len(strays), 'answer')} of {variant} matched no case, "
+                "starting here."
+            )
+
+    def read_logs(self, suite: Suite) -> None:
+        source = suite.traces
+        if isinstance(source, LogSource):
+            source = read_logs(source, suite.folder, self._note_unreadable)
+        self.spool.index_ids()
+        try:
+            self._add_trials(source)
+        except InputError as error:
+            raise error.at(suite.place("traces")) from None
+        if self.unreadable > _MOST_LOCATED:
+            self.notices.append(f"{self.unreadable - _MOST_LOCATED:,} more could not be read.")
+        if not self.spool.size:
+            first = f" {self.notices[0]}" if self.notices else " Check the path."
+            raise InputError(f"no trace could be read.{first}", suite.place("traces"))
+
+    def _add_trials(self, trials: Iterable[Trial | Trace]) -> None:
+        for number, given in enumerate(trials, start=1):
+            trial = Trial(case=Case(), trace=given) if isinstance(given, Trace) else given
+            if not isinstance(trial, Trial):
+                raise InputError(
+                    f"trace {number} is a {type(given).__name__}. Pass a path, or what "
+                    "read_traces gives; to score stored answers, use evaluate with no target."
+                )
+            case, trace = trial.case, trial.trace
+            if not case.id:
+                case = case.model_copy(update={"id": f"trace-{number}"})
+            if found := self.spool.find(case.id):
+                position = found[0]
+                if case.input != self.spool.case(position).input:
+                    own = trace.metadata | {"input": case.input}
+                    trace = trace.model_copy(update={"metadata": own})
+            else:
+                # In a log the task is the case, however its user happened to open.
+                position, _ = self.add(case, identity=fingerprint([case.id, case.reference]))
+            if not self._add_trace(position, trial.variant, trial.repeat, trace):
+                repeat = self.spool.free_repeat(position, trial.variant)
+                self._add_trace(position, trial.variant, repeat, trace)
+
+    def _add_answer(self, position: int, case: Case, variant: str, output: dict[str, Any]) -> bool:
+        return self._add_trace(position, variant, 0, stored_trace(case, output))
+
+    def _add_trace(self, position: int, variant: str, repeat: int, trace: Trace) -> bool:
+        added = self.spool.add_trace(position, variant, repeat, trace)
+        if added:
+            self.keys.update(trace.output)
+            digest = int(fingerprint([len(trace.steps), trace.answer, trace.output]), 16)
+            self.stored[variant] = (self.stored.get(variant, 0) + digest) % 2**64
+        return added
+
+    def _note_unreadable(self, record: Unreadable) -> None:
+        self.unreadable += 1
+        if self.unreadable <= _MOST_LOCATED:
+            self.notices.append(f"{record.place}: could not be read: {record.problem}")
+
+
+def _case_source(suite: Suite, notice: Callable[[str], None]) -> Any:
+    if suite.cases is None:
+        raise InputError("this suite has no cases. Add `cases: FILE`, or a list.", suite.place())
+    if isinstance(suite.cases, TrecFiles):
+        return read_trec(suite.cases, suite.folder, notice=notice)
+    if suite.path is None or not isinstance(suite.cases, list):
+        return suite.cases
+    return [Row(suite.place("cases", index) or "", row) for index, row in enumerate(suite.cases)]
+
+
+def _answer_in(case: Case) -> Any:
+    if "answer" not in case.fields:
+        raise InputError(
+            f'there is no "answer" here to score.{did_you_mean("answer", case.fields)} '
+            "Give the suite a target, or name the column with `fields: {answer: COLUMN}`.",
+            case.place,
+        )
+    return case.fields["answer"]

@@ -1,0 +1,83 @@
+"""How to run a suite this time: the flags of `fairtrial run`."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, ValidationError, model_validator
+
+from fairtrial.core.errors import InputError, did_you_mean
+from fairtrial.core.frozen import Frozen
+
+Names = Annotated[
+    tuple[str, ...], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)
+]
+
+# A resume may change these, since they do not change which trials there are.
+_FREE_ON_RESUME = {"concurrency", "max_cost", "fail_fast", "resume", "run"}
+
+
+class RunOptions(Frozen):
+    where: dict[str, Any] = Field(default_factory=dict)
+    """Only the cases whose field or metadata has this value."""
+    case: Names = ()
+    tag: Names = ()
+    """Only the cases that have all of these tags."""
+    variant: Names = ()
+    model: Names = ()
+    """Take the place of the suite's model. Several make a variant each."""
+    limit: int | None = Field(None, ge=1)
+    repeats: int | None = Field(None, ge=1, le=10_000)
+    concurrency: int | None = Field(None, ge=1, le=10_000)
+    resume: bool = False
+    rescore: str | None = None
+    only_failed: bool = False
+    run: str | None = None
+    """The run that `resume` or `only_failed` starts from."""
+    max_cost: float | None = Field(None, gt=0, allow_inf_nan=False)
+    fail_fast: bool = False
+    exact: bool = False
+
+    @model_validator(mode="after")
+    def _go_together(self) -> Self:
+        if self.run and not (self.resume or self.only_failed):
+            raise ValueError("--run names the run for --resume or --only-failed. Add one of them")
+        if self.rescore and (self.only_failed or self.model or self.repeats):
+            raise ValueError(
+                "--rescore calls no target, so it takes no --only-failed, --model or --repeats"
+            )
+        return self
+
+    def to_store(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_defaults=True, exclude={"resume"})
+
+    def resuming(self, stored: dict[str, Any]) -> "RunOptions":
+        """The options that a run had, with what a resume may change."""
+        given = self.to_store()
+        for name in given.keys() - _FREE_ON_RESUME:
+            if given[name] != stored.get(name):
+                raise InputError(
+                    f"--resume keeps the options that the run had, and {flag(name)} differs. "
+                    "Leave it out, or start a new run."
+                )
+        given.pop("run", None)
+        return RunOptions.model_validate(stored | given)
+
+
+def make_options(given: dict[str, Any]) -> RunOptions:
+    """The options, or an `InputError` for the first that is wrong."""
+    try:
+        return RunOptions.model_validate(given)
+    except ValidationError as failure:
+        error = failure.errors()[0]
+    problem = error["msg"].removeprefix("Value error, ")
+    if not error["loc"]:
+        raise InputError(f"{problem}.")
+    name = str(error["loc"][0])
+    if error["type"] == "extra_forbidden":
+        raise InputError(
+            f'there is no option "{name}".{did_you_mean(name, RunOptions.model_fields)}'
+        )
+    raise InputError(f"{flag(name)} {problem.removeprefix('Input ')}.")
+
+
+def flag(option: str) -> str:
+    return f"--{option.replace('_', '-')}"

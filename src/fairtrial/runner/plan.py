@@ -1,0 +1,78 @@
+"""A run that has been checked and is ready to start. Nothing has been called or stored yet."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from fairtrial.core.frozen import Frozen
+from fairtrial.metrics.lineup import Lineup
+from fairtrial.runner.options import RunOptions
+from fairtrial.runner.services import Services
+from fairtrial.store.record import RunRecord
+from fairtrial.store.run import StoredRun
+from fairtrial.store.runs import Store
+from fairtrial.store.spool import Spool
+from fairtrial.targets.opening import Target
+
+
+class Forecast(Frozen):
+    """What `--dry-run` reports. Retries and tool loops add calls; caches save some."""
+
+    suite: str
+    cases: int
+    trials: int
+    variants: dict[str, int]
+    """Each one's trials."""
+    target_calls: int
+    judge_calls: int
+    """The fewest that the metrics make, before the cache."""
+    notices: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    record: RunRecord
+    options: RunOptions
+    concurrency: int
+    spool: Spool
+    targets: Mapping[str, Target]
+    """The variants that are played; the others' traces already exist."""
+    cached: frozenset[str]
+    """Those of the targets that have `cache: true`."""
+    lineup: Lineup
+    services: Services
+    store_path: Path
+    store: Store | None
+    """Open if an earlier run was read from it."""
+    resumes: StoredRun | None
+    """The run to go on with."""
+    replaces: StoredRun | None
+    """The unfinished run whose traces this one takes over."""
+
+    def forecast(self) -> Forecast:
+        variants = self.spool.count_trials()
+        trials, listings = sum(variants.values()), self.spool.count_listings()
+        share_left = 1.0
+        if self.resumes:
+            share_left = sum(not planned.scored for planned in self.resumes.plan()) / trials
+        judgements = sum(
+            _fewest(metric.definition.judge_calls)
+            * (listings.get(name, 0) if self.record.metrics[name].per_case else trials)
+            for name, metric in self.lineup.by_name.items()
+            if name in self.record.metrics
+        )
+        return Forecast(
+            suite=self.record.suite,
+            cases=self.record.cases,
+            trials=trials,
+            variants={name: variants[name] for name in self.record.variants},
+            target_calls=self.spool.count_calls() if self.targets else 0,
+            judge_calls=round(judgements * self.services.calls_a_judgement * share_left),
+            notices=self.record.notices,
+        )
+
+
+def _fewest(calls: str) -> int:
+    number = re.match(r"\d+", calls)
+    return int(number[0]) if number else 0

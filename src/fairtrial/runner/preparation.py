@@ -1,0 +1,292 @@
+"""Turn a suite and its options into a plan, checking all that can be checked on the way."""
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from fairtrial.analysis.figures import count_of
+from fairtrial.core.errors import InputError
+from fairtrial.core.gate import Gate
+from fairtrial.core.secrets import keep_environment_secrets
+from fairtrial.formats.text import read_text
+from fairtrial.metrics.lineup import Lineup
+from fairtrial.runner import checks, reuse
+from fairtrial.runner.budget import CAP_REACHED
+from fairtrial.runner.intake import Intake
+from fairtrial.runner.options import RunOptions
+from fairtrial.runner.plan import Plan
+from fairtrial.runner.provenance import git_state, versions
+from fairtrial.runner.selection import Selection
+from fairtrial.runner.services import Services, open_services
+from fairtrial.runner.variants import chosen_variants, variants_of
+from fairtrial.store.database import explained, store_path
+from fairtrial.store.record import MetricRecord, PromptRecord, RunRecord, VariantRecord
+from fairtrial.store.run import StoredRun
+from fairtrial.store.runs import Store
+from fairtrial.store.spool import Spool
+from fairtrial.suite.model import StoredAnswers, Suite
+from fairtrial.targets.opening import Target, open_target
+
+
+@contextmanager
+def prepare(
+    suite: Suite, options: RunOptions, store_at: str | os.PathLike[str] | None = None
+) -> Iterator[Plan]:
+    """The plan, good until the block ends. Raises `InputError` for whatever would go wrong."""
+    keep_environment_secrets()
+    with ExitStack() as stack:
+        path, store = store_path(store_at), None
+        if options.resume or options.rescore or options.only_failed:
+            store = stack.enter_context(Store(path))
+        with explained(Path("the temporary folder")):
+            plan = _Preparation(suite, options, store, stack.enter_context(Spool())).plan(path)
+        yield plan
+
+
+class _Preparation:
+    def __init__(
+        self, suite: Suite, options: RunOptions, store: Store | None, spool: Spool
+    ) -> None:
+        self.resumes = self.earlier = None
+        if store and options.resume:
+            self.resumes = reuse.run_to_resume(store, suite.title, options.run)
+            options = options.resuming(_options_of(self.resumes))
+        if store and options.rescore:
+            self.earlier = store.find(options.rescore)
+            options = options.model_copy(update={"rescore": self.earlier.id})
+        elif store and options.only_failed:
+            self.earlier = reuse.last_run(store, suite.title, options.run)
+            options = options.model_copy(update={"run": self.earlier.id})
+
+        self.suite, self.options, self.store, self.spool = suite, options, store, spool
+        self.concurrency = options.concurrency or suite.concurrency
+        self.lineup = Lineup(suite.folder, exact=options.exact)
+        self.selection = Selection(options)
+        self.intake = Intake(spool, self.lineup, self.selection)
+        self.notices: list[str] = []
+        self.targets: dict[str, Target] = {}
+        self.cached: set[str] = set()
+
+    def plan(self, path: Path) -> Plan:
+        suite, options = self.suite, self.options
+        for index, listing in enumerate(suite.metrics):
+            self.lineup.add(listing, suite.place("metrics", index))
+        if self.earlier and options.rescore:
+            variants = self._plan_rescoring(self.earlier)
+        else:
+            variants = self._plan_playing() if suite.traces is None else self._plan_logs()
+        if self.earlier and options.only_failed:
+            self._keep_failures(self.earlier, variants)
+
+        checks.check_gates(suite, self.lineup, [*variants, *suite.named_variants])
+        services = open_services(suite, self.lineup, self.concurrency)
+        if options.max_cost:
+            checks.check_prices(self.targets, services.ctx.client)
+        record = self._record(variants, services)
+        resumes, replaces = self.resumes, None
+        if resumes:
+            record, in_place = self._carry_on(resumes, record)
+            resumes, replaces = (resumes, None) if in_place else (None, resumes)
+        return Plan(
+            record=record,
+            options=options,
+            concurrency=self.concurrency,
+            spool=self.spool,
+            targets=self.targets,
+            cached=frozenset(self.cached),
+            lineup=self.lineup,
+            services=services,
+            store_path=path,
+            store=self.store,
+            resumes=resumes,
+            replaces=replaces,
+        )
+
+    def _plan_playing(self) -> dict[str, VariantRecord]:
+        suite, spool = self.suite, self.spool
+        settings = variants_of(suite, self.options.model)
+        names = chosen_variants(settings, self.options.variant) if settings else []
+        for name in names:
+            if not isinstance(each := settings[name], StoredAnswers):
+                try:
+                    self.targets[name] = open_target(each, suite.folder, self.concurrency)
+                except InputError as error:
+                    raise error.at(suite.place_of_variant(name)) from None
+                if each.cache:
+                    self.cached.add(name)
+
+        self.intake.read_cases(suite, self.targets, has_target=bool(settings))
+        spool.settle_ids()
+        self.selection.narrow(spool)
+        for name in names:
+            if isinstance(each := settings[name], StoredAnswers):
+                self.intake.read_answers(name, each.answers, suite.folder)
+                if lacking := spool.first_without(name):
+                    raise InputError(
+                        f'{name} has no answer for this case, "{lacking[0].id}" '
+                        f"({lacking[1]:,} in all). Answers are joined by id, or else by input; "
+                        "add them, or leave those cases out.",
+                        lacking[0].place,
+                    )
+            else:
+                spool.plan(name, self.options.repeats or suite.repeats)
+        checks.check_needs(self.lineup, self.intake.keys, self.targets)
+        return self._variants(names or chosen_variants(self.intake.stored, self.options.variant))
+
+    def _plan_logs(self) -> dict[str, VariantRecord]:
+        variants_of(self.suite, self.options.model)
+        self.intake.read_logs(self.suite)
+        self.selection.narrow(self.spool)
+        checks.check_needs(self.lineup, self.intake.keys, {})
+        return self._variants(chosen_variants(self.intake.stored, self.options.variant))
+
+    def _plan_rescoring(self, run: StoredRun) -> dict[str, VariantRecord]:
+        """The suite's cases are used where it has any, so that a corrected reference counts."""
+        spool = self.spool
+        if self.suite.cases is None:
+            for position, _, identity in run.case_keys():
+                self.intake.add(run.case(position), identity)
+        else:
+            played = any(variant.reads for variant in run.record.variants.values())
+            has_target = played or bool(self.suite.named_variants)
+            self.intake.read_cases(self.suite, {}, has_target=has_target)
+            spool.keep_trials([])
+        spool.settle_ids()
+        if lost := reuse.share_traces(spool, run):
+            self.notices.append(
+                f"{count_of(lost, 'case')} of run {run.id} no longer ask what they asked then, "
+                "or are gone, and are left out."
+            )
+        self.selection.narrow(spool)
+        names = chosen_variants(run.record.variants, self.options.variant)
+        spool.keep_trials(names)
+        if not spool.count_cases():
+            raise InputError(f"run {run.id} has no trace for these cases. Name another run.")
+        if untried := spool.count_chosen() - spool.count_cases():
+            self.notices.append(f"{count_of(untried, 'case')} with no trace there are left out.")
+        checks.check_needs(self.lineup, self.intake.keys | run.output_keys(), {})
+        return {name: run.record.variants[name] for name in names}
+
+    def _keep_failures(self, run: StoredRun, variants: dict[str, VariantRecord]) -> None:
+        for name in variants:
+            self.spool.drop_trials(name, except_ids=run.failed_cases(name))
+        if not self.spool.count_cases():
+            raise InputError(
+                f"--only-failed: none of these cases failed in run {run.id}. Leave the flag out."
+            )
+        self.notices.append(
+            f"These are only the cases that failed in run {run.id}, so the scores and gates do "
+            "not speak for the whole suite."
+        )
+
+    def _variants(self, names: list[str]) -> dict[str, VariantRecord]:
+        self.spool.keep_trials(names)
+        return {
+            name: _record_of(self.targets[name])
+            if name in self.targets
+            else VariantRecord(fingerprint=f"{self.intake.stored[name]:016x}")
+            for name in names
+        }
+
+    def _record(self, variants: dict[str, VariantRecord], services: Services) -> RunRecord:
+        suite = self.suite
+        planned = self.spool.count_trials()
+        if not planned:
+            raise InputError("no trial matches all of these filters together. Leave one out.")
+        variants = {name: variant for name, variant in variants.items() if name in planned}
+        gates = self._gates_that_hold(variants)
+        commit, dirty = git_state(suite.folder)
+        priced = services.priced or any(target.priced for target in self.targets.values())
+        if self.options.max_cost and not priced:
+            self.notices.append("--max-cost counts only the cost that the target itself reports.")
+        return RunRecord(
+            suite=suite.title,
+            description=suite.description,
+            tags=suite.tags,
+            suite_path=suite.path and suite.path.as_posix(),
+            suite_text=suite.path and read_text(suite.path),
+            variants=variants,
+            metrics=self._metrics(services, gates),
+            gates=gates,
+            judge=services.judge_name,
+            cases=self.spool.count_cases(),
+            scenarios=self.intake.scenarios,
+            options=self.options.to_store(),
+            traces_from=self.options.rescore,
+            columns=self.intake.columns,
+            notices=(*self.intake.notices, *self.notices),
+            unreadable=self.intake.unreadable,
+            git_commit=commit,
+            git_dirty=dirty,
+            versions=versions(priced=priced),
+        )
+
+    def _gates_that_hold(self, variants: dict[str, VariantRecord]) -> tuple[Gate, ...]:
+        gates = []
+        for gate in self.suite.gates:
+            if gate.variant is None or gate.variant in variants:
+                gates.append(gate)
+            else:
+                self.notices.append(f'The gate "{gate}" is left out with its variant.')
+        return tuple(gates)
+
+    def _metrics(self, services: Services, gates: tuple[Gate, ...]) -> dict[str, MetricRecord]:
+        for_all = {metric.name for metric in self.lineup.for_all}
+        wanted = for_all.union(self.spool.count_listings(), (gate.metric for gate in gates))
+        return {
+            name: MetricRecord(
+                # A case's options for a metric are part of the case's fingerprint.
+                fingerprint=services.fingerprint_of(metric, with_options=name in for_all),
+                source=metric.source,
+                scale=metric.scale,
+                per_case=name not in for_all,
+            )
+            for name, metric in self.lineup.by_name.items()
+            if name in wanted
+        }
+
+    def _carry_on(self, run: StoredRun, record: RunRecord) -> tuple[RunRecord, bool]:
+        """The record to resume with, and whether the run itself can go on."""
+        reuse.refuse_changed_variants(run, record)
+        changed = "metrics or judge" if record.metrics != run.record.metrics else None
+        if self.spool.differs_from(run):
+            changed = "cases"
+        reuse.share_traces(self.spool, run)
+        self.spool.keep_trials(list(record.variants))
+        if changed is None:
+            changes = {"gates": record.gates, "options": record.options}
+            return run.record.model_copy(update=changes), True
+        notice = (
+            f"The {changed} changed since run {run.id} began, so it goes on as a new run "
+            "that keeps every trace that still holds."
+        )
+        changes = {"traces_from": run.id, "notices": (*record.notices, notice)}
+        return record.model_copy(update=changes), False
+
+
+def _options_of(run: StoredRun) -> dict[str, object]:
+    """To resume a run that its cap stopped is to lift that cap."""
+    capped = (run.stopped or "").startswith(CAP_REACHED)
+    return {
+        key: value for key, value in run.record.options.items() if key != "max_cost" or not capped
+    }
+
+
+def _record_of(target: Target) -> VariantRecord:
+    prompts = {
+        role: PromptRecord(
+            hash=prompt.hash,
+            text=prompt.text,
+            name=prompt.name,
+            version=prompt.version,
+            path=prompt.path and Path(prompt.path).as_posix(),
+        )
+        for role, prompt in target.prompts.items()
+    }
+    return VariantRecord(
+        fingerprint=target.fingerprint,
+        model=target.model,
+        prompts=prompts,
+        reads=tuple(sorted(target.reads)),
+    )

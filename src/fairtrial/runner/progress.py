@@ -1,0 +1,77 @@
+"""How far a run has come. The driver writes it, and a display reads it at its own pace."""
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from fairtrial.analysis.report import gather
+from fairtrial.core.score import Score
+from fairtrial.store.run import StoredRun
+from fairtrial.store.spending import Payee, Spending
+from fairtrial.store.tallies import tally_trials
+
+
+@dataclass(slots=True)
+class Progress:
+    run: StoredRun
+    spent: Mapping[Payee, Spending]
+    total: int = 0
+    done: int = 0
+    done_before: int = 0
+    errors: int = 0
+    """Trials of this sitting that were not ok, or have an `error` score."""
+    metric: str | None = None
+    """The one whose running score is kept: the first gate's, or else the first."""
+    sums: dict[str, list[float]] = field(default_factory=dict)
+    """For each variant, that metric's total and count."""
+    began: float = field(default_factory=time.monotonic)
+
+    @classmethod
+    def of(cls, run: StoredRun, spent: Mapping[Payee, Spending]) -> "Progress":
+        names = [gate.metric for gate in run.record.gates if gate.metric] or list(
+            run.record.metrics
+        )
+        progress = cls(run, spent, metric=names[0] if names else None)
+        for variant in run.record.variants:
+            trials = tally_trials(run, variant)
+            progress.total += trials.total
+            progress.done += trials.scored
+            progress.sums[variant] = [0.0, 0.0]
+            if trials.scored and progress.metric:
+                counts = gather(run, variant, progress.metric).counts
+                progress.sums[variant] = [counts.numerator, counts.denominator]
+        progress.done_before = progress.done
+        return progress
+
+    def count(self, variant: str, scores: Mapping[str, Score], *, ok: bool) -> None:
+        self.done += 1
+        self.errors += not ok or any(score.status == "error" for score in scores.values())
+        score = scores.get(self.metric or "")
+        if score is not None and score.value is not None:
+            weight = score.denominator if score.denominator and self._per_event else 1
+            sums = self.sums[variant]
+            sums[0] += score.value * weight
+            sums[1] += weight
+
+    @property
+    def scores(self) -> dict[str, float]:
+        return {variant: total / count for variant, (total, count) in self.sums.items() if count}
+
+    @property
+    def cost(self) -> float:
+        return sum(spent.cost_usd for spent in self.spent.values())
+
+    @property
+    def seconds_left(self) -> float | None:
+        done_now = self.done - self.done_before
+        if not done_now:
+            return None
+        return (time.monotonic() - self.began) / done_now * max(self.total - self.done, 0)
+
+    @property
+    def _per_event(self) -> bool:
+        return self.run.record.metrics[self.metric or ""].scale.per_event
+
+
+Watcher = Callable[[Progress], None]
+"""Called once, when the run has its id and is about to make its first call."""

@@ -1,0 +1,1 @@
+"""What was run: one SQLite file of runs, cases, traces and scores."""

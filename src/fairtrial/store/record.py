@@ -1,0 +1,63 @@
+"""What a run says about itself: all that is needed to report on it without its suite."""
+
+from typing import Any
+
+from pydantic import Field
+
+from fairtrial.core.frozen import Frozen
+from fairtrial.core.gate import Gate
+from fairtrial.core.score import Scale
+
+
+class PromptRecord(Frozen):
+    hash: str
+    text: str
+    name: str | None = None
+    version: str | None = None
+    path: str | None = None
+
+
+class VariantRecord(Frozen):
+    fingerprint: str
+    model: str | None = None
+    prompts: dict[str, PromptRecord] = Field(default_factory=dict)
+    reads: tuple[str, ...] = ()
+    """The fields of a case that reach the target."""
+
+
+class MetricRecord(Frozen):
+    fingerprint: str
+    """Covers its code and options and, if it asks one, the judge with its prompts."""
+    source: str
+    """The built-in's name, or the user's `file.py:name`."""
+    scale: Scale
+    per_case: bool = False
+    """Only the cases that list it have a score for it."""
+
+
+class RunRecord(Frozen):
+    suite: str
+    description: str | None = None
+    tags: tuple[str, ...] = ()
+    suite_path: str | None = None
+    suite_text: str | None = None
+    variants: dict[str, VariantRecord]
+    metrics: dict[str, MetricRecord]
+    gates: tuple[Gate, ...] = ()
+    judge: str | None = None
+    cases: int = 0
+    scenarios: bool = False
+    """Its cases are played turn by turn."""
+    options: dict[str, Any] = Field(default_factory=dict)
+    """The options that it was started with, which a resume takes again."""
+    traces_from: str | None = None
+    """The run whose traces it shares."""
+    columns: dict[str, str] = Field(default_factory=dict)
+    """Which column of the case file served as what."""
+    notices: tuple[str, ...] = ()
+    unreadable: int = 0
+    """How many records of the logs could not be read. The notices locate the first ones."""
+    git_commit: str | None = None
+    git_dirty: bool = False
+    versions: dict[str, str] = Field(default_factory=dict)
+    """Of Fairtrial, and of the price table if it was used."""

@@ -1,0 +1,64 @@
+"""The nouns as rows of the store. Everything written passes through here, and is redacted."""
+
+from typing import Any, NamedTuple
+
+from fairtrial.core.frozen import Frozen
+from fairtrial.core.jsontext import encodable
+from fairtrial.core.score import Score
+from fairtrial.core.secrets import redact, redact_bytes
+from fairtrial.core.trace import Trace
+
+TRACE_FACTS = "status, flag, duration_ms, input_tokens, output_tokens, cost_usd"
+
+Row = tuple[Any, ...]
+
+
+class Slot(NamedTuple):
+    """A trial's place in its run's plan. `position` is its case's."""
+
+    position: int
+    variant: str
+    repeat: int
+
+
+def body_of(noun: Frozen) -> str:
+    return redact(noun.to_json())
+
+
+def text_column(text: str | None) -> str | None:
+    return None if text is None else redact(encodable(text))
+
+
+def blob_rows(blobs: dict[str, bytes]) -> list[tuple[str, bytes]]:
+    return [(name, redact_bytes(data)) for name, data in blobs.items()]
+
+
+def trace_facts(trace: Trace) -> Row:
+    """The values of `TRACE_FACTS`: what reports read without opening the trace."""
+    stops = [call.stop for call in trace.model_calls]
+    flag = "refused" if "refused" in stops else "cut_off" if "cut_off" in stops else None
+    usage = trace.usage
+    return (
+        trace.status,
+        flag,
+        trace.duration_ms,
+        usage.input_tokens,
+        usage.output_tokens,
+        usage.cost_usd,
+    )
+
+
+def score_row(run: int, slot: Slot, metric: str, score: Score) -> Row:
+    return (
+        run,
+        metric,
+        slot.variant,
+        slot.position,
+        slot.repeat,
+        score.status,
+        score.value,
+        score.numerator,
+        score.denominator,
+        score.unreachable,
+        body_of(score),
+    )

@@ -1,0 +1,111 @@
+"""The store as a whole: find runs, begin them and end them."""
+
+import os
+import secrets
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Self
+
+from fairtrial.core.errors import InputError
+from fairtrial.core.jsontext import encodable
+from fairtrial.store.claims import claim, is_claimed
+from fairtrial.store.database import connect, explained, store_path, transaction
+from fairtrial.store.record import RunRecord
+from fairtrial.store.rows import body_of, text_column
+from fairtrial.store.run import State, StoredRun
+from fairtrial.store.spool import Spool
+
+_RUNS = "SELECT key, id, started, ended, state, stopped, verdict, record FROM runs"
+
+
+class Store:
+    """An open store. Without `create`, one that does not exist is an `InputError`."""
+
+    def __init__(self, path: str | os.PathLike[str] | None = None, *, create: bool = False) -> None:
+        self.path = store_path(path)
+        self.db = connect(self.path, create=create)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.db.close()
+
+    def runs(self, suite: str | None = None) -> Iterator[StoredRun]:
+        """The runs, or one suite's; newest first."""
+        rows = self.db.execute(
+            f"{_RUNS} WHERE :suite IS NULL OR suite = :suite ORDER BY started DESC, key DESC",
+            {"suite": suite and encodable(suite)},
+        )
+        return map(self._run, rows.fetchall())
+
+    def find(self, name: str = "latest") -> StoredRun:
+        """The run with this id or unique prefix, or the `latest`."""
+        if name == "latest":
+            rows = self.db.execute(f"{_RUNS} ORDER BY started DESC, key DESC LIMIT 1").fetchall()
+            if not rows:
+                raise InputError(f"{self.path} holds no runs. Start one with `fairtrial run`.")
+        else:
+            rows = self.db.execute(
+                f"{_RUNS} WHERE substr(id, 1, length(:name)) = :name LIMIT 5",
+                {"name": encodable(name)},
+            ).fetchall()
+        if not rows or not name:
+            raise InputError(f'there is no run "{name}" in {self.path}. See `fairtrial runs`.')
+        if len(rows) > 1:
+            ids = ", ".join(row[1] for row in rows)
+            raise InputError(f'several runs start with "{name}": {ids}. Give more of the id.')
+        return self._run(rows[0])
+
+    @contextmanager
+    def begin(self, record: RunRecord, spool: Spool) -> Iterator[StoredRun]:
+        """Store a new run with its cases and plan, and be its writer until the block ends."""
+        run_id = secrets.token_hex(6)
+        with claim(self.path, run_id):
+            with explained(self.path), transaction(self.db):
+                key = self.db.execute(
+                    "INSERT INTO runs (id, suite, started, state, record) "
+                    "VALUES (?, ?, ?, 'running', ?)",
+                    (run_id, encodable(record.suite), time.time(), body_of(record)),
+                ).lastrowid
+                assert key is not None
+                spool.copy_to(self.db, key)
+            yield self.find(run_id)
+
+    @contextmanager
+    def reopen(self, run: StoredRun, record: RunRecord) -> Iterator[StoredRun]:
+        """Be an existing run's writer until the block ends. Its errors are to be tried again."""
+        with claim(self.path, run.id):
+            with explained(self.path), transaction(self.db):
+                self.db.execute(
+                    "UPDATE runs SET state = 'running', ended = NULL, stopped = NULL, "
+                    "verdict = NULL, record = ? WHERE key = ?",
+                    (body_of(record), run.key),
+                )
+                run.reopen_errors()
+            yield self.find(run.id)
+
+    def end(self, run: StoredRun, state: State, stopped: str | None, verdict: str | None) -> None:
+        with explained(self.path):
+            self.db.execute(
+                "UPDATE runs SET state = ?, stopped = ?, verdict = ?, ended = ? WHERE key = ?",
+                (state, text_column(stopped), verdict, time.time(), run.key),
+            )
+
+    def _run(self, row: tuple[Any, ...]) -> StoredRun:
+        key, run_id, started, ended, state, stopped, verdict, record = row
+        if state == "running" and not is_claimed(self.path, run_id):
+            state, stopped = "unfinished", "its process ended before the run did"
+        return StoredRun(
+            db=self.db,
+            store_path=self.path,
+            key=key,
+            id=run_id,
+            started=started,
+            ended=ended,
+            state=state,
+            stopped=stopped,
+            verdict=verdict,
+            record=RunRecord.from_json(record),
+        )

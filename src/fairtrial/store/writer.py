@@ -1,0 +1,194 @@
+"""A run's one writer. Results that arrive together are committed together."""
+
+import asyncio
+import sqlite3
+import time
+from collections.abc import Mapping
+from dataclasses import astuple, dataclass, field
+
+from fairtrial.core.errors import StoreError
+from fairtrial.core.score import Score
+from fairtrial.core.secrets import redact
+from fairtrial.core.trace import Trace
+from fairtrial.core.usage import Usage
+from fairtrial.store import database
+from fairtrial.store.rows import (
+    TRACE_FACTS,
+    Row,
+    Slot,
+    blob_rows,
+    body_of,
+    score_row,
+    trace_facts,
+)
+from fairtrial.store.run import StoredRun
+from fairtrial.store.spending import Payee, Spending
+
+# How long a result waits for others to share its commit.
+_GATHER_SECONDS = 0.003
+_RETRY_SECONDS = 0.02
+
+_AT_SLOT = "run = ? AND position = ? AND variant = ? AND repeat = ?"
+_SET_TRACE = (
+    f"UPDATE trials SET (trace, {TRACE_FACTS}, scored, passed) = (?, ?, ?, ?, ?, ?, ?, 0, NULL) "
+    f"WHERE {_AT_SLOT}"
+)
+_ADD_SPENDING = """
+    INSERT INTO spending VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
+        calls = calls + excluded.calls,
+        input_tokens = input_tokens + excluded.input_tokens,
+        output_tokens = output_tokens + excluded.output_tokens,
+        cost_usd = cost_usd + excluded.cost_usd,
+        unknown_tokens = unknown_tokens + excluded.unknown_tokens,
+        unknown_cost = unknown_cost + excluded.unknown_cost
+"""
+
+
+@dataclass(slots=True)
+class _Batch:
+    traces: list[tuple[Slot, Trace, str | None]] = field(default_factory=list)
+    shared: list[Row] = field(default_factory=list)
+    scores: list[Row] = field(default_factory=list)
+    outcomes: list[Row] = field(default_factory=list)
+    replies: dict[str, str] = field(default_factory=dict)
+    spending: dict[Payee, Spending] = field(default_factory=dict)
+    waiters: list[asyncio.Future[None]] = field(default_factory=list)
+
+
+class RunWriter:
+    """Also the run's `ReplyCache`. Once a commit has failed, every method raises `StoreError`.
+
+    `batch_size` is how many callers can be waiting at once: with that many, none need wait more.
+    """
+
+    def __init__(self, run: StoredRun, batch_size: int) -> None:
+        self.spent = run.spending()
+        self._run = run
+        self._batch_size = batch_size
+        self._batch = _Batch()
+        self._loop = asyncio.get_running_loop()
+        self._scheduled: asyncio.Handle | None = None
+        self._locked_since: float | None = None
+        self._failure: BaseException | None = None
+        self._db = database.connect(run.store_path, create=False)
+        # Waiting for another process's lock must not stall the calls in flight: see `_flush`.
+        self._db.execute("PRAGMA busy_timeout = 0")
+
+    async def add_trace(self, slot: Slot, trace: Trace, cache_key: str | None = None) -> None:
+        """Store a trace that was just paid for. Returns once it is committed."""
+        self._batch.traces.append((slot, trace, cache_key))
+        for call in trace.model_calls:
+            self._spend("target", call.usage)
+        await self._committed()
+
+    async def share_trace(self, slot: Slot, trace_id: int, trace: Trace) -> None:
+        """Give a trial a trace that the store already holds."""
+        self._batch.shared.append((trace_id, *trace_facts(trace), self._run.key, *slot))
+        await self._committed()
+
+    def add_scores(self, slot: Slot, scores: Mapping[str, Score], passed: bool | None) -> None:
+        """Store a trial's scores with the next commit."""
+        key = self._run.key
+        self._batch.scores += [score_row(key, slot, name, score) for name, score in scores.items()]
+        self._batch.outcomes.append((passed, key, *slot))
+        self._schedule()
+
+    def get(self, key: str) -> str | None:
+        return self._batch.replies.get(key) or self._run.cached_reply(key)
+
+    async def put(self, replies: dict[str, str], spent: Usage) -> None:
+        self._batch.replies.update(replies)
+        self._spend("judge", spent)
+        await self._committed()
+
+    def close(self) -> None:
+        """Commit what is left."""
+        if self._scheduled:
+            self._scheduled.cancel()
+        try:
+            if self._failure:
+                raise self._failure
+            self._db.execute(f"PRAGMA busy_timeout = {int(database.LOCK_WAIT_SECONDS * 1000)}")
+            with database.explained(self._run.store_path):
+                self._commit(self._batch)
+        finally:
+            self._db.close()
+
+    def _spend(self, payee: Payee, usage: Usage) -> None:
+        self.spent[payee].add(usage)
+        if payee not in self._batch.spending:
+            self._batch.spending[payee] = Spending()
+        self._batch.spending[payee].add(usage)
+
+    def _committed(self) -> "asyncio.Future[None]":
+        self._schedule()
+        waiters = self._batch.waiters
+        waiters.append(self._loop.create_future())
+        if len(waiters) == self._batch_size and self._scheduled:
+            self._scheduled.cancel()
+            self._scheduled = self._loop.call_soon(self._flush)
+        return waiters[-1]
+
+    def _schedule(self) -> None:
+        if self._failure:
+            raise self._failure
+        if self._scheduled is None:
+            self._scheduled = self._loop.call_later(_GATHER_SECONDS, self._flush)
+
+    def _flush(self) -> None:
+        self._scheduled = None
+        try:
+            self._commit(self._batch)
+        except sqlite3.DatabaseError as error:
+            if database.is_busy(error) and self._may_wait_for_lock():
+                self._scheduled = self._loop.call_later(_RETRY_SECONDS, self._flush)
+                return
+            self._failure = database.explain(error, self._run.store_path)
+        except Exception as error:  # Raised in a callback, it would leave the waiters hanging.
+            self._failure = StoreError(f"{self._run.store_path}: a result was refused: {error!r}")
+        self._locked_since = None
+        waiters, self._batch = self._batch.waiters, _Batch()
+        for waiter in waiters:
+            if waiter.cancelled():
+                continue
+            if self._failure:
+                waiter.set_exception(self._failure)
+            else:
+                waiter.set_result(None)
+
+    def _may_wait_for_lock(self) -> bool:
+        self._locked_since = self._locked_since or time.monotonic()
+        return time.monotonic() - self._locked_since < database.LOCK_WAIT_SECONDS
+
+    def _commit(self, batch: _Batch) -> None:
+        db, key = self._db, self._run.key
+        with database.transaction(db):
+            if batch.traces:
+                self._write_traces(batch.traces)
+            if batch.shared:
+                db.executemany(_SET_TRACE, batch.shared)
+            if batch.outcomes:
+                db.executemany("REPLACE INTO scores VALUES (?,?,?,?,?,?,?,?,?,?,?)", batch.scores)
+                db.executemany(
+                    f"UPDATE trials SET scored = 1, passed = ? WHERE {_AT_SLOT}", batch.outcomes
+                )
+            if batch.replies:
+                now = time.time()
+                replies = [(name, now, redact(reply)) for name, reply in batch.replies.items()]
+                db.executemany("REPLACE INTO replies VALUES (?, ?, ?)", replies)
+            for payee, spent in batch.spending.items():
+                db.execute(_ADD_SPENDING, (key, payee, *astuple(spent)))
+
+    def _write_traces(self, traces: list[tuple[Slot, Trace, str | None]]) -> None:
+        db = self._db
+        (last_id,) = db.execute("SELECT coalesce(max(id), 0) FROM traces").fetchone()
+        bodies, trials = [], []
+        for trace_id, (slot, trace, cache_key) in enumerate(traces, start=last_id + 1):
+            bodies.append((trace_id, cache_key, body_of(trace)))
+            trials.append((trace_id, *trace_facts(trace), self._run.key, *slot))
+            if trace.blobs:
+                db.executemany("INSERT OR IGNORE INTO blobs VALUES (?, ?)", blob_rows(trace.blobs))
+                uses = [(trace_id, name) for name in trace.blobs]
+                db.executemany("INSERT INTO trace_blobs VALUES (?, ?)", uses)
+        db.executemany("INSERT INTO traces VALUES (?, ?, ?)", bodies)
+        db.executemany(_SET_TRACE, trials)

@@ -1,0 +1,1 @@
+"""What to run: cases, variants, metrics and gates."""

@@ -1,0 +1,161 @@
+"""A suite: the same keys in YAML and in Python."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    BeforeValidator,
+    Discriminator,
+    Field,
+    PlainValidator,
+    PrivateAttr,
+    Tag,
+    WithJsonSchema,
+    model_validator,
+)
+
+from fairtrial.clients.embedders import EmbedderSettings
+from fairtrial.clients.judges import JudgeSettings
+from fairtrial.core.frozen import Frozen
+from fairtrial.core.gate import Gate
+from fairtrial.core.trial import DEFAULT_VARIANT
+from fairtrial.formats.cases import CaseFile
+from fairtrial.formats.logs import LogSource
+from fairtrial.formats.trec import TrecFiles
+from fairtrial.formats.yamltext import Document
+from fairtrial.targets.settings import KINDS, TargetSettings, kind_of
+
+
+class StoredAnswers(Frozen):
+    """Answers that already exist, joined to the cases by id."""
+
+    answers: CaseFile
+
+
+def _settings_or_object(settings: type[Frozen]) -> Any:
+    """Settings as a file writes them, or in Python the user's own object, taken as it is."""
+
+    def validate(given: Any) -> Any:
+        if isinstance(given, os.PathLike):
+            given = os.fspath(given)
+        is_written = isinstance(given, str | dict | int | float)
+        return settings.model_validate(given) if is_written else given
+
+    return PlainValidator(validate, json_schema_input_type=str | settings)
+
+
+def _cases() -> Any:
+    files = _settings_or_object(CaseFile).func
+
+    def validate(given: Any) -> Any:
+        is_trec = isinstance(given, dict) and "qrels" in given
+        return TrecFiles.model_validate(given) if is_trec else files(given)
+
+    return PlainValidator(validate, json_schema_input_type=str | CaseFile | TrecFiles | list[Any])
+
+
+def _as_target(given: Any) -> Any:
+    """In Python, a function stands for itself and a string names a model."""
+    if isinstance(given, str):
+        return {"model": given}
+    return {"function": given} if callable(given) else given
+
+
+def _kind_of_variant(given: Any) -> str | None:
+    if isinstance(given, StoredAnswers) or (isinstance(given, dict) and "answers" in given):
+        return "stored"
+    return "live" if kind_of(given) else None
+
+
+def _as_list(given: Any) -> Any:
+    return [given] if isinstance(given, str) or callable(given) else given
+
+
+def _as_text(given: Any) -> Any:
+    return str(given) if type(given) in (int, float) else given
+
+
+Text = Annotated[str, BeforeValidator(_as_text, json_schema_input_type=str | float)]
+Variant = Annotated[
+    Annotated[TargetSettings, Tag("live")] | Annotated[StoredAnswers, Tag("stored")],
+    Discriminator(
+        _kind_of_variant,
+        custom_error_type="target_kind",
+        custom_error_message="a target needs exactly one of these keys: "
+        + ", ".join([*KINDS, "answers"]),
+    ),
+    BeforeValidator(_as_target),
+]
+Listing = Annotated[
+    Any,
+    WithJsonSchema({"type": ["string", "object"], "minProperties": 1, "maxProperties": 1}),
+]
+
+
+class Suite(Frozen):
+    """Cases, variants, metrics and gates. In Python, paths start from the working folder."""
+
+    name: Text | None = Field(None, description="Groups its runs. By default, from its path.")
+    description: Text | None = None
+    tags: Annotated[tuple[Text, ...], BeforeValidator(_as_list)] = ()
+    cases: Annotated[Any, _cases()] = Field(
+        None, description="A file, a folder, or a list in place."
+    )
+    traces: Annotated[Any, _settings_or_object(LogSource)] = Field(
+        None, description="Logs to score, in place of cases and a target."
+    )
+    target: Variant | None = Field(None, description="The system under test.")
+    variants: dict[str, Variant] = Field(
+        default_factory=dict, description="Several named targets. The first is the baseline."
+    )
+    judge: Annotated[Any, _settings_or_object(JudgeSettings)] = None
+    embedder: Annotated[Any, _settings_or_object(EmbedderSettings)] = None
+    repeats: int = Field(1, ge=1, le=10_000, description="Trials of each case and variant.")
+    concurrency: int = Field(32, ge=1, le=10_000, description="The most calls in flight.")
+    metrics: Annotated[tuple[Listing, ...], BeforeValidator(_as_list)] = ()
+    gates: Annotated[
+        tuple[Annotated[Gate, BeforeValidator(lambda gate: gate, str | Gate)], ...],
+        BeforeValidator(_as_list),
+    ] = ()
+
+    _path: Path | None = PrivateAttr(None)
+    _document: Document | None = PrivateAttr(None)
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if self.target is not None and self.variants:
+            raise ValueError("a suite has a target or variants, not both. Make it a variant too")
+        if self.traces is not None and (self.cases is not None or self.target or self.variants):
+            raise ValueError(
+                "a suite with traces scores what already happened. Remove its cases and targets"
+            )
+        return self
+
+    @property
+    def path(self) -> Path | None:
+        """The file that it was read from."""
+        return self._path
+
+    @property
+    def folder(self) -> Path:
+        return self._path.parent if self._path else Path()
+
+    @property
+    def title(self) -> str:
+        """Its `name`; else its file's, or for a `suite.yaml` its folder's."""
+        if self.name or self._path is None:
+            return self.name or "evaluation"
+        generic = self._path.stem == "suite"
+        return (self._path.resolve().parent.name if generic else "") or self._path.stem
+
+    @property
+    def named_variants(self) -> dict[str, Variant]:
+        return {DEFAULT_VARIANT: self.target} if self.target is not None else self.variants
+
+    def place(self, *keys: str | int) -> str | None:
+        """`file:line` of a key, if the suite came from a file."""
+        return self._document.place(*keys) if self._document else None
+
+    def place_of_variant(self, name: str) -> str | None:
+        return self.place("variants", name) if self.variants else self.place("target")

@@ -1,0 +1,14 @@
+import pytest
+
+
+@pytest.fixture(autouse=True)
+def no_store_of_the_developers(monkeypatch):
+    monkeypatch.delenv("FAIRTRIAL_STORE", raising=False)
+    monkeypatch.delenv("GITHUB_STEP_SUMMARY", raising=False)
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """An empty working folder, in which the default store will be."""
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
