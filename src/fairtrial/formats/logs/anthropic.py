@@ -17,6 +17,8 @@ from fairtrial.formats.logs.values import Json, dig
 def is_message(message: Json) -> bool:
     """Whether it has anything that an OpenAI message would not. Plain text reads alike in both."""
     content = message.get("content")
+    if message.get("tool_calls") or message.get("role") == "tool":
+        return False
     if "stop_reason" in message or dig(message, "usage", "cache_read_input_tokens") is not None:
         return True
     return isinstance(content, list) and any(

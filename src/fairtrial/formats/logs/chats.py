@@ -39,7 +39,7 @@ def read_chat(record: Record, fields: Fields) -> Trial:
     elif asked is not None:
         builder.message("user", as_text(asked))
     _add_tool_calls(builder, parsed(fields.get("tool_calls", value)))
-    if answer is not None and not is_messages(messages):
+    if answer is not None and not (is_messages(messages) and _ends_with_a_reply(builder)):
         builder.message("assistant", as_text(answer))
     _add_usage(builder, value, fields)
     if error := fields.get("error", value):
@@ -72,6 +72,10 @@ def add_messages(builder: TraceBuilder, messages: list[Json], beside: Json | Non
     conversation = Conversation(builder)
     for said in [*read_system(beside or {}), *read_messages(messages)]:
         conversation.add(said)
+
+
+def _ends_with_a_reply(builder: TraceBuilder) -> bool:
+    return any(step.kind == "message" and step.role == "assistant" for step in builder.steps[-1:])
 
 
 def _messages(value: Json, fields: Fields) -> Any:

@@ -102,7 +102,7 @@ def _read(value: Json) -> Exchange:
         reply = read_reply(response)
         reply[0].usage = reply[0].usage or Usage()
     else:
-        raise ValueError("the response is not a whole reply; streamed chunks are not read")
+        raise ValueError("its response is not a model's whole reply (streamed chunks are not read)")
     return Exchange(
         request=[*read_system(request), *read_messages(messages)],
         reply=reply,

@@ -17,6 +17,10 @@ def read_line(record: Record) -> Trial:
     line = record.value
     given = {key: value for key, value in line["trace"].items() if key != "usage"}
     trace = Trace.model_validate({"status": line.get("status", "ok"), **given})
+    if any(step.kind == "file_change" and step.after for step in trace.steps):
+        # The line has the files' hashes and not their contents, so the workspace is unknown.
+        captured = tuple(kind for kind in trace.captured if kind != "file_change")
+        trace = trace.model_copy(update={"captured": captured})
     if trace.answer is None and line.get("answer") is not None:
         trace = trace.model_copy(update={"output": {**trace.output, "answer": line["answer"]}})
     return logged_trial(
@@ -27,4 +31,5 @@ def read_line(record: Record) -> Trial:
         repeat=line.get("repeat"),
         input=line.get("input"),
         reference=line.get("reference"),
+        **{key: line[key] for key in ("group", "tags", "metadata") if line.get(key)},
     )

@@ -18,7 +18,7 @@ USUAL_NAMES: dict[str, tuple[str, ...]] = {
     "metadata": ("metadata",),
     "duration_ms": ("duration_ms",),
     "input": (),
-    "answer": ("answer",),
+    "answer": ("answer", "response"),
     "contexts": ("contexts",),
     "tool_calls": (),
     "input_tokens": (),

@@ -1,5 +1,6 @@
 """OpenAI's chat messages and completions."""
 
+import re
 from typing import Any
 
 from fairtrial.core.jsontext import as_text
@@ -14,10 +15,14 @@ from fairtrial.formats.logs.conversation import (
 )
 from fairtrial.formats.logs.values import Json, dig, first_of, parsed
 
+_TOOL_PART = re.compile("tool|function")
+
 
 def read_message(message: Json) -> Utterance:
     role = speaker(message["role"])
     content = message.get("content")
+    if not message.keys() & {"content", "tool_calls", "function_call", "refusal"}:
+        raise ValueError(f'a message has no "content", only: {", ".join(message)}')
     if role == "tool":
         flag = first_of(message, "is_error", "error")
         result = Result(
@@ -55,6 +60,9 @@ def read_content(content: Any) -> tuple[str, list[str]]:
     for part in content:
         if isinstance(part, str):
             texts.append(part)
+        elif _TOOL_PART.search(str(part.get("type") or list(part))):
+            # To pass over it would count the agent's calls as none.
+            raise ValueError("a message holds a tool call or result in an unknown shape")
         elif image := part.get("image_url"):
             images.append(image if isinstance(image, str) else image["url"])
         elif part.get("type") not in ("reasoning", "thinking"):

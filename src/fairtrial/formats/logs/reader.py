@@ -67,9 +67,9 @@ class LogReader:
             "tau-bench": tau.is_result,
             "tau2-bench": tau2.is_results,
             "interactions": interactions.is_interaction,
-            "spans": spans.holds_spans,
             "exchanges": exchanges.is_exchange,
             "chat": lambda value: chats.is_chat(value, fields),
+            "spans": spans.holds_spans,
             **{kind: _event_test(module) for kind, module in _STREAMS.items()},
             "message": is_message,
         }

@@ -78,8 +78,8 @@ class RecordStream(JsonStream):
                 break
         if not found:
             self._move(len(self._text))
-        if last == first:
-            return error
+        if last == first:  # The parser may have run on, but the fault is in this line.
+            return InputError(error.problem, f"{self.name}:{first}")
         return InputError(f"{error.problem} Lines {first} to {last} were not read.", error.place)
 
     def _array(self) -> Iterator[tuple[int, Any]]:

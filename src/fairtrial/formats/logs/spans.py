@@ -9,18 +9,22 @@ from fairtrial.formats.logs import jaeger, otlp, sdk_spans
 from fairtrial.formats.logs.span import Span
 from fairtrial.formats.logs.span_steps import add_spans
 from fairtrial.formats.logs.trials import logged_trial, status_of
-from fairtrial.formats.logs.values import Json, dig
+from fairtrial.formats.logs.values import Json, dig, first_of
+
+_JAEGER_KEYS = {"data", "total", "limit", "offset", "errors"}
+_OPERATION_KEYS = ("gen_ai.operation.name", "llm.request.type", "openinference.span.kind")
 
 
 def holds_spans(value: Any) -> bool:
     if not isinstance(value, dict):
         return False
     data = value.get("data")
+    if isinstance(data, list) and value.keys() <= _JAEGER_KEYS:
+        return all(dig(trace, "traceID") for trace in data)
     return (
         otlp.is_request(value)
         or otlp.is_request(value.get("trace"))
         or isinstance(value.get("spans"), list)
-        or (isinstance(data, list) and (all(dig(one, "traceID") for one in data)))
         or _reader(value) is not None
     )
 
@@ -62,9 +66,16 @@ def span_trial(spans: Sequence[Span], place: str, answer: Any = None) -> Trial |
         duration_ms=(end - start) / 1e6 if start and end else None,
         metadata={"spans": len({span.span_id for span in spans})},
     )
-    asked_for = (span.attributes.get("gen_ai.request.model") for span in spans)
-    variant = None if trace.model_calls else next(filter(None, asked_for), None)
+    # The name that was asked for, since a failed call has no other.
+    in_order = sorted(spans, key=lambda span: (span.start_ns, span.span_id))
+    variant = next(filter(None, map(_requested_model, in_order)), None)
     return logged_trial(trace, place, case_id=spans[0].trace_id, variant=variant)
+
+
+def _requested_model(span: Span) -> Any:
+    if "embedding" in str(first_of(span.attributes, *_OPERATION_KEYS)).lower():
+        return None
+    return first_of(span.attributes, "gen_ai.request.model", "llm.model_name")
 
 
 def _is_plain(span: Span) -> bool:

@@ -1,8 +1,32 @@
-"""Detectors: metrics that count events in an agent's trace."""
+"""Detectors: metrics that count events in an agent's trace. `share` helps to write your own."""
 
+from fairtrial.metrics.agent.calls import loops, order, recovery, single_tool_call, tool_errors
+from fairtrial.metrics.agent.claims import grounded_claims
 from fairtrial.metrics.agent.events import share as share
-from fairtrial.metrics.agent.replies import single_tool_call
+from fairtrial.metrics.agent.outcomes import clean_success, over_exploration
+from fairtrial.metrics.agent.quitting import give_up
+from fairtrial.metrics.agent.results import is_error as is_error
 
-DEFAULT_DETECTORS = (single_tool_call,)
+DEFAULT_DETECTORS = (
+    single_tool_call,
+    tool_errors,
+    recovery,
+    loops,
+    give_up,
+    over_exploration,
+    grounded_claims,
+    clean_success,
+)
+"""The detectors that need no options."""
 
-__all__ = ["single_tool_call"]
+__all__ = [
+    "clean_success",
+    "give_up",
+    "grounded_claims",
+    "loops",
+    "order",
+    "over_exploration",
+    "recovery",
+    "single_tool_call",
+    "tool_errors",
+]

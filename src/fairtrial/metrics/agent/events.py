@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from typing import Any, Protocol
 
 from fairtrial.core.score import Reading
+from fairtrial.core.trace import StepKind, ToolCall, Trace
+from fairtrial.metrics.checks.matching import compiled
 from fairtrial.metrics.notes import not_applicable
 
 
@@ -40,3 +42,47 @@ def share(
         events=event_ids,
         hits=hit_ids,
     )
+
+
+def whole_trace(trace: Trace, hit: bool, reason: str, parts: Any = None) -> Reading:
+    """The reading of a detector whose one event is the trace. Its last step stands for it."""
+    events = [step.id for step in trace.steps[-1:]]
+    return Reading(
+        hit,
+        reason,
+        numerator=int(hit),
+        denominator=1,
+        parts=parts,
+        events=events,
+        hits=events if hit else (),
+    )
+
+
+def missing(trace: Trace, *kinds: StepKind) -> str | None:
+    """Why a detector that reads these kinds of step cannot, if one was not captured."""
+    unseen = [kind.replace("_", " ") + "s" for kind in kinds if kind not in trace.captured]
+    return f"{' and '.join(unseen)} were not captured" if unseen else None
+
+
+def calls_by_agent(trace: Trace) -> list[list[ToolCall]]:
+    """The main agent's calls and each sub-agent's apart, since their steps interleave."""
+    started_by = {message.id: message.parent for message in trace.messages}
+    threads: dict[tuple[str | None, str | None], list[ToolCall]] = {}
+    for call in trace.tool_calls:
+        starter = started_by.get(call.parent or "") if call.agent else None
+        threads.setdefault((call.agent, starter), []).append(call)
+    return list(threads.values())
+
+
+def in_parallel(first: ToolCall, second: ToolCall) -> bool:
+    """Whether the second call was asked for before the first one's result could be seen."""
+    if first.parent is not None:
+        return first.parent == second.parent
+    if first.start_ms is None or first.duration_ms is None or second.start_ms is None:
+        return False
+    return second.start_ms < first.start_ms + first.duration_ms
+
+
+def check_patterns(patterns: Iterable[str]) -> None:
+    for pattern in patterns:
+        compiled(pattern)

@@ -1,0 +1,171 @@
+"""Check the values that an agent states against what it was told."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from decimal import Decimal
+from itertools import accumulate, combinations
+from typing import Any
+
+from fairtrial.core.jsontext import as_text
+from fairtrial.core.trace import Message, Trace
+from fairtrial.formats.logs.values import parsed
+from fairtrial.metrics.agent.events import check_patterns, missing, share
+from fairtrial.metrics.context import EvalContext
+from fairtrial.metrics.definition import Item, metric
+from fairtrial.metrics.notes import not_applicable
+
+_DIGITS = r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?"
+PATTERNS = (
+    rf"[$€£] ?{_DIGITS}",
+    rf"(?<![\d.,]){_DIGITS} ?(?:USD|EUR|GBP|dollars|euros)\b",
+    r"\b(?=[A-Z]*\d)(?=\d*[A-Z])[A-Z\d]{5,}\b",  # AB123
+    r"\b[a-z]+(?:_[a-z]+)*_\d{3,}\b",  # gift_card_4421
+)
+_AMOUNT = re.compile(rf"[$€£]? ?({_DIGITS}) ?(?:USD|EUR|GBP|dollars|euros)?")
+# A number that stands alone: no part of an id, a date or a time.
+_NUMBER = re.compile(rf"(?<![\w.])(?<!\d[-:/]){_DIGITS}(?![\d_]|[-:/]\d)")
+_CODE = re.compile(r"```.*?(```|\Z)", re.DOTALL)
+# The more amounts may be combined, the more often a wrong one comes out right by chance.
+_OPERANDS = 8
+_MULTIPLES = range(1, 7)
+
+
+def _check(patterns: list[str] | None = None, **_: Any) -> None:
+    check_patterns(patterns or [])
+
+
+@metric(needs=("trace",), per_event=True, check=_check)
+async def grounded_claims(
+    item: Item, ctx: EvalContext, *, patterns: list[str] | None = None, arithmetic: bool = True
+) -> float | None:
+    """Share of the amounts and ids in the agent's texts that it had been given.
+
+    A value is grounded if any earlier tool result, user message or system prompt holds it.
+
+    Args:
+        patterns: Regular expressions for the values, in place of those for money and ids.
+        arithmetic: Also accept a sum, difference or small multiple of grounded amounts.
+    """
+    trace: Trace = item["trace"]
+    if problem := missing(trace, "message", "tool_call"):
+        return not_applicable(problem)
+    if trace.tool_calls and all(call.result is None for call in trace.tool_calls):
+        return not_applicable("the tools' results were not captured")
+
+    known = _Known(arithmetic)
+    known.learn(item.get("input"))
+    known.learn(trace.output.get("contexts"))
+    claims: list[_Claim] = []
+    for step in trace.steps:
+        if step.kind == "tool_call":
+            known.learn(step.result)
+        elif step.kind == "message" and step.role != "assistant":
+            known.learn(step.text)
+        elif step.kind == "message":
+            claims += known.check(step.id, _values(step, patterns))
+
+    unfounded = [claim for claim in claims if not claim.grounded]
+    values = ", ".join(list(dict.fromkeys(claim.value for claim in unfounded))[:5])
+    return share(
+        [claim for claim in claims if claim.grounded],
+        among=claims,
+        reason=f"no source for {values}" if unfounded else f"all {len(claims)} values had a source",
+        parts={"ungrounded": [{"step": claim.id, "value": claim.value} for claim in unfounded]},
+        if_none="the agent stated no amount or id",
+    )
+
+
+@dataclass(slots=True)
+class _Claim:
+    id: str
+    """The message's."""
+    value: str
+    grounded: bool
+
+
+def _values(said: Message, patterns: list[str] | None) -> list[str]:
+    """Each value in the text once, in order. Code that the agent writes claims nothing."""
+    text = said.text if patterns else _CODE.sub("", said.text)
+    found = [match for pattern in patterns or PATTERNS for match in re.finditer(pattern, text)]
+    return list(dict.fromkeys(match[0] for match in sorted(found, key=re.Match.start) if match[0]))
+
+
+@dataclass(slots=True)
+class _Known:
+    """What the agent has been told so far."""
+
+    arithmetic: bool
+    texts: list[str] = field(default_factory=list)
+    numbers: set[Decimal] = field(default_factory=set)
+    totals: set[Decimal] = field(default_factory=set)
+    """Of each column of each list in a result, such as the prices of a booking's flights."""
+    stated: list[Decimal] = field(default_factory=list)
+    """The grounded amounts that the agent has stated, latest last."""
+
+    def learn(self, told: Any) -> None:
+        value = parsed(told)
+        text = as_text(value).replace("\\n", "\n")
+        self.texts.append(text.lower())
+        self.numbers.update(map(_decimal, _NUMBER.findall(text)))
+        self.totals.update(_column_totals(value))
+
+    def check(self, step: str, values: list[str]) -> list[_Claim]:
+        amounts = {value: _decimal(m[1]) for value in values if (m := _AMOUNT.fullmatch(value))}
+        grounded = {
+            amount
+            for amount in amounts.values()
+            if amount in self.numbers or amount in self.stated or not amount
+        }
+        # A total may be stated before its parts, so go round until nothing more follows.
+        while self.arithmetic and (open_amounts := set(amounts.values()) - grounded):
+            here = [amount for amount in amounts.values() if amount in grounded]
+            derived = open_amounts & self._derivable(here)
+            if not derived:
+                break
+            grounded |= derived
+        here = [amount for amount in amounts.values() if amount in grounded]
+        self.stated = [amount for amount in self.stated if amount not in grounded] + here
+        return [
+            _Claim(step, one, amounts[one] in grounded if one in amounts else self._holds(one))
+            for one in values
+        ]
+
+    def _holds(self, value: str) -> bool:
+        whole = re.compile(rf"(?<![a-z\d]){re.escape(value.lower())}(?![a-z\d])")
+        return any(value.lower() in text and whole.search(text) for text in self.texts)
+
+    def _derivable(self, here: list[Decimal]) -> set[Decimal]:
+        """`here` holds the grounded amounts of the message that is being checked."""
+        operands = list(dict.fromkeys([*here, *reversed(self.stated)]))
+        operands = operands[: max(_OPERANDS, min(len(here), 4 * _OPERANDS))]
+        found = {one * times for one in [*operands, *self.totals] for times in _MULTIPLES}
+        for first, second in combinations(operands, 2):
+            found |= {first + second, abs(first - second)}
+        for start in range(len(here)):
+            found.update(accumulate(here[start : start + _OPERANDS]))
+        return found
+
+
+def _decimal(digits: str) -> Decimal:
+    return Decimal(digits.replace(",", ""))
+
+
+def _column_totals(value: Any) -> Iterator[Decimal]:
+    if isinstance(value, list):
+        totals: dict[str, Decimal] = {}
+        for row in value:
+            for column, cell in _cells(row):
+                totals[column] = totals.get(column, Decimal(0)) + cell
+        yield from totals.values()
+    if isinstance(value, list | dict):
+        for inner in value.values() if isinstance(value, dict) else value:
+            yield from _column_totals(inner)
+
+
+def _cells(row: Any, column: str = "") -> Iterator[tuple[str, Decimal]]:
+    if isinstance(row, dict):
+        for key, cell in row.items():
+            yield from _cells(cell, f"{column}.{key}")
+    elif type(row) in (int, float) and (number := Decimal(str(row))).is_finite():
+        yield column, number
