@@ -4,10 +4,7 @@ from collections.abc import Collection, Mapping
 
 from fairtrial.clients.judges import name_of_judge
 from fairtrial.core.errors import InputError, did_you_mean
-from fairtrial.core.gate import Gate
 from fairtrial.metrics.lineup import Lineup
-from fairtrial.runner.variants import no_such_variant
-from fairtrial.suite.model import Suite
 from fairtrial.targets.opening import Target
 
 _IN_EVERY_ITEM = frozenset(
@@ -34,12 +31,6 @@ def check_needs(lineup: Lineup, keys: Collection[str], targets: Mapping[str, Tar
             )
 
 
-def check_gates(suite: Suite, lineup: Lineup, variants: Collection[str]) -> None:
-    for index, gate in enumerate(suite.gates):
-        if problem := _fault_of(gate, lineup, variants):
-            raise InputError(problem, suite.place("gates", index))
-
-
 def check_prices(targets: Mapping[str, Target], judge: object) -> None:
     """A cap on cost means nothing for a model with no known price."""
     unpriced = [target.model for target in targets.values() if target.model and not target.priced]
@@ -50,25 +41,3 @@ def check_prices(targets: Mapping[str, Target], judge: object) -> None:
             f'--max-cost cannot hold, since the price of "{unpriced[0]}" is not known. '
             "Give it one, in dollars a million tokens: `price: {input: 1.25, output: 10}`."
         )
-
-
-def _fault_of(gate: Gate, lineup: Lineup, variants: Collection[str]) -> str | None:
-    if gate.variant is not None and gate.variant not in variants:
-        return no_such_variant(gate.variant, variants)
-    if gate.metric is None:
-        return None
-    if gate.metric not in lineup.by_name:
-        by_source = {metric.source: name for name, metric in lineup.by_name.items()}
-        hint = did_you_mean(by_source.get(gate.metric, gate.metric), lineup.by_name)
-        return (
-            f'this gate reads "{gate.metric}", which is not among the metrics.'
-            f"{hint or ' Add it to them.'}"
-        )
-    scale = lineup.by_name[gate.metric].scale
-    for limit in (gate.min, gate.max):
-        if limit is not None and not scale.holds(limit):
-            return (
-                f"this gate's limit is {limit:g}, and the range of {gate.metric} is "
-                f"{scale.range_text}. Give a limit within it."
-            )
-    return None

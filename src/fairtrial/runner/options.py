@@ -1,6 +1,6 @@
 """How to run a suite this time: the flags of `fairtrial run`."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, ValidationError, model_validator
 
@@ -12,7 +12,7 @@ Names = Annotated[
 ]
 
 # A resume may change these, since they do not change which trials there are.
-_FREE_ON_RESUME = {"concurrency", "max_cost", "fail_fast", "resume", "run"}
+_FREE_ON_RESUME = {"concurrency", "max_cost", "fail_fast", "inconclusive", "resume", "run"}
 
 
 class RunOptions(Frozen):
@@ -35,6 +35,9 @@ class RunOptions(Frozen):
     max_cost: float | None = Field(None, gt=0, allow_inf_nan=False)
     fail_fast: bool = False
     exact: bool = False
+    inconclusive: Literal["pass", "fail"] | None = None
+    """How to settle a gate that has too few cases."""
+    stop_early: bool = False
 
     @model_validator(mode="after")
     def _go_together(self) -> Self:

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from fairtrial.analysis.figures import count_of
 from fairtrial.core.errors import InputError
-from fairtrial.core.gate import Gate
 from fairtrial.core.secrets import keep_environment_secrets
 from fairtrial.formats.text import read_text
 from fairtrial.metrics.lineup import Lineup
 from fairtrial.runner import checks, reuse
 from fairtrial.runner.budget import CAP_REACHED
+from fairtrial.runner.gating import with_gates
 from fairtrial.runner.intake import Intake
 from fairtrial.runner.options import RunOptions
 from fairtrial.runner.plan import Plan
@@ -79,11 +79,10 @@ class _Preparation:
         if self.earlier and options.only_failed:
             self._keep_failures(self.earlier, variants)
 
-        checks.check_gates(suite, self.lineup, [*variants, *suite.named_variants])
         services = open_services(suite, self.lineup, self.concurrency)
         if options.max_cost:
             checks.check_prices(self.targets, services.ctx.client)
-        record = self._record(variants, services)
+        record = with_gates(self._record(variants, services), suite, self.lineup, self.spool, path)
         resumes, replaces = self.resumes, None
         if resumes:
             record, in_place = self._carry_on(resumes, record)
@@ -195,7 +194,6 @@ class _Preparation:
         if not planned:
             raise InputError("no trial matches all of these filters together. Leave one out.")
         variants = {name: variant for name, variant in variants.items() if name in planned}
-        gates = self._gates_that_hold(variants)
         commit, dirty = git_state(suite.folder)
         priced = services.priced or any(target.priced for target in self.targets.values())
         if self.options.max_cost and not priced:
@@ -207,8 +205,7 @@ class _Preparation:
             suite_path=suite.path and suite.path.as_posix(),
             suite_text=suite.path and read_text(suite.path),
             variants=variants,
-            metrics=self._metrics(services, gates),
-            gates=gates,
+            metrics=self._metrics(services),
             judge=services.judge_name,
             cases=self.spool.count_cases(),
             scenarios=self.intake.scenarios,
@@ -222,18 +219,11 @@ class _Preparation:
             versions=versions(priced=priced),
         )
 
-    def _gates_that_hold(self, variants: dict[str, VariantRecord]) -> tuple[Gate, ...]:
-        gates = []
-        for gate in self.suite.gates:
-            if gate.variant is None or gate.variant in variants:
-                gates.append(gate)
-            else:
-                self.notices.append(f'The gate "{gate}" is left out with its variant.')
-        return tuple(gates)
-
-    def _metrics(self, services: Services, gates: tuple[Gate, ...]) -> dict[str, MetricRecord]:
+    def _metrics(self, services: Services) -> dict[str, MetricRecord]:
         for_all = {metric.name for metric in self.lineup.for_all}
-        wanted = for_all.union(self.spool.count_listings(), (gate.metric for gate in gates))
+        wanted = for_all.union(
+            self.spool.count_listings(), (gate.metric for gate in self.suite.gates)
+        )
         return {
             name: MetricRecord(
                 # A case's options for a metric are part of the case's fingerprint.

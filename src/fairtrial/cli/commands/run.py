@@ -43,6 +43,12 @@ def _pairs(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dic
 @click.option("--max-cost", type=float, metavar="USD", help="Stop, resumably, at this cost.")
 @click.option("--fail-fast", is_flag=True, help="Stop at the first trial that does not pass.")
 @click.option("--exact", is_flag=True, help="Have `fields` compare whole values, with no judge.")
+@click.option("--stop-early", is_flag=True, help="Stop once every gate is settled.")
+@click.option(
+    "--inconclusive",
+    type=click.Choice(["pass", "fail"]),
+    help="Settle a gate that has too few cases this way.",
+)
 @flags.transcript
 @flags.as_json
 @flags.output
