@@ -11,10 +11,9 @@ import sys
 from collections import Counter
 
 from fairtrial.clients.judges import JudgeClient
-from fairtrial.core.errors import FairtrialError, JudgeError
+from fairtrial.core.errors import FairtrialError, InputError, JudgeError
+from fairtrial.metrics.ask import together
 from fairtrial.metrics.context import EvalContext
-from fairtrial.metrics.definition import definition_of
-from fairtrial.metrics.judging.inputs import unmet_need
 from tests.support.judges import SAMPLE_ITEMS, FakeEmbedder, judged_metrics
 
 
@@ -36,11 +35,11 @@ async def measure(name, function, judge):
     embedder = FakeEmbedder(default=[1.0, 0.0])
     ctx = EvalContext(client=judge, embedder=embedder, runs=1, cache=tally)
     for item in SAMPLE_ITEMS:
-        if unmet_need(item, definition_of(function).needs):
-            continue
         asked_before, error = tally.counts["replies"], None
         try:
             await function(item, ctx)
+        except InputError:
+            continue  # The item is of another kind.
         except JudgeError as raised:
             error = raised
             print(f"{name}: {error}\n    {error.raw!r:.600}", file=sys.stderr)
@@ -48,6 +47,7 @@ async def measure(name, function, judge):
             tally.counts.update(items=1, scored=error is None)
     # The tally also saw the stand-in embedder's calls.
     tally.counts.subtract(replies=len(embedder.calls), usable=len(embedder.calls))
+    print(row(name, tally.counts), file=sys.stderr)
     return tally.counts
 
 
@@ -58,20 +58,21 @@ def row(name, counts):
 
 
 async def run(given):
-    params = {"max_tokens": given.max_tokens}
-    if given.seed is not None:
-        params["seed"] = given.seed
-    total = Counter()
+    params = {"max_tokens": given.max_tokens, "seed": given.seed}
+    chosen = {
+        name: function
+        for name, function in judged_metrics().items()
+        if not given.only or name in given.only
+    }
     async with JudgeClient(
-        given.judge, base_url=given.base_url, params=params, timeout=given.timeout, concurrency=1
+        given.judge, base_url=given.base_url, params=params, timeout=given.timeout, concurrency=4
     ) as judge:
-        print("| Metric | Usable replies | Share | Items with no error |\n|---|---|---|---|")
-        for name, function in judged_metrics().items():
-            if not given.only or name in given.only:
-                counts = await measure(name, function, judge)
-                total.update(counts)
-                print(row(f"`{name}`", counts), flush=True)
-    print(row("All", total))
+        measured = await together(measure(*named, judge) for named in chosen.items())
+
+    print("| Metric | Usable replies | Share | Items with no error |\n|---|---|---|---|")
+    for name, counts in zip(chosen, measured, strict=True):
+        print(row(f"`{name}`", counts))
+    print(row("All", sum(measured, Counter())))
 
 
 def main():
@@ -81,7 +82,7 @@ def main():
     parser.add_argument("--judge", required=True, metavar="MODEL")
     parser.add_argument("--base-url", metavar="URL")
     parser.add_argument("--max-tokens", type=int, default=300, help="default: %(default)s")
-    parser.add_argument("--timeout", type=float, default=600, help="default: %(default)s seconds")
+    parser.add_argument("--timeout", type=float, default=1800, help="default: %(default)s seconds")
     parser.add_argument("--seed", type=int, help="sent to the model, if given")
     parser.add_argument("--only", action="append", metavar="METRIC", help="may be repeated")
     try:

@@ -1,5 +1,7 @@
 """No judged metric, present or future, turns a broken reply into a number."""
 
+import contextlib
+
 import pytest
 
 from fairtrial.core.errors import AccessDenied, InputError, JudgeError
@@ -53,17 +55,17 @@ async def judged_items(function):
     """Each sample item that the metric asks about, with how many calls a sound judge gets."""
     found = []
     for item in SAMPLE_ITEMS:
-        if not unmet_need(item, definition_of(function).needs):
-            ctx = context(valid)
+        ctx = context(valid)
+        with contextlib.suppress(InputError):  # The item is of another kind.
             await function(item, ctx)
-            if ctx.client.calls:
-                found.append((item, len(ctx.client.calls)))
+        if ctx.client.calls:
+            found.append((item, len(ctx.client.calls)))
     assert found, "add an item to SAMPLE_ITEMS that this metric asks its judge about"
     return found
 
 
 def test_the_metrics_of_every_family_are_discovered():
-    assert {"safety", "rag.faithfulness", "findings.faithfulness"} < METRICS.keys()
+    assert {"safety", "fields", "rag.faithfulness", "findings.faithfulness"} < METRICS.keys()
 
 
 @every_metric
@@ -80,7 +82,7 @@ async def test_access_denied_passes_through_and_a_missing_judge_is_named(name):
     for item, _ in await judged_items(METRICS[name]):
         with pytest.raises(AccessDenied):
             await METRICS[name](item, context(AccessDenied("bad key")))
-        with pytest.raises(InputError, match="needs a judge"):
+        with pytest.raises(InputError, match="a judge"):
             await METRICS[name](item, EvalContext())
 
 
@@ -95,7 +97,8 @@ def test_its_prompts_are_declared_and_exist(name):
 @pytest.mark.parametrize("answer", ["", " \n", None])
 async def test_an_empty_answer_never_earns_a_perfect_score(name, pick, answer):
     definition = definition_of(METRICS[name])
-    item = next(item for item in SAMPLE_ITEMS if not unmet_need(item, definition.needs))
+    items = [SAMPLE_ITEMS[0] | SAMPLE_ITEMS[1], *SAMPLE_ITEMS]
+    item = next(item for item in items if not unmet_need(item, definition.needs))
     item = item | {"answer": answer}
     ctx = context(lambda call: call.valid_reply(lambda labels: labels[pick]))
     assert await METRICS[name](item, ctx) in (None, definition.scale.worst)

@@ -2,15 +2,13 @@
 
 import asyncio
 import functools
-import importlib
 import json
-import pkgutil
 import re
 from contextlib import contextmanager
 
-import fairtrial.metrics
+from fairtrial.metrics.catalog import all_metrics
 from fairtrial.metrics.context import EvalContext
-from fairtrial.metrics.definition import definition_of, is_declared
+from fairtrial.metrics.definition import definition_of
 from fairtrial.metrics.notes import NOTES, Notes
 
 
@@ -74,7 +72,9 @@ def _instance(node, definitions, label):
         return label(node["enum"])
     if "properties" in node:
         return {key: _instance(p, definitions, label) for key, p in node["properties"].items()}
-    return {"string": "text", "array": [], "boolean": True}.get(node.get("type"), 1)
+    if node.get("type") == "boolean":
+        return label([True, False])
+    return {"string": "text", "array": []}.get(node.get("type"), 1)
 
 
 def verdict(label, reason="because"):
@@ -135,13 +135,12 @@ def taking_notes():
 
 def judged_metrics():
     """Every built-in metric that declares a judge, by name, with any options that it must have."""
-    found = {}
-    for info in pkgutil.walk_packages(fairtrial.metrics.__path__, "fairtrial.metrics."):
-        for function in vars(importlib.import_module(info.name)).values():
-            if is_declared(function) and "judge" in definition_of(function).uses:
-                family = function.__module__.split(".")[2]
-                prefix = f"{family}." if family in ("rag", "findings", "agent") else ""
-                found[prefix + function.__name__] = function
+    found = {
+        name: function
+        for name, function in all_metrics().items()
+        # One that can do without a judge, such as `fields`, still declares its prompts.
+        if "judge" in definition_of(function).uses or definition_of(function).prompts
+    }
     rubric = found.pop("rubric")
     found["rubric"] = functools.partial(rubric, criteria="It is brief and plain.", scale=[1, 5])
     found["rubric (checklist)"] = functools.partial(
@@ -162,8 +161,8 @@ SAMPLE_ITEMS = [
     },
     {
         "question": "Wie hoch ist der Turm?",
-        "answer": "Der Turm ist 80 Meter hoch.",
-        "reference": "Er ist 95 Meter hoch.",
+        "answer": {"summary": "Der Turm ist 80 Meter hoch."},
+        "reference": {"summary": "Er ist 95 Meter hoch."},
         "contexts": ["Der Turm misst 95 Meter."],
     },
     {

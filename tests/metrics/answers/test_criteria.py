@@ -4,7 +4,9 @@ import pytest
 
 from fairtrial.core.errors import InputError, JudgeError
 from fairtrial.core.trace import Failure, Message, ModelCall, ToolCall, Trace
+from fairtrial.formats.yamltext import parse_yaml
 from fairtrial.metrics.answers import rubric
+from fairtrial.metrics.binding import bind
 from fairtrial.metrics.definition import definition_of
 from tests.support.judges import each, judging, verdict
 
@@ -119,3 +121,18 @@ async def test_the_whole_trace_needs_a_trace():
 def test_bad_options_are_refused_before_a_run(options):
     with pytest.raises(InputError):
         definition_of(rubric).check(**options)
+
+
+@pytest.mark.parametrize(
+    ("options", "reply", "expected"),
+    [
+        ("{file: clear.md, scale: [1, 5]}", verdict("4"), 0.75),
+        ("{criteria: c, scale: [no, maybe, yes]}", verdict("maybe"), 0.5),
+        ("{criteria: c, scale: {1: 0, 2: 0.80, 3: 1}}", verdict("2"), 0.8),
+        ("{checklist: [{text: a, weight: 1.50}, b]}", each("yes", "no"), 0.6),
+    ],
+)
+async def test_options_work_as_a_suite_writes_them(tmp_path, options, reply, expected):
+    (tmp_path / "clear.md").write_text("It is clear.")
+    bound = bind(parse_yaml(f"rubric: {options}", "suite.yaml").value, tmp_path)
+    assert await bound.function(ITEM, judging(reply), **bound.options) == expected

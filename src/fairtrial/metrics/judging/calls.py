@@ -99,7 +99,7 @@ async def _call(judge: Any, question: Question[M], user: str) -> Reply:
             reply: Reply = await judge.reply(system, user, shape_of(question.schema).sent)
             return reply
         return await _call_theirs(judge, system, user)
-    except (AccessDenied, InputError):
+    except (AccessDenied, InputError, JudgeError):
         raise
     except Unavailable as error:
         raise JudgeUnreachable(f"the judge could not be reached: {error}") from error

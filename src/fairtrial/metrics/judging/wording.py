@@ -36,15 +36,17 @@ def find_prompt(ctx: EvalContext, given: str | Path | Prompt, source_file: str =
         return given
     if isinstance(given, str) and not _names_a_file(given):
         return _from_text(given)
-    path, built_in_name = _locate(given, source_file)
+    path, built_in_name = _locate(
+        given if isinstance(given, str) else given.absolute(), source_file
+    )
     if built_in_name is None:
-        return _read(path, path.stat().st_mtime_ns)
+        return _read_afresh(path)
     if ctx.prompts is not None:
         if not ctx.prompts.is_dir():
             raise InputError(f"there is no folder of prompts at {ctx.prompts}. Correct its path.")
         if (own := ctx.prompts / built_in_name).is_file():
-            return _read(own.absolute(), own.stat().st_mtime_ns)
-    return _read(path, 0)
+            return _read_afresh(own.absolute())
+    return _read(path)
 
 
 def prompt_fingerprint(function: Callable[..., Any], ctx: EvalContext) -> str:
@@ -117,8 +119,14 @@ def _locate(given: str | Path, source_file: str) -> tuple[Path, Path | None]:
     )
 
 
+def _read_afresh(path: Path) -> Prompt:
+    """A user's file may be edited while a notebook is open; a built-in one is not."""
+    status = path.stat()
+    return _read(path, (status.st_mtime_ns, status.st_size))
+
+
 @functools.lru_cache(maxsize=256)
-def _read(path: Path, modified: int) -> Prompt:
+def _read(path: Path, version: object = None) -> Prompt:
     return read_prompt(path)
 
 
