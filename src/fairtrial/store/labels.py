@@ -1,0 +1,155 @@
+"""People's labels. They belong to traces, so every run that shares a trace shares its labels."""
+
+import math
+import time
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from fairtrial.core.errors import InputError
+from fairtrial.core.score import Scale
+from fairtrial.store.database import explained, transaction
+from fairtrial.store.rows import text_column
+from fairtrial.store.run import StoredRun
+from fairtrial.store.settling import NEWEST, settle
+
+_COLUMNS = "trace, metric, value, labeller, note, other, queue, seed, given, id"
+_OF_RUN = "(SELECT trace FROM trials WHERE run = :run)"
+
+
+class Label(NamedTuple):
+    """What one person made of one trace, or of two side by side."""
+
+    trace: int
+    metric: str
+    value: float
+    """On the metric's own scale. For a pair, `trace`'s share of the win: 1, 0.5 or 0."""
+    labeller: str
+    note: str | None = None
+    other: int | None = None
+    """The second trace of a pair."""
+    queue: int | None = None
+    seed: int | None = None
+    """Of the random order that it was drawn in; `None` if a person chose the trace."""
+    given: float = 0.0
+    """Seconds since the epoch. The store sets it, and the id."""
+    id: int = 0
+
+
+def scale_of(run: StoredRun, metric: str) -> Scale:
+    """The scale of a metric's labels. One that the run does not have goes from 0 to 1."""
+    record = run.record.metrics.get(metric)
+    return record.scale if record else Scale(pass_at=1.0)
+
+
+def add_labels(run: StoredRun, labels: Iterable[Label]) -> list[Label]:
+    """Store all of these labels of the run's traces, or none, and settle pending scores."""
+    checked = [check_label(run, label) for label in labels]
+    stored = []
+    with explained(run.store_path), transaction(run.db):
+        for label in checked:
+            known = "SELECT count(*) FROM traces WHERE id IN (?, ?)"
+            pair = (label.trace, label.other)
+            if run.db.execute(known, pair).fetchone()[0] < len(set(pair) - {None}):
+                raise InputError(
+                    "the trace to be labelled is not in the store. Open the run again."
+                )
+            row = run.db.execute(
+                f"INSERT INTO labels ({_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, NULL)",
+                label[:-1],
+            )
+            stored.append(label._replace(id=row.lastrowid or 0))
+        settle(run, {(label.trace, label.metric) for label in stored})
+    return stored
+
+
+def check_label(run: StoredRun, label: Label) -> Label:
+    """The label as it would be stored, or an `InputError`."""
+    labeller, metric = text_column(label.labeller.strip()), text_column(label.metric)
+    if not labeller or not metric:
+        raise InputError("a label needs the names of its labeller and its metric. Give both.")
+    scale = scale_of(run, label.metric)
+    if label.other is not None and label.value not in (0, 0.5, 1):
+        raise InputError(f"an A/B label is {label.value:g}. Give 1 for A, 0 for B, 0.5 for a tie.")
+    if label.other is None and not (math.isfinite(label.value) and scale.holds(label.value)):
+        raise InputError(
+            f"the label {label.value:g} is outside the range of {metric}. Give {scale.range_text}."
+        )
+    return label._replace(
+        metric=metric,
+        value=float(label.value),
+        labeller=labeller,
+        note=text_column(label.note or None),
+        given=time.time(),
+    )
+
+
+def undo_label(run: StoredRun, labeller: str, queue: int | None = None) -> Label | None:
+    """Take back the labeller's last label in this run, or in that queue; `None` if there is none.
+
+    Their earlier label of the trace counts again, or else a score it settled is pending again.
+    """
+    with explained(run.store_path), transaction(run.db):
+        row = run.db.execute(
+            f"SELECT {_COLUMNS} FROM labels WHERE labeller = :labeller AND "
+            f"{f'trace IN {_OF_RUN}' if queue is None else 'queue = :queue'} "
+            "ORDER BY id DESC LIMIT 1",
+            {"labeller": text_column(labeller.strip()), "run": run.key, "queue": queue},
+        ).fetchone()
+        if row is None:
+            return None
+        label = Label._make(row)
+        run.db.execute("DELETE FROM labels WHERE id = ?", (label.id,))
+        settle(run, {(label.trace, label.metric)})
+    return label
+
+
+def labels_of(run: StoredRun, metric: str | None = None) -> list[Label]:
+    """Each labeller's newest labels of the run's traces, oldest first; pairs among them."""
+    if not run.db.execute("SELECT 1 FROM labels LIMIT 1").fetchone():
+        return []
+    rows = run.db.execute(
+        f"SELECT {_COLUMNS} FROM labels WHERE (:metric IS NULL OR metric = :metric) "
+        f"AND +trace IN {_OF_RUN} AND {NEWEST} ORDER BY id",
+        {"run": run.key, "metric": text_column(metric)},
+    )
+    return list(map(Label._make, rows))
+
+
+def labels_of_trace(run: StoredRun, trace: int) -> list[Label]:
+    """Each labeller's newest labels of one trace, alone or on either side of a pair."""
+    rows = run.db.execute(
+        f"SELECT {_COLUMNS} FROM labels WHERE (trace = :trace OR other = :trace) AND {NEWEST} "
+        "ORDER BY id",
+        {"trace": trace},
+    )
+    return list(map(Label._make, rows))
+
+
+def values_by_trace(labels: Iterable[Label]) -> dict[int, list[float]]:
+    """What one metric's labellers gave each trace, leaving pairs out."""
+    values = defaultdict(list)
+    for label in labels:
+        if label.other is None:
+            values[label.trace].append(label.value)
+    return dict(values)
+
+
+def drawn_traces(run: StoredRun, metric: str) -> dict[int, set[int]]:
+    """By seed, the traces that were labelled because a random order had come to them."""
+    drawn = defaultdict(set)
+    for seed, trace in run.db.execute(
+        "SELECT seed, trace FROM labels WHERE metric = ? AND seed IS NOT NULL AND other IS NULL",
+        (text_column(metric),),
+    ):
+        drawn[seed].add(trace)
+    return dict(drawn)
+
+
+def apply_labels(run: StoredRun) -> None:
+    """Settle the run's pending scores with the labels that its traces already have."""
+    if not run.db.execute("SELECT 1 FROM labels LIMIT 1").fetchone():
+        return
+    with explained(run.store_path), transaction(run.db):
+        labelled = {(label.trace, label.metric) for label in labels_of(run)}
+        settle(run, labelled, everywhere=False)

@@ -1,0 +1,252 @@
+"""Labelling queues: a seeded random sample of a run, to be labelled blind and in order."""
+
+import itertools
+import time
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from pydantic import Field
+
+from fairtrial.core.errors import InputError, did_you_mean
+from fairtrial.core.frozen import Frozen
+from fairtrial.core.jsontext import fingerprint
+from fairtrial.store.database import explained, transaction
+from fairtrial.store.labels import Label, add_labels, scale_of
+from fairtrial.store.rows import Slot, body_of, text_column
+from fairtrial.store.run import StoredRun
+
+_ITEM = "place, position, repeat, variant, trace, other_variant, other"
+
+
+class QueueSettings(Frozen):
+    metric: str = Field(min_length=1)
+    """A metric of the run, or any other name for what is being labelled."""
+    kind: Literal["pass_fail", "scale", "ab"] = "pass_fail"
+    instructions: str = ""
+    size: int = Field(30, ge=1)
+    """Trials of each variant, or pairs."""
+    seed: int = Field(0, ge=0, lt=2**53)
+    levels: int = Field(5, ge=2, le=11)
+    """For a scale: how many even steps lead from the metric's worst value to its best."""
+    variants: tuple[str, ...] = ()
+    """By default all of them; for A/B, the first two."""
+    only_pending: bool = False
+    """Only trials that wait for a person. They are no random sample of the run."""
+
+
+class QueueItem(NamedTuple):
+    """A trial to label; in a pair, `trace` is shown as A. Keep the variants from the labeller."""
+
+    place: int
+    """Counts from 1."""
+    position: int
+    repeat: int
+    variant: str
+    trace: int
+    other_variant: str | None = None
+    other: int | None = None
+
+
+class Candidate(NamedTuple):
+    """A trial that a sample can draw, with its score for the metric if it has one."""
+
+    slot: Slot
+    trace: int
+    ok: bool
+    unit: str
+    """Its group, or else its case."""
+    status: str | None
+    value: float | None
+
+
+@dataclass(frozen=True, slots=True)
+class Queue:
+    id: int
+    run: StoredRun
+    created: float
+    settings: QueueSettings
+
+    def choices(self) -> dict[str, float]:
+        """What a labeller can answer, and the value that each answer stands for."""
+        return _choices(self.run, self.settings)
+
+    def items(self) -> list[QueueItem]:
+        rows = self.run.db.execute(
+            f"SELECT {_ITEM} FROM queue_items WHERE queue = ? ORDER BY place", (self.id,)
+        )
+        return list(map(QueueItem._make, rows))
+
+    def item(self, place: int) -> QueueItem:
+        row = self.run.db.execute(
+            f"SELECT {_ITEM} FROM queue_items WHERE queue = ? AND place = ?", (self.id, place)
+        ).fetchone()
+        if row is None:
+            raise InputError(f"queue {self.id} has no item {place}. Check the number.")
+        return QueueItem._make(row)
+
+    def remaining(self, labeller: str | None = None) -> list[QueueItem]:
+        """In order, the items that this labeller, or else anyone, has yet to label."""
+        rows = self.run.db.execute(
+            f"SELECT {_ITEM} FROM queue_items item WHERE queue = :queue AND NOT EXISTS ("
+            "SELECT 1 FROM labels WHERE trace = item.trace AND other IS item.other "
+            "AND metric = :metric AND (seed = :seed OR :seed IS NULL) "
+            "AND (labeller = :labeller OR :labeller IS NULL)) ORDER BY place",
+            {
+                "queue": self.id,
+                "metric": text_column(self.settings.metric),
+                "seed": self._seed,
+                "labeller": text_column(labeller and labeller.strip()),
+            },
+        )
+        return list(map(QueueItem._make, rows))
+
+    def draft(self, place: int, value: float, labeller: str, note: str | None = None) -> Label:
+        """The label of an item, for `add_labels`."""
+        item, metric = self.item(place), self.settings.metric
+        return Label(item.trace, metric, value, labeller, note, item.other, self.id, self._seed)
+
+    def label(self, place: int, value: float, labeller: str, note: str | None = None) -> Label:
+        """Store the label of an item."""
+        return add_labels(self.run, [self.draft(place, value, labeller, note)])[0]
+
+    @property
+    def _seed(self) -> int | None:
+        return None if self.settings.only_pending else self.settings.seed
+
+
+def open_queue(run: StoredRun, settings: QueueSettings) -> Queue:
+    """Draw and store a queue. The same settings on the same trials give the one already stored."""
+    _choices(run, settings)
+    items = _pairs(run, settings) if settings.kind == "ab" else _singles(run, settings)
+    if not items:
+        raise InputError(
+            f"run {run.id} has no trial to label for {settings.metric}. Choose another metric."
+        )
+    with explained(run.store_path), transaction(run.db):
+        for queue in queues_of(run):
+            if queue.settings == settings and queue.items() == items:
+                return queue
+        created = time.time()
+        key = run.db.execute(
+            "INSERT INTO queues VALUES (NULL, ?, ?, ?)", (run.key, created, body_of(settings))
+        ).lastrowid
+        run.db.executemany(
+            "INSERT INTO queue_items VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+            [(key, *item) for item in items],
+        )
+    return Queue(key or 0, run, created, settings)
+
+
+def queues_of(run: StoredRun) -> list[Queue]:
+    """The run's queues, newest first."""
+    rows = run.db.execute(
+        "SELECT id, created, body FROM queues WHERE run = ? ORDER BY id DESC", (run.key,)
+    )
+    return [Queue(key, run, made, QueueSettings.from_json(body)) for key, made, body in rows]
+
+
+def find_queue(run: StoredRun, queue_id: int) -> Queue:
+    for queue in queues_of(run):
+        if queue.id == queue_id:
+            return queue
+    raise InputError(f"run {run.id} has no queue {queue_id}. Name the run it was drawn from.")
+
+
+def candidates(run: StoredRun, metric: str | None, variant: str) -> list[Candidate]:
+    """The variant's played trials, but for those to which the metric does not apply."""
+    rows = run.db.execute(
+        """
+        SELECT t.position, t.repeat, t.trace, t.status = 'ok',
+               coalesce('group ' || c."group", 'case ' || c.id), s.status, s.value
+        FROM trials t
+        CROSS JOIN cases c ON c.run = t.run AND c.position = t.position
+        LEFT JOIN scores s ON s.run = t.run AND s.metric = :metric AND s.variant = t.variant
+                          AND s.position = t.position AND s.repeat = t.repeat
+        WHERE t.run = :run AND t.variant = :variant AND t.status != 'unavailable'
+          AND (:metric IS NULL OR s.status != 'not_applicable')
+        """,
+        {
+            "run": run.key,
+            "variant": variant,
+            "metric": metric if metric in run.record.metrics else None,
+        },
+    )
+    return [Candidate(Slot(position, variant, repeat), *rest) for position, repeat, *rest in rows]
+
+
+def random_order(trials: list[Candidate], seed: int) -> list[Candidate]:
+    """One trial of each case or group, then a second of each, and so on.
+
+    A trial's place comes from hashes, so any run that shares the traces finds the same order,
+    and can tell whether its labels are an unbroken start of it.
+    """
+    units = defaultdict(list)
+    for trial in trials:
+        units[trial.unit].append(trial)
+    shuffled = [units[unit] for unit in sorted(units, key=lambda unit: fingerprint([seed, unit]))]
+    for own in shuffled:
+        if len(own) > 1:
+            own.sort(key=lambda trial: fingerprint([seed, trial.trace]))
+    turns = [(turn, trial) for own in shuffled for turn, trial in enumerate(own)]
+    return [trial for _, trial in sorted(turns, key=lambda entry: entry[0])]
+
+
+def _choices(run: StoredRun, settings: QueueSettings) -> dict[str, float]:
+    if settings.kind == "ab":
+        return {"A": 1.0, "tie": 0.5, "B": 0.0}
+    scale = scale_of(run, settings.metric)
+    best, worst = scale.best, scale.worst
+    if best is None or worst is None:
+        raise InputError(f"{settings.metric} has no best and worst value. Label another metric.")
+    if settings.kind == "pass_fail":
+        return {"pass": best, "fail": worst}
+    shares = (step / (settings.levels - 1) for step in range(settings.levels))
+    return {str(step): worst * (1 - share) + best * share for step, share in enumerate(shares, 1)}
+
+
+def _variants(run: StoredRun, settings: QueueSettings) -> list[str]:
+    for name in settings.variants:
+        if name not in run.record.variants:
+            hint = did_you_mean(name, run.record.variants) or " Check the name."
+            raise InputError(f'run {run.id} has no variant "{name}".{hint}')
+    return list(dict.fromkeys(settings.variants or run.record.variants))
+
+
+def _singles(run: StoredRun, settings: QueueSettings) -> list[QueueItem]:
+    samples = []
+    for variant in _variants(run, settings):
+        order = random_order(candidates(run, settings.metric, variant), settings.seed)
+        # A trial that failed has its worst value by rule, so nobody need look at it.
+        wanted = (t for t in order if t.ok and (t.status == "pending" or not settings.only_pending))
+        samples.append(itertools.islice(wanted, settings.size))
+    drawn: dict[int, Candidate] = {}
+    for one_of_each in itertools.zip_longest(*samples):
+        # The variants' turns are shuffled too, or an item's place would give its variant away.
+        trials = filter(None, one_of_each)
+        for trial in sorted(trials, key=lambda t: fingerprint([settings.seed, t.trace, "turn"])):
+            drawn.setdefault(trial.trace, trial)
+    return [
+        QueueItem(place, trial.slot.position, trial.slot.repeat, trial.slot.variant, trial.trace)
+        for place, trial in enumerate(drawn.values(), start=1)
+    ]
+
+
+def _pairs(run: StoredRun, settings: QueueSettings) -> list[QueueItem]:
+    names = _variants(run, settings)
+    if len(names) < 2 or len(settings.variants) > 2:
+        raise InputError("A/B labels compare two variants of one run. Choose two.")
+    rivals = {(t.slot.position, t.slot.repeat): t for t in candidates(run, None, names[1]) if t.ok}
+    items: list[QueueItem] = []
+    for trial in random_order(candidates(run, None, names[0]), settings.seed):
+        key = (trial.slot.position, trial.slot.repeat)
+        if trial.ok and key in rivals and rivals[key].trace != trial.trace:
+            a, b = sorted(
+                (trial, rivals[key]), key=lambda t: fingerprint([settings.seed, t.trace, "side"])
+            )
+            items.append(
+                QueueItem(len(items) + 1, *key, a.slot.variant, a.trace, b.slot.variant, b.trace)
+            )
+        if len(items) == settings.size:
+            break
+    return items
