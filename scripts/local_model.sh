@@ -4,7 +4,7 @@
 #     scripts/local_model.sh .venv/bin/pytest -m real_model
 #
 # The command finds the server in FAIRTRIAL_TEST_MODEL_URL. The first run needs micromamba, and
-# downloads about 1.5 GB into the cache folder; later runs reuse it.
+# puts about 1.2 GB in the cache folder; later runs reuse it.
 set -euo pipefail
 
 if [ $# -eq 0 ]; then

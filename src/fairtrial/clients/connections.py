@@ -9,6 +9,7 @@ import math
 import os
 import socket
 import ssl
+import threading
 import urllib.request
 import weakref
 from collections.abc import AsyncGenerator, Mapping
@@ -135,15 +136,18 @@ async def _keep(session: aiohttp.ClientSession) -> AsyncGenerator[None, None]:
 
 
 def _abandon(pools: _Pools) -> None:
-    """Once dropped, a keeper is closed by its loop, if that still runs."""
+    """Once dropped, a keeper is closed by its loop, unless that is never going to run again."""
+    exiting = not threading.main_thread().is_alive()
     while pools:
         loop, pool = pools.popitem()
-        if not loop.is_running():
+        if loop.is_closed():
             _close_without_loop(pool)
+        elif exiting and not loop.is_running():
+            loop.run_until_complete(pool.keeper.aclose())
 
 
 def _close_without_loop(pool: _Pool) -> None:
-    """The first step of closing releases everything; the rest only waits for the other side."""
+    """With its loop closed there is nothing to wait for, so closing takes one step."""
     with contextlib.suppress(StopIteration, RuntimeError):
         pool.keeper.aclose().send(None)
 

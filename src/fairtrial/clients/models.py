@@ -134,7 +134,11 @@ class _Direct:
     async def send(self, request: Request, params: Json) -> Outcome[Said]:
         post = self._wire.write(self.endpoint, request, params)
         url = self.endpoint.url(post.path)
-        return await self._transport.post(url, post.body, self._read, headers=post.headers)
+        outcome = await self._transport.post(url, post.body, self._read, headers=post.headers)
+        said = outcome.value
+        if post.cap and said.stop == "done" and said.tokens.get("output_tokens") == post.cap:
+            said.stop = "cut_off"
+        return outcome
 
     async def aclose(self) -> None:
         await self._transport.aclose()

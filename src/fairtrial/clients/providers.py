@@ -1,5 +1,6 @@
 """From a model's name to its provider, address and key."""
 
+import difflib
 import os
 import re
 from collections.abc import Awaitable, Callable, Mapping
@@ -124,9 +125,11 @@ def split_name(settings: ModelSettings) -> tuple[Provider, str]:
     for vendor, names in _VENDORS_NAMES.items():
         if names.match(written):
             return PROVIDERS[vendor], written
-    suggestion = did_you_mean(prefix, PROVIDERS) if rest else ""
-    if (settings.base_url or variable(_OPENAI.url_variable)) and not suggestion:
+    # A server of one's own may have any name for a model, `meta-llama/...` or `llama3:8b` too.
+    misspelt = rest and difflib.get_close_matches(prefix, PROVIDERS, cutoff=0.85)
+    if (settings.base_url and not misspelt) or (variable(_OPENAI.url_variable) and not rest):
         return _OPENAI, written
+    suggestion = did_you_mean(prefix, PROVIDERS) if rest else ""
     raise InputError(
         f'no provider is known for the model "{written}".{suggestion} Write PROVIDER/MODEL with '
         f"one of {', '.join(PROVIDERS)}; for an OpenAI-compatible server, openai/{written} "

@@ -20,6 +20,8 @@ class Post:
     """Below the base URL."""
     body: Json
     headers: Mapping[str, str] | None = None
+    cap: int | None = None
+    """Output tokens at which a reply was cut off, whatever its server says."""
 
 
 @dataclass(slots=True)

@@ -47,7 +47,9 @@ def write(endpoint: Endpoint, request: Request, params: Json) -> Post:
         body["max_output_tokens"] = params.pop("max_tokens")
     if "reasoning_effort" in params:
         body["reasoning"] = {"effort": params.pop("reasoning_effort")}
-    return Post("/responses", lay_over(body, params))
+    lay_over(body, params)
+    # llama.cpp calls a response completed even when it stopped at the cap.
+    return Post("/responses", body, cap=body.get("max_output_tokens"))
 
 
 def read(body: Any) -> Said:
