@@ -13,9 +13,9 @@ from fairtrial.core.errors import InputError, did_you_mean
 from fairtrial.core.frozen import Frozen
 from fairtrial.formats.casevalues import build_case
 from fairtrial.formats.cells import is_blank, looks_like_list, parsed_cell, split_cell
-from fairtrial.formats.columns import MISSING, Layout, find, lay_out, no_such_column
+from fairtrial.formats.columns import MISSING, Layout, find, lay_out, no_such_column, with_roles
 from fairtrial.formats.messages import normalise_messages
-from fairtrial.formats.names import ROLE_NAMES, ROLE_OF, plain
+from fairtrial.formats.names import ROLE_NAMES, plain
 from fairtrial.formats.records import as_row
 from fairtrial.formats.rows import SUFFIXES, Row, read_rows
 from fairtrial.formats.text import format_suffix, unreadable_file
@@ -67,9 +67,9 @@ class CaseReader:
         self._options = self._source if isinstance(self._source, CaseFile) else None
         self._folder = folder
         self._has_target = has_target
-        given = {**(self._options.fields if self._options else {}), **(fields or {})}
-        self._fields = {ROLE_OF.get(plain(key), key): name for key, name in given.items()}
         self._told: set[str] = set()
+        given = {**(self._options.fields if self._options else {}), **(fields or {})}
+        self._fields = with_roles(given, self._tell)
         self._layouts: dict[tuple[str, ...], Layout] = {}
         self._answer_is_reference: dict[bool, str] = {}
 
@@ -147,6 +147,8 @@ class CaseReader:
             case = build_case(values, row, folder)
         except InputError as error:
             raise error.at(row.place) from None
+        if case.input is None and not case.turns and "input" in self.columns:
+            self._tell("this case has no input. If it is not a case, remove it.", row.place)
         if row.from_table:
             self._point_out_lists(case)
         return case

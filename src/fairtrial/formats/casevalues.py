@@ -18,9 +18,10 @@ from fairtrial.formats.messages import normalise_messages
 from fairtrial.formats.row import Row
 from fairtrial.formats.scenario import read_files, read_metrics, read_turns
 
-LIST_FIELDS = frozenset({"contexts", "sources", "choices", "retrieved", "relevant"})
-"""The fields in which a cell that holds a JSON array is that list."""
-
+# In these fields, a cell that holds a JSON array is that list.
+_TEXT_LISTS = frozenset({"contexts", "sources", "excerpts", "choices"})
+_LISTS = _TEXT_LISTS | {"retrieved", "gold", "citations"}
+_OTHER_ROLES = frozenset({"group", "tags", "metadata", "turns", "files", "metrics"})
 _TAG_SEPARATOR = re.compile(r"[,;|\n]")
 
 
@@ -57,9 +58,6 @@ def build_case(values: dict[str, Any], row: Row, folder: Path) -> Case:
     return Case(**parts)
 
 
-_OTHER_ROLES = frozenset({"group", "tags", "metadata", "turns", "files", "metrics"})
-
-
 def _other_role(name: str, value: Any, folder: Path, blobs: dict[str, bytes]) -> Any:
     match name:
         case "group":
@@ -90,8 +88,10 @@ def _reference(value: Any) -> Any:
 
 
 def _field(name: str, value: Any) -> Any:
-    if name in LIST_FIELDS:
+    if name in _LISTS:
         value = written_list(value, name)
+        if name in _TEXT_LISTS and isinstance(value, list):
+            return [as_written(item) for item in value]
     return value if type(value) is str else as_data(value)
 
 

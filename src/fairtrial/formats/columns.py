@@ -1,13 +1,15 @@
 """Decide which column of a row plays which part in its case."""
 
+import difflib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from fairtrial.core.errors import InputError, did_you_mean
 from fairtrial.formats.jsonstream import parse_json
-from fairtrial.formats.names import ROLE_OF, plain
+from fairtrial.formats.names import ROLE_NAMES, ROLE_OF, plain
 from fairtrial.formats.row import Row
+from fairtrial.formats.text import Notice
 
 MISSING: Any = object()
 
@@ -23,6 +25,22 @@ class Layout:
     notices: tuple[str, ...]
     answer_is_reference: bool | None
     """None where the row has no `answer` to decide about."""
+
+
+def with_roles(fields: Mapping[str, str], notice: Notice) -> dict[str, str]:
+    """`fields` with each role under its own name: `Input` or `question` becomes `input`."""
+    named: dict[str, str] = {}
+    for key, column in fields.items():
+        role = "input" if plain(key) == "question" else plain(key)
+        if role in ROLE_NAMES and role in named:
+            raise InputError(f"`fields:` names the {role} twice. Remove one.")
+        named[role if role in ROLE_NAMES else key] = column
+        near = difflib.get_close_matches(role, ROLE_OF, n=1, cutoff=0.8)
+        if near and role not in ROLE_NAMES and ROLE_OF[near[0]] not in fields:
+            notice(
+                f'in `fields:`, "{key}" is an ordinary field. Did you mean "{ROLE_OF[near[0]]}"?'
+            )
+    return named
 
 
 def lay_out(keys: Sequence[str], fields: Mapping[str, str], *, has_target: bool) -> Layout:
@@ -45,10 +63,11 @@ def lay_out(keys: Sequence[str], fields: Mapping[str, str], *, has_target: bool)
         if len(rivals) > 1:
             notices.append(f'{_either(rivals, role)}; "{role}" was used. {_fix(role, rivals[0])}')
 
+    unused = []
     for key in free:
         # The name is taken, or metrics would read it as the target's output.
         if key in fields or ROLE_OF.get(plain(key)) == "answer":
-            notices.append(_unused(key))
+            unused.append(key)
         else:
             columns[key] = key
 
@@ -60,7 +79,9 @@ def lay_out(keys: Sequence[str], fields: Mapping[str, str], *, has_target: bool)
         if answer_is_reference:
             source["reference"] = answer
         else:
-            notices.append(_unused(answer))
+            unused.append(answer)
+    entered = {plain(path.partition(".")[0]) for path in paths.values()}
+    notices += [_unused(key) for key in unused if plain(key) not in entered]
     return Layout(columns, paths, tuple(notices), answer_is_reference)
 
 

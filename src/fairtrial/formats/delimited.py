@@ -11,7 +11,7 @@ from fairtrial.core.errors import InputError
 from fairtrial.formats.limits import MAX_ROW_CHARACTERS, too_large
 from fairtrial.formats.row import Row
 from fairtrial.formats.tables import Line, find_header, first_lines, known_names, table_rows
-from fairtrial.formats.text import Notice, format_suffix, open_text
+from fairtrial.formats.text import CODE_FENCE, Notice, format_suffix, open_text
 
 _SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t]*\n', re.IGNORECASE)
 
@@ -24,7 +24,10 @@ def read_delimited(
     # The limit is the process's, so it is only ever raised.
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARACTERS))
     with open_text(path, encoding=encoding, notice=notice) as file:
-        if declared := _SEP_LINE.fullmatch(file.readline(200)):
+        first = file.readline(200)
+        if first.startswith("```"):
+            raise InputError(f"this line is not part of a table. {CODE_FENCE}", f"{name}:1")
+        if declared := _SEP_LINE.fullmatch(first):
             separators = declared[1]
         else:
             separators = "\t,;|" if format_suffix(path) == ".tsv" else ",;\t|"

@@ -15,7 +15,7 @@ from fairtrial.formats.limits import (
     too_deep,
     too_large,
 )
-from fairtrial.formats.text import Notice, ignore, open_text
+from fairtrial.formats.text import CODE_FENCE, Notice, ignore, open_text
 
 OnBroken = Callable[[InputError], None]
 
@@ -273,6 +273,7 @@ _QUOTES = 'Use straight double quotes (").'
 _FIXES = {
     "/": _COMMENT,
     "#": _COMMENT,
+    "`": CODE_FENCE,
     "'": _QUOTES,
     "“": _QUOTES,
     "”": _QUOTES,

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from fairtrial.core.errors import InputError, missing_extra
+from fairtrial.formats.limits import MAX_ROW_CHARACTERS, too_large
 from fairtrial.formats.row import Row
 from fairtrial.formats.text import open_bytes
 
@@ -33,7 +34,11 @@ def read_parquet(path: Path) -> Iterator[Row]:
                 record for batch in batches for record in batch.to_pylist(maps_as_pydicts="strict")
             )
             for number, record in enumerate(records, 1):
-                yield Row(f"{path}:row {number}", {k: _data(v, k) for k, v in record.items()})
+                place = f"{path}:row {number}"
+                data = {column: _data(value, column) for column, value in record.items()}
+                if sum(len(v) for v in data.values() if isinstance(v, str)) > MAX_ROW_CHARACTERS:
+                    raise too_large(place)
+                yield Row(place, data)
         except InputError as error:
             raise error.at(str(path)) from None
         except (pyarrow.ArrowException, OSError, KeyError, ValueError) as error:

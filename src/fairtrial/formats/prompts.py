@@ -1,5 +1,6 @@
 """Prompts: templates given in place, or Markdown files with optional front matter."""
 
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -58,7 +59,13 @@ class Prompt:
 def load_prompt(given: str, folder: Path) -> Prompt:
     """The prompt that a suite gives: the name of a file under `folder`, or else a template."""
     if _FILE_NAME.fullmatch(given.strip()):
-        return read_prompt(folder / given.strip().replace("\\", "/"))
+        path = folder / given.strip().replace("\\", "/")
+        if " " in given.strip() and not os.path.exists(path):  # noqa: PTH110 (it may be overlong)
+            problem = (
+                "there is no such file. If this is the prompt itself, end it with a full stop."
+            )
+            raise InputError(problem, str(path))
+        return read_prompt(path)
     return Prompt(given)
 
 

@@ -73,6 +73,9 @@ def _yaml_values(
             yield from stream.elements(_IN_CASES)
         else:
             line, value = stream.line, stream.value(_IN_CASES)
+            if isinstance(value, list):  # One with an anchor, which cannot be streamed.
+                yield from ((line, item) for item in value)
+                continue
             if value is not None and not isinstance(value, dict):
                 problem = "expected a list of cases. Start each with a dash and a space."
                 raise InputError(problem, f"{stream.name}:{line}")
@@ -127,6 +130,8 @@ class _Outline:
 
     def wrapper(self, known: Set[str], *, any_name: bool) -> str | None:
         """The key of the list of cases, or None if the object is itself a case."""
+        if "cases" in self.lengths:
+            return "cases"
         self._refuse_other_layouts(known)
         names = {plain(key) for key in self.keys}
         if any(ROLE_OF.get(name) not in _DESCRIBING_ROLES for name in names & known):

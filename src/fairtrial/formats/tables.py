@@ -13,12 +13,13 @@ from fairtrial.formats.text import Notice
 Line = tuple[int, list[str]]
 """A line's number and its cells."""
 
-HEADER_WITHIN = 30
+_HEADER_WITHIN = 30
+_TOTALS = frozenset({"Total", "TOTAL", "Totals", "Grand Total", "Sum", "Average"})
 
 
 def first_lines(lines: Iterable[Line]) -> list[Line]:
     """As many lines as the header is looked for in, leaving out blank ones."""
-    return list(islice((line for line in lines if _filled(line[1])), HEADER_WITHIN))
+    return list(islice((line for line in lines if _filled(line[1])), _HEADER_WITHIN))
 
 
 def known_names(cells: Sequence[str], known: Set[str]) -> int:
@@ -33,7 +34,7 @@ def find_header(lines: Sequence[Line], known: Set[str]) -> int:
     for index, (number, cells) in enumerate(lines):
         names = known_names(cells, known)
         # One known word, under lines just as wide, is more likely a value than a header.
-        after_gap = index > 0 and number > lines[index - 1][0] + 1
+        after_gap = index > 0 and number > _last_line(lines[index - 1]) + 1
         stands_out = names > 1 or after_gap or widths[index] > max(widths[:index], default=0)
         if names > most and (stands_out if best is None else widths[index] > widths[best]):
             best, most = index, names
@@ -85,6 +86,8 @@ def table_rows(
             problem = f"this row has {len(cells)} cells, but the header names {width}"
             quote = "" if ragged else ", or put quotes around text that holds the separator"
             raise InputError(f"{problem}. Name the extra column{quote}.", place(number))
+        if cells[0] in _TOTALS and "" in cells:
+            tell_once(number, "this row was read as a case. If it holds totals, remove it.")
         data = dict(zip(names, cells, strict=False))
         if unnamed:
             del data[""]
@@ -102,6 +105,10 @@ def _column_names(header: list[str], place: str) -> list[str]:
         if name and count > 1:
             raise InputError(f'{count} columns are called "{name}". Rename all but one.', place)
     return names
+
+
+def _last_line(line: Line) -> int:
+    return line[0] + sum(cell.count("\n") for cell in line[1])
 
 
 def _filled(cells: Sequence[str]) -> int:

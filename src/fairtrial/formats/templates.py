@@ -2,13 +2,13 @@
 
 import json
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from typing import Any
 
 import jinja2
-from jinja2 import meta, nodes
-from jinja2.sandbox import ImmutableSandboxedEnvironment
+from jinja2 import defaults, filters, meta, nodes
+from jinja2.sandbox import ImmutableSandboxedEnvironment, safe_range
 
 from fairtrial.core.errors import InputError, describe
 
@@ -24,7 +24,19 @@ class _Environment(ImmutableSandboxedEnvironment):
 def _written(value: Any) -> str:
     if isinstance(value, str):
         return value
-    return "" if value is None else _to_json(value)
+    if value is None or isinstance(value, jinja2.Undefined):
+        return "" if value is None else str(value)  # An undefined variable raises here.
+    return _to_json(value)
+
+
+@jinja2.pass_environment
+def _join(
+    environment: jinja2.Environment, items: Iterable[Any], d: str = "", attribute: Any = None
+) -> str:
+    """Jinja's `join`, but objects come out as JSON and not as Python."""
+    if attribute is not None:
+        items = map(filters.make_attrgetter(environment, attribute), items)
+    return items if isinstance(items, str) else str(d).join(map(_written, items))
 
 
 def _to_json(value: Any, indent: int | None = None) -> str:
@@ -44,7 +56,9 @@ def _environment() -> _Environment:
     environment = _Environment(
         undefined=jinja2.StrictUndefined, keep_trailing_newline=True, finalize=_written
     )
-    environment.filters["tojson"] = _to_json
+    environment.filters.update(tojson=_to_json, join=_join, string=_written)
+    # `namespace` and `range` are likely names of fields, so only a call reaches Jinja's own.
+    environment.globals.clear()
     return environment
 
 
@@ -57,10 +71,11 @@ class Template:
         try:
             tree = _environment().parse(text)
             self._refuse_other_files(tree)
-            used = frozenset(meta.find_undeclared_variables(tree))
+            functions = _functions_called(tree)
+            used = frozenset(meta.find_undeclared_variables(tree)).difference(functions)
             self.required = used.intersection(_unguarded(tree, frozenset()))
             self.optional = used - self.required
-            self._compiled = _environment().from_string(text)
+            self._compiled = _environment().from_string(text, globals=functions)
         except jinja2.TemplateSyntaxError as error:
             raise self._error(
                 f"the template is not valid: {(error.message or '').rstrip('.')}. Correct it, "
@@ -90,6 +105,12 @@ class Template:
     def _error(self, problem: str, line: int) -> InputError:
         place = f"{self._name}:{self._first_line + line - 1}" if self._name else None
         return InputError(problem, place)
+
+
+def _functions_called(tree: nodes.Template) -> dict[str, Any]:
+    called = {call.node.name for call in tree.find_all(nodes.Call) if type(call.node) is nodes.Name}
+    functions: dict[str, Any] = {**defaults.DEFAULT_NAMESPACE, "range": safe_range}
+    return {name: function for name, function in functions.items() if name in called}
 
 
 def _unguarded(node: nodes.Node, known: frozenset[str]) -> Iterator[str]:

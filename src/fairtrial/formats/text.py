@@ -15,6 +15,8 @@ from fairtrial.formats.limits import MAX_ROW_CHARACTERS, too_large
 Notice = Callable[[str], None]
 """Told of each choice that a reader made, in a sentence for the user."""
 
+CODE_FENCE = "Remove the ``` lines of the Markdown code fence."
+
 _CHUNK = 1 << 16
 _MARKS = (  # UTF-32's little-endian mark starts with UTF-16's, so it comes first.
     (codecs.BOM_UTF32_LE, "utf-32"),

@@ -50,13 +50,23 @@ def read_workbook(path: Path, sheet: str | None, notice: Notice, known: Set[str]
 
 def _open(path: Path, stack: ExitStack, *, data_only: bool) -> Any:
     file = stack.enter_context(open_bytes(path))
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # They are about styles and features that we do not read.
+    with warnings.catch_warnings(action="ignore"):
         book = openpyxl.load_workbook(file, read_only=True, data_only=data_only)
     stack.callback(book.close)
     for sheet in book.worksheets:
         sheet.reset_dimensions()  # Some writers understate them.
     return book
+
+
+def _quiet_rows(sheet: Any) -> Iterator[Any]:
+    """Without openpyxl's warnings, which are about styles and features that we do not read."""
+    rows = iter(sheet.iter_rows())
+    while True:
+        with warnings.catch_warnings(action="ignore"):
+            row = next(rows, None)
+        if row is None:
+            return
+        yield row
 
 
 def _named(book: Any, name: str, path: Path) -> Any:
@@ -99,7 +109,7 @@ class _Formulas:
 
     @staticmethod
     def _read(path: Path, title: str, stack: ExitStack) -> Iterator[tuple[int, Any]]:
-        yield from enumerate(_open(path, stack, data_only=False)[title].iter_rows(), 1)
+        yield from enumerate(_quiet_rows(_open(path, stack, data_only=False)[title]), 1)
 
 
 def _lines(
@@ -108,7 +118,7 @@ def _lines(
     merges = _merged_down(sheet) if formulas else {}
     carried: dict[int, tuple[int, str]] = {}
     told = False
-    for number, row in enumerate(sheet.iter_rows(), 1):
+    for number, row in enumerate(_quiet_rows(sheet), 1):
         cells = [_text(cell, path) for cell in row]
         for column, cell in enumerate(row):
             unset = cell is not EMPTY_CELL and cell.value is None and cell.data_type != "str"

@@ -16,6 +16,7 @@ from fairtrial.formats.limits import (
     too_deep,
     too_large,
 )
+from fairtrial.formats.text import CODE_FENCE
 
 Keys = tuple[str | int, ...]
 
@@ -25,6 +26,9 @@ _NUMBER = re.compile(r"[-+]?(\.[0-9]{1,400}|[0-9]{1,400}(\.[0-9]{0,400})?)([eE][
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ud800-\udfff\ufffe\uffff]")
 _CORE_TAG = "tag:yaml.org,2002:"
 _QUOTE_IT = "If this is text, put it in quotes."
+# Text that is copied from a web page has these, and YAML takes them for letters.
+_MISPLACED_NO_BREAK_SPACE = re.compile(r"([\w-]+:|-)?\xa0")
+_NO_BREAK_SPACE = "this line has a no-break space where YAML needs an ordinary one. Retype it."
 
 
 class NumberText(str):
@@ -211,21 +215,28 @@ class YamlStream:
 
     def _advance(self) -> None:
         try:
-            self._event = next(self._events)
+            event = self._event = next(self._events)
         except yaml.MarkedYAMLError as error:
             raise self._explain(error) from None
+        unquoted = event.value if isinstance(event, yaml.ScalarEvent) and not event.style else ""
+        if "\xa0" in unquoted and _MISPLACED_NO_BREAK_SPACE.match(unquoted):
+            raise InputError(_NO_BREAK_SPACE, self.place)
 
     def _explain(self, error: yaml.MarkedYAMLError) -> InputError:
         problem = error.problem or "it cannot be parsed"
         unclosed = "end of stream" in problem or "expected ':'" in problem
         mark = (error.context_mark if unclosed else None) or error.problem_mark
         line = self._first_line + (mark.line if mark else 0)
+        if "nesting depth" in problem:
+            return too_deep(f"{self.name}:{line}")
         text = self._source.recent_line(line)
         indent = text[: len(text) - len(text.lstrip())]
         if "\t" in indent or "tab character" in problem or text.lstrip().startswith("-\t"):
             problem, fix = "this line is indented with a tab", "Use spaces instead."
         elif "\xa0" in indent or ":\xa0" in text:
-            problem, fix = "this line has a no-break space", "Use ordinary spaces instead."
+            return InputError(_NO_BREAK_SPACE, f"{self.name}:{line}")
+        elif text.startswith("```"):
+            fix = CODE_FENCE
         elif "mapping values" in problem:
             fix = 'Put text that holds ": " in quotes, and check the indentation.'
         elif "escape" in problem or "hexdecimal" in problem:
