@@ -28,8 +28,9 @@ def corrected_mean(
     n = len(labels)
     if n == 0:
         return None
-    for score in (*labels, *judged, *unlabelled):
-        to_unit(score, low, high)
+    scores = (*labels, *judged, *unlabelled)
+    for extreme in (min(scores), max(scores)):
+        to_unit(extreme, low, high)
 
     trust = judge_weight(labels, judged, unlabelled)
     residuals = Groups.of(

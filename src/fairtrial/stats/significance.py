@@ -1,7 +1,6 @@
 """Two-sided p-values for paired differences, and Holm's correction for having several."""
 
 import math
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from fractions import Fraction
 from typing import TYPE_CHECKING, NamedTuple
@@ -90,9 +89,8 @@ def _enumerated(sizes: Sequence[float], observed: float) -> float:
 
 def _as_whole_steps(sizes: Sequence[float]) -> list[int] | None:
     """Sizes of at most 1 as multiples of one step, as graded scores are, if that is cheap."""
-    counts = Counter(sizes)
     per_unit = 1
-    for size in counts:
+    for size in set(sizes):
         fraction = Fraction(size).limit_denominator(_FINEST_STEP)
         per_unit = math.lcm(per_unit, fraction.denominator)
         if not fraction or abs(fraction - size) > _CLOSE or per_unit > _FINEST_STEP:
@@ -121,5 +119,6 @@ def _sampled(sizes: Sequence[float], observed: float, seed: int) -> float:
     random = np.random.default_rng(seed)
     sums = random.normal(0, math.hypot(*sizes[_MOST_FLIPPED:]), _DRAWS)
     for start in range(0, min(len(sizes), _MOST_FLIPPED), _BLOCK):
-        sums += random.choice(_signed_sums(sizes[start : start + _BLOCK]), _DRAWS)
+        choices = _signed_sums(sizes[start : start + _BLOCK])
+        sums += choices.take(random.integers(len(choices), size=_DRAWS, dtype=np.uint16))
     return (1 + int((abs(sums) >= observed).sum())) / (1 + _DRAWS)
