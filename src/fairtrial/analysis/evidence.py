@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from fairtrial.core.score import Scale
 from fairtrial.stats.means import Estimate, Groups, estimate_mean
+from fairtrial.stats.sequence import sequence_interval
 from fairtrial.store.tallies import CaseTally
 
 
@@ -81,3 +82,26 @@ def contribution(case: CaseTally, scale: Scale, fill: float | None = None) -> tu
     if fill is not None:
         total, repeats = total + fill * case.unknown, repeats + case.unknown
     return (total / repeats, 1) if repeats else (0.0, 0)
+
+
+def estimate_at_stop(
+    readings: Iterable[tuple[str | None, float, float]],
+    low: float | None,
+    high: float | None,
+    alpha: float,
+) -> Estimate | None:
+    """The confidence sequence's interval, from each case's group, total and size in plan order.
+
+    A mean at a stop leans towards the verdict, so an unbounded one gets no interval at all.
+    """
+    units: dict[str | int, tuple[float, float]] = {}
+    for index, (group, total, size) in enumerate(readings):
+        if size:
+            so_far = units.get(key := index if group is None else group, (0.0, 0.0))
+            units[key] = (so_far[0] + total, so_far[1] + size)
+    if not units:
+        return None
+    totals, sizes = zip(*units.values(), strict=True)
+    if low is None or high is None:
+        return Estimate(sum(totals) / sum(sizes), None, None, len(units), "confidence sequence")
+    return sequence_interval(totals, low, high, alpha, sizes=sizes, largest=max(sizes))

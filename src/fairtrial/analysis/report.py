@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from fairtrial.analysis.comparing import Comparison, compare_sides
 from fairtrial.analysis.evidence import Evidence
 from fairtrial.analysis.gates import (
     GateResult,
@@ -13,13 +14,15 @@ from fairtrial.analysis.gates import (
     settle_limit,
     worst_verdict,
 )
+from fairtrial.analysis.repeats import Repeats, repeats_of
+from fairtrial.analysis.sides import Side
 from fairtrial.core.frozen import Frozen
 from fairtrial.core.gate import Gate, Verdict
 from fairtrial.core.score import Scale
 from fairtrial.store.database import snapshot
 from fairtrial.store.run import State, StoredRun
 from fairtrial.store.spending import Spending
-from fairtrial.store.tallies import TrialTally, tally_cases, tally_trials, tally_usage
+from fairtrial.store.tallies import Positions, TrialTally, tally_cases, tally_trials, tally_usage
 
 EXIT_CODES = {"pass": 0, "fail": 1, "inconclusive": 3}
 
@@ -74,6 +77,7 @@ class VariantReport(Frozen):
     usage: UsageSummary
     """What its traces cost when they were made, in this run or an earlier one."""
     metrics: dict[str, MetricSummary]
+    repeats: Repeats | None = None
 
 
 class Report(Frozen):
@@ -81,7 +85,7 @@ class Report(Frozen):
     suite: str
     verdict: Verdict | Literal["ungated"]
     variants: dict[str, VariantReport]
-    comparisons: tuple[Any, ...] = ()
+    comparisons: tuple[Comparison, ...] = ()
     gates: tuple[GateResult, ...]
     spent: dict[str, Spent]
     """What this run paid, to the `target` and to the `judge`. Reused work cost it nothing."""
@@ -131,6 +135,8 @@ def report_on(run: StoredRun) -> Report:
         }
         gates = tuple(_settle(run, gate, trials, evidence) for gate in record.gates)
         variants = {name: _variant(run, name, trials[name], evidence[name]) for name in trials}
+        first, *others = sides_of(run).values()
+        comparisons = tuple(compare_sides((first, other) for other in others))
         spent = run.spending()
     sound = (
         all(tally.scored == tally.total for tally in trials.values())
@@ -142,6 +148,7 @@ def report_on(run: StoredRun) -> Report:
         suite=record.suite,
         verdict=worst_verdict(gate.verdict for gate in gates) if gates else "ungated",
         variants=variants,
+        comparisons=comparisons,
         gates=gates,
         spent={payee: Spent(calls=own.calls, **_usage(own)) for payee, own in spent.items()},
         state=run.state,
@@ -162,8 +169,20 @@ def report_on(run: StoredRun) -> Report:
     )
 
 
-def gather(run: StoredRun, variant: str, metric: str, fill: float | None = None) -> Evidence:
-    return Evidence(tally_cases(run, variant, metric), run.record.metrics[metric].scale, fill)
+def sides_of(run: StoredRun) -> dict[str, Side]:
+    """Each variant as a side, to compare or to summarise. Narrow one with `Side.within`."""
+    return {name: Side(name, run, name) for name in run.record.variants}
+
+
+def gather(
+    run: StoredRun, variant: str, metric: str, fill: float | None = None, only: Positions = None
+) -> Evidence:
+    return Evidence(tally_cases(run, variant, metric, only), run.record.metrics[metric].scale, fill)
+
+
+def summary_of(side: Side, metric: str) -> MetricSummary:
+    """One metric on one side, or on a slice of it."""
+    return summarise(Evidence(side.cases(metric), side.metrics[metric].scale))
 
 
 def summarise(evidence: Evidence) -> MetricSummary:
@@ -196,6 +215,7 @@ def _variant(
         trials=TrialCounts(**{count: getattr(trials, count) for count in TrialCounts.model_fields}),
         usage=UsageSummary(**_usage(tally_usage(run, name))),
         metrics={metric: summarise(own) for metric, own in evidence.items()},
+        repeats=repeats_of(run, name),
     )
 
 

@@ -44,6 +44,8 @@ class RunRecord(Frozen):
     variants: dict[str, VariantRecord]
     metrics: dict[str, MetricRecord]
     gates: tuple[Gate, ...] = ()
+    baselines: dict[str, str] = Field(default_factory=dict)
+    """For each name or file that a gate compares with, the id of the baseline that it then was."""
     judge: str | None = None
     cases: int = 0
     scenarios: bool = False
@@ -61,3 +63,13 @@ class RunRecord(Frozen):
     git_dirty: bool = False
     versions: dict[str, str] = Field(default_factory=dict)
     """Of Fairtrial, and of the price table if it was used."""
+
+
+class BaselineRecord(Frozen):
+    """What a baseline says about the run that it was copied from."""
+
+    suite: str
+    run: str
+    git_commit: str | None = None
+    variants: tuple[str, ...]
+    metrics: dict[str, MetricRecord]

@@ -1,10 +1,22 @@
 """Count a run's trials and scores inside SQLite, for the reports to read."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
+from fairtrial.core.case import Case
+from fairtrial.core.jsontext import to_json
+from fairtrial.core.score import ROUNDING, Scale
 from fairtrial.store.run import StoredRun
 from fairtrial.store.spending import Spending
+
+Positions = Sequence[int] | None
+"""The cases to count, by their places in the plan, in order; `None` for all of them."""
+
+_WITH_CASE = "CROSS JOIN cases c ON c.run = t.run AND c.position = t.position"
+_WITH_SCORE = (
+    "JOIN scores s ON s.run = t.run AND s.metric = :metric AND s.variant = t.variant "
+    "AND s.position = t.position AND s.repeat = t.repeat"
+)
 
 
 class TrialTally(NamedTuple):
@@ -50,16 +62,27 @@ class CaseTally(NamedTuple):
         return self.errors + self.pending + self.missing
 
 
-def tally_trials(run: StoredRun, variant: str) -> TrialTally:
+class PassTally(NamedTuple):
+    """How often one variant passed one case."""
+
+    id: str
+    group: str | None
+    passes: int
+    decided: int
+    """The repeats that are known to have passed or not."""
+
+
+def tally_trials(run: StoredRun, variant: str, only: Positions = None) -> TrialTally:
+    chosen, given = _trials_of(run, variant, only)
     row = run.db.execute(
-        """
+        f"""
         SELECT count(*), total(status = 'ok'), total(status = 'failed'), total(status = 'timeout'),
                total(status = 'unavailable'), total(status IS NULL), total(scored),
                total(passed = 1), total(passed = 0 OR status IN ('failed', 'timeout')),
                total(flag = 'refused'), total(flag = 'cut_off')
-        FROM trials WHERE run = ? AND variant = ?
+        FROM trials t WHERE {chosen}
         """,
-        (run.key, variant),
+        given,
     ).fetchone()
     return TrialTally._make(map(int, row))
 
@@ -79,10 +102,13 @@ def tally_usage(run: StoredRun, variant: str) -> Spending:
     )
 
 
-def tally_cases(run: StoredRun, variant: str, metric: str) -> Iterator[CaseTally]:
-    """A row for each case that has, or is still owed, a score for the metric; in plan order."""
+def tally_cases(
+    run: StoredRun, variant: str, metric: str, only: Positions = None, *, by_id: bool = False
+) -> Iterator[CaseTally]:
+    """A row for each case that has, or is still owed, a score; in plan order, or `by_id`."""
+    chosen, given = _trials_of(run, variant, only)
     rows = run.db.execute(
-        """
+        f"""
         SELECT t.position, c.id, c.fingerprint, c."group",
                count(s.value), total(s.value),
                total(coalesce(s.numerator, s.value)),
@@ -90,20 +116,101 @@ def tally_cases(run: StoredRun, variant: str, metric: str) -> Iterator[CaseTally
                count(CASE WHEN s.value NOT IN (0, 1) THEN 1 END),
                sum(s.status IS 'not_applicable'), sum(s.status IS 'error'),
                sum(s.status IS 'pending'), sum(s.status IS NULL), sum(s.unreachable IS 1)
-        FROM trials t
-        CROSS JOIN cases c ON c.run = t.run AND c.position = t.position
-        LEFT JOIN scores s ON s.run = t.run AND s.metric = :metric AND s.variant = t.variant
-                          AND s.position = t.position AND s.repeat = t.repeat
-        WHERE t.run = :run AND t.variant = :variant
+        FROM trials t {_WITH_CASE} LEFT {_WITH_SCORE}
+        WHERE {chosen}
           AND (s.status IS NOT NULL OR NOT t.scored AND
                (NOT :per_case OR :metric IN (SELECT value FROM json_each(c.metrics))))
-        GROUP BY t.position ORDER BY t.position
+        GROUP BY t.position ORDER BY {"c.id" if by_id else "t.position"}
         """,
-        {
-            "run": run.key,
-            "variant": variant,
-            "metric": metric,
-            "per_case": run.record.metrics[metric].per_case,
-        },
+        given | {"metric": metric, "per_case": run.record.metrics[metric].per_case},
     )
     return map(CaseTally._make, rows)
+
+
+def tally_passes(
+    run: StoredRun, variant: str, metric: str | None, only: Positions = None
+) -> Iterator[PassTally]:
+    """Each case's repeats that met a metric's pass mark or, with no metric, passed as trials."""
+    chosen, given = _trials_of(run, variant, only)
+    join, passed = "", "CASE WHEN t.status IN ('failed', 'timeout') THEN 0 ELSE t.passed END"
+    if metric is not None:
+        record = run.record.metrics[metric]
+        join, passed = f"LEFT {_WITH_SCORE}", ":sign * (s.value - :mark) >= -:dust"
+        given |= {"metric": metric, "dust": ROUNDING, **_mark_of(record.scale)}
+        if record.per_case:
+            chosen += " AND :metric IN (SELECT value FROM json_each(c.metrics))"
+    rows = run.db.execute(
+        f"""
+        SELECT c.id, c."group", coalesce(sum({passed}), 0), count({passed})
+        FROM trials t {_WITH_CASE} {join} WHERE {chosen} GROUP BY t.position ORDER BY t.position
+        """,
+        given,
+    )
+    return map(PassTally._make, rows)
+
+
+def most_repeats(run: StoredRun, variant: str) -> int:
+    """The most trials that any one case has."""
+    (most,) = run.db.execute(
+        "SELECT max(repeats) FROM (SELECT count(*) AS repeats FROM trials "
+        "WHERE run = ? AND variant = ? GROUP BY position)",
+        (run.key, variant),
+    ).fetchone()
+    return most or 0
+
+
+def score_values(
+    run: StoredRun, variant: str, metric: str, only: Positions = None
+) -> Iterator[float]:
+    """The value of each trial that has one."""
+    chosen, given = _trials_of(run, variant, only)
+    rows = run.db.execute(
+        f"SELECT s.value FROM trials t CROSS {_WITH_SCORE} WHERE {chosen} AND s.value IS NOT NULL",
+        given | {"metric": metric},
+    )
+    return (value for (value,) in rows)
+
+
+def worst_trace(run: StoredRun, variant: str, metric: str, position: int) -> int | None:
+    """The trace of the case's repeat that scored worst."""
+    chosen, given = _trials_of(run, variant, [position])
+    row = run.db.execute(
+        f"SELECT t.trace FROM trials t CROSS {_WITH_SCORE} WHERE {chosen} "
+        "AND s.value IS NOT NULL ORDER BY :sign * s.value, t.repeat LIMIT 1",
+        given | {"metric": metric, **_mark_of(run.record.metrics[metric].scale)},
+    ).fetchone()
+    return row[0] if row else None
+
+
+def position_of(run: StoredRun, case_id: str) -> int | None:
+    row = run.db.execute(
+        "SELECT position FROM cases WHERE run = ? AND id = ?", (run.key, case_id)
+    ).fetchone()
+    return row[0] if row else None
+
+
+def cases_of(run: StoredRun) -> Iterator[tuple[int, Case]]:
+    """Each case with its position, in plan order, and without its blobs."""
+    rows = run.db.execute(
+        "SELECT position, id, body FROM cases WHERE run = ? ORDER BY position", (run.key,)
+    )
+    for position, case_id, body in rows:
+        case = Case.from_json(body)
+        yield position, case if case.id == case_id else case.model_copy(update={"id": case_id})
+
+
+def _trials_of(run: StoredRun, variant: str, only: Positions) -> tuple[str, dict[str, Any]]:
+    """A condition on the trials `t`, and its parameters."""
+    condition = "t.run = :run AND t.variant = :variant"
+    given: dict[str, Any] = {"run": run.key, "variant": variant}
+    if isinstance(only, range):
+        condition += " AND t.position >= :start AND t.position < :stop"
+        given |= {"start": only.start, "stop": only.stop}
+    elif only is not None:
+        condition += " AND t.position IN (SELECT value FROM json_each(:positions))"
+        given["positions"] = to_json(list(only))
+    return condition, given
+
+
+def _mark_of(scale: Scale) -> dict[str, Any]:
+    return {"sign": 1 if scale.higher_is_better else -1, "mark": scale.pass_at}

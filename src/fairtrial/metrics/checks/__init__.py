@@ -2,6 +2,7 @@
 
 from fairtrial.metrics.checks.choices import choice
 from fairtrial.metrics.checks.numbers import numeric
+from fairtrial.metrics.checks.outcome import outcome
 from fairtrial.metrics.checks.spending import cost, latency, tokens
 from fairtrial.metrics.checks.text import exact, includes, regex, token_f1
 from fairtrial.metrics.checks.validity import json_schema, json_valid
@@ -15,6 +16,7 @@ __all__ = [
     "json_valid",
     "latency",
     "numeric",
+    "outcome",
     "regex",
     "token_f1",
     "tokens",
