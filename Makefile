@@ -3,13 +3,25 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint requirements.lock
 
-.PHONY: demo test lint format lock
+.PHONY: demo test test-model lint format lock bench verify
 
 demo: $(VENV)/.core
 	$(BIN)/fairtrial run examples/search/suite.yaml
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -n 2
+
+# Downloads llama.cpp and a small model, once, into the user's cache folder.
+test-model: $(VENV)/.dev
+	scripts/local_model.sh $(BIN)/pytest -m "real_model and not slow"
+
+bench: $(VENV)/.dev
+	$(BIN)/python -m benchmarks.overhead
+
+# Everything that is too slow for CI.
+verify: $(VENV)/.verify
+	scripts/local_model.sh $(BIN)/pytest -m slow
+	$(BIN)/python -m benchmarks.coverage
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -22,8 +34,9 @@ format: $(VENV)/.dev
 	$(BIN)/ruff format .
 
 lock: $(BIN)/uv
-	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --all-extras --group dev \
-		--no-annotate --custom-compile-command "make lock" pyproject.toml -o requirements.lock
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --all-extras \
+		--group dev --group verify --no-annotate \
+		--custom-compile-command "make lock" pyproject.toml -o requirements.lock
 
 $(BIN)/uv:
 	$(PYTHON) -m venv $(VENV)
@@ -35,4 +48,8 @@ $(VENV)/.core: pyproject.toml requirements.lock | $(BIN)/uv
 
 $(VENV)/.dev: pyproject.toml requirements.lock | $(BIN)/uv
 	$(INSTALL) --editable . --requirement pyproject.toml --all-extras --group dev
+	@touch $@
+
+$(VENV)/.verify: $(VENV)/.dev
+	$(INSTALL) --group verify
 	@touch $@

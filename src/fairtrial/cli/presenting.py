@@ -1,6 +1,5 @@
 """Give a report to the user: on stdout, and in the files that were asked for."""
 
-import os
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -10,7 +9,7 @@ from fairtrial.analysis.report import Report
 from fairtrial.render.blocks import Section
 from fairtrial.render.files import check_output, json_text, write_report
 from fairtrial.render.summary import summary
-from fairtrial.render.terminal import Terminal
+from fairtrial.render.terminal import Terminal, discard
 from fairtrial.render.trials import transcript_card
 from fairtrial.store.run import StoredRun
 
@@ -36,14 +35,13 @@ class Presenter:
         self, run: StoredRun, report: Report, sections: Iterable[Section] | None = None
     ) -> None:
         """The report, after any transcripts. `sections` takes the place of its summary."""
-        try:
-            if self.transcript:
-                self.terminal.show([transcript_card(trial)] for trial in run.trials())
-            if self.as_json:
-                sys.stdout.write(json_text(report))
-                sys.stdout.flush()
-            self.terminal.show(summary(run, report) if sections is None else sections)
-        except BrokenPipeError:  # A closed pipe must not turn a failed gate into exit code 0.
-            sys.stdout = Path(os.devnull).open("w")  # noqa: SIM115
+        if self.transcript:
+            self.terminal.show([transcript_card(trial)] for trial in run.trials())
+        if self.as_json:
+            try:
+                print(json_text(report), end="", flush=True)
+            except BrokenPipeError:
+                discard(sys.stdout)
+        self.terminal.show(summary(run, report) if sections is None else sections)
         for path in self.outputs:
             write_report(path, run, report)

@@ -1,5 +1,6 @@
 """Draw blocks in a terminal, or as plain lines where there is none."""
 
+import os
 from collections.abc import Iterable, Iterator
 from typing import TextIO
 
@@ -28,6 +29,12 @@ class Terminal:
         self._begun = False
 
     def show(self, sections: Iterable[Section]) -> None:
+        try:
+            self._draw(sections)
+        except BrokenPipeError:
+            discard(self._console.file)
+
+    def _draw(self, sections: Iterable[Section]) -> None:
         for section in sections:
             if not section:
                 continue
@@ -39,6 +46,11 @@ class Terminal:
             else:
                 self._console.file.write("".join(f"{line.plain}\n" for line in lines))
         self._console.file.flush()
+
+
+def discard(stream: TextIO) -> None:
+    """Its reader, such as `head`, has gone. That must neither stop a run nor hide a failed gate."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def _lines(block: Block) -> Iterator[Text]:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
 from fairtrial.analysis.figures import count_of
 from fairtrial.core.errors import InputError
@@ -207,6 +208,7 @@ class _Preparation:
             variants=variants,
             metrics=self._metrics(services),
             judge=services.judge_name,
+            audit=self._audit(),
             cases=self.spool.count_cases(),
             scenarios=self.intake.scenarios,
             options=self.options.to_store(),
@@ -218,6 +220,13 @@ class _Preparation:
             git_dirty=dirty,
             versions=versions(priced=priced),
         )
+
+    def _audit(self) -> dict[str, Any] | None:
+        audit = getattr(self.suite, "audit", None)
+        try:
+            return audit and audit.to_store(self.suite.folder, list(self.lineup.by_name))
+        except InputError as error:
+            raise error.at(self.suite.place("audit")) from None
 
     def _metrics(self, services: Services) -> dict[str, MetricRecord]:
         for_all = {metric.name for metric in self.lineup.for_all}

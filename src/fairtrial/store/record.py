@@ -47,6 +47,8 @@ class RunRecord(Frozen):
     baselines: dict[str, str] = Field(default_factory=dict)
     """For each name or file that a gate compares with, the id of the baseline that it then was."""
     judge: str | None = None
+    audit: dict[str, Any] | None = None
+    """The suite's `audit`, with the insights that it named."""
     cases: int = 0
     scenarios: bool = False
     """Its cases are played turn by turn."""

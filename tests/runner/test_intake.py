@@ -1,0 +1,113 @@
+import base64
+import random
+import sqlite3
+
+import pytest
+
+from fairtrial import InputError, evaluate, run_suite
+from tests.support.cli import write
+from tests.support.suites import sums, write_suite
+
+
+def ids_by_content(cases):
+    trials = evaluate(cases, str).trials()
+    return sorted((trial.case.input, trial.case.reference, trial.case.id) for trial in trials)
+
+
+def test_made_ids_survive_reordering_and_identical_rows_stay_separate(project):
+    pairs = [("a", "1"), ("b", "2"), ("b", "3"), ("c", "4"), ("c", "4"), ("c", "4")]
+    cases = [{"input": asked, "reference": expected} for asked, expected in pairs]
+
+    first = ids_by_content(cases)
+
+    assert len({case_id for _, _, case_id in first}) == 6
+    assert ids_by_content(random.Random(1).sample(cases, 6)) == first
+
+
+def test_a_made_id_survives_a_corrected_reference(project):
+    before, after = (ids_by_content([{"input": "a", "reference": text}]) for text in "12")
+
+    assert before[0][2] == after[0][2]
+
+
+def test_an_answer_column_is_the_output_with_no_target_and_the_reference_with_one(project):
+    stored = evaluate([{"question": "q", "answer": "yes", "ideal": "yes"}], metrics=["exact"])
+    played = evaluate([{"question": "q", "answer": "Q"}], str.upper, ["exact"])
+
+    assert stored.metrics["exact"].value == played.metrics["exact"].value == 1
+    assert 'answer is "answer"' in str(stored)
+    assert 'reference is "answer"' in str(played)
+
+
+def test_stored_answers_are_joined_by_id_or_else_by_input(project):
+    variants = {"by-id": {"answers": "a.jsonl"}, "by-input": {"answers": "b.csv"}}
+    write_suite(project, sums(2), variants=variants)
+    by_id = [{"id": "q1", "answer": "2"}, {"id": "q9", "answer": "x"}, {"id": "q0", "answer": "1"}]
+    write(project, {"a.jsonl": by_id, "b.csv": "question,answer\n1 + 1,2\n0 + 1,\n"})
+
+    run = run_suite()
+
+    assert [own.metrics["exact"].value for own in run.variants.values()] == [1, 0.5]
+    assert run.report.notices == ("a.jsonl:2: 1 answer of by-id matched no case, starting here.",)
+
+
+@pytest.mark.parametrize(
+    ("answers", "message"),
+    [
+        (["q0"], r'cases.jsonl:2: a has no answer for this case, "q1"'),
+        (["q0", "q1", "q0"], r"a.jsonl:3: this is a second answer"),
+    ],
+)
+def test_stored_answers_must_cover_each_case_once(project, answers, message):
+    write_suite(project, sums(2), variants={"a": {"answers": "a.jsonl"}})
+    write(project, {"a.jsonl": [{"id": case_id, "answer": "1"} for case_id in answers]})
+
+    with pytest.raises(InputError, match=message):
+        run_suite()
+
+
+CASES = [
+    {"id": "a", "input": "1", "tags": ["smoke", "fast"], "metadata": {"level": 1}, "topic": "law"},
+    {"id": "b", "input": "2", "tags": ["smoke"], "metadata": {"level": 2}, "topic": "law"},
+    {"id": "c", "input": "3", "metadata": {"level": 2, "tags": ["fast"]}, "topic": "art"},
+]
+
+
+@pytest.mark.parametrize(
+    ("filters", "chosen"),
+    [
+        ({"where": {"topic": "law"}}, "ab"),
+        ({"where": {"level": "2"}}, "bc"),
+        ({"where": {"metadata.level": 2, "topic": "art"}}, "c"),
+        ({"tag": "fast"}, "ac"),
+        ({"tag": ["smoke", "fast"]}, "a"),
+        ({"case": ["c", "a"]}, "ac"),
+        ({"limit": 1, "where": {"level": 2}}, "b"),
+        ({"limit": 9}, "abc"),
+    ],
+)
+def test_filters_choose_cases(project, filters, chosen):
+    assert "".join(trial.case.id for trial in evaluate(CASES, str, **filters).trials()) == chosen
+
+
+def test_several_models_make_a_variant_each(project, provider, model):
+    run = evaluate(sums(1), model, ["exact"], model=["openai/small", "openai/large"])
+
+    assert list(run.variants) == ["openai/small", "openai/large"]
+    assert {request.body["model"] for request in provider.requests} == {"small", "large"}
+
+
+def test_an_image_is_stored_once_however_many_cases_and_runs_hold_it(project, provider, model):
+    image = b"\x89PNG\r\n\x1a\n" + random.Random(0).randbytes(3000)
+    url = f"data:image/png;base64,{base64.b64encode(image).decode()}"
+    picture = {"type": "image_url", "image_url": {"url": url}}
+    cases = [
+        {"input": [{"role": "user", "content": [{"type": "text", "text": text}, picture]}]}
+        for text in ("one", "two")
+    ]
+
+    run = [evaluate(cases, model) for _ in range(2)][-1]
+
+    assert all(url in str(request.body) for request in provider.requests)
+    assert sqlite3.connect(run.store).execute("SELECT data FROM blobs").fetchall() == [(image,)]
+    assert [list(trial.case.blobs.values()) for trial in run.trials()] == [[image], [image]]
