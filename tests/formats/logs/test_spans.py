@@ -32,6 +32,16 @@ def test_spans_without_text_leave_messages_and_tools_unknown():
     assert (trace.captured, trace.answer, trace.usage.input_tokens) == (("model_call",), None, 10)
 
 
+def test_an_operation_of_an_exporters_own_is_still_a_model_call():
+    given = {"request": {"model": "m"}, "usage": {"input_tokens": 10}}
+    spans = [
+        span(n, operation={"name": name}, **given)
+        for n, name in enumerate(("ask", "embeddings"), 1)
+    ]
+
+    assert trace_of(*spans).usage.input_tokens == 10
+
+
 def test_nested_and_repeated_spans_are_one_model_call():
     inner = chat(2, parent=1, tokens=None)
 

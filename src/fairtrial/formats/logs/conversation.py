@@ -57,7 +57,7 @@ class Utterance:
 
 def speaker(role: Any) -> Speaker:
     """Our word for a vendor's role. Raises `ValueError` for an unknown one."""
-    found = _SPEAKERS.get(str(role).lower())
+    found = _SPEAKERS.get(str(role).strip().lower())
     if found is None:
         raise ValueError(f'the role "{role}" is not system, user, assistant or tool')
     return found

@@ -13,6 +13,7 @@ from fairtrial.formats.logs.values import Json, dig, first_of, number, parsed
 Attributes = Mapping[str, Any]
 
 _MODEL_OPERATIONS = ("chat", "generate_content", "text_completion", "completion", "call_llm")
+_OTHER_OPERATIONS = ("embeddings", "embedding", "rerank", "create_agent", "task")
 _USAGE = {
     "input_tokens": ("input_tokens", "prompt_tokens"),
     "output_tokens": ("output_tokens", "completion_tokens"),
@@ -36,6 +37,7 @@ def read_activity(span: Span) -> Activity | None:
     """`None` for a span that is not about a model, a tool, an agent or a retrieval."""
     attributes = {key.removeprefix("gen_ai."): value for key, value in span.attributes.items()}
     operation = first_of(attributes, "operation.name", "llm.request.type", "traceloop.span.kind")
+    operation = str(operation).strip().lower()
     if operation in ("execute_tool", "tool"):
         return _tool(attributes, span)
     if operation in ("invoke_agent", "invoke_workflow", "agent", "workflow"):
@@ -45,11 +47,12 @@ def read_activity(span: Span) -> Activity | None:
         return Activity(
             "retrieval", documents=[as_text(dig(one, "content") or one) for one in found]
         )
-    if operation in _MODEL_OPERATIONS or (
-        operation is None and "gen_ai.request.model" in span.attributes
-    ):
+    if operation in _OTHER_OPERATIONS:
+        return None
+    # Exporters make up operations of their own, and what those calls spent must not go missing.
+    if operation in _MODEL_OPERATIONS or "gen_ai.request.model" in span.attributes:
         return _model(attributes, span)
-    return None
+    return _tool(attributes, span) if "gen_ai.tool.name" in span.attributes else None
 
 
 def _tool(attributes: Attributes, span: Span) -> Activity:
