@@ -5,6 +5,7 @@ import contextlib
 import contextvars
 import functools
 import inspect
+import os
 import queue
 import threading
 from collections.abc import Callable
@@ -55,9 +56,23 @@ def in_thread(function: Callable[[], Any]) -> "asyncio.Future[Any]":
             future.get_loop().call_soon_threadsafe(_settle, future, result, error)
 
     if not _claim_idle_thread():
+        _watch_for_forks()
         threading.Thread(target=_serve, name="fairtrial-call", daemon=True).start()
     _jobs.put(job)
     return future
+
+
+def _forget_threads() -> None:
+    global _jobs
+    _jobs = queue.SimpleQueue()
+    _idle.clear()
+
+
+@functools.cache
+def _watch_for_forks() -> None:
+    """A forked process has none of our threads, and would wait for an idle one for ever."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=_forget_threads)
 
 
 def _claim_idle_thread() -> bool:

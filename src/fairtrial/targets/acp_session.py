@@ -13,7 +13,7 @@ from fairtrial.core.trace import Stop
 from fairtrial.core.usage import Usage
 from fairtrial.formats.logs.totals import spent_since
 from fairtrial.targets.child import Child
-from fairtrial.targets.conversation import Conversation
+from fairtrial.targets.conversation import KEPT_OF_A_FAILURE, Conversation
 from fairtrial.targets.program import Program
 from fairtrial.targets.results import plain
 from fairtrial.targets.settings import AcpSettings
@@ -57,6 +57,7 @@ class AcpSession:
                 if self._child is None:
                     await self._start()
                 response = await self._agent.prompt(self._session_id, self._content())
+            self._end_message()
         except TimeoutError:
             raise CallTimedOut(f"the agent was still working after {timeout:g}s") from None
         except ConnectionError:
@@ -71,7 +72,7 @@ class AcpSession:
             raise CallFailed(f"the agent reported an error: {said}") from None
         finally:
             conversation.spent_ms += conversation.now_ms() - started
-            self._end_message()
+            self._end_message(last=KEPT_OF_A_FAILURE)
         self._record_spend(response)
         if response.stop_reason in _UNFINISHED:
             raise CallFailed(_UNFINISHED[response.stop_reason])
@@ -101,7 +102,7 @@ class AcpSession:
         conversation, workspace = self._conversation, self._conversation.workspace
         assert workspace is not None
         arguments = self._program.command_line(workspace, session=conversation.session)
-        self._child = await Child.start(arguments, workspace, self._program.env)
+        self._child = Child(arguments, workspace, self._program.env)
         self._agent = acp.connect_to_agent(cast(acp.Client, self), self._child)
         conversation.closers.append(self._agent.close)  # It closes the child too.
         await self._agent.initialize(protocol_version=_PROTOCOL_VERSION)
@@ -122,9 +123,11 @@ class AcpSession:
         data = base64.b64encode(self._conversation.case.blobs[part["blob"]]).decode()
         return schema.ImageContentBlock(type="image", data=data, mime_type=part["media_type"])
 
-    def _end_message(self) -> None:
+    def _end_message(self, last: int | None = None) -> None:
+        """Write the text so far as one message, or only its `last` characters."""
         if self._chunks:
-            self._trace.message("assistant", "".join(self._chunks))
+            text = "".join(self._chunks)
+            self._trace.message("assistant", text if last is None else text[-last:])
             self._chunks = []
 
     def _merge_call(self, update: Any) -> None:

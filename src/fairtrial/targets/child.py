@@ -4,13 +4,13 @@ import asyncio
 import contextlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import IO, Any, cast
 
 import psutil
 
-from fairtrial.core.errors import CallFailed
 from fairtrial.core.jsontext import from_json, to_json
-from fairtrial.core.process import MAX_OUTPUT_BYTES, end_process_tree, environment_with
+from fairtrial.core.process import MAX_OUTPUT_BYTES, chunks_of, end_process_tree, start_process
+from fairtrial.core.threads import in_thread
 
 _MAX_STRAY_LINES = 10_000
 _STDERR_KEPT = 2000
@@ -18,54 +18,68 @@ _GRACE_SECONDS = 1
 
 
 class Child:
-    """The protocols' own libraries end only the process that they started; this ends its tree."""
+    """The protocols' own libraries end only the process that they started; this ends its tree.
 
-    def __init__(self, process: asyncio.subprocess.Process) -> None:
-        self._process = process
+    Making one starts the process, or raises `CallFailed`.
+    """
+
+    def __init__(self, arguments: Sequence[str], cwd: Path, env: Mapping[str, str | None]) -> None:
+        self._process = start_process(arguments, cwd, env)
+        self._stdin = cast(IO[bytes], self._process.stdin)
+        self._stdout = cast(IO[bytes], self._process.stdout)
+        self._sending = asyncio.Lock()
         self._stderr = b""
-        self._draining = asyncio.create_task(self._drain_stderr())
         self._bytes = 0
         self._stray_lines = 0
         self._problem: str | None = None
-        self._closed = False
-
-    @classmethod
-    async def start(
-        cls, arguments: Sequence[str], cwd: Path, env: Mapping[str, str | None]
-    ) -> Self:
-        try:
-            process = await asyncio.create_subprocess_exec(
-                *arguments,
-                stdin=asyncio.subprocess.PIPE,
-                stdout=asyncio.subprocess.PIPE,
-                stderr=asyncio.subprocess.PIPE,
-                cwd=cwd,
-                env=environment_with(env),
-                start_new_session=True,
-                limit=MAX_OUTPUT_BYTES,
-            )
-        except (OSError, ValueError) as error:
-            raise CallFailed(f'"{arguments[0]}" could not start: {error}') from None
-        return cls(process)
+        self._endings = (in_thread(self._process.wait), in_thread(self._drain_stderr))
 
     async def send(self, message: dict[str, Any]) -> None:
         """Raises `ConnectionError` once the child has gone."""
-        stdin = self._process.stdin
-        if stdin is None or stdin.is_closing():
-            raise ConnectionError("the process has ended")
-        stdin.write(to_json(message).encode() + b"\n")
-        await stdin.drain()
+        async with self._sending:
+            await in_thread(lambda: self._write(to_json(message).encode() + b"\n"))
 
     async def receive(self) -> dict[str, Any] | None:
         """Its next message; `None` when it has ended, or has printed too much."""
-        assert self._process.stdout is not None
-        while self._problem is None:
-            await asyncio.sleep(0)  # A full buffer must not keep timers from firing.
-            try:
-                line = await self._process.stdout.readline()
-            except ValueError:
-                self._bytes, line = MAX_OUTPUT_BYTES, b"\n"
-            if not line:
+        message: dict[str, Any] | None = await in_thread(self._read)
+        return message
+
+    async def why_it_ended(self) -> str:
+        """Words that follow its name, such as `exited with 1: ...`."""
+        if self._problem is not None:
+            return self._problem
+        await asyncio.wait(self._endings, timeout=_GRACE_SECONDS)
+        code = self._process.returncode
+        ended = "stopped answering" if code is None else f"exited with {code}"
+        return f"{ended}: {self._stderr.decode(errors='replace').strip()}".removesuffix(": ")
+
+    async def close(self) -> None:
+        """Give it a moment to end by itself, and then end all that it started."""
+        descendants = []
+        if self._process.returncode is None:
+            with contextlib.suppress(psutil.Error):  # Once it has gone, they cannot be found.
+                descendants = psutil.Process(self._process.pid).children(recursive=True)
+        try:
+            _close_soon(self._stdin)
+            await asyncio.wait(self._endings[:1], timeout=_GRACE_SECONDS)
+        finally:
+            end_process_tree(self._process)
+            for descendant in descendants:
+                with contextlib.suppress(psutil.Error):
+                    descendant.kill()
+            _close_soon(self._stdout)
+        await asyncio.wait(self._endings, timeout=_GRACE_SECONDS)
+
+    def _write(self, line: bytes) -> None:
+        try:
+            self._stdin.write(line)
+            self._stdin.flush()
+        except (OSError, ValueError):
+            raise ConnectionError("the process has ended") from None
+
+    def _read(self) -> dict[str, Any] | None:
+        while self._problem is None and not self._stdout.closed:
+            if not (line := self._stdout.readline(MAX_OUTPUT_BYTES + 1)):
                 break
             self._bytes += len(line)
             if self._bytes > MAX_OUTPUT_BYTES:
@@ -79,45 +93,16 @@ class Child:
                 self._problem = f"printed more than {_MAX_STRAY_LINES:,} lines that are no messages"
         return None
 
-    async def why_it_ended(self) -> str:
-        """Words that follow its name, such as `exited with 1: ...`."""
-        if self._problem is not None:
-            return self._problem
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._process.wait(), _GRACE_SECONDS)
-        code = self._process.returncode
-        ended = "stopped answering" if code is None else f"exited with {code}"
-        return f"{ended}: {self._stderr.decode(errors='replace').strip()}".removesuffix(": ")
-
-    async def close(self) -> None:
-        """Give it a moment to end by itself, and then end all that it started."""
-        if self._closed:
-            return
-        self._closed = True
-        process, descendants = self._process, []
-        if process.returncode is None:
-            with contextlib.suppress(psutil.Error):  # Once it has gone, they cannot be found.
-                descendants = psutil.Process(process.pid).children(recursive=True)
-        try:
-            if process.stdin is not None:
-                process.stdin.close()
-            if self._problem is None:
-                await self.why_it_ended()
-        finally:
-            end_process_tree(process.pid, running=process.returncode is None)
-            for descendant in descendants:
-                with contextlib.suppress(psutil.Error):
-                    descendant.kill()
-            await self._release_pipes()
-
-    async def _release_pipes(self) -> None:
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._process.wait(), _GRACE_SECONDS)
-        self._draining.cancel()
-        # A stream that nobody reads to its end stays open, and `Process` has no `close`.
-        self._process._transport.close()  # type: ignore[attr-defined]
-
-    async def _drain_stderr(self) -> None:
-        assert self._process.stderr is not None
-        while chunk := await self._process.stderr.read(2**16):
+    def _drain_stderr(self) -> None:
+        for chunk in chunks_of(self._process.stderr):
             self._stderr = (self._stderr + chunk)[-_STDERR_KEPT:]
+
+
+def _close_soon(pipe: IO[bytes]) -> None:
+    """In a thread, since closing waits for any read or write that is under way."""
+
+    def close() -> None:
+        with contextlib.suppress(OSError):
+            pipe.close()
+
+    in_thread(close)

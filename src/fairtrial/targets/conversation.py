@@ -13,6 +13,9 @@ from fairtrial.core.errors import CallTimedOut, Unavailable, describe
 from fairtrial.core.jsontext import as_text
 from fairtrial.core.trace import Failure, Image, Role, Status, Trace
 
+# Of the text that a failed turn left unfinished, which may be endless, this much is kept.
+KEPT_OF_A_FAILURE = 10_000
+
 _ROLES: dict[str, Role] = {"system": "system", "developer": "system", "assistant": "assistant"}
 
 

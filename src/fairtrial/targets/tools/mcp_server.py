@@ -59,7 +59,7 @@ class McpServer:
 
     async def _start(self, conversation: Conversation) -> tuple[Client, list[types.Tool]]:
         workspace = conversation.workspace
-        child = await Child.start(
+        child = Child(
             self.program.command_line(workspace, session=conversation.session),
             workspace or self.program.folder,
             {**without_secrets(), **self.program.env},

@@ -1,0 +1,1 @@
+"""Agents, servers and programs that the tests play against."""
