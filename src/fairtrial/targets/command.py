@@ -7,13 +7,11 @@ from fairtrial.core.case import Case
 from fairtrial.core.errors import CallFailed
 from fairtrial.core.jsontext import as_text, fingerprint, from_json
 from fairtrial.core.process import Finished, run_command
-from fairtrial.targets.conversation import Conversation, is_scenario
+from fairtrial.targets.conversation import KEPT_OF_A_FAILURE, Conversation, is_scenario
 from fairtrial.targets.program import Program
 from fairtrial.targets.results import record_result
 from fairtrial.targets.settings import CommandSettings
 from fairtrial.targets.target import ANSWER_ONLY, Target
-
-_KEPT_OF_A_FAILURE = 10_000
 
 
 def open_command(settings: CommandSettings, folder: Path) -> Target:
@@ -86,7 +84,7 @@ class _CommandSystem:
             if read_events(finished, printed, output, conversation):
                 return
         if printed and (finished.stopped or finished.exit_code):
-            conversation.trace.message("assistant", printed[-_KEPT_OF_A_FAILURE:])
+            conversation.trace.message("assistant", printed[-KEPT_OF_A_FAILURE:])
         finished.check()
         record_result(conversation, _parsed(printed) if output == "json" else printed)
 

@@ -50,7 +50,7 @@ def open_endpoint(settings: HttpSettings, concurrency: int) -> Target:
         _EndpointSystem(url, transport, settings, names),
         fingerprint(["http", public_url, settings.body, settings.answer, settings.outputs]),
         prompts={},
-        reads=fields_read("input" if name == "messages" else name for name in names - {"session"}),
+        reads=fields_read(names | {"input"} if "messages" in names else names),
         gives=ANSWER_ONLY.union(settings.outputs) if settings.answer else None,
     )
 

@@ -6,7 +6,7 @@ import re
 from fairtrial.core.errors import InputError
 
 VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)\}")
-_SECRET_NAME = re.compile(r"KEY|TOKEN$|SECRET|PASSWORD|CREDENTIAL", re.IGNORECASE)
+_SECRET_NAME = re.compile(r"(KEY|TOKEN)(?![a-z])|SECRET|PASSWORD|CREDENTIAL", re.IGNORECASE)
 
 
 def variables_in(text: str, used_by: str) -> dict[str, str]:

@@ -21,10 +21,10 @@ def read_events(finished: Finished, printed: str, output: str, conversation: Con
     The events of a turn that failed are kept too: they show what it did and spent.
     """
     reader: EventReader | None = conversation.state
-    kind = detect_events(itertools.islice(_objects(printed), _LINES_TO_DETECT_BY))
-    if kind is None:
-        if reader is None and output == "auto":
-            return False
+    first = list(itertools.islice(_objects(printed), _LINES_TO_DETECT_BY))
+    if reader is None and output == "auto" and not _are_surely_events(first):
+        return False
+    if (kind := detect_events(first)) is None:
         finished.check()
         raise CallFailed(f"the command printed no events, but {printed[:200]!r}")
     if reader is None:
@@ -49,6 +49,15 @@ def read_events(finished: Finished, printed: str, output: str, conversation: Con
     if problem:
         raise CallFailed(problem)
     return True
+
+
+def _are_surely_events(objects: list[dict[str, Any]]) -> bool:
+    """One line of JSON with a `type` may well be an answer, so it takes more than that."""
+    events = [each for each in objects if detect_events([each])]
+    if len(events) != 1:
+        return bool(events)
+    keys = events[0].keys()
+    return keys == {"type", "text"} or not keys.isdisjoint(("session_id", "thread_id"))
 
 
 def _objects(printed: str) -> Iterator[dict[str, Any]]:

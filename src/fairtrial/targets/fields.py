@@ -1,6 +1,6 @@
 """Which of a case's fields a target may see."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from typing import Any
 
 from fairtrial.core.case import Case
@@ -29,5 +29,6 @@ def refuse_hidden(names: Collection[str], used_by: str, place: str | None = None
             )
 
 
-def fields_read(names: Iterable[str]) -> frozenset[str]:
-    return frozenset("input" if name == "question" else name for name in names)
+def fields_read(names: Collection[str]) -> frozenset[str]:
+    """`question` is the input, unless a case has a field of that name beside its input."""
+    return frozenset(names) | ({"input"} if "question" in names else set())

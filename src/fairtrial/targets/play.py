@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 
 from fairtrial.core.case import Case, is_chat
-from fairtrial.core.errors import AccessDenied
+from fairtrial.core.errors import AccessDenied, CallFailed, Unavailable
 from fairtrial.core.jsontext import as_text
 from fairtrial.core.trace import Trace
 from fairtrial.targets.conversation import Conversation
@@ -20,9 +20,12 @@ async def play(target: Target, case: Case) -> Trace:
     completed = 0
     try:
         if target.system.wants_workspace(case):
-            workspace = Workspace(conversation.trace)
+            try:
+                workspace = Workspace(conversation.trace)
+                workspace.fill(case)
+            except OSError as error:  # Such as a full disk, which is not the system's fault.
+                raise Unavailable(f"the workspace could not be made: {error}") from None
             conversation.workspace = workspace.folder
-            workspace.fill(case)
         if has_turns:
             async for said in _user_turns(target, conversation):
                 await _play_turn(target, conversation, workspace, said)
@@ -38,7 +41,8 @@ async def play(target: Target, case: Case) -> Trace:
             await _tidy_up(conversation, workspace)
     if not has_turns:
         return conversation.finish()
-    _mark_unknown_spend(conversation)
+    if target.model is None:
+        _mark_unknown_spend(conversation)
     return conversation.finish(turns_completed=completed)
 
 
@@ -50,13 +54,12 @@ async def _exchange(
         return
     try:
         await target.system.reply(conversation)
-    except AccessDenied:
-        raise
-    except Exception as error:  # What a failed turn did to the files is evidence too.
+    except Exception:  # What a failed turn did to the files is evidence too.
         try:
             await workspace.record_changes()
-        finally:
-            raise error
+        except (CallFailed, OSError) as error:
+            conversation.fail(error)
+        raise
     await workspace.record_changes()
 
 

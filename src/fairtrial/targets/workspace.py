@@ -16,7 +16,7 @@ MAX_FILES = 20_000
 # A diff takes quadratic time at worst, and nobody reads a longer one.
 _MAX_DIFFED_BYTES = 200_000
 # Tools fill these as a side effect, with far more than the work itself.
-_SKIPPED_FOLDERS = frozenset({".git", "__pycache__", "node_modules"})
+SKIPPED_FOLDERS = frozenset({".git", "__pycache__", "node_modules"})
 _SKIPPED_IF_HOLDING = frozenset({"CACHEDIR.TAG", "pyvenv.cfg"})
 
 Files = dict[str, bytes]
@@ -71,10 +71,14 @@ class Workspace:
     def _read(self) -> Files:
         files: Files = {}
         for file in walk_files(self.folder, self._given_folders):
-            path = file.relative_to(self.folder).as_posix()
+            name = os.fsencode(file.relative_to(self.folder).as_posix())
+            path = name.decode(errors="backslashreplace")
             before = self._files.get(path)
-            with file.open("rb") as opened:
-                data = opened.read(max(MAX_FILE_BYTES, len(before or b"")) + 1)
+            try:
+                with file.open("rb") as opened:
+                    data = opened.read(max(MAX_FILE_BYTES, len(before or b"")) + 1)
+            except FileNotFoundError:  # An agent that lives on between turns has just removed it.
+                continue
             if data == before:
                 files[path] = before
                 continue
@@ -96,7 +100,7 @@ def walk_files(workspace: Path, never_skipped: set[Path] | None = None) -> list[
     found: list[Path] = []
     for parent, folders, names in os.walk(workspace):
         folder = Path(parent)
-        is_cache = folder.name in _SKIPPED_FOLDERS or not _SKIPPED_IF_HOLDING.isdisjoint(names)
+        is_cache = folder.name in SKIPPED_FOLDERS or not _SKIPPED_IF_HOLDING.isdisjoint(names)
         if is_cache and folder != workspace and folder not in (never_skipped or ()):
             folders.clear()
         else:

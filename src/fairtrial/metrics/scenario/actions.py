@@ -65,8 +65,8 @@ async def tool_calls(
     Five options choose the calls to look at; by default all, those of sub-agents included.
     `tool`: calls of this tool, or of any in a list. `arguments`: calls that had these values,
     whatever else they had. `by`: calls made by this sub-agent, or by `main`. `turn`: calls made
-    in this turn; a turn's own metric looks at that turn alone. `succeeded`: calls that did not
-    end in an error.
+    in this turn, since even a turn's own metric sees the turns before it. `succeeded`: calls
+    that did not end in an error.
 
     Four say what must hold of them. `min` and `max` bound their number; with neither, there must
     be at least one. `names`: each of these tools was called. `order`: these tools were called in
@@ -78,7 +78,6 @@ async def tool_calls(
     if "tool_call" not in trace.captured:
         return not_applicable("this trace's tool calls were not captured")
     tools = _listed(tool)
-    turn = turn or item.get("turn")
     calls = [
         call
         for call in trace.tool_calls
@@ -93,10 +92,11 @@ async def tool_calls(
     counted += f" of {' or '.join(tools)}" if tools else ""
     counted += " with those arguments" if arguments else ""
     counted += f" by {by}" if by else ""
+    counted += f" in turn {turn}" if turn else ""
     counted += " that succeeded" if succeeded else ""
 
     problems = []
-    if len(calls) < least:
+    if len(calls) < least and (min is not None or not (names or order)):
         problems.append(f"{counted}, and at least {least} expected")
     if max is not None and len(calls) > max:
         problems.append(f"{counted}, and at most {max} expected")

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from fairtrial.core.duration import Seconds
-from fairtrial.core.errors import CallFailed, InputError, did_you_mean
+from fairtrial.core.errors import CallFailed, InputError
 from fairtrial.core.process import run_command
 from fairtrial.core.score import Reading
 from fairtrial.metrics.context import EvalContext
@@ -17,8 +17,9 @@ from fairtrial.targets.environment import without_secrets
 from fairtrial.targets.folders import new_workspace, remove_workspace, write_files
 from fairtrial.targets.sandbox import Bubblewrap
 from fairtrial.targets.settings import Arguments, Sandbox, Word
+from fairtrial.targets.workspace import SKIPPED_FOLDERS
 
-_NOT_CAPTURED = "this trace's files were not captured"
+_NOT_CAPTURED = "the trace did not capture these files"
 _OUTPUT_SHOWN = 2000
 
 
@@ -34,7 +35,7 @@ async def file_exists(item: Item, ctx: EvalContext, *, path: str) -> float | Non
     `path` is relative to the workspace. Gives no number where files were not captured.
     """
     files = _files_of(item)
-    if files is None:
+    if files is None or _is_unwatched(path, item):
         return not_applicable(_NOT_CAPTURED)
     if _exists(path, files):
         return Reading(1, steps=_changes_to(path, item))
@@ -48,7 +49,7 @@ async def file_absent(item: Item, ctx: EvalContext, *, path: str) -> float | Non
     `path` is relative to the workspace. Gives no number where files were not captured.
     """
     files = _files_of(item)
-    if files is None:
+    if files is None or _is_unwatched(path, item):
         return not_applicable(_NOT_CAPTURED)
     steps = _changes_to(path, item)
     if _exists(path, files):
@@ -86,7 +87,7 @@ async def file_contains(
     """
     _check_search(path=path, text=text, pattern=pattern)
     files = _files_of(item)
-    if files is None:
+    if files is None or _is_unwatched(path, item):
         return not_applicable(_NOT_CAPTURED)
     if (data := files.get(_normal(path))) is None:
         return Reading(0, _missing(path, files))
@@ -119,8 +120,8 @@ async def command_succeeds(
     `command` is a list of arguments, run with no shell. `add` is a file or folder that is laid
     over the copy first, such as tests that the agent must not see or change. Running past
     `timeout` scores 0. This runs code that the agent wrote, with your rights unless you set
-    `sandbox: bubblewrap`; variables named like secrets are withheld either way. Gives no number
-    where files were not captured.
+    `sandbox: bubblewrap`; variables named like secrets are withheld either way. Paths in the
+    sandbox's `read` and `write` should be absolute. Gives no number where files were not captured.
     """
     files = _files_of(item)
     if files is None:
@@ -160,6 +161,17 @@ def _files_of(item: Item) -> dict[str, bytes] | None:
     }
 
 
+def _is_unwatched(path: str, item: Item) -> bool:
+    """Whether it lies in a folder such as node_modules, of which the trace knows nothing."""
+    parts = _normal(path).split("/")
+    skipped = (
+        "/".join(parts[:end]) for end, part in enumerate(parts, 1) if part in SKIPPED_FOLDERS
+    )
+    return item.get("trace") is not None and not all(
+        _changes_to(folder, item) for folder in skipped
+    )
+
+
 def _files_in(added: Path | None) -> dict[str, bytes]:
     if added is None:
         return {}
@@ -183,7 +195,9 @@ def _exists(path: str, files: dict[str, bytes]) -> bool:
 
 
 def _missing(path: str, files: dict[str, bytes]) -> str:
-    return f"there is no {path}.{did_you_mean(_normal(path), files)}".removesuffix(".")
+    name = posixpath.basename(_normal(path)).lower()
+    misplaced = next((file for file in files if posixpath.basename(file).lower() == name), None)
+    return f"there is no {path}" + (f", but there is {misplaced}" if misplaced else "")
 
 
 def _changes_to(path: str, item: Item) -> list[str]:

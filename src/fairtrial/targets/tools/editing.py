@@ -12,8 +12,7 @@ from fairtrial.targets.workspace import MAX_FILE_BYTES
 
 def read_file(workspace: Path, path: str, first_line: int = 1) -> str:
     """Read a text file, from `first_line` on. Paths are relative to the workspace."""
-    text = read_text(workspace, path)
-    return text.split("\n", first_line - 1)[-1] if first_line > 1 else text
+    return "\n".join(read_text(workspace, path).split("\n")[max(first_line, 1) - 1 :])
 
 
 def write_file(workspace: Path, path: str, content: str) -> str:

@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import os
 import re
 import sys
 from pathlib import Path
@@ -106,7 +107,7 @@ def check_ast_grep() -> None:
 
 def _files_under(workspace: Path, path: str) -> list[str]:
     place = inside(workspace, path)
-    if not place.exists():
+    if not os.path.exists(place):  # noqa: PTH110 (it never raises)
         raise CallFailed(f"there is no {path}")
     files = [place] if place.is_file() else walk_files(workspace, {place, *place.parents})
     return [file.relative_to(workspace).as_posix() for file in files if file.is_relative_to(place)]
