@@ -5,6 +5,8 @@ import signal
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
+from pathlib import Path
+from typing import NamedTuple
 
 from fairtrial.analysis.figures import count_of
 from fairtrial.analysis.report import EXIT_CODES, Report, report_on
@@ -25,8 +27,26 @@ from fairtrial.store.runs import Store
 from fairtrial.suite.model import Suite
 
 
+class Launched(NamedTuple):
+    run: str
+    store: Path
+    report: Report | None
+    """`None` if the run was interrupted."""
+
+
 def launch(suite: Suite, options: RunOptions, store: str | None, presenter: Presenter) -> int:
     """Run the suite, present what became of it, and return the exit code."""
+    run_id, path, report = carry_out(suite, options, store, presenter)
+    with Store(path) as opened:
+        run = opened.find(run_id)
+        presenter.present(run, report or report_on(run))
+    return report.exit_code if report else INTERRUPTED
+
+
+def carry_out(
+    suite: Suite, options: RunOptions, store: str | None, presenter: Presenter
+) -> Launched:
+    """Run the suite, showing only its header and progress. Exits if the store fails midway."""
     started: list[str] = []
     report: Report | None = None
     with _planned(suite, options, store) as plan:
@@ -48,11 +68,8 @@ def launch(suite: Suite, options: RunOptions, store: str | None, presenter: Pres
                 raise
             complain(error)
             complain(StoreError(f"To finish run {started[0]}, run the suite again with --resume."))
-            return EXIT_CODES["inconclusive"]
-    with Store(plan.store_path) as opened:
-        run = opened.find(started[0])
-        presenter.present(run, report or report_on(run))
-    return report.exit_code if report else INTERRUPTED
+            raise SystemExit(EXIT_CODES["inconclusive"]) from None
+    return Launched(started[0], plan.store_path, report)
 
 
 def rehearse(suite: Suite, options: RunOptions, store: str | None, presenter: Presenter) -> None:
@@ -69,6 +86,12 @@ def rehearse(suite: Suite, options: RunOptions, store: str | None, presenter: Pr
             header(plan.record, None),
             [Line(f"DRY RUN: {calls}. Everything checks out, and nothing was called.", "strong")],
         )
+
+
+def check(suite: Suite, options: RunOptions, store: str | None) -> None:
+    """Raise whatever would keep the run from starting."""
+    with _planned(suite, options, store):
+        pass
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from fairtrial.cli import flags
+from fairtrial.cli import fixtures, flags
 
 
 def _pairs(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
@@ -43,18 +43,25 @@ def _pairs(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dic
 @click.option("--max-cost", type=float, metavar="USD", help="Stop, resumably, at this cost.")
 @click.option("--fail-fast", is_flag=True, help="Stop at the first trial that does not pass.")
 @click.option("--exact", is_flag=True, help="Have `fields` compare whole values, with no judge.")
+@click.option(
+    "--missing",
+    type=click.Choice(["fail", "ignore"]),
+    help="What `fields` makes of a key that the answer lacks.",
+)
 @click.option("--stop-early", is_flag=True, help="Stop once every gate is settled.")
 @click.option(
     "--inconclusive",
     type=click.Choice(["pass", "fail"]),
     help="Settle a gate that has too few cases this way.",
 )
+@fixtures.options
 @flags.transcript
 @flags.as_json
 @flags.output
 @flags.store
 def command(
     suite: str,
+    missing: str | None,
     dry_run: bool,
     transcript: bool,
     as_json: bool,
@@ -62,20 +69,30 @@ def command(
     store: str | None,
     **options: Any,
 ) -> None:
-    """Run SUITE, which is suite.yaml by default.
+    """Run SUITE, which is suite.yaml by default; or a folder of fixtures, with --cli.
 
     \b
     Exit codes: 0 pass, or finished with no gates; 1 a gate failed;
     2 bad input, before any call; 3 inconclusive; 130 interrupted.
+    For fixtures, 1 is any FAIL or ERROR, or no case found.
     """
     from fairtrial.cli.launching import launch, rehearse
     from fairtrial.cli.presenting import Presenter
     from fairtrial.runner.options import make_options
+    from fairtrial.suite.fixtures import with_missing
     from fairtrial.suite.loading import load_suite
 
     presenter = Presenter(as_json, outputs, transcript)
+    fixture_flags = fixtures.take_flags(options)
     chosen = make_options(options)
+    if fixtures.is_meant(Path(suite), fixture_flags):
+        from fairtrial.cli.fixture_runs import FixtureRun
+
+        run = FixtureRun(Path(suite), fixture_flags, chosen, store, presenter)
+        raise SystemExit(run.start(missing, dry_run=dry_run))
+
+    loaded = with_missing(load_suite(suite), missing)
     if dry_run:
-        rehearse(load_suite(suite), chosen, store, presenter)
+        rehearse(loaded, chosen, store, presenter)
     else:
-        raise SystemExit(launch(load_suite(suite), chosen, store, presenter))
+        raise SystemExit(launch(loaded, chosen, store, presenter))

@@ -1,0 +1,302 @@
+"""How far a judge agrees with labels, where it leans, and which of several judges is best."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from fairtrial.analysis.agreement import (
+    PAIR_LEVELS,
+    Agreement,
+    Interval,
+    Levels,
+    Rate,
+    Rating,
+    agreement_of,
+    by_unit,
+    interval_of,
+    levels_for,
+    rate_of,
+)
+from fairtrial.core.frozen import Frozen
+from fairtrial.core.score import Scale
+from fairtrial.stats.means import estimate_mean
+from fairtrial.stats.significance import holm, sign_flip
+from fairtrial.stats.swap import order_effect, settle
+
+DISAGREEMENTS_KEPT = 10
+
+
+class Judgement(NamedTuple):
+    """A label beside the judge's verdict, which is `None` if it could not be read.
+
+    Of a pair, both are A's share of the win, whichever answer was shown first.
+    """
+
+    id: str
+    unit: Hashable
+    label: float
+    verdict: float | None
+    swapped: float | None = None
+    """The verdict with B shown first."""
+    samples: tuple[float | None, ...] = ()
+    lengths: tuple[int, int] | None = None
+    """Of A and of B, in characters."""
+    input: str | None = None
+    answer: str | None = None
+    reason: str | None = None
+
+
+@dataclass(slots=True)
+class Judged:
+    """One judge's work on one set of labelled records."""
+
+    judge: str
+    scale: Scale | None
+    """`None` for pairs."""
+    judgements: list[Judgement] = field(default_factory=list)
+    both_orders: bool = False
+    metric: str | None = None
+    run: str | None = None
+    cost_per_1000: float | None = None
+    unlabelled: int = 0
+    not_judged: int = 0
+    notices: list[str] = field(default_factory=list)
+
+
+class PositionBias(Frozen):
+    """Over the pairs that could be read in both orders."""
+
+    right_in_both: Rate | None
+    same_in_both: Rate | None
+    always_first: int
+    """Pairs in which the judge picked whichever answer it was shown first."""
+    always_second: int
+    first_place_wins: Interval | None
+    """The share of verdicts won by the answer shown first. 0.5 is fair."""
+    unreadable: int
+
+
+class LengthBias(Frozen):
+    """How often the longer answer wins, over the pairs whose lengths differ."""
+
+    pairs: int
+    judge: float
+    labels: float
+    difference: Interval | None
+
+
+class Disagreement(Frozen):
+    id: str
+    label: float
+    verdict: float
+    input: str | None
+    answer: str | None
+    reason: str | None
+
+
+class Calibration(Frozen):
+    judge: str
+    metric: str | None
+    run: str | None
+    pairs: bool
+    records: int
+    """Those with a label that the judge was asked about."""
+    errors: int
+    """Records whose verdict could not be read. They are left out of `agreement`."""
+    unlabelled: int
+    not_judged: int
+    """Labelled, but the trial failed or the metric did not apply."""
+    agreement: Agreement
+    """Of a pair's verdicts, that with A shown first."""
+    agreed_of_all: Rate | None
+    """With each error counted as a disagreement."""
+    swapped: Agreement | None = None
+    swapped_of_all: Rate | None = None
+    position_bias: PositionBias | None = None
+    length_bias: LengthBias | None
+    self_consistency: Rate | None
+    """The share of records whose samples all gave the same value."""
+    cost_per_1000: float | None
+    """In dollars, for a thousand records."""
+    disagreements: tuple[Disagreement, ...]
+    notices: tuple[str, ...]
+
+
+class Standing(Frozen):
+    rank: int
+    judge: str
+    agreed: Rate | None
+    """Over all records, so that errors cannot help; for pairs, right in both orders."""
+    rank_correlation: Interval | None
+    cost_per_1000: float | None
+    p_holm: float | None
+    """Of the paired test that it agrees as often as the first."""
+
+
+class CalibrationReport(Frozen):
+    judges: tuple[Calibration, ...]
+    rankings: tuple[tuple[Standing, ...], ...]
+    """One for each set of records that several judges share, best first."""
+
+
+def calibrate(judges: Sequence[Judged]) -> CalibrationReport:
+    calibrations = [_calibration(judged) for judged in judges]
+    rivals = defaultdict(list)
+    for judged, calibration in zip(judges, calibrations, strict=True):
+        records = tuple((each.label, each.input, each.lengths) for each in judged.judgements)
+        rivals[judged.metric, judged.both_orders, records].append((judged, calibration))
+    rankings = tuple(_ranking(own) for own in rivals.values() if len(own) > 1)
+    return CalibrationReport(judges=tuple(calibrations), rankings=rankings)
+
+
+def _calibration(judged: Judged) -> Calibration:
+    judgements, levels = judged.judgements, _levels(judged)
+    agreement = agreement_of(_ratings(judgements), levels)
+    calibration = Calibration(
+        judge=judged.judge,
+        metric=judged.metric,
+        run=judged.run,
+        pairs=judged.scale is None,
+        records=len(judgements),
+        errors=len(judgements) - agreement.compared,
+        unlabelled=judged.unlabelled,
+        not_judged=judged.not_judged,
+        agreement=agreement,
+        agreed_of_all=rate_of(_agreements(judgements, levels)),
+        length_bias=_length_bias(judged),
+        self_consistency=rate_of(
+            (each.unit, len(set(each.samples)) == 1) for each in judgements if each.samples[1:]
+        ),
+        cost_per_1000=judged.cost_per_1000,
+        disagreements=_worst(_final(judged), levels),
+        notices=tuple(judged.notices),
+    )
+    if not judged.both_orders:
+        return calibration
+    swapped = [each._replace(verdict=each.swapped) for each in judgements]
+    return calibration.model_copy(
+        update={
+            "swapped": agreement_of(_ratings(swapped), levels),
+            "swapped_of_all": rate_of(_agreements(swapped, levels)),
+            "position_bias": _position_bias(judgements),
+        }
+    )
+
+
+def _levels(judged: Judged) -> Levels | None:
+    if judged.scale is None:
+        return PAIR_LEVELS
+    # A label counts towards the levels even where the judge gave nothing.
+    ratings = [Rating(each.label, each.label, each.unit) for each in judged.judgements]
+    return levels_for(ratings + _ratings(judged.judgements), judged.scale)
+
+
+def _ratings(judgements: Sequence[Judgement]) -> list[Rating]:
+    return [Rating(j.label, j.verdict, j.unit) for j in judgements if j.verdict is not None]
+
+
+def _agreements(
+    judgements: Sequence[Judgement], levels: Levels | None
+) -> Iterator[tuple[Hashable, bool]]:
+    for each in judgements:
+        if levels:
+            verdict = None if each.verdict is None else levels.of(each.verdict)
+            yield each.unit, verdict == levels.of(each.label)
+
+
+def _final(judged: Judged) -> list[Judgement]:
+    """With the one verdict that each record would get in use: a win needs both orders."""
+    if not judged.both_orders:
+        return judged.judgements
+    return [each._replace(verdict=settle(each.verdict, each.swapped)) for each in judged.judgements]
+
+
+def _position_bias(judgements: Sequence[Judgement]) -> PositionBias:
+    effect = order_effect((each.verdict, each.swapped) for each in judgements)
+    read = [each for each in judgements if None not in (each.verdict, each.swapped)]
+    orders = [(each.verdict, each.swapped) for each in read]
+    return PositionBias(
+        right_in_both=rate_of((j.unit, j.verdict == j.swapped == j.label) for j in read),
+        same_in_both=rate_of((j.unit, j.verdict == j.swapped) for j in read),
+        always_first=orders.count((1, 0)),
+        always_second=orders.count((0, 1)),
+        first_place_wins=interval_of(effect.first_place_wins),
+        unreadable=effect.unreadable,
+    )
+
+
+def _length_bias(judged: Judged) -> LengthBias | None:
+    wins = []
+    for each in _final(judged):
+        if each.lengths and each.lengths[0] != each.lengths[1] and each.verdict is not None:
+            a_is_longer = each.lengths[0] > each.lengths[1]
+            shares = (
+                (each.label, each.verdict) if a_is_longer else (1 - each.label, 1 - each.verdict)
+            )
+            wins.append(Rating(*shares, each.unit))
+    if not wins:
+        return None
+    differences = by_unit((win.unit, win.verdict - win.label) for win in wins)
+    return LengthBias(
+        pairs=len(wins),
+        judge=sum(win.verdict for win in wins) / len(wins),
+        labels=sum(win.label for win in wins) / len(wins),
+        difference=interval_of(estimate_mean(differences, -1, 1, binary=False)),
+    )
+
+
+def _worst(judgements: Sequence[Judgement], levels: Levels | None) -> tuple[Disagreement, ...]:
+    level = levels.of if levels else float
+    wrong = [
+        Disagreement(
+            id=each.id,
+            label=each.label,
+            verdict=each.verdict,
+            input=each.input,
+            answer=each.answer,
+            reason=each.reason,
+        )
+        for each in judgements
+        if each.verdict is not None and level(each.verdict) != level(each.label)
+    ]
+    wrong.sort(key=lambda each: -abs(each.verdict - each.label))
+    return tuple(wrong[:DISAGREEMENTS_KEPT])
+
+
+def _ranking(rivals: list[tuple[Judged, Calibration]]) -> tuple[Standing, ...]:
+    """By agreement, or by rank correlation if some judge's values have no levels; then by cost."""
+    outcomes = [list(_agreements(_final(judged), _levels(judged))) for judged, _ in rivals]
+    by_level = all(outcomes)
+    standings = [
+        Standing(
+            rank=0,
+            judge=calibration.judge,
+            agreed=rate_of(own) if by_level else None,
+            rank_correlation=calibration.agreement.rank_correlation,
+            cost_per_1000=calibration.cost_per_1000,
+            p_holm=None,
+        )
+        for (_, calibration), own in zip(rivals, outcomes, strict=True)
+    ]
+    order = sorted(range(len(rivals)), key=lambda index: _merit(standings[index]))
+    p_values: list[float | None] = [None] * len(order)
+    if by_level:
+        p_values[1:] = holm([_p_value(outcomes[order[0]], outcomes[at]) for at in order[1:]])
+    return tuple(
+        standings[index].model_copy(update={"rank": rank, "p_holm": p_value})
+        for rank, (index, p_value) in enumerate(zip(order, p_values, strict=True), start=1)
+    )
+
+
+def _merit(standing: Standing) -> tuple[float, bool, float]:
+    figure = standing.agreed or standing.rank_correlation
+    cost = standing.cost_per_1000
+    return -figure.value if figure else 2.0, cost is None, cost or 0.0
+
+
+def _p_value(best: list[tuple[Hashable, bool]], other: list[tuple[Hashable, bool]]) -> float:
+    leads: dict[Hashable, float] = defaultdict(float)
+    for (unit, ours), (_, theirs) in zip(best, other, strict=True):
+        leads[unit] += ours - theirs
+    return sign_flip(leads.values()).p_value

@@ -1,0 +1,167 @@
+"""A stored run's scores beside labels: those of the store, of a file, or of a column."""
+
+import statistics
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from fairtrial.analysis.calibration import Judged, Judgement
+from fairtrial.analysis.labels import Words, pair_values, read_value, trials_by_trace
+from fairtrial.core.case import Case
+from fairtrial.core.errors import InputError, did_you_mean
+from fairtrial.core.jsontext import as_text
+from fairtrial.core.score import Score
+from fairtrial.formats.cells import is_blank
+from fairtrial.formats.columns import MISSING, find
+from fairtrial.metrics.catalog import all_metrics
+from fairtrial.metrics.definition import definition_of
+from fairtrial.metrics.scoring import make_item
+from fairtrial.store.labels import Label, scale_of, values_by_trace
+from fairtrial.store.queues import Candidate, candidates
+from fairtrial.store.run import StoredRun
+from fairtrial.store.settling import consensus, settled_slots
+
+
+def labelled_metric(run: StoredRun, name: str | None) -> str:
+    """The metric that was named; else the run's only one, or its only judged one."""
+    metrics = run.record.metrics
+    if name is None and len(metrics) > 1:
+        known = all_metrics()
+        judged = [
+            own
+            for own, metric in metrics.items()
+            if metric.source == "human"
+            or (metric.source in known and definition_of(known[metric.source]).prompts)
+        ]
+        return one_metric(list(metrics), name, judged)
+    return one_metric(list(metrics), name, list(metrics))
+
+
+def one_metric(names: list[str], name: str | None, likely: list[str]) -> str:
+    if name is None and len(likely) == 1:
+        return likely[0]
+    if name is not None and name in names:
+        return name
+    choices = f" Give --metric one of: {', '.join(names)}." if names else " Add one to the suite."
+    if name is None:
+        raise InputError(f"which metric are the labels for?{choices}")
+    raise InputError(f'there is no metric "{name}" here.{did_you_mean(name, names) or choices}')
+
+
+def label_in(case: Case, column: str, output: Mapping[str, Any] | None = None) -> Any:
+    """What a column holds, beside the answer or else in the case; `None` if it is blank."""
+    own = {"reference": case.reference, "metadata": case.metadata}
+    for source in (output or {}, case.fields, case.metadata, own):
+        if (found := find(source, column)) is not MISSING:
+            return None if is_blank(found) else found
+    return None
+
+
+def no_labels_in(column: str, case: Case) -> InputError:
+    hint = did_you_mean(column, [*case.fields, *case.metadata]) or " Name a column or a file."
+    return InputError(f'--labels: no case has a "{column}", and there is no such file.{hint}')
+
+
+def column_labels(run: StoredRun, metric: str, column: str, words: Words) -> list[Label]:
+    """A label for each trial that has something in the column."""
+    labels, scale = [], scale_of(run, metric)
+    for trace, trial in trials_by_trace(run).items():
+        case = run.case(trial.slot.position)
+        if (given := label_in(case, column, run.trace(trace).output)) is not None:
+            try:
+                labels.append(Label(trace, metric, read_value(given, scale, words), column))
+            except InputError as error:
+                raise error.at(f'case "{case.id}"') from None
+    if not labels:
+        raise no_labels_in(column, run.case(next(run.case_keys())[0]))
+    return labels
+
+
+def judged_in(run: StoredRun, metric: str, labels: list[Label]) -> Judged:
+    """The metric's own scores for the labelled trials. With only A/B labels, for those pairs."""
+    labels = [label for label in labels if label.metric == metric]
+    values = values_by_trace(labels)
+    judged = Judged(
+        run.record.judge or metric,
+        scale_of(run, metric) if values else None,
+        metric=metric,
+        run=run.id,
+    )
+    settled, scores = settled_slots(run, metric), []
+    for trial, label, other in (_singles if values else _pairs)(run, labels, judged):
+        score = run.scores(trial.slot).get(metric)
+        is_own = score is not None and score.status in ("scored", "error")
+        if score and is_own and trial.ok and trial.slot not in settled:
+            judged.judgements.append(_judgement(run, trial, label, score, other))
+            scores.append(score)
+        else:
+            judged.not_judged += 1
+    if not judged.judgements:
+        raise InputError(
+            f"no trial of run {run.id} has both a label and a score that {metric} gave. Draw a "
+            f"sample with `fairtrial labels {run.id} --sample 50`, or give --labels."
+        )
+    _add_cost(judged, scores)
+    return judged
+
+
+_Labelled = Iterator[tuple[Candidate, float, Candidate | None]]
+
+
+def _singles(run: StoredRun, labels: list[Label], judged: Judged) -> _Labelled:
+    assert judged.scale is not None
+    values, split = values_by_trace(labels), 0
+    for variant in run.record.variants:
+        for trial in candidates(run, None, variant):
+            if trial.trace not in values:
+                judged.unlabelled += 1
+            elif (label := consensus(values[trial.trace], judged.scale)) is None:
+                split += 1
+            else:
+                yield trial, label, None
+    if split:
+        judged.notices.append(f"Left out, since their labellers are evenly split: {split:,}.")
+
+
+def _pairs(run: StoredRun, labels: list[Label], judged: Judged) -> _Labelled:
+    if labels and len(run.record.variants) != 2:
+        raise InputError(
+            f"in run {run.id} a score of {judged.metric} is not about one pair. "
+            "Score two of its variants alone, with --rescore and --variant."
+        )
+    pairs = pair_values(labels, trials_by_trace(run), list(run.record.variants))
+    for (a, b), label in pairs.items():
+        yield a._replace(ok=a.ok and b.ok), label, b
+
+
+def _judgement(
+    run: StoredRun, trial: Candidate, label: float, score: Score, other: Candidate | None
+) -> Judgement:
+    item = make_item(run.case(trial.slot.position), run.trace(trial.trace))
+    answer, parts = as_text(item["answer"]), score.parts if isinstance(score.parts, dict) else {}
+    name = [item["id"]] + [trial.slot.variant] * (len(run.record.variants) > 1)
+    name += [f"repeat {trial.slot.repeat}"] * bool(trial.slot.repeat)
+    # A panel's samples differ by judge, which says nothing of any one judge's consistency.
+    samples = parts.get("samples") if "votes" not in parts else None
+    is_samples = isinstance(samples, list) and all(isinstance(s, float | None) for s in samples)
+    return Judgement(
+        id=" · ".join(name),
+        unit=trial.unit,
+        label=label,
+        verdict=score.value,
+        samples=tuple(samples or ()) if is_samples else (),
+        lengths=(len(answer), len(as_text(run.trace(other.trace).answer))) if other else None,
+        input=item["question"],
+        answer=answer,
+        reason=score.reason,
+    )
+
+
+def _add_cost(judged: Judged, scores: list[Score]) -> None:
+    """From the scores that were paid for, since a cached reply says nothing of the price."""
+    costs = [score.usage.cost_usd for score in scores if score.usage]
+    known = [cost for cost in costs if cost is not None]
+    if known:
+        asked = sum(bool(score.raw or score.usage) for score in scores) / len(scores)
+        judged.cost_per_1000 = 1000 * statistics.fmean(known) * asked
+    elif not costs and any(score.raw for score in scores):
+        judged.notices.append("Every reply came from the cache, so this run shows no cost.")

@@ -1,0 +1,70 @@
+"""`fairtrial calibrate`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from fairtrial.cli import flags, label_flags
+
+
+@click.command("calibrate", short_help="Measure how far a judge agrees with labels.")
+@click.argument("sources", nargs=-1, metavar="[RUN... | SUITE | FILE...]")
+@click.option("--metric", metavar="NAME", help="The judged metric, if there are several.")
+@click.option("--labels", metavar="COLUMN|FILE", help="Where the labels are; by default the store.")
+@label_flags.words
+@click.option(
+    "--judge",
+    "judges",
+    metavar="MODEL",
+    multiple=True,
+    help="Run with this judge. Repeat it to rank several.",
+)
+@click.option("--samples", type=click.IntRange(1), metavar="N", help="Judge each answer N times.")
+@click.option(
+    "--field",
+    "fields",
+    metavar="ROLE=COLUMN",
+    multiple=True,
+    help="In a file to be judged, the column of the input, answer, reference or contexts.",
+)
+@click.option("--rescore", metavar="RUN", help="Have the suite's judges score this run's traces.")
+@click.option("--limit", type=int, metavar="N", help="Judge only the first N cases.")
+@click.option("--max-cost", type=float, metavar="USD", help="The most to spend on each judge.")
+@click.option("--verdict", metavar="PATH", help="In recorded files, where the verdict is.")
+@click.option("--swapped", metavar="PATH", help="And where it is with the second answer first.")
+@click.option("--answers", nargs=2, metavar="PATH PATH", help="And where a pair's answers are.")
+@flags.as_json
+@click.option("--output", "-o", type=click.Path(path_type=Path), help="Also write this .json file.")
+@flags.store
+def command(sources: tuple[str, ...], as_json: bool, output: Path | None, **given: Any) -> None:
+    """Compare a judge's verdicts with labels, and rank several judges.
+
+    \b
+    A stored run:       fairtrial calibrate latest
+    A suite, run now:   fairtrial calibrate suite.yaml --labels human --judge A --judge B
+    Labelled answers:   fairtrial calibrate a.csv --labels human --metric correctness --judge A
+    Recorded verdicts:  fairtrial calibrate a.jsonl b.jsonl --labels human --verdict judge
+    """
+    import sys
+
+    from fairtrial.analysis.calibration import calibrate
+    from fairtrial.cli.calibrating import Request, gather
+    from fairtrial.render.calibration import calibration_sections
+    from fairtrial.render.files import json_text
+    from fairtrial.render.terminal import Terminal
+
+    if output and (output.suffix.lower() != ".json" or output.is_dir()):
+        raise click.UsageError("give --output a file whose name ends in .json.")
+    if output and output.resolve() in (Path(source).resolve() for source in sources):
+        raise click.UsageError(f"--output would overwrite {output}. Name another file.")
+    judges, complete = gather(sources or ("latest",), Request(**given))
+    report = calibrate(judges)
+    if output:
+        output.parent.mkdir(parents=True, exist_ok=True)
+        output.write_text(json_text(report), encoding="utf-8", newline="")
+    if as_json:
+        sys.stdout.write(json_text(report))
+    else:
+        Terminal(sys.stdout).show(calibration_sections(report))
+    raise SystemExit(0 if complete else 3)
