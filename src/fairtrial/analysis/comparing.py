@@ -3,6 +3,7 @@
 import heapq
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
 from pydantic import Field
@@ -28,6 +29,7 @@ from fairtrial.stats.means import Estimate
 from fairtrial.stats.power import detectable_difference
 from fairtrial.stats.significance import holm
 from fairtrial.store.run import StoredRun
+from fairtrial.store.runs import Store
 from fairtrial.store.tallies import position_of, worst_trace
 
 Finding = Literal["better", "worse", "cannot_tell", "not_comparable"]
@@ -186,8 +188,8 @@ def paired_cases(baseline: Side, variant: Side, metric: str) -> Iterator[PairedC
         case = after or before
         assert case is not None
         positions = (
-            before.position if before and baseline.source is baseline.run else None,
-            after.position if after and variant.source is variant.run else None,
+            before.position if before and isinstance(baseline.source, StoredRun) else None,
+            after.position if after and isinstance(variant.source, StoredRun) else None,
         )
         yield PairedCase(case.id, *positions, was, now, gain, unpaired)
 
@@ -334,10 +336,19 @@ def _gain(difference: float, scale: Scale) -> float:
 
 
 def _answer(side: Side, metric: str, case_id: str, position: int) -> str | None:
-    if (run := side.run) is None:
+    if isinstance(side.source, StoredRun):
+        return _answer_in(side.source, side.variant, metric, position)
+    if side.store is None:
         return None
-    place = position if run is side.source else position_of(run, case_id)
-    if place is None or (trace_id := worst_trace(run, side.variant, metric, place)) is None:
+    with suppress(InputError), Store(side.store) as store:  # The run may be gone, or elsewhere.
+        run = store.find(side.source.record.run)
+        if (place := position_of(run, case_id)) is not None:
+            return _answer_in(run, side.variant, metric, place)
+    return None
+
+
+def _answer_in(run: StoredRun, variant: str, metric: str, position: int) -> str | None:
+    if (trace_id := worst_trace(run, variant, metric, position)) is None:
         return None
     trace = run.trace(trace_id)
     text = as_text(trace.answer)

@@ -1,12 +1,18 @@
 """Gather a metric's scores into units of evidence: the case, or its group."""
 
+import math
+from array import array
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from fairtrial.core.score import Scale
 from fairtrial.stats.means import Estimate, Groups, estimate_mean
+from fairtrial.stats.quantiles import estimate_quantile
 from fairtrial.stats.sequence import sequence_interval
 from fairtrial.store.tallies import CaseTally
+
+# Stands for the open end of a range where only its rank matters, as in a percentile.
+BEYOND = 1e100
 
 
 @dataclass(slots=True)
@@ -24,6 +30,18 @@ class Counts:
     total: float = 0.0
     graded: int = 0
 
+    def add(self, case: CaseTally) -> None:
+        self.scored += case.scored
+        self.not_applicable += case.not_applicable
+        self.errors += case.errors
+        self.pending += case.pending
+        self.missing += case.missing
+        self.unreachable += case.unreachable
+        self.numerator += case.numerator
+        self.denominator += case.denominator
+        self.total += case.total
+        self.graded += case.graded
+
     @property
     def unknown(self) -> int:
         return self.errors + self.pending + self.missing
@@ -37,28 +55,28 @@ class Evidence:
     """One variant's scores for one metric, summed up in memory that grows only with the groups.
 
     With `fill`, each trial whose score is unknown counts as that value, which shows how far such
-    trials could move the result.
+    trials could move the result. A `percentile` is estimated in place of the mean.
     """
 
-    def __init__(self, cases: Iterable[CaseTally], scale: Scale, fill: float | None = None) -> None:
+    def __init__(
+        self,
+        cases: Iterable[CaseTally],
+        scale: Scale,
+        fill: float | None = None,
+        percentile: float | None = None,
+    ) -> None:
+        self._percentile = percentile
+        self._values = array("d")
         self.scale = scale
         self.counts = counts = Counts()
         self.units = Groups()
         self._binary = not scale.per_event
         groups: dict[str, tuple[float, float]] = {}
         for case in cases:
-            counts.scored += case.scored
-            counts.not_applicable += case.not_applicable
-            counts.errors += case.errors
-            counts.pending += case.pending
-            counts.missing += case.missing
-            counts.unreachable += case.unreachable
-            counts.numerator += case.numerator
-            counts.denominator += case.denominator
-            counts.total += case.total
-            counts.graded += case.graded
-
+            counts.add(case)
             total, size = contribution(case, scale, fill)
+            if percentile and size:
+                self._values.append(total / size)
             if case.scored + case.unknown > 1:
                 self._binary = False
             if case.group is None:
@@ -71,6 +89,8 @@ class Evidence:
 
     def estimate(self, confidence: float = 0.95) -> Estimate | None:
         scale = self.scale
+        if self._percentile:
+            return estimate_quantile(self._values, self._percentile / 100, confidence)
         return estimate_mean(self.units, scale.low, scale.high, confidence, binary=self._binary)
 
 
@@ -82,6 +102,28 @@ def contribution(case: CaseTally, scale: Scale, fill: float | None = None) -> tu
     if fill is not None:
         total, repeats = total + fill * case.unknown, repeats + case.unknown
     return (total / repeats, 1) if repeats else (0.0, 0)
+
+
+def ends_of(scale: Scale) -> tuple[float, float]:
+    """Its lowest and highest value, infinite where the range is open."""
+    return (
+        -math.inf if scale.low is None else scale.low,
+        math.inf if scale.high is None else scale.high,
+    )
+
+
+def possible_values(case: CaseTally | None, scale: Scale) -> tuple[float, float] | None:
+    """The least and most that a case's value could come to; `None` if the metric does not apply."""
+    low, high = ends_of(scale)
+    if case is None:
+        return low, high
+    if not case.unknown:
+        total, size = contribution(case, scale)
+        return (total / size, total / size) if size else None
+    if scale.per_event:  # A trace could hold any number of events.
+        return -math.inf, math.inf
+    repeats = case.scored + case.unknown
+    return (case.total + low * case.unknown) / repeats, (case.total + high * case.unknown) / repeats
 
 
 def estimate_at_stop(

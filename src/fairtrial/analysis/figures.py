@@ -32,3 +32,16 @@ def money(dollars: float) -> str:
 def count_of(count: float, noun: str) -> str:
     """`1 case`, `2,000 cases`."""
     return f"{count:,.0f} {noun}{'' if count == 1 else 's'}"
+
+
+def signed(value: float | None, scale: Scale | None = None) -> str:
+    """A difference, with its sign."""
+    if value is None:
+        return "–"
+    return ("-" if value < 0 else "+") + figure(abs(value), scale)
+
+
+def p_text(p_value: float | None) -> str:
+    if p_value is None:
+        return "–"
+    return "<0.001" if p_value < 0.001 else f"{p_value:.3f}"

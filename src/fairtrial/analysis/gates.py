@@ -5,12 +5,14 @@ from collections.abc import Callable, Iterable, Mapping
 
 from pydantic import Field
 
-from fairtrial.analysis.evidence import Counts, Evidence
+from fairtrial.analysis.evidence import BEYOND, Counts, Evidence, ends_of
 from fairtrial.analysis.figures import count_of, figure, figure_beside
 from fairtrial.core.frozen import Frozen
 from fairtrial.core.gate import Gate, Verdict
-from fairtrial.core.score import ROUNDING
-from fairtrial.stats.power import MOST_UNITS, more_units
+from fairtrial.core.score import ROUNDING, Scale
+from fairtrial.stats.distributions import tail, z_point
+from fairtrial.stats.means import Estimate, clip
+from fairtrial.stats.power import MOST_UNITS, more_units, units_needed
 from fairtrial.store.tallies import TrialTally
 
 MIN_SCORED_SHARE = 0.5
@@ -53,14 +55,14 @@ def settle_all_pass(gate: Gate, trials: TrialTally, metrics: Mapping[str, Eviden
     of_all = f"of {count_of(trials.total, 'trial')}"
     if trials.did_not_pass:
         return Outcome(verdict="fail", reason=f"{trials.did_not_pass:,} {of_all} did not pass")
-    if undecided := trials.total - trials.passed:
-        return _open(f"{undecided:,} {of_all} lack a trace or a score, and could still fail")
+    if lacking := trials.total - trials.passed:
+        return undecided(f"{lacking:,} {of_all} lack a trace or a score, and could still fail")
     for name, evidence in metrics.items():
         decides = evidence.scale.pass_at is not None and not evidence.scale.per_event
-        if decides and (shortfall := too_little(gate, evidence)):
-            return _open(f"{name}: {shortfall}")
+        if decides and (shortfall := too_little(gate, evidence.counts, evidence.scale)):
+            return undecided(f"{name}: {shortfall}")
     if not trials.total:
-        return _open("there were no trials")
+        return undecided("there were no trials")
     return Outcome(verdict="pass", reason=f"{trials.passed:,} {of_all} passed")
 
 
@@ -73,35 +75,38 @@ def settle_limit(gate: Gate, seen: Evidence, filled: Callable[[float], Evidence]
     at_least = at_most = _span(gate, seen)
     if counts.unknown:
         # The unknown scores could all be at either end. A trace could hold any number of events.
+        ends = [clip(end, -BEYOND, BEYOND) if gate.percentile else end for end in ends_of(scale)]
         at_least, at_most = (
             (end, end) if scale.per_event or math.isinf(end) else _span(gate, filled(end))
-            for end in (_or(scale.low, -math.inf), _or(scale.high, math.inf))
+            for end in ends
         )
     lowest, highest = at_least[0], at_most[1]
 
     fails = highest < floor or lowest > ceiling
-    if shortfall := too_little(gate, seen, counting_unknown=fails):
-        return _open(shortfall)
+    if shortfall := too_little(gate, counts, scale, counting_unknown=fails):
+        return undecided(shortfall)
     if fails:
         return Outcome(verdict="fail", reason=_comparison(gate, seen, "fail"))
     if floor <= lowest and highest <= ceiling:
         return Outcome(verdict="pass", reason=_comparison(gate, seen, "pass"))
     if not counts.scored:
-        return _open(f"no trial has a score{_unscored(counts)}")
+        return undecided(f"no trial has a score{unscored_text(counts)}")
     could_fail = at_least[1] < floor or at_most[0] > ceiling
     could_pass = at_most[0] >= floor and at_least[1] <= ceiling
     if counts.unknown and (could_fail or could_pass or gate.confidence is None):
-        return _open(
-            f"{count_of(counts.unknown, 'trial')} with no score{_unscored(counts)} "
+        return undecided(
+            f"{count_of(counts.unknown, 'trial')} with no score{unscored_text(counts)} "
             "could change the outcome"
         )
     return Outcome(verdict="inconclusive", reason=_too_wide(gate, seen), too_few=True)
 
 
-def too_little(gate: Gate, evidence: Evidence, *, counting_unknown: bool = False) -> str | None:
+def too_little(
+    gate: Gate, counts: Counts, scale: Scale, *, counting_unknown: bool = False
+) -> str | None:
     """Why too little was scored to decide on, if so: a system must not win by saying nothing."""
-    counts, least = evidence.counts, gate.min_scored
-    if evidence.scale.per_event and (least is None or least > 1):
+    least = gate.min_scored
+    if scale.per_event and (least is None or least > 1):
         least = MIN_EVENTS if least is None else least
         if counts.denominator >= least:
             return None
@@ -112,15 +117,24 @@ def too_little(gate: Gate, evidence: Evidence, *, counting_unknown: bool = False
         return None
     return (
         f"only {counts.scored:,} of {count_of(counts.trials, 'trial')} were scored"
-        f"{_unscored(counts)}, and it needs {needed:,.0f}"
+        f"{unscored_text(counts)}, and it needs {needed:,.0f}"
     )
 
 
 def _span(gate: Gate, evidence: Evidence) -> tuple[float, float]:
     """What the gate reads: the interval if it has a confidence, and else the estimate."""
-    estimate = evidence.estimate(gate.confidence or 0.95) if gate.confidence else None
-    if gate.confidence is None and evidence.units.count:
+    if gate.confidence is None and not gate.percentile and evidence.units.count:
         return evidence.units.mean, evidence.units.mean
+    estimate = evidence.estimate(gate.confidence or 0.95)
+    if estimate and gate.confidence is None:
+        return estimate.value, estimate.value
+    least, most = ends_of(evidence.scale)
+    low, high = span_of(estimate)
+    return (max(low, least), min(high, most)) if gate.percentile else (low, high)
+
+
+def span_of(estimate: Estimate | None) -> tuple[float, float]:
+    """An interval's ends, infinite where the data cannot give one."""
     if estimate is None:
         return -math.inf, math.inf
     return _or(estimate.low, -math.inf), _or(estimate.high, math.inf)
@@ -129,7 +143,7 @@ def _span(gate: Gate, evidence: Evidence) -> tuple[float, float]:
 def _comparison(gate: Gate, seen: Evidence, verdict: Verdict) -> str:
     estimate = seen.estimate(gate.confidence or 0.95)
     if estimate is None:
-        return f"no score could change the outcome{_unscored(seen.counts)}"
+        return f"no score could change the outcome{unscored_text(seen.counts)}"
     limit = _nearest_limit(gate, estimate.value)
     side = "below" if estimate.value < limit - ROUNDING else "above"
     if verdict == "pass":
@@ -148,11 +162,35 @@ def _comparison(gate: Gate, seen: Evidence, verdict: Verdict) -> str:
 def _too_wide(gate: Gate, seen: Evidence) -> str:
     assert gate.confidence is not None
     estimate = seen.estimate(gate.confidence)
+    if estimate and gate.percentile:
+        limit = _nearest_limit(gate, estimate.value)
+        more = more_for_percentile(estimate, limit, gate.percentile, gate.confidence)
+        return (
+            f"[{figure(estimate.low)}, {figure(estimate.high)}] holds {limit:g}; {to_settle(more)}"
+        )
     if estimate is None or estimate.low is None or estimate.high is None:
         return "these scores give no interval; it needs more cases"
     limit = _nearest_limit(gate, estimate.value)
     more = more_units(seen.units, seen.scale.low, seen.scale.high, limit, gate.confidence)
     return f"[{figure(estimate.low)}, {figure(estimate.high)}] holds {limit:g}; {to_settle(more)}"
+
+
+def fewest_for_percentile(percentile: float, confidence: float) -> int:
+    """How many cases it takes for a percentile's interval to have both its ends."""
+    share = max(percentile, 100 - percentile) / 100
+    return math.ceil(math.log(tail(confidence)) / math.log(share))
+
+
+def more_for_percentile(
+    estimate: Estimate, line: float, percentile: float, confidence: float
+) -> int | None:
+    """Roughly, from how far the interval reaches towards the line."""
+    end = estimate.high if line > estimate.value else estimate.low
+    needed: int | None = fewest_for_percentile(percentile, confidence)
+    if end is not None:
+        spread = abs(end - estimate.value) / z_point(confidence) * math.sqrt(estimate.units)
+        needed = units_needed(spread, estimate.value - line, confidence)
+    return None if needed is None else max(1, needed - estimate.units)
 
 
 def to_settle(more: int | None) -> str:
@@ -167,7 +205,7 @@ def _nearest_limit(gate: Gate, value: float) -> float:
     return min(limits, key=lambda limit: abs(limit - value))
 
 
-def _unscored(counts: Counts) -> str:
+def unscored_text(counts: Counts) -> str:
     """Such as ` (2 errors, 9 not applicable)`."""
     kinds = [
         count_of(counts.errors, "error") if counts.errors else "",
@@ -179,7 +217,7 @@ def _unscored(counts: Counts) -> str:
     return f" ({listed})" if listed else ""
 
 
-def _open(reason: str) -> Outcome:
+def undecided(reason: str) -> Outcome:
     return Outcome(verdict="inconclusive", reason=reason)
 
 

@@ -12,6 +12,7 @@ from fairtrial.analysis.sides import Side
 from fairtrial.core.score import Scale
 from fairtrial.stats.means import Estimate, Groups, estimate_mean
 from fairtrial.stats.significance import Significance, mcnemar, sign_flip
+from fairtrial.store.record import MetricRecord
 from fairtrial.store.tallies import CaseTally
 
 Pair = tuple[CaseTally | None, CaseTally | None]
@@ -71,15 +72,22 @@ def paired_values(before: CaseTally, after: CaseTally, scale: Scale) -> tuple[fl
 
 
 def why_not_comparable(baseline: Side, variant: Side, metric: str) -> str | None:
-    for side in (baseline, variant):
-        if metric not in side.metrics:
-            return f"{side.name} does not have the metric {metric}"
-    was, now = baseline.metrics[metric], variant.metrics[metric]
-    unmarked = {"pass_at": None}
-    if was.fingerprint != now.fingerprint or (
-        was.scale.model_copy(update=unmarked) != now.scale.model_copy(update=unmarked)
-    ):
-        return f"the code, options or judge of {metric} changed since {baseline.name}"
+    if metric not in variant.metrics:
+        return f"{variant.name} does not have the metric {metric}"
+    return what_changed(
+        metric, baseline.metrics.get(metric), variant.metrics[metric], baseline.name
+    )
+
+
+def what_changed(
+    metric: str, was: MetricRecord | None, now: MetricRecord, baseline: str
+) -> str | None:
+    """Why a metric's values now do not mean what they did in the baseline, if so."""
+    if was is None:
+        return f"{baseline} does not have the metric {metric}"
+    remarked = was.scale.model_copy(update={"pass_at": now.scale.pass_at})
+    if was.fingerprint != now.fingerprint or remarked != now.scale:
+        return f"the code, options or judge of {metric} changed since {baseline}"
     return None
 
 
@@ -131,7 +139,7 @@ class Differences:
             self._changed.append(total)
 
 
-def difference_range(scale: Scale, factor: float = 1.0) -> tuple[float, float] | tuple[None, None]:
+def difference_range(scale: Scale, factor: float = 1.0) -> tuple[float | None, float | None]:
     """The range of a value less `factor` times another."""
     if scale.low is None or scale.high is None:
         return None, None

@@ -45,24 +45,26 @@ class Repeats(Frozen):
     """For each metric that has a pass mark."""
 
 
-def repeats_of(run: StoredRun, variant: str, only: Positions = None) -> Repeats | None:
-    """`None` if no case was repeated."""
+def repeats_of(
+    run: StoredRun, variant: str, only: Positions = None, *, intervals: bool = True
+) -> Repeats | None:
+    """`None` if no case was repeated. After an early stop, ordinary `intervals` would not hold."""
     most = most_repeats(run, variant)
     if most < 2:
         return None
     ks = sorted({*range(1, min(most, _EVERY_K_UP_TO) + 1), most})
     return Repeats(
         most=most,
-        trials=_reliability(tally_passes(run, variant, None, only), ks),
+        trials=_reliability(tally_passes(run, variant, None, only), ks, intervals),
         metrics={
-            name: _reliability(tally_passes(run, variant, name, only), ks)
+            name: _reliability(tally_passes(run, variant, name, only), ks, intervals)
             for name, metric in run.record.metrics.items()
             if metric.scale.pass_at is not None
         },
     )
 
 
-def _reliability(cases: Iterable[PassTally], ks: list[int]) -> Reliability:
+def _reliability(cases: Iterable[PassTally], ks: list[int], intervals: bool) -> Reliability:
     alone: Counter[_Record] = Counter()
     groups: dict[str, Counter[_Record]] = defaultdict(Counter)
     flaky, flaky_cases = 0, []
@@ -87,8 +89,8 @@ def _reliability(cases: Iterable[PassTally], ks: list[int]) -> Reliability:
         estimate = estimate_mean(units, 0, 1, binary=False)
         return PassRate(
             value=estimate.value if estimate else None,
-            low=estimate.low if estimate else None,
-            high=estimate.high if estimate else None,
+            low=estimate.low if estimate and intervals else None,
+            high=estimate.high if estimate and intervals else None,
             cases=int(units.size),
             too_few=count - int(units.size),
         )

@@ -1,28 +1,34 @@
 """A run's report. Its JSON is what `--json` prints."""
 
+from dataclasses import replace
 from typing import Any, Literal
 
 from pydantic import Field
 
 from fairtrial.analysis.comparing import Comparison, compare_sides
-from fairtrial.analysis.evidence import Evidence
-from fairtrial.analysis.gates import (
-    GateResult,
-    Outcome,
-    over_variants,
-    settle_all_pass,
-    settle_limit,
-    worst_verdict,
-)
+from fairtrial.analysis.duties import Duty, duties_of
+from fairtrial.analysis.evidence import Evidence, contribution, estimate_at_stop
+from fairtrial.analysis.gates import GateResult, worst_verdict
 from fairtrial.analysis.repeats import Repeats, repeats_of
+from fairtrial.analysis.sequences import Stop, stop_of
 from fairtrial.analysis.sides import Side
+from fairtrial.analysis.verdicts import settle_gate
 from fairtrial.core.frozen import Frozen
-from fairtrial.core.gate import Gate, Verdict
+from fairtrial.core.gate import Verdict
 from fairtrial.core.score import Scale
+from fairtrial.stats.means import Estimate
+from fairtrial.stats.sequence import share_error
 from fairtrial.store.database import snapshot
 from fairtrial.store.run import State, StoredRun
 from fairtrial.store.spending import Spending
-from fairtrial.store.tallies import Positions, TrialTally, tally_cases, tally_trials, tally_usage
+from fairtrial.store.tallies import (
+    Positions,
+    TrialTally,
+    count_unplayed_calls,
+    tally_cases,
+    tally_trials,
+    tally_usage,
+)
 
 EXIT_CODES = {"pass": 0, "fail": 1, "inconclusive": 3}
 
@@ -80,6 +86,17 @@ class VariantReport(Frozen):
     repeats: Repeats | None = None
 
 
+class EarlyStop(Frozen):
+    """Every gate was settled before the plan's end. The figures rest on what was read."""
+
+    trials_read: int
+    trials_saved: int
+    calls_saved: int
+    """Inputs and turns that never went to a target."""
+    judge_calls_saved: int
+    """About so many, at this run's own rate."""
+
+
 class Report(Frozen):
     run: str
     suite: str
@@ -92,6 +109,7 @@ class Report(Frozen):
     state: State
     stopped: str | None
     """Why it stopped short."""
+    early_stop: EarlyStop | None = None
     started: str
     seconds: float | None
     description: str | None
@@ -116,7 +134,7 @@ class Report(Frozen):
     @property
     def resumable(self) -> bool:
         """Whether some trial is still to be played or scored, or has an error to try again."""
-        return any(
+        return self.early_stop is None and any(
             variant.trials.unavailable
             or variant.trials.not_run
             or any(metric.errors or metric.missing for metric in variant.metrics.values())
@@ -128,16 +146,20 @@ def report_on(run: StoredRun) -> Report:
     """The report on a run as it stands now, finished or not."""
     record = run.record
     with snapshot(run.db):
-        trials = {name: tally_trials(run, name) for name in record.variants}
+        stop, duties = stop_of(run), duties_of(run)
+        sides = _sides(run, stop)
+        trials = {name: tally_trials(run, name) for name in sides}
         evidence = {
-            name: {metric: gather(run, name, metric) for metric in record.metrics}
-            for name in record.variants
+            name: {metric: gather(run, name, metric, only=side.only) for metric in record.metrics}
+            for name, side in sides.items()
         }
-        gates = tuple(_settle(run, gate, trials, evidence) for gate in record.gates)
-        variants = {name: _variant(run, name, trials[name], evidence[name]) for name in trials}
-        first, *others = sides_of(run).values()
-        comparisons = tuple(compare_sides((first, other) for other in others))
+        gates = stop.gates if stop else tuple(settle_gate(each, evidence) for each in duties)
+        variants = {
+            name: _variant(run, sides[name], trials[name], evidence[name]) for name in sides
+        }
+        comparisons = tuple(compare_sides(_pairs(sides, duties)))
         spent = run.spending()
+        early_stop = stop and _early_stop(run, stop, trials, spent["judge"])
     sound = (
         all(tally.scored == tally.total for tally in trials.values())
         and any(tally.ok for tally in trials.values())
@@ -153,6 +175,7 @@ def report_on(run: StoredRun) -> Report:
         spent={payee: Spent(calls=own.calls, **_usage(own)) for payee, own in spent.items()},
         state=run.state,
         stopped=run.stopped,
+        early_stop=early_stop,
         started=run.started_text,
         seconds=None if run.ended is None else run.ended - run.started,
         description=record.description,
@@ -171,7 +194,12 @@ def report_on(run: StoredRun) -> Report:
 
 def sides_of(run: StoredRun) -> dict[str, Side]:
     """Each variant as a side, to compare or to summarise. Narrow one with `Side.within`."""
-    return {name: Side(name, run, name) for name in run.record.variants}
+    return _sides(run, stop_of(run))
+
+
+def pairs_of(run: StoredRun) -> list[tuple[Side, Side]]:
+    """The baselines and variants that the run's report compares."""
+    return _pairs(sides_of(run), duties_of(run))
 
 
 def gather(
@@ -182,11 +210,12 @@ def gather(
 
 def summary_of(side: Side, metric: str) -> MetricSummary:
     """One metric on one side, or on a slice of it."""
-    return summarise(Evidence(side.cases(metric), side.metrics[metric].scale))
+    return _summary(side, metric, Evidence(side.cases(metric), side.metrics[metric].scale))
 
 
-def summarise(evidence: Evidence) -> MetricSummary:
-    counts, estimate = evidence.counts, evidence.estimate()
+def summarise(evidence: Evidence, estimate: Estimate | None = None) -> MetricSummary:
+    """`estimate` takes the place of the evidence's own."""
+    counts, estimate = evidence.counts, estimate or evidence.estimate()
     numerator = denominator = None
     if evidence.scale.per_event:
         numerator, denominator = _whole(counts.numerator), _whole(counts.denominator)
@@ -207,33 +236,55 @@ def summarise(evidence: Evidence) -> MetricSummary:
     )
 
 
+def _summary(side: Side, metric: str, evidence: Evidence) -> MetricSummary:
+    if side.alpha is None:
+        return summarise(evidence)
+    scale = evidence.scale
+    readings = ((case.group, *contribution(case, scale)) for case in side.cases(metric))
+    return summarise(evidence, estimate_at_stop(readings, scale.low, scale.high, side.alpha))
+
+
+def _sides(run: StoredRun, stop: Stop | None) -> dict[str, Side]:
+    only, alpha = (stop.read, share_error()[0]) if stop else (None, None)
+    return {name: Side(name, run, name, only, alpha) for name in run.record.variants}
+
+
+def _pairs(sides: dict[str, Side], duties: list[list[Duty]]) -> list[tuple[Side, Side]]:
+    """Each variant with the first, and with any baseline that a gate holds it to."""
+    first, *others = sides.values()
+    pairs = {frozenset((first.name, side.name)): (first, side) for side in others}
+    for duty in (duty for of_gate in duties for duty in of_gate):
+        if baseline := duty.baseline:
+            side = sides[duty.side.name]
+            if baseline.shares_run_with(side):
+                baseline = replace(side, name=baseline.name, variant=baseline.variant)
+            pairs[frozenset((baseline.name, side.name))] = (baseline, side)
+    return list(pairs.values())
+
+
 def _variant(
-    run: StoredRun, name: str, trials: TrialTally, evidence: dict[str, Evidence]
+    run: StoredRun, side: Side, trials: TrialTally, evidence: dict[str, Evidence]
 ) -> VariantReport:
     return VariantReport(
-        model=run.record.variants[name].model,
+        model=run.record.variants[side.name].model,
         trials=TrialCounts(**{count: getattr(trials, count) for count in TrialCounts.model_fields}),
-        usage=UsageSummary(**_usage(tally_usage(run, name))),
-        metrics={metric: summarise(own) for metric, own in evidence.items()},
-        repeats=repeats_of(run, name),
+        usage=UsageSummary(**_usage(tally_usage(run, side.name))),
+        metrics={metric: _summary(side, metric, own) for metric, own in evidence.items()},
+        repeats=repeats_of(run, side.name, side.only, intervals=side.alpha is None),
     )
 
 
-def _settle(
-    run: StoredRun,
-    gate: Gate,
-    trials: dict[str, TrialTally],
-    evidence: dict[str, dict[str, Evidence]],
-) -> GateResult:
-    def outcome(variant: str) -> Outcome:
-        if (metric := gate.metric) is None:
-            return settle_all_pass(gate, trials[variant], evidence[variant])
-        return settle_limit(
-            gate, evidence[variant][metric], lambda fill: gather(run, variant, metric, fill)
-        )
-
-    variants = [gate.variant] if gate.variant else list(trials)
-    return over_variants(gate, {name: outcome(name) for name in variants}, named=len(variants) > 1)
+def _early_stop(
+    run: StoredRun, stop: Stop, trials: dict[str, TrialTally], judge: Spending
+) -> EarlyStop:
+    scored = sum(tally.scored for tally in trials.values())
+    saved = sum(tally.total - tally.unavailable for tally in trials.values()) - scored
+    return EarlyStop(
+        trials_read=sum(tally_trials(run, name, stop.read).total for name in trials),
+        trials_saved=saved,
+        calls_saved=count_unplayed_calls(run),
+        judge_calls_saved=round(judge.calls * saved / max(scored, 1)),
+    )
 
 
 def _usage(spent: Spending) -> dict[str, Any]:

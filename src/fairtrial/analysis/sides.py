@@ -1,9 +1,11 @@
 """A side of a comparison: one variant of a run or of a baseline, whole or in part."""
 
 from array import array
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from fairtrial.core.errors import InputError, did_you_mean
 from fairtrial.store.baselines import Baseline
@@ -22,17 +24,12 @@ class Side:
     """The run's cases that count."""
     alpha: float | None = None
     """If its run stopped early, the error that the confidence sequence was allowed."""
-    origin: StoredRun | None = None
-    """For a baseline, the run that it was copied from, if the store still has it."""
+    store: Path | None = None
+    """For a baseline, where the run that it was copied from may still be, with its answers."""
 
     @property
     def metrics(self) -> Mapping[str, MetricRecord]:
         return self.source.record.metrics
-
-    @property
-    def run(self) -> StoredRun | None:
-        """Where its cases and answers are."""
-        return self.source if isinstance(self.source, StoredRun) else self.origin
 
     def cases(self, metric: str, *, by_id: bool = False) -> Iterator[CaseTally]:
         if isinstance(self.source, StoredRun):
@@ -43,7 +40,10 @@ class Side:
         """This side of a run, narrowed to those of these cases that it has."""
         if positions is None:
             return self
-        if self.only is not None:
+        if self.only is not None and isinstance(positions, range):
+            start, stop = (bisect_left(self.only, end) for end in (positions.start, positions.stop))
+            positions = self.only[start:stop]
+        elif self.only is not None:
             had = self.only if isinstance(self.only, range) else set(self.only)
             positions = [position for position in positions if position in had]
         return replace(self, only=positions)
@@ -68,6 +68,22 @@ def slices_of(run: StoredRun, key: str) -> dict[str, Sequence[int]]:
         hint = did_you_mean(key, keys - {key}) or " Name a field, a key of the metadata, or tags."
         raise InputError(f'no case of run {run.id} has a "{key}" to slice by.{hint}')
     return dict(sorted(found.items(), key=lambda item: (-len(item[1]), item[0])))
+
+
+def baseline_side(
+    baseline: Baseline, name: str, variant: str | None, *, against: str, store: Path | None = None
+) -> Side:
+    """The variant that was named of a baseline, or else the one to hold `against` against."""
+    variants = baseline.record.variants
+    chosen = counterpart(against, variants, name) if variant is None else variant
+    if chosen not in variants:
+        raise no_such_side(name, chosen, variants)
+    return Side(name if len(variants) == 1 else f"{name}:{chosen}", baseline, chosen, store=store)
+
+
+def no_such_side(name: str, variant: str, variants: Sequence[str]) -> InputError:
+    hint = did_you_mean(variant, variants) or f" It has {', '.join(variants)}."
+    return InputError(f'{name} has no variant "{variant}".{hint}')
 
 
 def counterpart(variant: str, variants: Sequence[str], name: str) -> str:

@@ -1,23 +1,79 @@
 """A gate: a condition that decides a run's verdict."""
 
-from typing import Any, Literal, Self
+import math
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import Field, FiniteFloat, model_validator
+from pydantic import BeforeValidator, Field, FiniteFloat, model_validator
 
+from fairtrial.core.case import Case
 from fairtrial.core.errors import did_you_mean
 from fairtrial.core.frozen import Frozen
+from fairtrial.core.jsontext import as_text
 
 Verdict = Literal["pass", "fail", "inconclusive"]
 
+DEFAULT_CONFIDENCE = 0.95
+
+
+def _as_change(given: Any) -> Any:
+    relative = isinstance(given, str) and given.rstrip().endswith("%")
+    try:
+        amount = float(given.rstrip()[:-1] if relative else given)
+    except (TypeError, ValueError):
+        amount = math.nan
+    if isinstance(given, bool) or not 0 <= amount < math.inf:
+        raise ValueError(
+            f'"{given}" is no amount of change. Give one of 0 or more, such as 0.05, '
+            "or a share of the baseline, such as 10%"
+        )
+    return f"{amount:g}%" if relative else amount
+
+
+def _as_tags(given: Any) -> Any:
+    return [as_text(tag) for tag in (given if isinstance(given, list | tuple) else [given])]
+
+
+Change = Annotated[float | str, BeforeValidator(_as_change)]
+Tags = Annotated[tuple[str, ...], BeforeValidator(_as_tags, json_schema_input_type=str | list[str])]
+
+
+class Allowance(NamedTuple):
+    """A change passes when `sign * (value - factor * baseline - line)` is at least 0."""
+
+    sign: int
+    factor: float
+    line: float
+    relative: bool
+
 
 class Gate(Frozen):
-    """`all_pass`, or a metric with a `min` or a `max`."""
+    """`all_pass`, or a metric with a `min` or `max`, or with a `max_drop` or `max_rise`."""
 
     all_pass: bool = Field(False, description="Every trial must pass.")
     metric: str | None = Field(None, description="The name that the metric is reported under.")
     min: FiniteFloat | None = Field(None, description="The lowest mean that passes.")
     max: FiniteFloat | None = Field(None, description="The highest mean that passes.")
-    variant: str | None = Field(None, description="Hold only this variant to the gate.")
+    max_drop: Change | None = Field(
+        None, description="How far the mean may fall below the baseline's: 0.05, or 10% of it."
+    )
+    max_rise: Change | None = Field(
+        None, description="How far the mean may rise above the baseline's: 200, or 10% of it."
+    )
+    baseline: str | None = Field(
+        None,
+        coerce_numbers_to_str=True,
+        description="A variant, a promoted name or a .json file. By default the first variant.",
+    )
+    percentile: float | None = Field(
+        None, ge=1, lt=100, description="Read this percentile of the cases, and not their mean."
+    )
+    variant: str | None = Field(
+        None, coerce_numbers_to_str=True, description="Hold only this variant to the gate."
+    )
+    where: dict[str, Any] = Field(
+        default_factory=dict, description="Only the cases with these values in fields or metadata."
+    )
+    tag: Tags = Field((), description="Only the cases that have all of these tags.")
     confidence: float | None = Field(
         None, gt=0.5, lt=1, description="Read the interval at this level, and not the estimate."
     )
@@ -42,25 +98,66 @@ class Gate(Frozen):
 
     @model_validator(mode="after")
     def _has_one_condition(self) -> Self:
-        limits = [self.min, self.max]
+        limited = self.min is not None or self.max is not None
+        conditions = limited + (self.max_drop is not None) + (self.max_rise is not None)
         if self.all_pass:
-            if any(part is not None for part in (self.metric, self.confidence, *limits)):
+            if conditions or self.metric or self.confidence or self.percentile or self.baseline:
                 raise ValueError("all_pass takes no metric or limit. Make those a second gate")
-        elif self.metric is None or all(limit is None for limit in limits):
+        elif self.metric is None or not conditions:
             raise ValueError("a gate needs a metric and a limit, as in {metric: exact, min: 0.8}")
+        elif conditions > 1:
+            raise ValueError("max_drop and max_rise take no other limit. Make that a second gate")
+        elif limited and self.baseline is not None:
+            raise ValueError("min and max read no baseline. Use max_drop or max_rise with it")
         elif self.min is not None and self.max is not None and self.min > self.max:
             raise ValueError("this gate's min is above its max, so nothing can pass. Swap them")
+        elif self.allowance and self.allowance.factor <= 0:
+            raise ValueError("a drop of 100% or more lets everything pass. Give a smaller one")
         return self
 
+    @property
+    def allowance(self) -> Allowance | None:
+        """What a `max_drop` or `max_rise` gate allows; `None` for the others."""
+        sign, change = (-1, self.max_rise) if self.max_drop is None else (1, self.max_drop)
+        if change is None:
+            return None
+        if isinstance(change, str):
+            return Allowance(sign, 1 - sign * float(change[:-1]) / 100, 0.0, relative=True)
+        return Allowance(sign, 1.0, -sign * change, relative=False)
+
+    @property
+    def level(self) -> float | None:
+        """The confidence of the interval that it reads; `None` if it reads none."""
+        return self.confidence or (DEFAULT_CONFIDENCE if self.allowance else None)
+
+    @property
+    def is_sliced(self) -> bool:
+        return bool(self.where or self.tag)
+
+    def covers(self, case: Case) -> bool:
+        """Whether the case is in its slice."""
+        wanted = [*self.where.items(), *(("tags", tag) for tag in self.tag)]
+        return all(as_text(value) in case.values_of(key) for key, value in wanted)
+
     def __str__(self) -> str:
-        if self.all_pass:
-            text = "all_pass"
-        elif self.max is None:
-            text = f"{self.metric} >= {self.min:g}"
-        elif self.min is None:
-            text = f"{self.metric} <= {self.max:g}"
-        else:
-            text = f"{self.min:g} <= {self.metric} <= {self.max:g}"
+        text = self._condition()
         if self.confidence is not None:
             text += f" at {self.confidence * 100:g}% confidence"
+        if self.is_sliced:
+            parts = [f"{key}={as_text(value)}" for key, value in self.where.items()]
+            text += f" where {', '.join([*parts, *(f'tag={tag}' for tag in self.tag)])}"
         return f"{text} for {self.variant}" if self.variant else text
+
+    def _condition(self) -> str:
+        if self.all_pass:
+            return "all_pass"
+        read = f"p{self.percentile:g} {self.metric}" if self.percentile else self.metric
+        for verb, change in (("drops", self.max_drop), ("rises", self.max_rise)):
+            if change is not None:
+                amount = change if isinstance(change, str) else f"{change:g}"
+                return f"{read} {verb} at most {amount} from {self.baseline or 'the baseline'}"
+        if self.max is None:
+            return f"{read} >= {self.min:g}"
+        if self.min is None:
+            return f"{read} <= {self.max:g}"
+        return f"{self.min:g} <= {read} <= {self.max:g}"

@@ -1,13 +1,14 @@
-"""A run's report as blocks: the first failures, the metrics, the gates, and one banner."""
+"""A run's report as blocks: the first failures, the metrics, comparisons, gates and a banner."""
 
 import io
 import itertools
 from collections.abc import Iterator
 
 from fairtrial.analysis.figures import count_of, figure, money
-from fairtrial.analysis.report import MetricSummary, Report, UsageSummary, VariantReport
+from fairtrial.analysis.report import EarlyStop, MetricSummary, Report, UsageSummary, VariantReport
 from fairtrial.core.score import Scale
 from fairtrial.render.blocks import TONE_OF_VERDICT, Block, Line, Section, Table
+from fairtrial.render.comparison import comparison_sections, repeats_sections, worsened_sections
 from fairtrial.render.plain import one_line
 from fairtrial.render.trials import trial_card
 from fairtrial.store.record import RunRecord
@@ -33,7 +34,12 @@ def header(record: RunRecord, run_id: str | None) -> Section:
 def summary(run: StoredRun, report: Report, *, failures: int = FAILURES_SHOWN) -> Iterator[Section]:
     """Everything after the header."""
     yield from first_failures(run, report, failures)
+    yield from worsened_sections(report.comparisons, failures)
     yield metrics_table(report)
+    if any(scale.pass_at is not None for scale in report.scales.values()):
+        repeats = {name: own.repeats for name, own in report.variants.items() if own.repeats}
+        yield from repeats_sections(repeats)
+    yield from comparison_sections(report.comparisons)
     yield [*_variant_lines(report), *_spending_lines(report)]
     yield [
         Line(f"{gate.gate}: {gate.reason}", TONE_OF_VERDICT[gate.verdict], f"Gate {gate.verdict}:")
@@ -128,12 +134,14 @@ def _figures(metric: MetricSummary, scale: Scale) -> list[str]:
 def _variant_lines(report: Report) -> Iterator[Line]:
     for name, variant in report.variants.items():
         label = name if len(report.variants) > 1 else "Trials"
-        facts = [_trial_counts(variant), *_usage(variant.usage)]
+        facts = [_trial_counts(variant, report.early_stop), *_usage(variant.usage)]
         yield Line(" · ".join(facts), "strong", f"{label}:")
 
 
-def _trial_counts(variant: VariantReport) -> str:
+def _trial_counts(variant: VariantReport, stop: EarlyStop | None) -> str:
     trials = variant.trials
+    if stop:
+        trials = trials.model_copy(update={"total": trials.total - trials.not_run, "not_run": 0})
     others = _counted(
         ("crashed or rejected", trials.failed),
         ("timed out", trials.timeout),
@@ -167,12 +175,25 @@ def _usage(usage: UsageSummary) -> list[str]:
 
 
 def _state_lines(report: Report) -> Iterator[Line]:
+    if report.early_stop:
+        yield Line(_savings(report.early_stop), "strong", "Stopped early:")
     if report.stopped:
         yield Line(report.stopped, "warning", "Stopped:")
     if report.state == "running":
         yield Line("This run is still going.", "warning")
     elif report.state == "unfinished":
         yield Line("To finish it, run the suite again with --resume.", "quiet")
+
+
+def _savings(stop: EarlyStop) -> str:
+    saved = [count_of(stop.calls_saved, "target call")] if stop.calls_saved else []
+    if stop.judge_calls_saved:
+        saved.append(f"about {count_of(stop.judge_calls_saved, 'judge call')}")
+    return (
+        f"every gate was settled after {count_of(stop.trials_read, 'trial')}, which saved "
+        f"{' and '.join(saved) or count_of(stop.trials_saved, 'trial')}. "
+        "The intervals are confidence sequences."
+    )
 
 
 def _why_unsound(report: Report) -> str:

@@ -66,6 +66,17 @@ class RunRecord(Frozen):
     versions: dict[str, str] = Field(default_factory=dict)
     """Of Fairtrial, and of the price table if it was used."""
 
+    @property
+    def is_filtered(self) -> bool:
+        """Whether it was asked to leave some of its suite's cases out."""
+        return any(self.options.get(name) for name in ("where", "case", "tag", "limit"))
+
+    def held_to(self, gate: Gate) -> list[str]:
+        """The variants that a gate holds for. A baseline is not held against itself."""
+        own_baseline = None if gate.baseline in self.baselines else gate.baseline
+        names = [gate.variant] if gate.variant else self.variants
+        return [name for name in names if name != own_baseline]
+
 
 class BaselineRecord(Frozen):
     """What a baseline says about the run that it was copied from."""

@@ -189,6 +189,39 @@ def position_of(run: StoredRun, case_id: str) -> int | None:
     return row[0] if row else None
 
 
+def first_unfinished(run: StoredRun, start: int = 0) -> int | None:
+    """The first case from here on with a trial still to be played or scored, if there is one."""
+    row = run.db.execute(
+        "SELECT position FROM trials WHERE run = ? AND position >= ? "
+        "AND NOT scored AND status IS NOT 'unavailable' ORDER BY position LIMIT 1",
+        (run.key, start),
+    ).fetchone()
+    return row[0] if row else None
+
+
+def start_of_group(run: StoredRun, position: int, start: int = 0) -> int:
+    """Where the group of the case at a position begins, in a plan that keeps groups together."""
+    (first,) = run.db.execute(
+        """
+        SELECT min(position) FROM cases WHERE run = :run AND position BETWEEN :start AND :position
+        AND "group" = (SELECT "group" FROM cases WHERE run = :run AND position >= :position
+                       ORDER BY position LIMIT 1)
+        """,
+        {"run": run.key, "position": position, "start": start},
+    ).fetchone()
+    return position if first is None else int(first)
+
+
+def count_unplayed_calls(run: StoredRun) -> int:
+    """How many inputs and turns were never played."""
+    (calls,) = run.db.execute(
+        "SELECT total(max(1, coalesce(json_array_length(c.body, '$.turns'), 0))) "
+        f"FROM trials t {_WITH_CASE} WHERE t.run = ? AND t.status IS NULL",
+        (run.key,),
+    ).fetchone()
+    return int(calls)
+
+
 def cases_of(run: StoredRun) -> Iterator[tuple[int, Case]]:
     """Each case with its position, in plan order, and without its blobs."""
     rows = run.db.execute(

@@ -1,0 +1,223 @@
+"""Settle `max_drop` and `max_rise` gates. A case with no pair can never be why one passes."""
+
+import math
+from array import array
+from collections import Counter
+from typing import NamedTuple
+
+from fairtrial.analysis.duties import Duty
+from fairtrial.analysis.evidence import BEYOND, Counts, possible_values
+from fairtrial.analysis.figures import count_of, signed
+from fairtrial.analysis.gates import (
+    Outcome,
+    more_for_percentile,
+    span_of,
+    to_settle,
+    too_little,
+    undecided,
+)
+from fairtrial.analysis.pairing import (
+    Differences,
+    Pair,
+    Unpaired,
+    difference_range,
+    estimate_differences,
+    paired_values,
+    why_not_comparable,
+    why_unpaired,
+)
+from fairtrial.core.gate import Allowance, Gate
+from fairtrial.core.score import ROUNDING, Scale
+from fairtrial.stats.distributions import tail
+from fairtrial.stats.means import Estimate, clip
+from fairtrial.stats.power import more_units
+from fairtrial.stats.quantiles import quantile_difference
+
+Values = tuple[float, float]
+"""The baseline's, and the variant's."""
+
+_STRAYS: dict[Unpaired, str] = {
+    "only_baseline": "only in the baseline",
+    "only_variant": "not in the baseline",
+    "changed": "changed",
+}
+
+
+class Outlook(NamedTuple):
+    """A case's values as they were seen, and at the worst and best that they could come to."""
+
+    group: str | None
+    weight: float
+    seen: Values | None
+    worst: Values
+    best: Values | None
+    """`None` for a case with no pair, which can keep a gate from passing but not from failing."""
+
+
+def outlook_of(pair: Pair, scale: Scale, sign: int) -> Outlook | None:
+    """`None` where the metric does not apply to one of the sides."""
+    before, after = pair
+    case, unpaired = after or before, why_unpaired(before, after)
+    assert case is not None
+    seen, weight = None, (case.denominator or 1) if scale.per_event else 1
+    if before and after and not unpaired:
+        *values, weight = paired_values(before, after, scale)
+        seen = (values[0], values[1])
+        if not (before.unknown or after.unknown):
+            return Outlook(case.group, weight, seen, seen, seen)
+    if unpaired == "changed":  # Its new form could hide how the old one went, either way.
+        before = after = None
+    was, now = possible_values(before, scale), possible_values(after, scale)
+    if was is None or now is None:
+        return None
+    lowest, highest = (was[1], now[0]), (was[0], now[1])
+    worst, best = (lowest, highest) if sign > 0 else (highest, lowest)
+    return Outlook(case.group, weight, seen, worst, None if unpaired in _STRAYS else best)
+
+
+class PairCounts:
+    """What a gate's reason says of the cases, and what its `min_scored` reads."""
+
+    def __init__(self) -> None:
+        self.trials = Counts()
+        self.strays: Counter[Unpaired] = Counter()
+        self.unknown = 0
+        self.more_not_applicable = 0
+
+    def add(self, pair: Pair) -> None:
+        before, after = pair
+        unpaired = why_unpaired(before, after)
+        if before is None or after is None or unpaired == "changed":
+            assert unpaired is not None
+            self.strays[unpaired] += 1
+            return
+        self.trials.add(before if after.scored and not before.scored else after)
+        self.unknown += before.unknown + after.unknown
+        self.more_not_applicable += bool(before.scored) - bool(after.scored)
+
+    def strays_text(self) -> str:
+        kinds = ", ".join(f"{count:,} {_STRAYS[kind]}" for kind, count in self.strays.items())
+        return f"{count_of(self.strays.total(), 'case')} with no pair ({kinds})"
+
+
+class _Change:
+    """One reading of the cases: the variant's mean or percentile, against the baseline's."""
+
+    def __init__(self, gate: Gate, scale: Scale) -> None:
+        assert gate.allowance and gate.level
+        self._gate, self._scale = gate, scale
+        self._allowance, self._level = gate.allowance, gate.level
+        self._differences = Differences()
+        self._befores, self._afters = array("d"), array("d")
+        self._baseline_total = self._largest = 0.0
+        self._endless = 0.0
+        self.estimate: Estimate | None = None
+
+    def add(self, outlook: Outlook, values: Values | None) -> None:
+        if values is None:
+            return
+        before, after = self._allowance.factor * values[0], values[1]
+        if self._gate.percentile:
+            self._befores.append(clip(before, -BEYOND, BEYOND))
+            self._afters.append(clip(after, -BEYOND, BEYOND))
+        elif math.isinf(after - before):
+            self._endless = after - before
+        else:
+            self._differences.add(outlook.group, after - before, outlook.weight)
+            self._baseline_total += values[0] * outlook.weight
+            self._largest = max(self._largest, abs(values[0]), abs(after))
+
+    def settle(self) -> str | None:
+        """`pass` or `fail` if all of the interval is on one side of the line."""
+        sign, factor, line, _ = self._allowance
+        if percentile := self._gate.percentile:
+            sides = self._befores, self._afters
+            self.estimate = quantile_difference(*sides, percentile / 100, self._level)
+        else:
+            units = self._differences.close().units
+            self.estimate = estimate_differences(
+                units, self._scale, self._largest, self._level, factor
+            )
+        ends = (self._endless, self._endless) if self._endless else span_of(self.estimate)
+        least, most = sorted(sign * (end - line) for end in ends)
+        return "pass" if least >= -ROUNDING else "fail" if most < -ROUNDING else None
+
+    def text(self) -> str:
+        assert self.estimate is not None
+        if self._gate.percentile:
+            found = quantile_difference([0], self._befores, self._gate.percentile / 100)
+            baseline = found.value / self._allowance.factor if found else 0
+        else:
+            baseline = self._baseline_total / self._differences.units.size
+        return change_text(self.estimate, self._allowance, baseline, self._scale)
+
+    def more_needed(self) -> int | None:
+        assert self.estimate is not None
+        _, factor, line, _ = self._allowance
+        if percentile := self._gate.percentile:
+            return more_for_percentile(self.estimate, line, percentile, 1 - tail(self._level))
+        units, scale = self._differences.units, self._scale
+        if units.spread() is None and None in difference_range(scale) and self._largest:
+            scale = Scale(low=0, high=self._largest)
+        return more_units(units, *difference_range(scale, factor), line, self._level)
+
+
+def change_text(estimate: Estimate, allowance: Allowance, baseline: float, scale: Scale) -> str:
+    """Such as `-0.040 [-0.090, +0.010]`, or in percent of the baseline if the gate is."""
+    ends = (estimate.value, estimate.low, estimate.high)
+    if allowance.relative and baseline > 0:
+        shares = (None if end is None else end / baseline + allowance.factor - 1 for end in ends)
+        value, low, high = ("–" if share is None else f"{share:+.1%}" for share in shares)
+    else:
+        value, low, high = (signed(end, scale) for end in ends)
+    return f"{value} [{low}, {high}]"
+
+
+def settle_change(gate: Gate, duty: Duty) -> Outcome:
+    """The gate is the duty's, or that gate at another confidence."""
+    assert duty.baseline is not None and gate.allowance is not None
+    if problem := why_not_comparable(duty.baseline, duty.side, duty.metric):
+        return undecided(f"{problem}, so there is nothing to compare with; promote a new baseline")
+    scale, sign = duty.scale, gate.allowance.sign
+    counts, seen = PairCounts(), _Change(gate, scale)
+    for pair in duty.pairs():
+        counts.add(pair)
+        if outlook := outlook_of(pair, scale, sign):
+            seen.add(outlook, outlook.seen)
+    as_seen = at_worst = at_best = seen.settle()
+    if seen.estimate is None:
+        why = f": {counts.strays_text()}" if counts.strays else ""
+        return undecided(f"no case has a value on both sides{why}")
+
+    if counts.unknown or counts.strays:
+        worst, best = _Change(gate, scale), _Change(gate, scale)
+        for pair in duty.pairs():
+            if outlook := outlook_of(pair, scale, sign):
+                worst.add(outlook, outlook.worst)
+                best.add(outlook, outlook.best)
+        at_worst, at_best = worst.settle(), best.settle()
+
+    fails = as_seen == at_best == "fail"
+    if shortfall := too_little(gate, counts.trials, scale, counting_unknown=fails):
+        return undecided(f"in the pairs, {shortfall}")
+    change = f"the change is {seen.text()}"
+    if fails:
+        return Outcome(verdict="fail", reason=f"{change}, all of it past the limit")
+    if as_seen == at_worst == "pass":
+        return Outcome(
+            verdict="pass", reason=f"{change}, all of it within the limit{_flag(counts)}"
+        )
+    if counts.unknown and (as_seen or at_worst or at_best):
+        lacking = count_of(counts.unknown, "trial")
+        return undecided(f"{change}, but {lacking} with no score could change the outcome")
+    if counts.strays and (as_seen or at_worst):
+        reason = f"{change}, but {counts.strays_text()} could change the outcome"
+        return Outcome(verdict="inconclusive", reason=reason, too_few=at_worst != "fail")
+    reason = f"{change}, which could be either side of the limit; {to_settle(seen.more_needed())}"
+    return Outcome(verdict="inconclusive", reason=reason, too_few=True)
+
+
+def _flag(counts: PairCounts) -> str:
+    if counts.more_not_applicable <= 0 or counts.unknown:
+        return ""
+    return f" (but it is not applicable in {count_of(counts.more_not_applicable, 'more case')})"

@@ -1,0 +1,53 @@
+"""`fairtrial compare`."""
+
+from pathlib import Path
+
+import click
+
+from fairtrial.cli import flags
+
+
+@click.command("compare", short_help="Compare runs, variants and baselines, case by case.")
+@click.argument("names", metavar="A [B ...]", nargs=-1, required=True)
+@click.option(
+    "--by", metavar="KEY", multiple=True, help="Also compare each slice: tags, or a field."
+)
+@click.option(
+    "--promote",
+    metavar="NAME",
+    help="Make the last one a baseline. A NAME that ends in .json is a file to commit.",
+)
+@flags.as_json
+@flags.output
+@flags.store
+def command(
+    names: tuple[str, ...],
+    by: tuple[str, ...],
+    promote: str | None,
+    as_json: bool,
+    outputs: tuple[Path, ...],
+    store: str | None,
+) -> None:
+    """Compare B, and any others, with A. With A alone, compare its variants.
+
+    Each is a RUN (an id, a unique prefix, or latest), a baseline's name or a baseline's file,
+    and may end in :VARIANT.
+    """
+    import sys
+
+    from fairtrial.analysis.contrast import compare_named
+    from fairtrial.core.errors import InputError
+    from fairtrial.render.comparison import compared_sections
+    from fairtrial.render.files import json_text
+    from fairtrial.render.terminal import Terminal
+
+    for path in outputs:
+        if path.suffix.lower() != ".json" or path.is_dir():
+            raise InputError("a comparison's file must end in .json.", str(path))
+    compared = compare_named(names, by=by, promote=promote, store=store)
+    for path in outputs:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json_text(compared), encoding="utf-8", newline="")
+    if as_json:
+        click.echo(json_text(compared), nl=False)
+    Terminal(sys.stderr if as_json else sys.stdout).show(compared_sections(compared))

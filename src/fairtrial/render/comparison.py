@@ -1,0 +1,160 @@
+"""Comparisons and repeats as blocks."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from fairtrial.analysis.comparing import Comparison
+from fairtrial.analysis.figures import count_of, figure, p_text, signed
+from fairtrial.analysis.repeats import PassRate, Reliability, Repeats
+from fairtrial.render.blocks import Block, Card, Line, Section, Table
+from fairtrial.render.plain import one_line
+
+if TYPE_CHECKING:
+    from fairtrial.analysis.contrast import Compared
+
+WORSENED_SHOWN = 3
+_FLAKY_SHOWN = 5
+_LEFT_OUT = {
+    "only_baseline": "only in the baseline",
+    "only_variant": "not in the baseline",
+    "changed": "changed",
+    "unscored": "with no score on one side",
+    "not_applicable": "not applicable on one side",
+}
+
+
+def compared_sections(compared: "Compared") -> Iterator[Section]:
+    """All that `fairtrial compare` shows."""
+    yield [Line(notice, "warning", "Note:") for notice in compared.notices]
+    yield from worsened_sections(compared.comparisons)
+    yield from repeats_sections(compared.repeats)
+    yield from comparison_sections(compared.slices)
+    yield from comparison_sections(compared.comparisons)
+    if compared.promoted:
+        yield [Line(f'Promoted to the baseline "{compared.promoted}".', "strong")]
+
+
+def comparison_sections(comparisons: Sequence[Comparison]) -> Iterator[Section]:
+    """For each two sides, a table of their differences, and what to know in reading it."""
+    tables: dict[tuple[str, ...], list[Comparison]] = {}
+    for each in comparisons:
+        tables.setdefault((each.variant, each.baseline, *(each.slice or ())), []).append(each)
+    for (variant, baseline, *keys), rows in tables.items():
+        title = f"{variant} against {baseline}" + "".join(f", by {key}" for key in keys)
+        blocks: list[Block] = [Line(title, "strong")]
+        if paired := [each for each in rows if each.pairs]:
+            blocks.append(_table(paired, keys))
+        if not keys:
+            blocks += [line for each in rows for line in _remarks(each)]
+        if any(each.approximate for each in paired):
+            blocks.append(Line("~ approximate: the metric's range has an open end", "quiet"))
+        yield blocks
+
+
+def worsened_sections(
+    comparisons: Sequence[Comparison], most: int = WORSENED_SHOWN
+) -> Iterator[Section]:
+    """The cases that lost most, with both answers. Time and cost are not the answer's doing."""
+    shown: set[tuple[str, str, str]] = set()
+    for each in comparisons:
+        if each.scale.unit:
+            continue
+        for case in each.worsened[:most]:
+            if (key := (each.baseline, each.variant, case.case)) in shown:
+                continue
+            shown.add(key)
+            change = f"{figure(case.baseline_value)} to {figure(case.value)}"
+            answers = ((each.baseline, case.baseline_answer), (each.variant, case.answer))
+            lines = [
+                Line("(not kept)" if text is None else one_line(text) or "(empty)", "quiet", name)
+                for name, text in answers
+            ]
+            yield [Card(f"{one_line(case.case)} got worse: {each.metric} from {change}", lines)]
+
+
+def repeats_sections(repeats: Mapping[str, Repeats]) -> Iterator[Section]:
+    """pass@k and pass^k for each variant's whole trials, and its metrics where they differ."""
+    rows, lines = [], []
+    for variant, own in repeats.items():
+        others = {name: each for name, each in own.metrics.items() if each != own.trials}
+        for name, reliability in (("whole trials", own.trials), *others.items()):
+            rows += [
+                [variant, name, str(k), _rate(rate), _rate(reliability.pass_all_k[k]), _cases(rate)]
+                for k, rate in reliability.pass_at_k.items()
+            ]
+        if own.trials.flaky:
+            label = f"Flaky in {variant}:" if len(repeats) > 1 else "Flaky:"
+            lines.append(Line(_flaky(own.trials), "warning", label))
+    if rows:
+        first = 0 if len(repeats) > 1 else 1
+        header = ["variant", "repeats of", "k", "pass@k", "pass^k", "cases"]
+        yield [Table(header[first:], [row[first:] for row in rows], numbers=("k",)), *lines]
+
+
+def _table(comparisons: list[Comparison], keys: list[str]) -> Table:
+    figures = ["from", "to", "difference", "95% interval", "p (Holm)", "effect"]
+    header = ["metric", *keys, *figures, "wins/ties/losses", "finding"]
+    rows = [
+        [
+            each.metric,
+            *(one_line(value, 40) for value in (each.slice or {}).values()),
+            figure(each.baseline_value, each.scale),
+            figure(each.value, each.scale),
+            signed(each.difference, each.scale),
+            _interval(each),
+            p_text(each.p_holm),
+            "–" if each.effect_size is None else f"{each.effect_size:+.2f}",
+            f"{each.wins:,}/{each.ties:,}/{each.losses:,}",
+            each.finding.replace("_", " "),
+        ]
+        for each in comparisons
+    ]
+    return Table(header, rows, numbers=("from", "to", "difference", "p (Holm)", "effect"))
+
+
+def _interval(each: Comparison) -> str:
+    if each.low is None or each.high is None:
+        return "–"
+    text = f"[{signed(each.low, each.scale)}, {signed(each.high, each.scale)}]"
+    return f"{text} ~" if each.approximate else text
+
+
+def _remarks(each: Comparison) -> Iterator[Line]:
+    label = f"{each.metric}:"
+    if each.problem:
+        yield Line(f"not compared: {each.problem}", "warning", label)
+    if left_out := [f"{count:,} {_LEFT_OUT[why]}" for why, count in each.left_out if count]:
+        yield Line(f"cases left out: {', '.join(left_out)}", "warning", label)
+    before, after = each.baseline_unscored, each.unscored
+    if before.unknown or after.unknown:
+        counts = f"{before.unknown:,} in {each.baseline}, {after.unknown:,} in {each.variant}"
+        yield Line(f"trials that are errors, pending or missing: {counts}", "warning", label)
+    if each.more_not_applicable:
+        yield Line(
+            f"{each.variant} is not applicable more often ({after.not_applicable:,} of "
+            f"{after.trials:,} trials, against {before.not_applicable:,} of {before.trials:,}), "
+            "so its value may rest on easier cases",
+            "warning",
+            label,
+        )
+    if each.finding == "cannot_tell" and each.detectable is not None:
+        units = count_of(each.units, "pair" if each.units == each.pairs else "group")
+        smallest = figure(each.detectable, each.scale)
+        yield Line(f"{units} can detect a difference of about {smallest} or more", "quiet", label)
+
+
+def _rate(rate: PassRate) -> str:
+    if rate.low is None or rate.high is None:
+        return figure(rate.value)
+    return f"{figure(rate.value)} [{figure(rate.low)}, {figure(rate.high)}]"
+
+
+def _cases(rate: PassRate) -> str:
+    too_few = f" ({rate.too_few:,} more with too few scored)" if rate.too_few else ""
+    return f"{rate.cases:,}{too_few}"
+
+
+def _flaky(reliability: Reliability) -> str:
+    ids = [one_line(case, 40) for case in reliability.flaky_cases[:_FLAKY_SHOWN]]
+    more = ", …" if reliability.flaky > len(ids) else ""
+    return f"{count_of(reliability.flaky, 'case')} both passed and failed: {', '.join(ids)}{more}"
