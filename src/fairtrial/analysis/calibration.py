@@ -1,8 +1,9 @@
 """How far a judge agrees with labels, where it leans, and which of several judges is best."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from fairtrial.analysis.agreement import (
@@ -45,6 +46,8 @@ class Judgement(NamedTuple):
     input: str | None = None
     answer: str | None = None
     reason: str | None = None
+    applies: bool = True
+    """False where the metric found that it does not, which can depend on the judge."""
 
 
 @dataclass(slots=True)
@@ -126,6 +129,7 @@ class Calibration(Frozen):
 class Standing(Frozen):
     rank: int
     judge: str
+    run: str | None
     agreed: Rate | None
     """Over all records, so that errors cannot help; for pairs, right in both orders."""
     rank_correlation: Interval | None
@@ -141,13 +145,19 @@ class CalibrationReport(Frozen):
 
 
 def calibrate(judges: Sequence[Judged]) -> CalibrationReport:
-    calibrations = [_calibration(judged) for judged in judges]
+    calibrations = [_calibration(_where_it_applies(judged)) for judged in judges]
     rivals = defaultdict(list)
     for judged, calibration in zip(judges, calibrations, strict=True):
-        records = tuple((each.label, each.input, each.lengths) for each in judged.judgements)
+        records = tuple((j.label, j.input, j.answer, j.lengths) for j in judged.judgements)
         rivals[judged.metric, judged.both_orders, records].append((judged, calibration))
     rankings = tuple(_ranking(own) for own in rivals.values() if len(own) > 1)
     return CalibrationReport(judges=tuple(calibrations), rankings=rankings)
+
+
+def _where_it_applies(judged: Judged) -> Judged:
+    kept = [each for each in judged.judgements if each.applies]
+    left_out = len(judged.judgements) - len(kept)
+    return replace(judged, judgements=kept, not_judged=judged.not_judged + left_out)
 
 
 def _calibration(judged: Judged) -> Calibration:
@@ -266,12 +276,19 @@ def _worst(judgements: Sequence[Judgement], levels: Levels | None) -> tuple[Disa
 
 def _ranking(rivals: list[tuple[Judged, Calibration]]) -> tuple[Standing, ...]:
     """By agreement, or by rank correlation if some judge's values have no levels; then by cost."""
-    outcomes = [list(_agreements(_final(judged), _levels(judged))) for judged, _ in rivals]
+    # To pass over a record that another judge decided is to get it wrong.
+    records = zip(*(judged.judgements for judged, _ in rivals), strict=True)
+    in_play = [any(each.applies for each in record) for record in records]
+    outcomes = [
+        list(itertools.compress(_agreements(_final(judged), _levels(judged)), in_play))
+        for judged, _ in rivals
+    ]
     by_level = all(outcomes)
     standings = [
         Standing(
             rank=0,
             judge=calibration.judge,
+            run=calibration.run,
             agreed=rate_of(own) if by_level else None,
             rank_correlation=calibration.agreement.rank_correlation,
             cost_per_1000=calibration.cost_per_1000,

@@ -89,8 +89,7 @@ def judged_in(run: StoredRun, metric: str, labels: list[Label]) -> Judged:
     settled, scores = settled_slots(run, metric), []
     for trial, label, other in (_singles if values else _pairs)(run, labels, judged):
         score = run.scores(trial.slot).get(metric)
-        is_own = score is not None and score.status in ("scored", "error")
-        if score and is_own and trial.ok and trial.slot not in settled:
+        if score and score.status != "pending" and trial.ok and trial.slot not in settled:
             judged.judgements.append(_judgement(run, trial, label, score, other))
             scores.append(score)
         else:
@@ -153,6 +152,7 @@ def _judgement(
         input=item["question"],
         answer=answer,
         reason=score.reason,
+        applies=score.status != "not_applicable",
     )
 
 

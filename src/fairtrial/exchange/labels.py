@@ -22,7 +22,7 @@ from fairtrial.formats.text import Notice, ignore
 from fairtrial.metrics.scoring import make_item
 from fairtrial.render.plain import cell
 from fairtrial.store.labels import Label, check_label, labels_of, scale_of
-from fairtrial.store.queues import Queue, QueueItem, find_queue
+from fairtrial.store.queues import Queue, QueueItem, find_queue, queues_of
 from fairtrial.store.rows import Slot
 from fairtrial.store.run import StoredRun
 
@@ -142,6 +142,10 @@ class _Finder:
         metric = cells.get("metric", metric)
         if metric is None:
             raise InputError('which metric is this label for? Give --metric, or a "metric" column.')
+        known = self._run.record.metrics
+        if metric not in known and "other_variant" not in cells and not self._was_drawn(metric):
+            hint = did_you_mean(metric, known) or " Correct the row, or remove it."
+            raise InputError(f'run {self._run.id} has no metric "{metric}".{hint}')
         slot = self._slot(cells)
         if "other_variant" in cells:
             other = self._trace(slot._replace(variant=cells["other_variant"]))
@@ -150,6 +154,10 @@ class _Finder:
             other = None
             value = read_value(cells["label"], scale_of(self._run, metric), self._words)
         return Label(self._trace(slot), metric, value, cells["labeller"], cells.get("note"), other)
+
+    def _was_drawn(self, metric: str) -> bool:
+        """A queue can ask for labels under a name that no metric has."""
+        return any(queue.settings.metric == metric for queue in queues_of(self._run))
 
     def _of_item(self, item: re.Match[str], cells: dict[str, str]) -> Label:
         run_id, key, place = item[1], int(item[2]), int(item[3])

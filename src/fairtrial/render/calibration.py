@@ -43,7 +43,9 @@ def _heading(each: Calibration) -> Section:
     left_out = [
         errors,
         f"{each.unlabelled:,} with no label" if each.unlabelled else "",
-        f"{each.not_judged:,} that the judge was not asked about" if each.not_judged else "",
+        f"{each.not_judged:,} that failed, or that the metric did not score"
+        if each.not_judged
+        else "",
     ]
     if any(left_out):
         tone: Tone = "warning" if errors else "quiet"
@@ -122,10 +124,11 @@ def _disagreement(one: Disagreement, of_pairs: bool) -> Card:
 
 def _ranking(standings: Sequence[Standing]) -> Section:
     by_level = standings[0].agreed is not None
+    names_differ = len({each.judge for each in standings}) == len(standings)
     rows = [
         [
             str(each.rank),
-            each.judge,
+            each.judge if names_differ or not each.run else f"{each.judge}, run {each.run}",
             _text(each.agreed or each.rank_correlation),
             "–" if each.cost_per_1000 is None else money(each.cost_per_1000),
             _against_first(each),
