@@ -8,7 +8,9 @@ INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint req
 demo: $(VENV)/.core
 	$(BIN)/fairtrial run examples/search/suite.yaml
 
+# Many tests start the command, and some machines set PYTHONDONTWRITEBYTECODE.
 test: $(VENV)/.dev
+	$(BIN)/python -m compileall -q src
 	$(BIN)/pytest -n 2
 
 # Downloads llama.cpp and a small model, once, into the user's cache folder.
@@ -16,6 +18,7 @@ test-model: $(VENV)/.dev
 	scripts/local_model.sh $(BIN)/pytest -m "real_model and not slow"
 
 bench: $(VENV)/.dev
+	$(BIN)/python -m compileall -q src
 	$(BIN)/python -m benchmarks.overhead
 
 # Everything that is too slow for CI.
@@ -47,7 +50,7 @@ $(VENV)/.core: pyproject.toml requirements.lock | $(BIN)/uv
 	@touch $@
 
 $(VENV)/.dev: pyproject.toml requirements.lock | $(BIN)/uv
-	$(INSTALL) --editable . --requirement pyproject.toml --all-extras --group dev
+	$(INSTALL) --compile-bytecode --editable . --requirement pyproject.toml --all-extras --group dev
 	@touch $@
 
 $(VENV)/.verify: $(VENV)/.dev

@@ -54,6 +54,14 @@ def test_a_passing_fault_is_retried_and_kept_in_the_trace(project, provider, mod
     assert [failure.recovered for failure in trial.trace.failures] == [True]
 
 
+def test_a_call_that_fails_for_good_keeps_every_attempt(project, provider, model):
+    provider.script(Fault("reset"), Fault("context-length"))
+
+    (trial,) = evaluate(CASE, model, ["exact"]).trials()
+
+    assert [failure.kind for failure in trial.trace.failures] == ["unavailable", "error"]
+
+
 def test_unknown_tokens_and_cost_are_null_and_never_zero(project, provider, model):
     provider.script(Fault("no-usage"))
 

@@ -44,7 +44,6 @@ async def test_the_prompt_rewrites_only_the_last_user_message_of_a_chat(provider
     assert sent(provider) == [("system", "S"), *said[:2], ("user", "Q: c")]
 
 
-@pytest.mark.xfail(strict=True, reason="Trace.answer looks back past the last user message")
 async def test_an_empty_reply_is_not_mistaken_for_an_earlier_one(provider):
     provider.script("", "first", "", "third")
     said = [("user", "a"), ("assistant", "example"), ("user", "c")]

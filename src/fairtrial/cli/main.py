@@ -1,5 +1,6 @@
 """Find the command, and turn errors into messages and exit codes."""
 
+import gc
 import importlib
 import io
 import os
@@ -59,6 +60,9 @@ def main(store: str | None) -> None:
 
     Start with `fairtrial init`, then `fairtrial run`.
     """
+    # A run makes a great many objects that die young and hold no cycles. At the default
+    # threshold, looking for cycles among them takes a tenth of its time.
+    gc.set_threshold(50_000)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             # A console that is not UTF-8 must not lose a report to one character.

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from fairtrial.clients.limiter import Limiter
-from fairtrial.core.errors import AccessDenied, CallFailed, CallTimedOut, Unavailable
+from fairtrial.core.errors import AccessDenied, CallError, CallFailed, CallTimedOut, Unavailable
 from fairtrial.core.secrets import redact
 from fairtrial.core.trace import Failure
 
@@ -76,6 +76,7 @@ class Retries:
         """
         failures: list[Failure] = []
         while True:
+            started = None
             await self._limiter.acquire(first=bool(failures))
             try:
                 await self._wait_for_start()
@@ -97,9 +98,13 @@ class Retries:
                     self._given_up_in_a_row = 0
                     self._limiter.succeeded()
                     return Outcome(value, (time.perf_counter() - started) * 1000, tuple(failures))
+                self._fail_if_closed()
+            except CallError as error:
+                error.failures = tuple(failures)
+                error.duration_ms = started and (time.perf_counter() - started) * 1000
+                raise
             finally:
                 self._limiter.release()
-            self._fail_if_closed()
             await self._limiter.sleep(wait)
 
     async def _wait_for_start(self) -> None:

@@ -2,6 +2,10 @@
 
 import difflib
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from fairtrial.core.trace import Failure
 
 
 class FairtrialError(Exception):
@@ -25,15 +29,24 @@ class StoreError(FairtrialError):
     """The store cannot be read or written. What it already holds is safe."""
 
 
-class CallFailed(FairtrialError):
+class CallError(FairtrialError):
+    """A call gave no result."""
+
+    failures: "tuple[Failure, ...]" = ()
+    """The attempts before the last."""
+    duration_ms: float | None = None
+    """The last attempt's own time, where that is known."""
+
+
+class CallFailed(CallError):
     """The system crashed, or its request was rejected. A trial is `failed`; a score, `error`."""
 
 
-class CallTimedOut(FairtrialError):
+class CallTimedOut(CallError):
     """The system ran out of time. A trial is `timeout`; a score, `error`."""
 
 
-class Unavailable(FairtrialError):
+class Unavailable(CallError):
     """The provider could not be reached. A trial is `unavailable`; a score, `error`."""
 
 

@@ -116,11 +116,20 @@ class Trace(Frozen):
 
     @property
     def answer(self) -> Any:
-        """The `answer` that the target returned, or else the last thing the main agent said."""
+        """The `answer` that the target returned, or else the main agent's last reply."""
         if "answer" in self.output:
             return self.output["answer"]
-        said = [m.text for m in self.messages if m.role == "assistant" and m.agent is None]
-        return next((text for text in reversed(said) if text), "") if said else None
+        reply = None
+        for step in reversed(self.steps):
+            if step.kind != "message" or step.agent is not None:
+                continue
+            if step.role == "assistant":
+                reply = step.text
+            # An earlier reply must not stand in for an empty or missing one. But a logged
+            # conversation that went well may end on the user's goodbye.
+            if reply or (step.role == "user" and (reply is not None or self.status != "ok")):
+                break
+        return reply
 
     @property
     def messages(self) -> list[Message]:
@@ -133,6 +142,14 @@ class Trace(Frozen):
     @property
     def tool_calls(self) -> list[ToolCall]:
         return [step for step in self.steps if step.kind == "tool_call"]
+
+    @property
+    def paid_calls(self) -> list[Usage]:
+        """What playing it cost: its model calls, and those of a model that played the user."""
+        paid = [call.usage for call in self.model_calls]
+        if "user_usage" in self.metadata:
+            paid.append(Usage.model_validate(self.metadata["user_usage"]))
+        return paid
 
     @property
     def usage(self) -> Usage:

@@ -20,6 +20,7 @@ from fairtrial.formats.records import as_row
 from fairtrial.formats.rows import SUFFIXES, Row, read_rows
 from fairtrial.formats.text import format_suffix, unreadable_file
 
+NO_INPUT = "no column is the input"
 _MAX_NOTICES = 20
 _MAX_LAYOUTS = 1024
 
@@ -170,10 +171,10 @@ class CaseReader:
                 first = self.columns.setdefault(role, column)
                 if plain(first) != plain(column):
                     self._tell(f'the {role} is "{column}" here, but "{first}" before.', row.place)
-        if not {"input", "turns"} & {*layout.columns, *layout.paths}:
+        if not {"input", "turns", "goal"} & {*layout.columns, *layout.paths}:
             near = did_you_mean("input", keys) or did_you_mean("question", keys)
             fix = "Unless a prompt is to use the others, name it with `fields: {input: COLUMN}`."
-            self._tell(f"no column is the input.{near} {fix}", row.place)
+            self._tell(f"{NO_INPUT}.{near} {fix}", row.place)
         self._check_answer_has_one_meaning(layout.answer_is_reference, row.place)
         if len(self._layouts) >= _MAX_LAYOUTS:
             self._layouts.clear()

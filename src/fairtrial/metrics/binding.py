@@ -102,5 +102,10 @@ def _with_pass_mark(name: str, scale: Scale, mark: Any) -> Scale:
 def _identity(option: Any) -> Any:
     """What stands for an option in a fingerprint: the same wherever the suite's folder is."""
     if isinstance(option, Path):
-        return content_hash(option.read_bytes()) if option.is_file() else option.name
+        files = [option] if option.is_file() else sorted(option.rglob("*"))
+        return {
+            file.relative_to(option).as_posix(): content_hash(file.read_bytes())
+            for file in files
+            if file.is_file() and "__pycache__" not in file.parts
+        }
     return code_fingerprint(option) if callable(option) else option

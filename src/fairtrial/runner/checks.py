@@ -34,6 +34,9 @@ def check_needs(lineup: Lineup, keys: Collection[str], targets: Mapping[str, Tar
 def check_prices(targets: Mapping[str, Target], judge: object) -> None:
     """A cap on cost means nothing for a model with no known price."""
     unpriced = [target.model for target in targets.values() if target.model and not target.priced]
+    unpriced += [
+        "the simulated user" for each in targets.values() if each.user and not each.user.priced
+    ]
     if getattr(judge, "priced", None) is False and getattr(judge, "provider", None):
         unpriced.append(name_of_judge(judge))
     if unpriced:

@@ -74,11 +74,12 @@ class Driver:
 
     def _jobs(self) -> Iterator[_Job]:
         """The plan minus what is stored, case by case."""
+        cases = self._run.cases_ahead()
         for position, of_case in itertools.groupby(self._run.plan(), attrgetter("position")):
             trials = sorted(of_case, key=attrgetter("repeat"))
             if not any(map(self._has_work, trials)):
                 continue
-            case = self._run.case(position)
+            case = cases(position)
             metrics = self._plan.lineup.of(case)
             has_rivals = any("rivals" in metric.definition.needs for metric in metrics)
             for _, of_repeat in itertools.groupby(trials, attrgetter("repeat")):
@@ -130,7 +131,7 @@ class Driver:
             trace = Trace(status="unavailable", failures=(failure,))
         await self._writer.add_trace(trial.slot, trace, key if trace.status == "ok" else None)
         if self._budget:
-            self._budget.settle("target", trace.usage.cost_usd or 0.0)
+            self._budget.settle("target", sum(paid.cost_usd or 0.0 for paid in trace.paid_calls))
         return trace
 
     async def _scorer(self) -> None:

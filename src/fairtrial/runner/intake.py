@@ -10,7 +10,7 @@ from fairtrial.core.errors import InputError, did_you_mean
 from fairtrial.core.jsontext import fingerprint
 from fairtrial.core.trace import Trace
 from fairtrial.core.trial import DEFAULT_VARIANT, Trial
-from fairtrial.formats.cases import CaseFile, CaseReader
+from fairtrial.formats.cases import NO_INPUT, CaseFile, CaseReader
 from fairtrial.formats.logs import LogSource, Unreadable, read_logs
 from fairtrial.formats.rows import Row
 from fairtrial.formats.trec import TrecFiles, read_trec
@@ -85,7 +85,8 @@ class Intake:
                     f"this is a second answer to one case in the variant {variant}. Remove one.",
                     row.place,
                 )
-        self.notices += [notice for notice in reader.notices if "is the input" not in notice]
+        # A file of answers that are joined by id needs no input.
+        self.notices += [notice for notice in reader.notices if NO_INPUT not in notice]
         if strays:
             self.notices.append(
                 f"{strays[0]}: {count_of(len(strays), 'answer')} of {variant} matched no case, "
@@ -95,7 +96,7 @@ class Intake:
     def read_logs(self, suite: Suite) -> None:
         source = suite.traces
         if isinstance(source, LogSource):
-            source = read_logs(source, suite.folder, self._note_unreadable)
+            source = read_logs(source, suite.folder, self._note_unreadable, self.notices.append)
         self.spool.index_ids()
         try:
             self._add_trials(source)

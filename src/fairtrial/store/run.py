@@ -1,7 +1,7 @@
 """Read one stored run. Every listing streams, so memory does not grow with the run."""
 
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -18,7 +18,8 @@ from fairtrial.store.spending import Payee, Spending
 
 State = Literal["running", "finished", "unfinished"]
 
-_PAGE = 1000
+_PAGE = 500
+_SMALL_CASE = 8000
 _PLAN = "SELECT position, variant, repeat, trace, status, scored, passed FROM trials"
 _ERRORS = "SELECT position, variant, repeat FROM scores WHERE run = :run AND status = 'error'"
 _WENT_WRONG = f"(status != 'ok' OR passed = 0 OR (position, variant, repeat) IN ({_ERRORS}))"
@@ -103,12 +104,28 @@ class StoredRun:
         )
 
     def case(self, position: int) -> Case:
-        case_id, body = self.db.execute(
+        row = self.db.execute(
             "SELECT id, body FROM cases WHERE run = ? AND position = ?", (self.key, position)
         ).fetchone()
-        case = Case.from_json(body)
-        blobs = {name: self.blob(name) for name in _blobs_named_by(case)}
-        return case.model_copy(update={"id": case_id, "blobs": blobs})
+        return self._case_from(*row)
+
+    def cases_ahead(self) -> Callable[[int], Case]:
+        """`case`, for a caller that goes through them in order: small ones are read by the page."""
+        page: dict[int, tuple[str, str | None]] = {}
+
+        def case(position: int) -> Case:
+            if position not in page:
+                page.clear()
+                rows = self.db.execute(
+                    "SELECT position, id, iif(length(body) < ?, body, NULL) FROM cases "
+                    "WHERE run = ? AND position >= ? ORDER BY position LIMIT ?",
+                    (_SMALL_CASE, self.key, position, _PAGE),
+                )
+                page.update((row[0], row[1:]) for row in rows)
+            case_id, body = page[position]
+            return self.case(position) if body is None else self._case_from(case_id, body)
+
+        return case
 
     def case_keys(self) -> Iterator[tuple[int, str, str]]:
         """Each case's position, id and fingerprint."""
@@ -187,6 +204,11 @@ class StoredRun:
             f"WHERE run = :run AND (position, variant, repeat) IN ({_ERRORS})",
             {"run": self.key},
         )
+
+    def _case_from(self, case_id: str, body: str) -> Case:
+        case = Case.from_json(body)
+        case.blobs.update((name, self.blob(name)) for name in _blobs_named_by(case))
+        return case if case.id == case_id else case.model_copy(update={"id": case_id})
 
 
 def _blobs_named_by(case: Case) -> list[str]:

@@ -77,8 +77,8 @@ class RunWriter:
     async def add_trace(self, slot: Slot, trace: Trace, cache_key: str | None = None) -> None:
         """Store a trace that was just paid for. Returns once it is committed."""
         self._batch.traces.append((slot, trace, cache_key))
-        for call in trace.model_calls:
-            self._spend("target", call.usage)
+        for usage in trace.paid_calls:
+            self._spend("target", usage)
         await self._committed()
 
     async def share_trace(self, slot: Slot, trace_id: int, trace: Trace) -> None:

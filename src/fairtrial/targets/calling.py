@@ -17,6 +17,8 @@ from fairtrial.core.threads import in_thread, is_async
 from fairtrial.core.usercode import code_fingerprint, load_function, name_of
 from fairtrial.targets.results import plain
 
+_Outcome = tuple[Any, BaseException | None]
+
 _NOT_THE_USERS = (
     str(Path(__file__).parent.parent),
     sysconfig.get_path("stdlib"),
@@ -42,36 +44,45 @@ class UserFunction:
     async def call(self, timeout: float, /, *args: Any, **kwargs: Any) -> Any:
         """Its result as plain JSON. Raises `CallFailed`, `CallTimedOut` or `Unavailable`."""
         # In a task of its own, it can be left behind even if it ignores being cancelled.
-        task = asyncio.create_task(self._outcome(functools.partial(self.function, *args, **kwargs)))
+        loop = asyncio.get_running_loop()
+        ended: asyncio.Future[_Outcome] = loop.create_future()
+        call = functools.partial(self.function, *args, **kwargs)
+        task = loop.create_task(self._settle(ended, call))
+        timer = loop.call_later(timeout, self._time_out, ended, timeout)
         try:
-            done, _ = await asyncio.wait((task,), timeout=timeout)
+            result, error = await ended
         finally:
+            timer.cancel()
             task.cancel()
-        if not done:
-            raise CallTimedOut(f"{self.name} was still running after {timeout:g}s")
-        result, error = (None, asyncio.CancelledError()) if task.cancelled() else task.result()
         if isinstance(error, Unavailable | CallTimedOut | CallFailed):
             raise error
         if error is not None:
             raise CallFailed(f"{self.name} raised {describe(error)}{_where(error)}")
         return result
 
-    async def _outcome(self, call: Callable[[], Any]) -> tuple[Any, BaseException | None]:
+    def _time_out(self, ended: "asyncio.Future[_Outcome]", timeout: float) -> None:
+        if not ended.done():
+            error = CallTimedOut(f"{self.name} was still running after {timeout:g}s")
+            ended.set_result((None, error))
+
+    async def _settle(self, ended: "asyncio.Future[_Outcome]", call: Callable[[], Any]) -> None:
         try:
             result, error = (call(), None) if self._is_async else await in_thread(_guarded(call))
             if inspect.isawaitable(result):
                 result = await result
             if inspect.isasyncgen(result):
                 result = _joined([chunk async for chunk in result])
-            return plain(result), error
+            result = plain(result)
         except (KeyboardInterrupt, GeneratorExit):
             raise
         except BaseException as raised:
-            return None, raised
+            result, error = None, raised
+        if not ended.done():
+            ended.set_result((result, error))
 
 
-def _guarded(call: Callable[[], Any]) -> Callable[[], tuple[Any, BaseException | None]]:
-    def outcome() -> tuple[Any, BaseException | None]:
+def _guarded(call: Callable[[], Any]) -> Callable[[], _Outcome]:
+    def outcome() -> _Outcome:
         try:
             result = call()
             return _joined(list(result)) if inspect.isgenerator(result) else result, None
