@@ -21,6 +21,7 @@ from fairtrial.core.frozen import Frozen
 from fairtrial.core.gate import Gate
 from fairtrial.core.trial import DEFAULT_VARIANT
 from fairtrial.formats.cases import CaseFile
+from fairtrial.formats.insights import AuditSettings
 from fairtrial.formats.logs import LogSource
 from fairtrial.formats.trec import TrecFiles
 from fairtrial.formats.yamltext import Document
@@ -118,6 +119,7 @@ class Suite(Frozen):
         tuple[Annotated[Gate, BeforeValidator(lambda gate: gate, str | Gate)], ...],
         BeforeValidator(_as_list),
     ] = ()
+    audit: AuditSettings | None = Field(None, description="Check the metrics themselves.")
 
     _path: Path | None = PrivateAttr(None)
     _document: Document | None = PrivateAttr(None)

@@ -1,0 +1,192 @@
+"""Have a judge draft a suite for some insights, try the draft, and have it revised."""
+
+import inspect
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from fairtrial.analysis.audit import Audit
+from fairtrial.clients.judges import open_judge
+from fairtrial.core.blocking import block_on
+from fairtrial.core.errors import InputError, JudgeError, Unavailable
+from fairtrial.core.jsontext import encodable
+from fairtrial.core.secrets import keep_environment_secrets, redact
+from fairtrial.core.usage import Usage
+from fairtrial.formats.insights import read_insights
+from fairtrial.formats.text import read_text
+from fairtrial.metrics.ask import ask
+from fairtrial.metrics.binding import bind
+from fairtrial.metrics.context import EvalContext
+from fairtrial.metrics.notes import NOTES, Notes
+from fairtrial.runner.auditing.drafts import DETECTORS, Draft, Vetted, allowed_options, vet
+from fairtrial.runner.auditing.suites import SUITE_SUFFIXES, default_listings, with_detectors
+from fairtrial.suite.loading import load_suite
+from fairtrial.suite.model import Suite
+
+MOST_REVISIONS = 3
+
+_MEASURED = {"value", "numerator", "denominator", "confidence", "why_not", "breakdown"}
+_HEADING = "# A judge drafted this suite. Read it before you rely on its figures.\n"
+
+
+@dataclass(frozen=True, slots=True)
+class Proposal:
+    drafts: int
+    problems: list[str]
+    """What is still wrong with the last draft."""
+    spent: list[Usage]
+    """One for each call that drafting took."""
+
+
+def propose(suite: Suite, path: Path, run: Callable[[Suite], Audit]) -> Proposal:
+    """Write `suite`, with a metric for each insight that it does not place, to a new file.
+
+    `run` audits a suite. Its last call is for the file as it is left.
+    """
+    keep_environment_secrets()
+    _check(suite, path)
+    assert suite.audit and suite.audit.insights
+    audit = suite.audit
+    insights = [
+        insight
+        for insight in read_insights(suite.folder / suite.audit.insights)
+        if insight.id not in audit.measures and insight.id not in audit.unmeasurable
+    ]
+    if not insights:
+        raise InputError("the suite already places every insight. Leave --propose out.")
+    ids = [insight.id for insight in insights]
+    keys = _keys_from(suite, path.parent)
+    notes = Path(keys["audit"]["notes"]) if audit.notes else None
+    taken = [bind(listing, path.parent).name for listing in suite.metrics]
+
+    # A default detector stays only if the user's own keys speak of it.
+    named = {*audit.justify, *audit.expect, *audit.measures.values()}
+    named = named.union(gate.metric or "" for gate in suite.gates).difference(taken)
+    keys["metrics"] += [one for one in default_listings(path.parent, notes) if one.keys() & named]
+
+    survey = run(with_detectors(suite))
+    material: dict[str, Any] = {
+        "insights": [insight.model_dump(mode="json") for insight in insights],
+        "logs": {"read": survey.read.model_dump(exclude_none=True), **_results(survey)},
+        "notes": audit.notes and read_text(suite.folder / audit.notes),
+    } | dict.fromkeys(("draft", "results", "problems"))
+    paid, drafts, last = Notes(), 0, None
+    problems: list[str] = []
+    while drafts <= MOST_REVISIONS:
+        try:
+            draft = block_on(_ask_for_draft(suite, material, paid, drafts))
+        except (JudgeError, Unavailable) as error:
+            if not drafts:
+                raise
+            problems.append(f"the draft could not be revised: {error}")
+            break
+        if draft == last:
+            break
+        vetted = vet(draft, ids, taken, path.parent, notes)
+        text = _as_yaml(_with_draft(keys, vetted, path.parent, notes))
+        with path.open("w" if drafts else "x", encoding="utf-8", newline="") as file:
+            file.write(text)
+        drafts, last = drafts + 1, draft
+        result = run(load_suite(path))
+        problems = [*vetted.problems, *_problems(result, vetted)]
+        if not problems:
+            break
+        material |= {"draft": draft.model_dump(), "results": _results(result), "problems": problems}
+    return Proposal(drafts, problems, paid.spent)
+
+
+def _check(suite: Suite, path: Path) -> None:
+    if suite.audit is None or suite.audit.insights is None:
+        raise InputError("--propose drafts a metric for each insight. Add --insights FILE.")
+    if suite.judge is None:
+        raise InputError("--propose needs a judge. Add --judge PROVIDER/MODEL.")
+    if path.suffix.lower() not in SUITE_SUFFIXES:
+        raise InputError("--propose writes a suite. Name a file that ends in .yaml.", str(path))
+    if os.path.lexists(path):
+        raise InputError("this file exists, and is left as it is. Name a new one.", str(path))
+    if not os.access(path.parent, os.W_OK):
+        raise InputError("its folder is missing or read-only. Name another.", str(path))
+    if suite.path and path.parent.resolve() != suite.folder.resolve():
+        raise InputError(
+            f"the paths in {suite.path} start from its folder. Name a file in it.", str(path)
+        )
+
+
+async def _ask_for_draft(suite: Suite, material: dict[str, Any], paid: Notes, draw: int) -> Draft:
+    judge = open_judge(suite.judge, suite.folder, 1)
+    NOTES.set(paid)
+    try:
+        ctx = EvalContext(client=judge, runs=1)
+        told = {"detectors": "\n\n".join(map(_described, DETECTORS))}
+        return await ask(ctx, "propose.md", Draft, material, told=told, draw=draw)
+    finally:
+        await judge.aclose()
+
+
+def _described(name: str) -> str:
+    options = ", ".join(allowed_options(name)) or "none"
+    return f"## {name}\n{inspect.getdoc(DETECTORS[name])}\nOptions that you may set: {options}."
+
+
+def _results(audit: Audit) -> dict[str, Any]:
+    return {name: metric.model_dump(include=_MEASURED) for name, metric in audit.metrics.items()}
+
+
+def _problems(audit: Audit, vetted: Vetted) -> Iterator[str]:
+    """What the audit's checks found in the drafted metrics, which are all that a judge can mend."""
+    for name in vetted.metrics:
+        metric = audit.metrics[name]
+        if metric.value is None:
+            yield f"{name} found no events ({metric.why_not}). Correct it, or call it unmeasurable."
+        elif metric.extreme and not metric.justification:
+            yield f"{name} is at {metric.value:.0%}. Correct it, or give a justification."
+    for overlap in audit.overlaps:
+        if overlap.redundant and {overlap.first, overlap.second} <= vetted.metrics.keys():
+            yield f"{overlap}. Keep the sharper one."
+
+
+def _keys_from(suite: Suite, folder: Path) -> dict[str, Any]:
+    """The suite as a file in `folder` would say it."""
+    keys = suite.model_dump(mode="json", exclude_defaults=True, exclude={"metrics"})
+    paths = [(keys["traces"], "path"), (keys["audit"], "insights"), (keys["audit"], "notes")]
+    for owner, key in paths:
+        if key in owner:
+            found = (suite.folder / Path(owner[key]).expanduser()).resolve()
+            same_drive = found.drive == folder.resolve().drive
+            moved = Path(os.path.relpath(found, folder.resolve())) if same_drive else found
+            owner[key] = moved.as_posix()
+    return keys | {"name": suite.title, "metrics": list(suite.metrics)}
+
+
+def _with_draft(
+    keys: dict[str, Any], vetted: Vetted, folder: Path, notes: Path | None
+) -> dict[str, Any]:
+    audit = dict(keys["audit"])
+    for key in ("measures", "unmeasurable", "justify"):
+        if merged := getattr(vetted, key) | audit.get(key, {}):
+            audit[key] = merged
+    metrics = [*keys["metrics"], *vetted.metrics.values()] or default_listings(folder, notes)
+    rest = {key: value for key, value in keys.items() if key not in ("metrics", "audit")}
+    return rest | {"metrics": metrics, "audit": audit}
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+    def as_written(self, text: str) -> yaml.ScalarNode:
+        """A scalar that the suite's reader kept as text, such as 0.80, goes back unquoted."""
+        tag = self.resolve(yaml.ScalarNode, text, (True, False))  # type: ignore[no-untyped-call]
+        return self.represent_scalar(tag, str(text))
+
+
+_Dumper.add_multi_representer(str, _Dumper.as_written)
+
+
+def _as_yaml(keys: dict[str, Any]) -> str:
+    text = yaml.dump(keys, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=100)
+    return redact(encodable(_HEADING + text))
