@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-import pytest
+from tests.support.skipping import lacking
 
 ROOT = Path(__file__).resolve().parents[2]
 DATA = Path(os.environ.get("FAIRTRIAL_TEST_DATA", ROOT.parent / "shared" / "data"))
@@ -13,8 +13,5 @@ def real_data(name):
     """The path of a data file. Where it is absent the test is skipped, but never in CI."""
     path = DATA / name
     if not path.exists():
-        reason = f"the public data set {name} is not here; set FAIRTRIAL_TEST_DATA to its folder"
-        if os.environ.get("CI"):
-            pytest.fail(reason)
-        pytest.skip(reason)
+        lacking(f"the public data set {name} is not here; set FAIRTRIAL_TEST_DATA to its folder")
     return path

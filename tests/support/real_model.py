@@ -2,14 +2,11 @@
 
 import os
 
-import pytest
+from tests.support.skipping import lacking
 
 
 def real_model_url():
     """A `base_url` for `openai/`, `openai-responses/` and `anthropic/` models of any name."""
-    if url := os.environ.get("FAIRTRIAL_TEST_MODEL_URL"):
-        return url
-    reason = "FAIRTRIAL_TEST_MODEL_URL is not set. Run this under scripts/local_model.sh"
-    if os.environ.get("CI"):
-        pytest.fail(reason)
-    pytest.skip(reason)
+    return os.environ.get("FAIRTRIAL_TEST_MODEL_URL") or lacking(
+        "FAIRTRIAL_TEST_MODEL_URL is not set. Run this under scripts/local_model.sh"
+    )

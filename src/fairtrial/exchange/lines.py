@@ -1,12 +1,11 @@
 """A run's trials, one a line."""
 
-import csv
 import json
 from collections.abc import Iterable
 from typing import Any, TextIO
 
 from fairtrial.core.trial import Trial
-from fairtrial.render.plain import cell
+from fairtrial.render.spreadsheet import write_rows
 from fairtrial.store.run import StoredRun
 
 _TRIAL_COLUMNS = ("case", "variant", "repeat", "status", "passed", "input", "reference", "answer")
@@ -60,9 +59,8 @@ def flat_columns(metrics: list[str]) -> list[str]:
 
 def write_csv(run: StoredRun, out: TextIO) -> None:
     metrics = list(run.record.metrics)
-    writer = csv.writer(out)
-    writer.writerow(map(cell, flat_columns(metrics)))
-    writer.writerows(map(cell, flat_row(trial, metrics).values()) for trial in run.trials())
+    rows = (flat_row(trial, metrics).values() for trial in run.trials())
+    write_rows(flat_columns(metrics), rows, out)
 
 
 def _facts(trial: Trial) -> dict[str, Any]:

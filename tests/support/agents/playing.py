@@ -7,7 +7,6 @@ import time
 from pathlib import Path
 
 import psutil
-import pytest
 from pydantic import TypeAdapter
 
 from fairtrial.core.case import Case, Turn
@@ -17,6 +16,7 @@ from fairtrial.targets.opening import open_target
 from fairtrial.targets.play import play
 from fairtrial.targets.sandbox import Bubblewrap
 from fairtrial.targets.settings import SandboxSettings, TargetSettings
+from tests.support.skipping import lacking
 
 HERE = Path(__file__).parent
 PNG = b"\x89PNG not really"
@@ -90,7 +90,7 @@ def require_bubblewrap():
     try:
         Bubblewrap(SandboxSettings(), HERE)
     except InputError as error:
-        pytest.skip(str(error))
+        lacking(str(error))
 
 
 def _runs(pid):

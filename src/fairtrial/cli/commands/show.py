@@ -31,10 +31,10 @@ def command(
     import sys
 
     from fairtrial.analysis.report import report_on
+    from fairtrial.cli.outputs import write_report
     from fairtrial.cli.presenting import Presenter
     from fairtrial.core.errors import InputError, did_you_mean
     from fairtrial.exchange.lines import write_json_list
-    from fairtrial.render.files import write_report
     from fairtrial.render.summary import header, summary
     from fairtrial.render.trials import transcript_card, trial_card
     from fairtrial.store.runs import Store

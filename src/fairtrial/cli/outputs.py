@@ -1,0 +1,81 @@
+"""`--output`: write a run's report or a comparison, in the format that the extension names."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, TextIO
+
+from fairtrial.analysis.report import Report
+from fairtrial.core.errors import InputError
+from fairtrial.render.blocks import Line
+from fairtrial.render.comparison import compared_sections
+from fairtrial.render.files import json_text
+from fairtrial.render.markdown import markdown
+from fairtrial.render.spreadsheet import write_comparisons_csv, write_metrics_csv
+from fairtrial.render.summary import banner, header, summary
+from fairtrial.store.run import StoredRun
+
+if TYPE_CHECKING:
+    from fairtrial.analysis.contrast import Compared
+
+EXTENSIONS = (".json", ".md", ".csv", ".xml")
+
+
+def check_output(path: Path) -> None:
+    """Refuse, before the run, a file that could not be written after it."""
+    if _format_of(path) not in EXTENSIONS:
+        raise InputError(f"a report's file must end in one of {', '.join(EXTENSIONS)}.", str(path))
+    if path.is_dir():
+        raise InputError("this is a folder. Name a file for --output.", str(path))
+    existing = next(place for place in (path, *path.absolute().parents) if place.exists())
+    if not os.access(existing, os.W_OK) or (existing != path and not existing.is_dir()):
+        raise InputError("this file cannot be written. Name another for --output.", str(path))
+
+
+def write_report(path: Path, run: StoredRun, report: Report) -> None:
+    with _opened(path) as out:
+        match _format_of(path):
+            case ".md":
+                sections = [header(run.record, run.id), *summary(run, report)]
+                out.write(markdown(banner(report), sections))
+            case ".csv":
+                write_metrics_csv(report, out)
+            case ".xml":
+                from fairtrial.render.junit import write_junit
+
+                write_junit(run, report, out)
+            case _:
+                out.write(json_text(report))
+
+
+def write_comparison(path: Path, compared: "Compared") -> None:
+    with _opened(path) as out:
+        match _format_of(path):
+            case ".md":
+                out.write(markdown(Line("Comparison"), compared_sections(compared)))
+            case ".csv":
+                write_comparisons_csv([*compared.comparisons, *compared.slices], out)
+            case ".xml":
+                from fairtrial.render.junit import write_comparisons_junit
+
+                write_comparisons_junit(compared.comparisons, out)
+            case _:
+                out.write(json_text(compared))
+
+
+def _is_job_summary(path: Path) -> bool:
+    """GitHub's file for a job's summary has no extension, and each step adds to it."""
+    named = os.environ.get("GITHUB_STEP_SUMMARY")
+    return bool(named) and path == Path(named or "")
+
+
+def _format_of(path: Path) -> str:
+    return ".md" if _is_job_summary(path) else path.suffix.lower()
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[TextIO]:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a" if _is_job_summary(path) else "w", encoding="utf-8", newline="") as out:
+        yield out

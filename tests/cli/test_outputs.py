@@ -1,0 +1,100 @@
+import csv
+import json
+import xml.etree.ElementTree as ET
+
+import pytest
+from markdown_it import MarkdownIt
+
+from fairtrial.render.blocks import Card, Line, Table
+from fairtrial.render.markdown import MOST_CHARACTERS, markdown
+from tests.support.cli import fairtrial, write
+from tests.support.suites import write_suite
+
+HOSTILE = "<script>x</script> ![i](http://x.invalid/i.png) ``a`` | @someone \x00\uffff ]]> & #12"
+
+
+def html_of(text):
+    return MarkdownIt("commonmark").enable("table").render(text)
+
+
+@pytest.fixture
+def mostly_errors(project):
+    """A metric gives 1 on two cases and raises on eighteen."""
+    write(project, {"fragile.py": "def works(item):\n    return 1 / (int(item['input']) < 2)"})
+    cases = [{"input": str(n), "answer": HOSTILE} for n in range(20)]
+    gates = [{"metric": "works", "min": 0.5}]
+    write_suite(project, cases, metrics=["fragile.py:works"], gates=gates)
+    outputs = [f"--output=r.{extension}" for extension in ("json", "md", "csv", "xml")]
+    assert fairtrial("run", *outputs).code == 3
+    return project
+
+
+def test_every_format_says_how_many_cases_an_average_covers(mostly_errors):
+    text = {path.suffix: path.read_text() for path in mostly_errors.glob("r.*")}
+
+    summary = json.loads(text[".json"])["variants"]["default"]["metrics"]["works"]
+    (row,) = csv.DictReader(text[".csv"].splitlines())
+    properties = {
+        p.get("name"): p.get("value") for p in ET.fromstring(text[".xml"]).iter("property")
+    }
+    assert (summary["scored"], summary["errors"]) == (2, 18)
+    assert (row["scored"], row["errors"], row["verdict"]) == ("2", "18", "inconclusive")
+    assert (properties["works.scored"], properties["works.errors"]) == ("2", "18")
+    assert "| 2 | 18 errors |" in text[".md"]
+    assert text[".md"].startswith("### INCONCLUSIVE")
+
+
+def test_junit_has_errors_for_what_is_undecided_and_counts_that_match(mostly_errors):
+    gates, trials = ET.parse(mostly_errors / "r.xml").getroot()
+
+    assert (gates.get("tests"), gates.get("errors")) == ("1", "1")
+    assert (trials.get("tests"), trials.get("errors"), trials.get("failures")) == ("20", "18", "0")
+    assert len(trials.findall("testcase/error")) == 18
+    assert "ZeroDivisionError" in trials.find("testcase/error").get("message")
+
+
+def test_a_wrong_answer_is_a_junit_failure_and_exit_1(project):
+    write_suite(project, [{"input": "q", "answer": "a", "reference": "b"}], gates=["all_pass"])
+
+    assert fairtrial("run", "--output", "r.xml").code == 1
+    assert len(ET.parse(project / "r.xml").findall("*/testcase/failure")) == 2
+
+
+def test_text_stays_text_in_markdown():
+    blocks = [
+        Line(HOSTILE, "warning", HOSTILE),
+        Table([HOSTILE, "b"], [[HOSTILE, "last"]]),
+        Card(HOSTILE, [Line(HOSTILE, label=HOSTILE)]),
+    ]
+
+    html = html_of(markdown(Line(HOSTILE), [blocks]))
+
+    assert not any(tag in html for tag in ("<script", "<img", "<a "))
+    assert html.count("<td") == 2
+    assert "<td>last</td>" in html
+    assert html.count("@someone") == html.count("<code>@someone</code>") + 1
+
+
+@pytest.mark.parametrize("block", [Line("x" * 900), Card("title", [Line("x" * 900)])])
+def test_markdown_fits_a_comment_and_says_when_it_is_cut(block):
+    text = markdown(Line("title"), [[block] * 100])
+
+    assert len(text) < MOST_CHARACTERS + 100
+    assert "left out" in text
+
+
+def test_a_job_summary_is_added_to(project, monkeypatch):
+    write_suite(project, [{"input": "q", "answer": "a", "reference": "a"}])
+    write(project, {"summary": "an earlier step\n"})
+    monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(project / "summary"))
+
+    fairtrial("run", "--output", project / "summary")
+
+    assert (project / "summary").read_text().startswith("an earlier step\n### DONE")
+
+
+def test_an_output_that_cannot_be_written_is_refused_before_the_run(project):
+    write_suite(project, [{"input": "q", "answer": "a", "reference": "a"}])
+
+    assert fairtrial("run", "--output", "suite.yaml/r.json").code == 2
+    assert not (project / ".fairtrial").exists()
