@@ -7,7 +7,7 @@ import pytest
 from tests.support.cli import fairtrial, write
 from tests.support.data import real_data
 from tests.support.judges import Call
-from tests.support.labelled import answers, run_of, write_csv
+from tests.support.labelled import answers, read_csv, run_of, write_csv
 from tests.support.provider import Provider
 
 pytestmark = pytest.mark.usefixtures("project")
@@ -248,6 +248,24 @@ def test_other_judges_can_be_tried_on_a_run_labelled_in_the_store(project, provi
     fairtrial("labels", "--import", "l.csv")
     judge = the_judge("s.yaml", "--rescore", run, "--judge", "openai/gpt-4o")
     assert (fraction(judge["agreement"]["agreed"]), judge["unlabelled"]) == ((4, 4), 8)
+
+
+def test_a_pairwise_judge_that_always_picks_the_first_is_caught_by_ab_labels(provider):
+    provider.reply = json.dumps({"reason": "it came first", "label": "first"})
+    variants = {"long": lambda text: f"all about {text}", "short": lambda text: "no"}
+    run_of(answers(8), ["pairwise"], variants=variants, judge="openai/gpt-4o")
+    fairtrial("labels", "--sample", 8, "--kind", "ab", "-o", "sheet.csv")
+    sheet = read_csv("sheet.csv")
+    write_csv("l.csv", [row | {"label": "B" if row["answer_a"] == "no" else "A"} for row in sheet])
+    fairtrial("labels", "--import", "l.csv")
+
+    judge = the_judge()
+    assert fraction(judge["agreement"]["agreed"]) == (8, 8)
+    assert fraction(judge["swapped"]["agreed"]) == (0, 8)
+    assert judge["position_bias"]["always_first"] == 8
+    assert (judge["length_bias"]["judge"], judge["length_bias"]["labels"]) == (0.5, 1)
+    spent = fairtrial("show", "--json").json["spent"]["judge"]["cost_usd"]
+    assert judge["cost_per_1000"] == pytest.approx(1000 * spent / 8)
 
 
 def test_a_labelled_file_needs_no_suite(provider):

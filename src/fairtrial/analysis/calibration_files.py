@@ -1,12 +1,13 @@
 """Verdicts that were recorded elsewhere, beside their labels."""
 
+import functools
 import itertools
 import statistics
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from fairtrial.analysis.calibration import Judged, Judgement
-from fairtrial.analysis.labels import PAIR_WORDS, Words, read_value
+from fairtrial.analysis.labels import PAIR_WORDS, Words, pair_median, read_value
 from fairtrial.core.errors import InputError, did_you_mean
 from fairtrial.core.jsontext import as_text
 from fairtrial.core.score import Scale
@@ -91,13 +92,14 @@ class _Reader(NamedTuple):
         if self.paths.answers:
             a, b = (len(as_text(_at(row, path))) for path in self.paths.answers)
             lengths = (a, b)
+        settled = functools.partial(_median, of_pairs=self.scale is None)
         own_id, group = _first(row, "id"), _first(row, "group")
         return Judgement(
             id=own_id or f"record {index} ({row.place})",
             unit=index if group is None else group,
             label=label,
-            verdict=_median(samples),
-            swapped=_median(self._samples(_at(row, self.paths.swapped))),
+            verdict=settled(samples),
+            swapped=settled(self._samples(_at(row, self.paths.swapped))),
             samples=() if None in samples else samples,
             lengths=lengths,
             input=_first(row, *ROLE_NAMES["input"]),
@@ -139,9 +141,11 @@ def _first(row: Row, *names: str) -> str | None:
     return next((as_text(found) for name in names if (found := _at(row, name)) is not None), None)
 
 
-def _median(samples: tuple[float | None, ...]) -> float | None:
+def _median(samples: tuple[float | None, ...], *, of_pairs: bool) -> float | None:
     read = [sample for sample in samples if sample is not None]
-    return statistics.median(read) if read and len(read) == len(samples) else None
+    if not read or len(read) < len(samples):
+        return None
+    return pair_median(read) if of_pairs else statistics.median(read)
 
 
 def _scale_of(judgements: list[Judgement]) -> Scale:

@@ -5,7 +5,14 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from fairtrial.analysis.calibration import Judged, Judgement
-from fairtrial.analysis.labels import Words, pair_values, read_value, trials_by_trace
+from fairtrial.analysis.labels import (
+    PREFERENCE,
+    Words,
+    pair_median,
+    pair_values,
+    read_value,
+    trials_by_trace,
+)
 from fairtrial.core.case import Case
 from fairtrial.core.errors import InputError, did_you_mean
 from fairtrial.core.jsontext import as_text
@@ -14,6 +21,7 @@ from fairtrial.formats.cells import is_blank
 from fairtrial.formats.columns import MISSING, find
 from fairtrial.metrics.catalog import all_metrics
 from fairtrial.metrics.definition import definition_of
+from fairtrial.metrics.rivals.parts import Duels, settle_swap
 from fairtrial.metrics.scoring import make_item
 from fairtrial.store.labels import Label, scale_of, values_by_trace
 from fairtrial.store.queues import Candidate, candidates
@@ -76,9 +84,18 @@ def column_labels(run: StoredRun, metric: str, column: str, words: Words) -> lis
     return labels
 
 
+def labels_for(run: StoredRun, metric: str, labels: list[Label]) -> list[Label]:
+    """Those given under the metric's name; failing that, for `pairwise`, the plain A/B ones."""
+    own = [label for label in labels if label.metric == metric]
+    record = run.record.metrics.get(metric)
+    if own or record is None or record.source != "pairwise":
+        return own
+    return [label for label in labels if label.metric == PREFERENCE and label.other is not None]
+
+
 def judged_in(run: StoredRun, metric: str, labels: list[Label]) -> Judged:
     """The metric's own scores for the labelled trials. With only A/B labels, for those pairs."""
-    labels = [label for label in labels if label.metric == metric]
+    labels = labels_for(run, metric, labels)
     values = values_by_trace(labels)
     judged = Judged(
         run.record.judge or metric,
@@ -90,7 +107,8 @@ def judged_in(run: StoredRun, metric: str, labels: list[Label]) -> Judged:
     for trial, label, other in (_singles if values else _pairs)(run, labels, judged):
         score = run.scores(trial.slot).get(metric)
         if score and score.status != "pending" and trial.ok and trial.slot not in settled:
-            judged.judgements.append(_judgement(run, trial, label, score, other))
+            judgement = _judgement(run, trial, label, score)
+            judged.judgements.append(_of_pair(judgement, score, run, other) if other else judgement)
             scores.append(score)
         else:
             judged.not_judged += 1
@@ -99,7 +117,10 @@ def judged_in(run: StoredRun, metric: str, labels: list[Label]) -> Judged:
             f"no trial of run {run.id} has both a label and a score that {metric} gave. Draw a "
             f"sample with `fairtrial labels {run.id} --sample 50`, or give --labels."
         )
-    _add_cost(judged, scores)
+    if values:  # A pair's calls are shared between its two trials, so neither has its price.
+        _add_cost(judged, scores)
+    else:
+        _add_cost_of_pairs(judged, run)
     return judged
 
 
@@ -122,19 +143,37 @@ def _singles(run: StoredRun, labels: list[Label], judged: Judged) -> _Labelled:
 
 
 def _pairs(run: StoredRun, labels: list[Label], judged: Judged) -> _Labelled:
-    if labels and len(run.record.variants) != 2:
+    judged.both_orders = run.record.metrics[judged.metric or ""].source == "pairwise"
+    if labels and not judged.both_orders:
         raise InputError(
-            f"in run {run.id} a score of {judged.metric} is not about one pair. "
-            "Score two of its variants alone, with --rescore and --variant."
+            f"{judged.metric} has only A/B labels, and does not judge pairs. "
+            "Label single trials for it, or calibrate `pairwise`."
         )
     pairs = pair_values(labels, trials_by_trace(run), list(run.record.variants))
     for (a, b), label in pairs.items():
         yield a._replace(ok=a.ok and b.ok), label, b
 
 
-def _judgement(
-    run: StoredRun, trial: Candidate, label: float, score: Score, other: Candidate | None
-) -> Judgement:
+def _of_pair(judgement: Judgement, score: Score, run: StoredRun, other: Candidate) -> Judgement:
+    """With the verdict of each order against that one rival, in place of the score's value."""
+    lengths = (len(judgement.answer or ""), len(as_text(run.trace(other.trace).answer)))
+    judgement = judgement._replace(
+        id=f"{judgement.id} against {other.slot.variant}", lengths=lengths
+    )
+    duel = score.parts and Duels.model_validate(score.parts).rivals.get(other.slot.variant)
+    if not duel:
+        return judgement._replace(verdict=None)
+    if not duel.swaps:  # The two answers were the same.
+        return judgement._replace(verdict=duel.share, swapped=duel.share)
+    first, swapped = (
+        pair_median([swap.shares[order] for swap in duel.swaps])
+        for order in (duel.first_in, 1 - duel.first_in)
+    )
+    samples, reason = tuple(map(settle_swap, duel.swaps)), duel.swaps[0].reasons[duel.first_in]
+    return judgement._replace(verdict=first, swapped=swapped, samples=samples, reason=reason)
+
+
+def _judgement(run: StoredRun, trial: Candidate, label: float, score: Score) -> Judgement:
     item = make_item(run.case(trial.slot.position), run.trace(trial.trace))
     answer, parts = as_text(item["answer"]), score.parts if isinstance(score.parts, dict) else {}
     name = [item["id"]] + [trial.slot.variant] * (len(run.record.variants) > 1)
@@ -148,7 +187,6 @@ def _judgement(
         label=label,
         verdict=score.value,
         samples=tuple(samples or ()) if is_samples else (),
-        lengths=(len(answer), len(as_text(run.trace(other.trace).answer))) if other else None,
         input=item["question"],
         answer=answer,
         reason=score.reason,
@@ -165,3 +203,13 @@ def _add_cost(judged: Judged, scores: list[Score]) -> None:
         judged.cost_per_1000 = 1000 * statistics.fmean(known) * asked
     elif not costs and any(score.raw for score in scores):
         judged.notices.append("Every reply came from the cache, so this run shows no cost.")
+
+
+def _add_cost_of_pairs(judged: Judged, run: StoredRun) -> None:
+    metric = judged.metric or ""
+    variants = len(run.record.variants)
+    scores = [trial.scores[metric] for trial in run.trials() if metric in trial.scores]
+    costs = [score.usage.cost_usd for score in scores if score.usage]
+    if costs and None not in costs and variants > 1:
+        pairs = len(scores) * (variants - 1) / 2
+        judged.cost_per_1000 = 1000 * sum(filter(None, costs)) / pairs

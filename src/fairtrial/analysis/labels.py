@@ -30,6 +30,8 @@ from fairtrial.store.queues import Candidate, candidates
 from fairtrial.store.run import StoredRun
 
 Words = Mapping[str, float]
+# What A/B labels go under when they are given no other name.
+PREFERENCE = "preference"
 PAIR_WORDS: Words = {"a": 1, "1": 1, "b": 0, "2": 0, "tie": 0.5}
 
 
@@ -102,9 +104,13 @@ def pair_values(
             if order.index(a.slot.variant) > order.index(b.slot.variant):
                 a, b, value = b, a, 1 - value
             values[a, b].append(value)
-    # Between a win and a tie, as between two orders of a judge, it is a tie.
-    medians = {pair: statistics.median(own) for pair, own in values.items()}
-    return {pair: value if value in (0, 1) else 0.5 for pair, value in medians.items()}
+    return {pair: pair_median(own) for pair, own in values.items()}
+
+
+def pair_median(shares: list[float]) -> float:
+    """Between a win and a tie, as between two orders of a judge, it is a tie."""
+    median = statistics.median(shares)
+    return median if median in (0, 1) else 0.5
 
 
 def read_value(given: Any, scale: Scale | None, words: Words) -> float:

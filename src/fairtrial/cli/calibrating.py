@@ -8,7 +8,12 @@ import click
 
 from fairtrial.analysis.calibration import Judged
 from fairtrial.analysis.calibration_files import Paths, recorded_in
-from fairtrial.analysis.calibration_runs import column_labels, judged_in, labelled_metric
+from fairtrial.analysis.calibration_runs import (
+    column_labels,
+    judged_in,
+    labelled_metric,
+    labels_for,
+)
 from fairtrial.analysis.labels import read_value
 from fairtrial.cli import label_flags
 from fairtrial.cli.launching import carry_out, check
@@ -98,7 +103,7 @@ def _of_run(run: StoredRun, request: Request, metric: str | None = None) -> list
     metric = metric or request.metric
     if request.labels is None:
         labels = labels_of(run)
-        labelled = [name for name in run.record.metrics if any(e.metric == name for e in labels)]
+        labelled = [name for name in run.record.metrics if labels_for(run, name, labels)]
         metrics = labelled if labelled and not metric else [labelled_metric(run, metric)]
         return [judged_in(run, name, labels) for name in metrics]
 
@@ -171,10 +176,8 @@ def _check_labels(suite: Suite, metric: str, scale: Scale, request: Request) -> 
     elif request.rescore:
         with Store(request.store) as store:
             run = store.find(request.rescore)
-            labels = (
-                _given_labels(run, metric, request) if request.labels else labels_of(run, metric)
-            )
-        if not labels:
+            labels = _given_labels(run, metric, request) if request.labels else labels_of(run)
+        if not labels_for(run, metric, labels):
             raise InputError(f"run {run.id} has no labels for {metric}. See `fairtrial labels`.")
     elif file := request.label_file:
         for place, cells in read_label_rows(file):

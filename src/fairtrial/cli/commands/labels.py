@@ -96,11 +96,12 @@ def _draw(
 ) -> None:
     from fairtrial.analysis.calibration_runs import labelled_metric
     from fairtrial.analysis.figures import count_of
+    from fairtrial.analysis.labels import PREFERENCE
     from fairtrial.exchange.labels import write_sheet
     from fairtrial.store.queues import QueueSettings, open_queue
 
     kind = sample.pop("kind", "pass-fail").replace("-", "_")
-    metric = metric or "preference" if kind == "ab" else labelled_metric(run, metric)
+    metric = (metric or PREFERENCE) if kind == "ab" else labelled_metric(run, metric)
     queue = open_queue(run, QueueSettings(metric=metric, kind=kind, **sample))
     with _writing(output) as out:
         write_sheet(queue, out)
