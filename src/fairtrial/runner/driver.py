@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from operator import attrgetter
 
+from fairtrial.analysis.sequences import may_stop_early
 from fairtrial.core.case import Case
 from fairtrial.core.errors import AccessDenied
 from fairtrial.core.jsontext import fingerprint
@@ -15,6 +16,7 @@ from fairtrial.metrics.binding import BoundMetric
 from fairtrial.metrics.judging.tasks import together
 from fairtrial.metrics.scoring import score_trace, trial_passes
 from fairtrial.runner.budget import Budget
+from fairtrial.runner.pacing import Pacer
 from fairtrial.runner.plan import Plan
 from fairtrial.runner.progress import Progress
 from fairtrial.runner.reuse import what_is_asked
@@ -52,6 +54,9 @@ class Driver:
         self._ctx = plan.services.ctx.model_copy(update={"cache": writer})
         self._to_score: asyncio.Queue[_Job | None] = asyncio.Queue(plan.concurrency)
         self._judge_denied = False
+        self._pacer: Pacer | None = None
+        if may_stop_early(run.record):
+            self._pacer = Pacer(run, plan.concurrency, self._stop)
         self._budget: Budget | None = None
         if plan.options.max_cost:
             priced: dict[Payee, bool] = {
@@ -67,10 +72,13 @@ class Driver:
 
         async def play_all() -> None:
             await together([self._player(jobs) for _ in workers])
+            if self._pacer:
+                self._pacer.end()
             for _ in workers:
                 await self._to_score.put(None)
 
-        await together([play_all(), *(self._scorer() for _ in workers)])
+        following = [self._pacer.follow()] if self._pacer else []
+        await together([play_all(), *(self._scorer() for _ in workers), *following])
 
     def _jobs(self) -> Iterator[_Job]:
         """The plan minus what is stored, case by case."""
@@ -97,6 +105,10 @@ class Driver:
     async def _player(self, jobs: Iterator[_Job]) -> None:
         while not self.stopped and (job := next(jobs, None)):
             round_, trial = job
+            if self._pacer:
+                await self._pacer.begin(trial.position)
+                if self.stopped:
+                    return
             if trial.needs_playing and trial.variant in self._plan.targets:
                 trace = await self._play(round_.case, trial)
                 if trace is None:
@@ -137,21 +149,26 @@ class Driver:
     async def _scorer(self) -> None:
         while job := await self._to_score.get():
             round_, trial = job
-            trace = round_.traces[trial.variant]
-            if trace.status == "unavailable":
-                self._progress.count(trial.variant, {}, ok=False)
-                continue
-            kept = self._scores_that_stand(round_, trial)
-            due = [metric for metric in round_.metrics if metric.name not in kept]
-            scores = await self._score(due, round_, trial.variant)
-            if scores is None:
-                continue
-            passed = trial_passes(trace, round_.metrics, kept | scores)
-            self._writer.add_scores(trial.slot, scores, passed)
-            if not trial.scored:
-                self._progress.count(trial.variant, scores, ok=trace.status == "ok")
-            if passed is False and self._plan.options.fail_fast:
-                self._stop(f'--fail-fast, at case "{round_.case.id}"')
+            await self._score_trial(round_, trial)
+            if self._pacer:
+                self._pacer.finish(trial.position)
+
+    async def _score_trial(self, round_: _Round, trial: PlannedTrial) -> None:
+        trace = round_.traces[trial.variant]
+        if trace.status == "unavailable":
+            self._progress.count(trial.variant, {}, ok=False)
+            return
+        kept = self._scores_that_stand(round_, trial)
+        due = [metric for metric in round_.metrics if metric.name not in kept]
+        scores = await self._score(due, round_, trial.variant)
+        if scores is None:
+            return
+        passed = trial_passes(trace, round_.metrics, kept | scores)
+        self._writer.add_scores(trial.slot, scores, passed)
+        if not trial.scored:
+            self._progress.count(trial.variant, scores, ok=trace.status == "ok")
+        if passed is False and self._plan.options.fail_fast:
+            self._stop(f'--fail-fast, at case "{round_.case.id}"')
 
     def _scores_that_stand(self, round_: _Round, trial: PlannedTrial) -> dict[str, Score]:
         """Those of an earlier sitting, but for errors and comparisons with a rival that is new."""
@@ -193,3 +210,5 @@ class Driver:
     def _stop(self, reason: str) -> None:
         """What is in flight is paid for, so it is still finished and stored."""
         self.stopped = self.stopped or reason
+        if self._pacer:
+            self._pacer.end()

@@ -7,8 +7,10 @@ from fairtrial.analysis.report import Report, report_on
 from fairtrial.core.errors import StoreError
 from fairtrial.core.secrets import redact
 from fairtrial.runner.driver import Driver
+from fairtrial.runner.pacing import SETTLED
 from fairtrial.runner.plan import Plan
 from fairtrial.runner.progress import Progress, Watcher
+from fairtrial.store.baselines import keep
 from fairtrial.store.database import explained
 from fairtrial.store.run import State, StoredRun
 from fairtrial.store.runs import Store
@@ -24,6 +26,8 @@ async def execute(plan: Plan, watcher: Watcher | None = None) -> Report:
             stack.push_async_callback(resource.aclose)
         store = plan.store or stack.enter_context(Store(plan.store_path, create=True))
         stack.enter_context(explained(store.path))
+        for baseline in plan.spool.baselines:
+            keep(store.db, baseline)
         if plan.resumes:
             run = stack.enter_context(store.reopen(plan.resumes, plan.record))
         else:
@@ -48,7 +52,7 @@ async def _drive(plan: Plan, run: StoredRun, watcher: Watcher | None) -> str | N
             watcher(progress)
         driver = Driver(plan, run, writer, progress)
         await driver.drive()
-    return driver.stopped
+    return None if driver.stopped == SETTLED else driver.stopped
 
 
 def _conclude(store: Store, run: StoredRun, stopped: str | None) -> Report:

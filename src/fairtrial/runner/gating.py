@@ -56,12 +56,12 @@ class _Gating:
         self._sizes: list[_Size | None] = []
         # `--model` makes variants of its own, where `--variant` only leaves some out.
         named = () if record.options.get("model") else suite.named_variants
-        self._first = next(iter([*named, *record.variants]))
+        self._rivals = list(dict.fromkeys([*named, *record.variants]))
         self.variants = [*record.variants, *suite.named_variants]
 
     def add(self, gate: Gate) -> None:
         if gate.allowance and gate.baseline is None:
-            gate = gate.model_copy(update={"baseline": self._first})
+            gate = gate.model_copy(update={"baseline": self._rivals[0]})
         if gate.variant is not None and gate.variant not in self.record.variants:
             self.notices.append(f'The gate "{gate}" is left out with its variant.')
             return
@@ -104,12 +104,11 @@ class _Gating:
         """False if this run leaves out one of the variants that the gate compares."""
         if name not in self.variants:
             self._pin(gate, name)
-        elif gate.variant == name or set(self.variants) == {name}:
-            if not self.record.options.get("variant") or gate.variant == name:
-                raise InputError(
-                    f"this gate compares {name} with itself. Add a second variant, or give "
-                    "`baseline:` a name or file from `fairtrial compare RUN --promote NAME`."
-                )
+        elif gate.variant == name or self._rivals == [name]:
+            raise InputError(
+                f"this gate compares {name} with itself. Add a second variant, or give "
+                "`baseline:` a name or file from `fairtrial compare RUN --promote NAME`."
+            )
         elif name not in self.record.variants:
             return False
         return bool(self.record.held_to(gate))
@@ -148,9 +147,7 @@ class _Gating:
 
     def _size(self, gate: Gate) -> _Size:
         cases, alone, groups = 0, 0, set()
-        for position, group in self._spool.db.execute(
-            'SELECT position, "group" FROM cases WHERE position IN (SELECT position FROM trials)'
-        ):
+        for position, group in self._spool.planned_groups():
             if not gate.is_sliced or gate.covers(self._spool.case(position)):
                 cases += 1
                 alone += group is None

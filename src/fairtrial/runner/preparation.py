@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from fairtrial.analysis.figures import count_of
+from fairtrial.analysis.sequences import may_stop_early
 from fairtrial.core.errors import InputError
 from fairtrial.core.secrets import keep_environment_secrets
 from fairtrial.formats.text import read_text
@@ -88,6 +89,8 @@ class _Preparation:
         if resumes:
             record, in_place = self._carry_on(resumes, record)
             resumes, replaces = (resumes, None) if in_place else (None, resumes)
+        if not resumes and may_stop_early(record):
+            self.spool.shuffle(seed=record.suite)
         return Plan(
             record=record,
             options=options,
@@ -253,8 +256,12 @@ class _Preparation:
             changed = "cases"
         reuse.share_traces(self.spool, run)
         self.spool.keep_trials(list(record.variants))
+        # A promotion since the run began must not move its line.
+        baselines = {
+            name: run.record.baselines.get(name, now) for name, now in record.baselines.items()
+        }
         if changed is None:
-            changes = {"gates": record.gates, "options": record.options}
+            changes = {"gates": record.gates, "options": record.options, "baselines": baselines}
             return run.record.model_copy(update=changes), True
         notice = (
             f"The {changed} changed since run {run.id} began, so it goes on as a new run "

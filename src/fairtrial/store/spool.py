@@ -12,6 +12,7 @@ from fairtrial.core.case import Case
 from fairtrial.core.errors import InputError
 from fairtrial.core.jsontext import encodable, fingerprint, to_json
 from fairtrial.core.trace import Trace
+from fairtrial.store.baselines import Baseline
 from fairtrial.store.rows import TRACE_FACTS, blob_rows, body_of, text_column, trace_facts
 from fairtrial.store.run import StoredRun
 
@@ -61,6 +62,8 @@ class Spool:
         self.db = sqlite3.connect("", isolation_level=None, check_same_thread=False)
         self.db.executescript(_SCHEMA)
         self.size = 0
+        self.baselines: list[Baseline] = []
+        """Those that gates read from files, which the store is to keep with the run."""
 
     def __enter__(self) -> Self:
         return self
@@ -213,6 +216,26 @@ class Spool:
             "AND position NOT IN (SELECT position FROM cases WHERE id IN wanted)",
             (variant,),
         )
+
+    def shuffle(self, seed: str) -> None:
+        """Put the cases in a random order, each group's together, whatever order they came in."""
+        self.db.create_function("drawn", 1, lambda name: fingerprint([seed, name]))
+        self.db.execute("CREATE TABLE moves (old INTEGER PRIMARY KEY, new INTEGER)")
+        # The new positions come after all of the old ones, so that no two rows meet on the way.
+        self.db.execute(
+            """
+            INSERT INTO moves SELECT position, ? + row_number() OVER (
+                ORDER BY drawn(coalesce('group ' || "group", 'case ' || id)), "group", id
+            ) FROM cases
+            """,
+            (self.size,),
+        )
+        for table in ("cases", "trials", "case_blobs"):
+            self.db.execute(f"UPDATE {table} SET position = new FROM moves WHERE old = position")
+
+    def planned_groups(self) -> Iterator[tuple[int, str | None]]:
+        """The position and group of each case that has a trial."""
+        return self.db.execute(f'SELECT position, "group" FROM cases WHERE {_PLANNED}')
 
     def first_without(self, variant: str) -> tuple[Case, int] | None:
         """The first chosen case that has no trial of the variant, and how many there are."""
