@@ -18,6 +18,7 @@ _HEADING = re.compile(r"#{1,6}\s*\**insight\**\s*:\**\s*(.*?)[\s#]*", re.IGNOREC
 _DASH = re.compile(r"\s*—\s*|\s+(?:–|--?)\s+")
 _LABEL = re.compile(r"(?:[-*+]\s+)?\*\*([^*]+?)(?::\*\*|\*\*\s*:)\s*(.*)")
 _BULLET = re.compile(r"^(?:[-*+]|\d+\.)\s+")
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _RULE = re.compile(r"-{3,}|\*{3,}|_{3,}")
 _NOT_THE_INSIGHT = ("confidence", "helpful/harmful")
 
@@ -98,7 +99,7 @@ def _from_markdown(path: Path) -> Iterator[tuple[str, Insight]]:
     blocks: list[tuple[int, str, list[str]]] = []
     is_open = fenced = False
     for number, raw in enumerate(re.split(r"\r\n?|\n", read_text(path)), 1):
-        line = raw.strip()
+        line = " ".join(_COLOUR.sub("", raw).split())
         fenced ^= line.startswith("```") and line.count("```") == 1
         if not fenced and (heading := _HEADING.fullmatch(line)):
             blocks.append((number, heading[1], []))
@@ -110,6 +111,9 @@ def _from_markdown(path: Path) -> Iterator[tuple[str, Insight]]:
             is_open = False
         elif is_open and line:
             blocks[-1][2].append(line)
+        elif not fenced and blocks and line.lower().startswith("**status"):
+            problem = 'this status belongs to no insight. Put "## Insight: ID — TITLE" above it.'
+            raise InputError(problem, f"{path}:{number}")
     if fenced:
         raise InputError("a ``` block is never closed, and may hide insights. Close it.", str(path))
     for number, title, lines in blocks:
