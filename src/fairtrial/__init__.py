@@ -29,6 +29,11 @@ if TYPE_CHECKING:
     from fairtrial.metrics.definition import metric as metric
     from fairtrial.metrics.findings import AdvisoryReport as AdvisoryReport
     from fairtrial.metrics.findings import run_judge as run_judge
+    from fairtrial.recording.recording import Recording as Recording
+    from fairtrial.recording.recording import current_recording as current_recording
+    from fairtrial.recording.recording import record as record
+    from fairtrial.recording.tools import record_tool as record_tool
+    from fairtrial.recording.writer import flush_recordings as flush_recordings
     from fairtrial.suite.model import Suite as Suite
 
 # Each name is imported on first use, so that `fairtrial --help` loads none of them.
@@ -44,15 +49,20 @@ _HOMES = {
     "Metric": "metrics.definition",
     "OllamaEmbedder": "clients.embedders",
     "Reading": "core.score",
+    "Recording": "recording.recording",
     "Run": "api.run",
     "Score": "core.score",
     "Suite": "suite.model",
     "Trace": "core.trace",
     "Trial": "core.trial",
+    "current_recording": "recording.recording",
     "evaluate": "api.running",
+    "flush_recordings": "recording.writer",
     "load_run": "api.run",
     "metric": "metrics.definition",
     "read_traces": "api.logs",
+    "record": "recording.recording",
+    "record_tool": "recording.tools",
     "run_judge": "metrics.findings",
     "run_suite": "api.running",
     "run_suite_async": "api.running",

@@ -15,6 +15,7 @@ from fairtrial.clients.wire.format import Json, Said, WireFormat
 from fairtrial.core.errors import InputError, missing_extra
 from fairtrial.core.jsontext import fingerprint
 from fairtrial.core.usage import Usage
+from fairtrial.core.watching import WATCHER
 
 _OURS_TO_SET = ("model", "messages", "input", "contents", "stream")
 
@@ -69,6 +70,11 @@ class ModelClient:
 
     async def chat(self, request: Request) -> Reply:
         """Raises `CallFailed`, `CallTimedOut`, `Unavailable` or `AccessDenied`."""
+        if watcher := WATCHER.get():
+            return await watcher.watch(self.name, request, self._chat(request))
+        return await self._chat(request)
+
+    async def _chat(self, request: Request) -> Reply:
         laid = {**self.settings.params, **request.params}
         params = {name: value for name, value in laid.items() if value is not None}
         # Asked first, so that loading the table is not counted in other calls' durations.

@@ -1,0 +1,190 @@
+"""Keep a session's trials in a log as they come, and store them as one run at its end."""
+
+import io
+import json
+import secrets
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from fairtrial.analysis.figures import count_of
+from fairtrial.analysis.report import report_on
+from fairtrial.core.blocking import block_on
+from fairtrial.core.errors import FairtrialError, StoreError
+from fairtrial.core.jsontext import fingerprint
+from fairtrial.core.score import Scale, Score
+from fairtrial.core.trial import DEFAULT_VARIANT
+from fairtrial.formats.logs.exported import read_line
+from fairtrial.formats.logs.records import Record
+from fairtrial.pytest_plugin.evals import PASSED
+from fairtrial.recording.lines import append_line
+from fairtrial.render.blocks import Line
+from fairtrial.render.summary import header, metrics_table
+from fairtrial.render.terminal import Terminal
+from fairtrial.runner.provenance import git_state, versions
+from fairtrial.store.database import explained
+from fairtrial.store.record import MetricRecord, RunRecord, VariantRecord
+from fairtrial.store.rows import Slot
+from fairtrial.store.run import StoredRun
+from fairtrial.store.runs import Store
+from fairtrial.store.spool import Spool
+from fairtrial.store.writer import RunWriter
+
+_PASSED_RECORD = MetricRecord(fingerprint=PASSED, source=PASSED, scale=Scale(pass_at=1.0))
+
+
+class Journal:
+    """If pytest is killed, the log stays beside the store, and `fairtrial audit` can read it."""
+
+    def __init__(self, store: Path) -> None:
+        self._store = store
+        self._path = store.parent / f"pytest-{secrets.token_hex(4)}.jsonl"
+        self._problem: OSError | None = None
+
+    def add(self, lines: list[str]) -> None:
+        try:
+            for line in lines:
+                append_line(self._path, line)
+        except OSError as error:  # The tests go on; the end of the session says so.
+            self._problem = error
+
+    def store_as_run(self, root: Path, cut_short: bool) -> list[str]:
+        """Returns the run's summary."""
+        if self._problem:
+            raise StoreError(f"{self._problem}. Name another store with --fairtrial-store.")
+        try:
+            with explained(self._store), Store(self._store, create=True) as store, Spool() as spool:
+                summary = self._store_in(store, spool, root, cut_short)
+        except FairtrialError as error:
+            raise StoreError(f"{error} Its trials are in {self._path}.") from None
+        self._path.unlink()
+        return summary
+
+    def _lines(self) -> Iterator[dict[str, Any]]:
+        with self._path.open(encoding="utf-8") as log:
+            yield from map(json.loads, log)
+
+    def _store_in(self, store: Store, spool: Spool, root: Path, cut_short: bool) -> list[str]:
+        contents = _Contents(self._lines())
+        slots = [contents.plan(spool, line) for line in self._lines()]
+        notices = contents.notices()
+        if cut_short:
+            notices.append("The session stopped early, so these are not all of its tests.")
+        commit, dirty = git_state(root)
+        record = RunRecord(
+            suite=f"pytest:{root.name}",
+            variants={
+                name: VariantRecord(fingerprint=fingerprint(name))
+                for name in sorted({slot.variant for slot in slots})
+            },
+            metrics=contents.metrics,
+            judge=", ".join(sorted(contents.judges)) or None,
+            cases=spool.count_cases(),
+            notices=tuple(notices),
+            git_commit=commit,
+            git_dirty=dirty,
+            versions=versions(priced=False),
+        )
+        with store.begin(record, spool) as run:
+            block_on(self._write_scores(run, slots, contents))
+            store.end(run, "finished", None, report_on(run).verdict)
+        table = metrics_table(report_on(store.find(run.id)))
+        text = io.StringIO()
+        more = Line(f"For more: fairtrial show {run.id}", "quiet")
+        Terminal(text).show([header(record, run.id), table, [more]])
+        return text.getvalue().strip("\n").splitlines()
+
+    async def _write_scores(self, run: StoredRun, slots: list[Slot], contents: "_Contents") -> None:
+        with closing(RunWriter(run, batch_size=1)) as writer:
+            for slot, line in zip(slots, self._lines(), strict=True):
+                if line["status"] == "unavailable":
+                    continue
+                names = contents.names_in(line)
+                scores = {names[name]: Score(**score) for name, score in line["scores"].items()}
+                writer.add_scores(slot, scores, line["passed"])
+                for score in scores.values():
+                    if score.usage:
+                        await writer.put({}, score.usage)
+
+
+class _Contents:
+    """What a first pass over the lines finds, and the plan needs."""
+
+    def __init__(self, lines: Iterator[dict[str, Any]]) -> None:
+        self.judges: set[str] = set()
+        self._variants: set[str] = set()
+        self._unchecked = 0
+        self._kinds: dict[str, dict[str, MetricRecord]] = defaultdict(dict)
+        self._listed: dict[str, set[tuple[str, str]]] = defaultdict(set)
+        for line in lines:
+            listed = line["pytest"]["metrics"]
+            self.judges.update(line["pytest"]["judges"])
+            self._unchecked += line["status"] != "ok" and not listed
+            if not _broke_before_a_call(line):
+                self._variants.add(line["variant"])
+            for name, given in listed.items():
+                self._note(name, MetricRecord(**given))
+                self._listed[line["case"]].add((name, _kind_of(given)))
+
+    def _note(self, name: str, metric: MetricRecord) -> None:
+        kind = _kind_of(metric.model_dump())
+        first = self._kinds[name].setdefault(kind, metric)
+        if first.scale != metric.scale:  # Tests chose different pass marks.
+            scale = metric.scale.model_copy(update={"pass_at": None})
+            self._kinds[name][kind] = metric.model_copy(update={"scale": scale})
+
+    @property
+    def metrics(self) -> dict[str, MetricRecord]:
+        return {PASSED: _PASSED_RECORD} | {
+            self._name(name, kind): metric
+            for name, kinds in sorted(self._kinds.items())
+            for kind, metric in sorted(kinds.items())
+        }
+
+    def _name(self, name: str, kind: str) -> str:
+        """Two tests' different metrics of one name must not share a mean."""
+        return name if len(self._kinds[name]) == 1 else f"{name}@{kind[:6]}"
+
+    def names_in(self, line: Mapping[str, Any]) -> dict[str, str]:
+        listed = line["pytest"]["metrics"].items()
+        return {PASSED: PASSED} | {name: self._name(name, _kind_of(one)) for name, one in listed}
+
+    def plan(self, spool: Spool, line: dict[str, Any]) -> Slot:
+        trial, variant = read_line(Record(line, "", 0)), line["variant"]
+        if _broke_before_a_call(line) and len(self._variants) == 1:
+            (variant,) = self._variants
+        spool.index_ids()
+        if found := spool.find(line["case"]):
+            position = found[0]
+        else:
+            case = trial.case.model_copy(update={"fields": line.get("fields", {})})
+            names = sorted(self._name(*listed) for listed in self._listed[case.id])
+            position = spool.add_case(case, metrics=names, identity=line["pytest"]["identity"])
+        slot = Slot(position, variant, spool.free_repeat(position, variant))
+        spool.add_trace(*slot, trial.trace)
+        return slot
+
+    def notices(self) -> list[str]:
+        notices = [
+            f'Tests use different metrics or judges under the name "{name}", so each has a suffix.'
+            for name, kinds in self._kinds.items()
+            if len(kinds) > 1
+        ]
+        if self._unchecked and self._kinds:
+            notices.append(
+                f"{count_of(self._unchecked, 'trial')} failed with no metric checked, and only "
+                f"{PASSED} counts that. Name metrics in evals.record(metrics=...) to have a "
+                "crash count against them."
+            )
+        return notices
+
+
+def _broke_before_a_call(line: Mapping[str, Any]) -> bool:
+    """Then it has no model to be named after."""
+    return bool(line["variant"] == DEFAULT_VARIANT and line["status"] != "ok")
+
+
+def _kind_of(metric: Mapping[str, Any]) -> str:
+    return fingerprint([metric["fingerprint"], metric["scale"] | {"pass_at": None}])

@@ -1,0 +1,1 @@
+"""Capture the calls of a live application as traces."""

@@ -1,0 +1,142 @@
+"""Write finished recordings in the background. The application never waits, and sees no error."""
+
+import atexit
+import functools
+import logging
+import os
+import sys
+import threading
+from collections import Counter, deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from fairtrial.recording.lines import append_line, line_text
+
+CAPACITY = 1000
+EXIT_SECONDS = 5.0
+
+MakeLine = Callable[[], dict[str, Any]]
+
+_log = logging.getLogger("fairtrial")
+
+
+@dataclass(frozen=True, slots=True)
+class RecordingCounts:
+    """What became of this process's recordings."""
+
+    written: int
+    waiting: int
+    dropped: int
+    """The queue was full."""
+    failed: int
+    """The log could not be written, or the `redact` hook raised."""
+
+
+class _Writer:
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        # The one being written stays at the front until it is done.
+        self._queue: deque[tuple[Path, MakeLine]] = deque()
+        self._counts: Counter[str] = Counter()
+        self._lost: Counter[Path] = Counter()
+        self._thread: threading.Thread | None = None
+
+    def submit(self, path: Path, make_line: MakeLine) -> None:
+        with self._changed:
+            if len(self._queue) < CAPACITY and self._running():
+                self._queue.append((path, make_line))
+                self._changed.notify_all()
+                return
+        self._lose(path, "dropped", "they come faster than they can be written")
+
+    def flush(self, timeout: float) -> RecordingCounts:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._queue, timeout)
+            counts = self._counts
+            return RecordingCounts(
+                counts["written"], len(self._queue), counts["dropped"], counts["failed"]
+            )
+
+    def _running(self) -> bool:
+        if self._thread is None:
+            thread = threading.Thread(target=self._serve, name="fairtrial-recording", daemon=True)
+            try:
+                thread.start()
+            except RuntimeError:  # No more threads are to be had, or Python is shutting down.
+                return False
+            self._thread = thread
+            _watch_the_process()
+            # A child of multiprocessing ends without `atexit`, but runs these.
+            if (processes := sys.modules.get("multiprocessing")) and processes.parent_process():
+                from multiprocessing.util import Finalize
+
+                Finalize(None, _flush_at_exit, exitpriority=0)
+        return True
+
+    def _serve(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._queue)
+            self._write(*self._queue[0])
+            with self._changed:
+                self._queue.popleft()
+                self._changed.notify_all()
+
+    def _write(self, path: Path, make_line: MakeLine) -> None:
+        lost = self._lost[path]
+        try:
+            line = make_line()
+            if lost:
+                line["trace"]["metadata"]["lost_before"] = lost
+            append_line(path, line_text(line))
+        except BaseException as error:  # Even a hook's `sys.exit()` must not end this thread.
+            # A hook's error may quote the very text that it was to hide.
+            why = str(error) if isinstance(error, OSError) else f"a {type(error).__name__}"
+            self._lose(path, "failed", f"redacting or writing one raised {why}")
+        else:
+            with self._changed:
+                self._counts["written"] += 1
+                if lost:
+                    self._lost[path] -= lost
+
+    def _lose(self, path: Path, how: Literal["dropped", "failed"], why: str) -> None:
+        with self._changed:
+            self._counts[how] += 1
+            self._lost[path] += 1
+            is_first = self._counts[how] == 1
+        if is_first:
+            _log.warning("Recordings for %s are being lost: %s.", path, why)
+
+
+_writer = _Writer()
+
+
+def submit(path: Path, make_line: MakeLine) -> None:
+    """Queue a line for the log, or drop and count it. `make_line` runs in the writer's thread."""
+    _writer.submit(path, make_line)
+
+
+def flush_recordings(timeout: float = EXIT_SECONDS) -> RecordingCounts:
+    """Wait, for so many seconds at most, until finished recordings are in their logs."""
+    return _writer.flush(timeout)
+
+
+@functools.cache
+def _watch_the_process() -> None:
+    atexit.register(_flush_at_exit)
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=_start_afresh)
+
+
+def _start_afresh() -> None:
+    """A forked process has no writing thread, and what waits is its parent's to write."""
+    global _writer
+    _writer = _Writer()
+
+
+def _flush_at_exit() -> None:
+    counts = flush_recordings()
+    if lost := counts.waiting + counts.dropped + counts.failed:
+        _log.warning("%d of %d recordings were not written.", lost, lost + counts.written)
