@@ -13,6 +13,8 @@ pytest_plugins = ["pytester"]
 @pytest.fixture
 def session(pytester, monkeypatch):
     """Runs pytest in a process of its own, with only our plugin and those that are named."""
+    # Pytester unloads whatever a test imported, and numpy cannot be loaded a second time.
+    pytester._sys_modules_snapshot.restore = lambda: None
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
     monkeypatch.setenv("COLUMNS", "200")
 

@@ -19,7 +19,7 @@ from fairtrial.core.trial import DEFAULT_VARIANT
 from fairtrial.formats.logs.exported import read_line
 from fairtrial.formats.logs.records import Record
 from fairtrial.pytest_plugin.evals import PASSED
-from fairtrial.recording.lines import append_line
+from fairtrial.recording.lines import append_lines
 from fairtrial.render.blocks import Line
 from fairtrial.render.summary import header, metrics_table
 from fairtrial.render.terminal import Terminal
@@ -45,8 +45,7 @@ class Journal:
 
     def add(self, lines: list[str]) -> None:
         try:
-            for line in lines:
-                append_line(self._path, line)
+            append_lines(self._path, lines)
         except OSError as error:  # The tests go on; the end of the session says so.
             self._problem = error
 

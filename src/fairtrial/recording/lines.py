@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -58,14 +58,14 @@ def line_text(line: dict[str, Any]) -> str:
     return redact(json.dumps(line))
 
 
-def append_line(path: Path, text: str) -> None:
+def append_lines(path: Path, texts: Iterable[str]) -> None:
     """In one write, so that processes can share a log; opened afresh, so that it can be rotated."""
     _make_folder(path.parent)
-    data = f"{text}\n".encode()
+    data = "".join(f"{text}\n" for text in texts).encode()
     with path.open("a+b", buffering=0) as log:
         if log.seekable() and log.seek(0, os.SEEK_END):
             log.seek(-1, os.SEEK_END)
             if log.read(1) != b"\n":  # A crash or a full disk cut the last line short.
                 data = b"\n" + data
         if log.write(data) != len(data):
-            raise OSError(f"only part of the line fitted in {path}")
+            raise OSError(f"only part of the lines fitted in {path}")

@@ -2,6 +2,7 @@
 
 import atexit
 import functools
+import itertools
 import logging
 import os
 import sys
@@ -9,13 +10,16 @@ import threading
 from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, Literal
 
-from fairtrial.recording.lines import append_line, line_text
+from fairtrial.recording.lines import append_lines, line_text
 
 CAPACITY = 1000
 EXIT_SECONDS = 5.0
+# Each system call gives up the interpreter to a busy application, so lines share a write.
+_BATCH = 100
 
 MakeLine = Callable[[], dict[str, Any]]
 
@@ -37,7 +41,7 @@ class RecordingCounts:
 class _Writer:
     def __init__(self) -> None:
         self._changed = threading.Condition()
-        # The one being written stays at the front until it is done.
+        # Those being written stay at the front until they are done.
         self._queue: deque[tuple[Path, MakeLine]] = deque()
         self._counts: Counter[str] = Counter()
         self._lost: Counter[Path] = Counter()
@@ -79,33 +83,45 @@ class _Writer:
         while True:
             with self._changed:
                 self._changed.wait_for(lambda: self._queue)
-            self._write(*self._queue[0])
+                batch = list(itertools.islice(self._queue, _BATCH))
+            for path, jobs in itertools.groupby(batch, key=itemgetter(0)):
+                self._write(path, [make_line for _, make_line in jobs])
             with self._changed:
-                self._queue.popleft()
+                for _ in batch:
+                    self._queue.popleft()
                 self._changed.notify_all()
 
-    def _write(self, path: Path, make_line: MakeLine) -> None:
+    def _write(self, path: Path, makers: list[MakeLine]) -> None:
         lost = self._lost[path]
+        texts: list[str] = []
+        for make_line in makers:
+            try:
+                line = make_line()
+                if lost and not texts:
+                    line["trace"]["metadata"]["lost_before"] = lost
+                texts.append(line_text(line))
+            except BaseException as error:  # Even a hook's `sys.exit()` must not end this thread.
+                # Only its type: a hook's error may quote the very text that it was to hide.
+                self._lose(path, "failed", f"preparing one raised {type(error).__name__}")
+        if not texts:
+            return
         try:
-            line = make_line()
-            if lost:
-                line["trace"]["metadata"]["lost_before"] = lost
-            append_line(path, line_text(line))
-        except BaseException as error:  # Even a hook's `sys.exit()` must not end this thread.
-            # A hook's error may quote the very text that it was to hide.
-            why = str(error) if isinstance(error, OSError) else f"a {type(error).__name__}"
-            self._lose(path, "failed", f"redacting or writing one raised {why}")
+            append_lines(path, texts)
+        except (OSError, ValueError) as error:
+            self._lose(path, "failed", str(error), len(texts))
         else:
             with self._changed:
-                self._counts["written"] += 1
+                self._counts["written"] += len(texts)
                 if lost:
                     self._lost[path] -= lost
 
-    def _lose(self, path: Path, how: Literal["dropped", "failed"], why: str) -> None:
+    def _lose(
+        self, path: Path, how: Literal["dropped", "failed"], why: str, count: int = 1
+    ) -> None:
         with self._changed:
-            self._counts[how] += 1
-            self._lost[path] += 1
-            is_first = self._counts[how] == 1
+            is_first = not self._counts[how]
+            self._counts[how] += count
+            self._lost[path] += count
         if is_first:
             _log.warning("Recordings for %s are being lost: %s.", path, why)
 
