@@ -207,3 +207,13 @@ def test_the_too_small_warning_stops_where_the_gate_starts_to_pass(project, gate
 
     assert f"It needs at least {fewest} cases" in short.report.notices[0]
     assert (short.verdict, enough.verdict, enough.report.notices) == ("inconclusive", "pass", ())
+
+
+def test_a_resumed_run_keeps_the_baseline_that_it_began_with(promoted):
+    failing = {"default": [0] * 100}
+    first = replay(failing, gates=[promoted], fail_fast=True, concurrency=1, name="resumed")
+    compare(replay(failing), promote=promoted["baseline"])
+    second = replay(failing, gates=[promoted], resume=True, concurrency=100, name="resumed")
+
+    assert (first.report.state, second.id) == ("unfinished", first.id)
+    assert second.report.comparisons[0].baseline_value == 1

@@ -28,6 +28,14 @@ def test_a_run_alone_compares_its_variants_and_a_colon_picks_one(project):
     assert fairtrial("compare", "latest:new", "latest:old").banner.endswith("worse")
 
 
+def test_it_writes_the_format_that_the_extension_names(project):
+    replay(pairs(wins=8))
+
+    fairtrial("compare", "latest", "-o", "c.md", "-o", "c.csv")
+
+    assert all("better" in (project / name).read_text() for name in ("c.md", "c.csv"))
+
+
 def test_runs_with_several_variants_are_matched_by_name(project):
     first, second = replay({"a": [1], "b": [0]}), replay({"b": [0], "a": [1]})
 

@@ -3,11 +3,11 @@
 import heapq
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
 from pydantic import Field
 
+from fairtrial.analysis.answers import answer_of
 from fairtrial.analysis.evidence import estimate_at_stop
 from fairtrial.analysis.pairing import (
     TIE,
@@ -23,21 +23,17 @@ from fairtrial.analysis.pairing import (
 from fairtrial.analysis.sides import Side, slices_of
 from fairtrial.core.errors import InputError
 from fairtrial.core.frozen import Frozen
-from fairtrial.core.jsontext import as_text
 from fairtrial.core.score import Scale
 from fairtrial.stats.means import Estimate
 from fairtrial.stats.power import detectable_difference
 from fairtrial.stats.significance import holm
 from fairtrial.store.run import StoredRun
-from fairtrial.store.runs import Store
-from fairtrial.store.tallies import position_of, worst_trace
 
 Finding = Literal["better", "worse", "cannot_tell", "not_comparable"]
 
 ALPHA = 0.05
 WORSENED_KEPT = 10
 MOST_SLICES = 100
-_ANSWER_LENGTH = 1000
 
 
 class PairedCase(NamedTuple):
@@ -300,8 +296,8 @@ def _compare(
                 case=case_id,
                 baseline_value=was,
                 value=now,
-                baseline_answer=_answer(baseline, metric, case_id, position_before),
-                answer=_answer(variant, metric, case_id, -position),
+                baseline_answer=answer_of(baseline, metric, case_id, position_before),
+                answer=answer_of(variant, metric, case_id, -position),
             )
             for _, position, position_before, case_id, was, now in sorted(tally.worsened)[::-1]
         ),
@@ -333,25 +329,3 @@ def _gain(difference: float, scale: Scale) -> float:
     if -TIE <= difference <= TIE:
         return 0.0
     return difference if scale.higher_is_better else -difference
-
-
-def _answer(side: Side, metric: str, case_id: str, position: int) -> str | None:
-    if isinstance(side.source, StoredRun):
-        return _answer_in(side.source, side.variant, metric, position)
-    if side.store is None:
-        return None
-    with suppress(InputError), Store(side.store) as store:  # The run may be gone, or elsewhere.
-        run = store.find(side.source.record.run)
-        if (place := position_of(run, case_id)) is not None:
-            return _answer_in(run, side.variant, metric, place)
-    return None
-
-
-def _answer_in(run: StoredRun, variant: str, metric: str, position: int) -> str | None:
-    if (trace_id := worst_trace(run, variant, metric, position)) is None:
-        return None
-    trace = run.trace(trace_id)
-    text = as_text(trace.answer)
-    if not text and trace.status != "ok" and trace.failures:
-        text = f"({trace.status}: {trace.failures[-1].message})"
-    return text if len(text) <= _ANSWER_LENGTH else f"{text[: _ANSWER_LENGTH - 1]}…"

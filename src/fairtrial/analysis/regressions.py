@@ -31,7 +31,7 @@ from fairtrial.core.score import ROUNDING, Scale
 from fairtrial.stats.distributions import tail
 from fairtrial.stats.means import Estimate, clip
 from fairtrial.stats.power import more_units
-from fairtrial.stats.quantiles import quantile_difference
+from fairtrial.stats.quantiles import estimate_quantile, quantile_difference
 
 Values = tuple[float, float]
 """The baseline's, and the variant's."""
@@ -145,7 +145,7 @@ class _Change:
     def text(self) -> str:
         assert self.estimate is not None
         if self._gate.percentile:
-            found = quantile_difference([0], self._befores, self._gate.percentile / 100)
+            found = estimate_quantile(self._befores, self._gate.percentile / 100)
             baseline = found.value / self._allowance.factor if found else 0
         else:
             baseline = self._baseline_total / self._differences.units.size

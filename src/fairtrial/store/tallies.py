@@ -107,20 +107,25 @@ def tally_cases(
 ) -> Iterator[CaseTally]:
     """A row for each case that has, or is still owed, a score; in plan order, or `by_id`."""
     chosen, given = _trials_of(run, variant, only)
+    # Summing is much of this query's work, and a case with one trial needs none.
+    repeated = f"SELECT 1 FROM trials t WHERE {chosen} AND repeat > 0 LIMIT 1"
+    add, by_case = (
+        ("sum", "GROUP BY t.position") if run.db.execute(repeated, given).fetchall() else ("", "")
+    )
     rows = run.db.execute(
         f"""
         SELECT t.position, c.id, c.fingerprint, c."group",
-               count(s.value), total(s.value),
-               total(coalesce(s.numerator, s.value)),
-               total(coalesce(s.denominator, s.value IS NOT NULL)),
-               count(CASE WHEN s.value NOT IN (0, 1) THEN 1 END),
-               sum(s.status IS 'not_applicable'), sum(s.status IS 'error'),
-               sum(s.status IS 'pending'), sum(s.status IS NULL), sum(s.unreachable IS 1)
+               {add}(s.value IS NOT NULL), {add}(coalesce(s.value, 0.0)),
+               {add}(coalesce(s.numerator, s.value, 0.0)),
+               {add}(coalesce(s.denominator, 1.0 * (s.value IS NOT NULL))),
+               {add}(coalesce(s.value != 0 AND s.value != 1, 0)),
+               {add}(s.status IS 'not_applicable'), {add}(s.status IS 'error'),
+               {add}(s.status IS 'pending'), {add}(s.status IS NULL), {add}(s.unreachable IS 1)
         FROM trials t {_WITH_CASE} LEFT {_WITH_SCORE}
         WHERE {chosen}
           AND (s.status IS NOT NULL OR NOT t.scored AND
                (NOT :per_case OR :metric IN (SELECT value FROM json_each(c.metrics))))
-        GROUP BY t.position ORDER BY {"c.id" if by_id else "t.position"}
+        {by_case} ORDER BY {"c.id" if by_id else "t.position"}
         """,
         given | {"metric": metric, "per_case": run.record.metrics[metric].per_case},
     )

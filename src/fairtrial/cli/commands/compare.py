@@ -36,18 +36,16 @@ def command(
     import sys
 
     from fairtrial.analysis.contrast import compare_named
-    from fairtrial.core.errors import InputError
+    from fairtrial.cli.outputs import check_output, write_comparison
     from fairtrial.render.comparison import compared_sections
     from fairtrial.render.files import json_text
     from fairtrial.render.terminal import Terminal
 
     for path in outputs:
-        if path.suffix.lower() != ".json" or path.is_dir():
-            raise InputError("a comparison's file must end in .json.", str(path))
+        check_output(path)
     compared = compare_named(names, by=by, promote=promote, store=store)
     for path in outputs:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(json_text(compared), encoding="utf-8", newline="")
+        write_comparison(path, compared)
     if as_json:
         click.echo(json_text(compared), nl=False)
     Terminal(sys.stderr if as_json else sys.stdout).show(compared_sections(compared))
