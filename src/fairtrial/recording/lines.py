@@ -10,7 +10,7 @@ from fairtrial.core.jsontext import to_json
 from fairtrial.core.secrets import keep_environment_secrets, redact
 from fairtrial.core.trial import Trial
 from fairtrial.exchange.lines import trial_line
-from fairtrial.store.database import _make_folder
+from fairtrial.store.database import make_folder
 
 Redactor = Callable[[str], str]
 
@@ -19,8 +19,6 @@ def recorded_line(trial: Trial, hook: Redactor | None) -> dict[str, Any]:
     """Its export line, after the hook has seen all that was said. Raises what the hook raises."""
     line: dict[str, Any] = json.loads(to_json(trial_line(trial)), parse_constant=lambda _: None)
     trace = line["trace"]
-    # The reader of these lines gives metrics a trace's output, and not a case's fields.
-    trace["output"] |= line.get("fields", {})
     if hook is None:
         return line
 
@@ -60,7 +58,7 @@ def line_text(line: dict[str, Any]) -> str:
 
 def append_lines(path: Path, texts: Iterable[str]) -> None:
     """In one write, so that processes can share a log; opened afresh, so that it can be rotated."""
-    _make_folder(path.parent)
+    make_folder(path.parent)
     data = "".join(f"{text}\n" for text in texts).encode()
     with path.open("a+b", buffering=0) as log:
         if log.seekable() and log.seek(0, os.SEEK_END):

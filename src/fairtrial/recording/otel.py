@@ -76,15 +76,7 @@ class _SdkSpan:
             name=span.name,
             start_ns=span.start_time or 0,
             end_ns=span.end_time or 0,
-            attributes=_without_thinking(dict(span.attributes or {})),
+            attributes=dict(span.attributes or {}),
             events=[(event.name, dict(event.attributes or {})) for event in span.events],
             error=span.status.description or "" if failed else None,
         )
-
-
-def _without_thinking(attributes: dict[str, Any]) -> dict[str, Any]:
-    """OpenInference lists a model's thinking among a reply's texts, and it is no part of those."""
-    for key, value in list(attributes.items()):
-        if key.endswith(".message_content.type") and value == "reasoning":
-            attributes.pop(f"{key.removesuffix('type')}text", None)
-    return attributes

@@ -31,7 +31,7 @@ def connect(path: Path, *, create: bool) -> sqlite3.Connection:
             "or name another store with --store."
         )
     with explained(path):
-        _make_folder(path.parent)
+        make_folder(path.parent)
         connection = sqlite3.connect(
             path, timeout=LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False
         )
@@ -92,7 +92,8 @@ def is_busy(error: Exception) -> bool:
     return getattr(error, "sqlite_errorname", "").startswith(("SQLITE_BUSY", "SQLITE_LOCKED"))
 
 
-def _make_folder(folder: Path) -> None:
+def make_folder(folder: Path) -> None:
+    """Make it if need be. Our own folder has git ignore all that is in it."""
     folder.mkdir(parents=True, exist_ok=True)
     ignore = folder / ".gitignore"
     if folder.name == DEFAULT_PATH.parent.name and not ignore.exists():

@@ -31,5 +31,5 @@ def read_line(record: Record) -> Trial:
         repeat=line.get("repeat"),
         input=line.get("input"),
         reference=line.get("reference"),
-        **{key: line[key] for key in ("group", "tags", "metadata") if line.get(key)},
+        **{key: line[key] for key in ("group", "tags", "metadata", "fields") if line.get(key)},
     )

@@ -64,7 +64,11 @@ def _joined(replies: list[Utterance]) -> Utterance:
 
 
 def _message(message: Json, role: str) -> Utterance:
-    parts = [part.get("message_content.text") for part in listed(message, "message.contents")]
+    parts = [
+        part.get("message_content.text")
+        for part in listed(message, "message.contents")
+        if part.get("message_content.type") != "reasoning"
+    ]
     text = result_text(message.get("message.content")) or "\n".join(filter(None, parts))
     who, answers = speaker(message.get("message.role", role)), message.get("message.tool_call_id")
     if who == "tool" or answers:
