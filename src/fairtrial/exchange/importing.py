@@ -3,15 +3,18 @@
 import math
 import sqlite3
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import fairtrial
+from fairtrial.analysis.report import report_on
 from fairtrial.core.errors import InputError
 from fairtrial.core.jsontext import encodable, fingerprint, from_json, to_json
 from fairtrial.core.score import Scale, Score
 from fairtrial.core.secrets import keep_environment_secrets
 from fairtrial.core.trial import Trial
+from fairtrial.formats.logs.values import expecting
 from fairtrial.store.record import MetricRecord, RunRecord, VariantRecord
 from fairtrial.store.rows import Slot, body_of, score_row
 from fairtrial.store.run import StoredRun
@@ -39,7 +42,7 @@ class Results:
     definitions: dict[str, Any] = field(default_factory=dict)
     """What the tool says of how a metric was set up. Runs that differ in it do not pair."""
     models: dict[str, str] = field(default_factory=dict)
-    """Each variant's model."""
+    """Each variant's model. These variants come first, in this order."""
     description: str | None = None
     tags: tuple[str, ...] = ()
     notices: list[str] = field(default_factory=list)
@@ -75,8 +78,18 @@ def import_results(store: Store, results: Results) -> Imported:
             if is_same and run.state == "finished":
                 return Imported(run, is_new=False)
         with store.begin(record, spool) as run:
-            store.end(run, "finished", None, "ungated")
+            store.end(run, "finished", None, report_on(run).verdict)
     return Imported(store.find(run.id), is_new=True)
+
+
+@contextmanager
+def reading(place: str, what: str) -> Iterator[None]:
+    """Turn whatever a record of the wrong shape raises into an `InputError` at its place."""
+    try:
+        with expecting(what):
+            yield
+    except InputError as error:
+        raise error.at(place) from None
 
 
 def _record(results: Results, spool: "_ScoredSpool") -> RunRecord:
@@ -87,10 +100,11 @@ def _record(results: Results, spool: "_ScoredSpool") -> RunRecord:
         tags=results.tags,
         variants={
             name: VariantRecord(
-                fingerprint=fingerprint([results.tool, results.origin, contents]),
+                fingerprint=fingerprint([results.tool, results.origin, spool.contents[name]]),
                 model=results.models.get(name),
             )
-            for name, contents in spool.contents.items()
+            for name in (*results.models, *spool.contents)
+            if name in spool.contents
         },
         metrics=spool.metrics,
         cases=spool.size,

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,8 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from fairtrial.core.errors import InputError, did_you_mean
+from fairtrial.formats import evals_registry
+from fairtrial.formats.evals_samples import holds_responses
 from fairtrial.formats.yamltext import Document, as_numbers, read_yaml
 from fairtrial.suite.model import Suite
 
@@ -36,15 +39,26 @@ _EXPECTED = {
 
 
 def load_suite(path: str | os.PathLike[str]) -> Suite:
-    """The suite in a YAML file, or in a folder's `suite.yaml`."""
-    file = Path(path)
+    """The suite in a YAML file or a folder's `suite.yaml`, or that of an OpenAI Evals file.
+
+    `FILE:NAME` picks one of the evals in a registry's file.
+    """
+    file, eval_name = _split_name(Path(path))
     if file.is_dir():
         file /= DEFAULT_SUITE
     if not file.exists():
         nearby = did_you_mean(file.name, (other.name for other in file.parent.glob("*.y*ml")))
         fix = nearby or " Name a suite file, or write a starter with `fairtrial init`."
         raise InputError(f"there is no such file.{fix}", str(file))
+    if file.suffix.lower() == ".jsonl" and holds_responses(file):
+        return _eval_suite(file, None)
     document = read_yaml(file)
+    if evals_registry.is_registry(document.value):
+        return _eval_suite(file, evals_registry.registry_eval(document, file, eval_name))
+    if eval_name is not None:
+        raise InputError(f'this is not a file of evals. Leave ":{eval_name}" out.', str(file))
+    if evals_registry.is_config(document.value):
+        return _eval_suite(file, evals_registry.config_eval(document, file))
     if not isinstance(document.value, dict):
         raise InputError(
             "a suite is a set of keys, such as cases, target and metrics. "
@@ -82,6 +96,24 @@ def suite_schema() -> dict[str, Any]:
 
 def schema_text() -> str:
     return json.dumps(suite_schema(), indent=2) + "\n"
+
+
+def _split_name(path: Path) -> tuple[Path, str | None]:
+    named = re.fullmatch(r"(.+\.ya?ml):(.+)", path.name, re.IGNORECASE)
+    return (path.with_name(named[1]), named[2]) if named and not path.exists() else (path, None)
+
+
+def _eval_suite(file: Path, given: evals_registry.Eval | None) -> Suite:
+    """With no eval, the file itself holds samples with their responses."""
+    from fairtrial.suite.openai_evals import samples_eval, suite_keys
+
+    given = given or samples_eval(file)
+    try:
+        suite = make_suite(suite_keys(given))
+    except InputError as error:
+        raise error.at(given.place) from None
+    suite._path = file
+    return suite
 
 
 def _with_numbers(value: Any) -> Any:
