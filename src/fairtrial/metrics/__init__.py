@@ -22,11 +22,13 @@ from fairtrial.metrics.checks import (
     json_valid,
     latency,
     numeric,
+    outcome,
     regex,
     token_f1,
     tokens,
 )
 from fairtrial.metrics.notes import not_applicable, pending
+from fairtrial.metrics.rivals import comparative, pairwise
 from fairtrial.metrics.scenario import (
     command_succeeds,
     file_absent,
@@ -42,6 +44,7 @@ __all__ = [
     "addresses_question",
     "choice",
     "command_succeeds",
+    "comparative",
     "contains_answer",
     "correctness",
     "cost",
@@ -58,6 +61,8 @@ __all__ = [
     "mentions",
     "not_applicable",
     "numeric",
+    "outcome",
+    "pairwise",
     "pending",
     "regex",
     "relevance",

@@ -11,8 +11,8 @@ from fairtrial.metrics.definition import is_declared
 
 ENTRY_POINTS = "fairtrial.metrics"
 # Packages whose metrics go by their bare names, the cheapest to import first.
-_PLAIN = ("checks", "scenario", "answers", "structured")
-_FAMILIES = ("rag", "findings", "retrieval", "agent")
+_PLAIN = ("checks", "scenario", "answers", "structured", "rivals")
+_FAMILIES = ("rag", "findings", "retrieval", "agent", "evals")
 
 Function = Callable[..., Any]
 

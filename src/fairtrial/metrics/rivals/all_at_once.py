@@ -1,0 +1,111 @@
+"""Rate every variant's attempt in one prompt, in every rotation."""
+
+import functools
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field, create_model
+
+from fairtrial.core.score import Reading
+from fairtrial.metrics.ask import ask_each, together
+from fairtrial.metrics.context import EvalContext
+from fairtrial.metrics.definition import Item, metric
+from fairtrial.metrics.judging.sampling import confidence, in_each_sample, require_judge
+from fairtrial.metrics.notes import not_applicable
+from fairtrial.metrics.rivals.attempts import ALONE, Contest, contest_in
+from fairtrial.metrics.rivals.measures import MEASURES, measured
+from fairtrial.metrics.rivals.parts import Criteria, Rating, Scorecard
+from fairtrial.metrics.rivals.rubrics import DEFAULT_RUBRIC, Rubric, read_rubric
+
+Label = Literal["excellent", "good", "fair", "poor", "bad"]
+_VALUES = {"excellent": 1.0, "good": 0.75, "fair": 0.5, "poor": 0.25, "bad": 0.0}
+
+
+def _check_options(*, rubric: Path | None = None) -> None:
+    read_rubric(rubric)
+
+
+@metric(
+    needs=("trace", "rivals"),
+    pass_at=None,
+    uses=("judge",),
+    judge_calls="1 (a case has one for each variant, shared)",
+    prompts=("comparative.md", DEFAULT_RUBRIC),
+    check=_check_options,
+)
+async def comparative(item: Item, ctx: EvalContext, *, rubric: Path | None = None) -> float | None:
+    """The weighted total of a rubric, with all variants rated side by side, blind.
+
+    The judge sees every variant's attempt in every rotation. Code measures tokens, iterations
+    and time, and does the arithmetic. A trial that failed, ran out of time or said nothing
+    scores 0, and its parts keep what the judge made of it. It does not apply to a lone variant.
+
+    - `rubric`: a Markdown file of categories, criteria and weights. By default: quality 40%,
+      efficiency 30%, performance 20% and communication 10%.
+    """
+    require_judge(ctx, "comparative")
+    contest, chosen = contest_in(item, "comparative"), read_rubric(rubric)
+    if not contest.rivals:
+        return not_applicable(ALONE)
+
+    ratings = await _ratings(ctx, contest, chosen)
+    card = Scorecard(
+        criteria=_measured(contest, chosen),
+        profiles=chosen.profiles,
+        ratings=ratings,
+        forfeit=contest.own.forfeit,
+    ).by(ratings)
+    if (value := card.value()) is None:
+        return not_applicable("nothing that the rubric gives weight to was recorded")
+
+    reason, agreement = card.typical_reason(), confidence(card.values_alone())
+    if card.forfeit:
+        reason = f"{card.forfeit}, so it scores 0. Of its answer, the judge said: {reason}"
+    return Reading(value, reason, confidence=agreement, parts=card.model_dump(mode="json"))
+
+
+async def _ratings(ctx: EvalContext, contest: Contest, rubric: Rubric) -> tuple[Rating, ...]:
+    """What the judge made of our own attempt, in each rotation of each sample."""
+    order = contest.in_order(contest.own, *contest.rivals.values())
+    schema = _schema(rubric.judged)
+
+    async def rate(rotation: int) -> dict[str, Any]:
+        shown = order[rotation:] + order[:rotation]
+        material = contest.task | {"record": [each.record for each in shown]}
+        works = [each.work for each in shown]
+        told = {"rubric": rubric.text}
+        replies = await ask_each(ctx, "comparative.md", schema, material, works, told=told)
+        place = shown.index(contest.own.shown)
+        labels = replies[place].model_dump(by_alias=True)
+        criteria = {name: _VALUES[labels[name]] for name in rubric.judged}
+        reason = labels["reason"]
+        return {"rotation": rotation, "place": place, "reason": reason, "criteria": criteria}
+
+    samples = await in_each_sample(ctx, lambda _: together(map(rate, range(len(order)))))
+    return tuple(
+        Rating(sample=sample, **rating)
+        for sample, rotations in enumerate(samples)
+        for rating in rotations
+    )
+
+
+@functools.lru_cache(maxsize=64)
+def _schema(criteria: tuple[str, ...]) -> type[BaseModel]:
+    """Criteria are aliases, since a user's name for one may be a method of every model."""
+    fields: dict[str, Any] = {
+        f"criterion_{index}": (Label, Field(alias=name)) for index, name in enumerate(criteria)
+    }
+    return create_model("Ratings", reason=(str, ...), **fields)
+
+
+def _measured(contest: Contest, rubric: Rubric) -> Criteria:
+    """Every criterion, with a value for those that code measures."""
+    attempts = (contest.own, *contest.rivals.values())
+    finished = [attempt.trace for attempt in attempts if not attempt.forfeit]
+    own = None if contest.own.forfeit else contest.own.trace
+    return {
+        category: {
+            name: measured(name, own, finished) if name in MEASURES else None for name in names
+        }
+        for category, names in rubric.categories.items()
+    }
