@@ -35,7 +35,7 @@ class Place(Frozen):
     """Log odds: a gap of ln 3 means three wins to one."""
     best_rank: int
     worst_rank: int
-    """With `best_rank`, the 95% range of its rank when the cases are reweighted."""
+    """With `best_rank`, the 95% range of its rank over reweighted cases; all, under six cases."""
     comes_first: float
     """The share of those reweightings in which it is first."""
     pool: int
