@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from fairtrial.api.comparing import compare as compare
     from fairtrial.api.logs import read_traces as read_traces
     from fairtrial.api.run import Run as Run
     from fairtrial.api.run import load_run as load_run
@@ -55,6 +56,7 @@ _HOMES = {
     "Suite": "suite.model",
     "Trace": "core.trace",
     "Trial": "core.trial",
+    "compare": "api.comparing",
     "current_recording": "recording.recording",
     "evaluate": "api.running",
     "flush_recordings": "recording.writer",

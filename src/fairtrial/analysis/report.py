@@ -5,10 +5,15 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from fairtrial.analysis.audit import Audit, audit_of
 from fairtrial.analysis.comparing import Comparison, compare_sides
+from fairtrial.analysis.correction import Correction, corrected_estimates
 from fairtrial.analysis.duties import Duty, duties_of
 from fairtrial.analysis.evidence import Evidence, contribution, estimate_at_stop
 from fairtrial.analysis.gates import GateResult, worst_verdict
+from fairtrial.analysis.leaderboard import leaderboard_of
+from fairtrial.analysis.leaderboard_cases import SIDE_BY_SIDE
+from fairtrial.analysis.leaderboard_model import Leaderboard
 from fairtrial.analysis.repeats import Repeats, repeats_of
 from fairtrial.analysis.sequences import Stop, stop_of
 from fairtrial.analysis.sides import Side
@@ -104,6 +109,12 @@ class Report(Frozen):
     variants: dict[str, VariantReport]
     comparisons: tuple[Comparison, ...] = ()
     gates: tuple[GateResult, ...]
+    corrected: tuple[Correction, ...] = ()
+    """Judged metrics, corrected by people's labels."""
+    audit: Audit | None = None
+    """For a suite that has `audit`. An expectation that it breaks fails the run."""
+    leaderboard: Leaderboard | None = None
+    """For a run whose variants were judged side by side."""
     spent: dict[str, Spent]
     """What this run paid, to the `target` and to the `judge`. Reused work cost it nothing."""
     state: State
@@ -160,6 +171,12 @@ def report_on(run: StoredRun) -> Report:
         comparisons = tuple(compare_sides(_pairs(sides, duties)))
         spent = run.spending()
         early_stop = stop and _early_stop(run, stop, trials, spent["judge"])
+        corrected, audit = corrected_estimates(run), audit_of(run)
+        side_by_side = any(metric.source in SIDE_BY_SIDE for metric in record.metrics.values())
+        leaderboard = leaderboard_of(run) if side_by_side else None
+    verdicts = [gate.verdict for gate in gates]
+    if audit and audit.broken:
+        verdicts.append("fail")
     sound = (
         all(tally.scored == tally.total for tally in trials.values())
         and any(tally.ok for tally in trials.values())
@@ -168,10 +185,13 @@ def report_on(run: StoredRun) -> Report:
     return Report(
         run=run.id,
         suite=record.suite,
-        verdict=worst_verdict(gate.verdict for gate in gates) if gates else "ungated",
+        verdict=worst_verdict(verdicts) if verdicts else "ungated",
         variants=variants,
         comparisons=comparisons,
         gates=gates,
+        corrected=corrected,
+        audit=audit,
+        leaderboard=leaderboard,
         spent={payee: Spent(calls=own.calls, **_usage(own)) for payee, own in spent.items()},
         state=run.state,
         stopped=run.stopped,

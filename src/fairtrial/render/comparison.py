@@ -18,8 +18,8 @@ _LEFT_OUT = {
     "only_baseline": "only in the baseline",
     "only_variant": "not in the baseline",
     "changed": "changed",
-    "unscored": "with no score on one side",
-    "not_applicable": "not applicable on one side",
+    "unscored": "with no score on one side or both",
+    "not_applicable": "not applicable on one side or both",
 }
 
 

@@ -7,8 +7,11 @@ from collections.abc import Iterator
 from fairtrial.analysis.figures import count_of, figure, money
 from fairtrial.analysis.report import EarlyStop, MetricSummary, Report, UsageSummary, VariantReport
 from fairtrial.core.score import Scale
+from fairtrial.render.audit import audit_banner, audit_sections
 from fairtrial.render.blocks import TONE_OF_VERDICT, Block, Line, Section, Table
 from fairtrial.render.comparison import comparison_sections, repeats_sections, worsened_sections
+from fairtrial.render.correction import correction_section
+from fairtrial.render.leaderboard import leaderboard_sections
 from fairtrial.render.plain import one_line
 from fairtrial.render.trials import trial_card
 from fairtrial.store.record import RunRecord
@@ -33,19 +36,31 @@ def header(record: RunRecord, run_id: str | None) -> Section:
 
 def summary(run: StoredRun, report: Report, *, failures: int = FAILURES_SHOWN) -> Iterator[Section]:
     """Everything after the header."""
-    yield from first_failures(run, report, failures)
-    yield from worsened_sections(report.comparisons, failures)
-    yield metrics_table(report)
-    if any(scale.pass_at is not None for scale in report.scales.values()):
-        repeats = {name: own.repeats for name, own in report.variants.items() if own.repeats}
-        yield from repeats_sections(repeats)
-    yield from comparison_sections(report.comparisons)
-    yield [*_variant_lines(report), *_spending_lines(report)]
+    if report.audit:
+        yield from audit_sections(report.audit)
+        yield list(_spending_lines(report))
+    else:
+        yield from _results(run, report, failures)
     yield [
         Line(f"{gate.gate}: {gate.reason}", TONE_OF_VERDICT[gate.verdict], f"Gate {gate.verdict}:")
         for gate in report.gates
     ]
     yield [*_state_lines(report), banner(report)]
+
+
+def _results(run: StoredRun, report: Report, failures: int) -> Iterator[Section]:
+    if report.leaderboard is None:  # Side by side, all but the winner fall short of the mark.
+        yield from first_failures(run, report, failures)
+        yield from worsened_sections(report.comparisons, failures)
+    yield metrics_table(report)
+    yield correction_section(report.corrected)
+    if any(scale.pass_at is not None for scale in report.scales.values()):
+        repeats = {name: own.repeats for name, own in report.variants.items() if own.repeats}
+        yield from repeats_sections(repeats)
+    yield from comparison_sections(report.comparisons)
+    if report.leaderboard:
+        yield from leaderboard_sections(report.leaderboard, details=False)
+    yield [*_variant_lines(report), *_spending_lines(report)]
 
 
 def summary_text(run: StoredRun, report: Report) -> str:
@@ -92,6 +107,8 @@ def metrics_table(report: Report) -> Section:
 
 def banner(report: Report) -> Line:
     """The verdict in one line."""
+    if report.audit and (report.audit.broken or not (report.gates or report.exit_code)):
+        return audit_banner(report.audit)
     noun = "scenarios" if report.scenarios else "trials"
     total = sum(variant.trials.total for variant in report.variants.values())
     passed = sum(variant.trials.passed for variant in report.variants.values())

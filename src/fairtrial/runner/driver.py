@@ -167,7 +167,9 @@ class Driver:
         self._writer.add_scores(trial.slot, scores, passed)
         if not trial.scored:
             self._progress.count(trial.variant, scores, ok=trace.status == "ok")
-        if passed is False and self._plan.options.fail_fast:
+        if self._plan.options.fail_fast and (
+            passed is False or any(score.status == "error" for score in scores.values())
+        ):
             self._stop(f'--fail-fast, at case "{round_.case.id}"')
 
     def _scores_that_stand(self, round_: _Round, trial: PlannedTrial) -> dict[str, Score]:

@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import AsyncExitStack, closing, suppress
 
+from fairtrial.analysis.overview import keep_overview
 from fairtrial.analysis.report import Report, report_on
 from fairtrial.core.errors import StoreError
 from fairtrial.core.secrets import redact
@@ -12,6 +13,7 @@ from fairtrial.runner.plan import Plan
 from fairtrial.runner.progress import Progress, Watcher
 from fairtrial.store.baselines import keep
 from fairtrial.store.database import explained
+from fairtrial.store.labels import apply_labels
 from fairtrial.store.run import State, StoredRun
 from fairtrial.store.runs import Store
 from fairtrial.store.writer import RunWriter
@@ -56,11 +58,13 @@ async def _drive(plan: Plan, run: StoredRun, watcher: Watcher | None) -> str | N
 
 
 def _conclude(store: Store, run: StoredRun, stopped: str | None) -> Report:
+    apply_labels(run)
     report = report_on(run)
     state: State = "unfinished" if report.resumable else "finished"
     stopped = redact(stopped) if stopped and report.resumable else None
     store.end(run, state, stopped, report.verdict)
-    ended = store.find(run.id).ended or run.started
-    return report.model_copy(
-        update={"state": state, "stopped": stopped, "seconds": ended - run.started}
-    )
+    run = store.find(run.id)
+    seconds = (run.ended or run.started) - run.started
+    report = report.model_copy(update={"state": state, "stopped": stopped, "seconds": seconds})
+    keep_overview(run, report)
+    return report

@@ -17,6 +17,11 @@ from fairtrial.cli import flags
     metavar="NAME",
     help="Make the last one a baseline. A NAME that ends in .json is a file to commit.",
 )
+@click.option(
+    "--fail-if-worse",
+    is_flag=True,
+    help="Exit with 1 if a metric, other than time, tokens or cost, is shown to be worse.",
+)
 @flags.as_json
 @flags.output
 @flags.store
@@ -24,6 +29,7 @@ def command(
     names: tuple[str, ...],
     by: tuple[str, ...],
     promote: str | None,
+    fail_if_worse: bool,
     as_json: bool,
     outputs: tuple[Path, ...],
     store: str | None,
@@ -49,3 +55,7 @@ def command(
     if as_json:
         click.echo(json_text(compared), nl=False)
     Terminal(sys.stderr if as_json else sys.stdout).show(compared_sections(compared))
+    if fail_if_worse and any(
+        each.finding == "worse" and not each.scale.unit for each in compared.comparisons
+    ):
+        raise SystemExit(1)
