@@ -1,0 +1,64 @@
+"""Each metric over a suite's runs, with the runs that did worse than the one before."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from fairtrial.analysis.comparing import Comparison, compare_sides
+from fairtrial.analysis.overview import overview_of
+from fairtrial.analysis.report import MetricSummary, sides_of
+from fairtrial.core.frozen import Frozen
+from fairtrial.core.score import Scale
+from fairtrial.store.run import StoredRun
+from fairtrial.store.summaries import kept
+
+
+class Point(NamedTuple):
+    run: StoredRun
+    summary: MetricSummary
+    before: StoredRun | None
+    """The last earlier run that has this variant."""
+    change: Comparison | None
+    """From that run to this one, paired by case."""
+
+
+class Trend(NamedTuple):
+    metric: str
+    variant: str
+    scale: Scale
+    points: list[Point]
+
+
+class _Changes(Frozen):
+    comparisons: tuple[Comparison, ...]
+
+
+def trends_of(runs: Sequence[StoredRun]) -> list[Trend]:
+    """A trend for each metric and variant of these runs, which are given oldest first."""
+    points: dict[str, dict[str, list[Point]]] = defaultdict(lambda: defaultdict(list))
+    scales: dict[str, Scale] = {}
+    last: dict[str, StoredRun] = {}
+    for run in runs:
+        report = overview_of(run).report
+        scales |= report.scales
+        for variant, own in report.variants.items():
+            before = last.get(variant)
+            changes = _changes(before, run, variant) if before else {}
+            for metric, summary in own.metrics.items():
+                if summary.value is not None:
+                    points[metric][variant].append(Point(run, summary, before, changes.get(metric)))
+            last[variant] = run
+    return [
+        Trend(metric, variant, scales[metric], own)
+        for metric, variants in points.items()
+        for variant, own in variants.items()
+    ]
+
+
+def _changes(before: StoredRun, run: StoredRun, variant: str) -> dict[str, Comparison]:
+    def compare() -> _Changes:
+        sides = sides_of(before)[variant], sides_of(run)[variant]
+        return _Changes(comparisons=tuple(compare_sides([sides])))
+
+    changes = kept(run, f"{variant} against {before.id}", _Changes, compare, against=before)
+    return {each.metric: each for each in changes.comparisons}

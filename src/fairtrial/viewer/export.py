@@ -1,0 +1,130 @@
+"""A run or a comparison as one file, which needs no script, no server and no network."""
+
+import base64
+import hashlib
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from markupsafe import Markup
+
+from fairtrial.analysis.comparing import Comparison
+from fairtrial.analysis.contrast import Compared, finding
+from fairtrial.analysis.report import Report, pairs_of
+from fairtrial.analysis.sides import Side
+from fairtrial.core.errors import InputError
+from fairtrial.store.browsing import CaseQuery, find_cases
+from fairtrial.store.rows import Slot
+from fairtrial.store.run import StoredRun
+from fairtrial.viewer.differences import by_sides, kept_cases, moved_cases, setup_changes
+from fairtrial.viewer.grid import Row, rows_at
+from fairtrial.viewer.inspection import inspect
+from fairtrial.viewer.pages import STATIC, as_bytes, render
+from fairtrial.viewer.results import kept_audit, kept_leaderboard, results_of
+
+MOST_CELLS = 400
+MOST_STEPS = 200
+BYTES_OF_TRIALS = 3_000_000
+_MOST_COMPARISONS = 10
+_MOST_WORSENED = 10
+
+Pairs = Sequence[tuple[Side, Side]]
+
+
+class _Embedded(NamedTuple):
+    trace: int | None
+    page: Markup
+
+
+def write_run_page(path: Path, run: StoredRun, report: Report) -> None:
+    """Write a run's page. The run's store must be open."""
+    _write(path, run_page(run, report))
+
+
+def write_comparison_page(
+    path: Path, compared: Compared, store: str | os.PathLike[str] | None = None
+) -> None:
+    """Write a comparison's page. Where the store has both runs, it gives inputs and prompts."""
+    with finding(store) as finder:
+        pairs = []
+        for names in by_sides(compared.comparisons):
+            with suppress(InputError):
+                baseline, variant = (finder.sides(name)[0] for name in names)
+                # A baseline's name may have moved since, as it does with --promote.
+                if all(isinstance(side.source, StoredRun) for side in (baseline, variant)):
+                    pairs.append((baseline, variant))
+        _write(path, comparison_page(compared, pairs))
+
+
+def run_page(run: StoredRun, report: Report | None = None) -> str:
+    results = results_of(run, report)
+    rows = list(rows_at(run, _worst_first(run, max(1, MOST_CELLS // len(run.record.variants)))))
+    return _page(
+        "exported_run.html",
+        **results,
+        **_differences(results["report"].comparisons, pairs_of(run)),
+        rows=rows,
+        trials=_trials(run, rows),
+        audit=kept_audit(run),
+        leaderboard=kept_leaderboard(run),
+        most_steps=MOST_STEPS,
+    )
+
+
+def comparison_page(compared: Compared, pairs: Pairs) -> str:
+    differences = _differences(compared.comparisons, pairs)
+    return _page("exported_comparison.html", compared=compared, **differences)
+
+
+def _page(template: str, **values: Any) -> str:
+    style = (STATIC / "style.css").read_text(encoding="utf-8")
+    digest = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
+    policy = (
+        f"default-src 'none'; style-src 'sha256-{digest}'; img-src data:; "
+        "form-action 'none'; base-uri 'none'"
+    )
+    return render(template, exported=True, style=Markup(style), policy=policy, **values)
+
+
+def _write(path: Path, page: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(as_bytes(page))
+
+
+def _worst_first(run: StoredRun, most: int) -> list[int]:
+    positions: dict[int, None] = {}
+    for kind in ("failed", "errored", None):
+        positions |= dict.fromkeys(find_cases(run, CaseQuery(kind), most=most))
+    return list(positions)[:most]
+
+
+def _trials(run: StoredRun, rows: list[Row]) -> dict[Slot, _Embedded]:
+    """The trial that each cell shows, whole, while there is room; those that went wrong first."""
+    played = [cell.first for row in rows for cell in row.cells.values() if cell.first.trace]
+    trials, room = {}, BYTES_OF_TRIALS
+    for facts in sorted(played, key=lambda trial: bool(trial.passed)):
+        trial = inspect(run, facts, size=MOST_STEPS, embedded=True)
+        page = render("exported_trial.html", exported=True, run=run, trial=trial)
+        if (room := room - len(as_bytes(page))) < 0:
+            break
+        trials[facts.slot] = _Embedded(facts.trace, Markup(page))
+    return trials
+
+
+def _differences(comparisons: Sequence[Comparison], pairs: Pairs) -> dict[str, Any]:
+    sides = {(baseline.name, variant.name): (baseline, variant) for baseline, variant in pairs}
+    # Time and cost are not the answer's doing.
+    losing = [each for each in comparisons if each.losses and not each.scale.unit]
+    losing.sort(key=lambda each: each.finding != "worse")
+    worsened = []
+    for each in losing[:_MOST_COMPARISONS]:
+        pair = sides.get((each.baseline, each.variant))
+        cases = pair and moved_cases(each, *pair, better=False, skip=0, most=_MOST_WORSENED)
+        worsened.append((each, list(cases or kept_cases(each))))
+    return {
+        "worsened": worsened,
+        "unshown": len(losing) - len(worsened),
+        "setups": {names: own for names, pair in sides.items() if (own := setup_changes(*pair))},
+    }

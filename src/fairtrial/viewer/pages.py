@@ -1,0 +1,85 @@
+"""Fill the templates. Everything is escaped; only `text.py` makes markup from what a model said."""
+
+from datetime import datetime
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from fairtrial.analysis.figures import count_of, figure, money, p_text, signed
+from fairtrial.analysis.overview import share_covered
+from fairtrial.core.jsontext import as_text
+from fairtrial.core.score import Scale, Score
+from fairtrial.render.correction import interval_text, rate_text
+from fairtrial.render.trials import score_text
+from fairtrial.viewer import charts, differences, links, text
+
+STATIC = Path(__file__).parent / "static"
+_SECONDS = Scale(unit="s")
+
+
+def render(template: str, *, exported: bool = False, **values: Any) -> str:
+    """An `exported` page has no link into the viewer, and no form."""
+    return _environment(exported).get_template(template).render(values)
+
+
+def as_bytes(page: str) -> bytes:
+    return page.encode(errors="backslashreplace")
+
+
+@cache
+def _environment(exported: bool) -> Environment:
+    environment = Environment(
+        loader=FileSystemLoader(Path(__file__).parent / "templates"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    shared = (
+        *(count_of, figure, money, p_text, signed, interval_text, rate_text, share_covered),
+        *(links.link, links.run_link, links.trial_link, charts.axis_for, charts.axis_around_zero),
+        charts.spends_known,
+        *(text.clip, text.markdown, text.diff_lines, text.as_table),
+        *(differences.by_sides, differences.remarks_on),
+    )
+    environment.globals |= {function.__name__: function for function in shared}
+    environment.globals["exported"] = exported
+    environment.filters |= {
+        "commas": "{:,}".format,
+        "percent": _percent,
+        "when": _when,
+        "duration": _duration,
+        "excerpt": text.excerpt,
+        "sentence": _sentence,
+        "as_text": as_text,
+        "result": _result,
+    }
+    return environment
+
+
+def _percent(share: float) -> str:
+    """Never rounded to none or all."""
+    return "<1%" if 0 < share < 0.01 else ">99%" if 0.99 < share < 1 else f"{share:.0%}"
+
+
+def _result(score: Score, scale: Scale) -> str:
+    return score_text(score.model_copy(update={"reason": None}), scale)
+
+
+def _when(seconds: float) -> str:
+    return f"{datetime.fromtimestamp(seconds):%Y-%m-%d %H:%M}"
+
+
+def _duration(ms: float) -> str:
+    if ms < 1:
+        return "<1 ms"
+    if ms < 1000:
+        return f"{ms:.0f} ms"
+    return figure(ms / 1000, _SECONDS) if ms < 120_000 else f"{ms / 60_000:,.0f} min"
+
+
+def _sentence(words: str) -> str:
+    return words[:1].upper() + words[1:]

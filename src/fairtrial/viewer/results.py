@@ -1,0 +1,62 @@
+"""What a run came to, for its page in the viewer and for its exported file."""
+
+from typing import Any
+
+from fairtrial.analysis.audit import Audit, audit_of
+from fairtrial.analysis.labels import LabelSummary, summarise_labels
+from fairtrial.analysis.leaderboard import leaderboard_of, quality_metric
+from fairtrial.analysis.leaderboard_model import Leaderboard
+from fairtrial.analysis.overview import overview_of
+from fairtrial.analysis.report import Report
+from fairtrial.metrics.rivals.rubrics import DEFAULT_PROFILE
+from fairtrial.render.comparison import repeats_sections
+from fairtrial.render.summary import banner
+from fairtrial.store.browsing import count_done
+from fairtrial.store.run import StoredRun
+from fairtrial.store.summaries import kept
+
+
+def results_of(run: StoredRun, report: Report | None = None) -> dict[str, Any]:
+    """The values of `parts/results.html`."""
+    overview = overview_of(run, report)
+    report = overview.report
+    marked = any(scale.pass_at is not None for scale in report.scales.values())
+    repeats = {name: own.repeats for name, own in report.variants.items() if own.repeats and marked}
+    return {
+        "run": run,
+        "overview": overview,
+        "report": report,
+        "banner": banner(report),
+        "marked": marked,
+        "progress": count_done(run) if report.state == "running" else None,
+        "repeats": [block for section in repeats_sections(repeats) for block in section],
+        "corrections": labels_summary(run).corrections,
+    }
+
+
+def labels_summary(run: StoredRun) -> LabelSummary:
+    return kept(run, "labels", LabelSummary, lambda: summarise_labels(run), reads_labels=True)
+
+
+def kept_audit(run: StoredRun) -> Audit | None:
+    """`None` if the run's suite asked for no audit."""
+
+    def work_out() -> Audit:
+        audit = audit_of(run)
+        assert audit is not None
+        return audit
+
+    return None if run.record.audit is None else kept(run, "audit", Audit, work_out)
+
+
+def kept_leaderboard(run: StoredRun, profile: str = DEFAULT_PROFILE) -> Leaderboard | None:
+    """`None` if the run has one variant, or nothing that measures quality."""
+
+    def work_out() -> Leaderboard:
+        leaderboard = leaderboard_of(run, profile=profile)
+        assert leaderboard is not None
+        return leaderboard
+
+    if len(run.record.variants) < 2 or quality_metric(run.record) is None:
+        return None
+    return kept(run, f"leaderboard for {profile}", Leaderboard, work_out)

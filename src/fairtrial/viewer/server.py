@@ -1,0 +1,172 @@
+"""Serve the views. Each request reads the store in a thread, on a connection of its own."""
+
+import asyncio
+import errno
+import sqlite3
+from collections import defaultdict
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from fairtrial.core.errors import FairtrialError, InputError
+from fairtrial.store.database import explained
+from fairtrial.store.runs import Store
+from fairtrial.viewer.guard import add_headers, guard, token_for
+from fairtrial.viewer.pages import STATIC, as_bytes, render
+from fairtrial.viewer.views import (
+    audit,
+    cases,
+    compare,
+    labels,
+    queue,
+    run,
+    runs,
+    slices,
+    trends,
+    trial,
+)
+from fairtrial.viewer.visit import Answer, File, NotFound, Page, Redirect, Upload, View, Visit
+
+USUAL_PORT = 7575
+_LARGEST_UPLOAD = 64 * 2**20
+
+_READS: dict[str, View] = {
+    "/": runs.show,
+    "/trends": trends.show,
+    "/compare": compare.show_runs,
+    "/runs/{run}": run.show,
+    "/runs/{run}/report.html": run.export,
+    "/runs/{run}/slices": slices.show,
+    "/runs/{run}/compare": compare.show_variants,
+    "/runs/{run}/audit": audit.show,
+    "/runs/{run}/events": audit.show_events,
+    "/runs/{run}/trials/{position}": trial.show,
+    "/runs/{run}/text": trial.whole_text,
+    "/runs/{run}/images/{blob}": trial.image,
+    "/runs/{run}/labels": labels.show,
+    "/runs/{run}/labels.csv": labels.export,
+    "/runs/{run}/queues/{queue}": queue.show,
+    "/runs/{run}/queues/{queue}/sheet.csv": queue.export,
+}
+_WRITES: dict[str, View] = {
+    "/runs/{run}/cases": cases.save,
+    "/runs/{run}/labels": labels.bring_in,
+    "/runs/{run}/queues": queue.draw,
+    "/runs/{run}/queues/{queue}": queue.label,
+    "/runs/{run}/queues/{queue}/undo": queue.undo,
+}
+
+
+def make_app(store: Path, token: str | None = None) -> web.Application:
+    app = web.Application(middlewares=[guard(token)], client_max_size=_LARGEST_UPLOAD)
+    app.on_response_prepare.append(add_headers)
+    app.router.add_static("/static", STATIC)
+    app.add_routes(web.get(path, _handler(store, view)) for path, view in _READS.items())
+    app.add_routes(web.post(path, _handler(store, view)) for path, view in _WRITES.items())
+    app.router.add_get("/{elsewhere:.*}", _handler(store, _nowhere))
+    return app
+
+
+@asynccontextmanager
+async def serving(
+    store: Path, host: str = "127.0.0.1", port: int | None = None, page: str = "/"
+) -> AsyncIterator[str]:
+    """Serve until the block ends, and give the page's address, with the token if one is needed.
+
+    With no port it takes the usual one, or any if that is taken.
+    """
+    token = token_for(host)
+    runner = web.AppRunner(
+        make_app(store, token), access_log=None, handler_cancellation=True, shutdown_timeout=1
+    )
+    await runner.setup()
+    try:
+        await _listen(runner, host, port)
+        name = f"[{host}]" if ":" in host else host
+        yield f"http://{name}:{runner.addresses[0][1]}{page}" + (f"?token={token}" if token else "")
+    finally:
+        await runner.cleanup()
+
+
+async def _listen(runner: web.AppRunner, host: str, port: int | None) -> None:
+    try:
+        await web.TCPSite(runner, host, USUAL_PORT if port is None else port).start()
+    except OSError as error:
+        if error.errno != errno.EADDRINUSE:
+            problem = f"cannot listen on {host} ({error.strerror}). Check --host and --port."
+            raise InputError(problem) from None
+        if port is not None:
+            raise InputError(
+                f"port {port} is taken. Choose another, or leave --port out."
+            ) from None
+        await _listen(runner, host, 0)
+
+
+def _handler(path: Path, view: View) -> Handler:
+    async def handle(request: web.Request) -> web.Response:
+        given, upload = await _values_of(request)
+        reading: list[Store] = []
+
+        def answer() -> web.Response:
+            try:
+                with explained(path), Store(path) as store:
+                    reading.append(store)
+                    visit = Visit(store, request.rel_url.raw_path, given, request.query, upload)
+                    return _response(view(visit), visit)
+            except FairtrialError as error:
+                return _problem(error)
+
+        try:
+            return await asyncio.to_thread(answer)
+        except asyncio.CancelledError:  # The reader has gone, and a slow query need not finish.
+            if reading and request.method == "GET":
+                with suppress(sqlite3.ProgrammingError):
+                    reading[0].db.interrupt()
+            raise
+
+    return handle
+
+
+async def _values_of(request: web.Request) -> tuple[dict[str, list[str]], Upload | None]:
+    given, upload = defaultdict(list), None
+    try:
+        form = await request.post()
+    except (ValueError, LookupError):
+        raise web.HTTPBadRequest(text="The form cannot be read. Send it again.") from None
+    for name, value in (*request.match_info.items(), *form.items(), *request.query.items()):
+        if isinstance(value, web.FileField):
+            upload = Upload(value.filename, value.file)
+        elif isinstance(value, str):
+            given[name].append(value)
+    return dict(given), upload
+
+
+def _response(answer: Answer, visit: Visit) -> web.Response:
+    match answer:
+        case Page(template, values):
+            return _html(render(template, visit=visit, **values))
+        case Redirect(to):
+            return web.Response(status=303, headers={"Location": to})
+        case File(body, media_type, save_as):
+            headers = {"Content-Type": media_type}
+            if save_as:
+                headers["Content-Disposition"] = f'attachment; filename="{save_as}"'
+            return web.Response(body=body, headers=headers)
+
+
+def _problem(error: FairtrialError) -> web.Response:
+    status = 404 if isinstance(error, NotFound) else 400 if isinstance(error, InputError) else 503
+    return _html(render("problem.html", problem=str(error), status=status), status)
+
+
+def _html(page: str, status: int = 200) -> web.Response:
+    return web.Response(
+        body=as_bytes(page), status=status, content_type="text/html", charset="utf-8"
+    )
+
+
+def _nowhere(_: Visit) -> Answer:
+    raise NotFound("there is no page at this address. Start from the list of runs.")

@@ -1,0 +1,122 @@
+"""Prepare users' and models' text for a page: cut to size, as Markdown, or as a difference."""
+
+import difflib
+import json
+import re
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+from markdown_it import MarkdownIt
+from markdown_it.token import Token
+from markupsafe import Markup
+
+from fairtrial.core.jsontext import as_text
+from fairtrial.render.plain import printable
+
+LONGEST = 12_000
+_WORDS = re.compile(r"\w+|\s+|[^\w\s]")
+_MOST_ROWS = 100
+# Where two answers share less than this, marking what differs would mark nearly everything.
+_ALIKE = 0.5
+
+
+class Clipped(NamedTuple):
+    text: str
+    left_out: int
+    """Characters."""
+    is_data: bool
+    """It is JSON, and no prose."""
+
+
+class Piece(NamedTuple):
+    text: str
+    changed: bool
+
+
+def whole(value: Any) -> str:
+    """Text as it is, and any other value as indented JSON."""
+    if isinstance(value, dict | list | tuple):
+        return json.dumps(value, indent=2, ensure_ascii=False, default=repr)
+    return as_text(value)
+
+
+def clip(value: Any, longest: int = LONGEST) -> Clipped:
+    text = whole(value)
+    is_data = not isinstance(value, str) or text.lstrip()[:2] in ('{"', "{\n", "[{", "[\n")
+    return Clipped(printable(text[:longest]), max(0, len(text) - longest), is_data)
+
+
+def excerpt(value: Any, width: int = 160) -> str:
+    """The start, on one line."""
+    text = as_text(value)
+    start = " ".join(printable(text[: 4 * width]).split())
+    return start if len(start) <= width and len(text) <= 4 * width else f"{start[:width].rstrip()}…"
+
+
+def markdown(text: str) -> Markup:
+    """With no raw HTML and no images, and with links only to the web."""
+    parser = _parser()
+    tokens = parser.parse(text)
+    for token in tokens:
+        _tame(token)
+    return Markup(parser.renderer.render(tokens, parser.options, {}))
+
+
+def side_by_side(before: str, after: str) -> tuple[list[Piece], list[Piece]]:
+    """Two texts in pieces, with the words that only one of them has marked."""
+    old, new = _WORDS.findall(before), _WORDS.findall(after)
+    matcher = difflib.SequenceMatcher(str.isspace, old, new)
+    changes = matcher.get_opcodes()
+    shared = sum(len("".join(old[a:b]).strip()) for tag, a, b, _, _ in changes if tag == "equal")
+    if 2 * shared < _ALIKE * (len(before) + len(after)):
+        return [Piece(before, False)], [Piece(after, False)]
+    return (
+        [Piece("".join(old[a:b]), tag != "equal") for tag, a, b, _, _ in changes if a < b],
+        [Piece("".join(new[a:b]), tag != "equal") for tag, _, _, a, b in changes if a < b],
+    )
+
+
+def diff_lines(diff: str) -> Iterator[tuple[str, str]]:
+    """Each line of a unified diff after its heading, as `added`, `removed`, `hunk` or `same`."""
+    lines = diff.splitlines()
+    start = next((at for at, line in enumerate(lines) if line.startswith("@@")), 0)
+    for line in lines[start:]:
+        yield {"+": "added", "-": "removed", "@": "hunk"}.get(line[:1], "same"), line
+
+
+def as_table(value: Any) -> Sequence[str] | None:
+    """The columns of a short list of like objects, such as claims with their verdicts."""
+    if not isinstance(value, list) or not 0 < len(value) <= _MOST_ROWS:
+        return None
+    if not all(isinstance(row, dict) and row.keys() == value[0].keys() for row in value):
+        return None
+    return list(value[0]) if 0 < len(value[0]) <= 6 else None
+
+
+class _Parser(MarkdownIt):
+    def validateLink(self, url: str) -> bool:
+        return url.lower().startswith(("http://", "https://"))
+
+
+@cache
+def _parser() -> MarkdownIt:
+    parser = _Parser("js-default", {"breaks": True}).disable(["image", "reference"])
+    parser.render("*The rules are compiled at their first use, which threads must not share.*")
+    return parser
+
+
+def _tame(token: Token) -> None:
+    if token.type in ("heading_open", "heading_close"):  # An answer's are not the page's.
+        token.tag = "p"
+    if token.type == "heading_open":
+        token.attrs["class"] = "heading"
+    if token.type == "table_open":
+        token.attrs["tabindex"] = "0"
+    if token.type == "link_open":
+        token.attrs |= {"rel": "noreferrer nofollow", "title": token.attrs["href"]}
+    if token.type == "fence":
+        token.info = ""
+    token.attrs.pop("style", None)
+    for child in token.children or ():
+        _tame(child)

@@ -1,0 +1,107 @@
+"""Lay a trace out for reading: each step under the one that started it, a page at a time."""
+
+import base64
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple
+
+from fairtrial.core.score import Score
+from fairtrial.core.trace import Image, Step, Trace
+from fairtrial.store.browsing import find_blob
+from fairtrial.store.run import StoredRun
+from fairtrial.viewer.links import run_link
+from fairtrial.viewer.text import LONGEST
+
+STEPS_A_PAGE = 2500
+_CHARACTERS_A_PAGE = 2_000_000
+_DEEPEST = 4
+_LARGEST_EMBEDDED_IMAGE = 200_000
+_IMAGE = re.compile(
+    rb"(?P<png>\x89PNG)|(?P<jpeg>\xff\xd8)|(?P<gif>GIF8)|(?P<webp>RIFF(?s:.{4})WEBP)"
+)
+
+
+class Entry(NamedTuple):
+    number: int
+    """Its place in the trace, from 1."""
+    step: Step
+    depth: int
+    hit_by: list[str]
+    """The metrics that count it as a hit."""
+
+
+class Transcript:
+    """`shown` chooses steps. `embedded` puts small images in the page itself."""
+
+    def __init__(
+        self,
+        run: StoredRun,
+        trace_id: int,
+        trace: Trace,
+        scores: Mapping[str, Score],
+        *,
+        page: int = 1,
+        size: int = STEPS_A_PAGE,
+        shown: Callable[[Step], bool] = lambda _: True,
+        embedded: bool = False,
+    ) -> None:
+        self.run, self.trace_id, self.page, self._embedded = run, trace_id, page, embedded
+        every = [entry for entry in _entries(trace, scores) if shown(entry.step)]
+        self.entries = every[(page - 1) * size : page * size]
+        self.later = max(0, len(every) - page * size)
+        self.longest = min(LONGEST, _CHARACTERS_A_PAGE // max(1, len(self.entries)))
+        self._places = {
+            entry.step.id: (entry.number, at // size + 1) for at, entry in enumerate(every)
+        }
+
+    def place_of(self, step_id: str) -> tuple[int, int] | None:
+        """A step's number, and the page that it is on."""
+        return self._places.get(step_id)
+
+    def places_of(self, ids: Iterable[str], but: Iterable[str] = ()) -> list[tuple[int, int]]:
+        return sorted(self._places[each] for each in set(ids) - set(but) if each in self._places)
+
+    def anchor(self, number: int) -> str:
+        return f"step-{self.trace_id}-{number}"
+
+    def text_link(self, entry: Entry, part: str) -> str:
+        return run_link(self.run, "text", trace=self.trace_id, step=entry.number, part=part)
+
+    def source_of(self, image: Image) -> str | None:
+        """`None` for an image that is elsewhere, or cannot be shown."""
+        data = find_blob(self.run, image.blob) if image.blob else None
+        if data is None or (kind := image_type(data)) is None:
+            return None
+        if not self._embedded:
+            return run_link(self.run, f"images/{image.blob}")
+        if len(data) > _LARGEST_EMBEDDED_IMAGE:
+            return None
+        return f"data:{kind};base64,{base64.b64encode(data).decode()}"
+
+
+def image_type(data: bytes) -> str | None:
+    """By its bytes, whatever a log called it. SVG can hold scripts, and is not among them."""
+    start = _IMAGE.match(data)
+    return f"image/{start.lastgroup}" if start else None
+
+
+def _entries(trace: Trace, scores: Mapping[str, Score]) -> list[Entry]:
+    hit_by = defaultdict(list)
+    for metric, score in scores.items():
+        for step_id in dict.fromkeys(score.hits):
+            hit_by[step_id].append(metric)
+
+    # Sub-agents' steps interleave in the trace, and are read one agent at a time.
+    seen: dict[str, Entry] = {}
+    under: dict[int, list[Entry]] = defaultdict(list)
+    for number, step in enumerate(trace.steps, start=1):
+        parent = seen.get(step.parent or "")
+        depth = min(parent.depth + 1, _DEEPEST) if parent else 0
+        seen[step.id] = entry = Entry(number, step, depth, hit_by.get(step.id, []))
+        under[parent.number if parent else 0].append(entry)
+    ordered, waiting = [], under[0][::-1]
+    while waiting:
+        ordered.append(entry := waiting.pop())
+        waiting += under[entry.number][::-1]
+    return ordered

@@ -1,0 +1,47 @@
+"""Save trials as new cases. The file goes to the browser; the viewer writes to no path."""
+
+import re
+from collections.abc import Iterator
+from typing import TextIO
+
+from fairtrial.core.errors import InputError
+from fairtrial.exchange.new_cases import write_cases
+from fairtrial.store.browsing import TrialFacts, find_cases, trials_at
+from fairtrial.store.run import StoredRun
+from fairtrial.viewer.grid import most_telling, query_of
+from fairtrial.viewer.visit import File, Visit, download
+
+# A case's position, and perhaps one of its traces.
+_TICKED = re.compile(r"([0-9]{1,15})(?::([0-9]{1,15}))?")
+
+
+def save(visit: Visit) -> File:
+    run = visit.run()
+    source = visit.choice("reference", ("kept", "answer", "written"))
+    written = visit.text("written").replace("\r\n", "\n").strip() if source == "written" else None
+    if written == "":
+        raise InputError("the reference is empty. Write one, or keep the case's own.")
+
+    def write(out: TextIO) -> None:
+        trials = ((trial.position, trial.trace) for trial in _trials(visit, run))
+        if not write_cases(
+            run, trials, out, reference=written, answer_is_reference=source == "answer"
+        ):
+            raise InputError("no case is chosen. Tick some, or save all that match.")
+
+    return download(f"cases-from-{run.id}.jsonl", "application/jsonl", write)
+
+
+def _trials(visit: Visit, run: StoredRun) -> Iterator[TrialFacts]:
+    if visit.text("all"):
+        for position in find_cases(run, query_of(visit, run)):
+            yield most_telling(trials_at(run, position))
+        return
+    for ticked in visit.given.get("case", []):
+        found = _TICKED.fullmatch(ticked)
+        trials = trials_at(run, int(found[1])) if found else []
+        if found and found[2]:
+            trials = [trial for trial in trials if trial.trace == int(found[2])]
+        if not trials:
+            raise InputError(f"run {run.id} has no such case. Open the run again.")
+        yield most_telling(trials)

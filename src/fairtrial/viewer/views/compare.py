@@ -1,0 +1,98 @@
+"""Compare a run's variants, or two runs: the differences, and the cases behind them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from fairtrial.analysis.comparing import Comparison
+from fairtrial.analysis.contrast import Compared, compare_pairs, finding, pair_up
+from fairtrial.analysis.overview import overview_of
+from fairtrial.analysis.report import pairs_of
+from fairtrial.analysis.sides import Side, split_variant
+from fairtrial.core.errors import InputError
+from fairtrial.metrics.rivals.rubrics import DEFAULT_PROFILE
+from fairtrial.store.baseline_file import is_file_name
+from fairtrial.store.baselines import named_baselines
+from fairtrial.store.run import StoredRun
+from fairtrial.store.summaries import kept
+from fairtrial.viewer.differences import most_telling_comparison, moved_cases, setup_changes
+from fairtrial.viewer.export import comparison_page
+from fairtrial.viewer.pages import as_bytes
+from fairtrial.viewer.results import kept_leaderboard
+from fairtrial.viewer.visit import Answer, File, Page, Visit
+
+CASES_A_PAGE = 20
+_RUNS_OFFERED = 100
+
+Pairs = Sequence[tuple[Side, Side]]
+
+
+def show_variants(visit: Visit) -> Page:
+    run = visit.run()
+    comparisons = overview_of(run).report.comparisons
+    earlier = (each for each in visit.store.runs(run.record.suite) if each.started < run.started)
+    values = {
+        "run": run,
+        "earlier": next(earlier, None),
+        "leaderboard": kept_leaderboard(run, visit.text("profile", DEFAULT_PROFILE)),
+    }
+    return Page("variants.html", values | _details(visit, comparisons, pairs_of(run)))
+
+
+def show_runs(visit: Visit) -> Answer:
+    names = [visit.text("baseline"), visit.text("variant")]
+    values: dict[str, Any] = {"offered": _offered(visit), "notices": ()}
+    if not all(names):
+        return Page("compare.html", values | _details(visit, (), ()))
+    if any(is_file_name(split_variant(name)[0]) for name in names):
+        raise InputError("the viewer opens no baseline files. Use `fairtrial compare` for that.")
+    with finding(visit.store.path) as finder:
+        pairs = pair_up(*map(finder.sides, names))
+        compared = _compared(pairs)
+        if visit.text("export"):
+            page = comparison_page(compared, pairs)
+            return File(as_bytes(page), "text/html; charset=utf-8", "comparison.html")
+        values["notices"] = compared.notices
+        return Page("compare.html", values | _details(visit, compared.comparisons, pairs))
+
+
+def _compared(pairs: Pairs) -> Compared:
+    before, after = (side.source for side in pairs[0])
+    if not (isinstance(before, StoredRun) and isinstance(after, StoredRun)):
+        return compare_pairs(pairs)
+    name = f"compared {[(baseline.name, variant.name) for baseline, variant in pairs]}"
+    return kept(after, name, Compared, lambda: compare_pairs(pairs), against=before)
+
+
+def _details(visit: Visit, comparisons: Sequence[Comparison], pairs: Pairs) -> dict[str, Any]:
+    """The comparisons, and the cases of the one that is chosen."""
+    if not comparisons:
+        return {"comparisons": ()}
+    place = visit.number("row", most_telling_comparison(comparisons))
+    if place >= len(comparisons):
+        raise InputError("there is no such comparison. Choose one from the table.")
+    chosen, paging = comparisons[place], visit.page(CASES_A_PAGE)
+    sides = next(
+        pair for pair in pairs if (pair[0].name, pair[1].name) == (chosen.baseline, chosen.variant)
+    )
+    better = visit.choice("show", ("worse", "better")) == "better"
+    moved = moved_cases(chosen, *sides, better=better, skip=paging.skip, most=paging.size)
+    return {
+        "comparisons": comparisons,
+        "chosen": chosen,
+        "better": better,
+        "moved": list(moved),
+        "paging": paging,
+        "more": (chosen.wins if better else chosen.losses) > paging.skip + paging.size,
+        "changes": setup_changes(*sides),
+    }
+
+
+def _offered(visit: Visit) -> list[tuple[StoredRun | None, list[str]]]:
+    """What can be compared: the newest runs with their variants, and then the baselines."""
+    offered: list[tuple[StoredRun | None, list[str]]] = []
+    for run in list(visit.store.runs())[:_RUNS_OFFERED]:
+        variants = run.record.variants if len(run.record.variants) > 1 else ()
+        offered.append((run, [run.id, *(f"{run.id}:{name}" for name in variants)]))
+    if baselines := list(named_baselines(visit.store.db)):
+        offered.append((None, baselines))
+    return offered

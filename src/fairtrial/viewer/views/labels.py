@@ -1,0 +1,64 @@
+"""A run's labels: what they say, its queues, and CSV in and out."""
+
+import shutil
+import tempfile
+from pathlib import Path
+
+from fairtrial.analysis.overview import overview_of
+from fairtrial.core.errors import InputError
+from fairtrial.exchange.labels import labels_in, new_among, read_label_rows, write_labels
+from fairtrial.render.correction import label_sections
+from fairtrial.store.labels import add_labels
+from fairtrial.store.queues import queues_of
+from fairtrial.viewer.links import run_link
+from fairtrial.viewer.results import labels_summary
+from fairtrial.viewer.visit import File, Page, Redirect, Visit, download
+
+# With a byte-order mark, a spreadsheet reads the file as UTF-8.
+FOR_SPREADSHEETS = "utf-8-sig"
+
+
+def show(visit: Visit) -> Page:
+    run = visit.run()
+    summary, report = labels_summary(run), overview_of(run).report
+    pending = {
+        metric: sum(variant.metrics[metric].pending for variant in report.variants.values())
+        for metric in report.scales
+    }
+    said = label_sections(summary.model_copy(update={"corrections": ()})) if summary.labels else ()
+    return Page(
+        "labels.html",
+        {
+            "run": run,
+            "summary": summary,
+            "said": [block for section in said for block in section],
+            "pending": pending,
+            "queues": [(q, len(q.items()), len(q.remaining())) for q in queues_of(run)],
+            "stored": visit.number("stored") if visit.text("stored") else None,
+        },
+    )
+
+
+def export(visit: Visit) -> File:
+    run = visit.run()
+    name = f"labels-{run.id}.csv"
+    return download(name, "text/csv", lambda out: write_labels(run, out), FOR_SPREADSHEETS)
+
+
+def bring_in(visit: Visit) -> Redirect:
+    run, upload = visit.run(), visit.upload
+    if upload is None:
+        raise InputError("no file was chosen. Choose a CSV file of labels.")
+    with tempfile.TemporaryDirectory() as folder:
+        # The file's own name is only ever shown.
+        path = Path(
+            folder, "labels.xlsx" if upload.name.lower().endswith(".xlsx") else "labels.csv"
+        )
+        with path.open("wb") as copy:
+            shutil.copyfileobj(upload.file, copy)
+        try:
+            rows = read_label_rows(path)
+            labels = labels_in(run, rows, visit.text("labeller"), visit.text("metric") or None, {})
+        except InputError as error:
+            raise InputError(str(error).replace(str(path), upload.name)) from None
+    return Redirect(run_link(run, "labels", stored=len(add_labels(run, new_among(run, labels)))))

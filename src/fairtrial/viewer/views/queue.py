@@ -1,0 +1,158 @@
+"""Label a queue, blind: an item's score and variant are not in the page until its label is in."""
+
+from typing import Any
+
+from pydantic import ValidationError
+
+from fairtrial.core.errors import InputError
+from fairtrial.core.trace import Step
+from fairtrial.exchange.labels import write_sheet
+from fairtrial.store.browsing import light_case, light_trace
+from fairtrial.store.labels import labels_of_trace, undo_label
+from fairtrial.store.queues import Queue, QueueItem, QueueSettings, find_queue, open_queue
+from fairtrial.store.rows import Slot, text_column
+from fairtrial.store.settling import settled_slots
+from fairtrial.viewer.inspection import texts_of
+from fairtrial.viewer.links import run_link
+from fairtrial.viewer.results import labels_summary
+from fairtrial.viewer.transcript import Transcript
+from fairtrial.viewer.views.labels import FOR_SPREADSHEETS
+from fairtrial.viewer.visit import File, NotFound, Page, Redirect, Visit, download
+
+# Any other field or key could name the variant.
+_SHOWN_BLIND = ("input", "answer", "reference", "contexts")
+_KEYS = {"pass": "p", "fail": "f", "A": "a", "tie": "t", "B": "b", "10": "0", "11": "-"}
+
+
+def show(visit: Visit) -> Page:
+    queue, labeller = _queue(visit), visit.text("labeller").strip()
+    items, remaining = queue.items(), queue.remaining(labeller)
+    left = {item.place for item in remaining}
+    last = next((item for item in reversed(items) if item.place not in left), None)
+    item = remaining[0] if remaining and labeller else None
+    return Page(
+        "queue.html",
+        {
+            "run": queue.run,
+            "queue": queue,
+            "labeller": labeller,
+            "done": len(items) - len(remaining),
+            "total": len(items),
+            "item": item,
+            "instructions": item and _instructions(queue, item),
+            "sides": [_blind(queue, item, t) for t in (item.trace, item.other) if t]
+            if item
+            else [],
+            "keys": {choice: _KEYS.get(choice, choice) for choice in queue.choices()},
+            "last": last and _revealed(queue, last, labeller),
+            "corrections": () if remaining else labels_summary(queue.run).corrections,
+        },
+    )
+
+
+def draw(visit: Visit) -> Redirect:
+    run, kind = visit.run(), visit.text("kind", "pass_fail")
+    pair = (visit.text("first"), visit.text("second"))
+    settings = {
+        "metric": visit.text("name").strip() or visit.text("metric"),
+        "kind": kind,
+        "instructions": visit.text("instructions").strip(),
+        "variants": pair if kind == "ab" and all(pair) else (),
+        "only_pending": kind != "ab" and bool(visit.text("only_pending")),
+        **{name: visit.number(name) for name in ("size", "seed", "levels") if visit.text(name)},
+    }
+    try:
+        queue = open_queue(run, QueueSettings.model_validate(settings))
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise InputError(f"{first['loc'][0]}: {first['msg']}. Go back and correct it.") from None
+    return _back_to(queue, visit)
+
+
+def label(visit: Visit) -> Redirect:
+    queue, labeller, place = _queue(visit), visit.text("labeller"), visit.number("place")
+    choice = visit.choice("choice", queue.choices())
+    if choice is None:
+        raise InputError("no label was chosen. Go back and choose one.")
+    # A form sent twice must not leave two labels, of which an undo would take back only one.
+    if queue.item(place) in queue.remaining(labeller):
+        queue.label(place, queue.choices()[choice], labeller, visit.text("note").strip())
+    return _back_to(queue, visit)
+
+
+def undo(visit: Visit) -> Redirect:
+    queue = _queue(visit)
+    undo_label(queue.run, visit.text("labeller"), queue.id)
+    return _back_to(queue, visit)
+
+
+def export(visit: Visit) -> File:
+    queue = _queue(visit)
+    name = f"sample-{queue.run.id}-{queue.id}.csv"
+    return download(name, "text/csv", lambda out: write_sheet(queue, out), FOR_SPREADSHEETS)
+
+
+def _queue(visit: Visit) -> Queue:
+    try:
+        return find_queue(visit.run(), visit.number("queue"))
+    except InputError as error:
+        raise NotFound(error.problem) from None
+
+
+def _back_to(queue: Queue, visit: Visit) -> Redirect:
+    labeller = visit.text("labeller").strip()
+    return Redirect(run_link(queue.run, f"queues/{queue.id}", labeller=labeller))
+
+
+def _slot(item: QueueItem) -> Slot:
+    return Slot(item.position, item.variant, item.repeat)
+
+
+def _instructions(queue: Queue, item: QueueItem) -> str:
+    """The queue's own, or else what a metric that waits for a person asks."""
+    settings = queue.settings
+    score = queue.run.scores(_slot(item)).get(settings.metric)
+    if settings.instructions or not score or score.status != "pending":
+        return settings.instructions
+    # Once it has labels, its reason tells what the other labellers said.
+    return "" if _slot(item) in settled_slots(queue.run, settings.metric) else score.reason or ""
+
+
+def _blind(queue: Queue, item: QueueItem, trace_id: int) -> dict[str, Any]:
+    run, trace = queue.run, light_trace(queue.run, trace_id)
+    if trace is None:
+        raise NotFound("this item's trace is no longer in the store. Draw a new queue.")
+    case = light_case(run, item.position)
+    texts = texts_of(case, trace)
+    is_templated = any("prompt" in variant.prompts for variant in run.record.variants.values())
+
+    def keeps_blind(step: Step) -> bool:
+        """A prompt or a model's name would give the variant away."""
+        if step.kind != "message":
+            return step.kind != "model_call"
+        is_prompt = step.role == "user" and is_templated and not (step.images or case.turns)
+        return step.role != "system" and not is_prompt
+
+    transcript = Transcript(run, trace_id, trace, {}, shown=keeps_blind)
+    has_more = len(transcript.entries) > 2 or any(message.images for message in trace.messages)
+    return {
+        "trace": trace_id,
+        "texts": {name: texts[name] for name in _SHOWN_BLIND if name in texts},
+        "transcript": transcript if has_more else None,
+    }
+
+
+def _revealed(queue: Queue, item: QueueItem, labeller: str) -> dict[str, Any] | None:
+    run, metric = queue.run, queue.settings.metric
+    subject = (item.trace, item.other, metric, text_column(labeller))
+    for own in labels_of_trace(run, item.trace):
+        if (own.trace, own.other, own.metric, own.labeller) == subject:
+            words = {value: choice for choice, value in queue.choices().items()}
+            is_judged = item.other is None and _slot(item) not in settled_slots(run, metric)
+            return {
+                "item": item,
+                "slot": _slot(item),
+                "said": words.get(own.value, f"{own.value:g}"),
+                "score": run.scores(_slot(item)).get(metric) if is_judged else None,
+            }
+    return None

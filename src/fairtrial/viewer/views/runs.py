@@ -1,0 +1,56 @@
+"""The list of runs."""
+
+from typing import Any, NamedTuple
+
+from fairtrial.analysis.listing import RunFilter, list_entry
+from fairtrial.analysis.overview import overview_of
+from fairtrial.analysis.report import Report
+from fairtrial.store.browsing import count_done
+from fairtrial.store.run import StoredRun
+from fairtrial.viewer.visit import Page, Visit
+
+RUNS_A_PAGE = 25
+
+
+class Listed(NamedTuple):
+    run: StoredRun
+    report: Report | None
+    """`None` while it runs: then only its progress is read, which is cheap."""
+    progress: tuple[int, int] | None
+
+
+def show(visit: Visit) -> Page:
+    runs, choices = matching_runs(visit)
+    paging = visit.page(RUNS_A_PAGE)
+    listed = [
+        Listed(run, None, count_done(run))
+        if run.state == "running"
+        else Listed(run, overview_of(run).report, None)
+        for run in runs[paging.skip : paging.skip + paging.size]
+    ]
+    more = len(runs) > paging.skip + paging.size
+    return Page("runs.html", {"listed": listed, "choices": choices, "paging": paging, "more": more})
+
+
+def matching_runs(visit: Visit) -> tuple[list[StoredRun], dict[str, Any]]:
+    """The runs that the address asks for, newest first; and what each filter can be set to."""
+    wanted = RunFilter(
+        tuple(filter(None, [visit.text("tag")])), visit.text("model"), visit.text("commit").strip()
+    )
+    words = visit.text("q").casefold().split()
+    choices: dict[str, set[str]] = {"suite": set(), "tag": set(), "model": set()}
+    runs = []
+    for run in visit.store.runs():
+        entry = list_entry(run)
+        choices["suite"].add(entry.suite)
+        choices["tag"].update(entry.tags)
+        choices["model"].update(entry.models)
+        facts = (entry.run, entry.suite, entry.description, entry.verdict, entry.git_commit)
+        said = " ".join(filter(None, (*facts, *entry.variants, *entry.models, *entry.tags)))
+        if (
+            visit.text("suite") in ("", entry.suite)
+            and wanted.matches(run)
+            and all(word in said.casefold() for word in words)
+        ):
+            runs.append(run)
+    return runs, {name: sorted(values) for name, values in choices.items()}

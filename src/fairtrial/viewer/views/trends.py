@@ -1,0 +1,33 @@
+"""Each metric of one suite over time."""
+
+import itertools
+
+from fairtrial.analysis.trends import trends_of
+from fairtrial.viewer.charts import axis_for
+from fairtrial.viewer.views.runs import matching_runs
+from fairtrial.viewer.visit import Page, Visit
+
+MOST_RUNS = 30
+
+
+def show(visit: Visit) -> Page:
+    runs, choices = matching_runs(visit)
+    suite = visit.text("suite") or (runs[0].record.suite if runs else "")
+    finished = [run for run in runs if run.record.suite == suite and run.state == "finished"]
+    shown = finished[:MOST_RUNS][::-1]
+    metrics = []
+    for _, group in itertools.groupby(trends_of(shown), key=lambda trend: trend.metric):
+        trends = list(group)
+        summaries = (point.summary for trend in trends for point in trend.points)
+        metrics.append((axis_for(trends[0].scale, summaries), trends))
+    return Page(
+        "trends.html",
+        {
+            "suite": suite,
+            "choices": choices,
+            "runs": shown,
+            "earlier": len(finished) - len(shown),
+            "metrics": metrics,
+            "places": {run.id: 100 * (at + 0.5) / len(shown) for at, run in enumerate(shown)},
+        },
+    )

@@ -1,0 +1,87 @@
+"""A trial: what was asked and answered, each score with its grounds, and the transcript."""
+
+from typing import Any
+
+from fairtrial.core.trace import Trace
+from fairtrial.store.browsing import (
+    TrialFacts,
+    find_blob,
+    light_case,
+    light_trace,
+    neighbours,
+    trials_at,
+)
+from fairtrial.store.labels import labels_of_trace
+from fairtrial.store.run import StoredRun
+from fairtrial.viewer.grid import filters_of, most_telling, query_of
+from fairtrial.viewer.inspection import inspect, texts_of
+from fairtrial.viewer.links import trial_link
+from fairtrial.viewer.pages import as_bytes
+from fairtrial.viewer.text import whole
+from fairtrial.viewer.transcript import image_type
+from fairtrial.viewer.visit import File, NotFound, Page, Visit
+
+_STEP_PARTS = ("text", "arguments", "result", "diff")
+
+
+def show(visit: Visit) -> Page:
+    run, filters = visit.run(), filters_of(visit)
+    siblings = trials_at(run, visit.number("position"))
+    facts = _chosen(visit, run, siblings)
+    trial = inspect(run, facts, page=max(1, visit.number("page", 1)))
+
+    def link_to(position: int | None) -> str | None:
+        if position is None:
+            return None
+        # Under a filter the trial to see is the one that went wrong, and else this variant's.
+        trials = trials_at(run, position)
+        own = [each for each in trials if each.variant == facts.variant and "show" not in filters]
+        return trial_link(run, most_telling(own or trials).slot, **filters)
+
+    previous, following = map(link_to, neighbours(run, query_of(visit, run), facts.position))
+    return Page(
+        "trial.html",
+        {
+            "run": run,
+            "trial": trial,
+            "siblings": siblings,
+            "labels": labels_of_trace(run, facts.trace) if facts.trace else [],
+            "filters": filters,
+            "previous": previous,
+            "following": following,
+            "plain": bool(visit.text("plain")),
+        },
+    )
+
+
+def whole_text(visit: Visit) -> File:
+    """A text that its page cut short, as plain text."""
+    run = visit.run()
+    trace = light_trace(run, visit.number("trace", 0)) or Trace()
+    value: Any = None
+    if 0 < (step := visit.number("step", 0)) <= len(trace.steps):
+        value = getattr(trace.steps[step - 1], visit.choice("part", _STEP_PARTS) or "text", None)
+    elif trials := trials_at(run, visit.number("position", 0)):
+        if metric := visit.text("metric"):
+            score = run.scores(_chosen(visit, run, trials).slot).get(metric)
+            value = score and score.model_dump(exclude_defaults=True)
+        else:
+            value = texts_of(light_case(run, trials[0].position), trace).get(visit.text("part"))
+    if value is None:
+        raise NotFound(f"run {run.id} has no such text. Open its trial again.")
+    return File(as_bytes(whole(value)), "text/plain; charset=utf-8")
+
+
+def image(visit: Visit) -> File:
+    data = find_blob(visit.run(), visit.text("blob"))
+    if data is None or (kind := image_type(data)) is None:
+        raise NotFound("the store has no such image. Open its trial again.")
+    return File(data, kind)
+
+
+def _chosen(visit: Visit, run: StoredRun, trials: list[TrialFacts]) -> TrialFacts:
+    variant, repeat = visit.text("variant"), visit.number("repeat", 0)
+    for trial in trials:
+        if variant in ("", trial.variant) and trial.repeat == repeat:
+            return trial
+    raise NotFound(f"run {run.id} has no such trial. Choose one from its cases.")
