@@ -33,7 +33,7 @@ _SET_TRACE = (
     f"UPDATE trials SET (trace, {TRACE_FACTS}, scored, passed) = (?, ?, ?, ?, ?, ?, ?, 0, NULL) "
     f"WHERE {_AT_SLOT}"
 )
-_ADD_SPENDING = """
+ADD_SPENDING = """
     INSERT INTO spending VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
         calls = calls + excluded.calls,
         input_tokens = input_tokens + excluded.input_tokens,
@@ -177,7 +177,7 @@ class RunWriter:
                 replies = [(name, now, redact(reply)) for name, reply in batch.replies.items()]
                 db.executemany("REPLACE INTO replies VALUES (?, ?, ?)", replies)
             for payee, spent in batch.spending.items():
-                db.execute(_ADD_SPENDING, (key, payee, *astuple(spent)))
+                db.execute(ADD_SPENDING, (key, payee, *astuple(spent)))
 
     def _write_traces(self, traces: list[tuple[Slot, Trace, str | None]]) -> None:
         db = self._db

@@ -19,6 +19,7 @@ from fairtrial.clients.embedders import EmbedderSettings
 from fairtrial.clients.judges import JudgeSettings
 from fairtrial.core.frozen import Frozen
 from fairtrial.core.gate import Gate
+from fairtrial.core.monitor import MonitorSettings
 from fairtrial.core.trial import DEFAULT_VARIANT
 from fairtrial.formats.cases import CaseFile
 from fairtrial.formats.insights import AuditSettings
@@ -120,6 +121,7 @@ class Suite(Frozen):
         BeforeValidator(_as_list),
     ] = ()
     audit: AuditSettings | None = Field(None, description="Check the metrics themselves.")
+    monitor: MonitorSettings | None = Field(None, description="Settings for `run --follow`.")
 
     _path: Path | None = PrivateAttr(None)
     _document: Document | None = PrivateAttr(None)
