@@ -11,8 +11,6 @@ from fairtrial.analysis.correction import Correction, corrected_estimates
 from fairtrial.analysis.duties import Duty, duties_of
 from fairtrial.analysis.evidence import Evidence, contribution, estimate_at_stop
 from fairtrial.analysis.gates import GateResult, worst_verdict
-from fairtrial.analysis.leaderboard import leaderboard_of
-from fairtrial.analysis.leaderboard_cases import SIDE_BY_SIDE
 from fairtrial.analysis.leaderboard_model import Leaderboard
 from fairtrial.analysis.repeats import Repeats, repeats_of
 from fairtrial.analysis.sequences import Stop, stop_of
@@ -172,8 +170,7 @@ def report_on(run: StoredRun) -> Report:
         spent = run.spending()
         early_stop = stop and _early_stop(run, stop, trials, spent["judge"])
         corrected, audit = corrected_estimates(run), audit_of(run)
-        side_by_side = any(metric.source in SIDE_BY_SIDE for metric in record.metrics.values())
-        leaderboard = leaderboard_of(run) if side_by_side else None
+        leaderboard = _leaderboard(run)
     verdicts = [gate.verdict for gate in gates]
     if audit and audit.broken:
         verdicts.append("fail")
@@ -254,6 +251,16 @@ def summarise(evidence: Evidence, estimate: Estimate | None = None) -> MetricSum
         denominator=denominator,
         approximate=bool(estimate and estimate.approximate),
     )
+
+
+def _leaderboard(run: StoredRun) -> Leaderboard | None:
+    if len(run.record.variants) < 2:
+        return None
+    from fairtrial.analysis.leaderboard import leaderboard_of
+    from fairtrial.analysis.leaderboard_cases import SIDE_BY_SIDE
+
+    sources = (metric.source for metric in run.record.metrics.values())
+    return leaderboard_of(run) if any(source in SIDE_BY_SIDE for source in sources) else None
 
 
 def _summary(side: Side, metric: str, evidence: Evidence) -> MetricSummary:

@@ -1,76 +1,34 @@
 """The metrics. Each is a plain function: `await metric(item, ctx)`.
 
-The families are modules of their own: `rag`, `findings`, `retrieval` and `agent`.
+The families are modules of their own: `rag`, `findings`, `retrieval`, `agent` and `evals`.
 """
 
-from fairtrial.metrics.answers import (
-    addresses_question,
-    contains_answer,
-    correctness,
-    human,
-    relevance,
-    rubric,
-    safety,
-    similarity,
-)
-from fairtrial.metrics.checks import (
-    choice,
-    cost,
-    exact,
-    includes,
-    json_schema,
-    json_valid,
-    latency,
-    numeric,
-    outcome,
-    regex,
-    token_f1,
-    tokens,
-)
-from fairtrial.metrics.notes import not_applicable, pending
-from fairtrial.metrics.rivals import comparative, pairwise
-from fairtrial.metrics.scenario import (
-    command_succeeds,
-    file_absent,
-    file_contains,
-    file_exists,
-    mentions,
-    tool_calls,
-    turns_completed,
-)
-from fairtrial.metrics.structured import fields
+import importlib
+import importlib.util
+from typing import TYPE_CHECKING, Any
 
-__all__ = [
-    "addresses_question",
-    "choice",
-    "command_succeeds",
-    "comparative",
-    "contains_answer",
-    "correctness",
-    "cost",
-    "exact",
-    "fields",
-    "file_absent",
-    "file_contains",
-    "file_exists",
-    "human",
-    "includes",
-    "json_schema",
-    "json_valid",
-    "latency",
-    "mentions",
-    "not_applicable",
-    "numeric",
-    "outcome",
-    "pairwise",
-    "pending",
-    "regex",
-    "relevance",
-    "rubric",
-    "safety",
-    "similarity",
-    "token_f1",
-    "tokens",
-    "tool_calls",
-    "turns_completed",
-]
+from fairtrial.metrics.notes import not_applicable as not_applicable
+from fairtrial.metrics.notes import pending as pending
+
+# The packages whose metrics go by their bare names. Each is imported only when one is asked for.
+PLAIN_PACKAGES = ("checks", "answers", "scenario", "structured", "rivals")
+
+if TYPE_CHECKING:
+    from fairtrial.metrics.answers import *  # noqa: F403
+    from fairtrial.metrics.checks import *  # noqa: F403
+    from fairtrial.metrics.rivals import *  # noqa: F403
+    from fairtrial.metrics.scenario import *  # noqa: F403
+    from fairtrial.metrics.structured import *  # noqa: F403
+else:
+
+    def __getattr__(name: str) -> Any:
+        if not name.startswith("_") and not importlib.util.find_spec(f"{__name__}.{name}"):
+            for package in PLAIN_PACKAGES:
+                module = importlib.import_module(f"{__name__}.{package}")
+                if name in module.__all__:
+                    return getattr(module, name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        modules = (importlib.import_module(f"{__name__}.{each}") for each in PLAIN_PACKAGES)
+        return ["not_applicable", "pending", *(name for each in modules for name in each.__all__)]

@@ -7,11 +7,10 @@ from typing import Any
 
 from fairtrial.core.errors import InputError, describe, nearest
 from fairtrial.core.usercode import load_function
+from fairtrial.metrics import PLAIN_PACKAGES
 from fairtrial.metrics.definition import is_declared
 
 ENTRY_POINTS = "fairtrial.metrics"
-# Packages whose metrics go by their bare names, the cheapest to import first.
-_PLAIN = ("checks", "scenario", "answers", "structured", "rivals")
 _FAMILIES = ("rag", "findings", "retrieval", "agent", "evals")
 
 Function = Callable[..., Any]
@@ -22,7 +21,7 @@ def find_metric(name: str, folder: Path) -> Function:
     if ":" in name:
         return load_function(name, folder)
     family = name.partition(".")[0]
-    for package in (family,) if family in _FAMILIES else _PLAIN:
+    for package in (family,) if family in _FAMILIES else PLAIN_PACKAGES:
         if found := _metrics_of(package).get(name):
             return found
     if found := _from_entry_points(name).get(name):
@@ -33,7 +32,7 @@ def find_metric(name: str, folder: Path) -> Function:
 def all_metrics() -> dict[str, Function]:
     """Every built-in metric, and those that other packages add."""
     built_in: dict[str, Function] = {}
-    for package in (*_PLAIN, *_FAMILIES):
+    for package in (*PLAIN_PACKAGES, *_FAMILIES):
         for name, function in _metrics_of(package).items():
             if function not in built_in.values():  # A second name for one metric is an alias.
                 built_in[name] = function
@@ -44,7 +43,7 @@ def all_metrics() -> dict[str, Function]:
 def built_in_name(function: Function) -> str | None:
     """The name by which a suite would list this function, if it is a built-in."""
     parts = getattr(function, "__module__", "").split(".")
-    if parts[:2] != ["fairtrial", "metrics"] or parts[2] not in (*_PLAIN, *_FAMILIES):
+    if parts[:2] != ["fairtrial", "metrics"] or parts[2] not in (*PLAIN_PACKAGES, *_FAMILIES):
         return None
     return next((name for name, own in _metrics_of(parts[2]).items() if own is function), None)
 

@@ -10,7 +10,6 @@ from fairtrial.core.errors import InputError
 from fairtrial.core.trial import Trial
 from fairtrial.formats.jsonstream import OnBroken
 from fairtrial.formats.logs.fields import Fields
-from fairtrial.formats.logs.reader import LogReader
 from fairtrial.formats.logs.records import Record, RecordStream
 from fairtrial.formats.logs.source import LogSource, files_under, is_log_name
 from fairtrial.formats.text import Notice, ignore, open_text, unreadable_file
@@ -36,6 +35,9 @@ def read_logs(
     `notice` is told what was passed over, such as a licence beside the logs. Raises `InputError`
     if the path does not exist, or is a folder with no logs.
     """
+    # Every suite loads this module, and few need a reader for each format.
+    from fairtrial.formats.logs.reader import LogReader
+
     source = LogSource.model_validate(source)
     root = folder / source.path.expanduser()
     fields = Fields(source.fields)
