@@ -55,9 +55,7 @@ class Eval:
 
 
 def is_registry(value: Any) -> bool:
-    return isinstance(value, dict) and any(
-        _is_spec(entry) and ("args" in entry or "." in name) for name, entry in value.items()
-    )
+    return isinstance(value, dict) and not is_config(value) and any(map(_is_spec, value.values()))
 
 
 def is_config(value: Any) -> bool:

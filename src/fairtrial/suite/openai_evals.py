@@ -20,6 +20,7 @@ from fairtrial.formats.yamltext import as_numbers
 from fairtrial.metrics import evals
 from fairtrial.metrics.evals.basic import parsed_ideal
 from fairtrial.metrics.evals.spec import GraderSpec
+from fairtrial.store.record import RunRecord
 from fairtrial.suite.model import Suite
 from fairtrial.targets.stored import stored_trace
 
@@ -93,10 +94,19 @@ def suite_keys(given: Eval) -> dict[str, Any]:
     return keys | {"variants": {name: {"model": name, "params": params} for name in given.models}}
 
 
-def with_models(suite: Suite, models: Sequence[str]) -> tuple[Suite, tuple[str, ...]]:
-    """The suite with the last of these models as its grader, if it left that open; and the models
-    that are still to be targets, which is none where only stored completions are graded."""
+def with_models(
+    suite: Suite, models: Sequence[str], rescoring: RunRecord | None = None
+) -> tuple[Suite, tuple[str, ...]]:
+    """The suite as `--model` completes it, and the models that are to replace its targets'.
+
+    An eval that leaves its grader open gets the last model, or the judge of the run to rescore.
+    Where only stored completions are graded, no model is a target. Any other suite is unchanged.
+    """
     needs_grader = isinstance(suite.judge, JudgeSettings) and suite.judge.model == UNNAMED
+    if rescoring and not needs_grader:
+        return suite, ()
+    if rescoring and rescoring.judge:
+        models = (rescoring.judge,)
     if not models and (needs_grader or getattr(suite.target, "model", None) == UNNAMED):
         raise InputError(
             "an eval names no model. Add --model, as in `--model openai/gpt-5`.", str(suite.path)
