@@ -5,7 +5,8 @@ import pytest
 from fairtrial import run_suite
 from fairtrial.core.errors import InputError
 from fairtrial.suite.loading import load_suite
-from fairtrial.suite.openai_evals import CLASSIFY, MATCH, with_models
+from fairtrial.suite.openai_evals import CLASSIFY, MATCH
+from fairtrial.suite.unnamed import with_models
 from tests.support.cli import fairtrial, write
 from tests.support.openai_evals import MODEL, run_eval
 from tests.support.provider import Fault

@@ -8,7 +8,7 @@ import pytest
 
 from fairtrial import run_suite
 from fairtrial.suite.loading import load_suite
-from fairtrial.suite.openai_evals import with_models
+from fairtrial.suite.unnamed import with_models
 from tests.support.peers import NO_TELEMETRY, peer_python
 from tests.support.provider import Provider
 

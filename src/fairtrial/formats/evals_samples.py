@@ -38,6 +38,16 @@ class Survey:
     only_objects: bool
 
 
+@dataclass(frozen=True, slots=True)
+class SampleStream:
+    """Streams the file each time, so that a suite can be run twice."""
+
+    read: Callable[[], Iterator[Any]]
+
+    def __iter__(self) -> Iterator[Any]:
+        return self.read()
+
+
 def read_samples(path: Path, convert: Callable[[Row], T]) -> Iterator[T]:
     """Each row, converted. An `InputError` gets the row's place."""
     with open_bytes(path) as file:

@@ -1,14 +1,12 @@
 """The suite that an eval of OpenAI Evals stands for."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
-from fairtrial.clients.judges import JudgeSettings
 from fairtrial.core.case import Case, MetricListing
 from fairtrial.core.errors import InputError, did_you_mean
 from fairtrial.core.trial import Trial
@@ -20,12 +18,8 @@ from fairtrial.formats.yamltext import as_numbers
 from fairtrial.metrics import evals
 from fairtrial.metrics.evals.basic import parsed_ideal
 from fairtrial.metrics.evals.spec import GraderSpec
-from fairtrial.store.record import RunRecord
-from fairtrial.suite.model import Suite
+from fairtrial.suite.unnamed import UNNAMED
 from fairtrial.targets.stored import stored_trace
-
-# Stands where an eval leaves the model to the command line. No provider will take it as a name.
-UNNAMED = "unnamed: add --model"
 
 
 class EvalClass(NamedTuple):
@@ -84,41 +78,14 @@ def suite_keys(given: Eval) -> dict[str, Any]:
         keys["judge"] = given.models[-1] if given.models else UNNAMED
 
     if rows.holds_completions or (rows.survey.responders and not given.models):
-        return keys | {"traces": _Afresh(rows.trials)}
+        return keys | {"traces": samples.SampleStream(rows.trials)}
     params = kind.params | _params(given, "sample_kwargs")
     if "max_tokens" in kind.params and "max_tokens" in given.args:
         params["max_tokens"] = given.args["max_tokens"]
-    keys["cases"] = _Afresh(rows.cases)
+    keys["cases"] = samples.SampleStream(rows.cases)
     if not given.models:
         return keys | {"target": {"model": UNNAMED, "params": params}}
     return keys | {"variants": {name: {"model": name, "params": params} for name in given.models}}
-
-
-def with_models(
-    suite: Suite, models: Sequence[str], rescoring: RunRecord | None = None
-) -> tuple[Suite, tuple[str, ...]]:
-    """The suite as `--model` completes it, and the models that are to replace its targets'.
-
-    An eval that leaves its grader open gets the last model, or the judge of the run to rescore.
-    Where only stored completions are graded, no model is a target. Any other suite is unchanged.
-    """
-    needs_grader = isinstance(suite.judge, JudgeSettings) and suite.judge.model == UNNAMED
-    if rescoring and not needs_grader:
-        return suite, ()
-    if rescoring and rescoring.judge:
-        models = (rescoring.judge,)
-    if not models and (needs_grader or getattr(suite.target, "model", None) == UNNAMED):
-        raise InputError(
-            "an eval names no model. Add --model, as in `--model openai/gpt-5`.", str(suite.path)
-        )
-    if models and isinstance(suite.cases, _Afresh) and suite.variants:
-        # A config's variants are named after their models, so others cannot take their names.
-        first = next(iter(suite.variants.values()))
-        return suite.model_copy(update={"target": first, "variants": {}}), tuple(models)
-    if not needs_grader:
-        return suite, tuple(models)
-    graded = suite.model_copy(update={"judge": JudgeSettings(model=models[-1])})
-    return graded, () if suite.traces is not None else tuple(models)
 
 
 def _class_of(given: Eval) -> EvalClass:
@@ -200,16 +167,6 @@ def _graded_metrics(given: Eval, spec: GraderSpec) -> list[MetricListing]:
     if as_numbers(given.args.get("metaeval")):
         listings.append({evals.choice: {"as": "metascore", "spec": spec}})
     return listings
-
-
-@dataclass(frozen=True, slots=True)
-class _Afresh:
-    """Streams the file each time, so that a suite can be run twice."""
-
-    read: Callable[[], Iterator[Any]] = field(repr=False)
-
-    def __iter__(self) -> Iterator[Any]:
-        return self.read()
 
 
 class _Samples:
