@@ -48,14 +48,16 @@ class Slices(Frozen):
 
 def keep_overview(run: StoredRun, report: Report) -> None:
     """Call this once a run has ended, with the run as looked up again and its final report."""
-    kept(run, "overview", Overview, lambda: _overview(run, report))
+    kept(run, "overview", Overview, lambda: _overview(run, report), reads_labels=True)
 
 
-def overview_of(run: StoredRun, report: Report | None = None) -> Overview:
+def overview_of(run: StoredRun) -> Overview:
     """From the store if it was kept, and no label or resume has changed the run since."""
-    if report:
-        return _overview(run, report)
-    return kept(run, "overview", Overview, lambda: _overview(run, report_on(run)))
+
+    def work_out() -> Overview:
+        return _overview(run, report_on(run))
+
+    return kept(run, "overview", Overview, work_out, reads_labels=True)
 
 
 def share_covered(metric: MetricSummary, trials: int) -> float | None:
@@ -66,7 +68,7 @@ def share_covered(metric: MetricSummary, trials: int) -> float | None:
 
 def slice_keys(run: StoredRun) -> list[str]:
     """The keys under which the first cases have short values that some of them share."""
-    values = defaultdict(list)
+    values: dict[str, list[str]] = defaultdict(list)
     for _, case in itertools.islice(cases_of(run), _CASES_SAMPLED):
         for key in dict.fromkeys(("tags", "group", *case.metadata, *case.fields)):
             values[key] += case.values_of(key)

@@ -19,6 +19,10 @@ Summary = TypeVar("Summary", bound=Frozen)
 _LOCK_WAIT_MS = 250
 
 
+class _Span(Frozen):
+    ends: tuple[int | None, int | None]
+
+
 def kept(
     run: StoredRun,
     name: str,
@@ -57,8 +61,18 @@ def _stamp_of(run: StoredRun) -> tuple[Any, ...]:
 
 
 def _labels_stamp(run: StoredRun) -> Any:
-    """Labels are only added and deleted, and an id is never used twice."""
-    return run.db.execute("SELECT count(*), max(id) FROM labels").fetchone()
+    """Labels are only added and deleted, and an id is never used twice.
+
+    The span of the run's traces leaves most other runs' labels out, without a pass over its trials.
+    """
+
+    def measure() -> _Span:
+        query = "SELECT min(trace), max(trace) FROM trials WHERE run = ?"
+        return _Span(ends=run.db.execute(query, (run.key,)).fetchone())
+
+    span = kept(run, "span of traces", _Span, measure)
+    query = "SELECT count(*), max(id) FROM labels WHERE trace BETWEEN ? AND ?"
+    return run.db.execute(query, span.ends).fetchone()
 
 
 def _keep(run: StoredRun, name: str, stamp: str, body: str) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from fairtrial.analysis.leaderboard_model import Entry
-from fairtrial.core.score import Scale
+from fairtrial.core.score import ROUNDING, Scale
 
 
 class Spend(NamedTuple):
@@ -49,6 +49,14 @@ def axis_for(scale: Scale | None, intervals: Iterable[Any]) -> Axis:
     if high is None:
         high = round_up(max([0.0, *ends]))
     return Axis(low, high if high > low else low + 1)
+
+
+def close_axis(intervals: Iterable[Any]) -> Axis:
+    """Round numbers just outside the intervals, for a chart in which change is what matters."""
+    ends = _ends(intervals, "value")
+    step = 10.0 ** math.floor(math.log10(max(ends) - min(ends) or abs(ends[0]) or 1))
+    low, high = math.floor(min(ends) / step + ROUNDING), math.ceil(max(ends) / step - ROUNDING)
+    return Axis(low * step, max(high, low + 1) * step)
 
 
 def axis_around_zero(comparisons: Iterable[Any]) -> Axis:

@@ -123,7 +123,7 @@ def _find(side: Side, metric: str, position: int | None) -> _Found | None:
         if each.variant == side.variant and worst in (each.trace, None)
     )
     case, trace = light_case(run, position), trace_of(run, trial)
-    asked, reference = excerpt(question_of(case, trace), 400), excerpt(case.reference, 400)
+    asked, reference = excerpt(question_of(case, trace), 600), excerpt(case.reference, 400)
     return _Found(outcome_of(trace) or "", trial_link(run, trial.slot), asked, reference)
 
 

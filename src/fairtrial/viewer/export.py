@@ -22,7 +22,7 @@ from fairtrial.viewer.differences import by_sides, kept_cases, moved_cases, setu
 from fairtrial.viewer.grid import Row, rows_at
 from fairtrial.viewer.inspection import inspect
 from fairtrial.viewer.pages import STATIC, as_bytes, render
-from fairtrial.viewer.results import kept_audit, kept_leaderboard, results_of
+from fairtrial.viewer.results import kept_leaderboard, results_of
 
 MOST_CELLS = 400
 MOST_STEPS = 200
@@ -67,7 +67,7 @@ def run_page(run: StoredRun, report: Report | None = None) -> str:
         **_differences(results["report"].comparisons, pairs_of(run)),
         rows=rows,
         trials=_trials(run, rows),
-        audit=kept_audit(run),
+        audit=results["report"].audit,
         leaderboard=kept_leaderboard(run),
         most_steps=MOST_STEPS,
     )

@@ -8,7 +8,7 @@ from fairtrial.core.trace import Trace
 from fairtrial.store.browsing import TrialFacts, light_case
 from fairtrial.store.run import StoredRun
 from fairtrial.viewer.grid import question_of, trace_of
-from fairtrial.viewer.transcript import Transcript
+from fairtrial.viewer.transcript import Transcript, faults_in
 
 
 class Inspected(NamedTuple):
@@ -28,10 +28,10 @@ def inspect(run: StoredRun, facts: TrialFacts, **layout: Any) -> Inspected:
     """`layout` is the transcript's."""
     trace, scores = trace_of(run, facts), run.scores(facts.slot)
 
-    def urgency(metric: str) -> tuple[bool, bool]:
-        score = scores[metric]
-        passes = run.record.metrics[metric].scale.passes(score) and score.status != "error"
-        return bool(passes), score.status == "not_applicable"
+    def urgency(metric: str) -> tuple[bool, ...]:
+        score, scale = scores[metric], run.record.metrics[metric].scale
+        passes = scale.passes(score) and score.status != "error"
+        return bool(passes), not faults_in(score, scale), score.status == "not_applicable"
 
     scores = {metric: scores[metric] for metric in sorted(scores, key=urgency)}
     transcript = Transcript(run, facts.trace or 0, trace, scores, **layout)
@@ -39,7 +39,7 @@ def inspect(run: StoredRun, facts: TrialFacts, **layout: Any) -> Inspected:
 
 
 def texts_of(case: Case, trace: Trace) -> dict[str, Any]:
-    """By name, what was asked, answered and expected, and then the rest that a metric could read."""
+    """By name, what was asked, answered and expected, and then what else a metric reads."""
     main = {"input": question_of(case, trace), "answer": trace.answer, "reference": case.reference}
     others = case.fields | trace.output | {"metadata": case.metadata or None}
     texts = main | {name: value for name, value in others.items() if name not in main}

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from fairtrial.analysis.audit import Audit, audit_of
 from fairtrial.analysis.labels import LabelSummary, summarise_labels
 from fairtrial.analysis.leaderboard import leaderboard_of, quality_metric
 from fairtrial.analysis.leaderboard_model import Leaderboard
@@ -18,8 +17,8 @@ from fairtrial.store.summaries import kept
 
 def results_of(run: StoredRun, report: Report | None = None) -> dict[str, Any]:
     """The values of `parts/results.html`."""
-    overview = overview_of(run, report)
-    report = overview.report
+    overview = overview_of(run)
+    report = report or overview.report
     marked = any(scale.pass_at is not None for scale in report.scales.values())
     repeats = {name: own.repeats for name, own in report.variants.items() if own.repeats and marked}
     return {
@@ -30,23 +29,12 @@ def results_of(run: StoredRun, report: Report | None = None) -> dict[str, Any]:
         "marked": marked,
         "progress": count_done(run) if report.state == "running" else None,
         "repeats": [block for section in repeats_sections(repeats) for block in section],
-        "corrections": labels_summary(run).corrections,
+        "corrections": report.corrected,
     }
 
 
 def labels_summary(run: StoredRun) -> LabelSummary:
     return kept(run, "labels", LabelSummary, lambda: summarise_labels(run), reads_labels=True)
-
-
-def kept_audit(run: StoredRun) -> Audit | None:
-    """`None` if the run's suite asked for no audit."""
-
-    def work_out() -> Audit:
-        audit = audit_of(run)
-        assert audit is not None
-        return audit
-
-    return None if run.record.audit is None else kept(run, "audit", Audit, work_out)
 
 
 def kept_leaderboard(run: StoredRun, profile: str = DEFAULT_PROFILE) -> Leaderboard | None:

@@ -117,6 +117,23 @@ def _tame(token: Token) -> None:
         token.attrs |= {"rel": "noreferrer nofollow", "title": token.attrs["href"]}
     if token.type == "fence":
         token.info = ""
+    if token.type == "list_item_open" and token.info:  # Markdown would number the items anew.
+        token.attrs["value"] = token.info
     token.attrs.pop("style", None)
+    _keep_products(token.children or [])
     for child in token.children or ():
         _tame(child)
+
+
+def _keep_products(tokens: list[Token]) -> None:
+    """`2*3 + 4*5` is arithmetic. As emphasis it would read `23 + 45`."""
+    opened: list[tuple[Token, bool]] = []
+    before = ""
+    for token in tokens:
+        if token.type in ("em_open", "strong_open"):
+            opened.append((token, before.isascii() and (before.isalnum() or before == ")")))
+        elif token.type in ("em_close", "strong_close"):
+            opener, is_in_a_word = opened.pop()
+            for mark in (opener, token) if is_in_a_word else ():
+                mark.type, mark.content = "text", mark.markup
+        before = token.content[-1:]

@@ -2,11 +2,11 @@
 
 import base64
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
-from fairtrial.core.score import Score
+from fairtrial.core.score import Scale, Score
 from fairtrial.core.trace import Image, Step, Trace
 from fairtrial.store.browsing import find_blob
 from fairtrial.store.run import StoredRun
@@ -27,8 +27,8 @@ class Entry(NamedTuple):
     """Its place in the trace, from 1."""
     step: Step
     depth: int
-    hit_by: list[str]
-    """The metrics that count it as a hit."""
+    faulted_by: list[str]
+    """The metrics for which it is an event that went wrong."""
 
 
 class Transcript:
@@ -47,7 +47,9 @@ class Transcript:
         embedded: bool = False,
     ) -> None:
         self.run, self.trace_id, self.page, self._embedded = run, trace_id, page, embedded
-        every = [entry for entry in _entries(trace, scores) if shown(entry.step)]
+        faults = {name: faults_in(scores[name], run.record.metrics[name].scale) for name in scores}
+        self.faults = faults
+        every = [entry for entry in _entries(trace, faults) if shown(entry.step)]
         self.entries = every[(page - 1) * size : page * size]
         self.later = max(0, len(every) - page * size)
         self.longest = min(LONGEST, _CHARACTERS_A_PAGE // max(1, len(self.entries)))
@@ -80,17 +82,23 @@ class Transcript:
         return f"data:{kind};base64,{base64.b64encode(data).decode()}"
 
 
+def faults_in(score: Score, scale: Scale) -> list[str]:
+    """The steps that went wrong: the hits or, where higher is better, the other events."""
+    hits = Counter(score.hits)
+    return list(Counter(score.events) - hits if scale.higher_is_better else hits)
+
+
 def image_type(data: bytes) -> str | None:
     """By its bytes, whatever a log called it. SVG can hold scripts, and is not among them."""
     start = _IMAGE.match(data)
     return f"image/{start.lastgroup}" if start else None
 
 
-def _entries(trace: Trace, scores: Mapping[str, Score]) -> list[Entry]:
-    hit_by = defaultdict(list)
-    for metric, score in scores.items():
-        for step_id in dict.fromkeys(score.hits):
-            hit_by[step_id].append(metric)
+def _entries(trace: Trace, faults: Mapping[str, list[str]]) -> list[Entry]:
+    faulted_by = defaultdict(list)
+    for metric, step_ids in faults.items():
+        for step_id in step_ids:
+            faulted_by[step_id].append(metric)
 
     # Sub-agents' steps interleave in the trace, and are read one agent at a time.
     seen: dict[str, Entry] = {}
@@ -98,7 +106,7 @@ def _entries(trace: Trace, scores: Mapping[str, Score]) -> list[Entry]:
     for number, step in enumerate(trace.steps, start=1):
         parent = seen.get(step.parent or "")
         depth = min(parent.depth + 1, _DEEPEST) if parent else 0
-        seen[step.id] = entry = Entry(number, step, depth, hit_by.get(step.id, []))
+        seen[step.id] = entry = Entry(number, step, depth, faulted_by.get(step.id, []))
         under[parent.number if parent else 0].append(entry)
     ordered, waiting = [], under[0][::-1]
     while waiting:

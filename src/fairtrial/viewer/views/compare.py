@@ -9,7 +9,6 @@ from fairtrial.analysis.overview import overview_of
 from fairtrial.analysis.report import pairs_of
 from fairtrial.analysis.sides import Side, split_variant
 from fairtrial.core.errors import InputError
-from fairtrial.metrics.rivals.rubrics import DEFAULT_PROFILE
 from fairtrial.store.baseline_file import is_file_name
 from fairtrial.store.baselines import named_baselines
 from fairtrial.store.run import StoredRun
@@ -17,7 +16,6 @@ from fairtrial.store.summaries import kept
 from fairtrial.viewer.differences import most_telling_comparison, moved_cases, setup_changes
 from fairtrial.viewer.export import comparison_page
 from fairtrial.viewer.pages import as_bytes
-from fairtrial.viewer.results import kept_leaderboard
 from fairtrial.viewer.visit import Answer, File, Page, Visit
 
 CASES_A_PAGE = 20
@@ -30,11 +28,7 @@ def show_variants(visit: Visit) -> Page:
     run = visit.run()
     comparisons = overview_of(run).report.comparisons
     earlier = (each for each in visit.store.runs(run.record.suite) if each.started < run.started)
-    values = {
-        "run": run,
-        "earlier": next(earlier, None),
-        "leaderboard": kept_leaderboard(run, visit.text("profile", DEFAULT_PROFILE)),
-    }
+    values = {"run": run, "earlier": next(earlier, None)}
     return Page("variants.html", values | _details(visit, comparisons, pairs_of(run)))
 
 

@@ -3,7 +3,7 @@
 import itertools
 
 from fairtrial.analysis.trends import trends_of
-from fairtrial.viewer.charts import axis_for
+from fairtrial.viewer.charts import close_axis
 from fairtrial.viewer.views.runs import matching_runs
 from fairtrial.viewer.visit import Page, Visit
 
@@ -19,7 +19,7 @@ def show(visit: Visit) -> Page:
     for _, group in itertools.groupby(trends_of(shown), key=lambda trend: trend.metric):
         trends = list(group)
         summaries = (point.summary for trend in trends for point in trend.points)
-        metrics.append((axis_for(trends[0].scale, summaries), trends))
+        metrics.append((close_axis(summaries), trends))
     return Page(
         "trends.html",
         {

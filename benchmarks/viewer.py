@@ -1,0 +1,141 @@
+"""The viewer on large runs and long traces. Needs Chromium on PATH.
+
+    python benchmarks/viewer.py
+
+It fails if the first page of 100,000 trials takes over twice that of 1,000, or if a 2,000-step
+trace scrolls at under half the frame rate of a 50-step one.
+"""
+
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import urllib.request
+from contextlib import contextmanager
+from pathlib import Path
+
+import psutil
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
+from fairtrial import evaluate, score
+from fairtrial.analysis.overview import keep_overview
+from fairtrial.core.builder import TraceBuilder
+from fairtrial.store.runs import Store
+from tests.support.browser import LAPTOP, chromium
+
+SMALL, LARGE = 1_000, 100_000
+SHORT, LONG = 50, 2_000
+ROUNDS = 15
+
+# 120 pixels a frame is a brisk flick. A long trace is met in its middle, which is not yet laid out.
+_SCROLL = """async () => {
+  const frame = () => new Promise(requestAnimationFrame);
+  const end = document.body.scrollHeight - innerHeight, gaps = [];
+  let top = end / 2, last = await frame();
+  for (let count = 0; count < 240; count++) {
+    scrollTo(0, (top += 120) % end);
+    const now = await frame();
+    gaps.push(now - last);
+    last = now;
+  }
+  return gaps;
+}"""
+
+
+def sums_run(store, trials):
+    cases = (
+        {"id": f"q{n}", "input": f"{n} + 7?", "reference": str(n + 7), "answer": str(n + n % 9 % 8)}
+        for n in range(trials)
+    )
+    return evaluate(cases, metrics=["exact"], name=f"{trials} trials", store=store)
+
+
+def agent_run(store, steps):
+    trace = TraceBuilder()
+    for n in range(steps // 2):
+        reply = trace.message("assistant", f"Looking at **file {n}**:\n\n- its size\n- its `owner`")
+        trace.tool_call("read", {"path": f"src/{n}.py"}, parent=reply, result="a line\n" * 200)
+    return score([trace.build()], ["agent.tool_errors"], store=store)
+
+
+@contextmanager
+def serving(store):
+    """The real command, in a process whose memory is its own."""
+    command = [sys.executable, "-m", "fairtrial", "view", "--no-open", "--port=0", "--store", store]
+    with psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+        try:
+            yield process.stdout.readline().decode().strip(), process
+        finally:
+            process.terminate()
+
+
+def fetch_ms(address):
+    began = time.perf_counter()
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(address) as reply:
+        reply.read()
+    return 1000 * (time.perf_counter() - began)
+
+
+def median_ms(*addresses, rounds=ROUNDS):
+    """They take turns, so that they meet the same noise."""
+    times = [[fetch_ms(address) for address in addresses] for _ in range(rounds)]
+    return [statistics.median(own) for own in zip(*times, strict=True)]
+
+
+def keeping_ms(run):
+    """The CPU that keeping the first page adds to the end of a run."""
+    with Store(run.store) as store:
+        stored = store.find(run.id)
+        store.db.execute("DELETE FROM summaries WHERE run = ?", (stored.key,))
+        began = time.process_time()
+        keep_overview(stored, run.report)
+        return 1000 * (time.process_time() - began)
+
+
+def frames_a_second(page, address):
+    began = time.perf_counter()
+    page.goto(address)
+    loaded = time.perf_counter() - began
+    gaps = page.evaluate(_SCROLL)
+    rate, slow = 1000 / statistics.fmean(gaps), statistics.quantiles(gaps, n=20)[-1]
+    print(f"loads in {loaded:.2f} s; {rate:.0f} frames a second, 95% of them within {slow:.0f} ms")
+    return rate
+
+
+def main():
+    with tempfile.TemporaryDirectory() as folder:
+        store = Path(folder, "runs.db")
+        small, large = sums_run(store, SMALL), sums_run(store, LARGE)
+        print(f"keeping the first page: {keeping_ms(large) / LARGE:.4f} ms of CPU a trial")
+        traces = {steps: agent_run(store, steps) for steps in (SHORT, LONG)}
+        wordy = [{"input": str(n), "answer": "word " * 400_000} for n in range(50)]
+        long_answers = evaluate(wordy, store=store)
+
+        with serving(store) as (home, process):
+            pages = [f"{home}runs/{run.id}" for run in (small, large)]
+            median_ms(pages[0], rounds=3)
+            before = process.memory_info().rss
+            print(f"the large run's first page, the first time: {fetch_ms(pages[1]):.0f} ms")
+            times = median_ms(*pages)
+            ratio = times[1] / times[0]
+            print(f"first page: {times[0]:.0f} ms and {times[1]:.0f} ms, a ratio of {ratio:.2f}")
+            for query in ("show=failed", "sort=lowest:exact", "q=99999", "page=2000"):
+                print(f"  ?{query}: {median_ms(f'{pages[1]}?{query}', rounds=3)[0]:.0f} ms")
+            for name, view in (("grid", ""), ("trial", "/trials/0")):
+                (took,) = median_ms(f"{home}runs/{long_answers.id}{view}", rounds=3)
+                print(f"2 MB answers, the {name}: {took:.0f} ms")
+            print(f"memory: {before / 2**20:.0f} MB, then {process.memory_info().rss / 2**20:.0f}")
+
+            with chromium() as browser:
+                page, rates = browser.new_page(viewport=LAPTOP), {}
+                for steps, run in traces.items():
+                    print(f"{steps:,} steps: ", end="")
+                    rates[steps] = frames_a_second(page, f"{home}runs/{run.id}/trials/0")
+    if ratio > 2 or rates[LONG] < rates[SHORT] / 2:
+        sys.exit("the viewer is too slow")
+
+
+if __name__ == "__main__":
+    main()

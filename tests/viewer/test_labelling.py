@@ -1,0 +1,86 @@
+import csv
+import io
+import re
+
+import pytest
+
+from fairtrial.store.labels import labels_of
+from fairtrial.store.runs import Store
+
+
+def draw(site, run, **settings):
+    page = site.post(f"/runs/{run}/queues", labeller="ann", **settings)
+    return page.url.partition("?")[0], page
+
+
+def labels(store, run):
+    with Store(store) as opened:
+        return [(own.labeller, own.value, own.note) for own in labels_of(opened.find(run))]
+
+
+def upload(site, run, name, content):
+    parts = [('name="labeller"', b"bob"), (f'name="file"; filename="{name}"', content)]
+    body = b"".join(
+        f"--cut\r\nContent-Disposition: form-data; {head}\r\n\r\n".encode() + data + b"\r\n"
+        for head, data in parts
+    )
+    headers = {"Origin": site.address, "Content-Type": "multipart/form-data; boundary=cut"}
+    return site.send(f"/runs/{run}/labels", body + b"--cut--\r\n", headers)
+
+
+@pytest.mark.parametrize(("kind", "choice"), [("pass_fail", "fail"), ("scale", "2"), ("ab", "A")])
+def test_the_variant_and_score_are_not_in_the_page_until_the_label_is(site, runs, kind, choice):
+    queue, page = draw(site, runs.sums, metric="lenient", kind=kind)
+    assert "The sum of" in page.text
+    assert not re.search("careful|terse|openai|working|sounds right", page.html)
+    after = site.post(queue, labeller="ann", place=1, choice=choice).text
+    assert re.search(rf"You said {choice} to item 1 \. (It|A) was (careful|terse)", after)
+    assert ("it sounds right" in after) == (kind != "ab")
+
+
+def test_a_label_settles_a_pending_score_and_an_undo_takes_it_back(site, store, runs):
+    overview = f"/runs/{runs.waiting}"
+    assert "0 scored 3 pending" in site.get(overview).text
+    queue, page = draw(site, runs.waiting, metric="human")
+    assert "Is this a good answer?" in page.text
+    for _ in range(2):
+        site.post(queue, labeller="ann", place=1, choice="pass", note="clear")
+    assert labels(store, runs.waiting) == [("ann", 1, "clear")]
+    assert "1 scored 2 pending" in site.get(overview).text
+    site.post(f"{queue}/undo", labeller="ann")
+    assert labels(store, runs.waiting) == []
+    assert "0 scored 3 pending" in site.get(overview).text
+
+
+def test_a_second_labeller_is_blind_to_the_first_and_their_agreement_is_shown(site, runs):
+    queue, _ = draw(site, runs.waiting, metric="human")
+    for name, choices in {"ann": "pass pass fail", "bob": "fail pass fail"}.items():
+        for place, choice in enumerate(choices.split(), start=1):
+            site.post(queue, labeller=name, place=place, choice=choice)
+    assert not re.search(r"\b(ann|bob)\b", site.get(queue, labeller="cy").text)
+    assert "ann and bob 2/3 = 0.667" in site.get(f"/runs/{runs.waiting}/labels").text
+
+
+def test_a_sheet_goes_out_with_no_formulas_and_comes_back_as_labels(site, store, runs):
+    queue, _ = draw(site, runs.waiting, metric="human")
+    rows = list(
+        csv.DictReader(io.StringIO(site.get(f"{queue}/sheet.csv").body.decode("utf-8-sig")))
+    )
+    assert {(row["input"][:2], row["answer"][:2]) for row in rows} == {("'=", "'@")}
+    filled = "item,label,note\n" + "".join(f"{row['item']},fail,=cmd\n" for row in rows)
+    assert "Stored 3 new labels" in upload(site, runs.waiting, "../x.csv", filled.encode()).text
+    assert labels(store, runs.waiting) == [("bob", 0, "=cmd")] * 3
+    assert site.get(f"/runs/{runs.waiting}/labels.csv").html.count("'=cmd") == 3
+
+
+def test_a_bad_file_is_named_by_its_own_name_and_stores_nothing(site, store, runs):
+    reply = upload(site, runs.waiting, "mine.csv", b"case,metric,label\nw0,human,1\nw1,human,meh\n")
+    assert reply.status == 400
+    assert re.search(r' mine\.csv:3: "meh" is not a label', reply.text)
+    assert labels(store, runs.waiting) == []
+
+
+@pytest.mark.parametrize("form", [{"size": 0}, {"kind": "other"}, {"metric": ""}, {"seed": "x"}])
+def test_a_queue_that_cannot_be_drawn_says_why(site, runs, form):
+    reply = site.post(f"/runs/{runs.sums}/queues", **{"metric": "lenient", **form})
+    assert (reply.status, next(iter(form)) in reply.text) == (400, True)
