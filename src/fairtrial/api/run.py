@@ -4,12 +4,15 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fairtrial.analysis.report import MetricSummary, Report, VariantReport, report_on
 from fairtrial.core.errors import InputError
 from fairtrial.core.trial import Trial
 from fairtrial.store.runs import Store
+
+if TYPE_CHECKING:
+    import pandas
 
 StorePath = str | os.PathLike[str] | None
 
@@ -50,6 +53,13 @@ class Run:
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
         return self.report.model_dump(mode="json")
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """A row for each trial, with each metric's value, status and reason."""
+        from fairtrial.exchange.tables import data_frame
+
+        with Store(self.store) as store:
+            return data_frame(store.find(self.id))
 
     def __str__(self) -> str:
         from fairtrial.render.summary import summary_text

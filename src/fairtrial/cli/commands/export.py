@@ -1,41 +1,124 @@
 """`fairtrial export`."""
 
+import importlib
 import io
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any, Literal, NamedTuple, TextIO
 
 import click
 
 from fairtrial.cli import flags
+from fairtrial.core.errors import InputError
 
 
-@click.command("export", short_help="Write a run's trials in another format.")
+class Format(NamedTuple):
+    """How a run is written. The function is named, so that only one module is loaded."""
+
+    goes_to: Literal["stream", "file", "folder", "service"]
+    function: str
+    """`module:name` under `fairtrial.exchange`. It takes the run, the output and the options."""
+    options: tuple[str, ...] = ()
+
+
+_OF_A_TRACKER = ("endpoint", "project")
+FORMATS = {
+    "jsonl": Format("stream", "lines:write_jsonl"),
+    "csv": Format("stream", "lines:write_csv"),
+    "parquet": Format("file", "tables:write_parquet"),
+    "experiment": Format("stream", "experiment:write_experiment", ("variant",)),
+    "otel": Format("stream", "otel_export:write_otel"),
+    "mlflow": Format("service", "trackers.mlflow_export:send_to_mlflow", _OF_A_TRACKER),
+    "langsmith": Format("service", "trackers.langsmith_export:send_to_langsmith", _OF_A_TRACKER),
+    "wandb": Format("service", "trackers.wandb_export:send_to_wandb", _OF_A_TRACKER),
+    "openai-evals": Format("folder", "openai_evals:write_openai_evals"),
+    "comparative": Format("stream", "comparative:write_comparative"),
+}
+_OTLP_ENDPOINT = Format("service", "otel_export:send_otel", ("endpoint",))
+_BY_EXTENSION = {".csv": "csv", ".parquet": "parquet"}
+
+
+@click.command("export", short_help="Write a run in another format, or send it to a tracker.")
 @click.argument("run", default="latest")
 @click.option(
     "--format",
-    "format_",
-    type=click.Choice(["jsonl", "csv"]),
+    "name",
+    type=click.Choice(list(FORMATS)),
     help="By default that of the file's extension, or jsonl.",
 )
 @click.option(
-    "--output", "-o", type=click.Path(path_type=Path), help="The file; by default stdout."
+    "--output", "-o", type=click.Path(path_type=Path), help="The file or folder; by default stdout."
 )
+@click.option("--endpoint", metavar="URL", help="The tracker's server, or an OTLP/HTTP receiver.")
+@click.option(
+    "--project",
+    metavar="NAME",
+    help="MLflow's experiment, LangSmith's dataset or W&B's project. By default the suite's name.",
+)
+@click.option("--variant", metavar="NAME", help="The variant that an experiment holds.")
 @flags.store
-def command(run: str, format_: str | None, output: Path | None, store: str | None) -> None:
-    """Write RUN's trials, one a line."""
-    from fairtrial.exchange.lines import write_csv, write_jsonl
+def command(
+    run: str, name: str | None, output: Path | None, store: str | None, **given: str | None
+) -> None:
+    """Write RUN's trials in another format, or send RUN to a tracker."""
+    from fairtrial.render.plain import printable
     from fairtrial.store.runs import Store
 
-    as_csv = format_ == "csv" or (not format_ and output and output.suffix.lower() == ".csv")
-    write = write_csv if as_csv else write_jsonl
+    name = name or _BY_EXTENSION.get(output.suffix.lower() if output else "", "jsonl")
+    options = {option: value for option, value in given.items() if value is not None}
+    chosen = _OTLP_ENDPOINT if name == "otel" and "endpoint" in options else FORMATS[name]
+    _check(name, chosen, output, options)
+    module, _, function = chosen.function.partition(":")
+    write = getattr(importlib.import_module(f"fairtrial.exchange.{module}"), function)
+
     with Store(store) as opened:
         stored = opened.find(run)
-        if output:
-            output.parent.mkdir(parents=True, exist_ok=True)
-            with output.open("w", encoding="utf-8", newline="") as file:
-                write(stored, file)
-        else:
-            if isinstance(sys.stdout, io.TextIOWrapper):
-                sys.stdout.reconfigure(encoding="utf-8", newline="")
-            write(stored, sys.stdout)
+        said = []
+        if chosen.goes_to == "service":
+            said = write(stored, **options)
+        elif output is None:
+            write(stored, _stdout(), **options)
             sys.stdout.flush()
+        elif chosen.goes_to == "folder":
+            written = write(stored, output)
+            said = [f"Wrote to {output}: {', '.join(written.evals)}", *written.notices]
+        elif chosen.goes_to == "file":
+            with _replacing(output) as draft:
+                write(stored, draft)
+        else:
+            with _replacing(output) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+                write(stored, file, **options)
+    for line in said:
+        click.echo(printable(line))
+
+
+def _check(name: str, chosen: Format, output: Path | None, options: dict[str, Any]) -> None:
+    for option in sorted(options.keys() - chosen.options):
+        raise InputError(f"--{option} has no meaning for --format {name}. Leave it out.")
+    if output and chosen.goes_to == "service":
+        raise InputError(f"--format {name} sends to a server here. Leave --output out.")
+    if not output and chosen.goes_to in ("file", "folder"):
+        raise InputError(f"--format {name} writes a {chosen.goes_to}. Name it with --output.")
+
+
+def _stdout() -> TextIO:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", newline="")
+    return sys.stdout
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[Path]:
+    """Where to write, so that an export that fails leaves no half file, and spoils no older one."""
+    if path.is_symlink() or (path.exists() and not path.is_file()):  # Such as /dev/stdout.
+        yield path
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.part")
+    try:
+        yield draft
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""Runs and datasets to and from MLflow, LangSmith and Weights & Biases."""
