@@ -14,16 +14,16 @@ from fairtrial.core.score import Score
 from fairtrial.core.trace import Failure, Trace
 from fairtrial.metrics.binding import BoundMetric
 from fairtrial.metrics.judging.tasks import together
-from fairtrial.metrics.scoring import score_trace, trial_passes
+from fairtrial.metrics.scoring import trial_passes
 from fairtrial.runner.budget import Budget
 from fairtrial.runner.pacing import Pacer
 from fairtrial.runner.plan import Plan
 from fairtrial.runner.progress import Progress
 from fairtrial.runner.reuse import what_is_asked
+from fairtrial.runner.tasks import Tasks, WorkersLost
 from fairtrial.store.run import PlannedTrial, StoredRun
 from fairtrial.store.spending import Payee
 from fairtrial.store.writer import RunWriter
-from fairtrial.targets.play import play
 
 
 @dataclass(slots=True)
@@ -44,14 +44,17 @@ _Job = tuple[_Round, PlannedTrial]
 class Driver:
     """Players and scorers, `concurrency` of each, joined by a bounded queue."""
 
-    def __init__(self, plan: Plan, run: StoredRun, writer: RunWriter, progress: Progress) -> None:
+    def __init__(
+        self, plan: Plan, tasks: Tasks, run: StoredRun, writer: RunWriter, progress: Progress
+    ) -> None:
         self.stopped: str | None = None
         """Why no more trials are being started."""
         self._plan = plan
         self._run = run
         self._writer = writer
         self._progress = progress
-        self._ctx = plan.services.ctx.model_copy(update={"cache": writer})
+        self._tasks = tasks
+        tasks.cache_in(writer)
         self._to_score: asyncio.Queue[_Job | None] = asyncio.Queue(plan.concurrency)
         self._judge_denied = False
         self._pacer: Pacer | None = None
@@ -124,7 +127,7 @@ class Driver:
                     await self._to_score.put((round_, rival))
 
     async def _play(self, case: Case, trial: PlannedTrial) -> Trace | None:
-        """The committed trace; `None` if the budget has no room. The slot is held throughout."""
+        """The committed trace; `None` if it must wait for a resume. The slot is held throughout."""
         target, key = self._plan.targets[trial.variant], None
         if trial.variant in self._plan.cached:
             asked = what_is_asked(case, target.reads)
@@ -136,7 +139,12 @@ class Driver:
         if self._budget and not await self._admitted(self._budget, "target"):
             return None
         try:
-            trace = await play(target, case)
+            trace = await self._tasks.play(trial.variant, case)
+        except WorkersLost as error:
+            self._stop(str(error))
+            if self._budget:
+                self._budget.settle("target", 0.0)
+            return None
         except AccessDenied as error:
             self._stop(str(error))
             failure = Failure(kind="unavailable", message=str(error))
@@ -193,9 +201,9 @@ class Driver:
         rivals = {name: trace for name, trace in round_.traces.items() if name != variant}
         scores = None
         try:
-            scores = await score_trace(
-                metrics, round_.case, round_.traces[variant], self._ctx, rivals
-            )
+            scores = await self._tasks.score(metrics, round_.case, round_.traces[variant], rivals)
+        except WorkersLost as error:
+            self._stop(str(error))
         except AccessDenied as error:
             self._judge_denied = True
             self._stop(f"the judge cannot be used: {error}")

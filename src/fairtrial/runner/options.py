@@ -1,8 +1,9 @@
 """How to run a suite this time: the flags of `fairtrial run`."""
 
+import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, ValidationError, model_validator
+from pydantic import BeforeValidator, Field, ValidationError, field_validator, model_validator
 
 from fairtrial.core.errors import InputError, did_you_mean
 from fairtrial.core.frozen import Frozen
@@ -13,6 +14,9 @@ Names = Annotated[
 
 # A resume may change these, since they do not change which trials there are.
 _FREE_ON_RESUME = {"concurrency", "max_cost", "fail_fast", "inconclusive", "resume", "run"}
+
+# These say where one sitting runs, and are no part of the run.
+_NOT_STORED = {"resume", "workers", "cluster"}
 
 
 class RunOptions(Frozen):
@@ -38,6 +42,22 @@ class RunOptions(Frozen):
     inconclusive: Literal["pass", "fail"] | None = None
     """How to settle a gate that has too few cases."""
     stop_early: bool = False
+    workers: int | None = Field(None, ge=1, le=256)
+    """Play and score in this many local processes."""
+    cluster: str | None = Field(None, min_length=1)
+    """The address of a Dask scheduler, whose workers are to play and score."""
+    shard: str | None = None
+    """`I/N`: only the Ith of N parts of the cases, counted from 1."""
+
+    @field_validator("shard")
+    @classmethod
+    def _is_a_part(cls, given: str | None) -> str | None:
+        if given is None:
+            return None
+        written = re.fullmatch(r"\s*(\d{1,6})\s*/\s*(\d{1,6})\s*", given)
+        if not written or not 1 <= int(written[1]) <= int(written[2]):
+            raise ValueError(f'is "{given}". Write I/N with I from 1 to N, such as 1/4')
+        return f"{int(written[1])}/{int(written[2])}"
 
     @model_validator(mode="after")
     def _go_together(self) -> Self:
@@ -47,10 +67,15 @@ class RunOptions(Frozen):
             raise ValueError(
                 "--rescore calls no target, so it takes no --only-failed, --model or --repeats"
             )
+        if self.workers and self.cluster:
+            raise ValueError("--workers starts a cluster, and --cluster names one. Give only one")
+        for name in ("stop_early", "only_failed", "rescore"):
+            if self.shard and getattr(self, name):
+                raise ValueError(f"{flag(name)} needs the whole run, and --shard has a part of it")
         return self
 
     def to_store(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", exclude_defaults=True, exclude={"resume"})
+        return self.model_dump(mode="json", exclude_defaults=True, exclude=_NOT_STORED)
 
     def resuming(self, stored: dict[str, Any]) -> "RunOptions":
         """The options that a run had, with what a resume may change."""
@@ -62,7 +87,9 @@ class RunOptions(Frozen):
                     "Leave it out, or start a new run."
                 )
         given.pop("run", None)
-        return RunOptions.model_validate(stored | given)
+        return RunOptions.model_validate(
+            stored | given | {"workers": self.workers, "cluster": self.cluster}
+        )
 
 
 def make_options(given: dict[str, Any]) -> RunOptions:

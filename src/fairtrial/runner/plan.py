@@ -12,7 +12,9 @@ from fairtrial.runner.services import Services
 from fairtrial.store.record import RunRecord
 from fairtrial.store.run import StoredRun
 from fairtrial.store.runs import Store
+from fairtrial.store.shards import Whole
 from fairtrial.store.spool import Spool
+from fairtrial.suite.model import Suite
 from fairtrial.targets.opening import Target
 
 
@@ -32,7 +34,10 @@ class Forecast(Frozen):
 
 @dataclass(frozen=True, slots=True)
 class Plan:
+    suite: Suite
     record: RunRecord
+    whole: Whole | None
+    """For a shard, the run that it is part of."""
     options: RunOptions
     concurrency: int
     spool: Spool

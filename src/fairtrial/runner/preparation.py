@@ -21,6 +21,7 @@ from fairtrial.runner.plan import Plan
 from fairtrial.runner.provenance import git_state, versions
 from fairtrial.runner.selection import Selection
 from fairtrial.runner.services import Services, open_services
+from fairtrial.runner.sharding import as_shard
 from fairtrial.runner.variants import chosen_variants, variants_of
 from fairtrial.store.database import explained, store_path
 from fairtrial.store.record import MetricRecord, PromptRecord, RunRecord, VariantRecord
@@ -28,6 +29,7 @@ from fairtrial.store.run import StoredRun
 from fairtrial.store.runs import Store
 from fairtrial.store.spool import Spool
 from fairtrial.suite.model import StoredAnswers, Suite
+from fairtrial.suite.unnamed import with_models
 from fairtrial.targets.opening import Target, open_target
 
 
@@ -61,6 +63,8 @@ class _Preparation:
             self.earlier = reuse.last_run(store, suite.title, options.run)
             options = options.model_copy(update={"run": self.earlier.id})
 
+        rescoring = self.earlier.record if self.earlier and options.rescore else None
+        suite, self.models = with_models(suite, options.model, rescoring)
         self.suite, self.options, self.store, self.spool = suite, options, store, spool
         self.concurrency = options.concurrency or suite.concurrency
         self.lineup = Lineup(suite.folder, exact=options.exact)
@@ -85,6 +89,9 @@ class _Preparation:
         if options.max_cost:
             checks.check_prices(self.targets, services.ctx.client)
         record = with_gates(self._record(variants, services), suite, self.lineup, self.spool, path)
+        whole = None
+        if options.shard:
+            record, whole = as_shard(record, self.spool, options.shard)
         resumes, replaces = self.resumes, None
         if resumes:
             record, in_place = self._carry_on(resumes, record)
@@ -92,7 +99,9 @@ class _Preparation:
         if not resumes and may_stop_early(record):
             self.spool.shuffle(seed=record.suite)
         return Plan(
+            suite=suite,
             record=record,
+            whole=whole,
             options=options,
             concurrency=self.concurrency,
             spool=self.spool,
@@ -108,7 +117,7 @@ class _Preparation:
 
     def _plan_playing(self) -> dict[str, VariantRecord]:
         suite, spool = self.suite, self.spool
-        settings = variants_of(suite, self.options.model)
+        settings = variants_of(suite, self.models)
         names = chosen_variants(settings, self.options.variant) if settings else []
         for name in names:
             if not isinstance(each := settings[name], StoredAnswers):
@@ -138,7 +147,7 @@ class _Preparation:
         return self._variants(names or chosen_variants(self.intake.stored, self.options.variant))
 
     def _plan_logs(self) -> dict[str, VariantRecord]:
-        variants_of(self.suite, self.options.model)
+        variants_of(self.suite, self.models)
         self.intake.read_logs(self.suite)
         self.selection.narrow(self.spool)
         checks.check_needs(self.lineup, self.intake.keys, {})

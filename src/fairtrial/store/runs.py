@@ -14,6 +14,7 @@ from fairtrial.store.database import connect, explained, store_path, transaction
 from fairtrial.store.record import RunRecord
 from fairtrial.store.rows import body_of, text_column
 from fairtrial.store.run import State, StoredRun
+from fairtrial.store.shards import Whole
 from fairtrial.store.spool import Spool
 
 _RUNS = "SELECT key, id, started, ended, state, stopped, verdict, record FROM runs"
@@ -59,11 +60,15 @@ class Store:
         return self._run(rows[0])
 
     @contextmanager
-    def begin(self, record: RunRecord, spool: Spool) -> Iterator[StoredRun]:
+    def begin(
+        self, record: RunRecord, spool: Spool, whole: Whole | None = None
+    ) -> Iterator[StoredRun]:
         """Store a new run with its cases and plan, and be its writer until the block ends."""
         run_id = secrets.token_hex(6)
         with claim(self.path, run_id):
             with explained(self.path), transaction(self.db):
+                if record.traces_from:
+                    self._check_is_kept(record.traces_from)
                 key = self.db.execute(
                     "INSERT INTO runs (id, suite, started, state, record) "
                     "VALUES (?, ?, ?, 'running', ?)",
@@ -71,19 +76,26 @@ class Store:
                 ).lastrowid
                 assert key is not None
                 spool.copy_to(self.db, key)
+                if whole:
+                    whole.copy_to(self.db, key, spool)
             yield self.find(run_id)
 
     @contextmanager
-    def reopen(self, run: StoredRun, record: RunRecord) -> Iterator[StoredRun]:
+    def reopen(
+        self, run: StoredRun, record: RunRecord, whole: Whole | None = None
+    ) -> Iterator[StoredRun]:
         """Be an existing run's writer until the block ends. Its errors are to be tried again."""
         with claim(self.path, run.id):
             with explained(self.path), transaction(self.db):
+                self._check_is_kept(run.id)
                 self.db.execute(
                     "UPDATE runs SET state = 'running', ended = NULL, stopped = NULL, "
                     "verdict = NULL, record = ? WHERE key = ?",
                     (body_of(record), run.key),
                 )
                 run.reopen_errors()
+                if whole:
+                    whole.revise(self.db, run.key)
             yield self.find(run.id)
 
     def end(self, run: StoredRun, state: State, stopped: str | None, verdict: str | None) -> None:
@@ -92,6 +104,11 @@ class Store:
                 "UPDATE runs SET state = ?, stopped = ?, verdict = ?, ended = ? WHERE key = ?",
                 (state, text_column(stopped), verdict, time.time(), run.key),
             )
+
+    def _check_is_kept(self, run_id: str) -> None:
+        """The ids of a deleted run's traces may since have gone to other traces."""
+        if not self.db.execute("SELECT 1 FROM runs WHERE id = ?", (run_id,)).fetchone():
+            raise InputError(f"run {run_id} has just been deleted. Start a new run.")
 
     def _run(self, row: tuple[Any, ...]) -> StoredRun:
         key, run_id, started, ended, state, stopped, verdict, record = row

@@ -46,6 +46,9 @@ _SEPARATE_TWINS = """
 """
 _PLANNED = "position IN (SELECT position FROM trials)"
 
+UNIT = """coalesce('group ' || "group", 'case ' || id)"""
+"""Names a case's group, or the case itself if it has none."""
+
 
 def asked_key(case: Case) -> str:
     """The same for cases that ask the same thing. A case with no id takes this as its id."""
@@ -223,9 +226,9 @@ class Spool:
         self.db.execute("CREATE TABLE moves (old INTEGER PRIMARY KEY, new INTEGER)")
         # The new positions come after all of the old ones, so that no two rows meet on the way.
         self.db.execute(
-            """
+            f"""
             INSERT INTO moves SELECT position, ? + row_number() OVER (
-                ORDER BY drawn(coalesce('group ' || "group", 'case ' || id)), "group", id
+                ORDER BY drawn({UNIT}), "group", id
             ) FROM cases
             """,
             (self.size,),
@@ -272,6 +275,14 @@ class Spool:
                 "JOIN trials t ON t.position = c.position WHERE c.metrics IS NOT NULL GROUP BY 1"
             )
         )
+
+    def first_to_list(self) -> list[int]:
+        """For each metric that cases list for themselves, the position of the first to do so."""
+        rows = self.db.execute(
+            "SELECT DISTINCT min(position) FROM cases, json_each(metrics) listed "
+            "WHERE metrics IS NOT NULL GROUP BY listed.value ORDER BY 1"
+        )
+        return [position for (position,) in rows]
 
     def differs_from(self, run: StoredRun) -> bool:
         """Whether the cases with trials are other than the run's, in more than their order."""

@@ -1,44 +1,109 @@
 """`fairtrial runs`."""
 
+from typing import TYPE_CHECKING
+
 import click
 
 from fairtrial.cli import flags
+from fairtrial.core.errors import InputError
+
+if TYPE_CHECKING:
+    from fairtrial.store.pruning import Deleted
 
 
-@click.command("runs", short_help="List the stored runs.")
+@click.command("runs", short_help="List or delete the stored runs.")
+@click.argument("names", metavar="[RUN]...", nargs=-1)
 @click.option("--suite", metavar="NAME", help="Only this suite's.")
 @click.option("--tag", "tags", multiple=True, help="Only those with this tag; all must match.")
 @click.option("--model", help="Only those with a model whose name holds this.")
 @click.option("--commit", metavar="PREFIX", help="Only those at this git commit.")
 @click.option("--limit", type=click.IntRange(min=1), metavar="N", help="Only the newest N.")
+@click.option("--delete", is_flag=True, help="Delete each RUN.")
+@click.option("--prune", metavar="AGE", help="Delete the runs that are older, such as 30d.")
 @flags.as_json
 @flags.store
 def command(
+    names: tuple[str, ...],
     suite: str | None,
     tags: tuple[str, ...],
     model: str | None,
     commit: str | None,
     limit: int | None,
+    delete: bool,
+    prune: str | None,
     as_json: bool,
     store: str | None,
 ) -> None:
-    """List the stored runs, newest first."""
+    """List the stored runs, newest first; or delete some, and give their space back.
+
+    Baselines and labels are always kept. With no filter, --prune deletes old cached replies too.
+    """
     import itertools
     import json
     import sys
+    import time
 
     from fairtrial.analysis.listing import RunFilter, list_entry
     from fairtrial.render.listing import runs_table
     from fairtrial.render.terminal import Terminal
     from fairtrial.store.database import store_path
+    from fairtrial.store.pruning import delete_runs, older_than
     from fairtrial.store.runs import Store
+
+    matches = RunFilter(tags, model, commit).matches
+    filtered = bool(tags) or any(each is not None for each in (suite, model, commit))
+    if delete or names:
+        if not (delete and names) or filtered or limit or prune is not None:
+            raise InputError(
+                "to delete runs, write `fairtrial runs --delete RUN...`, and no filter."
+            )
+        with Store(store) as opened:
+            _tell(delete_runs(opened, [opened.find(name) for name in names]), as_json)
+        return
+    if prune is not None:
+        if limit:
+            raise InputError("--prune goes by age, and takes no --limit. Leave that out.")
+        moment = time.time() - _age(prune)
+        with Store(store) as opened:
+            old = older_than(list(filter(matches, opened.runs(suite))), moment)
+            _tell(delete_runs(opened, old, replies_before=None if filtered else moment), as_json)
+        return
 
     entries = []
     if store_path(store).exists():
         with Store(store) as opened:
-            wanted = filter(RunFilter(tags, model, commit).matches, opened.runs(suite))
+            wanted = filter(matches, opened.runs(suite))
             entries = [list_entry(run) for run in itertools.islice(wanted, limit)]
     if as_json:
         click.echo(json.dumps([entry.model_dump(mode="json") for entry in entries], indent=2))
     else:
         Terminal(sys.stdout).show([runs_table(entries)])
+
+
+def _age(written: str) -> float:
+    """Elsewhere `30` is seconds and `6m` minutes; here either would delete more than was meant."""
+    from fairtrial.core.duration import seconds
+
+    if written.strip().endswith(("d", "h", "min", "s")):
+        try:
+            return seconds(written)
+        except ValueError:
+            pass
+    raise InputError(
+        f'--prune: "{written}" is not a clear age. Write one such as 30d, 12h or 5min.'
+    )
+
+
+def _tell(deleted: "Deleted", as_json: bool) -> None:
+    import json
+
+    from fairtrial.analysis.figures import count_of
+
+    if as_json:
+        click.echo(json.dumps(deleted._asdict(), indent=2))
+        return
+    replies = f" and {deleted.replies:,} of the cached replies" if deleted.replies else ""
+    click.echo(
+        f"Deleted {count_of(len(deleted.runs), 'run')}{replies}, "
+        f"which freed {deleted.freed_bytes / 10**6:,.1f} MB."
+    )

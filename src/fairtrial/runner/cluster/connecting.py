@@ -1,0 +1,75 @@
+"""Start workers on this machine, or reach a cluster that exists."""
+
+import importlib.util
+import logging
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from typing import TYPE_CHECKING, Any
+
+from fairtrial.core.errors import InputError, describe, missing_extra
+from fairtrial.core.threads import in_thread
+from fairtrial.runner.plan import Plan
+
+if TYPE_CHECKING:
+    from fairtrial.runner.cluster.pool import Pool
+
+CONNECT_SECONDS = 15
+
+
+@asynccontextmanager
+async def open_pool(plan: Plan) -> AsyncIterator["Pool"]:
+    """Workers that have opened the plan's suite, or an `InputError`. Nothing is called yet."""
+    options = plan.options
+    if not importlib.util.find_spec("distributed"):
+        raise missing_extra("--cluster" if options.cluster else "--workers", "dask")
+    import dask.config
+
+    from fairtrial.runner.cluster.kit import has_shared_caps, ship
+    from fairtrial.runner.cluster.pool import Pool
+
+    shipment = ship(plan)
+    async with AsyncExitStack() as stack:
+        cluster: Any = options.cluster
+        if workers := options.workers:
+            # A daemon may start no process of its own, which users' code has every right to do.
+            stack.enter_context(dask.config.set({"distributed.worker.daemon": False}))
+            cluster = await in_thread(lambda: _local_cluster(workers))
+            stack.push_async_callback(_close, cluster)
+        client = await in_thread(lambda: _connect(cluster))
+        stack.push_async_callback(_close, client)
+        pool = Pool(client, shipment, shares_caps=has_shared_caps(plan))
+        stack.push_async_callback(pool.aclose)
+        await pool.start()
+        yield pool
+
+
+def _local_cluster(workers: int) -> Any:
+    from distributed import LocalCluster
+
+    return LocalCluster(  # type: ignore[no-untyped-call]
+        n_workers=workers,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address=None,
+        memory_limit=0,
+        silence_logs=logging.CRITICAL,
+    )
+
+
+def _connect(cluster: Any) -> Any:
+    from distributed import Client
+
+    try:
+        return Client(  # type: ignore[no-untyped-call]
+            cluster, timeout=CONNECT_SECONDS, set_as_default=False, name="fairtrial"
+        )
+    except (OSError, ValueError, TypeError, RuntimeError) as error:
+        raise InputError(
+            f"--cluster: no Dask scheduler answers at {cluster} ({describe(error)}). "
+            "Give the address that `dask scheduler` prints, such as tcp://127.0.0.1:8786."
+        ) from None
+
+
+async def _close(resource: Any) -> None:
+    with suppress(Exception):  # All that was paid for is stored, so this must not fail the run.
+        await in_thread(resource.close)

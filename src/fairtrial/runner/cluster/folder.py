@@ -1,0 +1,116 @@
+"""Carry a suite's folder to a worker that does not share our disk."""
+
+import importlib
+import os
+import sys
+import tempfile
+from collections.abc import Collection, Iterator
+from contextlib import chdir, contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from fairtrial.core.errors import InputError
+
+MOST_BYTES = 50 * 10**6
+MOST_FILES = 10_000
+
+_NOT_SHIPPED = {"__pycache__", "node_modules"}
+_MARKS_OF_AN_ENVIRONMENT = ("pyvenv.cfg", "conda-meta")
+
+
+class ShippedFile(NamedTuple):
+    path: str
+    content: bytes
+    executable: bool
+
+
+def pack(folder: Path, store: Path, read_here: Collection[Path] = ()) -> list[ShippedFile]:
+    """The folder's files, but for hidden ones, environments and the store.
+
+    `read_here` are cases and logs, which go too only if there is room for them.
+    """
+    folder = folder.resolve()
+    try:
+        sizes = _sizes(folder, store.resolve(), ())
+        if not _fits(sizes):
+            sizes = _sizes(folder, store.resolve(), [path.resolve() for path in read_here])
+        if not _fits(sizes):
+            largest = max(sizes, key=sizes.__getitem__).relative_to(folder)
+            raise InputError(
+                f"this folder is too large to send to a cluster, which takes {MOST_FILES:,} files "
+                f"and {MOST_BYTES // 10**6} MB. Its largest file is {largest}. Move the suite and "
+                "its code to a folder of their own, and put large data on the workers.",
+                str(folder),
+            )
+        return [
+            ShippedFile(
+                path.relative_to(folder).as_posix(), path.read_bytes(), os.access(path, os.X_OK)
+            )
+            for path in sizes
+        ]
+    except OSError as error:
+        raise InputError(
+            f"this cannot be sent to the cluster ({error.strerror}). Move it out of the folder.",
+            str(error.filename),
+        ) from None
+
+
+@contextmanager
+def unpacked(files: list[ShippedFile], name: str) -> Iterator[Path]:
+    """Work in a copy of the folder. Its modules are forgotten after, so the next run's are new."""
+    with tempfile.TemporaryDirectory(prefix="fairtrial-", ignore_cleanup_errors=True) as made:
+        folder = Path(made).resolve() / (name or "suite")
+        folder.mkdir()
+        for file in files:
+            path = folder / file.path
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(file.content)
+            path.chmod(0o755 if file.executable else 0o644)
+        sys.path.insert(0, str(folder))
+        try:
+            with chdir(folder):
+                yield folder
+        finally:
+            _forget_modules(str(folder))
+
+
+def _sizes(folder: Path, store: Path, left_out: Collection[Path]) -> dict[Path, int]:
+    """Stops soon after there are too many files, since a link may lead anywhere."""
+    sizes: dict[Path, int] = {}
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        here = Path(parent)
+        folders[:] = [
+            name
+            for name in sorted(folders)
+            if _is_wanted(here / name, left_out)
+            and not any((here / name / mark).exists() for mark in _MARKS_OF_AN_ENVIRONMENT)
+            and not here.resolve().is_relative_to((here / name).resolve())
+        ]
+        for path in (here / name for name in sorted(files)):
+            is_store = here == store.parent and f"{path.name}-".startswith(f"{store.name}-")
+            if _is_wanted(path, left_out) and not is_store and path.is_file():
+                sizes[path] = path.stat().st_size
+        if len(sizes) > MOST_FILES:
+            break
+    return sizes
+
+
+def _is_wanted(path: Path, left_out: Collection[Path]) -> bool:
+    return not (path.name.startswith(".") or path.name in _NOT_SHIPPED or path in left_out)
+
+
+def _fits(sizes: dict[Path, int]) -> bool:
+    return len(sizes) <= MOST_FILES and sum(sizes.values()) <= MOST_BYTES
+
+
+def _forget_modules(folder: str) -> None:
+    shipped = []
+    for name, module in list(sys.modules.items()):
+        # Read past `__getattr__`, with which lazy modules would import things.
+        own = getattr(module, "__dict__", {})
+        if folder in f"{own.get('__file__')} {own.get('__path__')}":
+            shipped.append(name)
+    for name in shipped:
+        sys.modules.pop(name, None)
+    sys.path[:] = [entry for entry in sys.path if not str(entry).startswith(folder)]
+    importlib.invalidate_caches()

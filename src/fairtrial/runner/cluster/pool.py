@@ -1,0 +1,212 @@
+"""The driver's side of a cluster: hand trials to its workers, and to others when one is lost."""
+
+import asyncio
+import itertools
+import secrets
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import fairtrial
+from fairtrial.core.cache import ReplyCache
+from fairtrial.core.case import Case
+from fairtrial.core.errors import InputError, describe
+from fairtrial.core.score import Score
+from fairtrial.core.threads import in_thread
+from fairtrial.core.trace import Trace
+from fairtrial.core.usage import Usage
+from fairtrial.metrics.binding import BoundMetric
+from fairtrial.runner.cluster.kit import Share, Shipment
+from fairtrial.runner.cluster.line import Line, LineClosed
+from fairtrial.runner.cluster.replies import Desk
+from fairtrial.runner.cluster.worker import serve
+from fairtrial.runner.tasks import WorkersLost
+
+WAIT_SECONDS = 60.0
+"""How long a run waits with no worker at all."""
+
+_LOOK_SECONDS = 0.2
+_MOST_LOSSES = 3
+
+
+class _Worker:
+    """One worker as the driver knows it. Its public coroutines are what that worker may call."""
+
+    def __init__(self, pool: "Pool", client: Any, address: str) -> None:
+        self.address = address
+        self.open_jobs = 0
+        self.ready = False
+        self.problem: str | None = None
+        self._pool = pool
+        self._arrived = False
+        name = f"fairtrial-{secrets.token_hex(8)}"
+        orders, results = f"{name}-orders", f"{name}-results"
+        self.line = Line(client, results, orders, self)
+        # Given as an argument, the task's own key would be taken for a task to wait for.
+        self.task = client.submit(
+            partial(serve, name, orders, results), key=name, workers=[address]
+        )
+
+    async def arrive(self) -> None:
+        if self._arrived:  # It was restarted at the same address, and has forgotten its trials.
+            self.line.close()
+            return
+        self._arrived = True
+        try:
+            await self.line.call("check_version", fairtrial.__version__)
+            await self.line.call("open", self._pool.shipment)
+        except LineClosed:
+            return
+        except Exception as error:
+            self.problem = str(error)
+        else:
+            self.ready = True
+
+    async def look_up(self, key: str, job: int) -> tuple[str | None, bool]:
+        return self._pool.desk.look_up(key, self.address, job)
+
+    async def put(self, replies: dict[str, str], spent: Usage) -> None:
+        await self._pool.desk.put(replies, spent)
+
+    async def wait(self, job: int, keys: set[str]) -> None:
+        if not self.line.closed:
+            await self._pool.desk.wait(job, keys)
+
+
+class Pool:
+    """`Tasks` on a cluster's workers, those that join later too."""
+
+    def __init__(self, client: Any, shipment: Shipment, *, shares_caps: bool) -> None:
+        self.shipment = shipment
+        self._client = client
+        self._shares_caps = shares_caps
+        self._workers: dict[str, _Worker] = {}
+        self._ready: list[_Worker] = []
+        self._seated: list[_Worker] = []
+        """Those among whom the caps are now divided."""
+        self._open_jobs = 0
+        self._jobs = itertools.count()
+        self._changed = asyncio.Event()
+        self._last_ready = time.monotonic()
+        self._lost: str | None = None
+        self._watching = asyncio.create_task(self._watch())
+
+    async def start(self) -> None:
+        """Wait for the workers to open the suite. Raises `InputError` if one cannot."""
+        deadline = time.monotonic() + WAIT_SECONDS
+        while not self._ready or (
+            len(self._ready) < min(len(self._workers), self.shipment.concurrency)
+            and time.monotonic() < deadline
+        ):
+            for worker in self._workers.values():
+                if worker.problem:
+                    raise InputError(worker.problem, f"the worker at {worker.address}")
+            if self._lost:
+                raise InputError(f"{self._lost}. Start one with `dask worker ADDRESS`.")
+            await self._changed.wait()
+
+    def cache_in(self, cache: ReplyCache) -> None:
+        self.desk = Desk(cache)
+
+    async def aclose(self) -> None:
+        self._watching.cancel()
+        for worker in self._workers.values():
+            worker.line.close()
+        for worker in self._workers.values():
+            await in_thread(worker.line.flush)
+
+    async def play(self, variant: str, case: Case) -> Trace:
+        body, blobs = await self._run(case, lambda share, _: ("play", share, variant, case))
+        trace = Trace.from_json(body)
+        trace.blobs.update(blobs)
+        return trace
+
+    async def score(
+        self, metrics: Sequence[BoundMetric], case: Case, trace: Trace, rivals: Mapping[str, Trace]
+    ) -> dict[str, Score]:
+        names = [metric.name for metric in metrics]
+        if not any("rivals" in metric.definition.needs for metric in metrics):
+            rivals = {}
+        bodies = await self._run(
+            case, lambda share, job: ("score", share, job, names, case, trace, rivals)
+        )
+        return {name: Score.from_json(body) for name, body in bodies.items()}
+
+    async def _run(self, case: Case, order: Callable[[Share, int], tuple[Any, ...]]) -> Any:
+        for _ in range(_MOST_LOSSES):
+            worker, share = await self._least_busy()
+            job = next(self._jobs)
+            self.desk.begin(job)
+            worker.open_jobs += 1
+            self._open_jobs += 1
+            try:
+                return await worker.line.call(*order(share, job))
+            except LineClosed:
+                self._count_ready()
+            finally:
+                self.desk.end(job)
+                worker.open_jobs -= 1
+                self._open_jobs -= 1
+                if not self._open_jobs:
+                    self._announce()
+        raise WorkersLost(
+            f'{_MOST_LOSSES} workers were lost while they had the case "{case.id}". '
+            "It, or one that ran beside it, may crash its process"
+        )
+
+    async def _least_busy(self) -> tuple[_Worker, Share]:
+        while not self._seated or self._seated != self._ready:
+            if self._lost:
+                raise WorkersLost(self._lost)
+            # Calls under the old shares must end first, or for a moment the caps would not hold.
+            if self._ready and not (self._shares_caps and self._open_jobs):
+                self._seated = self._ready
+            else:
+                await self._changed.wait()
+        seat, worker = min(enumerate(self._seated), key=lambda seated: seated[1].open_jobs)
+        return worker, Share(seat, len(self._seated)) if self._shares_caps else Share()
+
+    async def _watch(self) -> None:
+        while not self._lost:
+            try:
+                async with asyncio.timeout(WAIT_SECONDS):
+                    addresses = await in_thread(self._client.nthreads)
+                self._take_stock(addresses)
+            except Exception as error:
+                self._lost = f"the cluster's scheduler was lost ({describe(error)})"
+                for worker in self._workers.values():
+                    worker.line.close()
+            self._count_ready()
+            if self._ready:
+                self._last_ready = time.monotonic()
+            elif not self._lost and time.monotonic() - self._last_ready > WAIT_SECONDS:
+                problems = (worker.problem for worker in self._workers.values() if worker.problem)
+                why = f" ({problem})" if (problem := next(problems, None)) else ""
+                self._lost = f"the cluster had no free worker for {WAIT_SECONDS:g}s{why}"
+            self._announce()
+            await asyncio.sleep(_LOOK_SECONDS)
+
+    def _take_stock(self, addresses: Mapping[str, int]) -> None:
+        for address, worker in list(self._workers.items()):
+            if worker.task.status == "error" and not worker.ready and address in addresses:
+                worker.problem = worker.problem or (
+                    f"it cannot run Fairtrial ({describe(worker.task.exception())}). Install the "
+                    "same version on the scheduler and on every worker."
+                )
+            elif address not in addresses or worker.line.closed or worker.task.done():
+                worker.line.close()
+                with suppress(Exception):
+                    worker.task.release()
+                del self._workers[address]
+        for address in addresses.keys() - self._workers.keys():
+            self._workers[address] = _Worker(self, self._client, address)
+
+    def _count_ready(self) -> None:
+        ready = [each for each in self._workers.values() if each.ready and not each.line.closed]
+        self._ready = ready[: self.shipment.concurrency]
+
+    def _announce(self) -> None:
+        self._changed.set()
+        self._changed.clear()

@@ -1,0 +1,120 @@
+"""The Dask task that plays and scores for one driver, for as long as its run lasts."""
+
+import asyncio
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+from distributed import get_client, get_worker, secede
+
+import fairtrial
+from fairtrial.core.blocking import block_on
+from fairtrial.core.case import Case
+from fairtrial.core.errors import InputError
+from fairtrial.core.score import Score
+from fairtrial.core.secrets import keep_environment_secrets
+from fairtrial.core.trace import Trace
+from fairtrial.core.usage import Usage, total_usage
+from fairtrial.metrics.scoring import score_trace
+from fairtrial.runner.cluster.kit import Clients, Kit, Share, Shipment
+from fairtrial.runner.cluster.line import Line
+from fairtrial.runner.cluster.replies import ATTEMPT, Attempt, RemoteCache
+from fairtrial.store.rows import blob_rows, body_of
+from fairtrial.targets.play import play
+
+_LOOK_SECONDS = 0.1
+# After waiting this often for other workers' calls, a trial makes its own.
+_MOST_WAITS = 20
+
+# A process has one working folder and one module of each name, so it serves one run at a time.
+_one_run = threading.Lock()
+
+
+def serve(key: str, inbox: str, outbox: str) -> None:
+    """Ends when the driver hangs up, or dies: Dask then cancels the task."""
+    client, tasks = get_client(), get_worker().state.tasks
+
+    def is_wanted() -> bool:
+        return key in tasks and tasks[key].state != "cancelled"
+
+    secede()  # type: ignore[no-untyped-call]
+    while not _one_run.acquire(timeout=_LOOK_SECONDS):
+        if not is_wanted():
+            return
+    try:
+        keep_environment_secrets()
+        with ExitStack() as stack:
+            block_on(_Tasks(stack).serve(client, inbox, outbox, is_wanted))
+    finally:
+        _one_run.release()
+
+
+class _Tasks:
+    """What the driver may call. Results are redacted here, since only we know our own keys."""
+
+    def __init__(self, stack: ExitStack) -> None:
+        self._stack = stack
+        self._opened: dict[Share, Clients] = {}
+
+    async def serve(
+        self, client: Any, inbox: str, outbox: str, is_wanted: Callable[[], bool]
+    ) -> None:
+        self._line = line = Line(client, inbox, outbox, self)
+        self._stack.callback(line.flush)
+        self._cache = RemoteCache(line)
+        line.ask("arrive")
+        while not line.closed and is_wanted():
+            await asyncio.sleep(_LOOK_SECONDS)
+        line.close()
+        running = asyncio.all_tasks() - {asyncio.current_task()}
+        for task in running:
+            task.cancel()
+        await asyncio.gather(*running, return_exceptions=True)
+        for clients in self._opened.values():
+            await clients.aclose()
+
+    async def check_version(self, version: str) -> None:
+        if version != fairtrial.__version__:
+            raise InputError(f"it has Fairtrial {fairtrial.__version__}. Install {version} there.")
+
+    async def open(self, shipment: Shipment) -> None:
+        self._kit = Kit(shipment, self._stack)
+        self._clients(Share())
+
+    async def play(self, share: Share, variant: str, case: Case) -> tuple[str, dict[str, bytes]]:
+        trace = await play(self._clients(share).targets[variant], case)
+        return body_of(trace), dict(blob_rows(trace.blobs))
+
+    async def score(
+        self,
+        share: Share,
+        job: int,
+        names: list[str],
+        case: Case,
+        trace: Trace,
+        rivals: dict[str, Trace],
+    ) -> dict[str, str]:
+        ctx = self._clients(share).services.ctx.model_copy(update={"cache": self._cache})
+        due = [metric for metric in self._kit.lineup.of(case) if metric.name in names]
+        scores: dict[str, Score] = {}
+        for waits in range(_MOST_WAITS + 1):
+            ATTEMPT.set(attempt := Attempt(job, patient=waits < _MOST_WAITS))
+            for name, score in (await score_trace(due, case, trace, ctx, rivals)).items():
+                scores[name] = _having_spent(score, scores[name].usage if waits else None)
+            if not attempt.awaited:
+                break
+            due = [metric for metric in due if metric.may_call_out]
+            await self._line.call("wait", job, attempt.awaited)
+        return {name: body_of(score) for name, score in scores.items()}
+
+    def _clients(self, share: Share) -> Clients:
+        if share not in self._opened:
+            self._opened[share] = self._kit.open(share)
+        return self._opened[share]
+
+
+def _having_spent(score: Score, before: Usage | None) -> Score:
+    if before is None:
+        return score
+    return score.model_copy(update={"usage": total_usage(filter(None, [before, score.usage]))})

@@ -1,0 +1,50 @@
+"""The two tasks of a run, which are all that a cluster takes over."""
+
+from collections.abc import Awaitable, Mapping, Sequence
+from typing import Protocol
+
+from fairtrial.core.cache import ReplyCache
+from fairtrial.core.case import Case
+from fairtrial.core.errors import FairtrialError
+from fairtrial.core.score import Score
+from fairtrial.core.trace import Trace
+from fairtrial.metrics.binding import BoundMetric
+from fairtrial.metrics.scoring import score_trace
+from fairtrial.runner.plan import Plan
+from fairtrial.targets.play import play
+
+
+class WorkersLost(FairtrialError):
+    """No worker is left to run a task. The run stops, and can be resumed."""
+
+
+class Tasks(Protocol):
+    """Both raise only `AccessDenied`, `StoreError`, `WorkersLost` and cancellation."""
+
+    def cache_in(self, cache: ReplyCache) -> None:
+        """Called once, before any task."""
+
+    def play(self, variant: str, case: Case) -> Awaitable[Trace]: ...
+
+    def score(
+        self, metrics: Sequence[BoundMetric], case: Case, trace: Trace, rivals: Mapping[str, Trace]
+    ) -> Awaitable[dict[str, Score]]: ...
+
+
+class LocalTasks:
+    """`Tasks` in this process."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._targets = plan.targets
+        self._ctx = plan.services.ctx
+
+    def cache_in(self, cache: ReplyCache) -> None:
+        self._ctx = self._ctx.model_copy(update={"cache": cache})
+
+    def play(self, variant: str, case: Case) -> Awaitable[Trace]:
+        return play(self._targets[variant], case)
+
+    def score(
+        self, metrics: Sequence[BoundMetric], case: Case, trace: Trace, rivals: Mapping[str, Trace]
+    ) -> Awaitable[dict[str, Score]]:
+        return score_trace(metrics, case, trace, self._ctx, rivals)

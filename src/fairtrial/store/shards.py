@@ -1,0 +1,70 @@
+"""Cut one shard out of a planned run, and keep with it what a merge must know of the rest."""
+
+import sqlite3
+from dataclasses import dataclass
+
+from fairtrial.core.jsontext import fingerprint
+from fairtrial.store.record import RunRecord
+from fairtrial.store.rows import body_of
+from fairtrial.store.spool import UNIT, Spool
+
+# Dealt out in the order of a hash, the shards are even, and the order of the rows does not count.
+_DEAL = f"""
+    CREATE TABLE dealt AS
+    SELECT position, slots,
+           (dense_rank() OVER (ORDER BY drawn({UNIT}), {UNIT}) - 1) % ? + 1 AS shard
+    FROM cases JOIN (
+        SELECT position, json_group_array(json_array(variant, repeat)) AS slots
+        FROM trials GROUP BY position
+    ) USING (position)
+"""
+
+
+@dataclass(frozen=True, slots=True)
+class Whole:
+    """The run that a shard is part of."""
+
+    record: RunRecord
+    plan: str
+    shard: int
+
+    def copy_to(self, store: sqlite3.Connection, run: int, spool: Spool) -> None:
+        """Within the caller's transaction."""
+        store.execute("INSERT INTO shards VALUES (?, ?, ?)", (run, self.plan, body_of(self.record)))
+        rest = "JOIN dealt USING (position) WHERE shard != :shard"
+        copies = {
+            "INSERT INTO shard_rest VALUES (?, ?, ?, ?, ?, ?, ?, ?)": (
+                f'SELECT :run, position, id, fingerprint, "group", metrics, slots, body '
+                f"FROM cases {rest}"
+            ),
+            "INSERT OR IGNORE INTO case_blobs VALUES (?, ?)": (
+                f"SELECT :run, hash FROM case_blobs {rest}"
+            ),
+            "INSERT OR IGNORE INTO blobs VALUES (?, ?)": (
+                f"SELECT hash, data FROM blobs WHERE hash IN (SELECT hash FROM case_blobs {rest})"
+            ),
+        }
+        for insert, select in copies.items():
+            store.executemany(insert, spool.db.execute(select, {"run": run, "shard": self.shard}))
+
+    def revise(self, store: sqlite3.Connection, run: int) -> None:
+        """A resume may change the gates."""
+        store.execute("UPDATE shards SET record = ? WHERE run = ?", (body_of(self.record), run))
+
+
+def cut(spool: Spool, record: RunRecord, shard: int, shards: int) -> Whole:
+    """Leave the spool with that shard's trials only. A group's cases stay together."""
+    spool.db.create_function("drawn", 1, fingerprint)
+    spool.db.execute(_DEAL, (shards,))
+    rows = spool.db.execute("SELECT id, body, slots FROM cases JOIN dealt USING (position)")
+    plan = sum(int(fingerprint(row), 16) for row in rows) % 2**64
+    spool.db.execute(
+        "DELETE FROM trials WHERE position IN (SELECT position FROM dealt WHERE shard != ?)",
+        (shard,),
+    )
+    return Whole(record, f"{plan:016x}", shard)
+
+
+def count_filled(spool: Spool) -> int:
+    """How many shards got a case, in a spool that was `cut`."""
+    return int(spool.db.execute("SELECT max(shard) FROM dealt").fetchone()[0])

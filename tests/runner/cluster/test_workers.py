@@ -1,0 +1,89 @@
+import os
+
+import psutil
+import pytest
+
+from fairtrial import evaluate, run_suite
+from fairtrial.core.errors import InputError
+from fairtrial.runner.options import make_options
+from tests.support.cli import write
+from tests.support.suites import RIGHT, sums, write_suite
+
+pytest.importorskip("distributed")
+
+APP = """
+    import os, psutil
+
+    def answer(question):
+        family = [psutil.Process(), psutil.Process().parent()]
+        sockets = [each for process in family for each in process.net_connections()]
+        return {
+            "answer": "the same every time",
+            "process": os.getpid(),
+            "hosts": [each.laddr.ip for each in sockets if each.status == "LISTEN"],
+        }
+
+    def is_even(item):
+        return int(item["reference"]) % 2 == 0
+"""
+
+
+def test_two_local_workers_play_and_score_and_pay_for_each_judgement_once(project, provider, model):
+    provider.reply, provider.latency_s = RIGHT, 0.05
+    write(project, {"two_workers.py": APP})
+    write_suite(
+        project,
+        sums(10),
+        target={"function": "two_workers.py:answer"},
+        judge=model,
+        repeats=4,
+        concurrency=4,
+        metrics=["contains_answer", "two_workers.py:is_even"],
+    )
+
+    run = run_suite(workers=2)
+
+    metrics = run.report.variants["default"].metrics
+    assert (metrics["contains_answer"].numerator, metrics["is_even"].numerator) == (40, 20)
+    outputs = [trial.trace.output for trial in run.trials()]
+    processes = {output["process"] for output in outputs}
+    assert len(processes - {os.getpid()}) == 2
+    assert not any(map(psutil.pid_exists, processes))
+    assert {host for output in outputs for host in output["hosts"]} == {"127.0.0.1"}
+    assert provider.stats()["requests"] == run.report.spent["judge"].calls == 10
+    assert sum(trial.scores["contains_answer"].usage is not None for trial in run.trials()) == 10
+    run_suite(rescore=run.id)
+    assert provider.stats()["requests"] == 10
+
+
+@pytest.mark.slow
+def test_functions_that_are_in_no_file_reach_the_workers(project):
+    def doubled(item):
+        return item["answer"] == item["input"] * 2
+
+    cases = [{"input": "a"}, {"input": "b", "metrics": [doubled]}]
+
+    run = evaluate(cases, lambda text: text * 2, ["latency"], workers=1)
+
+    assert run.report.variants["default"].metrics["doubled"].numerator == 1
+
+
+@pytest.mark.slow
+def test_a_case_that_crashes_every_worker_stops_the_run_by_name(project):
+    write(
+        project,
+        {"crashing.py": "import os\ndef answer(q): return q if q[0] == '0' else os._exit(1)"},
+    )
+    write_suite(project, sums(2), target={"function": "crashing.py:answer"}, concurrency=1)
+
+    report = run_suite(workers=1).report
+
+    assert (report.state, report.exit_code) == ("unfinished", 3)
+    assert 'the case "q1"' in report.stopped
+
+
+def test_where_a_run_is_played_is_no_part_of_it():
+    assert make_options({"cluster": "tcp://127.0.0.1:1", "limit": 3}).to_store() == {"limit": 3}
+    assert make_options({"resume": True, "workers": 2}).resuming({"limit": 3}).workers == 2
+    with pytest.raises(InputError, match="Give only one"):
+        make_options({"workers": 2, "cluster": "tcp://127.0.0.1:1"})
