@@ -6,8 +6,13 @@ from uuid import uuid4
 
 import pytest
 
+from fairtrial.core.builder import TraceBuilder
+from fairtrial.core.case import Case
 from fairtrial.core.errors import CallFailed, InputError
+from fairtrial.core.trial import Trial
+from fairtrial.exchange.importing import Results, import_results
 from fairtrial.exchange.trackers import langsmith_import
+from fairtrial.store.runs import Store
 from tests.support.cli import fairtrial
 from tests.support.langsmith_server import LangSmithServer
 from tests.support.trackers import LONG, cases_from, imported, mend, played, serving, trials_in
@@ -186,6 +191,43 @@ def test_fewer_runs_than_the_experiment_has_is_an_error(server, experiment):
     server.hidden = 1
     with pytest.raises(CallFailed, match="only 4 of the experiment's 5 runs"):
         imported(langsmith_import, "first")
+
+
+def test_the_command_imports_runs_that_compare_with_ours_and_cases_that_run(project, server):
+    run = played(project)["run"]
+    export()
+    there = ("--from", "langsmith", "--endpoint", server.url)
+
+    back = fairtrial("import", *there, f"sums-new-{run}", "--json").json["run"]
+    compared = fairtrial("compare", f"{run}:old", back, "--json").json["comparisons"]
+    assert (compared[0]["metric"], compared[0]["pairs"], compared[0]["wins"]) == ("exact", 5, 5)
+
+    before = trials_in(run)
+    (project / "cases.jsonl").unlink()
+    assert "Wrote 5 cases" in fairtrial("import", *there, "sums", "--cases", "cases.jsonl").out
+    fairtrial("run")
+    assert [t.case for t in trials_in().values()] == [t.case for t in before.values()]
+
+
+def test_images_and_tool_calls_go_there_and_come_back(project, server):
+    builder = TraceBuilder()
+    image = {"blob": builder.keep(b"picture"), "media_type": "image/png"}
+    builder.message("user", "", images=[image])
+    builder.model_call(model="m", usage={"input_tokens": 3, "output_tokens": 4})
+    builder.tool_call("look", {"at": 1}, parent=builder.message("assistant", "\ud83d"), result="a")
+    asked = [{"role": "user", "content": [{"type": "image", **image}]}]
+    trial = Trial(case=Case(id="c", input=asked, blobs=builder.blobs), trace=builder.build())
+    with Store(create=True) as store:
+        run = import_results(store, Results("test", "pictures", [trial])).run.id
+    assert export().code == 0
+
+    runs = {run["run_type"]: run for run in server.runs.values()}
+    assert runs["llm"]["outputs"]["usage_metadata"]["total_tokens"] == 7
+    assert (runs["tool"]["name"], runs["tool"]["inputs"]) == ("look", {"arguments": {"at": 1}})
+    (row,) = cases_from(langsmith_import, "pictures", project / "cases.jsonl")
+    assert row["input"][0]["content"][0]["url"] == "data:image/png;base64,cGljdHVyZQ=="
+    imported(langsmith_import, f"pictures-default-{run}")
+    assert trials_in(store="back.db") == trials_in()
 
 
 def test_an_unknown_name_is_told(project, server):

@@ -1,9 +1,11 @@
 """MLflow's real client, against its real server on 127.0.0.1."""
 
+import json
 import os
 import signal
 import socket
 import subprocess
+import sys
 import time
 import urllib.request
 from contextlib import suppress
@@ -25,6 +27,15 @@ from tests.support.trackers import (
     trials_in,
 )
 
+pytestmark = pytest.mark.timeout(900)
+
+# The `mlflow` extra brings none of these.
+_WITHOUT_PANDAS = """
+import sys
+sys.modules.update(dict.fromkeys(["pandas", "pyarrow", "sklearn", "sqlalchemy"]))
+from fairtrial.cli.main import main
+main()
+"""
 _EVALUATION = """
 import mlflow
 from mlflow.genai import datasets, scorer
@@ -63,6 +74,7 @@ def server(full_mlflow, tmp_path_factory):
     command += ["--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
     with fenced(folder), (folder / "log").open("w") as log:
         env = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+        env.pop("PYTHONDONTWRITEBYTECODE", None)  # Compiling it takes minutes.
         process = subprocess.Popen(
             command, cwd=folder, env=env, stdout=log, stderr=log, start_new_session=True
         )
@@ -97,6 +109,13 @@ def export(name):
     return result.out
 
 
+def with_the_extra_alone(*arguments):
+    command = [sys.executable, "-c", _WITHOUT_PANDAS, *arguments]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
 def held(client, name):
     """Each variant's run and its traces."""
     experiment = [client.get_experiment_by_name(name).experiment_id]
@@ -123,9 +142,9 @@ def scores_of(traces, metric):
 @pytest.mark.slow
 def test_a_round_trip_keeps_every_case_and_score(project, client):
     sent = played(project, cases=105)
-    export("round trip")
+    with_the_extra_alone("export", "--format", "mlflow", "--project", "round trip")
+    with_the_extra_alone("import", "--from", "mlflow", "round trip", "--store", "back.db")
 
-    assert imported(mlflow_import, "round trip") == [True]
     assert len(trials_in()) == 210
     assert trials_in(store="back.db") == trials_in()
     back = fairtrial("show", "latest", "--json", "--store", "back.db").json
@@ -199,7 +218,7 @@ def test_mlflows_own_evaluation_and_dataset_are_read(project, client, full_mlflo
     (project / "evaluate.py").write_text(_EVALUATION)
     run_id = run_peer(full_mlflow, project / "evaluate.py", None)
 
-    assert imported(mlflow_import, run_id) == [True]
+    with_the_extra_alone("import", "--from", "mlflow", run_id, "--store", "back.db")
     assert imported(mlflow_import, "theirs") == [False]
     trials = sorted(trials_in(store="back.db").values(), key=lambda trial: trial.case.input)
     assert [(t.case.input, t.case.reference, t.trace.answer) for t in trials] == [
@@ -213,7 +232,8 @@ def test_mlflows_own_evaluation_and_dataset_are_read(project, client, full_mlflo
         ("error", None),
     ]
 
-    rows = cases_from(mlflow_import, "capitals", project / "cases.jsonl")
+    with_the_extra_alone("import", "--from", "mlflow", "capitals", "--cases", "cases.jsonl")
+    rows = map(json.loads, (project / "cases.jsonl").read_text().splitlines())
     assert {(row["input"], row["reference"], row["level"]) for row in rows} == {
         (f"q{n}", f"a{n}", n) for n in range(1005)
     }

@@ -117,6 +117,11 @@ def test_a_table_that_the_client_logged_is_read_unless_it_was_cut(project):
         ('{"columns": ["a", "a"], "data": [[1, 2]]}', "same name"),
         ('{"columns": ["a"], "data": [[1], [1, 2]]}', "row 2"),
         ('{"columns": ["a"], "data": []}', "no rows"),
+        pytest.param(
+            json.dumps({"columns": ["a"], "data": [[1]] * 200_000, "nrows": 200_000}),
+            "cut this table at 200,000",
+            id="cut in an artifact",
+        ),
     ],
 )
 def test_a_bad_table_is_located_and_leaves_no_file(project, text, problem):
@@ -124,6 +129,22 @@ def test_a_bad_table_is_located_and_leaves_no_file(project, text, problem):
     with pytest.raises(InputError, match=problem):
         cases_from(wandb_import, "t.table.json", project / "cases.jsonl")
     assert [path.name for path in project.iterdir()] == ["t.table.json"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "problem"),
+    [
+        ("t.table.json --cases c.jsonl", "Name it with --from"),
+        ("--from wandb t.table.json", "Add --cases"),
+        ("--from wandb t.table.json --cases c.csv", "End the name in .jsonl"),
+        ("--from wandb team/project/run --cases c.jsonl", "only W&B's files are read"),
+        ("--from wandb t.table.json --cases c.jsonl --json", "makes no run"),
+    ],
+)
+def test_import_flags_that_do_not_fit_are_told(project, arguments, problem):
+    (project / "t.table.json").write_text('{"columns": ["input"], "data": [["a"]]}')
+    result = fairtrial("import", *arguments.split())
+    assert result.code == 2 and problem in result.err
 
 
 def test_an_edited_case_file_is_not_replaced_and_twin_ids_are_told_apart(project):

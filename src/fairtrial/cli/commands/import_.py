@@ -1,6 +1,7 @@
 """`fairtrial import`."""
 
 import importlib
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -32,37 +33,74 @@ SOURCES = {
         "promptfoo's results (.json)", "promptfoo", "is_promptfoo_results", "read_promptfoo_results"
     ),
 }
+TRACKERS = ("mlflow", "langsmith", "wandb")
+"""Each has a module `trackers.NAME_import`, with `read_runs` and `read_dataset`."""
 
 
 @click.command("import", short_help="Store another tool's results as a run.")
-@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=Path)
+@click.argument("names", metavar="SOURCE...", nargs=-1, required=True)
+@click.option("--from", "tracker", type=click.Choice(TRACKERS), help="The tracker that has it.")
+@click.option("--endpoint", metavar="URL", help="The tracker's server.")
+@click.option(
+    "--cases", metavar="FILE", type=Path, help="Write a tracker's dataset or table to this file."
+)
 @click.option("--suite", metavar="NAME", help="Group the runs under this name.")
 @flags.as_json
 @flags.store
-def command(files: tuple[Path, ...], suite: str | None, as_json: bool, store: str | None) -> None:
-    """Store each FILE as a run: an Inspect log, or promptfoo's results.
+def command(
+    names: tuple[str, ...],
+    tracker: str | None,
+    endpoint: str | None,
+    cases: Path | None,
+    suite: str | None,
+    as_json: bool,
+    store: str | None,
+) -> None:
+    """Store each SOURCE as a run: an Inspect log, promptfoo's results, or a tracker's experiment.
 
-    The kind is told from the contents. A file that was imported before makes no second run.
+    A file's kind is told from its contents. What was imported before makes no second run.
     With --json, prints each run's report on a line.
     """
+    if tracker is None:
+        if cases or endpoint:
+            raise InputError("--cases and --endpoint are for a tracker. Name it with --from.")
+        _store([(name, _read(Path(name))) for name in names], suite, as_json, store)
+        return
+
+    source = importlib.import_module(f"fairtrial.exchange.trackers.{tracker}_import")
+    if cases is None:
+        found = ((name, results) for name in names for results in source.read_runs(name, endpoint))
+        _store(found, suite, as_json, store)
+        return
+
+    from fairtrial.exchange.trackers.datasets import write_case_file
+
+    if suite or as_json:
+        raise InputError("--cases writes a file, and makes no run. Leave --suite and --json out.")
+    rows = (row for name in names for row in source.read_dataset(name, endpoint))
+    click.echo(f"Wrote {write_case_file(rows, cases)} cases to {cases}.")
+
+
+def _store(
+    found: Iterable[tuple[str, "Results"]], suite: str | None, as_json: bool, store: str | None
+) -> None:
     from fairtrial.analysis.report import report_on
     from fairtrial.exchange.importing import import_results
     from fairtrial.render.plain import printable
     from fairtrial.store.runs import Store
 
-    found = [(path, _read(path)) for path in files]
     with Store(store, create=True) as opened:
-        for path, results in found:
+        for name, results in found:
             results.suite = suite or results.suite
             try:
                 run, is_new = import_results(opened, results)
             except InputError as error:
-                raise error.at(str(path)) from None
+                raise error.at(name) from None
             if as_json:
                 click.echo(report_on(run).model_dump_json())
             said = f"{'is now' if is_new else 'was already'} run {run.id} of {run.record.suite}"
             notices = (f"  {notice}" for notice in results.notices)
-            for line in (f"{path} {said}: {', '.join(run.record.variants)}", *notices):
+            for line in (f"{name} {said}: {', '.join(run.record.variants)}", *notices):
                 click.echo(printable(line), err=as_json)
     click.echo("See one with `fairtrial show RUN`, or two with `fairtrial compare A B`.", err=True)
 
@@ -76,6 +114,6 @@ def _read(path: Path) -> "Results":
     kinds = ", or ".join(source.what for source in SOURCES.values())
     raise InputError(
         f"this cannot be imported. Name {kinds}. Logs of your own go to `fairtrial audit`, "
-        "and OpenAI Evals to `fairtrial run`.",
+        "and OpenAI Evals to `fairtrial run`. For a tracker, add --from.",
         str(path),
     )

@@ -1,5 +1,6 @@
 """Send a run to LangSmith: its cases as a dataset, and each variant as an experiment on it."""
 
+import io
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -9,10 +10,12 @@ from uuid import UUID, uuid5
 
 from fairtrial.analysis.report import Report, report_on
 from fairtrial.core.case import Case
+from fairtrial.core.errors import InputError
 from fairtrial.core.jsontext import encodable, from_json, to_json
 from fairtrial.core.score import Score
 from fairtrial.core.trial import Trial
 from fairtrial.exchange.lines import flat_row
+from fairtrial.exchange.new_cases import write_cases
 from fairtrial.exchange.otel_spans import OPERATION, trial_spans
 from fairtrial.exchange.tables import batches
 from fairtrial.exchange.trackers.archive import heading_of, packed
@@ -24,7 +27,6 @@ from fairtrial.exchange.trackers.figures import (
     trials_of,
     without_traces,
 )
-from fairtrial.exchange.trackers.foreign import case_row
 from fairtrial.exchange.trackers.langsmith_client import (
     OURS,
     RUNS_AT_ONCE,
@@ -72,8 +74,8 @@ def _dataset(client: Any, name: str, run: StoredRun) -> Any:
     except LangSmithNotFoundError:
         dataset = client.create_dataset(name, description=run.record.description)
     there = {example.id for example in client.list_examples(dataset_id=dataset.id)}
-    cases = (run.case(position) for position, _, _ in run.case_keys())
-    new = (_example(dataset.id, c) for c in cases if _example_id(dataset.id, c) not in there)
+    examples = (_example(dataset.id, run, position) for position, _, _ in run.case_keys())
+    new = (example for example in examples if example["id"] not in there)
     for batch in batches(new, RUNS_AT_ONCE, lambda one: len(str(one)), _LARGEST_BATCH):
         client.create_examples(dataset_id=dataset.id, examples=batch)
     return dataset
@@ -84,9 +86,13 @@ def _example_id(dataset: UUID, case: Case) -> UUID:
     return uuid5(dataset, to_json([case.id, case.fingerprint()]))
 
 
-def _example(dataset: UUID, case: Case) -> Json:
-    row = _plain(case_row(case))
-    row.pop("answer", None)  # A stored answer belongs to the trial.
+def _example(dataset: UUID, run: StoredRun, position: int) -> Json:
+    case, line = run.case(position), io.StringIO()
+    try:
+        write_cases(run, [(position, None)], line)
+        row = _plain(from_json(line.getvalue()) | {"metadata": case.metadata})
+    except InputError:  # No line of a case file holds it, but its trials still need an example.
+        row = _plain(case.model_dump(include={"id", "input", "reference"}, exclude_none=True))
     asked = {key: row.pop(key) for key in ("input", "turns") if key in row}
     return {
         "id": _example_id(dataset, case),

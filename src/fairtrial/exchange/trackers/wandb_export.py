@@ -75,7 +75,11 @@ def _send(
         ) as theirs,
     ):
         summary = {"/".join(name): value for name, value in figures(report, variant).items()}
-        theirs.summary.update(summary | {"run/state": report.state, "run/verdict": report.verdict})
+        ours = {key.partition("/")[0] for key in summary}
+        # A figure of an earlier export may have become unknown since.
+        stale = dict.fromkeys(key for key in dict(theirs.summary) if key.partition("/")[0] in ours)
+        outcome = {"run/state": report.state, "run/verdict": report.verdict}
+        theirs.summary.update(stale | summary | outcome)
 
         artifact = wandb.Artifact(f"trials-{run_id}", type="evaluation")
         artifact.add_file(str(write_archive(run, report, variant, Path(folder))))

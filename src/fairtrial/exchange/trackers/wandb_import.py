@@ -9,13 +9,14 @@ from fairtrial.core.jsontext import from_json
 from fairtrial.exchange.importing import Results, reading
 from fairtrial.exchange.trackers.archive import ARCHIVE, read_archives
 
-_CUT_AT = (10_000, 200_000)
-"""Where W&B ends a table that is logged to a run, and one in an artifact."""
+_CUT_IN_A_RUN = 10_000
+_CUT_IN_AN_ARTIFACT = 200_000
 
 
 def read_runs(name: str, endpoint: str | None = None) -> Iterator[Results]:
     """The run in a downloaded artifact of ours, named by its folder or its archive."""
-    path = Path(name) / ARCHIVE if Path(name).is_dir() else Path(name)
+    path = _path(name, endpoint)
+    path = path / ARCHIVE if path.is_dir() else path
     if path.name.endswith(".table.json"):
         raise InputError("a table is imported as cases. Add --cases FILE.jsonl.", name)
     yield read_archives("Weights & Biases", [path])
@@ -24,18 +25,26 @@ def read_runs(name: str, endpoint: str | None = None) -> Iterator[Results]:
 def read_dataset(name: str, endpoint: str | None = None) -> Iterator[dict[str, Any]]:
     """The rows of a `.table.json` file. A cell that holds media keeps its description."""
     with reading(name, "W&B table"):
-        table = from_json(Path(name).read_bytes())
+        table = from_json(_path(name, endpoint).read_bytes())
         columns, data = [str(column) for column in table["columns"]], table["data"]
         if len(set(columns)) < len(columns):
             raise InputError("two of its columns have the same name. Rename one.")
-        # An artifact's table says how many rows it had, and a run's does not.
-        had = table.get("nrows")
-        if len(data) < (had or 0) or (had is None and len(data) == _CUT_AT[0]):
+        # A cut table bears no mark of it. Only an artifact's has `nrows`.
+        if len(data) == (_CUT_IN_AN_ARTIFACT if "nrows" in table else _CUT_IN_A_RUN):
             raise InputError(
                 f"W&B has cut this table at {len(data):,} rows, or may have. Import the copy in "
-                f"the run's artifact, which holds up to {_CUT_AT[1]:,}."
+                f"the run's artifact, which holds {_CUT_IN_AN_ARTIFACT:,}, or log it in parts."
             )
     for number, cells in enumerate(data, 1):
         with reading(f"{name}: row {number}", "row of a W&B table"):
             row = dict(zip(columns, cells, strict=True))
         yield row
+
+
+def _path(name: str, endpoint: str | None) -> Path:
+    if endpoint or not Path(name).exists():
+        raise InputError(
+            "only W&B's files are read, and not its server. Download the artifact with "
+            "`wandb artifact get`, and name a file of it, with no --endpoint."
+        )
+    return Path(name)
