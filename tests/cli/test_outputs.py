@@ -98,3 +98,10 @@ def test_an_output_that_cannot_be_written_is_refused_before_the_run(project):
 
     assert fairtrial("run", "--output", "suite.yaml/r.json").code == 2
     assert not (project / ".fairtrial").exists()
+
+
+def test_a_report_never_replaces_a_file_that_the_suite_reads(project):
+    write(project, {"evals/q.csv": "input,answer\na,b\n", "evals/suite.yaml": "cases: q.csv"})
+
+    assert fairtrial("run", "evals", "--output", "evals/q.csv").code == 2
+    assert (project / "evals/q.csv").read_text() == "input,answer\na,b\n"

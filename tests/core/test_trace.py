@@ -6,7 +6,7 @@ from fairtrial.core.builder import TraceBuilder
 def trace_of(said, status="ok"):
     builder = TraceBuilder()
     for role, text in said:
-        builder.message(role, text)
+        builder.tool_call(text, {}) if role == "tool" else builder.message(role, text)
     return builder.build(status)
 
 
@@ -16,7 +16,9 @@ ASKED_TWICE = [("user", "a"), ("assistant", "first"), ("user", "b")]
 @pytest.mark.parametrize(
     ("said", "status", "answer"),
     [
-        ([*ASKED_TWICE, ("assistant", "second"), ("assistant", "")], "ok", "second"),
+        ([*ASKED_TWICE, ("assistant", "on it"), ("tool", "ls"), ("assistant", "")], "ok", "on it"),
+        ([*ASKED_TWICE, ("assistant", "an example"), ("assistant", "")], "ok", ""),
+        ([("assistant", "an example"), ("system", "a"), ("assistant", "")], "ok", ""),
         ([*ASKED_TWICE, ("assistant", "")], "ok", ""),
         (ASKED_TWICE, "failed", None),
         (ASKED_TWICE, "ok", "first"),

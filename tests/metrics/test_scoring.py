@@ -110,3 +110,31 @@ def test_options_are_converted_by_their_annotations(project):
     assert score_of(functools.partial(regex, pattern="^h")).value == 1
     with pytest.raises(InputError, match='the option "than" of longer is wrong'):
         score_of({longer: {"than": "three"}})
+
+
+@pytest.mark.parametrize(
+    ("case", "output"),
+    [
+        ({"gold": ["x"]}, {"retrieved": ["y"], "gold": ["y"]}),
+        ({"gold": ["x"], "retrieved": ["x"]}, {"sources": ["y"]}),
+    ],
+)
+def test_a_target_is_scored_on_its_own_results_against_the_cases_truth(project, case, output):
+    assert score_of("retrieval.recall", lambda _: output, {"input": "q", **case}).value == 0
+
+
+def test_a_metric_that_changes_its_item_changes_no_others(project):
+    def sorts(item):
+        item["retrieved"].sort()
+        return 1
+
+    cases = [{"input": "q", "gold": ["z"]}]
+    run = evaluate(cases, lambda _: {"retrieved": ["z", "a"]}, [sorts, "retrieval.mrr"])
+
+    assert run.metrics["retrieval.mrr"].value == 1
+
+
+def test_an_answer_that_cannot_be_written_is_a_failed_trial(project):
+    run = evaluate(["q"], lambda _: 10**5000)
+
+    assert [trial.trace.status for trial in run.trials()] == ["failed"]

@@ -127,3 +127,11 @@ def test_a_judge_that_cannot_be_reached_is_exit_3_even_with_no_gates(project, pr
     run = evaluate(sums(1), str, ["contains_answer"], judge=model | {"max_retries": 0})
 
     assert (run.verdict, run.report.exit_code) == ("ungated", 3)
+
+
+def test_a_gate_on_cost_does_not_pass_while_a_cost_is_unknown(project, provider, model):
+    provider.script(Fault("no-usage"))
+
+    run = evaluate(sums(5), model, ["cost"], gates=[{"metric": "cost", "max": 2}])
+
+    assert run.verdict == "inconclusive"

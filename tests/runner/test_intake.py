@@ -111,3 +111,28 @@ def test_an_image_is_stored_once_however_many_cases_and_runs_hold_it(project, pr
     assert all(url in str(request.body) for request in provider.requests)
     assert sqlite3.connect(run.store).execute("SELECT data FROM blobs").fetchall() == [(image,)]
     assert [list(trial.case.blobs.values()) for trial in run.trials()] == [[image], [image]]
+
+
+def test_an_answer_whose_id_and_input_name_two_cases_is_refused(project):
+    write_suite(project, sums(2), variants={"a": {"answers": "a.jsonl"}})
+    write(project, {"a.jsonl": [{"id": "q0", "input": "1 + 1", "answer": "2"}]})
+
+    with pytest.raises(InputError, match=r'a\.jsonl:1: .* the input of the case "q1"'):
+        run_suite()
+
+
+def test_a_key_that_is_nearly_one_of_a_cases_own_is_pointed_out(project):
+    run = evaluate([{"input": "a", "reference": "a"}, {"input": "b", "refrence": "z"}], str)
+
+    assert '"refrence" is kept as a plain field. Did you mean "reference"?' in run.report.notices
+
+
+def test_a_target_is_never_sent_a_redacted_input(project, monkeypatch):
+    monkeypatch.setenv("SORT_KEY", "customer_name")
+    monkeypatch.setenv("SHOP_KEY", "a1b2c3d4e5f6a7b8")
+
+    (trial,) = evaluate(["sort by customer_name"], str).trials()
+
+    assert trial.trace.answer == "sort by customer_name"
+    with pytest.raises(InputError, match="case 1: this case holds the value of a key"):
+        evaluate(["use a1b2c3d4e5f6a7b8"], str)

@@ -114,7 +114,7 @@ def requests_sent(model, without_instructions=str):
     sent = []
     for request in model.requests:
         if request.method == "POST":
-            said = [(m["role"], without_instructions(m["content"])) for m in request.messages]
+            said = [m | {"content": without_instructions(m["content"])} for m in request.messages]
             params = {
                 key: float(value) if key == "temperature" else value
                 for key, value in request.body.items()

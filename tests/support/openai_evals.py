@@ -7,8 +7,6 @@ import subprocess
 import pytest
 
 from fairtrial import run_suite
-from fairtrial.suite.loading import load_suite
-from fairtrial.suite.unnamed import with_models
 from tests.support.peers import NO_TELEMETRY, peer_python
 from tests.support.provider import Provider
 
@@ -31,8 +29,7 @@ def model(project, monkeypatch):
 
 
 def run_eval(path, **options):
-    suite, models = with_models(load_suite(path), (MODEL,))
-    return run_suite(suite, **({} if "rescore" in options else {"model": models}), **options)
+    return run_suite(path, **({} if "rescore" in options else {"model": (MODEL,)}), **options)
 
 
 def rows_of(path):

@@ -111,6 +111,11 @@ def too_little(
         if counts.denominator >= least:
             return None
         return f"it rests on {count_of(counts.denominator, 'event')}, and needs {least:g}"
+    if least is None and scale.unit and counts.not_applicable and not counting_unknown:
+        # Time, tokens and money always apply: where there is no number, it was not recorded.
+        return (
+            f"it is not known for {counts.not_applicable:,} of {count_of(counts.trials, 'trial')}"
+        )
     least = MIN_SCORED_SHARE if least is None else least
     needed = math.ceil(least * counts.trials - ROUNDING) if least <= 1 else least
     if counts.scored + (counts.unknown if counting_unknown else 0) >= needed:

@@ -11,6 +11,8 @@ class RunEntry(Frozen):
     suite: str
     started: str
     state: State
+    stopped: str | None
+    """Why it stopped short. A finished run has this only if another took its place."""
     verdict: str | None
     """As it was when the run last ended."""
     cases: int
@@ -44,6 +46,7 @@ def list_entry(run: StoredRun) -> RunEntry:
         suite=record.suite,
         started=run.started_text,
         state=run.state,
+        stopped=run.stopped,
         verdict=run.verdict,
         cases=record.cases,
         variants=tuple(record.variants),

@@ -44,6 +44,8 @@ class ChatMessage:
     is_error: bool = False
     native: Any = None
     """An assistant's turn as the provider sent it. Providers need it back unchanged."""
+    name: str | None = None
+    """The speaker, which only OpenAI's chat completions can be told."""
 
 
 @dataclass(frozen=True, slots=True)

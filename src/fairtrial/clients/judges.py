@@ -106,6 +106,10 @@ class JudgeClient:
         """The whole reply, held to the schema where the provider can do that."""
         return await self._model.chat(Request(_messages(system, user), schema=schema))
 
+    async def chat(self, request: Request) -> Reply:
+        """The reply to a request as it stands, for a grader that has its own prompt."""
+        return await self._model.chat(request)
+
     async def aclose(self) -> None:
         await self._model.aclose()
 

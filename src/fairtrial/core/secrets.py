@@ -7,11 +7,16 @@ Whatever reads a secret registers it here; whatever stores or prints text passes
 import json
 import os
 import re
+from typing import Any
+
+from fairtrial.core.jsontext import as_text
 
 REDACTED = "[redacted]"
 # Anything shorter is a stand-in such as "x" or "ollama", and would match ordinary words.
 _SHORTEST_SECRET = 12
 _SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)$", re.IGNORECASE)
+# Such as SORT_KEY=customer_name. No vendor's key is a few plain words.
+_WORDS = re.compile(r"[a-z]{1,15}([ _./][a-z]{1,15})*$")
 
 _secrets: list[str] = []
 
@@ -29,8 +34,13 @@ def keep_secret(secret: str) -> str:
 def keep_environment_secrets() -> None:
     """Hide every variable that is named like a secret, since users' own code reads those."""
     for name, value in os.environ.items():
-        if _SECRET_NAME.search(name):
+        if _SECRET_NAME.search(name) and not (name.upper().endswith("KEY") and _WORDS.match(value)):
             keep_secret(value.strip())
+
+
+def holds_secret(value: Any) -> bool:
+    """Whether storing this value would change it."""
+    return bool(_secrets) and redact(text := as_text(value)) != text
 
 
 def redact(text: str) -> str:

@@ -119,16 +119,21 @@ class Trace(Frozen):
         """The `answer` that the target returned, or else the main agent's last reply."""
         if "answer" in self.output:
             return self.output["answer"]
-        reply = None
+        reply, called_tools = None, False
         for step in reversed(self.steps):
+            called_tools |= step.kind == "tool_call"
             if step.kind != "message" or step.agent is not None:
                 continue
-            if step.role == "assistant":
+            if step.role != "assistant":
+                # A logged conversation that went well may end on the user's goodbye.
+                if reply is not None or self.status != "ok":
+                    break
+            elif reply is None or called_tools:
+                # Only what was said on the way through its tools stands in for an empty reply:
+                # never an earlier turn's, or an example in the input.
                 reply = step.text
-            # An earlier reply must not stand in for an empty or missing one. But a logged
-            # conversation that went well may end on the user's goodbye.
-            if reply or (step.role == "user" and (reply is not None or self.status != "ok")):
-                break
+                if reply:
+                    break
         return reply
 
     @property

@@ -3,7 +3,6 @@
 import functools
 import importlib
 import importlib.util
-import inspect
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -12,6 +11,9 @@ from typing import Any
 
 from fairtrial.core.errors import InputError, describe, did_you_mean
 from fairtrial.core.jsontext import fingerprint
+
+# The folders that users' code has been loaded from.
+_folders: set[Path] = set()
 
 
 def load_function(name: str, folder: Path) -> Callable[..., Any]:
@@ -39,16 +41,6 @@ def name_of(function: Callable[..., Any]) -> str:
     while isinstance(function, functools.partial):
         function = function.func
     return getattr(function, "__name__", type(function).__name__)
-
-
-def code_fingerprint(function: Callable[..., Any]) -> str:
-    """Changes with the function's own source. What it calls or reads is not seen."""
-    if isinstance(function, functools.partial):
-        return fingerprint([code_fingerprint(function.func), function.args, function.keywords])
-    try:
-        return fingerprint(inspect.getsource(function))
-    except (OSError, TypeError):
-        return fingerprint(name_of(function))
 
 
 def _import(source: str, folder: Path) -> ModuleType:
@@ -87,7 +79,30 @@ def _import_file(path: Path, source: bytes) -> ModuleType:
     return module
 
 
+def modules_in(folder: Path) -> set[str]:
+    """The names that `import` would find in a folder."""
+    return {
+        path.stem
+        for path in folder.iterdir()
+        if path.suffix == ".py" or (path.is_dir() and next(path.glob("*.py"), None))
+    }
+
+
 def _put_on_path(folder: Path) -> None:
-    """As `python app.py` would, so that the file can import its neighbours."""
-    if str(folder) not in sys.path:
-        sys.path.insert(0, str(folder))
+    """As `python app.py` would, so that the file imports its own neighbours.
+
+    Two versions of a system may each have a `helper.py`, and Python would give the second the
+    first's. So a module that came from another of these folders gives way to this one's.
+    """
+    _folders.add(folder)
+    if others := _folders - {folder}:
+        for name in modules_in(folder) & sys.modules.keys():
+            module = sys.modules[name]
+            file = next(iter(getattr(module, "__path__", ())), None) or vars(module).get("__file__")
+            if file and Path(file).parent in others:
+                for loaded in [each for each in sys.modules if each.partition(".")[0] == name]:
+                    del sys.modules[loaded]
+    if str(folder) in sys.path:
+        sys.path.remove(str(folder))
+    sys.path.insert(0, str(folder))
+    importlib.invalidate_caches()

@@ -10,7 +10,8 @@ from fairtrial.core.case import MetricListing
 from fairtrial.core.errors import InputError
 from fairtrial.core.jsontext import content_hash, fingerprint
 from fairtrial.core.score import Scale
-from fairtrial.core.usercode import code_fingerprint, name_of
+from fairtrial.core.source import code_fingerprint
+from fairtrial.core.usercode import name_of
 from fairtrial.formats.yamltext import as_numbers
 from fairtrial.metrics.catalog import built_in_name, find_metric
 from fairtrial.metrics.definition import Definition, definition_of

@@ -4,6 +4,7 @@ import asyncio
 import math
 import numbers
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from typing import Any
 
 from fairtrial.core.case import Case, is_chat, text_of
@@ -20,6 +21,13 @@ from fairtrial.metrics.judging.tasks import together
 from fairtrial.metrics.notes import NOTES, Notes
 
 USER_METRIC_SECONDS = 600.0
+# Two names for one thing, so a case's old one must not outrank the target's other.
+RESULTS_OF_A_SEARCH = frozenset({"retrieved", "sources"})
+# What built-in metrics take as the truth, or as the way to grade.
+_ONLY_THE_CASES = frozenset(
+    {"gold", "expected_findings", "nc_items", "champion", "champion_answer", "setup_context"}
+    | {"assertions", "prose_fields", "manual"}
+)
 
 
 async def score_trace(
@@ -44,11 +52,15 @@ async def score_trace(
 
 
 def make_item(case: Case, trace: Trace) -> Item:
-    """What a metric sees. The target's keys go over the case's other fields, never its own."""
+    """What a metric sees. The target's keys go over the case's, but never say what is right."""
     asked = trace.metadata.get("input", case.input)
+    fields = case.fields
+    if output := trace.output:
+        if not RESULTS_OF_A_SEARCH.isdisjoint(output):
+            fields = {key: fields[key] for key in fields if key not in RESULTS_OF_A_SEARCH}
+        fields = fields | {key: output[key] for key in output if key not in _ONLY_THE_CASES}
     return {
-        **case.fields,
-        **trace.output,
+        **fields,
         "id": case.id,
         "input": asked,
         "question": _question(case, asked, trace),
@@ -134,9 +146,11 @@ async def _score(
 
 
 async def _call(metric: BoundMetric, item: Item, ctx: EvalContext) -> Any:
-    arguments = (item, ctx) if metric.takes_context else (item,)
     if metric.built_in:
-        return await metric.function(*arguments, **metric.options)
+        return await metric.function(item, ctx, **metric.options)
+    # A user's metric may sort or change what it is given, and the next must not see that.
+    item |= {key: deepcopy(value) for key, value in item.items() if type(value) in (list, dict)}
+    arguments = (item, ctx) if metric.takes_context else (item,)
     try:
         async with asyncio.timeout(USER_METRIC_SECONDS) as limit:
             return await call(metric.function, *arguments, **metric.options)

@@ -132,7 +132,7 @@ class Session:
 def _identity(item: pytest.Item) -> str:
     """Changes with the test's own code, so that a comparison notices an edited test."""
     from fairtrial.core.jsontext import fingerprint
-    from fairtrial.core.usercode import code_fingerprint
+    from fairtrial.core.source import code_fingerprint
 
     function = getattr(item, "function", None)
-    return code_fingerprint(function) if function else fingerprint(item.nodeid)
+    return code_fingerprint(function, alone=True) if function else fingerprint(item.nodeid)

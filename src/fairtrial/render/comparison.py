@@ -1,5 +1,6 @@
 """Comparisons and repeats as blocks."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
@@ -137,10 +138,14 @@ def _remarks(each: Comparison) -> Iterator[Line]:
             "warning",
             label,
         )
+    low, high = each.scale.low, each.scale.high
+    span = math.inf if low is None or high is None else high - low
     if each.finding == "cannot_tell" and each.detectable is not None:
         units = count_of(each.units, "pair" if each.units == each.pairs else "group")
-        smallest = figure(each.detectable, each.scale)
-        yield Line(f"{units} can detect a difference of about {smallest} or more", "quiet", label)
+        reach = f"can detect a difference of about {figure(each.detectable, each.scale)} or more"
+        if each.detectable > span:
+            reach = "cannot reliably detect any difference"
+        yield Line(f"{units} {reach}", "quiet", label)
 
 
 def _rate(rate: PassRate) -> str:

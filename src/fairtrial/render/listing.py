@@ -17,7 +17,7 @@ def runs_table(entries: Sequence[RunEntry]) -> Section:
             entry.run,
             f"{datetime.fromisoformat(entry.started).astimezone():%Y-%m-%d %H:%M}",
             one_line(entry.suite, 40),
-            entry.state,
+            "replaced" if entry.state == "finished" and entry.stopped else entry.state,
             entry.verdict or "–",
             f"{entry.cases:,}",
             one_line(", ".join(entry.variants), 40),

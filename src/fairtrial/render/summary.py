@@ -117,7 +117,7 @@ def banner(report: Report) -> Line:
             return Line(f"INCONCLUSIVE: {_why_unsound(report)}", "warning")
         marked = any(scale.pass_at is not None for scale in report.scales.values())
         outcome = f"{passed:,} of {total:,} {noun} passed" if marked else f"{total:,} {noun} ran"
-        return Line(f"DONE: {outcome}; there are no gates", "strong")
+        return Line(f"DONE: {outcome}; no gate applies", "strong")
     deciding = [gate for gate in report.gates if gate.verdict == report.verdict]
     if report.verdict == "pass" and any(gate.gate == "all_pass" for gate in deciding):
         text = f"all {total:,} {noun} passed"

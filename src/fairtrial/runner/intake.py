@@ -1,5 +1,6 @@
 """Read cases, stored answers and logs into the spool, checking each as it passes."""
 
+import difflib
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ from fairtrial.analysis.figures import count_of
 from fairtrial.core.case import Case
 from fairtrial.core.errors import InputError, did_you_mean
 from fairtrial.core.jsontext import fingerprint
+from fairtrial.core.secrets import holds_secret
 from fairtrial.core.trace import Trace
 from fairtrial.core.trial import DEFAULT_VARIANT, Trial
 from fairtrial.formats.cases import NO_INPUT, CaseFile, CaseReader
@@ -15,6 +17,7 @@ from fairtrial.formats.logs import LogSource, Unreadable, read_logs
 from fairtrial.formats.rows import Row
 from fairtrial.formats.trec import TrecFiles, read_trec
 from fairtrial.metrics.lineup import Lineup
+from fairtrial.metrics.scoring import RESULTS_OF_A_SEARCH
 from fairtrial.runner.selection import Selection
 from fairtrial.store.spool import Spool
 from fairtrial.suite.model import Suite
@@ -22,6 +25,7 @@ from fairtrial.targets.opening import Target
 from fairtrial.targets.stored import stored_trace
 
 _MOST_LOCATED = 20
+_OWN_KEYS = ("input", "reference", "metrics", "metadata", "turns", "files", "tags", "group")
 
 
 class Intake:
@@ -48,7 +52,8 @@ class Intake:
         try:
             for case in reader:
                 position, chosen = self.add(case)
-                if chosen:
+                if chosen and targets:
+                    _refuse_secrets(case)
                     for target in targets.values():
                         target.check(case)
                 if not has_target:
@@ -56,6 +61,7 @@ class Intake:
         except InputError as error:
             raise error.at(suite.place("cases")) from None
         self.columns, self.notices = reader.columns, self.notices + reader.notices
+        self._note_doubtful_fields(has_target=bool(targets))
         if not self.spool.size:
             source = suite.cases.path if isinstance(suite.cases, CaseFile) else "the list"
             raise InputError(f"there are no cases in {source}. Add some.", suite.place("cases"))
@@ -78,6 +84,8 @@ class Intake:
             output = row.fields | {"answer": _answer_in(row)}
             found = self.spool.find(row.id) if row.id else None
             positions = [found[0]] if found else [] if row.id else self.spool.asking(row)
+            if found and row.input is not None:
+                _check_same_question(row, found[0], self.spool)
             if not positions:
                 strays.append(row.place)
             elif not any(self._add_answer(each, row, variant, output) for each in positions):
@@ -107,6 +115,15 @@ class Intake:
         if not self.spool.size:
             first = f" {self.notices[0]}" if self.notices else " Check the path."
             raise InputError(f"no trace could be read.{first}", suite.place("traces"))
+
+    def _note_doubtful_fields(self, *, has_target: bool) -> None:
+        for key in sorted(self.keys - set(_OWN_KEYS)):
+            for meant in difflib.get_close_matches(key.lower(), _OWN_KEYS, n=1, cutoff=0.85):
+                self.notices.append(f'"{key}" is kept as a plain field. Did you mean "{meant}"?')
+            if has_target and key in RESULTS_OF_A_SEARCH:
+                self.notices.append(
+                    f'The cases\' own "{key}" is scored wherever the target returns none.'
+                )
 
     def _add_trials(self, trials: Iterable[Trial | Trace]) -> None:
         for number, given in enumerate(trials, start=1):
@@ -156,6 +173,28 @@ def _case_source(suite: Suite, notice: Callable[[str], None]) -> Any:
     if suite.path is None or not isinstance(suite.cases, list):
         return suite.cases
     return [Row(suite.place("cases", index) or "", row) for index, row in enumerate(suite.cases)]
+
+
+def _refuse_secrets(case: Case) -> None:
+    """Cases are played from the store, where a secret would have been replaced."""
+    parts = (case.input, case.reference, *case.fields.values(), *(turn.say for turn in case.turns))
+    if any(map(holds_secret, parts)):
+        raise InputError(
+            "this case holds the value of a key or a secret environment variable, which is never "
+            "stored. Take it out of the case, or unset the variable.",
+            case.place,
+        )
+
+
+def _check_same_question(answer: Case, position: int, spool: Spool) -> None:
+    """Ids that are only row numbers go wrong as soon as one file is sorted."""
+    asking = spool.asking(answer)
+    if asking and position not in asking:
+        raise InputError(
+            f'this answer has the id "{answer.id}", and the input of the case '
+            f'"{spool.case(asking[0]).id}". Correct the ids, or remove them to join by input.',
+            answer.place,
+        )
 
 
 def _answer_in(case: Case) -> Any:

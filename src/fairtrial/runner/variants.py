@@ -1,17 +1,22 @@
 """Which variants a run has, after `--variant` and `--model`."""
 
 import re
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Collection, Iterable
+from pathlib import Path
 
 from fairtrial.core.errors import InputError, did_you_mean
+from fairtrial.core.source import late_imports
 from fairtrial.core.trial import DEFAULT_VARIANT
+from fairtrial.core.usercode import modules_in
 from fairtrial.suite.model import Suite, Variant
-from fairtrial.targets.settings import ModelTargetSettings
+from fairtrial.targets.settings import FunctionSettings, ModelTargetSettings
 
 
 def variants_of(suite: Suite, models: tuple[str, ...]) -> dict[str, Variant]:
     """The suite's variants. One model replaces theirs; several give a variant for each."""
     variants = suite.named_variants
+    _check_neighbours(variants.values(), suite.folder)
     if not models:
         return variants
     if suite.traces is not None:
@@ -41,6 +46,26 @@ def chosen_variants(names: Collection[str], wanted: tuple[str, ...]) -> list[str
 def no_such_variant(name: str, names: Collection[str]) -> str:
     hint = did_you_mean(name, names) or f" The variants are {', '.join(names)}."
     return f'there is no variant "{name}".{hint}'
+
+
+def _check_neighbours(variants: Iterable[Variant], folder: Path) -> None:
+    """Variants in two folders each get their own modules, but only if they import them at once."""
+    named = (each.function for each in variants if isinstance(each, FunctionSettings))
+    files = [folder / name.rpartition(":")[0] for name in named if isinstance(name, str)]
+    folders = {file.parent.resolve(): file.parent for file in files if file.is_file()}
+    if len(folders) < 2:
+        return
+    modules = Counter(name for each in folders for name in modules_in(each))
+    shared = {name for name, count in modules.items() if count > 1}
+    for each in folders.values():
+        packages = (file for name in shared for file in (each / name).rglob("*.py"))
+        for file in (*each.glob("*.py"), *packages):
+            for name, line in late_imports(file, shared):
+                raise InputError(
+                    f'two variants each have a module "{name}", and this import could get the '
+                    "other's. Move it to the top of the file, or run each variant as a command.",
+                    f"{file}:{line}",
+                )
 
 
 def _with_model(settings: ModelTargetSettings, model: str) -> ModelTargetSettings:

@@ -39,7 +39,7 @@ _EXPECTED = {
 
 
 def load_suite(path: str | os.PathLike[str]) -> Suite:
-    """The suite in a YAML file or a folder's `suite.yaml`, or that of an OpenAI Evals file.
+    """The suite in a YAML file or a folder's `suite.yaml`, a prompt's, or an OpenAI Evals file's.
 
     `FILE:NAME` picks one of the evals in a registry's file.
     """
@@ -50,6 +50,10 @@ def load_suite(path: str | os.PathLike[str]) -> Suite:
         nearby = did_you_mean(file.name, (other.name for other in file.parent.glob("*.y*ml")))
         fix = nearby or " Name a suite file, or write a starter with `fairtrial init`."
         raise InputError(f"there is no such file.{fix}", str(file))
+    if file.suffix.lower() == ".md":
+        from fairtrial.suite.prompt_suite import suite_for_prompt
+
+        return suite_for_prompt(file)
     if file.suffix.lower() == ".jsonl" and holds_responses(file):
         return _eval_suite(file, None)
     document = read_yaml(file)

@@ -13,8 +13,9 @@ from typing import Any
 
 from fairtrial.core.errors import CallFailed, CallTimedOut, Unavailable, describe
 from fairtrial.core.jsontext import as_text, content_hash, fingerprint
+from fairtrial.core.source import code_fingerprint
 from fairtrial.core.threads import in_thread, is_async
-from fairtrial.core.usercode import code_fingerprint, load_function, name_of
+from fairtrial.core.usercode import load_function, name_of
 from fairtrial.targets.results import plain
 
 _Outcome = tuple[Any, BaseException | None]

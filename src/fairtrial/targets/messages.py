@@ -76,10 +76,10 @@ def user_chat(prompt: Prompt | None, case: Case, asked: Any) -> Chat:
 
 
 def chat_message(message: dict[str, Any], blobs: Mapping[str, bytes]) -> ChatMessage:
-    content = message.get("content")
+    content, name = message.get("content"), message.get("name")
     if not isinstance(content, list):
-        return ChatMessage(role_of(message), as_text(content))
-    return ChatMessage(role_of(message), tuple(_part(part, blobs) for part in content))
+        return ChatMessage(role_of(message), as_text(content), name=name)
+    return ChatMessage(role_of(message), tuple(_part(part, blobs) for part in content), name=name)
 
 
 def _part(part: dict[str, Any], blobs: Mapping[str, bytes]) -> str | ImagePart:

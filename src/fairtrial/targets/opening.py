@@ -1,8 +1,10 @@
 """Turn settings into a target. Each kind is imported only when a suite uses it."""
 
 import dataclasses
+import inspect
 from pathlib import Path
 
+from fairtrial.core.errors import InputError
 from fairtrial.core.jsontext import fingerprint
 from fairtrial.targets.settings import (
     AcpSettings,
@@ -36,6 +38,11 @@ def _open_system(settings: TargetSettings, folder: Path, concurrency: int) -> Ta
     if isinstance(settings, FunctionSettings):
         from fairtrial.targets.function import open_function
 
+        if settings.cache and _has_state(settings.function):
+            raise InputError(
+                "`cache: true` cannot tell this object or closure from another with the same code. "
+                "Use a plain function, with what differs under `params`."
+            )
         return open_function(settings, folder)
     if isinstance(settings, CommandSettings):
         from fairtrial.targets.command import open_command
@@ -52,3 +59,8 @@ def _open_system(settings: TargetSettings, folder: Path, concurrency: int) -> Ta
     from fairtrial.targets.model import open_model
 
     return open_model(settings, folder, concurrency)
+
+
+def _has_state(function: object) -> bool:
+    plain = getattr(function, "func", function)
+    return not isinstance(plain, str) and not (inspect.isfunction(plain) and not plain.__closure__)

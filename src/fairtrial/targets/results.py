@@ -18,7 +18,9 @@ def plain(value: Any) -> Any:
     if type(value) is str:
         return value
     try:
-        return to_jsonable_python(value, fallback=_unknown, by_alias=False)
+        value = to_jsonable_python(value, fallback=_unknown, by_alias=False)
+        json.dumps(value)  # Python refuses to write an integer of thousands of digits.
+        return value
     except ValueError:  # Such as bytes that are not text, or a lone surrogate.
         return json.loads(json.dumps(value, default=_unknown))
 

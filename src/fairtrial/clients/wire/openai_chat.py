@@ -100,6 +100,8 @@ def _message(message: ChatMessage) -> Any:
         "role": message.role,
         "content": content if isinstance(content, str) else [_part(part) for part in content],
     }
+    if message.name:
+        written["name"] = message.name
     if message.tool_requests:
         written["tool_calls"] = [
             {

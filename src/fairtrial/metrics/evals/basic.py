@@ -62,7 +62,7 @@ async def f1_score(item: Item, ctx: EvalContext) -> float | None:
     """The word overlap with the nearest reference, as OpenAI Evals' `FuzzyMatch` reports it."""
     if not (ideals := _ideals(item)):
         return not_applicable(NO_REFERENCE)
-    said = Counter(_words(reply_of(item)))
+    said = Counter(_words(as_text(item["answer"])))
 
     def overlap(wanted: Counter[str]) -> float:
         common = (said & wanted).total()
@@ -95,19 +95,10 @@ async def json_validator(item: Item, ctx: EvalContext) -> float:
     `NaN` and bare numbers pass, and a code fence fails.
     """
     try:
-        json.loads(reply_of(item))
+        json.loads(as_text(item["answer"]))
     except (ValueError, RecursionError) as error:
         return Reading(0, f"the answer is not JSON: {error}")
     return Reading(1)
-
-
-def reply_of(item: Item) -> str:
-    """The answer as text. An empty reply stays empty, whatever a few-shot example answered."""
-    trace = item.get("trace")
-    last = trace.steps[-1] if trace and trace.steps and not trace.output else None
-    if last and last.kind == "message" and last.role == "assistant" and not last.text:
-        return ""
-    return as_text(item["answer"])
 
 
 def parsed_ideal(ideal: str) -> Any:
@@ -126,7 +117,7 @@ async def _against_ideals(
         return await fields(item, ctx)
     if not (ideals := _ideals(item)):
         return not_applicable(NO_REFERENCE)
-    reply = reply_of(item)
+    reply = as_text(item["answer"])
     if any(agrees(reply, ideal) for ideal in ideals):
         return Reading(1)
     return Reading(0, f"the answer does not {verb} {any_of(ideals)}")

@@ -10,13 +10,12 @@ from typing import Any
 from fairtrial.clients.chat import ChatMessage, Reply, Request
 from fairtrial.clients.judges import CommandJudge, JudgeClient
 from fairtrial.core.errors import CallFailed, CallTimedOut, InputError, JudgeError, did_you_mean
-from fairtrial.core.jsontext import content_hash, to_json
+from fairtrial.core.jsontext import as_text, content_hash, to_json
 from fairtrial.core.score import Reading
 from fairtrial.metrics.ask import judged
 from fairtrial.metrics.checks.matching import shown
 from fairtrial.metrics.context import EvalContext
 from fairtrial.metrics.definition import Item
-from fairtrial.metrics.evals.basic import reply_of
 from fairtrial.metrics.evals.spec import GraderMessage, GraderSpec
 from fairtrial.metrics.judging.sampling import Sample, in_each_sample
 from fairtrial.metrics.judging.tasks import record_call, shared
@@ -101,11 +100,11 @@ async def _graded(
 def _messages(item: Item, ctx: EvalContext, spec: GraderSpec) -> list[ChatMessage]:
     sample = {name: value for name, value in item.items() if name != "trace"}
     sample |= dict.fromkeys(spec.input_outputs, item.get("input", item.get("question")))
-    sample |= dict.fromkeys(spec.input_outputs.values(), reply_of(item))
+    sample |= dict.fromkeys(spec.input_outputs.values(), as_text(item["answer"]))
     if item.get("reference") is not None:
         sample["ideal"] = item["reference"]
     filled: list[GraderMessage] = spec.fill(sample | item.get("sample", {}))
-    messages = [ChatMessage(said.role, said.content) for said in filled]
+    messages = [ChatMessage(said.role, said.content, name=said.name) for said in filled]
     if spec.instructions:
         choices = ", ".join(spec.choice_strings)
         told = find_prompt(ctx, f"{spec.instructions}.md", __file__).render({"choices": choices})
@@ -140,7 +139,7 @@ async def _reply(ctx: EvalContext, sample: Sample, request: Request, spec: Grade
 async def _call(judge: JudgeClient | CommandJudge, request: Request) -> Reply:
     try:
         if isinstance(judge, JudgeClient):
-            return await judge._model.chat(request)
+            return await judge.chat(request)
         texts: list[Any] = [message.content for message in request.messages]
         return await judge.reply("\n\n".join(texts[:-1]), texts[-1], {})
     except (CallFailed, CallTimedOut) as error:
