@@ -25,10 +25,12 @@ def picture_the_demo():
         demo = shutil.copytree(ROOT / "examples" / "search", Path(folder, "search"))
         run = run_suite(demo / "suite.yaml", store=Path(folder, "runs.db"))
         with viewer(run.store) as address, chromium() as browser:
-            page = browser.new_page(viewport={"width": 1180, "height": 960})
+            page = browser.new_page(viewport={"width": 1180, "height": 1400})
             page.goto(f"{address}/runs/{run.id}?show=changed")
             (ROOT / "docs" / "images").mkdir(exist_ok=True)
-            page.screenshot(path=ROOT / "docs" / "images" / "viewer.png")
+            bottom = page.locator(".cases tbody tr").nth(3).bounding_box()["y"]
+            clip = {"x": 0, "y": 0, "width": 1180, "height": bottom + 1}
+            page.screenshot(path=ROOT / "docs" / "images" / "viewer.png", clip=clip)
 
 
 def picture_pages(store, folder, *paths):

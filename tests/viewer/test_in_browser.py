@@ -52,7 +52,8 @@ def test_from_a_verdict_to_its_cause_and_a_new_case(page):
     page.wait_for_url("**show=failed*")
     assert page.locator(".cases tbody tr").count() == 18
 
-    page.get_by_role("row", name="q4 ").get_by_role("link", name="Failed").click()
+    row = page.get_by_role("row").filter(has=page.get_by_text("q4", exact=True))
+    row.get_by_role("link", name="Failed").click()
     page.get_by_text("expected 5, got 105").wait_for()
     press(page, "j")
     assert page.locator("h1").inner_text() == "Case q8"

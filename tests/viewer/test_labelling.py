@@ -4,8 +4,10 @@ import re
 
 import pytest
 
+from fairtrial import evaluate
 from fairtrial.store.labels import labels_of
 from fairtrial.store.runs import Store
+from tests.support.provider import Provider
 
 
 def draw(site, run, **settings):
@@ -84,3 +86,14 @@ def test_a_bad_file_is_named_by_its_own_name_and_stores_nothing(site, store, run
 def test_a_queue_that_cannot_be_drawn_says_why(site, runs, form):
     reply = site.post(f"/runs/{runs.sums}/queues", **{"metric": "lenient", **form})
     assert (reply.status, next(iter(form)) in reply.text) == (400, True)
+
+
+def test_a_prompt_made_of_fields_does_not_give_its_variant_away(site, store, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "key-for-the-loopback-provider")
+    with Provider(reply="Paris") as provider:
+        model = {"model": "openai/any", "base_url": provider.url}
+        variants = {name: model | {"prompt": name + " {{ land }}"} for name in ("curt", "kind")}
+        run = evaluate([{"land": "France"}], metrics=["human"], variants=variants, store=store)
+    _, page = draw(site, run.id, metric="human")
+    assert "France" in page.text
+    assert not re.search("curt|kind", page.html)

@@ -9,6 +9,7 @@ from fairtrial.core.builder import TraceBuilder
 from fairtrial.store.runs import Store
 from tests.support.cli import fairtrial
 from tests.support.data import real_data
+from tests.support.provider import Provider
 
 
 def ids(numbers):
@@ -203,4 +204,35 @@ def test_an_empty_store_says_how_to_begin(site, store):
 def test_real_logs_open(site, store, log):
     run = score(real_data(f"traces/{log}"), ["agent.tool_errors"], audit={}, store=store)
     for view in ("", "/trials/0", "/audit", "/report.html"):
+        assert site.get(f"/runs/{run.id}{view}").status == 200
+
+
+def test_a_leaderboard_has_a_board_for_each_tool(site, store):
+    cases = [
+        {"input": f"{tool} {n}", "reference": tool, "metadata": {"tool": tool}}
+        for tool, n in itertools.product(("grep", "sed"), range(3))
+    ]
+    variants = {"greps": {"function": lambda _: "grep"}, "seds": {"function": lambda _: "sed"}}
+    path = f"/runs/{evaluate(cases, metrics=['exact'], variants=variants, store=store).id}"
+    assert "1 seds" in site.get(f"{path}/leaderboard", tool="sed").text
+    assert "1 greps" in site.get(f"{path}/leaderboard", tool="grep").text
+
+
+def test_a_run_with_no_pass_marks_claims_no_passes(site, store):
+    page = site.get(f"/runs/{evaluate([{'input': 'a', 'answer': 'b'}], store=store).id}")
+    assert "1 of 1 ran" in page.text
+    assert not re.search("Passed|Failed", page.text)
+
+
+def test_a_judges_raw_reply_and_amounts_are_shown(site, store, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "key-for-the-loopback-provider")
+    with Provider(reply="no verdict <here>") as provider:
+        model = {"model": "openai/any", "base_url": provider.url}
+        variants = {
+            name: model | {"price": {"input": n, "output": n}} for n, name in enumerate("ab", 1)
+        }
+        metrics, cases = ["correctness", "cost", "latency"], [{"input": "a", "reference": "b"}]
+        run = evaluate(cases, metrics=metrics, variants=variants, judge=model, store=store)
+    assert "The judge's replies no verdict <here>" in site.get(f"/runs/{run.id}/trials/0").text
+    for view in ("", "/compare", "/leaderboard", "/labels", "/report.html"):
         assert site.get(f"/runs/{run.id}{view}").status == 200

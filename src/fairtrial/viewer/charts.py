@@ -45,7 +45,7 @@ def axis_for(scale: Scale | None, intervals: Iterable[Any]) -> Axis:
     ends = _ends(intervals, "value")
     low, high = (scale.low, scale.high) if scale else (None, None)
     if low is None:
-        low = -round_up(-min([0.0, *ends]))
+        low = 0.0 - round_up(-min([0.0, *ends]))
     if high is None:
         high = round_up(max([0.0, *ends]))
     return Axis(low, high if high > low else low + 1)
@@ -54,6 +54,8 @@ def axis_for(scale: Scale | None, intervals: Iterable[Any]) -> Axis:
 def close_axis(intervals: Iterable[Any]) -> Axis:
     """Round numbers just outside the intervals, for a chart in which change is what matters."""
     ends = _ends(intervals, "value")
+    if not ends:
+        return Axis(0, 1)
     step = 10.0 ** math.floor(math.log10(max(ends) - min(ends) or abs(ends[0]) or 1))
     low, high = math.floor(min(ends) / step + ROUNDING), math.ceil(max(ends) / step - ROUNDING)
     return Axis(low * step, max(high, low + 1) * step)

@@ -41,6 +41,7 @@ def _environment(exported: bool) -> Environment:
     shared = (
         *(count_of, figure, money, p_text, signed, interval_text, rate_text, share_covered),
         *(links.link, links.run_link, links.trial_link, charts.axis_for, charts.axis_around_zero),
+        charts.close_axis,
         charts.spends_known,
         *(text.clip, text.markdown, text.diff_lines, text.as_table),
         *(differences.by_sides, differences.remarks_on),

@@ -5,7 +5,7 @@ from typing import Any
 from fairtrial.analysis.labels import LabelSummary, summarise_labels
 from fairtrial.analysis.leaderboard import leaderboard_of, quality_metric
 from fairtrial.analysis.leaderboard_model import Leaderboard
-from fairtrial.analysis.overview import overview_of
+from fairtrial.analysis.overview import has_pass_marks, overview_of
 from fairtrial.analysis.report import Report
 from fairtrial.metrics.rivals.rubrics import DEFAULT_PROFILE
 from fairtrial.render.comparison import repeats_sections
@@ -19,7 +19,7 @@ def results_of(run: StoredRun, report: Report | None = None) -> dict[str, Any]:
     """The values of `parts/results.html`."""
     overview = overview_of(run)
     report = report or overview.report
-    marked = any(scale.pass_at is not None for scale in report.scales.values())
+    marked = has_pass_marks(report)
     repeats = {name: own.repeats for name, own in report.variants.items() if own.repeats and marked}
     return {
         "run": run,

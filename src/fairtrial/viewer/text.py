@@ -81,6 +81,8 @@ def diff_lines(diff: str) -> Iterator[tuple[str, str]]:
     """Each line of a unified diff after its heading, as `added`, `removed`, `hunk` or `same`."""
     lines = diff.splitlines()
     start = next((at for at, line in enumerate(lines) if line.startswith("@@")), 0)
+    if lines and lines[start].startswith(("@@ -0,", "@@ -1,", "@@ -1 ")):
+        start += 1  # That it begins at the top goes without saying.
     for line in lines[start:]:
         yield {"+": "added", "-": "removed", "@": "hunk"}.get(line[:1], "same"), line
 

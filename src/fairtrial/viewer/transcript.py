@@ -15,6 +15,7 @@ from fairtrial.viewer.text import LONGEST
 
 STEPS_A_PAGE = 2500
 _CHARACTERS_A_PAGE = 2_000_000
+_CHARACTERS_EMBEDDED = 200_000
 _DEEPEST = 4
 _LARGEST_EMBEDDED_IMAGE = 200_000
 _IMAGE = re.compile(
@@ -52,7 +53,8 @@ class Transcript:
         every = [entry for entry in _entries(trace, faults) if shown(entry.step)]
         self.entries = every[(page - 1) * size : page * size]
         self.later = max(0, len(every) - page * size)
-        self.longest = min(LONGEST, _CHARACTERS_A_PAGE // max(1, len(self.entries)))
+        room = _CHARACTERS_EMBEDDED if embedded else _CHARACTERS_A_PAGE
+        self.longest = min(LONGEST, room // max(1, len(self.entries)))
         self._places = {
             entry.step.id: (entry.number, at // size + 1) for at, entry in enumerate(every)
         }

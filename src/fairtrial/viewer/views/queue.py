@@ -125,6 +125,9 @@ def _blind(queue: Queue, item: QueueItem, trace_id: int) -> dict[str, Any]:
     case = light_case(run, item.position)
     texts = texts_of(case, trace)
     is_templated = any("prompt" in variant.prompts for variant in run.record.variants.values())
+    if is_templated and case.input is None and not case.turns:  # The prompt stood for the input.
+        read = {name for variant in run.record.variants.values() for name in variant.reads}
+        texts["input"] = {name: value for name, value in case.fields.items() if name in read}
 
     def keeps_blind(step: Step) -> bool:
         """A prompt or a model's name would give the variant away."""
