@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from fairtrial.cli import fixtures, flags
+from fairtrial.cli import fixtures, flags, following
 
 
 def _pairs(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
@@ -54,6 +54,7 @@ def _pairs(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dic
     type=click.Choice(["pass", "fail"]),
     help="Settle a gate that has too few cases this way.",
 )
+@following.options
 @fixtures.options
 @flags.transcript
 @flags.as_json
@@ -84,14 +85,19 @@ def command(
 
     presenter = Presenter(as_json, outputs, transcript)
     fixture_flags = fixtures.take_flags(options)
+    ports = following.take_flags(options)
     chosen = make_options(options)
-    if fixtures.is_meant(Path(suite), fixture_flags):
+    if ports is None and fixtures.is_meant(Path(suite), fixture_flags):
         from fairtrial.cli.fixture_runs import FixtureRun
 
         run = FixtureRun(Path(suite), fixture_flags, chosen, store, presenter)
         raise SystemExit(run.start(missing, dry_run=dry_run))
 
     loaded = with_missing(load_suite(suite), missing)
+    if ports is not None:
+        raise SystemExit(
+            following.follow_suite(loaded, ports, chosen, store, presenter, dry_run=dry_run)
+        )
     if dry_run:
         rehearse(loaded, chosen, store, presenter)
     else:

@@ -1,0 +1,1 @@
+"""Score traces as they arrive, and watch their scores for a change for the worse."""

@@ -1,0 +1,42 @@
+from fairtrial.core.usage import Usage
+from fairtrial.monitor import allowance
+from fairtrial.monitor.allowance import Allowance
+from fairtrial.store.following import Sampling, open_run
+from fairtrial.store.record import RunRecord
+from fairtrial.store.runs import Store
+
+
+async def judgements(granted, usage):
+    """How many are let through, of ten."""
+    for count in range(10):
+        if (day := await granted.admit()) is None:
+            return count
+        await granted.put({}, usage)
+        day.settle(usage.cost_usd or 0)
+    return 10
+
+
+def growing(store, run_id="first"):
+    record = RunRecord(suite="live", variants={}, metrics={})
+    return open_run(store, run_id, record, Sampling(shares={}, window=10))
+
+
+async def test_only_a_new_day_or_a_higher_cap_gives_more_room(project, monkeypatch):
+    dollar, said = Usage(cost_usd=1), []
+    monkeypatch.setattr(allowance, "today", lambda: "2025-01-01")
+    with Store(create=True) as store:
+        assert await judgements(Allowance(growing(store), 3.5, True, said.append), dollar) == 3
+        second = growing(store, "second")
+        assert await judgements(Allowance(second, 3.5, True, said.append), dollar) == 0
+        raised = Allowance(second, 5, True, said.append)
+        assert await judgements(raised, dollar) == 2
+        monkeypatch.setattr(allowance, "today", lambda: "2025-01-02")
+        assert await judgements(raised, dollar) == 5
+    assert len(said) == 3
+
+
+async def test_a_judge_that_reports_no_cost_cannot_spend_without_end(project):
+    said = []
+    with Store(create=True) as store:
+        assert await judgements(Allowance(growing(store), 5, True, said.append), Usage()) == 3
+    assert "cannot be kept" in said[0]
