@@ -9,7 +9,7 @@ from fairtrial.metrics.ask import prompt_fingerprint
 from fairtrial.metrics.context import EvalContext
 from fairtrial.metrics.definition import definition_of
 from fairtrial.metrics.judging.inputs import unmet_need
-from tests.support.judges import SAMPLE_ITEMS, FakeEmbedder, judged_metrics, judging
+from tests.support.judges import SAMPLE_ITEMS, FakeEmbedder, judged_metrics, judging, trace_saying
 
 METRICS = judged_metrics()
 every_metric = pytest.mark.parametrize("name", METRICS)
@@ -99,6 +99,6 @@ async def test_an_empty_answer_never_earns_a_perfect_score(name, pick, answer):
     definition = definition_of(METRICS[name])
     items = [SAMPLE_ITEMS[0] | SAMPLE_ITEMS[1], *SAMPLE_ITEMS]
     item = next(item for item in items if not unmet_need(item, definition.needs))
-    item = item | {"answer": answer}
+    item = item | {"answer": answer, "trace": trace_saying(answer)}
     ctx = context(lambda call: call.valid_reply(lambda labels: labels[pick]))
     assert await METRICS[name](item, ctx) in (None, definition.scale.worst)

@@ -6,6 +6,7 @@ import json
 import re
 from contextlib import contextmanager
 
+from fairtrial.core.trace import Trace
 from fairtrial.metrics.catalog import all_metrics
 from fairtrial.metrics.context import EvalContext
 from fairtrial.metrics.definition import definition_of
@@ -141,12 +142,18 @@ def judged_metrics():
         # One that can do without a judge, such as `fields`, still declares its prompts.
         if "judge" in definition_of(function).uses or definition_of(function).prompts
     }
+    # An OpenAI Evals grader replies in plain text to a prompt of its own, and has its own tests.
+    found = {name: function for name, function in found.items() if not name.startswith("evals.")}
     rubric = found.pop("rubric")
     found["rubric"] = functools.partial(rubric, criteria="It is brief and plain.", scale=[1, 5])
     found["rubric (checklist)"] = functools.partial(
         rubric, checklist=["It is polite.", "It is brief."]
     )
     return dict(sorted(found.items()))
+
+
+def trace_saying(answer):
+    return Trace(output={"answer": answer})
 
 
 # Short, for a slow model. Every judged metric must find at least one that it asks a judge about.
@@ -157,6 +164,8 @@ SAMPLE_ITEMS = [
         "reference": "It leaves at nine.",
         "contexts": ["The ferry leaves the harbour at nine."],
         "champion_answer": "In the morning.",
+        "trace": trace_saying("The ferry leaves at nine."),
+        "rivals": {"other": trace_saying("In the morning.")},
         "nc_items": [{"id": "n1", "description": "The ferry is free."}],
     },
     {

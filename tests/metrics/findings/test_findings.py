@@ -201,15 +201,16 @@ def pairs(*given):
 
 
 async def test_each_contradicting_pair_counts_once():
-    reading = await findings.contradiction(REPORT, pairs((1, 3), (3, 1)))
+    ctx = pairs(("finding_1", "finding_3"), ("finding_3", "finding_1"))
+    reading = await findings.contradiction(REPORT, ctx)
     assert (reading, reading.parts) == (1, {"count": 1, "pairs": [["f1", "f3"]]})
     assert await findings.contradiction(FLAT, pairs(("a", "b"), ("b", "a"), ("a", "c"))) == 2
 
 
 @pytest.mark.parametrize("pair", [(0, 1), (1, 4), (2, 2)])
 async def test_a_pair_that_is_not_two_findings_is_an_error(pair):
-    with pytest.raises(JudgeError, match="from 1 to 3"):
-        await findings.contradiction(REPORT, pairs(pair))
+    with pytest.raises(JudgeError, match=r"should be|with itself"):
+        await findings.contradiction(REPORT, pairs([f"finding_{number}" for number in pair]))
 
 
 @pytest.mark.parametrize(("label", "value", "gap"), [("gap", 1, "Visas."), ("none", 0, None)])

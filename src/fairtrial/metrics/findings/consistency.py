@@ -1,9 +1,11 @@
 """Whether a report says what is false, invented, self-contradictory or said already."""
 
+import functools
 import itertools
 from collections.abc import Sequence
+from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, create_model
 
 from fairtrial.core.score import Reading
 from fairtrial.metrics.ask import Reasoned, YesOrNo, ask, judged, ratio, together
@@ -29,15 +31,6 @@ class ClaimPair(BaseModel):
 
 class ClaimPairs(Reasoned):
     pairs: list[ClaimPair]
-
-
-class FindingPair(BaseModel):
-    first: int
-    second: int
-
-
-class FindingPairs(Reasoned):
-    pairs: list[FindingPair]
 
 
 @judged(judge_calls="1 per negative control", prompts=("nc_semantic_precision.md",))
@@ -118,22 +111,23 @@ async def _contradicting(ctx: EvalContext, findings: list[Finding]) -> list[list
     if len(findings) == 1:
         return []
 
-    def name_two_findings(reply: FindingPairs) -> None:
-        for pair in reply.pairs:
-            if (
-                not 1
-                <= min(pair.first, pair.second)
-                < max(pair.first, pair.second)
-                <= len(findings)
-            ):
-                raise ValueError(
-                    f"{pair.first} and {pair.second} are not two findings from 1 to {len(findings)}"
-                )
+    def name_two_findings(reply: Any) -> None:
+        if any(pair.first == pair.second for pair in reply.pairs):
+            raise ValueError("it pairs a finding with itself")
 
+    tags = tuple(f"finding_{number}" for number in range(1, len(findings) + 1))
     material = {"finding": [finding.text for finding in findings]}
-    reply = await ask(ctx, "contradiction.md", FindingPairs, material, check=name_two_findings)
-    numbers = sorted({tuple(sorted((pair.first, pair.second))) for pair in reply.pairs})
-    return [[findings[number - 1].id for number in pair] for pair in numbers]
+    reply = await ask(ctx, "contradiction.md", _pairs_of(tags), material, check=name_two_findings)
+    pairs = {tuple(sorted(map(tags.index, (pair.first, pair.second)))) for pair in reply.pairs}
+    return [[findings[index].id for index in pair] for pair in sorted(pairs)]
+
+
+@functools.lru_cache(maxsize=256)
+def _pairs_of(tags: tuple[str, ...]) -> Any:
+    """Findings are labels here, so that a provider cannot let the judge name one that is absent."""
+    tag: Any = Literal[tags]
+    pair: Any = create_model("Pair", first=(tag, ...), second=(tag, ...))
+    return create_model("Pairs", __base__=Reasoned, pairs=(list[pair], ...))
 
 
 @judged(judge_calls="1 per look-alike pair, up to 30", prompts=("surface_deduplication.md",))
