@@ -142,7 +142,7 @@ def judged_metrics():
         # One that can do without a judge, such as `fields`, still declares its prompts.
         if "judge" in definition_of(function).uses or definition_of(function).prompts
     }
-    # An OpenAI Evals grader replies in plain text to a prompt of its own, and has its own tests.
+    # An OpenAI Evals grader replies in plain text to its own prompt, so no schema fits it.
     found = {name: function for name, function in found.items() if not name.startswith("evals.")}
     rubric = found.pop("rubric")
     found["rubric"] = functools.partial(rubric, criteria="It is brief and plain.", scale=[1, 5])
