@@ -10,7 +10,7 @@ from typing import Any, Protocol
 from fairtrial.clients.chat import Reply, Request
 from fairtrial.core.watching import WATCHER
 from fairtrial.formats.logs.span import Span
-from fairtrial.metrics.judging.sampling import _SAMPLE
+from fairtrial.metrics.judging.sampling import SAMPLE
 from fairtrial.metrics.notes import NOTES
 from fairtrial.recording.calls import ModelCallInFlight
 
@@ -31,7 +31,7 @@ class Capture:
 
 def _scoring() -> tuple[Any, Any]:
     """Changes on entering a metric that a run calls, or any metric's judgement."""
-    return NOTES.get(), _SAMPLE.get()
+    return NOTES.get(), SAMPLE.get()
 
 
 @dataclass(frozen=True, slots=True)

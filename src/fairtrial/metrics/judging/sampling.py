@@ -27,7 +27,7 @@ class Sample:
     index: int
 
 
-_SAMPLE: ContextVar[Sample | None] = ContextVar("fairtrial_sample", default=None)
+SAMPLE: ContextVar[Sample | None] = ContextVar("fairtrial_sample", default=None)
 
 
 def require_judge(ctx: EvalContext | None, asker: str) -> None:
@@ -46,16 +46,16 @@ def require_judge(ctx: EvalContext | None, asker: str) -> None:
 
 async def in_each_sample(ctx: EvalContext, work: Callable[[Sample], Awaitable[T]]) -> list[T]:
     """What the work gives in every sample, judge by judge; inside a sample, in that one alone."""
-    current = _SAMPLE.get()
+    current = SAMPLE.get()
     if current is not None and current.client is ctx.client:
         return [await work(current)]
 
     async def within(sample: Sample) -> T:
-        token = _SAMPLE.set(sample)
+        token = SAMPLE.set(sample)
         try:
             return await work(sample)
         finally:
-            _SAMPLE.reset(token)
+            SAMPLE.reset(token)
 
     return await together(
         within(Sample(ctx.client, judge, index))
