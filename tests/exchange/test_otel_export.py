@@ -77,6 +77,15 @@ def test_examples_and_repeated_turns_with_no_times_read_back_in_order(project):
     assert steps(read_back(project, b.build())) == steps(b.build())
 
 
+def test_a_log_that_lacks_the_prompt_repeats_no_reply(project):
+    b = TraceBuilder()
+    b.tool_call("ls", {}, parent=reply(b, "Looking.", "tool_calls"), result="a", is_error=False)
+    reply(b, "One file.")
+    b.message("user", "Which?")
+    reply(b, "a")
+    assert steps(read_back(project, b.build())) == steps(b.build())
+
+
 def test_a_models_run_reads_back_to_the_same_steps(project):
     with Provider() as provider:
         evaluate(["What is 2 + 3?"], {"model": "openai/mock", "base_url": provider.url})

@@ -7,7 +7,12 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, urlsplit
 
-from fairtrial.exchange.importing import import_results
+from fairtrial.core.builder import TraceBuilder
+from fairtrial.core.case import Case
+from fairtrial.core.score import Scale, Score
+from fairtrial.core.trace import Trace
+from fairtrial.core.trial import Trial
+from fairtrial.exchange.importing import Results, import_results
 from fairtrial.exchange.trackers.datasets import write_case_file
 from fairtrial.store.runs import Store
 from tests.support.cli import fairtrial, write
@@ -61,6 +66,24 @@ def played(folder, cases=5):
 def mend(folder):
     (folder / "mended").touch()
     return fairtrial("run", "--resume", "--json").json
+
+
+def agents_run(**about):
+    """Store three repeats of a case with an image: two that call a tool, of which one passes, and
+    one that was unavailable. Returns the run's id."""
+    builder = TraceBuilder()
+    image = {"blob": builder.keep(b"picture"), "media_type": "image/png"}
+    builder.message("user", "", images=[image])
+    builder.model_call(model="m", usage={"input_tokens": 3, "output_tokens": 4})
+    builder.tool_call("look", {"at": 1}, parent=builder.message("assistant", "\ud83d"), result="a")
+    asked = [{"role": "user", "content": [{"type": "image", **image}]}]
+    case = Case(id="c", input=asked, blobs=builder.blobs)
+    scores = [{"rag.right": Score(status="scored", value=value)} for value in (0, 1)]
+    trials = [Trial(case=case, trace=builder.build(), scores=given) for given in scores]
+    trials.append(Trial(case=case, trace=Trace(status="unavailable")))
+    results = Results("test", "pictures", trials, metrics={"rag.right": Scale(pass_at=1)}, **about)
+    with Store(create=True) as store:
+        return import_results(store, results).run.id
 
 
 def trials_in(run="latest", store=None):

@@ -137,7 +137,9 @@ class _Writer:
         error: str | None = None,
     ) -> None:
         # Only what is new: the whole history in every request would grow with its square.
-        request = thread.context + [self._message(message) for message in thread.unsent]
+        # A reader takes all of the first request as new, so that one repeats no reply.
+        repeated = thread.context if thread.last_request else []
+        request = repeated + [self._message(message) for message in thread.unsent]
         if thread.unsent and request == thread.last_request:  # It would pass for a retry.
             request = thread.last_request + request
         attributes: Json = {OPERATION: "chat", "gen_ai.input.messages": to_json(request)}

@@ -6,16 +6,20 @@ from uuid import uuid4
 
 import pytest
 
-from fairtrial.core.builder import TraceBuilder
-from fairtrial.core.case import Case
 from fairtrial.core.errors import CallFailed, InputError
-from fairtrial.core.trial import Trial
-from fairtrial.exchange.importing import Results, import_results
 from fairtrial.exchange.trackers import langsmith_import
-from fairtrial.store.runs import Store
 from tests.support.cli import fairtrial
 from tests.support.langsmith_server import LangSmithServer
-from tests.support.trackers import LONG, cases_from, imported, mend, played, serving, trials_in
+from tests.support.trackers import (
+    LONG,
+    agents_run,
+    cases_from,
+    imported,
+    mend,
+    played,
+    serving,
+    trials_in,
+)
 
 
 @pytest.fixture
@@ -210,24 +214,21 @@ def test_the_command_imports_runs_that_compare_with_ours_and_cases_that_run(proj
 
 
 def test_images_and_tool_calls_go_there_and_come_back(project, server):
-    builder = TraceBuilder()
-    image = {"blob": builder.keep(b"picture"), "media_type": "image/png"}
-    builder.message("user", "", images=[image])
-    builder.model_call(model="m", usage={"input_tokens": 3, "output_tokens": 4})
-    builder.tool_call("look", {"at": 1}, parent=builder.message("assistant", "\ud83d"), result="a")
-    asked = [{"role": "user", "content": [{"type": "image", **image}]}]
-    trial = Trial(case=Case(id="c", input=asked, blobs=builder.blobs), trace=builder.build())
-    with Store(create=True) as store:
-        run = import_results(store, Results("test", "pictures", [trial])).run.id
-    assert export().code == 0
+    run = agents_run()
+    assert "1 of the trials were unavailable" in export().out
 
     runs = {run["run_type"]: run for run in server.runs.values()}
     assert runs["llm"]["outputs"]["usage_metadata"]["total_tokens"] == 7
     assert (runs["tool"]["name"], runs["tool"]["inputs"]) == ("look", {"arguments": {"at": 1}})
     (row,) = cases_from(langsmith_import, "pictures", project / "cases.jsonl")
     assert row["input"][0]["content"][0]["url"] == "data:image/png;base64,cGljdHVyZQ=="
-    imported(langsmith_import, f"pictures-default-{run}")
-    assert trials_in(store="back.db") == trials_in()
+    back = fairtrial("import", "--from", "langsmith", f"pictures-default-{run}")
+    assert "1 trials were unavailable" in back.out
+    assert list(trials_in().values()) == list(trials_in(run).values())[:2]
+
+    figures = server.all("sessions")[0]["extra"]["metadata"]
+    shown = [figures.get(f"rag.right/pass_{name}") for name in ("at_1", "at_2", "all_2", "at_3")]
+    assert shown == [0.5, 1, 0, None]
 
 
 def test_an_unknown_name_is_told(project, server):

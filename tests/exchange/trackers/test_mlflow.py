@@ -18,6 +18,7 @@ from tests.support.cli import fairtrial
 from tests.support.peers import peer_python, run_peer
 from tests.support.trackers import (
     LONG,
+    agents_run,
     cases_from,
     fenced,
     imported,
@@ -211,6 +212,23 @@ def test_exports_that_break_off_are_repeated_or_follow_a_resume_make_no_duplicat
         assert [len(trace.info.assessments) for trace in traces] == [3] * 5
         assert scores_of(traces, "third@3")["c1"] == ("scored", 1 / 3)
         assert not any(v for key, v in run.data.metrics.items() if key.endswith("/errors"))
+
+
+@pytest.mark.slow
+def test_an_agents_steps_become_mlflows_spans_and_its_images_come_back(project, client):
+    agents_run(description=LONG)
+    export("agent")
+
+    experiment = [client.get_experiment_by_name("agent").experiment_id]
+    first, _ = client.search_traces(locations=experiment)
+    assert [span.span_type for span in first.data.spans] == ["AGENT", "CHAT_MODEL", "TOOL"]
+    assert first.info.token_usage["total_tokens"] == 7
+    (run,) = client.search_runs(experiment)
+    assert (run.data.metrics["rag.right/pass_at_2"], run.data.metrics["rag.right"]) == (1, 0.5)
+    assert run.data.tags["mlflow.note.content"].endswith("the rest is in fairtrial.jsonl]")
+
+    imported(mlflow_import, "agent")
+    assert trials_in(store="back.db") == trials_in()
 
 
 @pytest.mark.slow
