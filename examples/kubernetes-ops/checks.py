@@ -7,8 +7,7 @@ from typing import Any
 
 import yaml
 
-from fairtrial import Reading, metric
-from fairtrial.core.errors import InputError, missing_extra
+from fairtrial import InputError, Reading, metric
 from fairtrial.metrics import not_applicable
 
 _CODE_BLOCK = re.compile(r"^[ \t]*```(\w*)[^\n]*\n(.*?)(?:^[ \t]*```|\Z)", re.DOTALL | re.MULTILINE)
@@ -25,7 +24,7 @@ def _check_setup(*, version: str = "1.33") -> None:
     try:
         from kubernetes_validate.utils import all_versions, major_minor
     except ImportError:
-        raise missing_extra("valid_manifests", "kubernetes") from None
+        raise InputError('valid_manifests needs an extra: pip install ".[kubernetes]"') from None
     if version not in (known := [major_minor(each) for each in all_versions()]):
         raise InputError(f"there are no schemas for {version}. Use one of {', '.join(known)}.")
 
