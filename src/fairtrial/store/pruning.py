@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from fairtrial.store.claims import claim
-from fairtrial.store.database import explained, transaction
+from fairtrial.store.database import LOCK_WAIT_SECONDS, explained, transaction
 from fairtrial.store.run import StoredRun
 from fairtrial.store.runs import Store
 
@@ -27,6 +27,7 @@ _UNUSED_BLOBS = """
 """
 # A step holds the write lock, which a run in another process may be waiting for.
 _PAGES_A_STEP = 5000
+_READERS_WAIT_MS = 2000
 
 
 class Deleted(NamedTuple):
@@ -77,7 +78,10 @@ def _shrink(db: sqlite3.Connection) -> None:
     for _ in range(0, free, _PAGES_A_STEP):
         # `execute` would stop after the first page.
         db.executescript(f"PRAGMA incremental_vacuum({_PAGES_A_STEP})")
+    # This keeps writers out while it waits for readers. If it gives up, the file shrinks later.
+    db.execute(f"PRAGMA busy_timeout = {_READERS_WAIT_MS}")
     db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+    db.execute(f"PRAGMA busy_timeout = {int(LOCK_WAIT_SECONDS * 1000)}")
 
 
 def _size(db: sqlite3.Connection) -> int:

@@ -15,6 +15,7 @@ APP = """
     import os, psutil
 
     def answer(question):
+        print("what a target prints", flush=True)
         family = [psutil.Process(), psutil.Process().parent()]
         sockets = [each for process in family for each in process.net_connections()]
         return {
@@ -28,7 +29,10 @@ APP = """
 """
 
 
-def test_two_local_workers_play_and_score_and_pay_for_each_judgement_once(project, provider, model):
+def test_two_local_workers_play_and_score_and_pay_for_each_judgement_once(
+    project, provider, model, capfd
+):
+    variables = set(os.environ)
     provider.reply, provider.latency_s = RIGHT, 0.05
     write(project, {"two_workers.py": APP})
     write_suite(
@@ -52,6 +56,7 @@ def test_two_local_workers_play_and_score_and_pay_for_each_judgement_once(projec
     assert {host for output in outputs for host in output["hosts"]} == {"127.0.0.1"}
     assert provider.stats()["requests"] == run.report.spent["judge"].calls == 10
     assert sum(trial.scores["contains_answer"].usage is not None for trial in run.trials()) == 10
+    assert (capfd.readouterr().out, set(os.environ)) == ("", variables)
     run_suite(rescore=run.id)
     assert provider.stats()["requests"] == 10
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from fairtrial.cli import fixtures, flags, following
+from fairtrial.cli import fixtures, flags, following, scaling_flags
 
 
 def _pairs(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
@@ -54,6 +54,7 @@ def _pairs(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dic
     type=click.Choice(["pass", "fail"]),
     help="Settle a gate that has too few cases this way.",
 )
+@scaling_flags.options
 @following.options
 @fixtures.options
 @flags.transcript

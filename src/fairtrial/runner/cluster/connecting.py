@@ -2,6 +2,7 @@
 
 import importlib.util
 import logging
+import os
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import TYPE_CHECKING, Any
@@ -14,6 +15,9 @@ if TYPE_CHECKING:
     from fairtrial.runner.cluster.pool import Pool
 
 CONNECT_SECONDS = 15
+
+# Dask sets these variables in our own environment, and would leave them there.
+_SET_FOR_WORKERS = "distributed.nanny.pre-spawn-environ"
 
 
 @asynccontextmanager
@@ -33,6 +37,8 @@ async def open_pool(plan: Plan) -> AsyncIterator["Pool"]:
         if workers := options.workers:
             # A daemon may start no process of its own, which users' code has every right to do.
             stack.enter_context(dask.config.set({"distributed.worker.daemon": False}))
+            for name in {*dask.config.get(_SET_FOR_WORKERS), "PYTHONHASHSEED"} - os.environ.keys():
+                stack.callback(os.environ.pop, name, None)
             cluster = await in_thread(lambda: _local_cluster(workers))
             stack.push_async_callback(_close, cluster)
         client = await in_thread(lambda: _connect(cluster))

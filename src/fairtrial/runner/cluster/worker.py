@@ -1,7 +1,9 @@
 """The Dask task that plays and scores for one driver, for as long as its run lasts."""
 
 import asyncio
+import os
 import threading
+import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
@@ -14,6 +16,7 @@ from fairtrial.core.case import Case
 from fairtrial.core.errors import InputError
 from fairtrial.core.score import Score
 from fairtrial.core.secrets import keep_environment_secrets
+from fairtrial.core.threads import in_thread
 from fairtrial.core.trace import Trace
 from fairtrial.core.usage import Usage, total_usage
 from fairtrial.metrics.scoring import score_trace
@@ -64,9 +67,7 @@ class _Tasks:
         self._stack.callback(line.flush)
         self._cache = RemoteCache(line)
         line.ask("arrive")
-        while not line.closed and is_wanted():
-            await asyncio.sleep(_LOOK_SECONDS)
-        line.close()
+        await in_thread(lambda: _hold(line, is_wanted))
         running = asyncio.all_tasks() - {asyncio.current_task()}
         for task in running:
             task.cancel()
@@ -79,6 +80,8 @@ class _Tasks:
             raise InputError(f"it has Fairtrial {fairtrial.__version__}. Install {version} there.")
 
     async def open(self, shipment: Shipment) -> None:
+        if shipment.files is None:  # Our stdout is the driver's, which is for its report alone.
+            os.dup2(2, 1)
         self._kit = Kit(shipment, self._stack)
         self._clients(Share())
 
@@ -112,6 +115,13 @@ class _Tasks:
         if share not in self._opened:
             self._opened[share] = self._kit.open(share)
         return self._opened[share]
+
+
+def _hold(line: Line, is_wanted: Callable[[], bool]) -> None:
+    """Not on the loop, which may be blocked on a look-up that a dead driver will never answer."""
+    while not line.closed and is_wanted():
+        time.sleep(_LOOK_SECONDS)
+    line.close()
 
 
 def _having_spent(score: Score, before: Usage | None) -> Score:
