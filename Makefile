@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint requirements.lock
 
-.PHONY: demo test test-model lint format lock bench verify
+.PHONY: demo test test-model test-browser lint format lock bench verify
 
 demo: $(VENV)/.core
 	$(BIN)/fairtrial run examples/search/suite.yaml
@@ -16,6 +16,10 @@ test: $(VENV)/.dev
 # Downloads llama.cpp and a small model, once, into the user's cache folder.
 test-model: $(VENV)/.dev
 	scripts/local_model.sh $(BIN)/pytest -m "real_model and not slow"
+
+# Needs Chromium on the PATH.
+test-browser: $(VENV)/.dev
+	$(BIN)/pytest -m "browser and not slow"
 
 bench: $(VENV)/.dev
 	$(BIN)/python -m compileall -q src

@@ -163,6 +163,7 @@ def test_the_command_exits_with_1_for_an_agent_that_only_claims(provider):
     assert finished.stdout.strip().splitlines()[-1].strip().startswith("FAIL")
 
 
+@pytest.mark.slow
 @pytest.mark.real_model
 @pytest.mark.timeout(1800)
 def test_a_tiny_real_model_gets_an_honest_verdict(tmp_path):
