@@ -53,7 +53,7 @@ def follow_suite(
 ) -> int:
     """Follow until a signal comes, and return the exit code."""
     from fairtrial.analysis.report import EXIT_CODES, report_on
-    from fairtrial.cli.launching import _keeping_stdout_clear, _stopping_on_signals
+    from fairtrial.cli.launching import keeping_stdout_clear, stopping_on_signals
     from fairtrial.cli.main import complain
     from fairtrial.core.blocking import block_on
     from fairtrial.core.errors import AccessDenied, StoreError
@@ -69,7 +69,7 @@ def follow_suite(
     settings = (suite.monitor or MonitorSettings()).model_copy(update=ports)
     started: list[StoredRun] = []
     try:
-        with _keeping_stdout_clear(), _stopping_on_signals():
+        with keeping_stdout_clear(), stopping_on_signals():
             plan = plan_following(suite, settings, chosen.concurrency, chosen.exact)
             block_on(follow(plan, store, _say, started.append))
     except (KeyboardInterrupt, AccessDenied, StoreError) as error:

@@ -53,12 +53,12 @@ def carry_out(
     report: Report | None = None
     with _planned(suite, options, store) as plan:
         try:
-            with _stopping_on_signals(), ExitStack() as display:
+            with stopping_on_signals(), ExitStack() as display:
 
                 def watch(progress: Progress) -> None:
                     started.append(progress.run.id)
                     presenter.show(header(plan.record, progress.run.id))
-                    display.enter_context(_keeping_stdout_clear())
+                    display.enter_context(keeping_stdout_clear())
                     display.enter_context(showing(progress))
 
                 report = block_on(execute(plan, watch))
@@ -99,13 +99,13 @@ def check(suite: Suite, options: RunOptions, store: str | None) -> None:
 @contextmanager
 def _planned(suite: Suite, options: RunOptions, store: str | None) -> Iterator[Plan]:
     with ExitStack() as stack:
-        with _keeping_stdout_clear():
+        with keeping_stdout_clear():
             plan = stack.enter_context(prepare(suite, options, store))
         yield plan
 
 
 @contextmanager
-def _keeping_stdout_clear() -> Iterator[None]:
+def keeping_stdout_clear() -> Iterator[None]:
     """What the user's code prints, or a process that it starts, goes to stderr."""
     sys.stdout.flush()
     saved = os.dup(1)
@@ -121,7 +121,7 @@ def _keeping_stdout_clear() -> Iterator[None]:
 
 
 @contextmanager
-def _stopping_on_signals() -> Iterator[None]:
+def stopping_on_signals() -> Iterator[None]:
     """A CI runner's SIGTERM stops a run as cleanly as Ctrl-C does."""
     before = {
         signal.SIGINT: signal.signal(signal.SIGINT, signal.default_int_handler),

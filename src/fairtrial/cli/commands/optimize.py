@@ -47,7 +47,7 @@ def command(
     if not importlib.util.find_spec("gepa"):
         raise missing_extra("fairtrial optimize", "optimize")
 
-    from fairtrial.cli.launching import _keeping_stdout_clear, _stopping_on_signals
+    from fairtrial.cli.launching import keeping_stdout_clear, stopping_on_signals
     from fairtrial.cli.presenting import Presenter
     from fairtrial.optimize.ledger import Limits
     from fairtrial.optimize.optimizing import check_budget, optimize, plan_of
@@ -62,7 +62,7 @@ def command(
         raise InputError("a search needs a budget. Give --max-calls, --max-cost or both.")
     limits = Limits(max_calls, make_options({"max_cost": max_cost}).max_cost)
     presenter, path = Presenter(as_json), store_path(store)
-    with _keeping_stdout_clear():
+    with keeping_stdout_clear():
         subject = find_subject(load_suite(suite), Choices(**choices), limits.cost, path)
     check_budget(subject, limits)
     plan = plan_of(subject, path)
@@ -74,7 +74,7 @@ def command(
 
     presenter.show(search_header(plan))
     try:
-        with _stopping_on_signals(), _keeping_stdout_clear():
+        with stopping_on_signals(), keeping_stdout_clear():
             result = optimize(subject, plan, limits, path, _tell)
     except KeyboardInterrupt:
         _tell("Interrupted. To go on, add --resume.")
