@@ -1,6 +1,6 @@
 """The floor: a bare aiohttp loop that asks, compares and keeps nothing.
 
-python floor.py CASES.jsonl BASE_URL IN_FLIGHT
+python floor.py CASES.jsonl BASE_URL IN_FLIGHT [judged]
 """
 
 import asyncio
@@ -11,18 +11,21 @@ from pathlib import Path
 import aiohttp
 
 
-async def main(path, url, in_flight):
+async def main(path, url, in_flight, judged=False):
+    async def ask(session, model, text):
+        body = {"model": model, "messages": [{"role": "user", "content": text}]}
+        async with session.post(f"{url}/chat/completions", json=body) as response:
+            reply = await response.json()
+        return reply["choices"][0]["message"]["content"]
+
     async def worker(session, lines):
         for line in lines:
             case = json.loads(line)
-            body = {
-                "model": "gpt-4o-mini",
-                "messages": [{"role": "user", "content": case["input"]}],
-            }
-            async with session.post(f"{url}/chat/completions", json=body) as response:
-                reply = await response.json()
-            if reply["choices"][0]["message"]["content"] != case["reference"]:
+            answer = await ask(session, "gpt-4o-mini", case["input"])
+            if answer != case["reference"]:
                 sys.exit(f"a wrong answer to {case['id']}")
+            if judged and await ask(session, "gpt-4o", f"{case['input']} {answer}") != "pass":
+                sys.exit(f"the judge failed {case['id']}")
 
     async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
         with Path(path).open() as lines:

@@ -2,6 +2,8 @@
 
 import json
 import os
+import platform
+import re
 import statistics
 import subprocess
 import sys
@@ -11,6 +13,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 FAIRTRIAL = str(Path(sys.executable).with_name("fairtrial"))
+PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
+
+
+class Failed(SystemExit):
+    """A measured process failed, or got its work wrong."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +47,8 @@ def measure(command, cwd=None, env=None):
         out.seek(0)
         err.seek(0)
         if process.returncode:
-            sys.exit(f"{command} exited with {process.returncode}:\n{out.read()}\n{err.read()}")
+            said = f"{out.read()[-2000:]}\n{err.read()[-4000:]}"
+            raise Failed(f"{command} exited with {process.returncode}:\n{said}")
         per_mb = 2**20 if sys.platform == "darwin" else 2**10
         return Cost(usage.ru_utime + usage.ru_stime, wall, usage.ru_maxrss / per_mb, out.read())
 
@@ -68,18 +76,58 @@ def cases_file(folder, size):
     return path
 
 
-def run_fairtrial(folder, size, **suite):
+def run_fairtrial(folder, size, program=FAIRTRIAL, env=None, **suite):
     """One run into a new store, report included. Every trial must pass."""
     suite = {"cases": cases_file(folder, size).name, "metrics": ["exact"], **suite}
     (Path(folder) / "suite.yaml").write_text(json.dumps(suite))
     with tempfile.TemporaryDirectory(dir=folder) as store:
-        cost = measure([FAIRTRIAL, "run", "--json", "--store", f"{store}/runs.db"], cwd=folder)
+        cost = measure([program, "run", "--json", "--store", f"{store}/runs.db"], folder, env)
     passed = json.loads(cost.stdout)["variants"]["default"]["trials"]["passed"]
     if passed != size:
-        sys.exit(f"only {passed} of {size} trials passed")
+        raise Failed(f"only {passed} of {size} trials passed")
     return cost
 
 
-def run_floor(folder, size, url, in_flight):
-    floor = Path(__file__).with_name("floor.py")
-    return measure([sys.executable, floor, cases_file(folder, size), url, in_flight])
+def run_floor(folder, size, url, in_flight, python=sys.executable, judged=False):
+    command = [python, Path(__file__).with_name("floor.py"), cases_file(folder, size), url]
+    return measure([*command, in_flight, *(["judged"] if judged else [])])
+
+
+class Markdown:
+    """Lines that are printed as they come, and can then be put in the manual."""
+
+    def __init__(self):
+        self.lines = []
+
+    def say(self, *lines):
+        self.lines += lines
+        print(*lines, sep="\n", flush=True)
+
+    def table(self, *headings):
+        self.row(*headings)
+        self.say("|---" * len(headings) + "|")
+
+    def row(self, *cells):
+        self.say(f"| {' | '.join(cells)} |")
+
+    def write(self, name):
+        """Replace what the page has between `<!-- NAME -->` and `<!-- /NAME -->`."""
+        opening, closing = f"<!-- {name} -->", f"<!-- /{name} -->"
+        before, rest = PAGE.read_text(encoding="utf-8").split(opening)
+        _, after = rest.split(closing)
+        parts = [before + opening, *self.lines, closing + after]
+        PAGE.write_text("\n".join(parts), encoding="utf-8")
+
+
+def machine():
+    """The date, the hardware, and how busy it is."""
+    cpuinfo = Path("/proc/cpuinfo")
+    named = re.search(r"model name\s*: (.+)", cpuinfo.read_text()) if cpuinfo.exists() else None
+    processor = named[1] if named else platform.machine()
+    memory_gb = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
+    return (
+        f"{time.strftime('%Y-%m-%d')}, on {cores} cores ({processor}) "
+        f"with {memory_gb:.0f} GB, {platform.system()} and Python {platform.python_version()}, "
+        f"at a load average of {os.getloadavg()[0]:.1f} beforehand"
+    )

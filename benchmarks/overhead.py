@@ -1,15 +1,24 @@
 """What the harness costs, as ratios to floors measured in the same run.
 
-    python -m benchmarks.overhead
+    python -m benchmarks.overhead [--write]
 
 Exits with 1 if a ratio is over its limit.
 """
 
+import argparse
 import statistics
 import sys
 import tempfile
 
-from benchmarks.measuring import FAIRTRIAL, cpu_per_case, measure, run_fairtrial, run_floor
+from benchmarks.measuring import (
+    FAIRTRIAL,
+    Markdown,
+    cpu_per_case,
+    machine,
+    measure,
+    run_fairtrial,
+    run_floor,
+)
 from tests.support.provider import in_subprocess
 
 IN_FLIGHT = 64
@@ -44,18 +53,22 @@ def rows(folder, url):
 
 
 def main():
-    print("| Measure | Fairtrial | Against | Ratio | Limit |\n|---|---|---|---|---|")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--write", action="store_true", help="put the table in the manual")
+    given = parser.parse_args()
+    page = Markdown()
+    page.say(f"Measured on {machine()}.", "")
+    page.table("Measure", "Fairtrial", "Against", "Ratio", "Limit")
     within = True
     server = in_subprocess("--latency-ms", LATENCY_MS, "--max-seconds", 1800)
     with tempfile.TemporaryDirectory() as folder, server as provider:
         for name, unit, ours, other, theirs, limit in rows(folder, provider.url):
             ratio = ours / theirs
             within &= ratio <= limit
-            print(
-                f"| {name} | {ours:.3g} {unit} | {theirs:.3g} {unit} for {other} "
-                f"| {ratio:.2f}× | {limit}× |",
-                flush=True,
-            )
+            against = f"{theirs:.3g} {unit} for {other}"
+            page.row(name, f"{ours:.3g} {unit}", against, f"{ratio:.2f}×", f"{limit}×")
+    if given.write:
+        page.write("overhead")
     sys.exit(0 if within else 1)
 
 

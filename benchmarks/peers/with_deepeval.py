@@ -1,0 +1,71 @@
+"""The work, done by DeepEval. It calls no target itself, so the answers are gathered first."""
+
+import asyncio
+import functools
+
+from deepeval import evaluate
+from deepeval.evaluate import AsyncConfig, CacheConfig, DisplayConfig
+from deepeval.metrics import ExactMatchMetric, GEval
+from deepeval.models import DeepEvalBaseLLM
+from deepeval.test_case import LLMTestCase, SingleTurnParams
+from work import CRITERIA, JUDGE, TARGET, add, given
+
+
+@functools.cache
+def shared_client():
+    from openai import AsyncOpenAI
+
+    return AsyncOpenAI()
+
+
+async def ask(prompt, model=TARGET):
+    messages = [{"role": "user", "content": prompt}]
+    reply = await shared_client().chat.completions.create(model=model, messages=messages)
+    return reply.choices[0].message.content
+
+
+class Judge(DeepEvalBaseLLM):
+    """DeepEval's own OpenAI model makes a new client for each call."""
+
+    def load_model(self):
+        return self
+
+    def get_model_name(self):
+        return JUDGE
+
+    def generate(self, prompt):
+        raise NotImplementedError
+
+    async def a_generate(self, prompt, schema=None):
+        return await ask(prompt, JUDGE)
+
+
+async def answered():
+    slots = asyncio.Semaphore(in_flight)
+
+    async def one(case):
+        async with slots:
+            answer = await (add if workload == "function" else ask)(case["input"])
+        return LLMTestCase(
+            input=case["input"], actual_output=answer, expected_output=case["reference"]
+        )
+
+    return await asyncio.gather(*map(one, cases))
+
+
+workload, cases, in_flight = given()
+metrics = [ExactMatchMetric()]
+if workload == "judge":
+    # Given its steps, G-Eval makes one call.
+    shown = [SingleTurnParams.INPUT, SingleTurnParams.ACTUAL_OUTPUT]
+    metrics.append(GEval("right", shown, evaluation_steps=[CRITERIA], model=Judge()))
+loop = asyncio.new_event_loop()
+asyncio.set_event_loop(loop)
+results = evaluate(
+    loop.run_until_complete(answered()),
+    metrics,
+    async_config=AsyncConfig(max_concurrent=in_flight),
+    cache_config=CacheConfig(write_cache=False),
+    display_config=DisplayConfig(show_indicator=False, print_results=False),
+).test_results
+print(sum(each.success and len(each.metrics_data) == len(metrics) for each in results))

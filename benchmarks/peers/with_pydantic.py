@@ -1,0 +1,31 @@
+"""The work, done by Pydantic Evals, with a direct request in place of an `Agent`."""
+
+from pydantic_evals import Case, Dataset
+from pydantic_evals.evaluators import EqualsExpected, LLMJudge
+from work import CRITERIA, JUDGE, TARGET, add, given
+
+workload, cases, in_flight = given()
+task, evaluators = add, [EqualsExpected()]
+if workload != "function":
+    from pydantic_ai.direct import model_request
+    from pydantic_ai.messages import ModelRequest
+    from pydantic_ai.models.openai import OpenAIChatModel
+
+    target = OpenAIChatModel(TARGET)
+
+    async def task(question):
+        reply = await model_request(target, [ModelRequest.user_text_prompt(question)])
+        return reply.parts[0].content
+
+
+if workload == "judge":
+    evaluators.append(LLMJudge(CRITERIA, model=OpenAIChatModel(JUDGE), include_input=True))
+
+dataset = Dataset(
+    name="sums",
+    cases=[Case(name=c["id"], inputs=c["input"], expected_output=c["reference"]) for c in cases],
+    evaluators=evaluators,
+)
+report = dataset.evaluate_sync(task, max_concurrency=in_flight, progress=False)
+held = [sum(each.value for each in case.assertions.values()) for case in report.cases]
+print(held.count(len(evaluators)))
