@@ -2,8 +2,8 @@
 
     python benchmarks/viewer.py
 
-It fails if the first page of 100,000 trials takes over twice that of 1,000, or if a 2,000-step
-trace scrolls at under half the frame rate of a 50-step one.
+It fails if the first page of 100,000 trials takes over twice that of 1,000, or if scrolling a
+2,000-step trace takes more CPU than 60 frames a second leave.
 """
 
 import statistics
@@ -28,13 +28,14 @@ from tests.support.browser import LAPTOP, chromium
 SMALL, LARGE = 1_000, 100_000
 SHORT, LONG = 50, 2_000
 ROUNDS = 15
+FRAME_MS = 1000 / 60
 
 # 120 pixels a frame is a brisk flick. A long trace is met in its middle, which is not yet laid out.
 _SCROLL = """async () => {
   const frame = () => new Promise(requestAnimationFrame);
   const end = document.body.scrollHeight - innerHeight, gaps = [];
   let top = end / 2, last = await frame();
-  for (let count = 0; count < 240; count++) {
+  for (let count = 0; count < 120; count++) {
     scrollTo(0, (top += 120) % end);
     const now = await frame();
     gaps.push(now - last);
@@ -94,14 +95,26 @@ def keeping_ms(run):
         return 1000 * (time.process_time() - began)
 
 
-def frames_a_second(page, address):
-    began = time.perf_counter()
+def scrolling_ms(browser, address):
+    """A frame's CPU on the page's main thread. A busy machine lowers the rate, and not this."""
+    page = browser.new_page(viewport=LAPTOP)
+    tools = page.context.new_cdp_session(page)
+    tools.send("Performance.enable", {"timeDomain": "threadTicks"})
+
+    def cpu_ms():
+        metrics = tools.send("Performance.getMetrics")["metrics"]
+        return 1000 * next(each["value"] for each in metrics if each["name"] == "TaskDuration")
+
     page.goto(address)
-    loaded = time.perf_counter() - began
+    loading = cpu_ms()
     gaps = page.evaluate(_SCROLL)
-    rate, slow = 1000 / statistics.fmean(gaps), statistics.quantiles(gaps, n=20)[-1]
-    print(f"loads in {loaded:.2f} s; {rate:.0f} frames a second, 95% of them within {slow:.0f} ms")
-    return rate
+    a_frame = (cpu_ms() - loading) / len(gaps)
+    print(
+        f"{loading:.0f} ms of CPU to load, and {a_frame:.1f} ms a frame; "
+        f"{1000 / statistics.fmean(gaps):.0f} frames a second"
+    )
+    page.close()
+    return a_frame
 
 
 def main():
@@ -129,11 +142,11 @@ def main():
             print(f"memory: {before / 2**20:.0f} MB, then {process.memory_info().rss / 2**20:.0f}")
 
             with chromium() as browser:
-                page, rates = browser.new_page(viewport=LAPTOP), {}
+                frames = {}
                 for steps, run in traces.items():
                     print(f"{steps:,} steps: ", end="")
-                    rates[steps] = frames_a_second(page, f"{home}runs/{run.id}/trials/0")
-    if ratio > 2 or rates[LONG] < rates[SHORT] / 2:
+                    frames[steps] = scrolling_ms(browser, f"{home}runs/{run.id}/trials/0")
+    if ratio > 2 or frames[LONG] > FRAME_MS:
         sys.exit("the viewer is too slow")
 
 

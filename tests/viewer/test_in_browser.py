@@ -5,7 +5,8 @@ import threading
 
 import pytest
 
-from fairtrial import evaluate
+from fairtrial import evaluate, score
+from fairtrial.core.builder import TraceBuilder
 from tests.support.browser import (
     LAPTOP,
     PHONE,
@@ -116,6 +117,16 @@ def test_a_run_in_progress_updates_itself(page, store):
     page.get_by_text("1 of 1 trials passed").wait_for()
     page.get_by_role("link", name="Passed").wait_for()
     assert page.locator("[data-live]").count() == 0
+
+
+def test_a_score_leads_to_its_step_deep_in_a_long_trace(page, store):
+    trace = TraceBuilder()
+    for n in range(600):
+        trace.tool_call("look", {"n": n}, result="seen\n" * (n % 9), is_error=n == 499)
+    page.goto(f"/runs/{score([trace.build()], ['agent.tool_errors'], store=store).id}/trials/0")
+    page.get_by_label("Step 500").click()
+    page.wait_for_timeout(500)  # The steps around it are laid out only now, and could push it away.
+    assert 0 <= page.locator(".step:target").bounding_box()["y"] < LAPTOP["height"]
 
 
 def test_what_a_model_says_stays_inert(page, runs):
