@@ -105,3 +105,30 @@ def test_logged_messages_are_audited_from_a_suite_or_from_python(project):
         (0, "hello"),
         (1, "hi"),
     ]
+
+
+def test_logged_trials_of_one_case_are_each_scored_against_their_own_reference(project):
+    trials = []
+    for country, capital in [("Atlantis", None), ("France", "Paris"), ("Italy", "Rome")]:
+        with fairtrial.record(scenario="capital", intent=country, reference=capital, to=False) as r:
+            r.set_answer("Paris")
+        trials.append(r.trial)
+
+    run = score(trials, ["exact"])
+
+    assert [(t.case.reference, t.scores["exact"].value) for t in run.trials()] == [
+        (None, None),
+        ("Paris", 1),
+        ("Rome", 0),
+    ]
+
+
+def test_a_banner_with_no_gate_says_what_was_not_scored(project):
+    def silent(item):
+        return None
+
+    def broken(item):
+        raise RuntimeError
+
+    assert "but silent scored none" in str(evaluate(CASES, str, [silent])).splitlines()[-1]
+    assert "2 errors" in str(evaluate(CASES, str, [broken])).splitlines()[-1]

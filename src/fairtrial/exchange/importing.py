@@ -13,7 +13,7 @@ from fairtrial.core.errors import InputError
 from fairtrial.core.jsontext import encodable, fingerprint, from_json, to_json
 from fairtrial.core.score import Scale, Score
 from fairtrial.core.secrets import keep_environment_secrets
-from fairtrial.core.trial import Trial
+from fairtrial.core.trial import Trial, with_own_case
 from fairtrial.formats.logs.values import expecting
 from fairtrial.store.record import MetricRecord, RunRecord, VariantRecord
 from fairtrial.store.rows import Slot, body_of, score_row
@@ -143,8 +143,8 @@ class _ScoredSpool(Spool):
             case = case.model_copy(update={"id": case.fingerprint()[:12]})
         found = self.find(case.id)
         position = found[0] if found else self.add_case(case)
-        if found and found[1] != case.fingerprint():
-            trace = trace.model_copy(update={"metadata": trace.metadata | {"input": case.input}})
+        if found:
+            trace = with_own_case(trace, case, self.case(position))
         repeat = trial.repeat
         if not self.add_trace(position, variant, repeat, trace):
             repeat = self.free_repeat(position, variant)

@@ -65,9 +65,10 @@ def write_csv(run: StoredRun, out: TextIO) -> None:
 
 def _facts(trial: Trial) -> dict[str, Any]:
     case, trace = trial.case, trial.trace
-    asked = trace.metadata.get("input", case.input)
     facts = (case.id, trial.variant, trial.repeat, trace.status, trial.passed)
-    return dict(zip(_TRIAL_COLUMNS, (*facts, asked, case.reference, trace.answer), strict=True))
+    return dict(
+        zip(_TRIAL_COLUMNS, (*facts, case.input, case.reference, trace.answer), strict=True)
+    )
 
 
 def _column(metric: str) -> str:

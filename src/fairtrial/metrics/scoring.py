@@ -1,6 +1,7 @@
 """Turn a trace into scores: every outcome of a metric lands in one row of the status table."""
 
 import asyncio
+import functools
 import math
 import numbers
 from collections.abc import Mapping, Sequence
@@ -13,6 +14,7 @@ from fairtrial.core.jsontext import as_text
 from fairtrial.core.score import ROUNDING, Reading, Scale, Score
 from fairtrial.core.threads import call
 from fairtrial.core.trace import Trace
+from fairtrial.core.trial import own_case
 from fairtrial.core.usage import total_usage
 from fairtrial.metrics.binding import BoundMetric
 from fairtrial.metrics.context import EvalContext
@@ -28,6 +30,7 @@ _ONLY_THE_CASES = frozenset(
     {"gold", "expected_findings", "nc_items", "champion", "champion_answer", "setup_context"}
     | {"assertions", "prose_fields", "manual"}
 )
+_BARE = frozenset({"status", "value"})
 
 
 async def score_trace(
@@ -53,8 +56,8 @@ async def score_trace(
 
 def make_item(case: Case, trace: Trace) -> Item:
     """What a metric sees. The target's keys go over the case's, but never say what is right."""
-    asked = trace.metadata.get("input", case.input)
-    fields = case.fields
+    case = own_case(case, trace)
+    asked, fields = case.input, case.fields
     if output := trace.output:
         if not RESULTS_OF_A_SEARCH.isdisjoint(output):
             fields = {key: fields[key] for key in fields if key not in RESULTS_OF_A_SEARCH}
@@ -140,9 +143,15 @@ async def _score(
     if notes.replies or notes.spent:
         fields |= {"raw": notes.replies, "usage": total_usage(notes.spent) if notes.spent else None}
     try:
-        return Score(**fields)
+        return _bare_score(fields["value"]) if fields.keys() == _BARE else Score(**fields)
     except ValueError as error:
         return Score(status="error", reason=f"the metric's Reading is malformed: {error}")
+
+
+@functools.lru_cache(maxsize=64)
+def _bare_score(value: float) -> Score:
+    """Most scores are a 1 or a 0 and no more. They cannot change, so trials can share them."""
+    return Score(status="scored", value=value)
 
 
 async def _call(metric: BoundMetric, item: Item, ctx: EvalContext) -> Any:
@@ -172,6 +181,8 @@ def _read(result: Any, scale: Scale, notes: Notes) -> dict[str, Any]:
     if result is None:
         status = "pending" if notes.pending else "not_applicable"
         return {"status": status, "reason": notes.why_no_number}
+    if type(result) is float and math.isfinite(result) and scale.holds(result):
+        return {"status": "scored", "value": result}
     if problem := _unusable(result, scale):
         return {"status": "error", "reason": problem}
     value = float(result)

@@ -19,7 +19,7 @@ def trial_card(trial: Trial, scales: Mapping[str, Scale], *, whole: bool = False
     """Its input, answer and what went wrong; or `whole`, with nothing cut and every score."""
     shown: Callable[[Any], str] = as_text if whole else one_line
     trace, case = trial.trace, trial.case
-    asked = trace.metadata.get("input", case.input)
+    asked = case.input
     if is_chat(asked):
         asked = text_of(asked[-1].get("content"))
     facts = {"input": asked, "answer": trace.answer, "reference": case.reference}

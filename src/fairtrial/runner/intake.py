@@ -11,7 +11,7 @@ from fairtrial.core.errors import InputError, did_you_mean
 from fairtrial.core.jsontext import fingerprint
 from fairtrial.core.secrets import holds_secret
 from fairtrial.core.trace import Trace
-from fairtrial.core.trial import DEFAULT_VARIANT, Trial
+from fairtrial.core.trial import DEFAULT_VARIANT, Trial, with_own_case
 from fairtrial.formats.cases import NO_INPUT, CaseFile, CaseReader
 from fairtrial.formats.logs import LogSource, Unreadable, read_logs
 from fairtrial.formats.rows import Row
@@ -71,9 +71,7 @@ class Intake:
         case, metrics = self._lineup.admit(case)
         chosen = self._selection.matches(case)
         self.scenarios |= bool(case.turns)
-        self.keys.update(case.fields)
-        if case.reference is not None:
-            self.keys.add("reference")
+        self._note_keys(case)
         return self.spool.add_case(case, metrics=metrics, chosen=chosen, identity=identity), chosen
 
     def read_answers(self, variant: str, source: CaseFile, folder: Path) -> None:
@@ -116,6 +114,11 @@ class Intake:
             first = f" {self.notices[0]}" if self.notices else " Check the path."
             raise InputError(f"no trace could be read.{first}", suite.place("traces"))
 
+    def _note_keys(self, case: Case) -> None:
+        self.keys.update(case.fields)
+        if case.reference is not None:
+            self.keys.add("reference")
+
     def _note_doubtful_fields(self, *, has_target: bool) -> None:
         for key in sorted(self.keys - set(_OWN_KEYS)):
             for meant in difflib.get_close_matches(key.lower(), _OWN_KEYS, n=1, cutoff=0.85):
@@ -138,9 +141,8 @@ class Intake:
                 case = case.model_copy(update={"id": f"trace-{number}"})
             if found := self.spool.find(case.id):
                 position = found[0]
-                if case.input != self.spool.case(position).input:
-                    own = trace.metadata | {"input": case.input}
-                    trace = trace.model_copy(update={"metadata": own})
+                trace = with_own_case(trace, case, self.spool.case(position))
+                self._note_keys(case)
             else:
                 # In a log the task is the case, however its user happened to open.
                 position, _ = self.add(case, identity=fingerprint([case.id, case.reference]))

@@ -11,7 +11,7 @@ from fairtrial.core.case import Case, is_chat
 from fairtrial.core.jsontext import encodable, from_json
 from fairtrial.core.score import Score
 from fairtrial.core.trace import Status, Trace
-from fairtrial.core.trial import Trial
+from fairtrial.core.trial import Trial, own_case
 from fairtrial.store.record import RunRecord
 from fairtrial.store.rows import Slot
 from fairtrial.store.spending import Payee, Spending
@@ -94,11 +94,12 @@ class StoredRun:
     def trial(self, planned: PlannedTrial) -> Trial:
         """A played trial, whole."""
         assert planned.trace is not None
+        trace = self.trace(planned.trace)
         return Trial(
-            case=self.case(planned.position),
+            case=own_case(self.case(planned.position), trace),
             variant=planned.variant,
             repeat=planned.repeat,
-            trace=self.trace(planned.trace),
+            trace=trace,
             scores=self.scores(planned.slot),
             passed=planned.passed,
         )

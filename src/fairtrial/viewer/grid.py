@@ -8,6 +8,7 @@ from fairtrial.core.case import Case, is_chat, text_of
 from fairtrial.core.errors import InputError
 from fairtrial.core.score import Score
 from fairtrial.core.trace import Trace
+from fairtrial.core.trial import own_case
 from fairtrial.store.browsing import (
     KINDS,
     CaseQuery,
@@ -89,7 +90,7 @@ def trace_of(run: StoredRun, trial: TrialFacts) -> Trace:
 
 def question_of(case: Case, trace: Trace) -> Any:
     """What was asked: the input, or else how the conversation began."""
-    asked = trace.metadata.get("input", case.input)
+    asked = own_case(case, trace).input
     if is_chat(asked):
         said = [message for message in asked if message["role"] == "user"] or asked
         return text_of(said[-1].get("content"))
