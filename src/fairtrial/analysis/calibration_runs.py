@@ -17,6 +17,7 @@ from fairtrial.core.case import Case
 from fairtrial.core.errors import InputError, did_you_mean
 from fairtrial.core.jsontext import as_text
 from fairtrial.core.score import Score
+from fairtrial.core.trial import own_case
 from fairtrial.formats.cells import is_blank
 from fairtrial.formats.columns import MISSING, find
 from fairtrial.metrics.catalog import all_metrics
@@ -73,7 +74,7 @@ def column_labels(run: StoredRun, metric: str, column: str, words: Words) -> lis
     """A label for each trial that has something in the column."""
     labels, scale = [], scale_of(run, metric)
     for trace, trial in trials_by_trace(run).items():
-        case = run.case(trial.slot.position)
+        case = own_case(run.case(trial.slot.position), run.trace(trial.trace))
         if (given := label_in(case, column, run.trace(trace).output)) is not None:
             try:
                 labels.append(Label(trace, metric, read_value(given, scale, words), column))

@@ -131,15 +131,20 @@ def compare_pairs(pairs: Sequence[tuple[Side, Side]], by: Sequence[str] = ()) ->
             for name, run in runs.items()
             if (side := sides[name])
         }
+        comparisons = tuple(compare_sides(pairs))
+        notices = [_caveat(run, sides[name]) for name, run in runs.items()]
+        if not any(each.pairs for each in comparisons) and any(
+            each.left_out.only_variant for each in comparisons
+        ):
+            notices.append(
+                "Nothing could be paired, since cases are paired by id. "
+                "`fairtrial show` gives each run's own figures."
+            )
         return Compared(
-            comparisons=tuple(compare_sides(pairs)),
+            comparisons=comparisons,
             slices=tuple(each for key in by for each in compare_slices(pairs, key)),
             repeats={name: own for name, own in repeats.items() if own},
-            notices=tuple(
-                dict.fromkeys(
-                    notice for name, run in runs.items() if (notice := _caveat(run, sides[name]))
-                )
-            ),
+            notices=tuple(dict.fromkeys(filter(None, notices))),
         )
 
 

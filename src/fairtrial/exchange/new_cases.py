@@ -8,6 +8,7 @@ from fairtrial.core.case import Case, is_chat
 from fairtrial.core.errors import InputError
 from fairtrial.core.jsontext import to_json
 from fairtrial.core.trace import Message, Trace
+from fairtrial.core.trial import own_case
 from fairtrial.store.run import StoredRun
 
 
@@ -29,7 +30,7 @@ def write_cases(
             continue
         written.add(position)
         trace = Trace() if trace_id is None else run.trace(trace_id)
-        line = _case_line(run.case(position), trace)
+        line = _case_line(own_case(run.case(position), trace), trace)
         if answer_is_reference and (trace.status != "ok" or trace.answer in (None, "")):
             raise InputError(
                 f'the trial of case "{line["id"]}" has no answer to serve as its reference. '
@@ -46,7 +47,7 @@ def _case_line(case: Case, trace: Trace) -> dict[str, Any]:
     own = case.model_dump(exclude_defaults=True, exclude={"fields", "files"})
     # Beside a target, a stored `answer` would be read as the reference.
     line = own | {name: value for name, value in case.fields.items() if name != "answer"}
-    asked = trace.metadata.get("input", case.input)
+    asked = case.input
     if asked is not None:
         line["input"] = _with_images(asked, case.blobs | trace.blobs) if is_chat(asked) else asked
     elif not case.turns:

@@ -117,7 +117,7 @@ def banner(report: Report) -> Line:
             return Line(f"INCONCLUSIVE: {_why_unsound(report)}", "warning")
         marked = any(scale.pass_at is not None for scale in report.scales.values())
         outcome = f"{passed:,} of {total:,} {noun} passed" if marked else f"{total:,} {noun} ran"
-        return Line(f"DONE: {outcome}; no gate applies", "strong")
+        return Line(f"DONE: {outcome}{_lacking(report)}; no gate applies", "strong")
     deciding = [gate for gate in report.gates if gate.verdict == report.verdict]
     if report.verdict == "pass" and any(gate.gate == "all_pass" for gate in deciding):
         text = f"all {total:,} {noun} passed"
@@ -129,6 +129,15 @@ def banner(report: Report) -> Line:
         text = f"{len(deciding)} of {len(report.gates)} gates: "
         text += ", ".join(gate.gate for gate in deciding)
     return Line(f"{report.verdict.upper()}: {one_line(text)}", TONE_OF_VERDICT[report.verdict])
+
+
+def _lacking(report: Report) -> str:
+    """What a count of passed trials would hide."""
+    variants = report.variants.values()
+    if errors := sum(metric.errors for own in variants for metric in own.metrics.values()):
+        return f", with {count_of(errors, 'error')} in place of scores"
+    unscored = [name for name in report.scales if not any(v.metrics[name].scored for v in variants)]
+    return f", but {one_line(', '.join(unscored))} scored none" if unscored else ""
 
 
 def _figures(metric: MetricSummary, scale: Scale) -> list[str]:
@@ -160,7 +169,7 @@ def _trial_counts(variant: VariantReport, stop: EarlyStop | None) -> str:
     if stop:
         trials = trials.model_copy(update={"total": trials.total - trials.not_run, "not_run": 0})
     others = _counted(
-        ("crashed or rejected", trials.failed),
+        ("ended in a failure", trials.failed),
         ("timed out", trials.timeout),
         ("unavailable", trials.unavailable),
         ("not run", trials.not_run),
@@ -177,7 +186,8 @@ def _spending_lines(report: Report) -> Iterator[Line]:
     paid = sum(spent.known_cost_usd for spent in report.spent.values())
     worth = judge.known_cost_usd + sum(own.usage.known_cost_usd for own in report.variants.values())
     if money(paid) != money(worth):
-        yield Line(money(paid), "strong", "Paid by this run:")
+        unknown = paid and any(spent.cost_usd is None for spent in report.spent.values())
+        yield Line(("at least " if unknown else "") + money(paid), "strong", "Paid by this run:")
 
 
 def _usage(usage: UsageSummary) -> list[str]:
