@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import signal
-import time
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -254,13 +253,12 @@ def test_memory_does_not_grow_with_the_traffic(project):
 
     suite(project, metrics="[{regex: {pattern: good}}]")
     with Follower() as follower:
-        sizes, started = [], time.monotonic()
-        for numbers in (range(10_000), range(10_000, 60_000)):
+        sizes = []
+        for numbers in (range(3000), range(3000, 18_000)):
             append("app.jsonl", chats(numbers, "good " * 200))
             follower.scored(numbers.stop)
             sizes.append(psutil.Process(follower.process.pid).memory_info().rss)
-        print(sizes, psutil.Process(follower.process.pid).cpu_times(), time.monotonic() - started)
-    assert sizes[1] < 1.2 * sizes[0]
+    assert sizes[1] < 1.1 * sizes[0]
 
 
 @pytest.mark.parametrize(

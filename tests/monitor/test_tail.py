@@ -1,4 +1,5 @@
 import gzip
+import itertools
 import json
 import os
 import random
@@ -11,8 +12,9 @@ from fairtrial.monitor.tail import Bookmark, Tail
 
 
 def line(number):
-    # A long start that all lines share, as with a system prompt.
-    return json.dumps({"system": "é" * 300, "n": number}, ensure_ascii=False).encode() + b"\n"
+    """The halves of any two make valid JSON, so the number stands at both ends."""
+    record = {"m": number, "text": "é" * 300, "n": number}
+    return json.dumps(record, ensure_ascii=False).encode() + b"\n"
 
 
 def lines(*numbers):
@@ -34,7 +36,8 @@ class Reader:
         self.kept |= {name: mark.to_json() for name, mark in batch.bookmarks.items()}
         for each in batch.lines:
             try:
-                self.numbers.append(json.loads(each.data)["n"])
+                record = json.loads(each.data)
+                self.numbers.append(record["n"] if record["m"] == record["n"] else "mismatched")
             except (ValueError, TypeError):
                 self.numbers.append(f"broken at {each.number}")
 
@@ -59,6 +62,12 @@ def reader(request, log):
 def add(path, data):
     with path.open("ab") as file:
         file.write(data)
+    tick(path)
+
+
+def tick(path, clock=itertools.count(1)):  # noqa: B008
+    """As if time passed between writes, which a coarse clock would not show."""
+    os.utime(path, (next(clock),) * 2)
 
 
 def rotated(log, suffix=1):
@@ -71,11 +80,12 @@ def rename(log, to):
 
 def copy_truncate(log, to):
     shutil.copy(log, to)
+    tick(to)
     os.truncate(log, 0)
 
 
 def compress(log, to):
-    to.with_name(f"{to.name}.gz").write_bytes(gzip.compress(log.read_bytes()))
+    add(to.with_name(f"{to.name}.gz"), gzip.compress(log.read_bytes()))
     log.unlink()
 
 
@@ -103,6 +113,27 @@ def test_a_line_that_rotation_cuts_in_two_is_joined(log, reader, rotate, down):
     assert reader.read() == [3, 4, 5, 6, 7, 8]
     reader.restart()
     assert reader.read() == []
+
+
+def test_half_a_line_is_never_joined_to_that_of_an_older_file(log, reader):
+    add(rotated(log, 2), line(1) + line(2)[:100] + b"x")
+    add(rotated(log, 1), line(3))
+    add(log, b"x" + line(4)[-15:] + line(5))
+    assert json.loads(line(2)[:100] + b"xx" + line(4)[-15:])["n"] == 4
+    assert reader.read() == [1, 3, "broken at 1", 5]
+
+
+def test_half_a_line_waits_for_a_rotation_that_came_after_the_listing(log, reader):
+    add(rotated(log, 2), line(1))
+    add(log, line(2) + line(3)[:101])
+    batches = reader.tail.poll()
+    reader.take(next(batches))
+    copy_truncate(log, rotated(log))
+    add(log, line(3)[101:] + line(4))
+    for batch in batches:
+        reader.take(batch)
+    reader.read()
+    assert reader.numbers == [1, 2, 3, 4]
 
 
 def test_a_writer_may_finish_its_line_in_the_renamed_file(log, reader):
@@ -184,7 +215,7 @@ def test_a_line_too_long_to_hold_is_reported_and_passed(log, reader, monkeypatch
 
 @pytest.mark.parametrize("seed", range(40))
 def test_any_mix_of_writes_rotations_and_restarts_gives_each_line_once(log, reader, seed):
-    chance = random.Random(seed)
+    chance, batches = random.Random(seed), iter(())
     unwritten, rotations, has_newline = lines(*range(40)), 0, False
     while unwritten:
         piece = unwritten[: chance.randint(1, 1500)]
@@ -195,6 +226,14 @@ def test_any_mix_of_writes_rotations_and_restarts_gives_each_line_once(log, read
             chance.choice([rename, copy_truncate, compress])(log, rotated(log, rotations))
         if chance.random() < 0.3:
             reader.restart()
-        reader.read(polls=chance.choice([0, 0, 1, 2]))
+            batches = iter(())
+        # A poll may be left part of the way through, while the writing goes on.
+        for _ in range(chance.choice([0, 0, 1, 2, 9])):
+            if batch := next(batches, None):
+                reader.take(batch)
+            else:
+                batches = reader.tail.poll()
+    for batch in batches:
+        reader.take(batch)
     reader.read()
     assert sorted(reader.numbers, key=str) == sorted(range(40), key=str)

@@ -61,6 +61,11 @@ class LogFile:
         return str(self.path) != self.family
 
     @property
+    def namesake(self) -> str:
+        """Its name without what follows the extension. It tells `app-1.log.2` from `app-2.log`."""
+        return _AFTER.sub("", self.path.name, count=1)
+
+    @property
     def is_packed(self) -> bool:
         return self.path.suffix == ".gz"
 

@@ -75,8 +75,11 @@ class Tail:
         self._held: dict[str, Bookmark] = {}
         self._seen: dict[str, tuple[int, int]] = {}
         self._unfinished: dict[str, _Unfinished] = {}
-        self._doubted: set[str] = set()
+        self._files: list[LogFile] = []
+        self._behind: set[str] = set()
+        """The families of which this poll has left a file for later."""
         self._failing: dict[str, float | None] = {}
+        """Since when; `None` once that has been said, and other files no longer wait for it."""
         self._restoring = True
 
     def poll(self) -> Iterator[Batch]:
@@ -86,15 +89,18 @@ class Tail:
         except OSError as error:
             self._note_failure("", self._root, error)
             return
+        self._files, self._behind = files, set()
         self._check_bookmarks(files)
         for file in files:
             if self._is_unchanged(file):
                 continue
             try:
-                if file.inode in self._held or self._should_read(file, files):
+                if file.inode in self._held or self._should_read(file):
                     yield from self._read(file)
             except UNSETTLED as error:
                 self._note_failure(file.inode, file.path, error)
+                if self._failing[file.inode] is not None:
+                    self._behind.add(file.family)
             else:
                 self._failing.pop(file.inode, None)
         long_ago = time.time() - _LOOSE_SECONDS
@@ -130,9 +136,8 @@ class Tail:
             self._failing.pop(inode, None)
             if cut := self._unfinished.pop(inode, None):
                 self._warn(f"{cut.file.path} is gone, and its last line was never finished.")
-        self._doubted.intersection_update(present)
 
-    def _should_read(self, file: LogFile, files: list[LogFile]) -> bool:
+    def _should_read(self, file: LogFile) -> bool:
         """For a file with no bookmark: give it the one that it holds, or say if it is a copy."""
         first = file.first_line()
         begun = [bookmark for bookmark in reversed(self._loose) if bookmark.first == first]
@@ -141,9 +146,7 @@ class Tail:
                 self._loose.remove(bookmark)
                 self._held[file.inode] = bookmark
                 return True
-        if file.is_rotated and (
-            self._is_short_copy(file, begun) or self._is_copy(file, first, files)
-        ):
+        if file.is_rotated and (self._is_short_copy(file, begun) or self._is_copy(file, first)):
             self._seen[file.inode] = (file.size, file.modified)
             self._unfinished.pop(file.inode, None)
             return False
@@ -160,9 +163,9 @@ class Tail:
             stream.seek(max(ends) - 1)
             return not stream.read(1)
 
-    def _is_copy(self, file: LogFile, first: Mark, files: list[LogFile]) -> bool:
+    def _is_copy(self, file: LogFile, first: Mark) -> bool:
         """Rotation copies or compresses a file first, and only then does away with the original."""
-        for other in files:
+        for other in self._files:
             bookmark = self._held.get(other.inode)
             if other is file or other.family != file.family:
                 continue
@@ -202,8 +205,9 @@ class Tail:
                     offset, rest = stream.tell(), b""
                     yield batch
             if _is_whole(rest) or self._completes(file, rest):  # All that it lacks is a newline.
-                if batch := self._take(file, stream, offset, [rest]):
-                    yield batch
+                if (batch := self._take(file, stream, offset, [rest])) is None:
+                    return
+                yield batch
             elif rest.strip() and len(rest) <= LONGEST_LINE:
                 self._unfinished[file.inode] = _Unfinished(file, offset, rest)
         self._seen[file.inode] = (file.size, file.modified)
@@ -221,26 +225,48 @@ class Tail:
         number = bookmark.line if bookmark else 1
         lines = [Line(str(file.path), at, piece) for at, piece in enumerate(pieces, number)]
         if bookmark is None and not _is_whole(pieces[0]):
+            if not self._is_settled(file):  # The line's start may be in a file not yet read.
+                self._behind.add(file.family)
+                return None
             if cut := self._completes(file, pieces[0]):
                 del self._unfinished[cut.file.inode]
                 self._advance(batch, cut.file, cut.start, [cut.data])
                 lines[0] = lines[0]._replace(data=cut.data + pieces[0])
-            elif file.inode not in self._doubted:  # Its start may be in a file not yet listed.
-                self._doubted.add(file.inode)
-                return None
-        self._doubted.discard(file.inode)
         self._advance(batch, file, offset, pieces)
         batch.lines = [line for line in lines if line.data and line.data.strip()]
         return batch
 
     def _completes(self, file: LogFile, piece: bytes) -> _Unfinished | None:
-        """The file that rotation cut short in the line of which this first piece is the rest."""
+        """The end of the file before this one, if this first piece is the rest of its line.
+
+        No other file will do: the halves of two different lines often make valid JSON.
+        """
         if file.inode in self._held or not piece:
             return None
-        cuts = (
-            cut for cut in reversed(self._unfinished.values()) if cut.file.family == file.family
-        )
-        return next((cut for cut in cuts if _is_whole(cut.data + piece)), None)
+        earlier = [
+            other
+            for other in self._files[: self._files.index(file)]
+            if other.family == file.family
+            and (other.inode in self._held or other.inode in self._unfinished)
+        ]
+        earlier = [other for other in earlier if other.namesake == file.namesake] or earlier
+        cut = self._unfinished.get(earlier[-1].inode) if earlier else None
+        return cut if cut and _is_whole(cut.data + piece) else None
+
+    def _is_settled(self, file: LogFile) -> bool:
+        """Whether this poll has read the files before it, and no rotation has come since."""
+
+        def outline(files: list[LogFile]) -> set[tuple[Path, str, int]]:
+            return {
+                (each.path, each.inode, each.size if each.inode in copies else 0)
+                for each in files
+                if each.family == file.family
+            }
+
+        copies = {each.inode for each in self._files if each.is_rotated} - {file.inode, *self._held}
+        if file.family in self._behind:
+            return False
+        return outline(self._files) == outline(list_logs(self._root))
 
     def _skip_line(self, file: LogFile, stream: BinaryIO, offset: int, head: bytes) -> Batch | None:
         """Pass a line that is too long to hold. `None` if its end has not been written."""
