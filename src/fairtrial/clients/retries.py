@@ -40,7 +40,7 @@ class PassingFault(Exception):
         self.retry = retry
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Outcome(Generic[T]):
     value: T
     duration_ms: float

@@ -31,19 +31,20 @@ class TraceBuilder:
         self.turn: int | None = None
 
     def message(self, role: Role, text: str, **fields: Any) -> str:
-        return self._add(Message, kind="message", role=role, text=text, **fields)
+        return self._add(Message, {"kind": "message", "role": role, "text": text, **fields})
 
     def model_call(self, **fields: Any) -> str:
         self.captured.add("model_call")
-        return self._add(ModelCall, kind="model_call", **fields)
+        return self._add(ModelCall, {"kind": "model_call", **fields})
 
     def tool_call(self, name: str, arguments: Any, **fields: Any) -> str:
         self.captured.add("tool_call")
-        return self._add(ToolCall, kind="tool_call", name=name, arguments=arguments, **fields)
+        call = {"kind": "tool_call", "name": name, "arguments": arguments, **fields}
+        return self._add(ToolCall, call)
 
     def file_change(self, path: str, **fields: Any) -> str:
         """Does not mark file changes as captured: only a watched workspace shows them all."""
-        return self._add(FileChange, kind="file_change", path=path, **fields)
+        return self._add(FileChange, {"kind": "file_change", "path": path, **fields})
 
     def amend(self, step_id: str, **fields: Any) -> None:
         """Fill in what is learnt later, such as a tool call's result."""
@@ -66,8 +67,8 @@ class TraceBuilder:
             **fields,
         )
 
-    def _add(self, step: type[Step], **fields: Any) -> str:
-        step_id = f"s{len(self.steps) + 1}"
+    def _add(self, step: type[Step], fields: dict[str, Any]) -> str:
+        step_id = fields["id"] = f"s{len(self.steps) + 1}"
         fields.setdefault("turn", self.turn)
-        self.steps.append(step(id=step_id, **fields))
+        self.steps.append(step(**fields))
         return step_id

@@ -17,7 +17,9 @@ class Frozen(BaseModel):
     def to_json(self) -> str:
         """Compact JSON that leaves defaults out, so a stored default must never change."""
         try:
-            return self.model_dump_json(exclude_defaults=True, fallback=repr)
+            # What `model_dump_json` calls, without the cost of its dozen other arguments.
+            serializer = self.__pydantic_serializer__
+            return serializer.to_json(self, exclude_defaults=True, fallback=repr).decode()
         except ValueError:  # A lone surrogate, which only the standard library can write.
             return to_json(self.model_dump(exclude_defaults=True))
 

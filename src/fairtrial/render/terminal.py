@@ -2,15 +2,21 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from typing import TextIO
+from typing import TYPE_CHECKING, TextIO
 
 from rich.cells import cell_len, set_cell_size
-from rich.console import Console
-from rich.text import Text
 
 from fairtrial.render.blocks import Block, Card, Line, Section, Table, Tone
 from fairtrial.render.plain import printable
 
+if TYPE_CHECKING:
+    from rich.console import Console
+
+# A line's text in pieces, each with its style.
+_Pieces = list[tuple[str, str]]
+
+# With either of these, rich may take a pipe for a terminal.
+_FORCING_VARIABLES = ("FORCE_COLOR", "TTY_COMPATIBLE")
 _STYLES: dict[Tone, str] = {
     "plain": "",
     "strong": "bold",
@@ -25,27 +31,31 @@ class Terminal:
     """Lines are never wrapped or cut, so that a pipe or a search finds them whole."""
 
     def __init__(self, file: TextIO) -> None:
-        self._console = Console(file=file, soft_wrap=True, highlight=False)
+        self._file = file
+        self._console = _console_if_terminal(file)
         self._begun = False
 
     def show(self, sections: Iterable[Section]) -> None:
         try:
             self._draw(sections)
         except BrokenPipeError:
-            discard(self._console.file)
+            discard(self._file)
 
     def _draw(self, sections: Iterable[Section]) -> None:
         for section in sections:
             if not section:
                 continue
-            lines = [Text()] if self._begun else []
+            lines: list[_Pieces] = [[]] if self._begun else []
             lines += [line for block in section for line in _lines(block)]
             self._begun = True
-            if self._console.is_terminal:
-                self._console.print(Text("\n").join(lines))
+            if self._console:
+                from rich.text import Text
+
+                self._console.print(Text("\n").join(Text.assemble(*line) for line in lines))
             else:
-                self._console.file.write("".join(f"{line.plain}\n" for line in lines))
-        self._console.file.flush()
+                plain = ("".join(text for text, _ in line) for line in lines)
+                self._file.write("".join(f"{line}\n" for line in plain))
+        self._file.flush()
 
 
 def discard(stream: TextIO) -> None:
@@ -53,11 +63,21 @@ def discard(stream: TextIO) -> None:
     os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
-def _lines(block: Block) -> Iterator[Text]:
+def _console_if_terminal(file: TextIO) -> "Console | None":
+    """Plain lines need no console, and importing one is a noticeable part of a short run."""
+    if not (file.isatty() or any(name in os.environ for name in _FORCING_VARIABLES)):
+        return None
+    from rich.console import Console
+
+    console = Console(file=file, soft_wrap=True, highlight=False)
+    return console if console.is_terminal else None
+
+
+def _lines(block: Block) -> Iterator[_Pieces]:
     if isinstance(block, Table):
         yield from _table(block)
     elif isinstance(block, Card):
-        yield Text(printable(block.title), style=_STYLES["strong"])
+        yield [(printable(block.title), _STYLES["strong"])]
         width = max((cell_len(printable(line.label)) for line in block.lines), default=0)
         for line in block.lines:
             yield _line(line, f"  {set_cell_size(printable(line.label), width)}  ")
@@ -65,14 +85,14 @@ def _lines(block: Block) -> Iterator[Text]:
         yield _line(block, block.label and f"{printable(block.label)} ")
 
 
-def _line(line: Line, lead: str) -> Text:
+def _line(line: Line, lead: str) -> _Pieces:
     text = printable(line.text).replace("\n", "\n" + " " * cell_len(lead))
     if not lead:
-        return Text(text, style=_STYLES[line.tone])
-    return Text.assemble((lead, _STYLES[line.tone]), text)
+        return [(text, _STYLES[line.tone])]
+    return [(lead, _STYLES[line.tone]), (text, "")]
 
 
-def _table(table: Table) -> Iterator[Text]:
+def _table(table: Table) -> Iterator[_Pieces]:
     rows = [[printable(cell) for cell in row] for row in (table.header, *table.rows)]
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
     for index, row in enumerate(rows):
@@ -82,4 +102,4 @@ def _table(table: Table) -> Iterator[Text]:
             else set_cell_size(cell, width)
             for name, cell, width in zip(table.header, row, widths, strict=True)
         ]
-        yield Text("  ".join(cells).rstrip(), style=_STYLES["plain" if index else "quiet"])
+        yield [("  ".join(cells).rstrip(), _STYLES["plain" if index else "quiet"])]

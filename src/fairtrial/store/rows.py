@@ -1,10 +1,11 @@
 """The nouns as rows of the store. Everything written passes through here, and is redacted."""
 
+import functools
 from typing import Any, NamedTuple
 
 from fairtrial.core.frozen import Frozen
 from fairtrial.core.jsontext import encodable
-from fairtrial.core.score import Score
+from fairtrial.core.score import Score, ScoreStatus
 from fairtrial.core.secrets import redact, redact_bytes
 from fairtrial.core.trace import Trace
 
@@ -35,7 +36,10 @@ def blob_rows(blobs: dict[str, bytes]) -> list[tuple[str, bytes]]:
 
 def trace_facts(trace: Trace) -> Row:
     """The values of `TRACE_FACTS`: what reports read without opening the trace."""
-    stops = [call.stop for call in trace.model_calls]
+    calls = trace.model_calls
+    if not calls and "model_call" not in trace.captured:
+        return (trace.status, None, trace.duration_ms, None, None, None)
+    stops = [call.stop for call in calls]
     flag = "refused" if "refused" in stops else "cut_off" if "cut_off" in stops else None
     usage = trace.usage
     return (
@@ -49,6 +53,7 @@ def trace_facts(trace: Trace) -> Row:
 
 
 def score_row(run: int, slot: Slot, metric: str, score: Score) -> Row:
+    is_bare = score.model_fields_set == {"status", "value"}
     return (
         run,
         metric,
@@ -60,5 +65,11 @@ def score_row(run: int, slot: Slot, metric: str, score: Score) -> Row:
         score.numerator,
         score.denominator,
         score.unreachable,
-        body_of(score),
+        _bare_body(score.status, score.value) if is_bare else body_of(score),
     )
+
+
+@functools.lru_cache(maxsize=64)
+def _bare_body(status: ScoreStatus, value: float | None) -> str:
+    """Most scores are a 1 or a 0 and no more, and need not be written out each time."""
+    return Score(status=status, value=value).to_json()

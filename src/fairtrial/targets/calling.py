@@ -55,11 +55,11 @@ class UserFunction:
         finally:
             timer.cancel()
             task.cancel()
+        if error is None:
+            return result
         if isinstance(error, Unavailable | CallTimedOut | CallFailed):
             raise error
-        if error is not None:
-            raise CallFailed(f"{self.name} raised {describe(error)}{_where(error)}")
-        return result
+        raise CallFailed(f"{self.name} raised {describe(error)}{_where(error)}")
 
     def _time_out(self, ended: "asyncio.Future[_Outcome]", timeout: float) -> None:
         if not ended.done():
@@ -71,9 +71,10 @@ class UserFunction:
             result, error = (call(), None) if self._is_async else await in_thread(_guarded(call))
             if inspect.isawaitable(result):
                 result = await result
-            if inspect.isasyncgen(result):
-                result = _joined([chunk async for chunk in result])
-            result = plain(result)
+            if type(result) is not str:
+                if inspect.isasyncgen(result):
+                    result = _joined([chunk async for chunk in result])
+                result = plain(result)
         except (KeyboardInterrupt, GeneratorExit):
             raise
         except BaseException as raised:
