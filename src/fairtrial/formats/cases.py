@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, StringConstraints, model_validator
 
+from fairtrial.core.ahead import ahead
 from fairtrial.core.case import Case, is_chat
 from fairtrial.core.errors import InputError, did_you_mean
 from fairtrial.core.frozen import Frozen
@@ -76,7 +77,7 @@ class CaseReader:
 
     def __iter__(self) -> Iterator[Case]:
         if isinstance(self._source, CaseFile):
-            return self._from_files(self._source)
+            return ahead(self._from_files(self._source))
         return self._from_list(self._source)
 
     def _from_files(self, source: CaseFile) -> Iterator[Case]:
@@ -95,8 +96,8 @@ class CaseReader:
             )
 
         if self._fields or source.split or source.parse_json:
-            with closing(row for path in paths for row in rows(path)) as ahead:
-                self._check_options(ahead)
+            with closing(row for path in paths for row in rows(path)) as first_rows:
+                self._check_options(first_rows)
         for path in paths:
             self._layouts.clear()
             self._answer_is_reference.clear()
