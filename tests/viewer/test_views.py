@@ -109,6 +109,7 @@ def test_a_transcript_nests_sub_agents_and_links_scores_to_steps(site, runs):
     assert [int(number) for number, _ in steps] == [1, 2, 3, 4, 7, 8, 5, 6, 9, 10]
     assert "".join(depth for _, depth in steps) == "0001231200"
     assert "Went wrong at 8" in page.text
+    assert "<pre>path: a.py</pre>" in page.html
     assert "big 1,200 tokens in 30 out price unknown 850 ms" in page.text
     assert '<span class="added">+hello' in page.html
     (image,) = re.findall(r'<img src="([^"]*)"', page.html)

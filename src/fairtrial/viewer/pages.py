@@ -54,6 +54,7 @@ def _environment(exported: bool) -> Environment:
         "when": _when,
         "duration": _duration,
         "excerpt": text.excerpt,
+        "by_name": text.by_name,
         "sentence": _sentence,
         "as_text": as_text,
         "result": _result,

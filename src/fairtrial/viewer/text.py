@@ -41,6 +41,16 @@ def whole(value: Any) -> str:
     return as_text(value)
 
 
+def by_name(arguments: Any) -> str:
+    """A tool call's arguments, each on a line. Text is as it is, so that code can be read."""
+    if not isinstance(arguments, dict):
+        return as_text(arguments)
+    values = {
+        name: "null" if value is None else as_text(value) for name, value in arguments.items()
+    }
+    return "\n".join(f"{name}: {value}" for name, value in values.items())
+
+
 def clip(value: Any, longest: int = LONGEST) -> Clipped:
     text = whole(value)
     is_data = not isinstance(value, str) or text.lstrip()[:2] in ('{"', "{\n", "[{", "[\n")
