@@ -29,6 +29,17 @@ FAULTS = {
 }
 
 
+def kill_after(provider, prompts, process):
+    try:
+        wait_until(
+            lambda: provider.stats()["distinct_prompts"] >= prompts or process.poll() is not None,
+            seconds=600,
+        )
+    finally:
+        process.kill()
+    assert finished(process).code == -signal.SIGKILL
+
+
 def is_intact(path):
     with closing(sqlite3.connect(path)) as db:
         return db.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
@@ -48,13 +59,7 @@ def test_a_soak_under_faults_and_kills_stores_every_trial_once_and_rightly(
 
     flags = []
     for moment in sorted(random.Random(0).sample(range(1000, TRIALS - 1000, 1000), KILLS)):
-        process = spawn("run", *flags)
-        wait_until(
-            lambda: provider.stats()["distinct_prompts"] >= moment or process.poll() is not None,  # noqa: B023
-            seconds=600,
-        )
-        process.kill()
-        assert finished(process).code == -signal.SIGKILL
+        kill_after(provider, moment, spawn("run", *flags))
         flags = ["--resume"]
     for _ in range(5):  # A call may use up its retries in any sitting.
         report = finished(spawn("run", "--resume", "--json")).json

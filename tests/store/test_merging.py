@@ -1,12 +1,7 @@
-import json
 import random
 
 import pytest
 
-from fairtrial.core.errors import InputError
-from fairtrial.runner.execution import conclude
-from fairtrial.store.merging import merge_stores
-from fairtrial.store.runs import Store
 from tests.support.cli import fairtrial, write
 from tests.support.provider import Fault, Provider
 from tests.support.suites import sums, write_suite
@@ -52,9 +47,15 @@ def run_shard(number, *flags):
 
 
 def merged(*paths):
-    with Store("merged.db", create=True) as store:
-        run = merge_stores(paths, store)
-        return json.loads(conclude(store, run, run.stopped).model_dump_json())
+    result = fairtrial("import", *paths, "--store", "merged.db", "--json")
+    assert result.code == {"inconclusive": 3, "fail": 1}.get(result.json["verdict"], 0)
+    return result.json
+
+
+def refusal(*paths):
+    result = fairtrial("import", *paths, "--store", "merged.db")
+    assert result.code == 2
+    return result.err
 
 
 def trials(store):
@@ -103,6 +104,20 @@ def test_a_missing_shards_trials_are_not_run_and_a_resume_plays_them(suite, prov
     assert provider.stats()["requests"] == 60
 
 
+def test_a_merged_run_is_held_to_the_baseline_that_its_shards_had(suite):
+    fairtrial("run", "--variant", "adds")
+    fairtrial("compare", "latest", "--promote", "main.json")
+    gates = [{"metric": "exact", "baseline": "main.json", "max_drop": 0.05}]
+    suite(variants={"adds": {"function": "builtins:str"}}, gates=gates)
+    whole = fairtrial("run", "--store", "whole.db", "--json").json
+    assert [run_shard(number).code for number in (1, 2, 3)] == [0, 0, 0]
+
+    report = merged(*STORES)
+
+    assert report["verdict"] == "fail"
+    assert lasting(report) == lasting(whole)
+
+
 def test_a_shard_resumes_as_that_shard(suite, provider):
     provider.script(Fault("server-error"))
     assert [run_shard(number).code for number in (1, 2, 3)] == [3, 0, 0]
@@ -143,18 +158,16 @@ def test_shards_of_different_runs_are_refused(suite, changes, differing):
     suite(**changes)
     run_shard(2)
 
-    with pytest.raises(InputError, match=f"they differ in their {differing}"):
-        merged("1.db", "2.db")
+    assert f"they differ in their {differing}" in refusal("1.db", "2.db")
 
 
 def test_a_shard_given_twice_or_a_store_with_none_is_refused(suite):
     run_shard(1)
     fairtrial("run", "--limit", 1, "--store", "whole.db")
 
-    with pytest.raises(InputError, match="shard 1/3 is also in"):
-        merged("1.db", "1.db")
-    with pytest.raises(InputError, match="holds no shard"):
-        merged("1.db", "whole.db")
+    assert "shard 1/3 is also in" in refusal("1.db", "1.db")
+    assert "holds no shard" in refusal("1.db", "whole.db")
+    assert "2.db: this is not a shard's store" in refusal("1.db", "2.db")
     assert fairtrial("runs", "--store", "merged.db", "--json").json == []
 
 

@@ -107,6 +107,9 @@ def merge_stores(paths: Sequence[str | os.PathLike[str]], store: Store) -> Store
     It has no verdict until it is ended. The same shards make no second run.
     """
     with ExitStack() as stack:
+        for path in paths:
+            if not is_store(Path(path)):
+                raise InputError("this is not a shard's store. Name only those.", str(path))
         shards = [shard for path in paths for shard in _shards_in(stack.enter_context(Store(path)))]
         _check(shards)
         shards.sort(key=lambda shard: shard.number)

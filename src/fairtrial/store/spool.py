@@ -287,7 +287,8 @@ class Spool:
     def differs_from(self, run: StoredRun) -> bool:
         """Whether the cases with trials are other than the run's, in more than their order."""
         theirs = run.db.execute("SELECT id, body FROM cases WHERE run = ?", (run.key,))
-        same = f"SELECT 1 FROM cases WHERE id = ? AND body = ? AND {_PLANNED}"
+        # Not `_PLANNED`, whose list of positions would be made anew for every case.
+        same = "SELECT 1 FROM cases CROSS JOIN trials USING (position) WHERE id = ? AND body = ?"
         unmatched = self.count_cases()
         for row in theirs:
             if self.db.execute(same, row).fetchone() is None:

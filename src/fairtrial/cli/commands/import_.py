@@ -60,10 +60,16 @@ def command(
 
     A file's kind is told from its contents. What was imported before makes no second run.
     With --json, prints each run's report on a line.
+
+    The stores of `run --shard I/N` are joined into one run, whose verdict gives the exit code.
     """
+    from fairtrial.store.merging import is_store
+
     if tracker is None:
         if cases or endpoint:
             raise InputError("--cases and --endpoint are for a tracker. Name it with --from.")
+        if any(is_store(Path(name)) for name in names):
+            raise SystemExit(_merge(names, suite, as_json, store))
         _store([(name, _read(Path(name))) for name in names], suite, as_json, store)
         return
 
@@ -105,13 +111,33 @@ def _store(
     click.echo("See one with `fairtrial show RUN`, or two with `fairtrial compare A B`.", err=True)
 
 
+def _merge(paths: tuple[str, ...], suite: str | None, as_json: bool, store: str | None) -> int:
+    from fairtrial.analysis.report import report_on
+    from fairtrial.cli.presenting import Presenter
+    from fairtrial.render.summary import header
+    from fairtrial.runner.execution import conclude
+    from fairtrial.store.merging import merge_stores
+    from fairtrial.store.runs import Store
+
+    if suite:
+        raise InputError("shards keep the name of their suite. Leave --suite out.")
+    presenter = Presenter(as_json)
+    with Store(store, create=True) as opened:
+        run = merge_stores(paths, opened)
+        is_new = run.ended is None and run.state != "running"
+        report = conclude(opened, run, run.stopped) if is_new else report_on(run)
+        presenter.show(header(run.record, run.id))
+        presenter.present(opened.find(run.id), report)
+    return report.exit_code
+
+
 def _read(path: Path) -> "Results":
     for source in SOURCES.values():
         module = importlib.import_module(f"fairtrial.exchange.{source.module}")
         if getattr(module, source.recognises)(path):
             results: Results = getattr(module, source.reads)(path)
             return results
-    kinds = ", or ".join(source.what for source in SOURCES.values())
+    kinds = ", or ".join([*(source.what for source in SOURCES.values()), "shards' stores"])
     raise InputError(
         f"this cannot be imported. Name {kinds}. Logs of your own go to `fairtrial audit`, "
         "and OpenAI Evals to `fairtrial run`. For a tracker, add --from.",

@@ -27,12 +27,15 @@ async def open_pool(plan: Plan) -> AsyncIterator["Pool"]:
     if not importlib.util.find_spec("distributed"):
         raise missing_extra("--cluster" if options.cluster else "--workers", "dask")
     import dask.config
+    from distributed.utils import silence_logging_cmgr
 
     from fairtrial.runner.cluster.kit import has_shared_caps, ship
     from fairtrial.runner.cluster.pool import Pool
 
     shipment = ship(plan)
     async with AsyncExitStack() as stack:
+        # Dask logs a traceback for a lost connection, which the run reports in its own words.
+        stack.enter_context(silence_logging_cmgr(logging.CRITICAL))
         cluster: Any = options.cluster
         if workers := options.workers:
             # A daemon may start no process of its own, which users' code has every right to do.
