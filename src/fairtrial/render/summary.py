@@ -45,7 +45,7 @@ def summary(run: StoredRun, report: Report, *, failures: int = FAILURES_SHOWN) -
         Line(f"{gate.gate}: {gate.reason}", TONE_OF_VERDICT[gate.verdict], f"Gate {gate.verdict}:")
         for gate in report.gates
     ]
-    yield [*_state_lines(report), banner(report)]
+    yield [*_state_lines(run, report), banner(report)]
 
 
 def _results(run: StoredRun, report: Report, failures: int) -> Iterator[Section]:
@@ -201,7 +201,7 @@ def _usage(usage: UsageSummary) -> list[str]:
     return facts
 
 
-def _state_lines(report: Report) -> Iterator[Line]:
+def _state_lines(run: StoredRun, report: Report) -> Iterator[Line]:
     if report.early_stop:
         yield Line(_savings(report.early_stop), "strong", "Stopped early:")
     if report.stopped:
@@ -209,7 +209,8 @@ def _state_lines(report: Report) -> Iterator[Line]:
     if report.state == "running":
         yield Line("This run is still going.", "warning")
     elif report.state == "unfinished":
-        yield Line("To finish it, run the suite again with --resume.", "quiet")
+        flag = "--follow" if run.is_followed else "--resume"
+        yield Line(f"To finish it, run the suite again with {flag}.", "quiet")
 
 
 def _savings(stop: EarlyStop) -> str:

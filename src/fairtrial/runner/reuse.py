@@ -40,6 +40,7 @@ def share_traces(spool: Spool, run: StoredRun) -> int:
 def run_to_resume(store: Store, suite: str, name: str | None) -> StoredRun:
     """The run that was named, or else the suite's last unfinished one."""
     runs = [store.find(name)] if name else list(store.runs(suite))
+    runs = [run for run in runs if not run.is_followed]
     run = next((each for each in runs if each.state != "finished"), None)
     if run is None:
         last = f" Run {runs[0].id} finished: see `fairtrial show {runs[0].id}`." if runs else ""

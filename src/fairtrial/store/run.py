@@ -64,6 +64,11 @@ class StoredRun:
     def started_text(self) -> str:
         return datetime.fromtimestamp(self.started, UTC).isoformat(timespec="seconds")
 
+    @property
+    def is_followed(self) -> bool:
+        """Whether `--follow` writes it, so that it has no plan to resume."""
+        return bool(self.db.execute("SELECT 1 FROM followed WHERE run = ?", (self.key,)).fetchone())
+
     def plan(self) -> Iterator[PlannedTrial]:
         """Every trial, case by case. No query stays open, so the run may be written meanwhile."""
         after: tuple[int, str, int] = (-1, "", 0)
