@@ -1,4 +1,5 @@
 import os
+import signal
 
 import psutil
 import pytest
@@ -6,7 +7,8 @@ import pytest
 from fairtrial import evaluate, run_suite
 from fairtrial.core.errors import InputError
 from fairtrial.runner.options import make_options
-from tests.support.cli import write
+from tests.support.cli import finished, spawn, write
+from tests.support.clusters import wait_until
 from tests.support.suites import RIGHT, sums, write_suite
 
 pytest.importorskip("distributed")
@@ -56,7 +58,8 @@ def test_two_local_workers_play_and_score_and_pay_for_each_judgement_once(
     assert {host for output in outputs for host in output["hosts"]} == {"127.0.0.1"}
     assert provider.stats()["requests"] == run.report.spent["judge"].calls == 10
     assert sum(trial.scores["contains_answer"].usage is not None for trial in run.trials()) == 10
-    assert (capfd.readouterr().out, set(os.environ)) == ("", variables)
+    assert capfd.readouterr().out == ""
+    assert set(os.environ) - variables <= {"__DASK_PARENT_PID"}  # Dask's own mark.
     run_suite(rescore=run.id)
     assert provider.stats()["requests"] == 10
 
@@ -92,3 +95,23 @@ def test_where_a_run_is_played_is_no_part_of_it():
     assert make_options({"resume": True, "workers": 2}).resuming({"limit": 3}).workers == 2
     with pytest.raises(InputError, match="Give only one"):
         make_options({"workers": 2, "cluster": "tcp://127.0.0.1:1"})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
+def test_no_worker_outlives_ctrl_c_or_a_killed_driver(project, provider, model, ending):
+    provider.latency_s = 0.05
+    write_suite(project, sums(400), target=model, concurrency=4)
+    process = spawn("run", "--workers", 1, start_new_session=True)
+    wait_until(lambda: provider.stats()["requests"] >= 20)
+    children = psutil.Process(process.pid).children(recursive=True)
+
+    # A terminal sends Ctrl-C to every process of the job.
+    (os.killpg if ending == signal.SIGINT else os.kill)(process.pid, ending)
+    ended = finished(process)  # Its pipes close only when the workers have ended too.
+
+    assert children
+    assert ended.code == (130 if ending == signal.SIGINT else -signal.SIGKILL)
+    assert "Traceback" not in ended.err, ended.err
+    provider.latency_s = 0
+    assert run_suite(resume=True).variants["default"].trials.passed == 400

@@ -18,6 +18,8 @@ CONNECT_SECONDS = 15
 
 # Dask sets these variables in our own environment, and would leave them there.
 _SET_FOR_WORKERS = "distributed.nanny.pre-spawn-environ"
+# A terminal interrupts every process, and it is for the driver to stop its workers.
+_IGNORE_CTRL_C = "import signal\nsignal.signal(signal.SIGINT, lambda *_: None)\n"
 
 
 @asynccontextmanager
@@ -61,6 +63,7 @@ def _local_cluster(workers: int) -> Any:
         host="127.0.0.1",
         dashboard_address=None,
         memory_limit=0,
+        preload=[_IGNORE_CTRL_C],
         silence_logs=logging.CRITICAL,
     )
 
