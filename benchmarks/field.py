@@ -65,11 +65,12 @@ class Field:
                 continue
             size = self._scaled(SIZES[each.key][workload])
             thrice = each.key in MEASURED_THRICE and workload != "judge" and not self._quick
+            # The single case goes second, so that it never meets a cold file cache.
             rounds = [
-                (self._run(each, Work(workload, 1)), self._run(each, Work(workload, size)))
+                (self._run(each, Work(workload, size)), self._run(each, Work(workload, 1)))
                 for _ in range(3 if thrice else 1)
             ]
-            ones, manys = zip(*rounds, strict=True)
+            manys, ones = zip(*rounds, strict=True)
             cpu_ms = (_median(manys, "cpu") - _median(ones, "cpu")) / (size - 1) * 1000
             found[each] = Figures(cpu_ms, _median(ones, "wall"))
             self.page.row(
