@@ -3,7 +3,8 @@
     python benchmarks/viewer.py
 
 It fails if the first page of 100,000 trials takes over twice that of 1,000, or if scrolling a
-2,000-step trace takes more CPU than 60 frames a second leave.
+2,000-step trace takes more CPU than 60 frames a second leave, or draws under 80% of the frames that
+a short one does. That last needs an idle machine.
 """
 
 import statistics
@@ -96,7 +97,7 @@ def keeping_ms(run):
 
 
 def scrolling_ms(browser, address):
-    """A frame's CPU on the page's main thread. A busy machine lowers the rate, and not this."""
+    """A frame's CPU on the page's main thread, and the time from one frame to the next."""
     page = browser.new_page(viewport=LAPTOP)
     tools = page.context.new_cdp_session(page)
     tools.send("Performance.enable", {"timeDomain": "threadTicks"})
@@ -114,7 +115,7 @@ def scrolling_ms(browser, address):
         f"{1000 / statistics.fmean(gaps):.0f} frames a second"
     )
     page.close()
-    return a_frame
+    return a_frame, statistics.fmean(gaps)
 
 
 def main():
@@ -146,7 +147,8 @@ def main():
                 for steps, run in traces.items():
                     print(f"{steps:,} steps: ", end="")
                     frames[steps] = scrolling_ms(browser, f"{home}runs/{run.id}/trials/0")
-    if ratio > 2 or frames[LONG] > FRAME_MS:
+    (cpu_ms, gap_ms), (_, short_gap_ms) = frames[LONG], frames[SHORT]
+    if ratio > 2 or cpu_ms > FRAME_MS or short_gap_ms / gap_ms < 0.8:
         sys.exit("the viewer is too slow")
 
 

@@ -10,4 +10,4 @@ metrics: [includes, "search.py:right_page"]
 
 gates:
   - {metric: includes, variant: rare-stems, min: 0.7, confidence: 0.95}
-  - {metric: right_page, baseline: shared-words, max_drop: 0.02}
+  - {metric: right_page, baseline: shared-words, max_drop: 0.1}

@@ -24,7 +24,7 @@ def mostly_errors(project):
     cases = [{"input": str(n), "answer": HOSTILE} for n in range(20)]
     gates = [{"metric": "works", "min": 0.5}]
     write_suite(project, cases, metrics=["fragile.py:works"], gates=gates)
-    outputs = [f"--output=r.{extension}" for extension in ("json", "md", "csv", "xml")]
+    outputs = [f"--output=r.{extension}" for extension in ("json", "md", "csv", "xml", "html")]
     assert fairtrial("run", *outputs).code == 3
     return project
 
@@ -41,6 +41,7 @@ def test_every_format_says_how_many_cases_an_average_covers(mostly_errors):
     assert (row["scored"], row["errors"], row["verdict"]) == ("2", "18", "inconclusive")
     assert (properties["works.scored"], properties["works.errors"]) == ("2", "18")
     assert "| 2 | 18 errors |" in text[".md"]
+    assert all(count in text[".html"] for count in ("2 scored", "18 errors"))
     assert text[".md"].startswith("### INCONCLUSIVE")
 
 
@@ -105,3 +106,17 @@ def test_a_report_never_replaces_a_file_that_the_suite_reads(project):
 
     assert fairtrial("run", "evals", "--output", "evals/q.csv").code == 2
     assert (project / "evals/q.csv").read_text() == "input,answer\na,b\n"
+
+
+@pytest.mark.parametrize("extension", ["json", "md", "csv", "xml", "html"])
+def test_a_comparison_is_written_in_every_format(project, extension):
+    cases = [{"input": f"a{n}", "reference": f"a{n}"} for n in range(8)]
+    variants = {"same": {"function": "builtins:str"}, "quoted": {"function": "builtins:repr"}}
+    write_suite(project, cases, variants=variants)
+    fairtrial("run", "--store", "s.db")
+
+    assert fairtrial("compare", "latest", "--store", "s.db", "-o", f"c.{extension}").code == 0
+
+    text = (project / f"c.{extension}").read_text()
+    assert "quoted" in text
+    assert ("<failure" if extension == "xml" else "worse") in text.lower()

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import signal
+import urllib.request
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -11,6 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from fairtrial import flush_recordings, record
 from fairtrial.monitor.scorer import draw
 from fairtrial.store.runs import Store
+from tests.support.browser import viewer
 from tests.support.cli import fairtrial, write
 from tests.support.following import CHECKS, Follower, append, chat, post, status, until
 from tests.support.provider import Provider, Raw
@@ -284,3 +286,17 @@ def test_bad_settings_are_refused_with_their_fix(project, text, flags, problem):
     write(project, {"suite.yaml": f"metrics: ['checks.py:good']\n{text}", "checks.py": CHECKS})
     result = fairtrial("run", "--follow", *flags)
     assert result.code == 2 and problem in result.err
+
+
+def test_the_viewer_shows_the_share_of_traffic_that_a_metric_covers(project):
+    suite(project, "{sample: {good: 0.5}}")
+    append("app.jsonl", chats(range(40)))
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+    with Follower() as follower, viewer(project / ".fairtrial/runs.db") as address:
+        follower.until(lambda: status().traces == 40 and not status().backlog)
+        page = direct.open(f"{address}/runs/{run_ids()[0]}").read().decode()
+
+    scored = sum("good" in line["scores"] for line in exported())
+    assert 0 < scored < 40
+    assert f'data-label="traffic covered" class="number">{scored / 40:.1%}<' in page

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from fairtrial.analysis.contrast import Compared
     from fairtrial.suite.model import Suite
 
-EXTENSIONS = (".json", ".md", ".csv", ".xml")
+EXTENSIONS = (".json", ".md", ".csv", ".xml", ".html")
 
 
 def check_output(path: Path) -> None:
@@ -51,6 +51,11 @@ def refuse_to_overwrite(suite: "Suite", outputs: Iterable[Path]) -> None:
 
 
 def write_report(path: Path, run: StoredRun, report: Report) -> None:
+    if _format_of(path) == ".html":
+        from fairtrial.viewer.export import write_run_page
+
+        write_run_page(path, run, report)
+        return
     with _opened(path) as out:
         match _format_of(path):
             case ".md":
@@ -66,7 +71,12 @@ def write_report(path: Path, run: StoredRun, report: Report) -> None:
                 out.write(json_text(report))
 
 
-def write_comparison(path: Path, compared: "Compared") -> None:
+def write_comparison(path: Path, compared: "Compared", store: str | None) -> None:
+    if _format_of(path) == ".html":
+        from fairtrial.viewer.export import write_comparison_page
+
+        write_comparison_page(path, compared, store)
+        return
     with _opened(path) as out:
         match _format_of(path):
             case ".md":

@@ -14,6 +14,13 @@ from fairtrial.formats.text import unreadable_file
 _SIGNATURES = {b"\x89PNG": "image/png", b"\xff\xd8\xff": "image/jpeg", b"GIF8": "image/gif"}
 
 
+def image_type(data: bytes) -> str | None:
+    """By its bytes, whatever it was called. SVG can hold scripts, and is not among them."""
+    if data[:4] == b"RIFF" and data[8:12] == b"WEBP":
+        return "image/webp"
+    return next((kind for start, kind in _SIGNATURES.items() if data.startswith(start)), None)
+
+
 def normalise_messages(
     messages: list[dict[str, Any]], folder: Path, blobs: dict[str, bytes]
 ) -> list[dict[str, Any]]:
@@ -83,9 +90,7 @@ def _stored(data: bytes, blobs: dict[str, bytes], what: str = "an image") -> dic
     if len(data) > MAX_IMAGE_BYTES:
         raise InputError(f"{what} is over the limit of {MAX_IMAGE_BYTES:,} bytes. Shrink it.")
     # The bytes decide the type: providers reject a JPEG that is called a PNG.
-    media_type = next((kind for start, kind in _SIGNATURES.items() if data.startswith(start)), None)
-    if data[:4] == b"RIFF" and data[8:12] == b"WEBP":
-        media_type = "image/webp"
+    media_type = image_type(data)
     if media_type is None:
         raise InputError(f"{what} is not a PNG, JPEG, GIF or WebP file. Convert it to one.")
     blob = content_hash(data)

@@ -13,6 +13,7 @@ from fairtrial.render.summary import banner
 from fairtrial.store.browsing import count_done
 from fairtrial.store.run import StoredRun
 from fairtrial.store.summaries import kept
+from fairtrial.viewer.traffic import traffic_blocks
 
 
 def results_of(run: StoredRun, report: Report | None = None) -> dict[str, Any]:
@@ -30,6 +31,7 @@ def results_of(run: StoredRun, report: Report | None = None) -> dict[str, Any]:
         "progress": count_done(run) if report.state == "running" else None,
         "repeats": [block for section in repeats_sections(repeats) for block in section],
         "corrections": report.corrected,
+        "traffic": traffic_blocks(run),
     }
 
 

@@ -1,13 +1,13 @@
 """Lay a trace out for reading: each step under the one that started it, a page at a time."""
 
 import base64
-import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from fairtrial.core.score import Scale, Score
 from fairtrial.core.trace import Image, Step, Trace
+from fairtrial.formats.messages import image_type
 from fairtrial.store.browsing import find_blob
 from fairtrial.store.run import StoredRun
 from fairtrial.viewer.links import run_link
@@ -18,9 +18,6 @@ _CHARACTERS_A_PAGE = 2_000_000
 _CHARACTERS_EMBEDDED = 200_000
 _DEEPEST = 4
 _LARGEST_EMBEDDED_IMAGE = 200_000
-_IMAGE = re.compile(
-    rb"(?P<png>\x89PNG)|(?P<jpeg>\xff\xd8)|(?P<gif>GIF8)|(?P<webp>RIFF(?s:.{4})WEBP)"
-)
 
 
 class Entry(NamedTuple):
@@ -88,12 +85,6 @@ def faults_in(score: Score, scale: Scale) -> list[str]:
     """The steps that went wrong: the hits or, where higher is better, the other events."""
     hits = Counter(score.hits)
     return list(Counter(score.events) - hits if scale.higher_is_better else hits)
-
-
-def image_type(data: bytes) -> str | None:
-    """By its bytes, whatever a log called it. SVG can hold scripts, and is not among them."""
-    start = _IMAGE.match(data)
-    return f"image/{start.lastgroup}" if start else None
 
 
 def _entries(trace: Trace, faults: Mapping[str, list[str]]) -> list[Entry]:

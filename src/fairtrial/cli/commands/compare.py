@@ -51,7 +51,7 @@ def command(
         check_output(path)
     compared = compare_named(names, by=by, promote=promote, store=store)
     for path in outputs:
-        write_comparison(path, compared)
+        write_comparison(path, compared, store)
     if as_json:
         click.echo(json_text(compared), nl=False)
     Terminal(sys.stderr if as_json else sys.stdout).show(compared_sections(compared))

@@ -3,6 +3,7 @@
 from typing import Any
 
 from fairtrial.core.trace import Trace
+from fairtrial.formats.messages import image_type
 from fairtrial.store.browsing import (
     TrialFacts,
     find_blob,
@@ -18,7 +19,6 @@ from fairtrial.viewer.inspection import inspect, texts_of
 from fairtrial.viewer.links import trial_link
 from fairtrial.viewer.pages import as_bytes
 from fairtrial.viewer.text import whole
-from fairtrial.viewer.transcript import image_type
 from fairtrial.viewer.visit import File, NotFound, Page, Visit
 
 _STEP_PARTS = ("text", "arguments", "result", "diff")
