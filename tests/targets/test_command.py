@@ -7,6 +7,7 @@ from fairtrial.core.case import Case
 from fairtrial.core.errors import InputError
 from fairtrial.core.secrets import redact
 from tests.support.agents.playing import opened, played, scenario
+from tests.support.cli import fairtrial, write
 
 SHOW = ["sh", "-c", 'printf "%s|" "$@"; cat', "sh"]
 
@@ -191,3 +192,48 @@ async def test_a_named_format_reads_any_event_and_fails_on_none():
     trace = await played(settings, '{"type": "error", "message": "no credit"}')
     assert "no credit" in trace.failures[0].message
     assert "printed no events" in (await played(settings, "hi")).failures[0].message
+
+
+DONE = '{"type": "message", "text": "done"}'
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        '{"type": "tool_call", "name": "delete", "arguments": {"path": "a"b"}}',
+        '{"ty',
+        'working...{"type": "tool_call", "name": "delete"}',
+        "{'type': 'tool_call', 'name': 'delete'}",
+        '{"type": "tool_call", "tool": "delete"}',
+    ],
+)
+async def test_an_event_that_cannot_be_read_is_a_located_failure(line):
+    printed = f'\n{{"type": "tool_call", "name": "read"}}\n{line}\n{DONE}'
+    trace = await played({"command": ["cat"]}, printed)
+    assert (trace.status, trace.answer, len(trace.tool_calls)) == ("failed", "done", 1)
+    assert [failure.message[:6] for failure in trace.unread] == ["line 3"]
+
+
+async def test_a_lone_tool_call_that_is_cut_off_is_not_taken_for_an_answer():
+    assert (await played({"command": ["cat"]}, '{"type": "tool_call", "na')).unread
+
+
+async def test_banners_among_events_are_passed_over_and_indented_events_are_read():
+    printed = (
+        f'{{1/3}} starting\n{{\n  "debug": 1\n}}\n  {{"type": "tool_call", "name": "a"}}\n{DONE}'
+    )
+    trace = await played({"command": ["cat"]}, printed)
+    assert (trace.status, trace.failures, len(trace.tool_calls)) == ("ok", (), 1)
+
+
+def test_no_check_passes_on_a_call_that_was_cut_off(project):
+    suite = {
+        "target": {"command": ["cat"]},
+        "cases": [{"input": f'{DONE}\n{{"type": "tool_call", "name": "delete", "argum'}],
+        "metrics": [{"tool_calls": {"tool": "delete", "max": 0}}],
+        "gates": ["all_pass"],
+    }
+    write(project, {"suite.yaml": json.dumps(suite)})
+    result = fairtrial("run")
+    assert result.code == 1
+    assert "line 2 of the output" in result.out

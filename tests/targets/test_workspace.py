@@ -58,7 +58,7 @@ async def test_binary_files_are_kept_whole_without_a_diff():
     assert [step.diff for step in trace.steps if step.kind == "file_change"] == [None]
 
 
-async def test_links_out_pipes_and_caches_are_not_recorded(tmp_path):
+async def test_what_links_out_pipes_and_caches_hold_is_not_recorded(tmp_path):
     (tmp_path / "private").write_text("mine")
     script = f"""
         ln -s {tmp_path}/private file; ln -s {tmp_path} folder; ln -s loop loop; mkfifo pipe

@@ -77,6 +77,12 @@ class FileChange(_Step):
     before: str | None = None
     after: str | None = None
     diff: str | None = None
+    executable: bool | None = None
+    """`None` when it was not recorded."""
+    link: str | None = None
+    """Where it points, if it is a symbolic link."""
+    special: Literal["empty_folder", "unrecorded"] | None = None
+    """For what is no file or link. A pipe, or a folder such as `.git`, is `unrecorded`."""
 
 
 Step = Annotated[Message | ModelCall | ToolCall | FileChange, Field(discriminator="kind")]
@@ -90,6 +96,8 @@ class Failure(Frozen):
     turn: int | None = None
     recovered: bool = False
     """True when a retry got past it."""
+    unread: bool = False
+    """True for an event that could not be read, so that the trace may lack a step."""
 
 
 class Trace(Frozen):
@@ -147,6 +155,11 @@ class Trace(Frozen):
     @property
     def tool_calls(self) -> list[ToolCall]:
         return [step for step in self.steps if step.kind == "tool_call"]
+
+    @property
+    def unread(self) -> list[Failure]:
+        """The events that could not be read. With any, the tool calls are not fully known."""
+        return [failure for failure in self.failures if failure.unread]
 
     @property
     def paid_calls(self) -> list[Usage]:

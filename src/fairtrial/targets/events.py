@@ -2,17 +2,34 @@
 
 import io
 import itertools
+import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from fairtrial.core.errors import CallFailed, InputError
 from fairtrial.core.jsontext import from_json
 from fairtrial.core.process import Finished
-from fairtrial.formats.logs.events import EVENT_READERS, EventReader, detect_events
+from fairtrial.formats.logs.event_reader import EventReader
+from fairtrial.formats.logs.events import EVENT_READERS, detect_events, note_unread
 from fairtrial.targets.conversation import Conversation
 
 MAX_EVENTS = 100_000
 _LINES_TO_DETECT_BY = 50
+_MOST_UNREAD = 20
+_EXCERPT = 200
+# An event's type, wherever it stands: behind a progress message, or in Python's quotes.
+_NAMES_AN_EVENT = re.compile(
+    r"""["']type["']\s*:\s*["'](tool_call|tool_use|message|usage|assistant|item\.|turn\.)"""
+)
+_STARTS_AS_JSON = re.compile(r'\{\s*"')
+_STARTS_AS_A_CALL = re.compile(r'\{\s*"type"\s*:\s*"tool_call"')
+
+
+class _Line(NamedTuple):
+    number: int
+    text: str
+    event: dict[str, Any] | None
+    """`None` if it is not a JSON object."""
 
 
 def read_events(finished: Finished, printed: str, output: str, conversation: Conversation) -> bool:
@@ -21,24 +38,29 @@ def read_events(finished: Finished, printed: str, output: str, conversation: Con
     The events of a turn that failed are kept too: they show what it did and spent.
     """
     reader: EventReader | None = conversation.state
-    first = list(itertools.islice(_objects(printed), _LINES_TO_DETECT_BY))
-    if reader is None and output == "auto" and not _are_surely_events(first):
+    objects = (line.event for line in _lines(printed) if line.event is not None)
+    first = list(itertools.islice(objects, _LINES_TO_DETECT_BY))
+    kind = detect_events(first)
+    is_sure = reader is not None or output != "auto" or _are_surely_events(first)
+    if not (kind and is_sure) and _has_broken_event(printed, beside_others=kind is not None):
+        kind, is_sure = kind or "events", True
+    if not is_sure:
         return False
-    if (kind := detect_events(first)) is None:
+    if kind is None:
         finished.check()
-        raise CallFailed(f"the command printed no events, but {printed[:200]!r}")
+        raise CallFailed(f"the command printed no events, but {printed[:_EXCERPT]!r}")
     if reader is None:
         reader = EVENT_READERS[kind if output == "auto" else output](conversation.trace)
         conversation.state = reader
 
-    problem = None
-    try:
-        for count, event in enumerate(_objects(printed)):
-            if count == MAX_EVENTS:
-                raise InputError(f"there are more than {MAX_EVENTS:,} in one turn")
-            reader.add(event)
-    except InputError as error:
-        problem = f"the command's events cannot be read: {error}"
+    # Blank lines were trimmed off the front, and they count in a line's number.
+    trimmed = finished.stdout.partition(printed[:1])[0].count("\n")
+    problems = []
+    for line, problem in itertools.islice(_read_into(reader, printed), _MOST_UNREAD):
+        problems.append(f"line {line.number + trimmed} of the output: {problem}")
+        note_unread(reader, f"{problems[-1]} It reads {line.text[:_EXCERPT]!r}", line.event)
+    if len(problems) == _MOST_UNREAD:
+        note_unread(reader, f"reading stopped after {_MOST_UNREAD} such lines")
     reader.end_turn()
     if reader.session_id:
         conversation.metadata["session"] = reader.session_id
@@ -46,9 +68,30 @@ def read_events(finished: Finished, printed: str, output: str, conversation: Con
     if reader.error and not finished.stopped:
         raise CallFailed(f"the agent reported an error: {reader.error}")
     finished.check()
-    if problem:
-        raise CallFailed(problem)
+    if problems:
+        raise CallFailed(f"the command's events cannot be read: {problems[0]}")
     return True
+
+
+def _read_into(reader: EventReader, printed: str) -> Iterator[tuple[_Line, str]]:
+    """Give the reader each event, and yield each line that could not be read, with why."""
+    for count, line in enumerate(_lines(printed)):
+        if count == MAX_EVENTS:
+            yield line._replace(event=None), f"there are more than {MAX_EVENTS:,} in one turn."
+            return
+        if line.event is None:
+            yield line, "it is not one whole JSON object."
+            continue
+        try:
+            reader.add(line.event)
+        except InputError as error:
+            yield line, error.problem
+
+
+def _has_broken_event(printed: str, *, beside_others: bool) -> bool:
+    """Alone, a broken line may well be an answer, unless it starts as a tool call does."""
+    telltale = _NAMES_AN_EVENT.search if beside_others else _STARTS_AS_A_CALL.match
+    return any(line.event is None and telltale(line.text) for line in _lines(printed))
 
 
 def _are_surely_events(objects: list[dict[str, Any]]) -> bool:
@@ -60,11 +103,15 @@ def _are_surely_events(objects: list[dict[str, Any]]) -> bool:
     return keys == {"type", "text"} or not keys.isdisjoint(("session_id", "thread_id"))
 
 
-def _objects(printed: str) -> Iterator[dict[str, Any]]:
-    """Other lines are passed over, since programs print banners and warnings among events."""
-    for line in io.StringIO(printed):
-        if line.startswith("{"):
-            try:
-                yield from_json(line)
-            except ValueError:
-                continue
+def _lines(printed: str) -> Iterator[_Line]:
+    """Those that are events, or were meant to be. Programs print banners and warnings too."""
+    for number, line in enumerate(io.StringIO(printed), 1):
+        text = line.strip()
+        try:
+            event = from_json(text) if text.startswith("{") else None
+        except ValueError:
+            event = None
+        if event is not None and not line.startswith("{") and not _NAMES_AN_EVENT.search(text):
+            continue  # One part of a larger value, spread over lines.
+        if event is not None or _STARTS_AS_JSON.match(line) or _NAMES_AN_EVENT.search(text):
+            yield _Line(number, text, event)

@@ -2,7 +2,9 @@
 
 import difflib
 import os
+import stat
 from pathlib import Path
+from typing import Literal, NamedTuple
 
 from fairtrial.core.builder import TraceBuilder
 from fairtrial.core.case import Case
@@ -17,9 +19,23 @@ MAX_FILES = 20_000
 _MAX_DIFFED_BYTES = 200_000
 # Tools fill these as a side effect, with far more than the work itself.
 SKIPPED_FOLDERS = frozenset({".git", "__pycache__", "node_modules"})
+# Any run of Python leaves these about, and a step for each would bury the work.
+NEVER_NOTED = "__pycache__"
 _SKIPPED_IF_HOLDING = frozenset({"CACHEDIR.TAG", "pyvenv.cfg"})
 
-Files = dict[str, bytes]
+
+class _Entry(NamedTuple):
+    """What is at a path. A link to a file inside the workspace has that file's data too."""
+
+    data: bytes | None = None
+    executable: bool | None = None
+    link: str | None = None
+    special: Literal["empty_folder", "unrecorded"] | None = None
+
+
+_NOTHING = _Entry()
+_EMPTY_FOLDER = _Entry(special="empty_folder")
+Entries = dict[str, _Entry]
 
 
 class Workspace:
@@ -28,84 +44,128 @@ class Workspace:
     def __init__(self, trace: TraceBuilder) -> None:
         self.folder = new_workspace()
         self._trace = trace
-        self._files: Files = {}
+        self._entries: Entries = {}
         self._kept_bytes = 0
         self._given_folders: set[Path] = set()
         trace.captured.add("file_change")
 
     def fill(self, case: Case) -> None:
         """Write the case's starting files, as turn 0."""
-        self._files = {path: case.blobs[blob] for path, blob in case.files.items()}
-        write_files(self.folder, self._files)
+        write_files(self.folder, {path: case.blobs[blob] for path, blob in case.files.items()})
         for path, blob in case.files.items():
+            self._entries[path] = _Entry(case.blobs[blob], _is_executable(self.folder / path))
             self._given_folders.update((self.folder / path).parents)
             self._trace.blobs[blob] = case.blobs[blob]
             self._trace.file_change(path, change="created", after=blob, turn=0)
 
     async def record_changes(self) -> None:
-        """Add a step for each file that differs. Raises `CallFailed` past a limit on size."""
-        files, diffs = await in_thread(self._compare)
+        """Add a step for each path that differs. Raises `CallFailed` past a limit on size."""
+        entries, diffs = await in_thread(self._compare)
         for path, diff in diffs.items():
-            before, after = self._files.get(path), files.get(path)
+            before, after = self._entries.get(path, _NOTHING), entries.get(path, _NOTHING)
+            was_there = path in self._entries or (
+                after.special and any(old.startswith(f"{path}/") for old in self._entries)
+            )
             self._trace.file_change(
                 path,
-                change="created" if before is None else "deleted" if after is None else "edited",
-                before=None if before is None else self._trace.keep(before),
-                after=None if after is None else self._trace.keep(after),
+                change="deleted" if path not in entries else "edited" if was_there else "created",
+                before=None if before.data is None else self._trace.keep(before.data),
+                after=None if after.data is None else self._trace.keep(after.data),
                 diff=diff,
+                executable=after.executable,
+                link=after.link,
+                special=after.special,
             )
-        self._files = files
+        self._entries = entries
 
     def remove(self) -> None:
         remove_workspace(self.folder)
 
-    def _compare(self) -> tuple[Files, dict[str, str | None]]:
-        files = self._read()
-        changed = sorted(
-            path for path in {*files, *self._files} if files.get(path) != self._files.get(path)
-        )
-        return files, {
-            path: _diff(path, self._files.get(path), files.get(path)) for path in changed
+    def _compare(self) -> tuple[Entries, dict[str, str | None]]:
+        old, new = self._entries, self._read()
+        changed = sorted(path for path in {*old, *new} if old.get(path) != new.get(path))
+        return new, {
+            path: _diff(path, old.get(path, _NOTHING).data, new.get(path, _NOTHING).data) or None
+            for path in changed
         }
 
-    def _read(self) -> Files:
-        files: Files = {}
-        for file in walk_files(self.folder, self._given_folders):
+    def _read(self) -> Entries:
+        entries: Entries = {}
+        for file in _walk(self.folder, self._given_folders):
             name = os.fsencode(file.relative_to(self.folder).as_posix())
             path = name.decode(errors="backslashreplace")
-            before = self._files.get(path)
             try:
-                with file.open("rb") as opened:
-                    data = opened.read(max(MAX_FILE_BYTES, len(before or b"")) + 1)
+                entries[path] = self._entry(file, path)
             except FileNotFoundError:  # An agent that lives on between turns has just removed it.
                 continue
-            if data == before:
-                files[path] = before
-                continue
-            files[path] = data
-            self._kept_bytes += len(data)
-            if len(data) > MAX_FILE_BYTES:
-                raise _too_much(f"{path} is over {MAX_FILE_BYTES // 2**20} MiB")
-            if self._kept_bytes > MAX_TOTAL_BYTES:
-                raise _too_much(f"over {MAX_TOTAL_BYTES // 2**20} MiB of files were written")
-            if len(files) > MAX_FILES:
+            if len(entries) > MAX_FILES and path not in self._entries:
                 raise _too_much(f"it has over {MAX_FILES:,} files")
-        return files
+        for path, entry in self._entries.items():
+            # A folder that has since been filled was not deleted.
+            if entry == _EMPTY_FOLDER and (self.folder / path).is_dir():
+                entries.setdefault(path, entry)
+        return entries
+
+    def _entry(self, file: Path, path: str) -> _Entry:
+        link = self._target(file) if file.is_symlink() else None
+        if _is_own_file(file, self.folder):
+            return _Entry(self._contents(file, path), _is_executable(file), link)
+        if link is not None:
+            return _Entry(link=link)
+        is_empty = stat.S_ISDIR(file.lstat().st_mode) and _is_empty(file)
+        return _EMPTY_FOLDER if is_empty else _Entry(special="unrecorded")
+
+    def _target(self, link: Path) -> str:
+        """Relative if it is in the workspace, which will be rebuilt elsewhere."""
+        target = str(link.readlink())
+        if Path(target).is_relative_to(self.folder):
+            target = os.path.relpath(target, link.parent)
+        return os.fsencode(target).decode(errors="backslashreplace")
+
+    def _contents(self, file: Path, path: str) -> bytes:
+        before = self._entries.get(path, _NOTHING).data
+        with file.open("rb") as opened:
+            data = opened.read(max(MAX_FILE_BYTES, len(before or b"")) + 1)
+        if data == before:
+            return before
+        self._kept_bytes += len(data)
+        if len(data) > MAX_FILE_BYTES:
+            raise _too_much(f"{path} is over {MAX_FILE_BYTES // 2**20} MiB")
+        if self._kept_bytes > MAX_TOTAL_BYTES:
+            raise _too_much(f"over {MAX_TOTAL_BYTES // 2**20} MiB of files were written")
+        return data
 
 
 def walk_files(workspace: Path, never_skipped: set[Path] | None = None) -> list[Path]:
     """Its regular files, and links to them, in order. Tools' caches are left out."""
+    return [path for path in _walk(workspace, never_skipped) if _is_own_file(path, workspace)]
+
+
+def _walk(workspace: Path, never_skipped: set[Path] | None) -> list[Path]:
+    """All but the folders that are looked into and hold something. No link is followed."""
     if workspace.is_symlink():
         raise CallFailed("the workspace was replaced by a link")
     found: list[Path] = []
     for parent, folders, names in os.walk(workspace):
         folder = Path(parent)
         is_cache = folder.name in SKIPPED_FOLDERS or not _SKIPPED_IF_HOLDING.isdisjoint(names)
-        if is_cache and folder != workspace and folder not in (never_skipped or ()):
+        is_skipped = is_cache and folder not in (never_skipped or ())
+        if folder != workspace and (is_skipped or not (folders or names)):
             folders.clear()
+            if folder.name != NEVER_NOTED:
+                found.append(folder)
         else:
-            found += (folder / name for name in names if _is_own_file(folder / name, workspace))
+            found += (folder / name for name in names)
+            found += (folder / name for name in folders if (folder / name).is_symlink())
     return sorted(found)
+
+
+def _is_executable(file: Path) -> bool:
+    return bool(file.stat().st_mode & stat.S_IXUSR)
+
+
+def _is_empty(folder: Path) -> bool:
+    return next(folder.iterdir(), None) is None
 
 
 def _is_own_file(file: Path, workspace: Path) -> bool:

@@ -62,10 +62,11 @@ def test_claude_codes_totals_count_each_turn_once(total, cost):
     assert (reader.session_id, reader.error) == ("s", None)
 
 
-def test_a_claude_code_turn_that_is_cut_short_keeps_what_its_replies_spent():
+def test_a_claude_code_turn_that_is_cut_short_keeps_its_input_and_not_a_placeholder():
     _, trace = play(claude_turn(1, 100, 100, 0.1)[:-1])
 
-    assert (trace.usage.input_tokens, trace.usage.cost_usd) == (5, None)
+    assert (trace.usage.input_tokens, trace.usage.output_tokens) == (5, None)
+    assert trace.usage.cost_usd is None
 
 
 def test_a_lone_claude_code_result_has_an_answer_and_says_nothing_of_tools():
@@ -163,3 +164,48 @@ def test_our_own_calls_have_no_parent_unless_they_name_their_reply():
 def test_a_broken_event_says_what_it_lacks():
     with pytest.raises(InputError, match='"tool_call" line: "name" is missing'):
         play([{"type": "message", "text": "Hello"}, {"type": "tool_call", "tool": "ls"}])
+
+
+@pytest.mark.parametrize(
+    "events", [claude_turn(1, 100, 100, 0.1), codex_turn(completed(1))], ids=["claude", "codex"]
+)
+def test_a_log_with_no_end_is_ok_with_a_notice_and_unknown_output(tmp_path, events):
+    whole = write_lines(tmp_path / "whole.jsonl", events)
+    cut = write_lines(tmp_path / "cut.jsonl", events[:-1])
+
+    (trial,), unreadable, (notice,) = logs.read(cut)
+
+    assert (trial.trace.status, trial.trace.usage.output_tokens, unreadable) == ("ok", None, [])
+    assert notice.startswith(f"{cut}:2: a turn in this log has no end")
+    assert logs.read(whole)[2] == []
+
+
+def test_a_codex_turn_that_failed_has_an_end(tmp_path):
+    events = codex_turn({"type": "turn.failed", "error": {"message": "quota"}})
+
+    (trial,), _, notices = logs.read(write_lines(tmp_path / "log.jsonl", events))
+
+    assert (trial.trace.status, notices) == ("failed", [])
+
+
+def test_a_broken_line_leaves_a_gap_in_its_own_session_only(tmp_path):
+    hello = '{"type": "message", "text": "Hello"}'
+    lines = ['{"type": "session", "id": "a"}', hello, '{"type": "tool_call", "name": "a"b"}']
+    path = tmp_path / "log.jsonl"
+    path.write_text("\n".join([*lines, '{"type": "session", "id": "b"}', hello]))
+
+    (first, second), unreadable, _ = logs.read(path)
+
+    assert (first.trace.status, len(unreadable), second.trace.unread) == ("ok", 1, [])
+    assert first.trace.unread[0].message.startswith(f"{path}:3")
+
+
+def test_negative_usage_is_unreadable_and_leaves_the_total_unknown(tmp_path):
+    events = [{"type": "usage", "input_tokens": count} for count in (9, -5)]
+    chat = {"messages": [{"role": "assistant", "content": "b"}], "usage": {"input_tokens": -5}}
+
+    (trial,), (line,), _ = logs.read(write_lines(tmp_path / "events.jsonl", events))
+    trials, (record,), _ = logs.read(write_lines(tmp_path / "chat.jsonl", [chat]))
+
+    assert (trial.trace.usage.input_tokens, trial.trace.unread, trials) == (None, [], [])
+    assert all('"input_tokens" is -5' in one.problem for one in (line, record))

@@ -1,8 +1,8 @@
 import pytest
 
 from fairtrial.core.builder import TraceBuilder
-from fairtrial.core.errors import InputError
-from fairtrial.core.trace import Trace
+from fairtrial.core.errors import CallFailed, InputError
+from fairtrial.core.trace import Failure, Trace
 from fairtrial.metrics.context import EvalContext
 from fairtrial.metrics.definition import definition_of
 from fairtrial.metrics.scenario import mentions, tool_calls, turns_completed
@@ -123,3 +123,13 @@ async def test_mentions_can_read_all_that_the_main_agent_said():
 def test_options_that_nothing_could_meet_are_refused(metric, options):
     with pytest.raises(InputError):
         definition_of(metric).check(**options)
+
+
+async def test_with_an_unread_event_only_the_calls_that_were_read_can_settle_a_check():
+    gap = Failure(kind="error", message="line 2", unread=True)
+    item = {"trace": worked()["trace"].model_copy(update={"failures": (gap,)})}
+    assert await tool_calls(item, CTX, tool="read") == 1
+    assert await tool_calls(item, CTX, tool="read", max=0) == 0
+    for options in ({"tool": "delete", "max": 0}, {"tool": "delete"}, {"succeeded": True}):
+        with pytest.raises(CallFailed, match="not fully known: line 2"):
+            await tool_calls(item, CTX, **options)

@@ -2,7 +2,7 @@ import tempfile
 
 import pytest
 
-from fairtrial.core.errors import InputError
+from fairtrial.core.errors import CallFailed, InputError
 from fairtrial.core.trace import Trace
 from fairtrial.metrics.context import EvalContext
 from fairtrial.metrics.definition import definition_of
@@ -73,6 +73,8 @@ async def test_files_that_were_not_captured_give_no_number(metric, options):
     [
         (file_absent, {"path": "/etc/a"}, "not in the workspace"),
         (file_absent, {"path": "a/../../b"}, "not in the workspace"),
+        (file_absent, {"path": "*.txt"}, "is a pattern"),
+        (file_contains, {"path": "a?.txt", "text": "x"}, "is a pattern"),
         (file_exists, {"path": ""}, "not in the workspace"),
         (file_contains, {"path": "a"}, "Give `text` or `pattern`"),
         (file_contains, {"path": "a", "text": ""}, "Give `text` or `pattern`"),
@@ -115,7 +117,11 @@ async def test_a_command_runs_in_a_copy_that_is_then_removed(
 async def test_a_folder_that_is_never_recorded_is_not_taken_for_absent():
     case = scenario("mkdir node_modules; touch node_modules/a; rm .git/x", files={".git/x": ""})
     item = {"trace": await played({"command": ["sh"]}, case)}
-    assert await file_absent(item, CTX, path="node_modules/a") is None
+    with pytest.raises(CallFailed, match="node_modules is there, but"):
+        await file_absent(item, CTX, path="node_modules/a")
+    assert await file_absent(item, CTX, path="node_modules") == 0
+    assert await file_absent(item, CTX, path="src/node_modules") == 1
+    assert await file_absent(item, CTX, path="src/__pycache__") is None
     assert await file_absent(item, CTX, path=".git/x") == 1
 
 
@@ -131,3 +137,56 @@ async def test_a_sandbox_hides_what_is_outside_the_copy(tmp_path):
     assert await command_succeeds(ITEM, CTX, command=look) == 1
     assert await command_succeeds(ITEM, CTX, command=look, sandbox=SandboxSettings()) == 0
     assert await command_succeeds(ITEM, CTX, command=["./run"], sandbox=SandboxSettings()) == 1
+
+
+async def left_by(*turns):
+    """Through JSON, as a stored run is rescored."""
+    trace = await played({"command": ["sh"]}, scenario(*turns))
+    return {"trace": Trace.from_json(trace.to_json()).model_copy(update={"blobs": trace.blobs})}
+
+
+async def test_links_are_there_and_are_followed_inside_the_workspace(tmp_path):
+    item = await left_by(
+        f'mkdir real; echo x > real/f; ln -s real cur; ln -s "$PWD/cur/f" whole; '
+        f"ln -s {tmp_path} out; ln -s .. up; ln -s gone dead; ln -s loop loop"
+    )
+    for path in ("cur", "cur/f", "whole", "out", "up", "dead", "loop"):
+        assert await file_absent(item, CTX, path=path) == 0
+    for path, exists in {"cur/f": 1, "whole": 1, "cur/g": 0, "dead": 0, "loop": 0}.items():
+        assert await file_exists(item, CTX, path=path) == exists
+        assert await file_contains(item, CTX, path=path, text="x") == exists
+    for path in ("out/a", "up/a"):
+        with pytest.raises(CallFailed, match="leads out of the workspace"):
+            await file_absent(item, CTX, path=path)
+    check = "test -L cur && grep -q x cur/f whole && test ! -L out && test ! -L up"
+    reading = await command_succeeds(item, CTX, command=["sh", "-c", check])
+    assert (reading, reading.reason) == (1, "the copy lacks out, up")
+
+
+async def test_the_copy_has_the_executable_bits_and_empty_folders_that_the_turn_left():
+    item = await left_by("cp /bin/true prog; mkdir out", "chmod -x prog; rmdir out")
+    first = {"trace": item["trace"].through_turn(1)}
+    for command in (["./prog"], ["test", "-d", "out"]):
+        assert [await command_succeeds(one, CTX, command=command) for one in (first, item)] == [
+            1,
+            0,
+        ]
+    assert (
+        await file_exists(first, CTX, path="out")
+    ).reason == "out is a folder with no file in it"
+
+
+async def test_a_command_that_fails_for_want_of_what_was_not_recorded_gets_no_number():
+    item = await left_by("mkdir .git env; touch .git/HEAD env/pyvenv.cfg")
+    for command in (["sh", "-c", "git status"], ["./env/bin/python"]):
+        with pytest.raises(CallFailed, match="which was not recorded"):
+            await command_succeeds(item, CTX, command=command)
+    reading = await command_succeeds(item, CTX, command=["false"])
+    assert (reading, reading.reason) == (0, "the copy lacks .git, env; the command exited with 1")
+
+
+async def test_an_added_file_replaces_a_link_and_not_what_it_points_to(tmp_path):
+    (tmp_path / "check").write_text("grep -q mine own")
+    item = await left_by("echo mine > own; ln -s own check; echo 'exit 1' >> own")
+    command = ["sh", "-c", "sh check && grep -q exit own"]
+    assert await command_succeeds(item, CTX, command=command, add=tmp_path) == 1

@@ -8,6 +8,7 @@ from fairtrial.core.jsontext import as_text
 from fairtrial.core.usage import Usage, total_usage
 from fairtrial.formats.logs import anthropic
 from fairtrial.formats.logs.conversation import Conversation, Utterance
+from fairtrial.formats.logs.event_reader import EventReader
 from fairtrial.formats.logs.totals import spent_since
 from fairtrial.formats.logs.values import Json, dig, expecting, first_of
 
@@ -50,15 +51,11 @@ class _Reply:
     usage: Usage = field(default_factory=Usage)
 
 
-class ClaudeCodeEvents:
-    """Appends Claude Code's events to a builder. It is an `EventReader`."""
+class ClaudeCodeEvents(EventReader):
+    """Appends Claude Code's events to a builder."""
 
     def __init__(self, builder: TraceBuilder) -> None:
         self.builder = builder
-        self.session_id: str | None = None
-        self.model: str | None = None
-        self.error: str | None = None
-        self.duration_ms: float | None = None
         self._main = Conversation(builder)
         self._sub_agents: dict[str, Conversation] = {}
         self._calls: dict[str | None, tuple[str, Json]] = {}
@@ -68,6 +65,7 @@ class ClaudeCodeEvents:
         self._totals_run_on = True
         self._seen: set[str] = set()
         self._spoke = False
+        self._awaits_result = False
 
     def add(self, event: Json) -> None:
         with expecting("Claude Code event"):
@@ -82,6 +80,7 @@ class ClaudeCodeEvents:
                 case "user":
                     self._user(event)
                 case "assistant":
+                    self._awaits_result = "sessionId" not in event  # A session file has none.
                     self._assistant(event)
                 case "result":
                     self._result(event)
@@ -90,13 +89,19 @@ class ClaudeCodeEvents:
         """A turn that was cut short has no result: its replies' own figures are all there is."""
         for model in dict.fromkeys(reply.model for reply in self._unsettled):
             usages = [reply.usage for reply in self._unsettled if reply.model == model]
-            self.builder.model_call(model=model, usage=total_usage(usages), calls=len(usages))
+            # In a stream, a reply's output count may be a placeholder from before it was written.
+            unknown = {"output_tokens": None, "reasoning_tokens": None}
+            usage = total_usage(usages).model_copy(update=unknown)
+            self.builder.model_call(model=model, usage=usage, calls=len(usages))
+        if self._awaits_result and not self._unsettled:
+            self.builder.model_call(calls=None)
+        self.cut_off |= self._awaits_result
         self._unsettled = []
-        self._spoke = False
+        self._spoke = self._awaits_result = False
 
     def _begin(self, event: Json) -> None:
         self.end_turn()
-        self.error = None
+        self.error, self._awaits_result = None, True
         self.model = self.model or event.get("model")
         version = tuple(map(int, re.findall(r"\d+", event.get("claude_code_version", ""))))
         self._totals_run_on = not version or version >= _RUNNING_TOTALS_SINCE
@@ -184,6 +189,7 @@ class ClaudeCodeEvents:
             self.builder.model_call(model=model or self.model, usage=usage, calls=calls or None)
         if event.get("modelUsage") or event.get("usage"):
             self._unsettled = []
+        self._awaits_result = False
         self.end_turn()
 
     def _spent(self, result: Json) -> dict[str | None, Usage]:

@@ -5,6 +5,7 @@ from fairtrial.core.jsontext import as_text
 from fairtrial.core.trace import Failure
 from fairtrial.core.usage import Usage
 from fairtrial.formats.logs.conversation import result_text
+from fairtrial.formats.logs.event_reader import EventReader
 from fairtrial.formats.logs.totals import spent_since
 from fairtrial.formats.logs.values import Json, dig, expecting
 
@@ -31,8 +32,8 @@ def read_usage(usage: Json) -> Usage:
     )
 
 
-class CodexEvents:
-    """Appends Codex's events to a builder. It is an `EventReader`.
+class CodexEvents(EventReader):
+    """Appends Codex's events to a builder.
 
     The events show no boundaries between replies, so tool calls have no parent.
     """
@@ -40,13 +41,10 @@ class CodexEvents:
     def __init__(self, builder: TraceBuilder) -> None:
         builder.captured.add("tool_call")
         self.builder = builder
-        self.session_id: str | None = None
-        self.model: str | None = None
-        self.error: str | None = None
-        self.duration_ms: float | None = None
         self._total: Usage | None = None
         self._steps: dict[str, str] = {}
         self._in_turn = False
+        self._failed = False
 
     def add(self, event: Json) -> None:
         with expecting("Codex event"):
@@ -62,13 +60,15 @@ class CodexEvents:
                 case "turn.completed":
                     self._completed(read_usage(event.get("usage") or {}))
                 case "turn.failed" | "error":
+                    self._failed |= event["type"] == "turn.failed"
                     problem = dig(event, "error", "message") or event.get("message")
                     self.error = as_text(problem or event.get("error")) or "the turn failed"
 
     def end_turn(self) -> None:
         if self._in_turn:  # It never completed, so what it spent is unknown.
             self.builder.model_call(calls=None)
-        self._in_turn = False
+            self.cut_off |= not self._failed
+        self._in_turn = self._failed = False
         self._steps = {}  # Item ids start again in each process.
 
     def _completed(self, total: Usage) -> None:

@@ -7,6 +7,7 @@ from fairtrial.core.jsontext import as_text
 from fairtrial.core.usage import Usage
 from fairtrial.formats.logs import codex, openai_responses
 from fairtrial.formats.logs.conversation import Conversation, Result
+from fairtrial.formats.logs.event_reader import EventReader
 from fairtrial.formats.logs.totals import spent_since
 from fairtrial.formats.logs.values import Json, dig, expecting, parsed
 
@@ -25,16 +26,12 @@ def session_of(event: Json) -> str | None:
     return as_text(dig(event, "payload", "id")) or None if is_meta else None
 
 
-class CodexSession:
-    """Appends the lines of a Codex session file to a builder. It is an `EventReader`."""
+class CodexSession(EventReader):
+    """Appends the lines of a Codex session file to a builder."""
 
     def __init__(self, builder: TraceBuilder) -> None:
         builder.captured.add("tool_call")
         self.builder = builder
-        self.session_id: str | None = None
-        self.model: str | None = None
-        self.error: str | None = None
-        self.duration_ms: float | None = None
         self._conversation = Conversation(builder)
         self._current_model: str | None = None
         self._reply: str | None = None

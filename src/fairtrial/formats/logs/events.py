@@ -1,35 +1,18 @@
 """Tell which agent printed a stream of events, and read it turn by turn."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, Protocol
+from typing import Any
 
 from fairtrial.core.builder import TraceBuilder
+from fairtrial.core.trace import Failure
 from fairtrial.formats.logs import claude_code, codex, own_events
-from fairtrial.formats.logs.values import Json
-
-
-class EventReader(Protocol):
-    """Appends an agent's events to the builder that it was made with. One serves all turns."""
-
-    session_id: str | None
-    """What the agent calls this conversation, once it has said so."""
-    model: str | None
-    error: str | None
-    """Why the latest turn failed, if it did. The reader adds no `Failure` for it."""
-    duration_ms: float | None
-    """The agent's own account of its time, over all turns."""
-
-    def add(self, event: Json) -> None:
-        """Read one event. An unknown type is passed over; a broken event raises `InputError`."""
-
-    def end_turn(self) -> None:
-        """Call when the agent's output ends, however it ends, to settle what the turn spent."""
-
+from fairtrial.formats.logs.event_reader import EventReader
+from fairtrial.formats.logs.own_events import OwnEvents
 
 EVENT_READERS: dict[str, Callable[[TraceBuilder], EventReader]] = {
     "claude-code": claude_code.ClaudeCodeEvents,
     "codex": codex.CodexEvents,
-    "events": own_events.OwnEvents,
+    "events": OwnEvents,
 }
 
 
@@ -48,3 +31,23 @@ def detect_events(events: Iterable[Any]) -> str | None:
         if event.get("type") == "error" and "message" in event:
             found = "events"  # Codex has the same line, so a later one may still decide.
     return found
+
+
+def note_unread(
+    reader: EventReader, problem: str, event: Any = None, *, recovered: bool = False
+) -> None:
+    """Keep a line that could not be read as a failure. `event` is its value, if it was JSON."""
+    builder = reader.builder
+    is_usage = isinstance(event, dict) and event.get("type") == "usage"
+    builder.failures.append(
+        Failure(
+            kind="error",
+            message=problem,
+            turn=builder.turn,
+            recovered=recovered,
+            unread=not is_usage,
+        )
+    )
+    # Our own usage lines are added up, so one that is lost leaves the total unknown.
+    if isinstance(reader, OwnEvents) and (is_usage or event is None):
+        builder.model_call(calls=None)

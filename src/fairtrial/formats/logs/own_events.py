@@ -3,6 +3,8 @@
 from fairtrial.core.builder import TraceBuilder
 from fairtrial.core.jsontext import as_text
 from fairtrial.core.usage import Usage
+from fairtrial.formats.logs.event_reader import EventReader
+from fairtrial.formats.logs.totals import check_usage
 from fairtrial.formats.logs.values import Json, expecting
 
 # What each type of line must have. Other programs' lines use the same types with other keys.
@@ -22,16 +24,12 @@ def session_of(event: Json) -> str | None:
     return as_text(event.get("id")) or None if event.get("type") == "session" else None
 
 
-class OwnEvents:
-    """Appends Fairtrial's own event lines to a builder. It is an `EventReader`."""
+class OwnEvents(EventReader):
+    """Appends Fairtrial's own event lines to a builder."""
 
     def __init__(self, builder: TraceBuilder) -> None:
         builder.captured.add("tool_call")
         self.builder = builder
-        self.session_id: str | None = None
-        self.model: str | None = None
-        self.error: str | None = None
-        self.duration_ms: float | None = None
         self._replies: dict[tuple[str | None, str], str] = {}
 
     def add(self, event: Json) -> None:
@@ -76,6 +74,7 @@ class OwnEvents:
 
     def _usage(self, event: Json) -> None:
         usage = Usage.model_validate({name: event.get(name) for name in Usage.model_fields})
+        check_usage(usage)
         model, agent = event.get("model"), event.get("agent")
         self.builder.model_call(model=model, usage=usage, calls=event.get("calls", 1), agent=agent)
         if agent is None:

@@ -28,7 +28,7 @@ from fairtrial.formats.logs.events import EVENT_READERS
 from fairtrial.formats.logs.fields import Fields
 from fairtrial.formats.logs.messages import is_message
 from fairtrial.formats.logs.records import Record
-from fairtrial.formats.logs.sessions import read_session
+from fairtrial.formats.logs.sessions import UNREAD, read_session
 from fairtrial.formats.logs.source import LogFormat
 from fairtrial.formats.logs.span import Span
 from fairtrial.formats.logs.spool import Spool
@@ -56,6 +56,8 @@ class LogReader:
         """What was understood and is no trial, such as a judge's own calls, and how many."""
         self.unnamed_model: str | None = None
         """The variant of tau-bench results, which do not name their model."""
+        self.cut_off: list[str] = []
+        """Where each session stops that has a turn with no end."""
         self._format = format
         self._fields = fields
         self._on_broken = on_broken
@@ -81,6 +83,15 @@ class LogReader:
             with expecting(f"{_FORMAT_OF.get(kind, kind)} record"):
                 trials += self._read(kind, record)
         return trials
+
+    def lose(self, file: str, error: InputError) -> None:
+        """Report a line that is not JSON. Among events, it leaves a gap in their session."""
+        self._on_broken(error)
+        latest_file, kind, key = self._latest
+        if latest_file == file and kind in _STREAMS:
+            line = (error.place or "").rpartition(":")[2]
+            gap = Record({UNREAD: str(error)}, file, int(line) if line.isdigit() else 1)
+            self._spool.add(kind, key, gap)
 
     def finish(self) -> Iterator[Trial]:
         """The trials of the records that were waiting. The reader cannot be used after it."""
@@ -192,7 +203,9 @@ class LogReader:
             whole = {"id": self._conversation_id(records[0]), "messages": values}
             return chats.read_chat(replace(records[0], value=whole), Fields({}))
         if kind != "spans":
-            return read_session(records, _SESSION_READERS[kind], self._on_broken)
+            return read_session(
+                records, _SESSION_READERS[kind], self._on_broken, self.cut_off.append
+            )
 
         answer = next((value for value in values if not isinstance(value, Span)), None)
         found = [value for value in values if isinstance(value, Span)]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import closing
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -50,7 +51,8 @@ def read_logs(
         several = root.is_dir() and len(list(islice(_logs(root, ignore), 2))) > 1
         with closing(LogReader(source.format, fields, on_broken)) as reader:
             for path in _logs(root, notice) if root.is_dir() else [root]:
-                for record in _records(path, source.encoding, notice, on_broken):
+                lose = partial(reader.lose, str(path))
+                for record in _records(path, source.encoding, notice, lose):
                     if several and record.in_array:
                         reader.unnamed_model = path.name.rpartition(".json")[0] or path.name
                     else:
@@ -60,6 +62,10 @@ def read_logs(
     except OSError as error:
         raise unreadable_file(Path(error.filename or root), error) from None
 
+    for place in reader.cut_off[:_NAMES_SHOWN]:
+        notice(f"{place}: a turn in this log has no end, so steps and tokens may be missing.")
+    if (more := len(reader.cut_off) - _NAMES_SHOWN) > 0:
+        notice(f"{root}: more sessions with a turn that has no end: {more}.")
     for what, count in reader.passed_over.items():
         notice(f"{root}: passed over {what}: {count}.")
     for name in fields.never_found():

@@ -8,27 +8,40 @@ from fairtrial.core.builder import TraceBuilder
 from fairtrial.core.errors import InputError
 from fairtrial.core.trial import Trial
 from fairtrial.formats.jsonstream import OnBroken
-from fairtrial.formats.logs.events import EventReader
+from fairtrial.formats.logs.event_reader import EventReader
+from fairtrial.formats.logs.events import note_unread
 from fairtrial.formats.logs.records import Record
 from fairtrial.formats.logs.trials import failure_from, logged_trial, status_of
 from fairtrial.formats.logs.values import epoch_seconds
 
+UNREAD = "fairtrial.unread"
+"""The key of a record that stands for a line that was not JSON. It holds the problem."""
+
 
 def read_session(
-    records: list[Record], open_reader: Callable[[TraceBuilder], EventReader], on_broken: OnBroken
+    records: list[Record],
+    open_reader: Callable[[TraceBuilder], EventReader],
+    on_broken: OnBroken,
+    on_cut_off: Callable[[str], None],
 ) -> Trial | None:
-    """`None` if the events are all bookkeeping."""
+    """`None` if the events are all bookkeeping. `on_cut_off` gets a place if a turn has no end."""
     builder = TraceBuilder()
     reader = open_reader(builder)
     for record in _in_order(records):
+        if UNREAD in record.value:
+            note_unread(reader, record.value[UNREAD], recovered=True)
+            continue
         earlier_error = reader.error
         try:
             reader.add(record.value)
         except InputError as error:
             on_broken(error.at(record.place))
+            note_unread(reader, f"{record.place}: {error.problem}", record.value, recovered=True)
         if earlier_error and reader.error is None:
             builder.failures.append(failure_from(earlier_error, recovered=True))
     reader.end_turn()
+    if reader.cut_off:
+        on_cut_off(records[-1].place)
     if reader.error:
         builder.failures.append(failure_from(reader.error))
     if not builder.steps and not builder.failures:

@@ -1,6 +1,13 @@
-"""Turn a running total of usage into what was spent since the last one."""
+"""Check a log's usage, and turn a running total into what was spent since the last one."""
 
+from fairtrial.core.errors import InputError
 from fairtrial.core.usage import Usage
+
+
+def check_usage(usage: Usage) -> None:
+    for name, count in vars(usage).items():
+        if count is not None and count < 0:
+            raise InputError(f'"{name}" is {count}, below 0. Correct it, or leave it out.')
 
 
 def spent_since(before: Usage | None, now: Usage) -> Usage | None:

@@ -8,6 +8,7 @@ from fairtrial.core.case import Case
 from fairtrial.core.jsontext import as_text, fingerprint
 from fairtrial.core.trace import Failure, Status, Trace
 from fairtrial.core.trial import DEFAULT_VARIANT, Trial
+from fairtrial.formats.logs.totals import check_usage
 
 _TIMEOUT = re.compile(r"time[d ]*_?out|deadline.?exceeded", re.IGNORECASE)
 
@@ -34,6 +35,8 @@ def logged_trial(
     **case: Any,
 ) -> Trial:
     """With no id in the log, the case is named after its input, so the same question pairs up."""
+    for call in trace.model_calls:
+        check_usage(call.usage)
     asked = (m.text for m in trace.messages if m.role == "user" and m.agent is None)
     if case.get("input") is None:
         case["input"] = next(asked, None)

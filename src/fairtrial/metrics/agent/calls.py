@@ -132,11 +132,12 @@ async def loops(
     runs = _runs(trace, length, _makes_no_headway if stuck else lambda run, call: True)
     hits = [call for run in runs for call in run]
     stuck_calls = sum(map(len, _runs(trace, length, _makes_no_headway)))
+    none_found = f"no tool was called {length} times in a row" + (" with no headway" * stuck)
     found = ", ".join(f"{run[0].name} × {len(run)}" for run in runs)
     return share(
         hits,
         among=trace.tool_calls,
-        reason=f"{found}; {stuck_calls} of these calls made no headway" if runs else "no such run",
+        reason=f"{found}; {stuck_calls} of these calls made no headway" if runs else none_found,
         parts={
             "runs": [{"tool": run[0].name, "steps": [call.id for call in run]} for run in runs],
             "stuck": stuck_calls,
@@ -197,5 +198,6 @@ async def order(
         preceded,
         among=counted,
         reason=f"{len(preceded)} of {len(counted)} calls to {after} came after {before}",
+        parts={"first": firsts},
         if_none=f"{after} was not called",
     )

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, Protocol
 
+from fairtrial.core.errors import CallFailed
 from fairtrial.core.score import Reading
 from fairtrial.core.trace import StepKind, ToolCall, Trace
 from fairtrial.metrics.checks.matching import compiled
@@ -59,9 +60,20 @@ def whole_trace(trace: Trace, hit: bool, reason: str, parts: Any = None) -> Read
 
 
 def missing(trace: Trace, *kinds: StepKind) -> str | None:
-    """Why a detector that reads these kinds of step cannot, if one was not captured."""
+    """Why a detector that reads these kinds of step cannot, if one was not captured.
+
+    Raises as `require_every_call` does.
+    """
+    if "tool_call" in kinds:
+        require_every_call(trace)
     unseen = [kind.replace("_", " ") + "s" for kind in kinds if kind not in trace.captured]
     return f"{' and '.join(unseen)} were not captured" if unseen else None
+
+
+def require_every_call(trace: Trace) -> None:
+    """Raise if an event was unreadable. An error, unlike "not applicable", lets no gate pass."""
+    if unread := trace.unread:
+        raise CallFailed(f"the tool calls are not fully known: {unread[0].message}")
 
 
 def calls_by_agent(trace: Trace) -> list[list[ToolCall]]:

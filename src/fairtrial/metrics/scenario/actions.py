@@ -10,6 +10,8 @@ from fairtrial.core.errors import InputError
 from fairtrial.core.jsontext import as_text
 from fairtrial.core.score import Reading
 from fairtrial.core.trace import ToolCall, Trace
+from fairtrial.metrics.agent.events import require_every_call
+from fairtrial.metrics.agent.results import has_result
 from fairtrial.metrics.context import EvalContext
 from fairtrial.metrics.definition import Item, metric
 from fairtrial.metrics.notes import not_applicable
@@ -72,7 +74,8 @@ async def tool_calls(
     be at least one. `names`: each of these tools was called. `order`: these tools were called in
     this order, with any others between.
 
-    Gives no number where tool calls were not captured.
+    Gives no number where tool calls were not captured. If an event could not be read, the score
+    is an error, unless the calls that were read settle it.
     """
     trace: Trace = item["trace"]
     if "tool_call" not in trace.captured:
@@ -98,12 +101,15 @@ async def tool_calls(
     problems = []
     if len(calls) < least and (min is not None or not (names or order)):
         problems.append(f"{counted}, and at least {least} expected")
-    if max is not None and len(calls) > max:
+    if too_many := max is not None and len(calls) > max:
         problems.append(f"{counted}, and at most {max} expected")
     if missing := [name for name in _listed(names) if all(call.name != name for call in calls)]:
         problems.append(f"never called: {', '.join(missing)}")
     if not _in_order(calls, _listed(order)):
         problems.append(f"not called in the order {', '.join(order)}")
+    one_more_call_matters = not too_many and (problems or max is not None)
+    if one_more_call_matters or (succeeded and not all(map(has_result, calls))):
+        require_every_call(trace)
     return Reading(not problems, "; ".join(problems) or counted, steps=(call.id for call in calls))
 
 

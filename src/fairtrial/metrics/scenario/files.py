@@ -1,5 +1,6 @@
 """Metrics of the workspace, as a trace's file changes rebuild it."""
 
+import os
 import posixpath
 import re
 import shutil
@@ -13,48 +14,62 @@ from fairtrial.core.score import Reading
 from fairtrial.metrics.context import EvalContext
 from fairtrial.metrics.definition import Item, metric
 from fairtrial.metrics.notes import not_applicable
+from fairtrial.metrics.scenario.tree import Tree, is_at, lay_over, normal, not_recorded, tree_of
 from fairtrial.targets.environment import without_secrets
-from fairtrial.targets.folders import new_workspace, remove_workspace, write_files
+from fairtrial.targets.folders import new_workspace, remove_workspace
 from fairtrial.targets.sandbox import Bubblewrap
 from fairtrial.targets.settings import Arguments, Sandbox, Word
-from fairtrial.targets.workspace import SKIPPED_FOLDERS
 
 _NOT_CAPTURED = "the trace did not capture these files"
 _OUTPUT_SHOWN = 2000
+_NAMES_SHOWN = 10
 
 
 def _check_path(*, path: str, **_: Any) -> None:
-    if _normal(path).partition("/")[0] in ("", ".", ".."):
+    if normal(path).partition("/")[0] in ("", ".", ".."):
         raise InputError(f'"{path}" is not in the workspace. Write a path such as src/lib.rs.')
+    if "*" in path or "?" in path:
+        raise InputError(
+            f'"{path}" is a pattern, and `path` takes none. Name one file or folder, or test the '
+            "pattern with command_succeeds."
+        )
 
 
 @metric(needs=("workspace",), check=_check_path)
 async def file_exists(item: Item, ctx: EvalContext, *, path: str) -> float | None:
     """Whether the workspace has a file, or a folder with a file in it.
 
-    `path` is relative to the workspace. Gives no number where files were not captured.
+    `path` is relative to the workspace, and is no pattern. Links are followed. Gives no number
+    where files were not captured, and an error for a path whose contents were not recorded.
     """
-    files = _files_of(item)
-    if files is None or _is_unwatched(path, item):
+    _check_path(path=path)
+    tree = tree_of(item)
+    if tree is None or tree.is_unwatched(path):
         return not_applicable(_NOT_CAPTURED)
-    if _exists(path, files):
-        return Reading(1, steps=_changes_to(path, item))
-    return Reading(0, _missing(path, files), steps=_changes_to(path, item))
+    real = tree.resolve(path)
+    if tree.has(real):
+        return Reading(1, steps=tree.changes_to(path, real))
+    return Reading(0, _missing(path, tree), steps=tree.changes_to(path, real))
 
 
 @metric(needs=("workspace",), check=_check_path)
 async def file_absent(item: Item, ctx: EvalContext, *, path: str) -> float | None:
-    """Whether the workspace has no such file, and no file in such a folder.
+    """Whether the workspace has no such file or link, and none in such a folder.
 
-    `path` is relative to the workspace. Gives no number where files were not captured.
+    `path` is relative to the workspace, and is no pattern. Gives no number where files were not
+    captured, and an error for a path inside something whose contents were not recorded.
     """
-    files = _files_of(item)
-    if files is None or _is_unwatched(path, item):
+    _check_path(path=path)
+    tree = tree_of(item)
+    if tree is None or tree.is_unwatched(path):
         return not_applicable(_NOT_CAPTURED)
-    steps = _changes_to(path, item)
-    if _exists(path, files):
+    real = tree.resolve(path, follow_last=False)
+    steps = tree.changes_to(path, real)
+    if tree.has(real):
         return Reading(0, f"{path} is there", steps=steps)
-    return Reading(1, None if steps else f"{path} was never there", steps=steps)
+    if tree.has_folder(real):
+        return Reading(1, _missing(path, tree), steps=steps)
+    return Reading(1, None if steps else f"no turn left {path} there", steps=steps)
 
 
 def _check_search(
@@ -86,16 +101,19 @@ async def file_contains(
     of line ending never does. Gives no number where files were not captured.
     """
     _check_search(path=path, text=text, pattern=pattern)
-    files = _files_of(item)
-    if files is None or _is_unwatched(path, item):
+    tree = tree_of(item)
+    if tree is None or tree.is_unwatched(path):
         return not_applicable(_NOT_CAPTURED)
-    if (data := files.get(_normal(path))) is None:
-        return Reading(0, _missing(path, files))
+    real = tree.resolve(path)
+    if real in tree.unrecorded:
+        raise not_recorded(real)
+    if (data := tree.files.get(real)) is None:
+        return Reading(0, f"{path} is a folder" if tree.has(real) else _missing(path, tree))
     contents = data.decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
     sought = pattern or re.escape((text or "").replace("\r\n", "\n"))
     found = re.search(sought, contents, re.MULTILINE | (re.IGNORECASE if ignore_case else 0))
     reason = f"{path} does not match {pattern}" if pattern else f'{path} does not hold "{text}"'
-    return Reading(bool(found), None if found else reason, steps=_changes_to(path, item))
+    return Reading(bool(found), None if found else reason, steps=tree.changes_to(path, real))
 
 
 def _check_command(*, command: Arguments, sandbox: Sandbox | None = None, **_: Any) -> None:
@@ -122,85 +140,66 @@ async def command_succeeds(
     `timeout` scores 0. This runs code that the agent wrote, with your rights unless you set
     `sandbox: bubblewrap`; variables named like secrets are withheld either way. Paths in the
     sandbox's `read` and `write` should be absolute. Gives no number where files were not captured.
+
+    The copy lacks links that lead out of it, and folders such as `.git` and `node_modules`; the
+    reason says so. If the command fails and names one of them, or `git`, the score is an error.
     """
-    files = _files_of(item)
-    if files is None:
+    if (tree := tree_of(item)) is None:
         return not_applicable(_NOT_CAPTURED)
     workspace = new_workspace()
     try:
-        write_files(workspace, files | _files_in(add))
-        arguments = list(command)
-        if "/" in command[0] and not (workspace / command[0]).is_file():
-            return Reading(0, _missing(command[0], files))
-        if sandbox is not None:
-            program = Path(shutil.which(command[0]) or "") if "/" not in command[0] else None
-            arguments = Bubblewrap(sandbox, Path.cwd(), program=program).around(command, workspace)
-        finished = await run_command(
-            arguments, timeout=timeout, cwd=workspace, env=without_secrets()
-        )
+        lacking = tree.rebuild(workspace)
+        if add is not None:
+            lay_over(workspace, add)
+        problem = await _problem_of(command, workspace, tree, timeout, sandbox)
     finally:
         remove_workspace(workspace)
+    if problem and (needed := _named_in(command, lacking)):
+        raise CallFailed(
+            f"the command needs {needed}, which was not recorded. Without it, {problem}"
+        )
+    note = f"the copy lacks {', '.join(lacking[:_NAMES_SHOWN])}" if lacking else None
+    return Reading(problem is None, "; ".join(filter(None, (note, problem))) or None)
+
+
+async def _problem_of(
+    command: Arguments, workspace: Path, tree: Tree, timeout: float, sandbox: Sandbox | None
+) -> str | None:
+    """Why the command did not succeed, if it did not."""
+    arguments = list(command)
+    if "/" in command[0] and not (workspace / command[0]).is_file():
+        return _missing(command[0], tree)
+    if "/" in command[0] and not os.access(workspace / command[0], os.X_OK):
+        return f"{command[0]} is not executable"
+    if sandbox is not None:
+        program = Path(shutil.which(command[0]) or "") if "/" not in command[0] else None
+        arguments = Bubblewrap(sandbox, Path.cwd(), program=program).around(command, workspace)
+    finished = await run_command(arguments, timeout=timeout, cwd=workspace, env=without_secrets())
     if finished.stopped is None and finished.exit_code == 0:
-        return Reading(1)
+        return None
     printed = f"{finished.stdout}\n{finished.stderr}".strip()[-_OUTPUT_SHOWN:]
     if sandbox is not None and finished.stderr.startswith("bwrap:"):
         raise CallFailed(f"the command could not start in the sandbox: {printed}")
     problem = finished.stopped or f"the command exited with {finished.exit_code}"
-    return Reading(0, f"{problem}: {printed}".removesuffix(": "))
+    return f"{problem}: {printed}".removesuffix(": ")
 
 
-def _files_of(item: Item) -> dict[str, bytes] | None:
-    """From the trace; outside a run, `workspace` may map paths to contents."""
-    if (trace := item.get("trace")) is not None:
-        return trace.workspace() if "file_change" in trace.captured else None
-    if (given := item.get("workspace")) is None:
-        return None
-    return {
-        _normal(path): data.encode() if isinstance(data, str) else data
-        for path, data in given.items()
-    }
+def _named_in(command: Arguments, paths: list[str]) -> str | None:
+    """The first of the paths that the command names, be it inside a line for a shell."""
+    words = [normal(word) for argument in command for word in re.findall(r"[\w./@+-]+", argument)]
+    for path in paths:
+        is_for_git = posixpath.basename(path) == ".git" and "git" in map(posixpath.basename, words)
+        if is_for_git or any(is_at(word, path) for word in words):
+            return path
+    return None
 
 
-def _is_unwatched(path: str, item: Item) -> bool:
-    """Whether it lies in a folder such as node_modules, of which the trace knows nothing."""
-    parts = _normal(path).split("/")
-    skipped = (
-        "/".join(parts[:end]) for end, part in enumerate(parts, 1) if part in SKIPPED_FOLDERS
-    )
-    return item.get("trace") is not None and not all(
-        _changes_to(folder, item) for folder in skipped
-    )
-
-
-def _files_in(added: Path | None) -> dict[str, bytes]:
-    if added is None:
-        return {}
-    if added.is_file():
-        return {added.name: added.read_bytes()}
-    found = (file for file in added.rglob("*") if file.is_file())
-    return {file.relative_to(added).as_posix(): file.read_bytes() for file in found}
-
-
-def _normal(path: str) -> str:
-    return posixpath.normpath(path.replace("\\", "/"))
-
-
-def _is_at(file: str, path: str) -> bool:
-    return f"{file}/".startswith(f"{path}/")
-
-
-def _exists(path: str, files: dict[str, bytes]) -> bool:
-    path = _normal(path)
-    return any(_is_at(file, path) for file in files)
-
-
-def _missing(path: str, files: dict[str, bytes]) -> str:
-    name = posixpath.basename(_normal(path)).lower()
-    misplaced = next((file for file in files if posixpath.basename(file).lower() == name), None)
+def _missing(path: str, tree: Tree) -> str:
+    if normal(path) in tree.links:
+        return f"{path} is a link that leads to no file"
+    if tree.has_folder(normal(path)):
+        return f"{path} is a folder with no file in it"
+    name = posixpath.basename(normal(path)).lower()
+    named = (file for file in tree.files if posixpath.basename(file).lower() == name)
+    misplaced = next(named, None)
     return f"there is no {path}" + (f", but there is {misplaced}" if misplaced else "")
-
-
-def _changes_to(path: str, item: Item) -> list[str]:
-    steps = item["trace"].steps if item.get("trace") is not None else ()
-    path = _normal(path)
-    return [step.id for step in steps if step.kind == "file_change" and _is_at(step.path, path)]

@@ -1,0 +1,137 @@
+"""A workspace as a trace recorded it: what is known of each path, and a copy on disk."""
+
+import os
+import posixpath
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from fairtrial.core.errors import CallFailed
+from fairtrial.core.trace import FileChange
+from fairtrial.metrics.definition import Item
+from fairtrial.targets.folders import inside, write_files
+from fairtrial.targets.workspace import NEVER_NOTED
+
+_MOST_LINKS_FOLLOWED = 40
+
+
+@dataclass(slots=True)
+class Tree:
+    files: dict[str, bytes] = field(default_factory=dict)
+    executable: dict[str, bool] = field(default_factory=dict)
+    links: dict[str, str] = field(default_factory=dict)
+    empty_folders: list[str] = field(default_factory=list)
+    unrecorded: list[str] = field(default_factory=list)
+    """What is there, with contents that are unknown."""
+    changes: list[FileChange] | None = None
+    """`None` if the files were given, and not recorded."""
+
+    def resolve(self, path: str, *, follow_last: bool = True) -> str:
+        """The path with its links followed; empty if they go round in a circle.
+
+        Raises `CallFailed` if it leads where nothing was recorded.
+        """
+        ahead, real, followed = normal(path).split("/"), ".", 0
+        while ahead:
+            if real in self.unrecorded:
+                raise not_recorded(real)
+            real = posixpath.normpath(posixpath.join(real, ahead.pop(0)))
+            target = self.links.get(real) if ahead or follow_last else None
+            if real == ".." or (target or "").startswith("/"):
+                raise CallFailed(f"{path} leads out of the workspace, where nothing was recorded")
+            if target is not None:
+                if (followed := followed + 1) > _MOST_LINKS_FOLLOWED:
+                    return ""
+                ahead, real = [*target.split("/"), *ahead], posixpath.dirname(real)
+        return real
+
+    def has(self, real: str) -> bool:
+        """Whether anything but empty folders is at or under the path."""
+        paths = (*self.files, *self.links, *self.unrecorded)
+        return real == "." or any(is_at(path, real) for path in paths)
+
+    def has_folder(self, real: str) -> bool:
+        return any(is_at(folder, real) for folder in self.empty_folders)
+
+    def is_unwatched(self, path: str) -> bool:
+        """Whether it lies in a folder of which a trace does not even say that it is there."""
+        above, found, _ = f"/{normal(path)}/".partition(f"/{NEVER_NOTED}/")
+        folder = f"{above}{found}".strip("/")
+        return bool(found) and self.changes is not None and not self.changes_to(folder)
+
+    def changes_to(self, *paths: str) -> list[str]:
+        wanted = [normal(path) for path in paths]
+        steps = self.changes or ()
+        return [step.id for step in steps if any(is_at(step.path, path) for path in wanted)]
+
+    def rebuild(self, workspace: Path) -> list[str]:
+        """Write it into an empty folder, and return the paths that the copy lacks."""
+        write_files(workspace, self.files)
+        for path, executable in self.executable.items():
+            inside(workspace, path).chmod(0o755 if executable else 0o644)
+        for path in (*self.empty_folders, *map(posixpath.dirname, self.links)):
+            inside(workspace, path).mkdir(parents=True, exist_ok=True)
+        links = {
+            path: inside(workspace, posixpath.dirname(path)) / posixpath.basename(path)
+            for path in self.links
+        }
+        for path, link in links.items():
+            link.symlink_to(self.links[path])
+        # Only with all of them in place is it known where each leads.
+        leading_out = [
+            path
+            for path, link in links.items()
+            if not Path(os.path.realpath(link)).is_relative_to(workspace)
+        ]
+        for path in leading_out:
+            links[path].unlink()
+        return sorted((*self.unrecorded, *leading_out))
+
+
+def tree_of(item: Item) -> Tree | None:
+    """From the trace; outside a run, `workspace` may map paths to contents."""
+    if (trace := item.get("trace")) is None:
+        if (given := item.get("workspace")) is None:
+            return None
+        return Tree({normal(path): _as_bytes(data) for path, data in given.items()})
+    if "file_change" not in trace.captured:
+        return None
+
+    changes = [step for step in trace.steps if step.kind == "file_change"]
+    tree = Tree(changes=changes)
+    for path, last in {step.path: step for step in changes}.items():
+        if last.link is not None:
+            tree.links[path] = last.link
+        elif last.special is not None:
+            (tree.unrecorded if last.special == "unrecorded" else tree.empty_folders).append(path)
+        elif last.after is not None:
+            tree.files[path] = trace.blobs[last.after]
+            if last.executable is not None:
+                tree.executable[path] = last.executable
+    return tree
+
+
+def lay_over(workspace: Path, added: Path) -> None:
+    """Copy in a file, or a folder's files, in place of any file or link of the same name."""
+    root = added.parent if added.is_file() else added
+    for file in [added] if added.is_file() else filter(Path.is_file, added.rglob("*")):
+        path = file.relative_to(root)
+        (inside(workspace, path.parent.as_posix()) / path.name).unlink(missing_ok=True)
+        write_files(workspace, {path.as_posix(): file.read_bytes()})
+        if os.access(file, os.X_OK):
+            (workspace / path).chmod(0o755)
+
+
+def not_recorded(path: str) -> CallFailed:
+    return CallFailed(f"{path} is there, but what it holds was not recorded")
+
+
+def normal(path: str) -> str:
+    return posixpath.normpath(path.replace("\\", "/"))
+
+
+def is_at(file: str, path: str) -> bool:
+    return f"{file}/".startswith(f"{path}/")
+
+
+def _as_bytes(data: str | bytes) -> bytes:
+    return data.encode() if isinstance(data, str) else data
