@@ -261,3 +261,28 @@ def test_an_ordinary_suite_is_left_as_it_is(project):
     suite = load_suite("suite.yaml")
 
     assert with_models(suite, ("openai/b",)) == (suite, ("openai/b",))
+
+
+PLAIN = [
+    {"input": "2+2", "ideal": "4", "a_response": "4", "b_response": "5"},
+    {"input": "2+3", "ideal": 5, "a_response": 5, "b_response": {"answer": "5"}},
+]
+
+
+@pytest.mark.parametrize("file", ["x.jsonl", "x.json"])
+def test_a_stored_response_may_be_plain_text_or_a_number(file, project):
+    config(project, PLAIN)
+
+    assert accuracies(fairtrial("run", file, "--json")) == {"a": 1, "b": 0.5}
+
+
+def test_a_null_response_is_named_as_null(project):
+    result = fairtrial("run", config(project, [PLAIN[0], PLAIN[1] | {"a_response": None}]))
+
+    assert 'x.jsonl:2: this sample has null for "a_response"' in result.err
+
+
+def test_a_registrys_eval_still_asks_the_model_when_a_text_field_ends_in_response(model, project):
+    run_eval(registry(project, [ROWS[0] | {"expected_response": "yes"}]))
+
+    assert len(model.requests) == 1

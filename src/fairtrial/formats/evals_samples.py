@@ -63,14 +63,14 @@ def read_samples(path: Path, convert: Callable[[Row], T]) -> Iterator[T]:
             raise error.at(place) from None
 
 
-def survey(path: Path) -> Survey:
+def survey(path: Path, *, plain_responses: bool) -> Survey:
     responders: dict[str, None] = {}
     ids, count, objects = set(), 0, 0
     common: set[str] | None = None
     for data in read_samples(path, lambda row: row.data):
         count += 1
         objects += isinstance(data.get("ideal"), dict)
-        responders |= dict.fromkeys(responses_in(data))
+        responders |= dict.fromkeys(responses_in(data, plain=plain_responses))
         common = set(data) if common is None else common & data.keys()
         if type(data.get("id")) in (str, int) and str(data["id"]).strip():
             ids.add(str(data["id"]).strip())
@@ -90,11 +90,14 @@ def holds_responses(path: Path) -> bool:
     return "ideal" in first and bool(responses_in(first))
 
 
-def responses_in(data: Json) -> dict[str, Json]:
+def responses_in(data: Json, *, plain: bool = True) -> Json:
+    """By model. Without `plain`, only an object is a response, and text is an ordinary field."""
     return {
         key.removesuffix(_RESPONSE): value
         for key, value in data.items()
-        if key.endswith(_RESPONSE) and key != _RESPONSE and isinstance(value, dict)
+        if key.endswith(_RESPONSE)
+        and key != _RESPONSE
+        and (isinstance(value, dict) or (plain and value is not None))
     }
 
 
@@ -122,15 +125,15 @@ def as_sent(asked: Any, shots: list[Json]) -> Any:
     return [*asked[:-1], *shots, asked[-1]] if shots else asked
 
 
-def sample_case(row: Row, asked: Any, folder: Path, *, has_ids: bool) -> Case:
+def sample_case(row: Row, asked: Any, folder: Path, found: Survey) -> Case:
     """The case that asks this. The ideal is kept as written, even a blank one."""
-    responses = {name + _RESPONSE for name in responses_in(row.data)}
+    responses = {name + _RESPONSE for name in found.responders}
     values = {key: each for key, each in row.data.items() if key not in (*_TAKEN, *responses)}
     if not isinstance(values.get("metadata", {}), dict):
         values["metadata"] = {"metadata": values["metadata"]}
     if "tags" in values.get("metadata", {}):
         values.setdefault("tags", values["metadata"]["tags"])
-    if has_ids:
+    if found.has_ids:
         values["id"] = row.data["id"]
     case = build_case(values | {"input": asked}, row, folder)
     ideal = row.data.get("ideal")
@@ -138,8 +141,10 @@ def sample_case(row: Row, asked: Any, folder: Path, *, has_ids: bool) -> Case:
     return case.model_copy(update={"reference": reference})
 
 
-def split_response(response: Json, ideal: Any) -> tuple[Any, Json]:
+def split_response(response: Any, ideal: Any) -> tuple[Any, Json]:
     """A stored response's answer, and its measures. Against text, a lone field is the answer."""
+    if not isinstance(response, dict):
+        return as_written(response), {}
     response = as_data(response)
     measures = {key: response.pop(key) for key in _MEASURES if key in response}
     if isinstance(ideal, dict):

@@ -176,7 +176,10 @@ class _Samples:
         self._given, self._spec = given, spec
         self._metric = CLASSES[given.cls].metric
         self._path = given.data_file("samples_jsonl")
-        self.survey = samples.survey(self._path)
+        # A registry's eval, which looks in two folders, is there to call a model, and a grader's
+        # prompt may read any field. To them, text such as `expected_response` is only a field.
+        scores_stored = len(given.folders) == 1 and not given.models and spec is None
+        self.survey = samples.survey(self._path, plain_responses=scores_stored)
         count = given.args.get("num_few_shot", 0)
         self._shots = (
             samples.few_shot_messages(given.data_file("few_shot_jsonl"), count) if count else []
@@ -212,17 +215,22 @@ class _Samples:
         if self.holds_completions:
             answer = as_data(row.data[self._output])
             return [Trial(case=case, trace=stored_trace(case, {"answer": answer}))]
-        responses = samples.responses_in(row.data)
-        if lacking := [name for name in self.survey.responders if name not in responses]:
+        responses, names = samples.responses_in(row.data), self.survey.responders
+        if lacking := [f"{name}_response" for name in names if name not in responses]:
+            found = "null for" if lacking[0] in row.data else "no"
             raise InputError(
-                f'this sample has no "{lacking[0]}_response", and others do. Add it, or remove '
+                f'this sample has {found} "{lacking[0]}", and others have one. Add it, or remove '
                 "the sample, so that every model is scored on the same cases."
             )
-        return [self._response(case, name, response) for name, response in responses.items()]
+        return [self._response(case, name, responses[name]) for name in names]
 
-    def _response(self, case: Case, name: str, response: dict[str, Any]) -> Trial:
+    def _response(self, case: Case, name: str, response: Any) -> Trial:
         answer, measures = samples.split_response(response, case.reference)
         is_matched = self._metric is evals.match and not isinstance(case.reference, dict)
+        if is_matched and isinstance(response, list):
+            raise InputError(
+                f'the ideal is text, and "{name}_response" is a list. Give one answer.'
+            )
         if is_matched and not isinstance(answer, str):
             raise InputError(
                 f'the ideal is text, and nothing says which field of "{name}_response" is the '
@@ -234,7 +242,7 @@ class _Samples:
         return Trial(case=case, variant=name, trace=trace)
 
     def _case(self, row: Row, asked: Any) -> Case:
-        case = samples.sample_case(row, asked, self._path.parent, has_ids=self.survey.has_ids)
+        case = samples.sample_case(row, asked, self._path.parent, self.survey)
         if self._spec:
             self._spec.check_fills({*row.data, self._output})
             if self._given.args.get("metaeval") is True:
