@@ -176,3 +176,13 @@ def test_one_variant_has_no_leaderboard_and_bad_options_say_what_would_do():
     ]:
         with pytest.raises(InputError, match=message):
             reread(**reading)
+
+
+def test_a_lead_in_mean_quality_is_told_apart_from_first_place():
+    # One wins five cases of six narrowly, and the other wins the sixth by far.
+    board = ranked(trials("often", [0.6] * 5 + [0]), trials("far", [0.5] * 5 + [1]))
+    assert board.overall.entries[0].variant == "often"
+    assert advice(board.overall)["default"].text.endswith(
+        "if far keeps its lead in mean quality "
+        "(often is listed first, since ranks count wins and not their size)."
+    )

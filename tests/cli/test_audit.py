@@ -267,3 +267,35 @@ def test_a_rule_for_no_metric_is_refused(project, rules):
     assert result.code == 2
     assert result.err.startswith("suite.yaml:1: ")
     assert 'Did you mean "agent.loops"?' in result.err
+
+
+def test_errors_that_are_all_put_right_do_not_make_recovery_redundant(project):
+    write(project, {"log.jsonl": [conversation("a", "get! get update")]})
+    result = fairtrial("audit", suite(project, metrics=["agent.tool_errors", "agent.recovery"]))
+    (overlap,) = audit("suite.yaml")["overlaps"]
+    assert (overlap["hits"], overlap["opposed"]) == ("same", True)
+    assert "keep one" not in result.out
+
+
+def test_a_first_tool_that_no_trace_calls_is_pointed_out(project):
+    metrics = [
+        {"agent.order": {"first": "gett", "then": "update"}},
+        {"agent.order": {"first": "get", "then": "update", "as": "spelt"}},
+    ]
+    result = fairtrial("audit", suite(project, metrics=metrics), "--min-events", 1)
+    assert 'But no trace calls "gett". Did you mean "get"?' in result.out
+    assert audit("suite.yaml")["metrics"]["spelt"]["caution"] is None
+
+
+def test_a_broken_expectation_says_what_the_detector_looked_for(project):
+    rules = {"expect": {"agent.loops": {"fires": ["c"]}}}
+    found = audit(suite(project, metrics=["agent.loops"], audit=rules), code=1)
+    assert found["expectations"][0]["problem"] == "it did not (no tool was called 3 times in a row)"
+
+
+def test_a_trace_with_an_unreadable_event_has_unknown_calls_and_no_detectors_number(project):
+    call = {"type": "tool_call", "name": "get", "result": "fine"}
+    write(project, {"log.jsonl": [call, {"type": "tool_call"}]})
+    found = fairtrial("audit", "log.jsonl", "--json").json["audit"]
+    assert (found["read"]["tool_calls"], found["read"]["at_least"]["tool_calls"]) == (None, 1)
+    assert found["metrics"]["agent.tool_errors"]["unscored"] == 1

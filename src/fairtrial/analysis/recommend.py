@@ -74,7 +74,9 @@ def recommend(
     if unscored := sum(entry.unscored for entry in entries):
         why, more = f"{why}, with {count_of(unscored, 'score')} missing", None
     elif more:
-        why += f"; about {more:,} more would settle it if {best} holds its place"
+        why += f"; about {more:,} more would settle it if {best} keeps its lead in mean quality"
+        if best != names[0]:
+            why += f" ({names[0]} is listed first, since ranks count wins and not their size)"
     if beaten:
         why += f". Ruled out: {', '.join(facts['ruled_out'])}"
     return cannot_tell(profile, why).model_copy(update=facts | {"more_cases": more})

@@ -89,6 +89,8 @@ def _ranking(audit: Audit) -> Section:
             f"{metric.shortfall:.1%} short of its best over {count_of(metric.denominator, 'event')}"
         )
         lines.append(Line(gap, "warning", f"{rank}. {name}:"))
+        if metric.caution:
+            lines.append(Line(f"   But {one_line(metric.caution, 300)}", "warning"))
         lines += [Line(_example(hit, audit), "quiet") for hit in metric.examples[:1]]
     return lines
 
@@ -134,7 +136,7 @@ def _quiet_overlaps(audit: Audit) -> Iterator[Line]:
     if others := sum(not overlap.redundant for overlap in quiet):
         pairs = count_of(others, "pair")
         yield Line(
-            f"Built-in detectors that share events, with no subset of hits: {pairs}", "quiet"
+            f"Built-in detectors that share events, and measure different things: {pairs}", "quiet"
         )
 
 

@@ -2,7 +2,7 @@
 
 import heapq
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from itertools import groupby
 from operator import attrgetter
@@ -11,6 +11,7 @@ from typing import Literal
 from fairtrial.analysis.audit.hits import Hit, hits_of, numerator_of
 from fairtrial.analysis.evidence import Evidence
 from fairtrial.core.audit import AuditRules
+from fairtrial.core.errors import did_you_mean
 from fairtrial.core.frozen import Frozen
 from fairtrial.core.score import ROUNDING, Score
 from fairtrial.store.run import StoredRun
@@ -48,6 +49,8 @@ class AuditedMetric(Frozen):
     """For `agent.tool_errors`, its errors by class and by tool."""
     examples: tuple[Hit, ...]
     """The first traces in which something went wrong."""
+    caution: str | None = None
+    """Why the value may come of a mistake in the metric's options."""
 
 
 @dataclass(slots=True)
@@ -58,6 +61,8 @@ class Details:
     traces_hit: int = 0
     why_not: dict[str, str | None] = field(default_factory=dict)
     breakdown: dict[str, Counter[str]] = field(default_factory=dict)
+    first_tools: set[str] = field(default_factory=set)
+    """For `agent.order`, the tools that must come first."""
 
     def add(self, score: Score) -> None:
         self.traces_hit += numerator_of(score) > 0
@@ -66,9 +71,21 @@ class Details:
         elif self.source == "agent.tool_errors" and score.parts:
             for kind in ("classes", "tools"):
                 self.breakdown.setdefault(kind, Counter()).update(score.parts.get(kind, {}))
+        elif self.source == "agent.order" and score.parts:
+            self.first_tools.update(score.parts.get("first", ()))
+
+    def caution(self, called: Collection[str]) -> str | None:
+        unseen = sorted(self.first_tools.difference(called))
+        hints = (
+            f'no trace calls "{tool}".{did_you_mean(tool, called) or " Check its name."}'
+            for tool in unseen
+        )
+        return " ".join(hints) or None
 
 
-def audit_metric(run: StoredRun, name: str, details: Details, rules: AuditRules) -> AuditedMetric:
+def audit_metric(
+    run: StoredRun, name: str, details: Details, rules: AuditRules, called: Collection[str]
+) -> AuditedMetric:
     scale = run.record.metrics[name].scale
     evidence = Evidence(_pooled(run, name), scale.model_copy(update={"per_event": True}))
     counts, estimate = evidence.counts, evidence.estimate()
@@ -100,6 +117,7 @@ def audit_metric(run: StoredRun, name: str, details: Details, rules: AuditRules)
         why_not=details.why_not.get("error") or next(iter(details.why_not.values()), None),
         breakdown={kind: dict(own.most_common()) for kind, own in details.breakdown.items()},
         examples=tuple(hits_of(run, name, faults=True, limit=_EXAMPLES) if shortfall else ()),
+        caution=details.caution(called),
     )
 
 

@@ -25,10 +25,12 @@ class Overlap(Frozen):
     """Whether one's hits are a subset of the other's; `no-hits` if either has none."""
     quiet: bool
     """Both are built-in detectors under their own names, which are known to share events."""
+    opposed: bool = False
+    """A hit is a fault in one and a success in the other, so neither can stand for the other."""
 
     @property
     def redundant(self) -> bool:
-        return self.hits not in ("distinct", "no-hits")
+        return self.hits not in ("distinct", "no-hits") and not self.opposed
 
     def __str__(self) -> str:
         first, second = self.first, self.second
@@ -39,6 +41,8 @@ class Overlap(Frozen):
             "distinct": "neither's hits are a subset of the other's, so both can stay",
             "no-hits": "one has no hits to compare",
         }[self.hits]
+        if self.opposed and self.hits != "no-hits":
+            hits = "one counts faults and the other successes, so both can stay"
         return f"{first} and {second} share {self.overlap:.0%} of their events; {hits}"
 
 
@@ -86,6 +90,7 @@ class Overlaps:
                     overlap=overlap,
                     hits=self._relation(first, second),
                     quiet=self._built_in(first) and self._built_in(second),
+                    opposed=self._opposed(first, second),
                 )
 
     def _relation(self, first: str, second: str) -> Relation:
@@ -95,6 +100,10 @@ class Overlaps:
         if self._hits[first, second] < min(own, other):
             return "distinct"
         return "same" if own == other else "first-in-second" if own < other else "second-in-first"
+
+    def _opposed(self, first: str, second: str) -> bool:
+        one, other = (self._metrics[name].scale.higher_is_better for name in (first, second))
+        return one != other
 
     def _built_in(self, name: str) -> bool:
         return name.startswith("agent.") and self._metrics[name].source == name

@@ -51,11 +51,15 @@ def audit_of(run: StoredRun) -> Audit | None:
             overlaps.add(trace, scores)
             for name, score in scores.items():
                 details[name].add(score)
-        metrics = {name: audit_metric(run, name, own, rules) for name, own in details.items()}
+        read = census.totals(record.unreadable)
+        metrics = {
+            name: audit_metric(run, name, own, rules, read.calls_by_tool)
+            for name, own in details.items()
+        }
         expectations = tuple(check_expectations(run, rules.expect))
 
     audit = Audit(
-        read=census.totals(record.unreadable),
+        read=read,
         pooled=tuple(record.variants),
         min_events=rules.min_events,
         max_overlap=rules.max_overlap,
@@ -83,6 +87,8 @@ def _warnings(audit: Audit) -> Iterator[str]:
     if audit.read.unreadable:
         yield f"{count_of(audit.read.unreadable, 'record')} could not be read"
     for name, metric in audit.metrics.items():
+        if metric.caution:
+            yield f"{name}: {metric.caution}"
         if metric.unscored:
             why = f": {metric.why_not}" if metric.why_not else ""
             yield f"{name} has no score for {count_of(metric.unscored, 'trace')}{why}"

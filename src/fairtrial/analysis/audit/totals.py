@@ -47,8 +47,10 @@ class Census:
         self._traces += 1
         self._roles.update(message.role for message in trace.messages)
         self._tools.update(call.name for call in trace.tool_calls)
+        if trace.unread:  # What was read still counts towards `at_least`.
+            self._unknown.update(("messages", "tool_calls", "tool_results"))
         for name, count in _counts(trace):
-            if count is None:
+            if count is None or count < 0:
                 self._unknown.add(name)
             else:
                 self._sums[name] = self._sums.get(name, 0) + count
@@ -79,7 +81,10 @@ def _counts(trace: Trace) -> Iterator[tuple[str, float | None]]:
     yield "model_calls", None if None in requests else model_calls
     yield "tool_calls", if_captured("tool_call", len(calls))
     yield "tool_results", if_captured("tool_call", answered)
-    yield "traces_without_tool_calls", if_captured("tool_call", not calls)
+    yield (
+        "traces_without_tool_calls",
+        None if trace.unread and not calls else if_captured("tool_call", not calls),
+    )
     yield "file_changes", if_captured("file_change", kinds["file_change"])
     yield "successes", None if trace.outcome is None else trace.outcome >= 1
     usage = trace.usage
