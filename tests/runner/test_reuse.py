@@ -105,3 +105,14 @@ def test_only_failed_plays_each_variants_own_failures(project, provider, model):
     played = [(line["case"], line["variant"]) for line in fairtrial("export").lines]
     assert played == [("q0", "echo"), ("q1", "echo"), ("q1", "model"), ("q2", "echo")]
     assert "do not speak for the whole suite" in again["notices"][0]
+
+
+def test_rescoring_says_when_it_scores_other_text_than_the_user_may_expect(project, monkeypatch):
+    monkeypatch.setenv("LEAKED_KEY", "k3y-0123456789abcdef")
+    cases = [{"input": "q", "answer": "it is k3y-0123456789abcdef"}]
+    evaluate(cases, metrics=["json_valid"])
+
+    stored, redacted = evaluate(cases, metrics=["json_valid"], rescore="latest").report.notices
+
+    assert "whatever the files now hold" in stored
+    assert "1 trace held a secret" in redacted

@@ -23,7 +23,7 @@ class Lineup:
         self._folder = folder
         self._exact = exact
         self._bound: dict[tuple[str, int | None], BoundMetric] = {}
-        self._functions: dict[str, Callable[..., Any]] = {}
+        self.functions: dict[str, Callable[..., Any]] = {}
 
     def add(self, listing: MetricListing, place: str | None) -> None:
         """Add a metric that scores every case."""
@@ -70,8 +70,8 @@ class Lineup:
             if len(self._bound) >= _MOST_REMEMBERED:
                 self._bound.clear()
             named, options = split_listing(listing)
-            if isinstance(named, str) and named in self._functions:
-                listing = {self._functions[named]: options}
+            if isinstance(named, str) and named in self.functions:
+                listing = {self.functions[named]: options}
             self._bound[key] = bind(listing, self._folder, turn=turn, exact=self._exact)
         return self._bound[key]
 
@@ -81,9 +81,9 @@ class Lineup:
         for listing in listings:
             named, options = split_listing(listing)
             if not isinstance(named, str):
-                known = (token for token, other in self._functions.items() if other is named)
-                token = next(known, f"<function {len(self._functions) + 1}>")
-                self._functions[token] = named
+                known = (token for token, other in self.functions.items() if other is named)
+                token = next(known, f"<function {len(self.functions) + 1}>")
+                self.functions[token] = named
                 listing = {token: options}
             storable.append(listing)
         return tuple(storable)

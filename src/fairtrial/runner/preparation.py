@@ -70,7 +70,7 @@ class _Preparation:
         self.lineup = Lineup(suite.folder, exact=options.exact)
         self.selection = Selection(options)
         self.intake = Intake(spool, self.lineup, self.selection)
-        self.notices: list[str] = []
+        self.notices = list(suite.notices)
         self.targets: dict[str, Target] = {}
         self.cached: set[str] = set()
 
@@ -177,6 +177,7 @@ class _Preparation:
             raise InputError(f"run {run.id} has no trace for these cases. Name another run.")
         if untried := spool.count_chosen() - spool.count_cases():
             self.notices.append(f"{count_of(untried, 'case')} with no trace there are left out.")
+        self.notices += reuse.rescoring_notices(run, self.suite)
         checks.check_needs(self.lineup, self.intake.keys | run.output_keys(), {})
         return {name: run.record.variants[name] for name in names}
 

@@ -1,14 +1,16 @@
 """Take paid work over from an earlier run."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Any
 
+from fairtrial.analysis.figures import count_of
 from fairtrial.core.case import Case
 from fairtrial.core.errors import InputError
 from fairtrial.store.record import RunRecord
 from fairtrial.store.run import StoredRun
 from fairtrial.store.runs import Store
 from fairtrial.store.spool import Spool
+from fairtrial.suite.model import Suite
 
 # What a case's fingerprint leaves out, and a prompt may still use.
 _UNPRINTED = {"metadata", "tags", "group"}
@@ -35,6 +37,14 @@ def share_traces(spool: Spool, run: StoredRun) -> int:
         else:
             lost += 1
     return lost
+
+
+def rescoring_notices(run: StoredRun, suite: Suite) -> Iterator[str]:
+    """Where the stored answers may not be the ones that the user has in mind."""
+    if suite.cases is not None and not all(each.reads for each in run.record.variants.values()):
+        yield f"The answers are those that run {run.id} stored, whatever the files now hold."
+    if redacted := run.count_redacted():
+        yield f"{count_of(redacted, 'trace')} held a secret, which is scored as [redacted]."
 
 
 def run_to_resume(store: Store, suite: str, name: str | None) -> StoredRun:

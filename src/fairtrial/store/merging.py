@@ -15,6 +15,7 @@ from fairtrial.store.record import RunRecord
 from fairtrial.store.rows import TRACE_FACTS, body_of
 from fairtrial.store.run import StoredRun
 from fairtrial.store.runs import Store
+from fairtrial.store.writer import ADD_SPENDING
 
 _SQLITE = b"SQLite format 3\0"
 _CASE = 'position, id, fingerprint, "group", metrics, body'
@@ -58,13 +59,7 @@ _RESULTS = {
         f"unreachable, scores.body FROM scores {_WITH_ID}"
     ),
     "INSERT OR IGNORE INTO replies VALUES (?, ?, ?)": "SELECT key, stored, body FROM replies",
-    """INSERT INTO spending VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
-        calls = calls + excluded.calls,
-        input_tokens = input_tokens + excluded.input_tokens,
-        output_tokens = output_tokens + excluded.output_tokens,
-        cost_usd = cost_usd + excluded.cost_usd,
-        unknown_tokens = unknown_tokens + excluded.unknown_tokens,
-        unknown_cost = unknown_cost + excluded.unknown_cost""": (
+    ADD_SPENDING: (
         "SELECT :into, payee, calls, input_tokens, output_tokens, cost_usd, unknown_tokens, "
         "unknown_cost FROM spending WHERE run = :run"
     ),

@@ -69,7 +69,7 @@ class RunRecord(Frozen):
     @property
     def is_filtered(self) -> bool:
         """Whether it was asked to leave some of its suite's cases out."""
-        return any(self.options.get(name) for name in ("where", "case", "tag", "limit"))
+        return any(self.options.get(name) for name in ("where", "case", "tag", "limit", "shard"))
 
     def held_to(self, gate: Gate) -> list[str]:
         """The variants that a gate holds for. A baseline is not held against itself."""

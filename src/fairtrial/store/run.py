@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 from fairtrial.core.case import Case, is_chat
 from fairtrial.core.jsontext import encodable, from_json
 from fairtrial.core.score import Score
+from fairtrial.core.secrets import REDACTED
 from fairtrial.core.trace import Status, Trace
 from fairtrial.core.trial import Trial, own_case
 from fairtrial.store.record import RunRecord
@@ -168,6 +169,15 @@ class StoredRun:
             (self.key,),
         )
         return {key for (body,) in rows for key in from_json(body).get("output", ())}
+
+    def count_redacted(self) -> int:
+        """How many of its traces have had a secret taken out."""
+        (count,) = self.db.execute(
+            "SELECT count(*) FROM trials JOIN traces ON traces.id = trials.trace "
+            "WHERE run = ? AND instr(body, ?)",
+            (self.key, REDACTED),
+        ).fetchone()
+        return int(count)
 
     def scores(self, slot: Slot) -> dict[str, Score]:
         """A trial's scores, in the order in which the suite lists its metrics."""

@@ -142,6 +142,11 @@ class Suite(Frozen):
         return self._path
 
     @property
+    def notices(self) -> tuple[str, ...]:
+        """What a run's header should say of how the suite was made."""
+        return ()
+
+    @property
     def folder(self) -> Path:
         return self._path.parent if self._path else Path()
 

@@ -67,7 +67,7 @@ def ship(plan: Plan) -> Shipment:
         }
     )
     try:
-        code = cloudpickle.dumps((bare, plan.lineup._functions, _with_own_metrics(plan)))
+        code = cloudpickle.dumps((bare, plan.lineup.functions, _with_own_metrics(plan)))
     except Exception as error:
         raise InputError(
             f"the suite cannot be sent to workers ({describe(error)}). Name its functions as "
@@ -106,7 +106,7 @@ class Kit:
         if suite.path:
             suite._path = folder / suite.path.name
         self.lineup = Lineup(folder, exact=bool(shipment.record.options.get("exact")))
-        self.lineup._functions = functions
+        self.lineup.functions = functions
         for index, listing in enumerate(suite.metrics):
             self.lineup.add(listing, suite.place("metrics", index))
         for case in cases:
