@@ -44,3 +44,8 @@ def own_case(case: Case, trace: Trace) -> Case:
     """The stored case, as this trace's trial had it."""
     differs = trace.metadata.get(_OWN_CASE)
     return case.model_copy(update=differs) if differs else case
+
+
+def has_own_input(trace: Trace) -> bool:
+    """Whether its trial was asked something other than the stored case asks."""
+    return "input" in trace.metadata.get(_OWN_CASE, ())

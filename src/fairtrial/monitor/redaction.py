@@ -26,7 +26,7 @@ _VOCABULARY = re.compile(
 )
 # Smaller numbers are counts of tokens and the like; larger ones may be a phone's or a card's.
 _LONG_NUMBER = 1_000_000
-_SAID_IN_A_STEP = ("text", "arguments", "result", "path", "diff")
+_SAID_IN_A_STEP = ("text", "arguments", "result", "path", "diff", "link")
 
 
 class RedactionFailed(Exception):

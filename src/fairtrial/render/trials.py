@@ -34,7 +34,7 @@ def trial_card(trial: Trial, scales: Mapping[str, Scale], *, whole: bool = False
         if not failure.recovered:
             lines.append(Line(shown(failure.message), "bad", trace.status))
         elif whole:
-            lines.append(Line(failure.message, "quiet", "retried"))
+            lines.append(Line(failure.message, "quiet", "unread" if failure.unread else "retried"))
     for name, score in trial.scores.items():
         tone = _tone(score, scales[name])
         if whole or (tone in ("bad", "warning") and trace.status == "ok"):

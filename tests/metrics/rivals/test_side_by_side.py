@@ -4,8 +4,10 @@ import itertools
 import pytest
 
 from fairtrial.core.builder import TraceBuilder
+from fairtrial.core.case import Case
 from fairtrial.core.errors import InputError, JudgeError
 from fairtrial.core.trace import Failure
+from fairtrial.core.trial import own_case, with_own_case
 from fairtrial.core.usage import Usage
 from fairtrial.metrics import comparative, pairwise
 from fairtrial.metrics.rivals.blinding import blinder
@@ -30,7 +32,7 @@ async def score_all(metric, traces, ctx, **options):
     def item(name):
         rivals = {other: each for other, each in traces.items() if other != name}
         own = traces[name]
-        asked = own.metadata.get("input", "Why is the pod down?")
+        asked = own_case(Case(input="Why is the pod down?"), own).input
         shared = {"setup_context": "Its memory limit was halved.", "rivals": rivals}
         return shared | {"input": asked, "question": asked, "answer": own.answer, "trace": own}
 
@@ -152,7 +154,10 @@ def test_names_are_hidden_and_ordinary_words_are_not(model, task, text, blind):
 
 @both
 async def test_variants_that_were_asked_in_other_words_each_show_their_own(metric):
-    traces = {"a": trace("good"), "b": trace("poor", metadata={"input": "Is it up again?"})}
+    traces = {
+        "a": trace("good"),
+        "b": with_own_case(trace("poor"), Case(input="Is it up again?"), Case()),
+    }
     ctx = honest()
     await score_all(metric, traces, ctx)
     assert len(ctx.client.calls) == 2

@@ -17,6 +17,8 @@ def transcript_of(trace: Trace) -> str:
     lines += [{"failure": f.kind, "message": f.message} for f in trace.failures if not f.recovered]
     if "tool_call" not in trace.captured:
         lines.append({"note": "tool calls were not recorded, so there may have been some"})
+    elif trace.unread:
+        lines.append({"note": "part of the record could not be read, so steps may be missing"})
     return "\n".join(map(to_json, lines))
 
 

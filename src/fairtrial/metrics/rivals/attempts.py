@@ -12,6 +12,7 @@ from fairtrial.core.case import is_chat, text_of
 from fairtrial.core.errors import InputError
 from fairtrial.core.jsontext import as_text, fingerprint
 from fairtrial.core.trace import Step, Trace
+from fairtrial.core.trial import has_own_input
 from fairtrial.metrics.definition import Item
 from fairtrial.metrics.judging.inputs import is_blank, question_and_answer
 from fairtrial.metrics.judging.transcripts import transcript_of
@@ -76,7 +77,7 @@ def _as_trace(given: Any) -> Trace:
 def _common_question(item: Item, traces: list[Trace]) -> str | None:
     """`None` where they were not all asked the same, so that each must show its own."""
     asked: Any = item.get("input", item.get("question"))
-    if is_blank(asked) or any("input" in trace.metadata for trace in traces):
+    if is_blank(asked) or any(map(has_own_input, traces)):
         return None
     if is_chat(asked):
         return "\n\n".join(f"{each['role']}: {text_of(each.get('content'))}" for each in asked)
