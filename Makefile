@@ -24,11 +24,13 @@ test-browser: $(VENV)/.dev
 bench: $(VENV)/.dev
 	$(BIN)/python -m compileall -q src
 	$(BIN)/python -m benchmarks.overhead
+	$(BIN)/python -m benchmarks.field
 
 # Everything that is too slow for CI.
 verify: $(VENV)/.verify
 	scripts/local_model.sh $(BIN)/pytest -m slow
 	$(BIN)/python -m benchmarks.coverage
+	scripts/matrix.sh
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
