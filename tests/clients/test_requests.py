@@ -151,7 +151,11 @@ class Gemini:
     def open(self, provider):
         from google import genai
 
-        return genai.Client(api_key=KEY, http_options={"base_url": provider.root})
+        options = {"base_url": provider.root}
+        # Our oldest dependencies allow only SDK 1, whose default is still the beta API.
+        if genai.__version__.startswith("1."):
+            options["api_version"] = "v1"
+        return genai.Client(api_key=KEY, http_options=options)
 
     def arguments(self, kind):
         from google.genai.types import Part
