@@ -1,13 +1,14 @@
 """Install each contender, and have it do one piece of work."""
 
 import json
-import re
 import shutil
+import sqlite3
 import subprocess
 import sys
 import tempfile
 import urllib.request
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -133,7 +134,7 @@ def _script(contender, work, folder, env):
     command = [contender.installed / "bin" / "python", HERE / f"with_{contender.key}.py"]
     command += [work.workload, cases_file(folder, work.size), work.in_flight]
     cost = measure(command, cwd=env["HOME"], env=env)
-    _require_all(contender, work, int(cost.stdout.splitlines()[-1]))
+    _require_all(contender, work, cost, int(cost.stdout.splitlines()[-1]))
     return cost
 
 
@@ -153,11 +154,14 @@ def _promptfoo(contender, work, folder, env):
     command = [contender.installed / "node_modules" / ".bin" / "promptfoo", "eval", "--no-cache"]
     command += ["--no-table", "--no-progress-bar", "--max-concurrency", work.in_flight]
     cost = measure(command, cwd=env["HOME"], env=env)
-    passed = re.search(r"([\d,]+) passed", cost.stdout)
-    _require_all(contender, work, int(passed[1].replace(",", "")) if passed else 0)
+    # Its store is asked, since after a large run it may exit before it has printed its totals.
+    with closing(sqlite3.connect(Path(env["HOME"], ".promptfoo", "promptfoo.db"))) as store:
+        (passed,) = store.execute("SELECT count(*) FROM eval_results WHERE success").fetchone()
+    _require_all(contender, work, cost, passed)
     return cost
 
 
-def _require_all(contender, work, passed):
+def _require_all(contender, work, cost, passed):
     if passed != work.size:
-        raise Failed(f"{contender.name} passed only {passed} of {work.size} cases")
+        said = cost.stdout[-1000:]
+        raise Failed(f"{contender.name} passed only {passed} of {work.size} cases:\n{said}")

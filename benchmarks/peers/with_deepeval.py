@@ -15,7 +15,8 @@ from work import CRITERIA, JUDGE, TARGET, add, given
 def shared_client():
     from openai import AsyncOpenAI
 
-    return AsyncOpenAI()
+    # Opening 512 connections can take it longer than the default limit of 5 s.
+    return AsyncOpenAI(timeout=600)
 
 
 async def ask(prompt, model=TARGET):
