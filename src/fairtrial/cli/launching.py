@@ -1,5 +1,6 @@
 """Run a suite for the command line: with a header, progress, signals and an exit code."""
 
+import gc
 import os
 import signal
 import sys
@@ -37,6 +38,7 @@ class Launched(NamedTuple):
 
 def launch(suite: Suite, options: RunOptions, store: str | None, presenter: Presenter) -> int:
     """Run the suite, present what became of it, and return the exit code."""
+    gc.freeze()  # What is imported stays, so no collection need look at it, not even at exit.
     run_id, path, report = carry_out(suite, options, store, presenter)
     with Store(path) as opened:
         run = opened.find(run_id)

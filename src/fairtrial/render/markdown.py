@@ -17,7 +17,8 @@ _LIVE = re.compile(r"(\S*(?:://|www\.)\S*|\S*(?<!pass)@\S+|#\d+)")
 
 def markdown(title: Line, sections: Iterable[Section]) -> str:
     """The title, then the results, and then any cards, folded away."""
-    results, cards = [f"### {_inert(title.text)}"], []
+    results = [f"### {_inert(title.text)}"]
+    cards: list[str] = []
     for section in sections:
         for block in section:
             if block != title:

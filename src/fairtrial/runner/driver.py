@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 
 from fairtrial.analysis.sequences import may_stop_early
+from fairtrial.core.ahead import ahead
 from fairtrial.core.case import Case
 from fairtrial.core.errors import AccessDenied
 from fairtrial.core.jsontext import fingerprint
@@ -71,7 +72,7 @@ class Driver:
 
     async def drive(self) -> None:
         workers = range(min(self._plan.concurrency, self._progress.total))
-        jobs = self._jobs()
+        jobs = ahead(self._jobs())
 
         async def play_all() -> None:
             await together([self._player(jobs) for _ in workers])
@@ -86,13 +87,16 @@ class Driver:
     def _jobs(self) -> Iterator[_Job]:
         """The plan minus what is stored, case by case."""
         cases = self._run.cases_ahead()
+        metrics: tuple[BoundMetric, ...] = ()
+        has_rivals = False
         for position, of_case in itertools.groupby(self._run.plan(), attrgetter("position")):
             trials = sorted(of_case, key=attrgetter("repeat"))
             if not any(map(self._has_work, trials)):
                 continue
             case = cases(position)
-            metrics = self._plan.lineup.of(case)
-            has_rivals = any("rivals" in metric.definition.needs for metric in metrics)
+            if (listed := self._plan.lineup.of(case)) is not metrics:
+                metrics = listed
+                has_rivals = any("rivals" in metric.definition.needs for metric in metrics)
             for _, of_repeat in itertools.groupby(trials, attrgetter("repeat")):
                 rivals = list(of_repeat)
                 due = [trial for trial in rivals if self._has_work(trial)]

@@ -91,8 +91,8 @@ class Spool:
                 position,
                 encodable(case.id) or asked,
                 asked,
-                bool(case.id),
-                chosen,
+                int(bool(case.id)),  # sqlite3 is slow to bind a bool.
+                int(chosen),
                 len(case.turns) or 1,
                 identity or case.fingerprint(),
                 text_column(case.group),
@@ -307,9 +307,13 @@ class Spool:
                 f'SELECT :run, position, id, fingerprint, "group", metrics, body FROM cases '
                 f"WHERE {_PLANNED}"
             ),
+            # Trials still to be played go apart, since sqlite3 is slow to bind their NULLs.
+            "INSERT INTO trials (run, position, variant, repeat) VALUES (?, ?, ?, ?)": (
+                "SELECT :run, position, variant, repeat FROM trials WHERE status IS NULL"
+            ),
             "INSERT INTO trials VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0, NULL)": (
                 "SELECT :run, position, variant, repeat, coalesce(shared, :last + spooled), "
-                f"{TRACE_FACTS} FROM trials"
+                f"{TRACE_FACTS} FROM trials WHERE status IS NOT NULL"
             ),
             "INSERT INTO traces VALUES (?, NULL, ?)": (
                 f"SELECT :last + id, body FROM traces WHERE id {used}"
