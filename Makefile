@@ -30,7 +30,7 @@ bench: $(VENV)/.dev
 verify: $(VENV)/.verify
 	scripts/local_model.sh $(BIN)/pytest -m slow
 	$(BIN)/python -m benchmarks.coverage
-	scripts/matrix.sh
+	UV=$(BIN)/uv scripts/matrix.sh
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
