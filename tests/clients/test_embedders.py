@@ -9,6 +9,7 @@ from fairtrial.clients.embedders import EmbedderSettings, OllamaEmbedder, open_e
 from fairtrial.clients.faults import TooLong
 from fairtrial.clients.pooling import pooled, split_text
 from fairtrial.core.errors import InputError, Unavailable
+from tests.support.gemini import gemini_sdk
 from tests.support.provider import Fault, Raw
 from tests.support.provider_replies import texts_in, vector_of
 
@@ -41,14 +42,13 @@ async def test_texts_go_in_batches_once_each_and_come_back_in_order(provider, mo
 async def test_requests_are_those_of_the_vendors_sdks(provider):
     import ollama
     import openai
-    from google import genai
 
     texts = ["a", "b"]
     for model in MODELS:
         await embedder_of(provider, model, dimensions=8).embed(texts)
     sdk = openai.OpenAI(api_key="k", base_url=provider.url)
     sdk.embeddings.create(model="m", input=texts, dimensions=8, encoding_format="float")
-    sdk = genai.Client(api_key="k", http_options={"base_url": provider.root})
+    sdk = gemini_sdk(provider, "k")
     sdk.models.embed_content(model="m", contents=texts, config={"output_dimensionality": 8})
     ollama.Client(provider.root).embed("m", texts, truncate=False, dimensions=8)
 

@@ -7,6 +7,7 @@ import re
 import pytest
 
 from fairtrial.clients.chat import ChatMessage, ImagePart, Request, Tool
+from tests.support.gemini import gemini_sdk
 from tests.support.provider import Say
 from tests.support.provider_fixtures import client_of, question
 
@@ -149,13 +150,7 @@ class Gemini:
     model = "gemini/gemini-x"
 
     def open(self, provider):
-        from google import genai
-
-        options = {"base_url": provider.root}
-        # Our oldest dependencies allow only SDK 1, whose default is still the beta API.
-        if genai.__version__.startswith("1."):
-            options["api_version"] = "v1"
-        return genai.Client(api_key=KEY, http_options=options)
+        return gemini_sdk(provider, KEY)
 
     def arguments(self, kind):
         from google.genai.types import Part

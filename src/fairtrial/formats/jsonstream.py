@@ -288,6 +288,8 @@ def _explain(error: json.JSONDecodeError, column: int) -> str:
     rest = error.doc[error.pos : error.pos + 24]
     if error.msg.startswith(("Invalid control", "Unterminated")):
         fix = "Close the quote; inside text, write a line break as \\n and a tab as \\t."
+    elif "trailing comma" in error.msg:  # From Python 3.13, which points at the comma itself.
+        fix = "Remove the comma."
     elif "escape" in error.msg:
         fix = "Write a backslash as \\\\."
     elif rest.startswith(("True", "False", "None")):
