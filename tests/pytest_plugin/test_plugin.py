@@ -259,8 +259,10 @@ def test_other_suites_are_collected_by_an_ini_pattern_or_by_name(session):
 
 
 def test_a_session_that_records_nothing_leaves_no_store_and_imports_nothing_heavy(
-    session, pytester
+    session, pytester, monkeypatch
 ):
+    # pytest's debugger imports pdb, which from Python 3.14 imports asyncio.
+    monkeypatch.setenv("PYTEST_ADDOPTS", "-p no:debugging")
     conftest = """
         import sys
 
