@@ -59,7 +59,7 @@ def test_two_local_workers_play_and_score_and_pay_for_each_judgement_once(
     assert provider.stats()["requests"] == run.report.spent["judge"].calls == 10
     assert sum(trial.scores["contains_answer"].usage is not None for trial in run.trials()) == 10
     assert capfd.readouterr().out == ""
-    assert set(os.environ) - variables <= {"__DASK_PARENT_PID"}  # Dask's own mark.
+    assert set(os.environ) - variables <= {"__DASK_PARENT_PID", "DASK_PARENT"}  # Dask's own mark.
     run_suite(rescore=run.id)
     assert provider.stats()["requests"] == 10
 
