@@ -12,3 +12,8 @@ def project(tmp_path, monkeypatch):
     """An empty working folder, in which the default store will be."""
     monkeypatch.chdir(tmp_path)
     return tmp_path
+
+
+def pytest_make_parametrize_id(val, argname):
+    """Archives hold the time that they were made, and xdist's workers must agree on every id."""
+    return argname if isinstance(val, bytes) else None
