@@ -82,7 +82,7 @@ def test_errors_flaky_cases_and_partial_coverage_are_in_plain_sight(site, store)
     cases[0]["metrics"] = ["includes"]
     path = f"/runs/{evaluate(cases, target, ['exact', fragile], repeats=2, store=store).id}"
     text = site.get(path).text
-    for words in ("2 errors", "2 not applicable", "2 crashed", "covers 25% of trials"):
+    for words in ("2 errors", "2 not applicable", "2 ended in a failure", "covers 25% of trials"):
         assert words in text
     assert text.count("covers") == 1
     assert site.get(path, show="errored").cases == ["crash", "error"]
