@@ -19,7 +19,7 @@ from tests.support.data import ROOT
 from tests.support.provider import Provider
 from tests.support.surface import python_names
 
-PAGES = [*ROOT.glob("*.md"), *(ROOT / "docs").glob("*.md"), *ROOT.glob("examples/*/README.md")]
+PAGES = [*ROOT.glob("*.md"), *(ROOT / "docs").rglob("*.md"), *ROOT.glob("examples/*/README.md")]
 
 
 def examples(language):
@@ -93,4 +93,5 @@ def test_every_link_leads_somewhere_and_the_readme_leads_to_every_page():
                 broken.append((page.name, path, anchor))
     assert broken == []
     readme = (ROOT / "README.md").read_text("utf-8")
-    assert [page.name for page in (ROOT / "docs").glob("*.md") if page.name not in readme] == []
+    paths = [page.relative_to(ROOT).as_posix() for page in (ROOT / "docs").rglob("*.md")]
+    assert [path for path in paths if f"({path})" not in readme] == []

@@ -1,4 +1,4 @@
-"""Bring docs/surface.md up to date. It refuses to drop anything that the page lists."""
+"""Bring docs/reference/surface.md up to date. It refuses to drop anything that the page lists."""
 
 import importlib
 import inspect
@@ -17,7 +17,7 @@ from fairtrial.metrics.options import options_of
 from fairtrial.runner.options import RunOptions
 from fairtrial.suite.loading import suite_schema
 
-PAGE = Path(__file__).resolve().parents[2] / "docs" / "surface.md"
+PAGE = Path(__file__).resolve().parents[2] / "docs" / "reference" / "surface.md"
 COMMAND = "python -m tests.support.surface"
 _BEGIN = f"<!-- Generated from here on: {COMMAND} -->\n"
 

@@ -1,4 +1,4 @@
-"""How much a file may hold. Each limit is far above real use, and is listed in docs/cases.md."""
+"""How much a file may hold. Each limit is far above real use: see docs/reference/cases.md."""
 
 from typing import Any
 

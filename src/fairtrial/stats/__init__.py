@@ -1,1 +1,1 @@
-"""Pure statistics on plain numbers, a module per method. See docs/statistics.md."""
+"""Pure statistics on plain numbers, a module per method. See docs/reference/statistics.md."""
