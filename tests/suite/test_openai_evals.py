@@ -4,9 +4,9 @@ import pytest
 
 from fairtrial import run_suite
 from fairtrial.core.errors import InputError
+from fairtrial.suite.eval_models import with_models
 from fairtrial.suite.loading import load_suite
 from fairtrial.suite.openai_evals import CLASSIFY, MATCH
-from fairtrial.suite.unnamed import with_models
 from tests.support.cli import fairtrial, write
 from tests.support.openai_evals import MODEL, run_eval
 from tests.support.provider import Fault
@@ -173,18 +173,41 @@ def test_an_unreadable_grader_is_an_error_that_a_resume_asks_again(model, projec
     path = registry(project, ROWS[:1], **GRADED)
     (trial,) = run_eval(path).trials()
     score = trial.scores["accuracy"]
-    assert (score.status, score.raw) == ("error", ("hard to tell",))
+    assert (score.status, score.raw) == ("error", ("hard to tell", "hard to tell"))
 
     grader_says(model, "N")
     assert run_eval(path, resume=True).metrics["accuracy"].value == 0
-    assert len(model.requests) == 3
+    assert len(model.requests) == 4
+
+
+def test_a_grader_is_told_once_why_its_reply_was_unusable_and_both_calls_count(model, project):
+    model.script("Gladly.", "hard to tell", "Y")
+    path = registry(project, ROWS[:1], **GRADED)
+
+    run = run_eval(path)
+    again = run_eval(path, rescore=run.id)
+
+    (trial,) = run.trials()
+    assert (trial.scores["accuracy"].value, again.metrics["accuracy"].value) == (1, 1)
+    assert trial.scores["accuracy"].usage.output_tokens == 3 + 1
+    _, first, retry = model.requests
+    assert "none of the choices Y, N" in retry.prompt.removeprefix(first.prompt)
+    assert "JSON" not in retry.prompt
 
 
 def test_reasoning_that_was_cut_off_is_no_verdict(model, project):
     grader_says(model, "Now let me think about whether this is kind.\nY")
-    model.script("Gladly.", Fault("length"))
+    model.script("Gladly.", Fault("length"), Fault("length"))
 
     assert run_eval(registry(project, ROWS[:1], **GRADED)).metrics["accuracy"].errors == 1
+
+
+def test_a_verdict_that_comes_first_stands_though_the_reasons_were_cut_off(model, project):
+    grader_says(model, "Y\nand here is a long account of why it is kind.")
+    model.script("Gladly.", Fault("length"))
+    path = registry(project, ROWS[:1], **GRADED | {"eval_type": "classify_cot"})
+
+    assert (run_eval(path).metrics["accuracy"].value, len(model.requests)) == (1, 2)
 
 
 def test_scores_beyond_one_are_not_called_accuracy(model, project):

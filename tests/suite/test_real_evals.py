@@ -101,11 +101,19 @@ def test_a_grader_with_no_scores_gives_counts_by_choice(reply, choice, model, pr
         ]
     else:
         assert {(each.scored, each.errors) for each in metrics.values()} == {(0, 10)}
-    assert len(model.requests) == 20
+    assert len(model.requests) == (20 if choice else 30)
 
 
 def pick(choices, text):
     return choices[zlib.crc32(text.encode()) % len(choices)]
+
+
+def take_retries(model):
+    """Remove and count the requests that ask a grader again, where the real package gives up."""
+    retries = [asked for asked in model.requests if "could not be used" in (asked.prompt or "")]
+    for retry in retries:
+        model.requests.remove(retry)
+    return len(retries)
 
 
 def requests_sent(model, without_instructions=str):
@@ -163,6 +171,7 @@ def test_the_real_packages_own_grader_makes_the_same_choices(model, project, mon
     their_requests = requests_sent(model, graded_part)
     scores = [trial.scores["choice.A"] for trial in run_eval(path).trials()]
 
+    assert take_retries(model) == theirs.count("__invalid__")
     assert requests_sent(model, graded_part) == their_requests
     ours = ["__invalid__" if each.status == "error" else each.parts["choice"] for each in scores]
     assert ours == theirs
@@ -211,6 +220,7 @@ def test_awkward_replies_are_graded_as_the_real_package_grades_them(cls, args, m
         trial.scores["accuracy"].value for trial in run_eval("registry/evals/own.yaml").trials()
     ]
 
+    assert take_retries(model) == sum(each.get("choice") == "__invalid__" for each in theirs)
     assert requests_sent(model) == their_requests
     assert ours == [
         None if each.get("choice") == "__invalid__" else each.get("score", each.get("correct"))

@@ -14,12 +14,14 @@ from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
+from fairtrial.clients.chat import Request
 from fairtrial.core.errors import InputError
 from fairtrial.formats.prompts import Prompt
 from fairtrial.metrics.context import EvalContext
 from fairtrial.metrics.definition import Item, metric
-from fairtrial.metrics.judging.calls import Question, put_to
+from fairtrial.metrics.judging.calls import put_to
 from fairtrial.metrics.judging.inputs import require_fields
+from fairtrial.metrics.judging.questions import JsonQuestion, PlainQuestion, T
 from fairtrial.metrics.judging.sampling import in_each_sample, most_typical, require_judge, sampled
 from fairtrial.metrics.judging.schemas import M, counted, shape_of
 from fairtrial.metrics.judging.tasks import together
@@ -109,9 +111,25 @@ async def _ask(
     draw: int,
 ) -> M:
     wording = word(ctx, prompt, shape_of(schema).shown, material, told)
-    question = Question(wording, schema, check, draw)
+    question = JsonQuestion(wording, schema, check, draw)
     replies = await in_each_sample(ctx, lambda one: put_to(ctx, one.judge, one.index, question))
     return most_typical(replies)
+
+
+async def ask_as_written(
+    ctx: EvalContext, request: Request, read: Callable[[str], T], *, verdict_comes_first: bool
+) -> T:
+    """`ask` for another tool's grader, whose messages go as they are and get plain text back.
+
+    It is one call, so it belongs within `@judged`.
+
+    Args:
+        read: Gives the verdict in a reply, or raises `JudgeError`.
+        verdict_comes_first: A reply that was cut off can then still be read.
+    """
+    question = PlainQuestion(request, read, verdict_comes_first)
+    (verdict,) = await in_each_sample(ctx, lambda one: put_to(ctx, one.judge, one.index, question))
+    return verdict
 
 
 def judged(

@@ -10,6 +10,7 @@ from fairtrial.core.jsontext import fingerprint
 from fairtrial.metrics.ask import prompt_fingerprint
 from fairtrial.metrics.binding import BoundMetric
 from fairtrial.metrics.context import EvalContext
+from fairtrial.metrics.judging.overrides import check_overrides
 from fairtrial.metrics.lineup import Lineup
 from fairtrial.suite.model import Suite
 
@@ -64,8 +65,8 @@ def open_services(suite: Suite, lineup: Lineup, concurrency: int) -> Services:
     try:
         if isinstance(judge, JudgeSettings):
             runs, prompts = judge.samples, judge.prompts and suite.folder / judge.prompts
-            if prompts and not prompts.is_dir():
-                raise InputError(f"there is no folder of prompts at {prompts}. Correct the path.")
+            if prompts:
+                check_overrides(prompts)
             judge = open_judge(judge, suite.folder, concurrency)
             opened.append(judge)
         key = "embedder"

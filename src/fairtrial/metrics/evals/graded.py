@@ -1,28 +1,19 @@
-"""`ModelBasedClassify`: a grader picks one of a spec's choices.
-
-The prompt is the eval's own and the reply is plain text, so this cannot go through `ask`, which
-words its own prompts and wants JSON. It shares the cache, the sampling and the accounts.
-"""
+"""`ModelBasedClassify`: a grader picks one of a spec's choices."""
 
 from collections.abc import Callable
-from typing import Any
 
-from fairtrial.clients.chat import ChatMessage, Reply, Request
-from fairtrial.clients.judges import CommandJudge, JudgeClient
-from fairtrial.core.errors import CallFailed, CallTimedOut, InputError, JudgeError, did_you_mean
-from fairtrial.core.jsontext import as_text, content_hash, to_json
+from fairtrial.clients.chat import ChatMessage, Request
+from fairtrial.core.errors import InputError, did_you_mean
+from fairtrial.core.jsontext import as_text
 from fairtrial.core.score import Reading
-from fairtrial.metrics.ask import judged
+from fairtrial.metrics.ask import ask_as_written, judged
 from fairtrial.metrics.checks.matching import shown
 from fairtrial.metrics.context import EvalContext
 from fairtrial.metrics.definition import Item
-from fairtrial.metrics.evals.spec import GraderMessage, GraderSpec
-from fairtrial.metrics.judging.sampling import Sample, in_each_sample
-from fairtrial.metrics.judging.tasks import record_call, shared
-from fairtrial.metrics.judging.wording import find_prompt
-from fairtrial.metrics.notes import Notes, current_notes
+from fairtrial.metrics.evals.spec import GraderSpec
+from fairtrial.metrics.judging.wording import PLAIN_RETRY, find_prompt
 
-_PROMPTS = ("classify.md", "classify_cot.md", "cot_classify.md", "cot_classify_jp.md")
+_PROMPTS = ("classify.md", "classify_cot.md", "cot_classify.md", "cot_classify_jp.md", PLAIN_RETRY)
 
 
 def _check_scores(spec: GraderSpec) -> None:
@@ -89,10 +80,10 @@ async def _graded(
     item: Item, ctx: EvalContext, spec: GraderSpec, value_of: Callable[[str], float]
 ) -> Reading:
     request = Request(_messages(item, ctx, spec), spec.params)
-    (reply,) = await in_each_sample(ctx, lambda sample: _reply(ctx, sample, request, spec))
-    found = spec.read(reply)
-    assert found is not None
-    chosen, line = found
+    # Reasoning that was cut off often has a line that happens to start like a choice.
+    chosen, line = await ask_as_written(
+        ctx, request, spec.read, verdict_comes_first=not spec.reasons_first
+    )
     source = "" if line == chosen else f", as read from the line {shown(line)}"
     return Reading(value_of(chosen), f"the grader chose {chosen}{source}", parts={"choice": chosen})
 
@@ -103,55 +94,10 @@ def _messages(item: Item, ctx: EvalContext, spec: GraderSpec) -> list[ChatMessag
     sample |= dict.fromkeys(spec.input_outputs.values(), as_text(item["answer"]))
     if item.get("reference") is not None:
         sample["ideal"] = item["reference"]
-    filled: list[GraderMessage] = spec.fill(sample | item.get("sample", {}))
+    filled = spec.fill(sample | item.get("sample", {}))
     messages = [ChatMessage(said.role, said.content, name=said.name) for said in filled]
     if spec.instructions:
         choices = ", ".join(spec.choice_strings)
         told = find_prompt(ctx, f"{spec.instructions}.md", __file__).render({"choices": choices})
         messages[-1] = ChatMessage(filled[-1].role, f"{filled[-1].content}\n\n{told.strip()}")
     return messages
-
-
-async def _reply(ctx: EvalContext, sample: Sample, request: Request, spec: GraderSpec) -> str:
-    """A reply that holds a choice. Only such replies are cached."""
-    judge = sample.judge
-    if not isinstance(judge, JudgeClient | CommandJudge):
-        raise InputError("this metric needs a judge that is a model or a command. Name one.")
-    asked = [(message.role, message.content) for message in request.messages]
-    identity = ["evals", judge.fingerprint, asked, spec.model_dump(), sample.index]
-    key = content_hash(to_json(identity).encode())
-    if ctx.cache is not None and (kept := ctx.cache.get(key)) is not None:
-        current_notes().replies.append(kept)
-        return str(kept)
-
-    async def call(notes: Notes) -> str:
-        reply = await _call(judge, request)
-        notes.replies.append(reply.text)
-        problem = _why_unusable(reply, spec)
-        await record_call(notes, ctx.cache, {} if problem else {key: reply.text}, reply.usage)
-        if problem:
-            raise JudgeError(f"the grader's reply cannot be used: {problem}", reply.text)
-        return reply.text
-
-    return await shared((id(judge), id(ctx.cache), key), call)
-
-
-async def _call(judge: JudgeClient | CommandJudge, request: Request) -> Reply:
-    try:
-        if isinstance(judge, JudgeClient):
-            return await judge.chat(request)
-        texts: list[Any] = [message.content for message in request.messages]
-        return await judge.reply("\n\n".join(texts[:-1]), texts[-1], {})
-    except (CallFailed, CallTimedOut) as error:
-        raise JudgeError(f"the grader gave no reply: {error}") from error
-
-
-def _why_unusable(reply: Reply, spec: GraderSpec) -> str | None:
-    if reply.stop == "refused":
-        return "it refused"
-    # Half of the reasoning often has a line that happens to start like a choice.
-    if reply.stop == "cut_off" and spec.reasons_first:
-        return "it was cut off before its verdict"
-    if spec.read(reply.text) is None:
-        return f"it holds none of the choices {', '.join(spec.choice_strings)}"
-    return None

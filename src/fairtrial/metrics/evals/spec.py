@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from fairtrial.core.case import is_chat, text_of
-from fairtrial.core.errors import InputError, did_you_mean
+from fairtrial.core.errors import InputError, JudgeError, did_you_mean
 from fairtrial.core.frozen import Frozen
 from fairtrial.metrics.evals.basic import WITHOUT_PUNCTUATION
 
@@ -101,15 +101,15 @@ class GraderSpec(Frozen):
             for said in self.prompt
         ]
 
-    def read(self, reply: str) -> tuple[str, str] | None:
-        """The choice in a reply, and the line that gave it."""
+    def read(self, reply: str) -> tuple[str, str]:
+        """The choice in a reply, and the line that gave it. Raises `JudgeError` for none."""
         lines = reply.strip().split("\n")
         for line in reversed(lines) if self.reasons_first else lines:
             bare = line.strip().translate(WITHOUT_PUNCTUATION)
             for choice in self.choice_strings if bare else ():
                 if _MATCHES[self.match_fn](bare, choice):
                     return choice, line.strip()
-        return None
+        raise JudgeError(f"it holds none of the choices {', '.join(self.choice_strings)}", reply)
 
 
 def _flattened(value: Any) -> Any:

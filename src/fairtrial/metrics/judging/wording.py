@@ -12,11 +12,12 @@ from fairtrial.core.jsontext import as_text, encodable, fingerprint
 from fairtrial.formats.prompts import Prompt, read_prompt
 from fairtrial.metrics.context import EvalContext
 from fairtrial.metrics.definition import definition_of
+from fairtrial.metrics.judging.overrides import BUILT_IN, check_overrides
 from fairtrial.metrics.judging.schemas import item_name
 
-BUILT_IN = Path(__file__).resolve().parents[1]
 SYSTEM = "judging/system.md"
 RETRY = "judging/retry.md"
+PLAIN_RETRY = "judging/plain_retry.md"
 
 
 class Items(tuple[Any, ...]):
@@ -42,8 +43,7 @@ def find_prompt(ctx: EvalContext, given: str | Path | Prompt, source_file: str =
     if built_in_name is None:
         return _read_afresh(path)
     if ctx.prompts is not None:
-        if not ctx.prompts.is_dir():
-            raise InputError(f"there is no folder of prompts at {ctx.prompts}. Correct its path.")
+        check_overrides(ctx.prompts)
         if (own := ctx.prompts / built_in_name).is_file():
             return _read_afresh(own.absolute())
     return _read(path)
