@@ -3,8 +3,8 @@ import math
 import pytest
 
 from fairtrial import score
-from fairtrial.analysis.leaderboard import leaderboard_of
-from fairtrial.analysis.leaderboard_model import Leaderboard
+from fairtrial.analysis.leaderboard.model import Leaderboard
+from fairtrial.analysis.leaderboard.result import leaderboard_of
 from fairtrial.core.builder import TraceBuilder
 from fairtrial.core.case import Case
 from fairtrial.core.errors import InputError

@@ -8,14 +8,14 @@ from pydantic import Field
 from fairtrial.analysis.audit import Audit, audit_of
 from fairtrial.analysis.comparing import Comparison, compare_sides
 from fairtrial.analysis.correction import Correction, corrected_estimates
-from fairtrial.analysis.duties import Duty, duties_of
 from fairtrial.analysis.evidence import Evidence, contribution, estimate_at_stop
-from fairtrial.analysis.gates import GateResult, worst_verdict
-from fairtrial.analysis.leaderboard_model import Leaderboard
+from fairtrial.analysis.gates.duties import Duty, duties_of
+from fairtrial.analysis.gates.outcomes import GateResult, worst_verdict
+from fairtrial.analysis.gates.stopping import Stop, stop_of
+from fairtrial.analysis.gates.verdicts import settle_gate
+from fairtrial.analysis.leaderboard.model import Leaderboard
 from fairtrial.analysis.repeats import Repeats, repeats_of
-from fairtrial.analysis.sequences import Stop, stop_of
 from fairtrial.analysis.sides import Side
-from fairtrial.analysis.verdicts import settle_gate
 from fairtrial.core.frozen import Frozen
 from fairtrial.core.gate import Verdict
 from fairtrial.core.score import Scale
@@ -256,8 +256,8 @@ def summarise(evidence: Evidence, estimate: Estimate | None = None) -> MetricSum
 def _leaderboard(run: StoredRun) -> Leaderboard | None:
     if len(run.record.variants) < 2:
         return None
-    from fairtrial.analysis.leaderboard import leaderboard_of
-    from fairtrial.analysis.leaderboard_cases import SIDE_BY_SIDE
+    from fairtrial.analysis.leaderboard.cases import SIDE_BY_SIDE
+    from fairtrial.analysis.leaderboard.result import leaderboard_of
 
     sources = (metric.source for metric in run.record.metrics.values())
     return leaderboard_of(run) if any(source in SIDE_BY_SIDE for source in sources) else None

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import click
 
-from fairtrial.analysis.calibration import Judged
-from fairtrial.analysis.calibration_files import Paths, recorded_in
-from fairtrial.analysis.calibration_runs import (
+from fairtrial.analysis.calibration.judges import Judged
+from fairtrial.analysis.calibration.recorded import Paths, recorded_in
+from fairtrial.analysis.calibration.stored import (
     column_labels,
     judged_in,
     labelled_metric,

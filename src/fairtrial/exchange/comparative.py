@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, TextIO
 
-from fairtrial.analysis.leaderboard_cases import PlayedCase, played_cases
-from fairtrial.analysis.profiles import (
+from fairtrial.analysis.leaderboard.cases import PlayedCase, played_cases
+from fairtrial.analysis.leaderboard.profiles import (
     cards_in,
     check_profile,
     mean_by_name,

@@ -3,10 +3,15 @@
 from collections.abc import Iterator, Sequence
 
 from fairtrial.analysis.agreement import PAIR_LEVELS, Agreement, Interval, Rate
-from fairtrial.analysis.calibration import Calibration, CalibrationReport, Disagreement, Standing
+from fairtrial.analysis.calibration.judges import (
+    Calibration,
+    CalibrationReport,
+    Disagreement,
+    Standing,
+)
 from fairtrial.analysis.figures import count_of, money
 from fairtrial.render.blocks import Card, Line, Section, Table, Tone
-from fairtrial.render.correction import interval_text, rate_text
+from fairtrial.render.intervals import interval_text, rate_text
 from fairtrial.render.plain import one_line
 
 _DIGITS = 4

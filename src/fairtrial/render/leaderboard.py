@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from fairtrial.analysis.figures import count_of, figure, money
-from fairtrial.analysis.leaderboard_model import Board, Entry, Figure, Leaderboard, Place
+from fairtrial.analysis.leaderboard.model import Board, Entry, Figure, Leaderboard, Place
 from fairtrial.render.blocks import Block, Line, Section, Table
 from fairtrial.render.plain import one_line
 

@@ -1,6 +1,6 @@
 """Shape a suite so that running it measures a judge."""
 
-from fairtrial.analysis.calibration_runs import label_in, no_labels_in, one_metric
+from fairtrial.analysis.calibration.stored import label_in, no_labels_in, one_metric
 from fairtrial.analysis.labels import Words, read_value
 from fairtrial.clients.judges import JudgeSettings
 from fairtrial.core.errors import InputError

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from operator import attrgetter
 
-from fairtrial.analysis.sequences import may_stop_early
+from fairtrial.analysis.gates.stopping import may_stop_early
 from fairtrial.core.ahead import ahead
 from fairtrial.core.case import Case
 from fairtrial.core.errors import AccessDenied

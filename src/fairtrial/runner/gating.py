@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fairtrial.analysis.figures import count_of
-from fairtrial.analysis.needs import fewest_to_pass
+from fairtrial.analysis.gates.needs import fewest_to_pass
+from fairtrial.analysis.gates.stopping import at_last_look, why_unstoppable
 from fairtrial.analysis.pairing import what_changed
-from fairtrial.analysis.sequences import at_last_look, why_unstoppable
 from fairtrial.analysis.sides import baseline_side, split_variant
 from fairtrial.core.errors import InputError, did_you_mean
 from fairtrial.core.gate import Gate

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from fairtrial.analysis.sequences import Sequences
+from fairtrial.analysis.gates.stopping import Sequences
 from fairtrial.store.run import StoredRun
 
 SETTLED = "every gate was settled"

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from fairtrial.analysis.figures import count_of
-from fairtrial.analysis.sequences import may_stop_early
+from fairtrial.analysis.gates.stopping import may_stop_early
 from fairtrial.core.errors import InputError
 from fairtrial.core.secrets import keep_environment_secrets
 from fairtrial.formats.text import read_text
@@ -28,8 +28,8 @@ from fairtrial.store.record import MetricRecord, PromptRecord, RunRecord, Varian
 from fairtrial.store.run import StoredRun
 from fairtrial.store.runs import Store
 from fairtrial.store.spool import Spool
+from fairtrial.suite.eval_models import with_models
 from fairtrial.suite.model import StoredAnswers, Suite
-from fairtrial.suite.unnamed import with_models
 from fairtrial.targets.opening import Target, open_target
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from fairtrial.analysis.leaderboard_model import Entry
+from fairtrial.analysis.leaderboard.model import Entry
 from fairtrial.core.score import ROUNDING, Scale
 
 

@@ -3,8 +3,8 @@
 from typing import Any
 
 from fairtrial.analysis.labels import LabelSummary, summarise_labels
-from fairtrial.analysis.leaderboard import leaderboard_of, quality_metric
-from fairtrial.analysis.leaderboard_model import Leaderboard
+from fairtrial.analysis.leaderboard.model import Leaderboard
+from fairtrial.analysis.leaderboard.result import leaderboard_of, quality_metric
 from fairtrial.analysis.overview import has_pass_marks, overview_of
 from fairtrial.analysis.report import Report
 from fairtrial.metrics.rivals.rubrics import DEFAULT_PROFILE

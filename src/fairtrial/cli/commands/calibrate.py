@@ -48,10 +48,10 @@ def command(sources: tuple[str, ...], as_json: bool, output: Path | None, **give
     """
     import sys
 
-    from fairtrial.analysis.calibration import calibrate
+    from fairtrial.analysis.calibration.judges import calibrate
     from fairtrial.cli.calibrating import Request, gather
     from fairtrial.render.calibration import calibration_sections
-    from fairtrial.render.files import json_text
+    from fairtrial.render.json import json_text
     from fairtrial.render.terminal import Terminal
 
     if output and (output.suffix.lower() != ".json" or output.is_dir()):

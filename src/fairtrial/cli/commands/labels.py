@@ -94,7 +94,7 @@ def command(
 def _draw(
     run: "StoredRun", metric: str | None, sample: dict[str, Any], output: Path | None
 ) -> None:
-    from fairtrial.analysis.calibration_runs import labelled_metric
+    from fairtrial.analysis.calibration.stored import labelled_metric
     from fairtrial.analysis.figures import count_of
     from fairtrial.analysis.labels import PREFERENCE
     from fairtrial.exchange.labels import write_sheet
@@ -115,7 +115,7 @@ def _draw(
 def _import(
     run: "StoredRun", file: Path, labeller: str, metric: str | None, words: dict[str, float]
 ) -> None:
-    from fairtrial.analysis.calibration_runs import labelled_metric
+    from fairtrial.analysis.calibration.stored import labelled_metric
     from fairtrial.analysis.figures import count_of
     from fairtrial.exchange.labels import labels_in, new_among, read_label_rows
     from fairtrial.store.labels import add_labels
@@ -131,8 +131,8 @@ def _import(
 
 def _summarise(run: "StoredRun", as_json: bool) -> None:
     from fairtrial.analysis.labels import summarise_labels
-    from fairtrial.render.correction import label_sections
-    from fairtrial.render.files import json_text
+    from fairtrial.render.json import json_text
+    from fairtrial.render.labels import label_sections
     from fairtrial.render.terminal import Terminal
 
     summary = summarise_labels(run)

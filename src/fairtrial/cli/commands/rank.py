@@ -96,8 +96,8 @@ def _suite_for(
     rubric: str | None,
 ) -> "Suite":
     """Whatever would spoil the report is refused here, before the judge is paid."""
-    from fairtrial.analysis.leaderboard import margin_for
-    from fairtrial.analysis.profiles import check_profile
+    from fairtrial.analysis.leaderboard.profiles import check_profile
+    from fairtrial.analysis.leaderboard.result import margin_for
     from fairtrial.core.errors import InputError
     from fairtrial.core.score import Scale
     from fairtrial.metrics.rivals.rubrics import read_rubric
@@ -130,11 +130,11 @@ def _present(
     """Returns the exit code."""
     import io
 
-    from fairtrial.analysis.leaderboard import leaderboard_of
+    from fairtrial.analysis.leaderboard.result import leaderboard_of
     from fairtrial.analysis.report import EXIT_CODES
     from fairtrial.core.errors import InputError
     from fairtrial.exchange.comparative import write_comparative
-    from fairtrial.render.files import json_text
+    from fairtrial.render.json import json_text
     from fairtrial.render.leaderboard import leaderboard_sections
 
     leaderboard = leaderboard_of(run, **reading)

@@ -5,10 +5,10 @@ from array import array
 from collections import Counter
 from typing import NamedTuple
 
-from fairtrial.analysis.duties import Duty
 from fairtrial.analysis.evidence import BEYOND, Counts, possible_values
 from fairtrial.analysis.figures import count_of, signed
-from fairtrial.analysis.gates import (
+from fairtrial.analysis.gates.duties import Duty
+from fairtrial.analysis.gates.outcomes import (
     Outcome,
     more_for_percentile,
     span_of,

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from fairtrial.analysis.figures import count_of, figure
-from fairtrial.analysis.leaderboard_cases import PlayedCase, finished, quality_of, spend_of
-from fairtrial.analysis.leaderboard_model import Entry, Recommendation, Spend
+from fairtrial.analysis.leaderboard.cases import PlayedCase, finished, quality_of, spend_of
+from fairtrial.analysis.leaderboard.model import Entry, Recommendation, Spend
 from fairtrial.analysis.pairing import Differences, difference_range, estimate_differences
 from fairtrial.core.score import ROUNDING, Scale
 from fairtrial.stats.means import Groups, estimate_mean

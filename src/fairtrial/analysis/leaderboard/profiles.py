@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from fairtrial.analysis.leaderboard_cases import Outcome, PlayedCase
+from fairtrial.analysis.leaderboard.cases import Outcome, PlayedCase
 from fairtrial.core.errors import InputError, did_you_mean
 from fairtrial.core.score import ROUNDING
 from fairtrial.metrics.rivals.parts import Scorecard, mean_of_known

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 
-from fairtrial.analysis.gates import fewest_for_percentile
+from fairtrial.analysis.gates.outcomes import fewest_for_percentile
 from fairtrial.core.gate import Gate
 from fairtrial.core.score import Scale
 from fairtrial.stats.distributions import tail

@@ -5,8 +5,8 @@ import statistics
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from fairtrial.analysis.leaderboard_cases import Outcome, PlayedCase, quality_of
-from fairtrial.analysis.leaderboard_model import Figure, OrderCheck, Place
+from fairtrial.analysis.leaderboard.cases import Outcome, PlayedCase, quality_of
+from fairtrial.analysis.leaderboard.model import Figure, OrderCheck, Place
 from fairtrial.core.score import ROUNDING, Scale
 from fairtrial.metrics.rivals.parts import (
     Duel,

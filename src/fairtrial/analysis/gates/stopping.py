@@ -9,12 +9,18 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from fairtrial.analysis.duties import Duty, duties_of
 from fairtrial.analysis.evidence import Counts, estimate_at_stop, possible_values
 from fairtrial.analysis.figures import count_of, figure
-from fairtrial.analysis.gates import GateResult, Outcome, over_variants, too_little, undecided
+from fairtrial.analysis.gates.duties import Duty, duties_of
+from fairtrial.analysis.gates.outcomes import (
+    GateResult,
+    Outcome,
+    over_variants,
+    too_little,
+    undecided,
+)
+from fairtrial.analysis.gates.regressions import PairCounts, change_text, outlook_of
 from fairtrial.analysis.pairing import Pair, difference_range, why_not_comparable
-from fairtrial.analysis.regressions import PairCounts, change_text, outlook_of
 from fairtrial.core.gate import DEFAULT_CONFIDENCE, Gate, Verdict
 from fairtrial.stats.sequence import BettingTest, share_error
 from fairtrial.store.record import RunRecord

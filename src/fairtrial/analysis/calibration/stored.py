@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from fairtrial.analysis.calibration import Judged, Judgement
+from fairtrial.analysis.calibration.judges import Judged, Judgement
 from fairtrial.analysis.labels import (
     PREFERENCE,
     Words,

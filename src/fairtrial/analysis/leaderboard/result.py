@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 
 from fairtrial.analysis.figures import count_of
-from fairtrial.analysis.leaderboard_cases import (
+from fairtrial.analysis.leaderboard.cases import (
     SIDE_BY_SIDE,
     Outcome,
     PlayedCase,
@@ -14,7 +14,7 @@ from fairtrial.analysis.leaderboard_cases import (
     quality_of,
     spend_of,
 )
-from fairtrial.analysis.leaderboard_model import (
+from fairtrial.analysis.leaderboard.model import (
     Board,
     Entry,
     FailedTrial,
@@ -23,16 +23,16 @@ from fairtrial.analysis.leaderboard_model import (
     Place,
     Scenario,
 )
-from fairtrial.analysis.pairing import Differences
-from fairtrial.analysis.profiles import (
+from fairtrial.analysis.leaderboard.profiles import (
     cards_in,
     check_profile,
     mean_by_name,
     profiles_in,
     winner_of,
 )
-from fairtrial.analysis.recommend import cannot_tell, recommend
-from fairtrial.analysis.standings import check_order, places_in
+from fairtrial.analysis.leaderboard.recommend import cannot_tell, recommend
+from fairtrial.analysis.leaderboard.standings import check_order, places_in
+from fairtrial.analysis.pairing import Differences
 from fairtrial.core.errors import InputError, did_you_mean
 from fairtrial.core.score import Scale
 from fairtrial.metrics.rivals.rubrics import DEFAULT_PROFILE

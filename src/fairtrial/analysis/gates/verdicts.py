@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from functools import partial
 
-from fairtrial.analysis.duties import Duty
 from fairtrial.analysis.evidence import Evidence
-from fairtrial.analysis.gates import (
+from fairtrial.analysis.gates.duties import Duty
+from fairtrial.analysis.gates.outcomes import (
     GateResult,
     Outcome,
     over_variants,
@@ -13,8 +13,8 @@ from fairtrial.analysis.gates import (
     settle_limit,
     undecided,
 )
-from fairtrial.analysis.regressions import settle_change
-from fairtrial.analysis.sequences import at_last_look
+from fairtrial.analysis.gates.regressions import settle_change
+from fairtrial.analysis.gates.stopping import at_last_look
 from fairtrial.store.tallies import tally_trials
 
 

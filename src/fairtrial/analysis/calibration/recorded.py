@@ -6,7 +6,7 @@ import statistics
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fairtrial.analysis.calibration import Judged, Judgement
+from fairtrial.analysis.calibration.judges import Judged, Judgement
 from fairtrial.analysis.labels import PAIR_WORDS, Words, pair_median, read_value
 from fairtrial.core.errors import InputError, did_you_mean
 from fairtrial.core.jsontext import as_text

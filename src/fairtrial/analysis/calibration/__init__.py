@@ -1,0 +1,1 @@
+"""Measure judges against labels, from stored runs or from recorded verdicts."""

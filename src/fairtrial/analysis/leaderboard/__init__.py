@@ -1,0 +1,1 @@
+"""Rank a run's variants, and say which to use."""
