@@ -4,7 +4,7 @@ import pytest
 
 from fairtrial.analysis.correction import corrected_estimates, estimate_from
 from fairtrial.core.score import Scale
-from fairtrial.render.correction import correction_section
+from fairtrial.render.labels import correction_section
 from fairtrial.stats.correction import corrected_mean
 from fairtrial.store.labels import Label, add_labels
 from fairtrial.store.queues import Candidate, QueueSettings, open_queue, random_order

@@ -11,14 +11,14 @@ from typing import NamedTuple
 
 from fairtrial.analysis.figures import count_of
 from fairtrial.analysis.report import EXIT_CODES, Report, report_on
-from fairtrial.cli.display import showing
 from fairtrial.cli.main import INTERRUPTED, complain
 from fairtrial.cli.outputs import refuse_to_overwrite
 from fairtrial.cli.presenting import Presenter
+from fairtrial.cli.progress import showing
 from fairtrial.core.blocking import block_on
 from fairtrial.core.errors import StoreError
 from fairtrial.render.blocks import Line
-from fairtrial.render.files import json_text
+from fairtrial.render.json import json_text
 from fairtrial.render.summary import header
 from fairtrial.runner.execution import execute
 from fairtrial.runner.options import RunOptions

@@ -12,7 +12,7 @@ from fairtrial.analysis.report import Report
 from fairtrial.core.errors import InputError
 from fairtrial.render.blocks import Line
 from fairtrial.render.comparison import compared_sections
-from fairtrial.render.files import json_text
+from fairtrial.render.json import json_text
 from fairtrial.render.markdown import markdown
 from fairtrial.render.spreadsheet import write_comparisons_csv, write_metrics_csv
 from fairtrial.render.summary import banner, header, summary

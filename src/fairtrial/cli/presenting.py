@@ -8,7 +8,7 @@ from pathlib import Path
 from fairtrial.analysis.report import Report
 from fairtrial.cli.outputs import check_output, write_report
 from fairtrial.render.blocks import Section
-from fairtrial.render.files import json_text
+from fairtrial.render.json import json_text
 from fairtrial.render.summary import summary
 from fairtrial.render.terminal import Terminal, discard
 from fairtrial.render.trials import transcript_card

@@ -10,7 +10,7 @@ from fairtrial.core.score import Scale
 from fairtrial.render.audit import audit_banner, audit_sections
 from fairtrial.render.blocks import TONE_OF_VERDICT, Block, Line, Section, Table
 from fairtrial.render.comparison import comparison_sections, repeats_sections, worsened_sections
-from fairtrial.render.correction import correction_section
+from fairtrial.render.labels import correction_section
 from fairtrial.render.leaderboard import leaderboard_sections
 from fairtrial.render.plain import one_line
 from fairtrial.render.trials import trial_card

@@ -18,7 +18,7 @@ from fairtrial.formats.yamltext import as_numbers
 from fairtrial.metrics import evals
 from fairtrial.metrics.evals.basic import parsed_ideal
 from fairtrial.metrics.evals.spec import GraderSpec
-from fairtrial.suite.unnamed import UNNAMED
+from fairtrial.suite.eval_models import UNNAMED
 from fairtrial.targets.stored import stored_trace
 
 

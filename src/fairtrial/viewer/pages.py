@@ -11,7 +11,7 @@ from fairtrial.analysis.figures import count_of, figure, money, p_text, signed
 from fairtrial.analysis.overview import share_covered
 from fairtrial.core.jsontext import as_text
 from fairtrial.core.score import Scale, Score
-from fairtrial.render.correction import interval_text, rate_text
+from fairtrial.render.intervals import interval_text, rate_text
 from fairtrial.render.trials import score_text
 from fairtrial.viewer import charts, differences, links, text
 

@@ -44,7 +44,7 @@ def command(
     from fairtrial.analysis.contrast import compare_named
     from fairtrial.cli.outputs import check_output, write_comparison
     from fairtrial.render.comparison import compared_sections
-    from fairtrial.render.files import json_text
+    from fairtrial.render.json import json_text
     from fairtrial.render.terminal import Terminal
 
     for path in outputs:

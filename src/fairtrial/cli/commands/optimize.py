@@ -52,7 +52,7 @@ def command(
     from fairtrial.optimize.ledger import Limits
     from fairtrial.optimize.optimizing import check_budget, optimize, plan_of
     from fairtrial.optimize.subject import Choices, find_subject
-    from fairtrial.render.files import json_text
+    from fairtrial.render.json import json_text
     from fairtrial.render.optimizing import optimization_sections, search_header
     from fairtrial.runner.options import make_options
     from fairtrial.store.database import store_path

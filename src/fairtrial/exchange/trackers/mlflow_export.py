@@ -41,7 +41,7 @@ from fairtrial.exchange.trackers.mlflow_client import (
     mlflow_client,
 )
 from fairtrial.formats.logs.span import Span
-from fairtrial.render.files import json_text
+from fairtrial.render.json import json_text
 from fairtrial.store.run import StoredRun
 
 _TABLE = "trials.json"

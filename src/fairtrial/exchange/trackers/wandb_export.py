@@ -12,7 +12,7 @@ from fairtrial.core.secrets import keep_environment_secrets, redact
 from fairtrial.exchange.tables import column_kinds, row_batches
 from fairtrial.exchange.trackers.archive import write_archive
 from fairtrial.exchange.trackers.figures import check_settled, figures, parameters, title, trials_of
-from fairtrial.render.files import json_text
+from fairtrial.render.json import json_text
 from fairtrial.store.run import StoredRun
 
 # Of this machine and this process, nothing is to be sent.

@@ -7,7 +7,7 @@ from pathlib import Path
 from fairtrial.analysis.overview import overview_of
 from fairtrial.core.errors import InputError
 from fairtrial.exchange.labels import labels_in, new_among, read_label_rows, write_labels
-from fairtrial.render.correction import label_sections
+from fairtrial.render.labels import label_sections
 from fairtrial.store.labels import add_labels
 from fairtrial.store.queues import queues_of
 from fairtrial.viewer.links import run_link

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from fairtrial.analysis.agreement import Interval, Rate
 from fairtrial.analysis.correction import Correction
 from fairtrial.analysis.figures import count_of, figure
 from fairtrial.analysis.labels import LabelSummary
 from fairtrial.render.blocks import Block, Line, Section, Table
+from fairtrial.render.intervals import interval_text, rate_text
 
 
 def correction_section(corrections: Sequence[Correction]) -> Section:
@@ -63,16 +63,3 @@ def label_sections(summary: LabelSummary) -> Iterator[Section]:
         for each in summary.preferences
     ]
     yield correction_section(summary.corrections)
-
-
-def interval_text(interval: Interval | None, digits: int = 3) -> str:
-    if interval is None:
-        return "–"
-    text = f"{interval.value:.{digits}f}"
-    if interval.low is None or interval.high is None:
-        return text
-    return f"{text} [{interval.low:.{digits}f}, {interval.high:.{digits}f}]"
-
-
-def rate_text(rate: Rate | None, digits: int = 3) -> str:
-    return f"{rate.count:,}/{rate.of:,} = {interval_text(rate, digits)}" if rate else "–"
