@@ -17,6 +17,14 @@ def to_json(value: Any) -> str:
         return json.dumps(value, separators=(",", ":"), default=repr)
 
 
+def strict_json(value: Any) -> str:
+    """ASCII JSON that any reader takes: NaN and infinity, which are not JSON, become `null`."""
+    try:
+        return json.dumps(value, allow_nan=False)
+    except (ValueError, TypeError):
+        return json.dumps(json.loads(to_json(value), parse_constant=lambda _: None))
+
+
 def from_json(text: str | bytes) -> Any:
     """Parse JSON, or raise `ValueError`."""
     try:
