@@ -2,6 +2,7 @@ import csv
 import io
 import json
 import os
+import pty
 import subprocess
 import sys
 
@@ -229,7 +230,6 @@ print(sorted({"pydantic", "rich", "yaml", "aiohttp", "asyncio", "sqlite3"} & set
 
 
 def test_a_terminal_gets_a_live_bar(project):
-    pty = pytest.importorskip("pty")
     write_suite(project, HALF_RIGHT, target=ECHO)
     ours, theirs = pty.openpty()
 

@@ -4,8 +4,6 @@ from tests.support.cli import fairtrial
 from tests.support.optimizing import set_up
 from tests.support.provider import Provider
 
-pytest.importorskip("gepa")
-
 
 @pytest.mark.parametrize(
     ("flags", "message"),

@@ -4,6 +4,7 @@ import signal
 import threading
 from collections import Counter
 
+import gepa
 import pytest
 
 from fairtrial.formats.prompts import read_prompt
@@ -22,8 +23,6 @@ from tests.support.optimizing import (
     words_in,
 )
 from tests.support.provider import Fault, Provider
-
-gepa = pytest.importorskip("gepa")
 
 JUDGED = """
     async def right(item, ctx):

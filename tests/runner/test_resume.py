@@ -1,5 +1,6 @@
 import itertools
 import json
+import resource
 import signal
 import sqlite3
 import time
@@ -234,7 +235,6 @@ def test_max_cost_stops_when_replies_have_no_token_counts(project, provider, mod
 
 
 def test_a_store_that_fills_up_says_so_and_loses_nothing(project, provider, model):
-    resource = pytest.importorskip("resource")
     provider.reply = "word " * 4000
     write_suite(project, sums(120), target=model, concurrency=CONCURRENCY)
 

@@ -11,7 +11,6 @@ from tests.support.clusters import Cluster, wait_until
 from tests.support.provider import Raw
 from tests.support.suites import RIGHT, sums, write_suite
 
-pytest.importorskip("distributed")
 pytestmark = pytest.mark.slow
 
 CONCURRENCY = 8

@@ -11,8 +11,6 @@ from tests.support.cli import finished, spawn, write
 from tests.support.clusters import wait_until
 from tests.support.suites import RIGHT, sums, write_suite
 
-pytest.importorskip("distributed")
-
 APP = """
     import os, psutil
 
