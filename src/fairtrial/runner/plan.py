@@ -1,11 +1,13 @@
 """A run that has been checked and is ready to start. Nothing has been called or stored yet."""
 
+import itertools
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from fairtrial.core.frozen import Frozen
+from fairtrial.metrics.definition import Definition
 from fairtrial.metrics.lineup import Lineup
 from fairtrial.runner.options import RunOptions
 from fairtrial.runner.services import Services
@@ -58,11 +60,12 @@ class Plan:
     def forecast(self) -> Forecast:
         variants = self.spool.count_trials()
         trials, listings = sum(variants.values()), self.spool.count_listings()
+        rivals = _rivals_a_trial(list(variants.values()))
         share_left = 1.0
         if self.resumes:
             share_left = sum(not planned.scored for planned in self.resumes.plan()) / trials
         judgements = sum(
-            _fewest(metric.definition.judge_calls)
+            _fewest(metric.definition, rivals)
             * (listings.get(name, 0) if self.record.metrics[name].per_case else trials)
             for name, metric in self.lineup.by_name.items()
             if name in self.record.metrics
@@ -78,6 +81,14 @@ class Plan:
         )
 
 
-def _fewest(calls: str) -> int:
-    number = re.match(r"\d+", calls)
-    return int(number[0]) if number else 0
+def _rivals_a_trial(trials: list[int]) -> float:
+    """On average, given each variant's trials, if the variants share all the cases they can."""
+    return sum(map(min, itertools.permutations(trials, 2))) / max(sum(trials), 1)
+
+
+def _fewest(definition: Definition, rivals: float) -> float:
+    """A trial's calls, from the words that its metric declares them in."""
+    found = re.match(r"(\d+)( for each other variant)?", definition.judge_calls)
+    if not found or ("rivals" in definition.needs and not rivals):
+        return 0
+    return int(found[1]) * (rivals if found[2] else 1)
