@@ -1,8 +1,11 @@
-"""Stored runs at a glance, from their records alone."""
+"""Stored runs at a glance."""
 
 from dataclasses import dataclass
 
+import fairtrial
+from fairtrial.analysis.overview import overview_of
 from fairtrial.core.frozen import Frozen
+from fairtrial.store.labels import was_settled
 from fairtrial.store.run import State, StoredRun
 
 
@@ -14,7 +17,7 @@ class RunEntry(Frozen):
     stopped: str | None
     """Why it stopped short. A finished run has this only if another took its place."""
     verdict: str | None
-    """As it was when the run last ended."""
+    """What its report says now; `None` if it is running, or ended with no report."""
     cases: int
     variants: tuple[str, ...]
     models: tuple[str, ...]
@@ -30,28 +33,41 @@ class RunFilter:
     commit: str | None = None
 
     def matches(self, run: StoredRun) -> bool:
-        entry = list_entry(run)
+        record = run.record
         return (
-            set(self.tags) <= set(entry.tags)
-            and (not self.model or any(self.model in model for model in entry.models))
-            and (entry.git_commit or "").startswith(self.commit or "")
+            set(self.tags) <= set(record.tags)
+            and (not self.model or any(self.model in model for model in _models(run)))
+            and (record.git_commit or "").startswith(self.commit or "")
         )
 
 
 def list_entry(run: StoredRun) -> RunEntry:
     record = run.record
-    models = (variant.model for variant in record.variants.values() if variant.model)
     return RunEntry(
         run=run.id,
         suite=record.suite,
         started=run.started_text,
         state=run.state,
         stopped=run.stopped,
-        verdict=run.verdict,
+        verdict=_verdict(run),
         cases=record.cases,
         variants=tuple(record.variants),
-        models=tuple(dict.fromkeys(models)),
+        models=_models(run),
         description=record.description,
         tags=record.tags,
         git_commit=record.git_commit,
     )
+
+
+def _verdict(run: StoredRun) -> str | None:
+    """The one that it ended with, unless labels or another version could now give another."""
+    if run.verdict is None:
+        return None
+    if was_settled(run) or run.record.versions.get("fairtrial") != fairtrial.__version__:
+        return overview_of(run).report.verdict
+    return run.verdict
+
+
+def _models(run: StoredRun) -> tuple[str, ...]:
+    variants = run.record.variants.values()
+    return tuple(dict.fromkeys(variant.model for variant in variants if variant.model))

@@ -1,14 +1,13 @@
 """Store trials that another tool has already scored as a finished run."""
 
 import math
-import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import fairtrial
-from fairtrial.analysis.report import report_on
+from fairtrial.analysis.ending import conclude
 from fairtrial.core.errors import InputError
 from fairtrial.core.jsontext import encodable, fingerprint, from_json, to_json
 from fairtrial.core.score import Scale, Score
@@ -78,7 +77,7 @@ def import_results(store: Store, results: Results) -> Imported:
             if is_same and run.state == "finished":
                 return Imported(run, is_new=False)
         with store.begin(record, spool) as run:
-            store.end(run, "finished", None, report_on(run).verdict)
+            conclude(store, run, may_resume=False)
     return Imported(store.find(run.id), is_new=True)
 
 
@@ -161,21 +160,22 @@ class _ScoredSpool(Spool):
         digest = fingerprint([case.to_json(), trial.repeat, trial.trace.to_json(), scores])
         self.contents[variant] = (self.contents.get(variant, 0) + int(digest, 16)) % 2**64
 
-    def copy_to(self, store: sqlite3.Connection, run: int) -> None:
-        super().copy_to(store, run)
+    def copy_to(self, run: int) -> None:
+        super().copy_to(run)
         for slot, is_ok, scores in self._scored():
-            store.executemany(
-                "INSERT INTO scores VALUES (?,?,?,?,?,?,?,?,?,?,?)",
+            self.db.executemany(
+                "INSERT INTO store.scores VALUES (?,?,?,?,?,?,?,?,?,?,?)",
                 [score_row(run, slot, name, score) for name, score in scores.items()],
             )
             outcomes = {self.metrics[name].scale.passes(score) for name, score in scores.items()}
             passed = False if not is_ok or False in outcomes else None if None in outcomes else True
-            store.execute(
-                f"UPDATE trials SET scored = 1, passed = ? WHERE {_AT_SLOT}", (passed, run, *slot)
+            self.db.execute(
+                f"UPDATE store.trials SET scored = 1, passed = ? WHERE {_AT_SLOT}",
+                (passed, run, *slot),
             )
             if own := [name for name in scores if self.metrics[name].per_case]:
-                store.execute(
-                    "UPDATE cases SET metrics = ? WHERE run = ? AND position = ?",
+                self.db.execute(
+                    "UPDATE store.cases SET metrics = ? WHERE run = ? AND position = ?",
                     (to_json(own), run, slot.position),
                 )
 

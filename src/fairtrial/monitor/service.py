@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import AsyncExitStack, closing, suppress
 from pathlib import Path
 
+from fairtrial.analysis.overview import overview_of
 from fairtrial.core.errors import InputError, StoreError, describe
 from fairtrial.core.jsontext import fingerprint
 from fairtrial.formats.logs import LogSource
@@ -122,6 +123,9 @@ def _end(store: Store, run: StoredRun, error: BaseException | None) -> None:
     was_asked = error is None or isinstance(error, asyncio.CancelledError | KeyboardInterrupt)
     with suppress(StoreError):
         store.end(run, "finished", None if was_asked or not error else describe(error), None)
+        # After the end, which must not wait for a pass over a long run.
+        with explained(store.path):
+            overview_of(store.find(run.id))
 
 
 def _prometheus_text(run: StoredRun) -> str:

@@ -9,8 +9,8 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from fairtrial.analysis.ending import conclude
 from fairtrial.analysis.figures import count_of
-from fairtrial.analysis.report import report_on
 from fairtrial.core.blocking import block_on
 from fairtrial.core.errors import FairtrialError, StoreError
 from fairtrial.core.jsontext import fingerprint
@@ -88,8 +88,8 @@ class Journal:
         )
         with store.begin(record, spool) as run:
             block_on(self._write_scores(run, slots, contents))
-            store.end(run, "finished", None, report_on(run).verdict)
-        table = metrics_table(report_on(store.find(run.id)))
+            report = conclude(store, run, may_resume=False)
+        table = metrics_table(report)
         text = io.StringIO()
         more = Line(f"For more: fairtrial show {run.id}", "quiet")
         Terminal(text).show([header(record, run.id), table, [more]])

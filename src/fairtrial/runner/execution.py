@@ -3,10 +3,9 @@
 import asyncio
 from contextlib import AsyncExitStack, closing, suppress
 
-from fairtrial.analysis.overview import keep_overview
-from fairtrial.analysis.report import Report, report_on
+from fairtrial.analysis.ending import conclude
+from fairtrial.analysis.report import Report
 from fairtrial.core.errors import StoreError
-from fairtrial.core.secrets import redact
 from fairtrial.runner.driver import Driver
 from fairtrial.runner.pacing import SETTLED
 from fairtrial.runner.plan import Plan
@@ -14,8 +13,7 @@ from fairtrial.runner.progress import Progress, Watcher
 from fairtrial.runner.tasks import LocalTasks, Tasks
 from fairtrial.store.baselines import keep
 from fairtrial.store.database import explained
-from fairtrial.store.labels import apply_labels
-from fairtrial.store.run import State, StoredRun
+from fairtrial.store.run import StoredRun
 from fairtrial.store.runs import Store
 from fairtrial.store.writer import RunWriter
 
@@ -61,17 +59,3 @@ async def _drive(plan: Plan, tasks: Tasks, run: StoredRun, watcher: Watcher | No
         driver = Driver(plan, tasks, run, writer, progress)
         await driver.drive()
     return None if driver.stopped == SETTLED else driver.stopped
-
-
-def conclude(store: Store, run: StoredRun, stopped: str | None) -> Report:
-    """End the run with the verdict on what it has stored."""
-    apply_labels(run)
-    report = report_on(run)
-    state: State = "unfinished" if report.resumable else "finished"
-    stopped = redact(stopped) if stopped and report.resumable else None
-    store.end(run, state, stopped, report.verdict)
-    run = store.find(run.id)
-    seconds = (run.ended or run.started) - run.started
-    report = report.model_copy(update={"state": state, "stopped": stopped, "seconds": seconds})
-    keep_overview(run, report)
-    return report

@@ -146,6 +146,17 @@ def drawn_traces(run: StoredRun, metric: str) -> dict[int, set[int]]:
     return dict(drawn)
 
 
+def labels_revision(run: StoredRun) -> tuple[int, int | None]:
+    """Changes whenever a label of the store is given or taken back."""
+    count, newest = run.db.execute("SELECT count(*), max(id) FROM labels").fetchone()
+    return count, newest
+
+
+def was_settled(run: StoredRun) -> bool:
+    """Whether labels have ever given one of the run's pending scores a value."""
+    return bool(run.db.execute("SELECT 1 FROM settled WHERE run = ?", (run.key,)).fetchone())
+
+
 def apply_labels(run: StoredRun) -> None:
     """Settle the run's pending scores with the labels that its traces already have."""
     if not run.db.execute("SELECT 1 FROM labels LIMIT 1").fetchone():

@@ -3,7 +3,7 @@
 import importlib
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import click
 
@@ -14,25 +14,6 @@ if TYPE_CHECKING:
     from fairtrial.exchange.importing import Results
 
 
-class Source(NamedTuple):
-    """Where results can come from. The functions are named, so that only one module is loaded."""
-
-    what: str
-    module: str
-    recognises: str
-    """Takes the path, and says whether it is of this source."""
-    reads: str
-    """Takes the path, and gives its `Results`."""
-
-
-SOURCES = {
-    "inspect": Source(
-        "an Inspect log (.eval or .json)", "inspect_logs", "is_inspect_log", "read_inspect_log"
-    ),
-    "promptfoo": Source(
-        "promptfoo's results (.json)", "promptfoo", "is_promptfoo_results", "read_promptfoo_results"
-    ),
-}
 TRACKERS = ("mlflow", "langsmith", "wandb")
 """Each has a module `trackers.NAME_import`, with `read_runs` and `read_dataset`."""
 
@@ -112,10 +93,10 @@ def _store(
 
 
 def _merge(paths: tuple[str, ...], suite: str | None, as_json: bool, store: str | None) -> int:
+    from fairtrial.analysis.ending import conclude
     from fairtrial.analysis.report import report_on
     from fairtrial.cli.presenting import Presenter
     from fairtrial.render.summary import header
-    from fairtrial.runner.execution import conclude
     from fairtrial.store.merging import merge_stores
     from fairtrial.store.runs import Store
 
@@ -132,14 +113,17 @@ def _merge(paths: tuple[str, ...], suite: str | None, as_json: bool, store: str 
 
 
 def _read(path: Path) -> "Results":
-    for source in SOURCES.values():
-        module = importlib.import_module(f"fairtrial.exchange.{source.module}")
-        if getattr(module, source.recognises)(path):
-            results: Results = getattr(module, source.reads)(path)
-            return results
-    kinds = ", or ".join([*(source.what for source in SOURCES.values()), "shards' stores"])
+    from fairtrial.exchange.inspect_logs import is_inspect_log, read_inspect_log
+    from fairtrial.exchange.promptfoo import is_promptfoo_results, read_promptfoo_results
+
+    if is_inspect_log(path):
+        return read_inspect_log(path)
+    if is_promptfoo_results(path):
+        return read_promptfoo_results(path)
     raise InputError(
-        f"this cannot be imported. Name {kinds}. Logs of your own go to `fairtrial audit`, "
-        "and OpenAI Evals to `fairtrial run`. For a tracker, add --from.",
+        "this cannot be imported. Name an Inspect log (.eval or .json), promptfoo's results "
+        "(.json) or shards' stores. Logs of your own, and `export`'s lines, go to `fairtrial "
+        "audit` or a suite's `traces:`; OpenAI Evals go to `fairtrial run`. "
+        "For a tracker, add --from.",
         str(path),
     )
