@@ -121,14 +121,3 @@ def test_logged_trials_of_one_case_are_each_scored_against_their_own_reference(p
         ("Paris", 1),
         ("Rome", 0),
     ]
-
-
-def test_a_banner_with_no_gate_says_what_was_not_scored(project):
-    def silent(item):
-        return None
-
-    def broken(item):
-        raise RuntimeError
-
-    assert "but silent scored none" in str(evaluate(CASES, str, [silent])).splitlines()[-1]
-    assert "2 errors" in str(evaluate(CASES, str, [broken])).splitlines()[-1]

@@ -133,12 +133,29 @@ class Report(Frozen):
     scenarios: bool = Field(exclude=True)
     sound: bool = Field(exclude=True)
     """It ran to its end, reached every provider, and some trial was ok."""
+    unreachable: int = Field(0, exclude=True)
+    """How many of the errors are those of a judge that could not be reached."""
 
     @property
     def exit_code(self) -> int:
         if self.verdict == "ungated":
-            return 0 if self.sound else EXIT_CODES["inconclusive"]
+            return 0 if self.sound and not self.broken_metrics else EXIT_CODES["inconclusive"]
         return EXIT_CODES[self.verdict]
+
+    @property
+    def broken_metrics(self) -> list[str]:
+        """Those that gave some variant only errors. A crashed trial's worst value is no score."""
+
+        def is_broken(metric: MetricSummary, scale: Scale, trials: TrialCounts) -> bool:
+            unmeasured = metric.value in (None, scale.worst)
+            crashed = trials.failed + trials.timeout
+            return metric.errors > 0 and metric.scored <= crashed and unmeasured
+
+        return [
+            name
+            for name, scale in self.scales.items()
+            if any(is_broken(v.metrics[name], scale, v.trials) for v in self.variants.values())
+        ]
 
     @property
     def resumable(self) -> bool:
@@ -174,10 +191,11 @@ def report_on(run: StoredRun) -> Report:
     verdicts = [gate.verdict for gate in gates]
     if audit and audit.broken:
         verdicts.append("fail")
+    unreachable = sum(each.counts.unreachable for own in evidence.values() for each in own.values())
     sound = (
         all(tally.scored == tally.total for tally in trials.values())
         and any(tally.ok for tally in trials.values())
-        and not any(each.counts.unreachable for own in evidence.values() for each in own.values())
+        and not unreachable
     )
     return Report(
         run=run.id,
@@ -206,6 +224,7 @@ def report_on(run: StoredRun) -> Report:
         scales={name: metric.scale for name, metric in record.metrics.items()},
         scenarios=record.scenarios,
         sound=sound,
+        unreachable=unreachable,
     )
 
 

@@ -1,6 +1,5 @@
 """Compare runs, variants and baselines from Python."""
 
-import io
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -43,11 +42,9 @@ class Comparisons:
 
     def __str__(self) -> str:
         from fairtrial.render.comparison import compared_sections
-        from fairtrial.render.terminal import Terminal
+        from fairtrial.render.terminal import plain_text
 
-        text = io.StringIO()
-        Terminal(text).show(compared_sections(self.report))
-        return text.getvalue().rstrip("\n")
+        return plain_text(compared_sections(self.report))
 
     def __repr__(self) -> str:
         findings = ", ".join(f"{each.metric} {each.finding}" for each in self.comparisons)

@@ -62,10 +62,12 @@ class Run:
             return data_frame(store.find(self.id))
 
     def __str__(self) -> str:
-        from fairtrial.render.summary import summary_text
+        from fairtrial.render.summary import header, summary
+        from fairtrial.render.terminal import plain_text
 
         with Store(self.store) as store:
-            return summary_text(store.find(self.id), self.report)
+            run = store.find(self.id)
+            return plain_text([header(run.record, run.id), *summary(run, self.report)])
 
     def __repr__(self) -> str:
         return f"<Run {self.id} of {self.report.suite}: {self.verdict}>"

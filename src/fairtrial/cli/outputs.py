@@ -12,10 +12,11 @@ from fairtrial.analysis.report import Report
 from fairtrial.core.errors import InputError
 from fairtrial.render.blocks import Line
 from fairtrial.render.comparison import compared_sections
+from fairtrial.render.conclusion import banner
 from fairtrial.render.json import json_text
 from fairtrial.render.markdown import markdown
 from fairtrial.render.spreadsheet import write_comparisons_csv, write_metrics_csv
-from fairtrial.render.summary import banner, header, summary
+from fairtrial.render.summary import header, summary
 from fairtrial.store.run import StoredRun
 
 if TYPE_CHECKING:
@@ -104,7 +105,7 @@ def _texts_in(value: object) -> Iterator[str | Path]:
 def _is_job_summary(path: Path) -> bool:
     """GitHub's file for a job's summary has no extension, and each step adds to it."""
     named = os.environ.get("GITHUB_STEP_SUMMARY")
-    return bool(named) and path == Path(named or "")
+    return path == Path(named) if named else False
 
 
 def _format_of(path: Path) -> str:

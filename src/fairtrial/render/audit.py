@@ -7,6 +7,7 @@ from fairtrial.analysis.audit.insights import MappedInsight
 from fairtrial.analysis.audit.metrics import AuditedMetric
 from fairtrial.analysis.figures import count_of, figure, money
 from fairtrial.render.blocks import Line, Section, Table
+from fairtrial.render.intervals import bounds_text
 from fairtrial.render.plain import one_line
 
 _MOST_LISTED = 6
@@ -71,11 +72,10 @@ def _metrics(audit: Audit) -> Section:
 
 
 def _figures(metric: AuditedMetric) -> list[str]:
-    has_interval = metric.low is not None and metric.high is not None
     return [
         "higher" if metric.higher_is_better else "lower",
         figure(metric.value),
-        f"[{figure(metric.low)}, {figure(metric.high)}]" if has_interval else "–",
+        bounds_text(metric),
         f"{round(metric.numerator, 2):,} / {round(metric.denominator, 2):,}",
         metric.confidence + (", at its best" if metric.at_best else ""),
     ]

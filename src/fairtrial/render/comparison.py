@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 from fairtrial.analysis.comparing import Comparison
 from fairtrial.analysis.figures import count_of, figure, p_text, signed
 from fairtrial.analysis.repeats import PassRate, Reliability, Repeats
 from fairtrial.render.blocks import Block, Card, Line, Section, Table
+from fairtrial.render.intervals import APPROXIMATE_NOTE, bounds_text, estimate_text
 from fairtrial.render.plain import one_line
 
 if TYPE_CHECKING:
@@ -48,7 +50,7 @@ def comparison_sections(comparisons: Sequence[Comparison]) -> Iterator[Section]:
         if not keys:
             blocks += [line for each in rows for line in _remarks(each)]
         if any(each.approximate for each in paired):
-            blocks.append(Line("~ approximate: the metric's range has an open end", "quiet"))
+            blocks.append(APPROXIMATE_NOTE)
         yield blocks
 
 
@@ -79,10 +81,9 @@ def repeats_sections(repeats: Mapping[str, Repeats]) -> Iterator[Section]:
     for variant, own in repeats.items():
         others = {name: each for name, each in own.metrics.items() if each != own.trials}
         for name, reliability in (("whole trials", own.trials), *others.items()):
-            rows += [
-                [variant, name, str(k), _rate(rate), _rate(reliability.pass_all_k[k]), _cases(rate)]
-                for k, rate in reliability.pass_at_k.items()
-            ]
+            for k, rate in reliability.pass_at_k.items():
+                rates = map(estimate_text, (rate, reliability.pass_all_k[k]))
+                rows.append([variant, name, str(k), *rates, _cases(rate)])
         if own.trials.flaky:
             label = f"Flaky in {variant}:" if len(repeats) > 1 else "Flaky:"
             lines.append(Line(_flaky(own.trials), "warning", label))
@@ -102,7 +103,7 @@ def _table(comparisons: list[Comparison], keys: list[str]) -> Table:
             figure(each.baseline_value, each.scale),
             figure(each.value, each.scale),
             signed(each.difference, each.scale),
-            _interval(each),
+            bounds_text(each, partial(signed, scale=each.scale), approximate=each.approximate),
             p_text(each.p_holm),
             "–" if each.effect_size is None else f"{each.effect_size:+.2f}",
             f"{each.wins:,}/{each.ties:,}/{each.losses:,}",
@@ -111,13 +112,6 @@ def _table(comparisons: list[Comparison], keys: list[str]) -> Table:
         for each in comparisons
     ]
     return Table(header, rows, numbers=("from", "to", "difference", "p (Holm)", "effect"))
-
-
-def _interval(each: Comparison) -> str:
-    if each.low is None or each.high is None:
-        return "–"
-    text = f"[{signed(each.low, each.scale)}, {signed(each.high, each.scale)}]"
-    return f"{text} ~" if each.approximate else text
 
 
 def _remarks(each: Comparison) -> Iterator[Line]:
@@ -146,12 +140,6 @@ def _remarks(each: Comparison) -> Iterator[Line]:
         if each.detectable > span:
             reach = "cannot reliably detect any difference"
         yield Line(f"{units} {reach}", "quiet", label)
-
-
-def _rate(rate: PassRate) -> str:
-    if rate.low is None or rate.high is None:
-        return figure(rate.value)
-    return f"{figure(rate.value)} [{figure(rate.low)}, {figure(rate.high)}]"
 
 
 def _cases(rate: PassRate) -> str:

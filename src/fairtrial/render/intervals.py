@@ -20,7 +20,7 @@ class _Bounded(Protocol):
 
 class _Estimate(_Bounded, Protocol):
     @property
-    def value(self) -> float: ...
+    def value(self) -> float | None: ...
 
 
 def bounds_text(
@@ -34,7 +34,7 @@ def bounds_text(
 
 def estimate_text(estimate: _Estimate | None, show: Callable[[float], str] = figure) -> str:
     """`0.900 [0.596, 0.982]`, or as much of that as is known."""
-    if estimate is None:
+    if estimate is None or estimate.value is None:
         return "–"
     if estimate.low is None or estimate.high is None:
         return show(estimate.value)

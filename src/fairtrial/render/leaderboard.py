@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from fairtrial.analysis.figures import count_of, figure, money
-from fairtrial.analysis.leaderboard.model import Board, Entry, Figure, Leaderboard, Place
+from fairtrial.analysis.leaderboard.model import Board, Entry, Leaderboard, Place
 from fairtrial.render.blocks import Block, Line, Section, Table
+from fairtrial.render.intervals import estimate_text
 from fairtrial.render.plain import one_line
 
 _MOST_SHOWN = 20
@@ -43,10 +44,13 @@ def _ranking(board: Board, leaderboard: Leaderboard) -> list[Block]:
     def rank(place: Place) -> str:
         return f"{place.rank} in pool {place.pool}" if several_pools else str(place.rank)
 
+    def on_scale(value: float) -> str:
+        return figure(value, leaderboard.scale)
+
     columns: dict[str, Callable[[Entry], str]] = {
         "rank": placed(rank),
-        "quality": lambda e: _ranged(e.quality, lambda value: figure(value, leaderboard.scale)),
-        "strength ~": placed(lambda place: _ranged(place.strength, "{:z.2f}".format)),
+        "quality": lambda entry: estimate_text(entry.quality, on_scale),
+        "strength ~": placed(lambda place: estimate_text(place.strength, "{:z.2f}".format)),
         "could be": placed(lambda place: _span([place.best_rank, place.worst_rank])),
         "by order": placed(lambda place: _span(place.rank_by_order)),
         "by sample": placed(lambda place: _span(place.rank_by_sample)),
@@ -64,10 +68,10 @@ def _categories(board: Board) -> list[Block]:
 
 def _spending(board: Board) -> list[Block]:
     columns: dict[str, Callable[[Entry], str]] = {
-        "finished": lambda entry: _ranged(entry.reliability, "{:.0%}".format),
-        "cost ~": lambda entry: _ranged(entry.cost_usd, money),
-        "tokens ~": lambda entry: _ranged(entry.tokens, "{:,.0f}".format),
-        "seconds ~": lambda entry: _ranged(entry.latency_ms, lambda ms: figure(ms / 1000)),
+        "finished": lambda entry: estimate_text(entry.reliability, "{:.0%}".format),
+        "cost ~": lambda entry: estimate_text(entry.cost_usd, money),
+        "tokens ~": lambda entry: estimate_text(entry.tokens, "{:,.0f}".format),
+        "seconds ~": lambda entry: estimate_text(entry.latency_ms, lambda ms: figure(ms / 1000)),
     }
     blocks = _table(board, columns)
     if front := [entry.variant for entry in board.entries if entry.on_front]:
@@ -135,14 +139,6 @@ def _footnotes(leaderboard: Leaderboard) -> Iterator[Line]:
         "trials that finished.",
         "quiet",
     )
-
-
-def _ranged(found: Figure | None, show: Callable[[float], str]) -> str:
-    if found is None:
-        return _UNKNOWN
-    if found.low is None or found.high is None:
-        return show(found.value)
-    return f"{show(found.value)} [{show(found.low)}, {show(found.high)}]"
 
 
 def _span(ranks: Sequence[int]) -> str:

@@ -7,6 +7,7 @@ from fairtrial.analysis.figures import count_of, figure
 from fairtrial.analysis.prompts import PromptHistory, PromptScores, PromptVersion
 from fairtrial.analysis.report import MetricSummary
 from fairtrial.render.blocks import Line, Section, Table, Tone
+from fairtrial.render.intervals import bounds_text
 from fairtrial.render.plain import one_line
 
 _TONE_OF_DIFF: dict[str, Tone] = {"+": "good", "-": "bad", "@": "quiet"}
@@ -51,12 +52,9 @@ def _run(scores: PromptScores) -> list[str]:
 
 
 def _figures(metric: MetricSummary) -> list[str]:
-    interval = "–"
-    if metric.low is not None and metric.high is not None:
-        interval = f"[{figure(metric.low)}, {figure(metric.high)}]{' ~' * metric.approximate}"
     trials = metric.scored + metric.not_applicable + metric.errors + metric.pending + metric.missing
     scored = f"{metric.scored:,}" + (f" of {trials:,}" if trials > metric.scored else "")
-    return [figure(metric.value), interval, scored]
+    return [figure(metric.value), bounds_text(metric, approximate=metric.approximate), scored]
 
 
 def _change(version: PromptVersion) -> Section:

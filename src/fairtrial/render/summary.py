@@ -1,18 +1,19 @@
 """A run's report as blocks: the first failures, the metrics, comparisons, gates and a banner."""
 
-import io
 import itertools
 from collections.abc import Iterator
+from functools import partial
 
 from fairtrial.analysis.figures import count_of, figure, money
 from fairtrial.analysis.report import EarlyStop, MetricSummary, Report, UsageSummary, VariantReport
 from fairtrial.core.score import Scale
-from fairtrial.render.audit import audit_banner, audit_sections
+from fairtrial.render.audit import audit_sections
 from fairtrial.render.blocks import TONE_OF_VERDICT, Block, Line, Section, Table
 from fairtrial.render.comparison import comparison_sections, repeats_sections, worsened_sections
+from fairtrial.render.conclusion import banner, state_lines
+from fairtrial.render.intervals import APPROXIMATE_NOTE, bounds_text
 from fairtrial.render.labels import correction_section
 from fairtrial.render.leaderboard import leaderboard_sections
-from fairtrial.render.plain import one_line
 from fairtrial.render.trials import trial_card
 from fairtrial.store.record import RunRecord
 from fairtrial.store.run import StoredRun
@@ -45,12 +46,12 @@ def summary(run: StoredRun, report: Report, *, failures: int = FAILURES_SHOWN) -
         Line(f"{gate.gate}: {gate.reason}", TONE_OF_VERDICT[gate.verdict], f"Gate {gate.verdict}:")
         for gate in report.gates
     ]
-    yield [*_state_lines(run, report), banner(report)]
+    yield [*state_lines(run, report), banner(report)]
 
 
 def _results(run: StoredRun, report: Report, failures: int) -> Iterator[Section]:
     if report.leaderboard is None:  # Side by side, all but the winner fall short of the mark.
-        yield from first_failures(run, report, failures)
+        yield from _first_failures(run, report, failures)
         yield from worsened_sections(report.comparisons, failures)
     yield metrics_table(report)
     yield correction_section(report.corrected)
@@ -63,15 +64,7 @@ def _results(run: StoredRun, report: Report, failures: int) -> Iterator[Section]
     yield [*_variant_lines(report), *_spending_lines(report)]
 
 
-def summary_text(run: StoredRun, report: Report) -> str:
-    from fairtrial.render.terminal import Terminal
-
-    text = io.StringIO()
-    Terminal(text).show([header(run.record, run.id), *summary(run, report)])
-    return text.getvalue().rstrip("\n")
-
-
-def first_failures(run: StoredRun, report: Report, most: int) -> Iterator[Section]:
+def _first_failures(run: StoredRun, report: Report, most: int) -> Iterator[Section]:
     if not most:
         return
     # Trials that the stop itself left unavailable would only repeat its one message.
@@ -101,50 +94,12 @@ def metrics_table(report: Report) -> Section:
     columns, *rows = (list(itertools.compress(row, keep)) for row in (columns, *rows))
     blocks: list[Block] = [Table(columns, rows, numbers=("value", "scored"))]
     if any("~" in row[columns.index("95% interval")] for row in rows):
-        blocks.append(Line("~ approximate: the metric's range has an open end", "quiet"))
+        blocks.append(APPROXIMATE_NOTE)
     return blocks
 
 
-def banner(report: Report) -> Line:
-    """The verdict in one line."""
-    if report.audit and (report.audit.broken or not (report.gates or report.exit_code)):
-        return audit_banner(report.audit)
-    noun = "scenarios" if report.scenarios else "trials"
-    total = sum(variant.trials.total for variant in report.variants.values())
-    passed = sum(variant.trials.passed for variant in report.variants.values())
-    if report.verdict == "ungated":
-        if report.exit_code:
-            return Line(f"INCONCLUSIVE: {_why_unsound(report)}", "warning")
-        marked = any(scale.pass_at is not None for scale in report.scales.values())
-        outcome = f"{passed:,} of {total:,} {noun} passed" if marked else f"{total:,} {noun} ran"
-        return Line(f"DONE: {outcome}{_lacking(report)}; no gate applies", "strong")
-    deciding = [gate for gate in report.gates if gate.verdict == report.verdict]
-    if report.verdict == "pass" and any(gate.gate == "all_pass" for gate in deciding):
-        text = f"all {total:,} {noun} passed"
-    elif len(deciding) == 1:
-        text = f"{deciding[0].gate} ({deciding[0].reason})"
-    elif report.verdict == "pass":
-        text = f"all {len(deciding)} gates passed"
-    else:
-        text = f"{len(deciding)} of {len(report.gates)} gates: "
-        text += ", ".join(gate.gate for gate in deciding)
-    return Line(f"{report.verdict.upper()}: {one_line(text)}", TONE_OF_VERDICT[report.verdict])
-
-
-def _lacking(report: Report) -> str:
-    """What a count of passed trials would hide."""
-    variants = report.variants.values()
-    if errors := sum(metric.errors for own in variants for metric in own.metrics.values()):
-        return f", with {count_of(errors, 'error')} in place of scores"
-    unscored = [name for name in report.scales if not any(v.metrics[name].scored for v in variants)]
-    return f", but {one_line(', '.join(unscored))} scored none" if unscored else ""
-
-
 def _figures(metric: MetricSummary, scale: Scale) -> list[str]:
-    interval = "–"
-    if metric.low is not None and metric.high is not None:
-        interval = f"[{figure(metric.low, scale)}, {figure(metric.high, scale)}]"
-        interval += " ~" if metric.approximate else ""
+    interval = bounds_text(metric, partial(figure, scale=scale), approximate=metric.approximate)
     scored = f"{metric.scored:,}"
     if scale.per_event:
         scored = f"{metric.numerator:,} of {count_of(metric.denominator or 0, 'event')} in {scored}"
@@ -199,40 +154,6 @@ def _usage(usage: UsageSummary) -> list[str]:
     elif facts and usage.cost_usd is None:
         facts.append("price unknown")
     return facts
-
-
-def _state_lines(run: StoredRun, report: Report) -> Iterator[Line]:
-    if report.early_stop:
-        yield Line(_savings(report.early_stop), "strong", "Stopped early:")
-    if report.stopped:
-        yield Line(report.stopped, "warning", "Stopped:")
-    if report.state == "running":
-        yield Line("This run is still going.", "warning")
-    elif report.state == "unfinished":
-        flag = "--follow" if run.is_followed else "--resume"
-        yield Line(f"To finish it, run the suite again with {flag}.", "quiet")
-
-
-def _savings(stop: EarlyStop) -> str:
-    saved = [count_of(stop.calls_saved, "target call")] if stop.calls_saved else []
-    if stop.judge_calls_saved:
-        saved.append(f"about {count_of(stop.judge_calls_saved, 'judge call')}")
-    return (
-        f"every gate was settled after {count_of(stop.trials_read, 'trial')}, which saved "
-        f"{' and '.join(saved) or count_of(stop.trials_saved, 'trial')}. "
-        "The intervals are confidence sequences."
-    )
-
-
-def _why_unsound(report: Report) -> str:
-    trials = [variant.trials for variant in report.variants.values()]
-    if report.stopped or any(each.not_run for each in trials) or report.state == "running":
-        return "the run is not complete"
-    if unavailable := sum(each.unavailable for each in trials):
-        return f"the provider could not be reached for {count_of(unavailable, 'trial')}"
-    if not any(each.ok for each in trials):
-        return "no trial was ok"
-    return "the judge could not be reached"
 
 
 def _counted(*counts: tuple[str, int]) -> str:

@@ -1,5 +1,6 @@
 """Draw blocks in a terminal, or as plain lines where there is none."""
 
+import io
 import os
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, TextIO
@@ -56,6 +57,13 @@ class Terminal:
                 plain = ("".join(text for text, _ in line) for line in lines)
                 self._file.write("".join(f"{line}\n" for line in plain))
         self._file.flush()
+
+
+def plain_text(sections: Iterable[Section]) -> str:
+    """What a terminal would show, for `str` to give."""
+    text = io.StringIO()
+    Terminal(text).show(sections)
+    return text.getvalue().rstrip("\n")
 
 
 def discard(stream: TextIO) -> None:

@@ -5,20 +5,20 @@ from typing import Any
 from fairtrial.analysis.labels import LabelSummary, summarise_labels
 from fairtrial.analysis.leaderboard.model import Leaderboard
 from fairtrial.analysis.leaderboard.result import leaderboard_of, quality_metric
-from fairtrial.analysis.overview import has_pass_marks, overview_of
+from fairtrial.analysis.overview import has_pass_marks
 from fairtrial.analysis.report import Report
 from fairtrial.metrics.rivals.rubrics import DEFAULT_PROFILE
+from fairtrial.monitor.status import EVENTS, status_of
 from fairtrial.render.comparison import repeats_sections
-from fairtrial.render.summary import banner
-from fairtrial.store.browsing import count_done
+from fairtrial.render.conclusion import banner
 from fairtrial.store.run import StoredRun
 from fairtrial.store.summaries import kept
-from fairtrial.viewer.traffic import traffic_blocks
+from fairtrial.viewer.live import standing_of
 
 
 def results_of(run: StoredRun, report: Report | None = None) -> dict[str, Any]:
     """The values of `parts/results.html`."""
-    overview = overview_of(run)
+    overview, progress, as_of = standing_of(run)
     report = report or overview.report
     marked = has_pass_marks(report)
     repeats = {name: own.repeats for name, own in report.variants.items() if own.repeats and marked}
@@ -28,10 +28,12 @@ def results_of(run: StoredRun, report: Report | None = None) -> dict[str, Any]:
         "report": report,
         "banner": banner(report),
         "marked": marked,
-        "progress": count_done(run) if report.state == "running" else None,
+        "progress": progress,
+        "as_of": as_of,
         "repeats": [block for section in repeats_sections(repeats) for block in section],
         "corrections": report.corrected,
-        "traffic": traffic_blocks(run),
+        "traffic": status_of(run),
+        "events": EVENTS,
     }
 
 

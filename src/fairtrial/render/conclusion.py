@@ -1,0 +1,119 @@
+"""How a run's summary ends: what is left to do, and the verdict in one line."""
+
+from collections.abc import Iterator
+
+from fairtrial.analysis.figures import count_of
+from fairtrial.analysis.report import EarlyStop, Report
+from fairtrial.render.audit import audit_banner
+from fairtrial.render.blocks import TONE_OF_VERDICT, Line
+from fairtrial.render.plain import one_line
+from fairtrial.store.run import StoredRun
+
+
+def state_lines(run: StoredRun, report: Report) -> Iterator[Line]:
+    """Why the run stopped short, if it did, and what would finish it."""
+    if report.early_stop:
+        yield Line(_savings(report.early_stop), "strong", "Stopped early:")
+    if report.stopped:
+        yield Line(report.stopped, "warning", "Stopped:")
+    if report.state == "running":
+        yield Line("This run is still going.", "warning")
+    elif report.state == "unfinished" and run.is_followed:
+        yield Line("To finish it, run the suite again with --follow.", "quiet")
+    elif report.state == "unfinished":
+        yield from (Line(step, "quiet") for step in _next_steps(run, report))
+
+
+def banner(report: Report) -> Line:
+    """The verdict in one line."""
+    if report.audit and (report.audit.broken or not (report.gates or report.exit_code)):
+        return audit_banner(report.audit)
+    if report.verdict != "ungated":
+        text = one_line(_deciding_gates(report))
+        if report.verdict == "pass" and report.broken_metrics:
+            text += f", but {_only_errors(report)}"
+        return Line(f"{report.verdict.upper()}: {text}", TONE_OF_VERDICT[report.verdict])
+    if report.exit_code:
+        return Line(f"INCONCLUSIVE: {_why_unsound(report)}", "warning")
+    passed = sum(variant.trials.passed for variant in report.variants.values())
+    if any(scale.pass_at is not None for scale in report.scales.values()):
+        outcome = f"{passed:,} of {_all_trials(report)} passed"
+    else:
+        outcome = f"{_all_trials(report)} ran"
+    return Line(f"DONE: {outcome}{_lacking(report)}; no gate applies", "strong")
+
+
+def _next_steps(run: StoredRun, report: Report) -> Iterator[str]:
+    """Resuming tries every error again, but a metric's own fault would only come back."""
+    lasting_errors = _count_errors(report) - report.unreachable
+    is_missing = any(
+        own.trials.unavailable or own.trials.not_run or any(m.missing for m in own.metrics.values())
+        for own in report.variants.values()
+    )
+    if is_missing or report.unreachable or not lasting_errors:
+        yield "To finish it, run the suite again with --resume."
+    elif run.record.judge:
+        yield "If the errors are the judge's, --resume asks it again."
+    if lasting_errors:
+        yield (
+            "To mend an error, correct its cause and then score the same traces again, "
+            f"with --rescore {report.run}."
+        )
+
+
+def _savings(stop: EarlyStop) -> str:
+    saved = [count_of(stop.calls_saved, "target call")] if stop.calls_saved else []
+    if stop.judge_calls_saved:
+        saved.append(f"about {count_of(stop.judge_calls_saved, 'judge call')}")
+    return (
+        f"every gate was settled after {count_of(stop.trials_read, 'trial')}, which saved "
+        f"{' and '.join(saved) or count_of(stop.trials_saved, 'trial')}. "
+        "The intervals are confidence sequences."
+    )
+
+
+def _deciding_gates(report: Report) -> str:
+    deciding = [gate for gate in report.gates if gate.verdict == report.verdict]
+    if report.verdict == "pass" and any(gate.gate == "all_pass" for gate in deciding):
+        return f"all {_all_trials(report)} passed"
+    if len(deciding) == 1:
+        return f"{deciding[0].gate} ({deciding[0].reason})"
+    if report.verdict == "pass":
+        return f"all {len(deciding)} gates passed"
+    names = ", ".join(gate.gate for gate in deciding)
+    return f"{len(deciding)} of {len(report.gates)} gates: {names}"
+
+
+def _why_unsound(report: Report) -> str:
+    trials = [variant.trials for variant in report.variants.values()]
+    if report.stopped or any(each.not_run for each in trials) or report.state == "running":
+        return "the run is not complete"
+    if unavailable := sum(each.unavailable for each in trials):
+        return f"the provider could not be reached for {count_of(unavailable, 'trial')}"
+    if not any(each.ok for each in trials):
+        return "no trial was ok"
+    if report.unreachable:
+        return "the judge could not be reached"
+    return _only_errors(report) if report.broken_metrics else "the run is not complete"
+
+
+def _lacking(report: Report) -> str:
+    """What a count of passed trials would hide."""
+    if errors := _count_errors(report):
+        return f", with {count_of(errors, 'error')} in place of scores"
+    variants = report.variants.values()
+    unscored = [name for name in report.scales if not any(v.metrics[name].scored for v in variants)]
+    return f", but {one_line(', '.join(unscored))} scored none" if unscored else ""
+
+
+def _only_errors(report: Report) -> str:
+    return f"{one_line(', '.join(report.broken_metrics))} gave only errors"
+
+
+def _count_errors(report: Report) -> int:
+    return sum(metric.errors for own in report.variants.values() for metric in own.metrics.values())
+
+
+def _all_trials(report: Report) -> str:
+    total = sum(variant.trials.total for variant in report.variants.values())
+    return f"{total:,} {'scenarios' if report.scenarios else 'trials'}"
