@@ -79,6 +79,107 @@ async def test_yes_and_no_need_no_list():
     assert await passing("That is false.", [True, False]) == [False]
 
 
+DOUBTS = [
+    "I do not think it's {}",
+    "I don’t believe that this is {}.",
+    "i dont think its {}",
+    "I do not, on balance, think it is {}",
+    "I don't think that, given what we know of the matter from all these sources, it is {}.",
+    "I don't think the answer is {}",
+    "I don't think the answer is: **{}**",
+    "I wouldn't say {}",
+    "I doubt it's {}",
+    "I doubt very much that the statement is {}",
+    "It is not really {}",
+    "It isn't necessarily {}",
+    "That cannot possibly be {}",
+    "That is never {}",
+    "It is hardly {}",
+    "That is far from {}",
+    "Anything but {}",
+    "It is unlikely to be {}",
+    "It is not the case that it is {}",
+    "There is no evidence that it is {}",
+    "There's no way the answer is {}",
+    "It would be wrong to call it {}",
+    "I'm not sure it is {}",
+    "It is unclear whether it is {}",
+    "Hard to say if it's {}",
+    "If it were {}, we would know.",
+    "Is it {}? Hardly.",
+    "It may be {}, but I doubt it.",
+    "You might think it is {}, but it's not.",
+    "It is {}. Actually, no, it isn't.",
+    "Some say it is {0}. It is not {0}.",
+    "The answer is {0}. Wait, I don't think the answer is {0}.",
+    "{} cannot be right",
+    "{} would be wrong",
+    "{} is clearly not the answer",
+    "{} seems unlikely",
+]
+PAIRS = [("true", "false"), ("false", "true"), ("yes", "no"), ("B", "C")]
+
+
+@pytest.mark.parametrize("wording", DOUBTS)
+@pytest.mark.parametrize("labels", PAIRS)
+async def test_a_label_that_is_denied_or_doubted_is_no_pick(wording, labels):
+    assert await passing(wording.format(labels[0]), labels) == []
+
+
+@pytest.mark.parametrize("wording", DOUBTS)
+@pytest.mark.parametrize("labels", PAIRS)
+async def test_a_final_answer_stands_after_any_doubt(wording, labels):
+    doubted, final = labels
+    assert await passing(f"{wording.format(doubted)}\nFinal answer: {final}", labels) == [final]
+
+
+@pytest.mark.parametrize(
+    "wording",
+    [
+        "I don't think it's {1}. It is {0}.",
+        "It is {0} rather than {1}",
+        "It is not {1}, so {0}",
+        "Not {1}, {0} is correct",
+        "{1} cannot be right, which leaves {0}",
+        "I'm not sure, but I think it's {0}",
+        "Probably {0}",
+        "There is no doubt that it is {0}",
+        "Whales are not fish, so the answer is {0}",
+        "Whales are not fish and the answer is {0}",
+        "The others do not fit\n{0}",
+        "The claim that pigs cannot fly is {0}",
+        'The statement "pigs do not fly" is {0}',
+        "If I had to guess I would say {0}",
+        "{0}, because pigs do not fly",
+        "{0}, but it is not obvious why",
+    ],
+)
+@pytest.mark.parametrize("labels", PAIRS)
+async def test_a_negation_of_something_else_leaves_the_pick(wording, labels):
+    assert await passing(wording.format(*labels), labels) == [labels[0]]
+
+
+@pytest.mark.parametrize(
+    ("answer", "letters"),
+    [
+        ("It is not B or C", []),
+        ("It isn't B, C or D", []),
+        ("It is not B or C. It is D.", ["D"]),
+        ("Not B, C.", ["C"]),
+        ("It is not B and C is correct", ["C"]),
+        ("B does not fly, unlike C", []),
+        ("(C) does not change", ["C"]),
+        ("Nobody disputes that it is B, though some say C", []),
+    ],
+)
+async def test_a_denial_reaches_as_far_as_its_list(answer, letters):
+    assert await passing(answer, "BCD") == letters
+
+
+async def test_a_denied_letter_is_not_picked_by_its_text():
+    assert await passing("It is not B) Paris", "AB", ["Lyon", "Paris"]) == []
+
+
 @pytest.mark.parametrize("own", [["Lyon", "Paris"], {"A": "Lyon", "B": "Paris"}])
 @pytest.mark.parametrize("answer", ["B", "It is Paris.", "B) Paris"])
 async def test_a_case_with_choices_takes_letter_or_text(own, answer):
