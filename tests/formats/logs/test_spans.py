@@ -1,4 +1,8 @@
+import cProfile
 import json
+import pstats
+
+import pytest
 
 from fairtrial.formats.logs.span import Span
 from fairtrial.formats.logs.spans import span_trial
@@ -120,3 +124,16 @@ def test_hex_in_capitals_and_base64_name_the_same_trace(tmp_path):
     path = write_lines(tmp_path / "x.jsonl", [logs.otlp(logs.genai_attributes(), i) for i in ids])
 
     assert [trial.case.id for trial in trials_in(path)] == [logs.TRACE_ID]
+
+
+@pytest.mark.parametrize("call_id", [str, lambda number: None], ids=["ids", "no ids"])
+def test_the_work_on_a_trace_without_results_grows_in_step_with_its_length(call_id):
+    def function_calls(length):
+        spans = [tool(number, "get", call={"id": call_id(number)}) for number in range(1, length)]
+        with cProfile.Profile() as profile:
+            trace = trace_of(*spans)
+        assert [call.result for call in trace.tool_calls] == [None] * len(spans)
+        return pstats.Stats(profile).total_calls
+
+    function_calls(2)  # Validators are built on first use.
+    assert function_calls(1000) < 12 * function_calls(100)

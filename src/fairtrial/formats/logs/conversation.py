@@ -159,11 +159,14 @@ class Conversation:
         step = step or next(iter(self.waiting(result.id, result.name)), None)
         if step is None:
             return False
-        self._waiting = [one for one in self._waiting if one.step != step]
+        self.stop_waiting(step)
         self.builder.amend(step, result=result.content)
         if result.is_error is not None:
             self.builder.amend(step, is_error=result.is_error)
         return True
+
+    def stop_waiting(self, step: str) -> None:
+        self._waiting = [one for one in self._waiting if one.step != step]
 
     def catch_up(self, request: list[Utterance]) -> None:
         """Add what is new in a request to a model, which repeats the conversation so far."""

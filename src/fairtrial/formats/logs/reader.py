@@ -137,7 +137,8 @@ class LogReader:
             raise InputError(f"`fields:` finds no messages, input or answer here. {found}.")
         if self._format != "auto":
             raise InputError(f'not a "{self._format}" record. {found}. Try `format: auto`.')
-        raise InputError(f"not a known log format. {found}. Name its parts with `fields:`.")
+        fix = "Name its parts with `fields:`, under `traces:` in a suite."
+        raise InputError(f"not a known log format. {found}. {fix}")
 
     def _read(self, kind: str, record: Record) -> Iterator[Trial]:
         match kind:

@@ -120,6 +120,7 @@ class _Writer:
         self._threads: dict[str | None, _Thread] = {None: _Thread(Conversation(builder))}
         self._tool_steps: dict[str, str] = {}
         self._executed: set[str] = set()
+        self._shows_requests = any(activity.request for activity in tree.activities.values())
 
     def add(self, span: Span, activity: Activity) -> None:
         if activity.kind == "model":
@@ -193,8 +194,11 @@ class _Writer:
 
         failed = span.error is not None or "error.type" in span.attributes
         self.builder.amend(step, is_error=failed, **self._times(span))
-        if result is not None or failed:  # Otherwise the next request may still show it.
+        if result is not None or failed:
             conversation.answer(Result(_problem(span) if result is None else result), step)
+        elif not self._shows_requests:
+            # Only a later request could show the result, and each waiting call slows the next.
+            conversation.stop_waiting(step)
 
     def _fail(self, thread: _Thread, recovered: bool) -> None:
         self.builder.failures += [failure_from(one, recovered=recovered) for one in thread.errors]
