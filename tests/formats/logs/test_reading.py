@@ -1,3 +1,4 @@
+import gc
 import gzip
 import json
 import random
@@ -37,7 +38,9 @@ def test_each_broken_line_is_located_and_costs_no_other(tmp_path):
 
     assert [trial.case.id for trial in trials] == ["a", "d"]
     assert lines_of(unreadable) == [2, 3, 4, 5, 6, 7, 8, 11]
-    assert "Its keys are: x. Name its parts with `fields:`" in unreadable[4].problem
+    assert unreadable[4].problem.endswith(
+        "Its keys are: x. Name its parts with `fields:`, under `traces:` in a suite."
+    )
     assert 'the role "narrator"' in unreadable[6].problem
 
 
@@ -298,6 +301,14 @@ def one_export(count):
     return [{"resourceSpans": [{"scopeSpans": [{"spans": spans}]}]}]
 
 
+@pytest.fixture
+def no_collections():
+    """A full collection empties Python's stock of spare tuples, whose refill looks like growth."""
+    gc.disable()
+    yield
+    gc.enable()
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "log",
@@ -308,7 +319,7 @@ def one_export(count):
         one_export,
     ],
 )
-def test_memory_does_not_grow_with_the_number_of_traces(log, tmp_path):
+def test_memory_does_not_grow_with_the_number_of_traces(log, tmp_path, no_collections):
     def peak(count):
         path = write_lines(tmp_path / "log.json", log(count))
         tracemalloc.start()
@@ -318,5 +329,5 @@ def test_memory_does_not_grow_with_the_number_of_traces(log, tmp_path):
         finally:
             tracemalloc.stop()
 
-    peak(1)  # Validators are built on first use.
+    peak(400)  # It builds the validators, and fills that stock.
     assert peak(4000) < 1.5 * peak(400)
