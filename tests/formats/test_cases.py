@@ -130,6 +130,38 @@ def test_json_numbers_are_text_as_written_only_where_text_is_meant(tmp_path):
     assert type(case.fields["n"]) is float
 
 
+def test_yaml_numbers_inside_an_object_are_numbers_and_on_their_own_are_as_written(tmp_path):
+    text = """cases:
+    - input: {price: 9.90, zip: 01234}
+      reference: {total: 1e3, lines: [{price: .50}], version: "1.10", code: 007}
+      order: {prices: [9.90]}
+      version: 1.10
+      retrieved: [{id: 1.10}]
+      metadata: {version: 1.10}
+    - {input: 1.10, reference: 9.90}
+    """
+    expected = [
+        {
+            "input": {"price": 9.9, "zip": "01234"},
+            "reference": {
+                "total": 1000,
+                "lines": [{"price": 0.5}],
+                "version": "1.10",
+                "code": "007",
+            },
+            "fields": {
+                "order": {"prices": [9.9]},
+                "version": "1.10",
+                "retrieved": [{"id": "1.10"}],
+            },
+            "metadata": {"version": "1.10"},
+        },
+        {"input": "1.10", "reference": "9.90"},
+    ]
+    assert cases_in(write(tmp_path / "a.yaml", text)) == expected
+    assert cases_in(parse_yaml(text, "suite.yaml").value["cases"]) == expected
+
+
 def test_yaml_words_are_text_as_written_in_a_file_and_in_a_suite(tmp_path):
     text = "cases:\n- {input: {on: False}, reference: [True, no, 007, NA], group: 1.10}"
     expected = [{"input": {"on": False}, "reference": ["True", "no", "007", "NA"], "group": "1.10"}]

@@ -26,8 +26,13 @@ def test_plain_numbers_booleans_and_nulls_are_typed_and_keys_are_not():
 
 def test_settings_can_have_their_numbers_back_but_quoted_text_stays():
     found = value("a: [{b: 0.80}, 007, '0.80', 1e3]")
-    assert isinstance(found["a"][1], NumberText)
-    assert as_numbers(found) == {"a": [{"b": 0.8}, 7, "0.80", 1000.0]}
+    assert isinstance(found["a"][3], NumberText)
+    assert as_numbers(found) == {"a": [{"b": 0.8}, "007", "0.80", 1000.0]}
+
+
+@pytest.mark.parametrize("code", ["007", "01234", "-07", "00.5", "+441234567890", "12e999"])
+def test_a_code_is_never_taken_for_a_number(code):
+    assert as_numbers(value(f"zip: {code}")) == {"zip": code}
 
 
 def test_a_place_is_the_line_of_the_key_or_of_its_nearest_parent():

@@ -152,7 +152,8 @@ class CaseReader:
         if case.input is None and not case.turns and "input" in self.columns:
             self._tell("this case has no input. If it is not a case, remove it.", row.place)
         if row.from_table:
-            self._point_out_lists(case)
+            self._point_out_list("input", case.input, row.place)
+            self._point_out_list("reference", case.reference, row.place)
         return case
 
     def _layout(self, row: Row) -> Layout:
@@ -194,11 +195,10 @@ class CaseReader:
                 self._answer_is_reference[True],
             )
 
-    def _point_out_lists(self, case: Case) -> None:
-        for role, value in (("input", case.input), ("reference", case.reference)):
-            if type(value) is str and value[:2] in ('["', "['", "[{") and looks_like_list(value):
-                fix = f"If it is a list, add `parse_json: [{role}]`."
-                self._tell(f"this {role} was read as text. {fix}", case.place)
+    def _point_out_list(self, role: str, cell: Any, place: str) -> None:
+        if type(cell) is str and cell.startswith(('["', "['", "[{")) and looks_like_list(cell):
+            fix = f"If it is a list, add `parse_json: [{role}]`."
+            self._tell(f"this {role} was read as text. {fix}", place)
 
     def _given(self, case: Case) -> Case:
         """A ready-made case, with its messages and its `answer` treated as a row's are."""

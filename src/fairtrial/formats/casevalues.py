@@ -21,6 +21,8 @@ from fairtrial.formats.scenario import read_files, read_metrics, read_turns
 # In these fields, a cell that holds a JSON array is that list.
 _TEXT_LISTS = frozenset({"contexts", "sources", "excerpts", "choices"})
 _LISTS = _TEXT_LISTS | {"retrieved", "gold", "citations"}
+# These hold ids and patterns, among which YAML's 1.10 is not 1.1.
+_SPELLING_COUNTS = _LISTS | {"assertions"}
 _OTHER_ROLES = frozenset({"group", "tags", "metadata", "turns", "files", "metrics"})
 _TAG_SEPARATOR = re.compile(r"[,;|\n]")
 
@@ -75,13 +77,15 @@ def _other_role(name: str, value: Any, folder: Path, blobs: dict[str, bytes]) ->
 
 def _input(value: Any, row: Row, folder: Path, blobs: dict[str, bytes]) -> Any:
     if type(value) is str:
-        return None if row.from_table and is_blank(value) else value
+        return None if row.from_table and not value.strip() else value
     if isinstance(value, tuple):
         value = list(value)
     return as_written(normalise_messages(value, folder, blobs) if is_chat(value) else value)
 
 
 def _reference(value: Any) -> Any:
+    if type(value) is str:
+        return value if value.strip() else None
     if isinstance(value, list | tuple):
         return [as_written(answer) for answer in value if not is_blank(answer)] or None
     return None if is_blank(value) else as_written(value)
@@ -92,7 +96,10 @@ def _field(name: str, value: Any) -> Any:
         value = written_list(value, name)
         if name in _TEXT_LISTS and isinstance(value, list):
             return [as_written(item) for item in value]
-    return value if type(value) is str else as_data(value)
+    if type(value) is str:
+        return value
+    # On its own, 1.10 may be a version, and a prompt should show it as it was written.
+    return as_data(value, numbers=isinstance(value, dict | list) and name not in _SPELLING_COUNTS)
 
 
 def _tags(value: Any) -> tuple[str, ...]:

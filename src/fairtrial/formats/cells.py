@@ -7,7 +7,7 @@ from typing import Any
 from fairtrial.core.errors import InputError
 from fairtrial.formats.jsonstream import WrittenFloat, parse_json
 from fairtrial.formats.limits import MAX_DEPTH, too_deep
-from fairtrial.formats.yamlvalues import BooleanText
+from fairtrial.formats.yamlvalues import BooleanText, NumberText
 
 # Not `[1] Smith, 2020` or `[see above]`, which are prose.
 _WRITTEN_LIST = re.compile(r"""\s*\[\s*(["'{].*|[-\d.,\s]*)\]\s*""", re.DOTALL)
@@ -22,7 +22,7 @@ def is_blank(value: Any) -> bool:
 
 
 def as_written(value: Any) -> Any:
-    """A number or a boolean as the text that the file has; a list or an object as it is."""
+    """A number or a boolean as the text that the file has; a list or an object as data."""
     if type(value) is str or value is None:
         return value
     if isinstance(value, bool):
@@ -31,20 +31,25 @@ def as_written(value: Any) -> Any:
         return value.text
     if isinstance(value, str | int | float):
         return None if value != value else str(value)
-    return as_data(value)
+    return as_data(value, numbers=True)
 
 
-def as_data(value: Any, depth: int = 0) -> Any:
-    """A value as plain JSON data: the readers' notes of spellings are dropped."""
+def as_data(value: Any, depth: int = 0, *, numbers: bool = False) -> Any:
+    """A value as plain JSON data. YAML's `9.90` stays as written, or with `numbers` is 9.9."""
     if depth > MAX_DEPTH:
         raise too_deep()
     if isinstance(value, dict):
         return {
-            key: item if type(item) is str else as_data(item, depth + 1)
+            key: item if type(item) is str else as_data(item, depth + 1, numbers=numbers)
             for key, item in value.items()
         }
     if isinstance(value, list | tuple):
-        return [item if type(item) is str else as_data(item, depth + 1) for item in value]
+        return [
+            item if type(item) is str else as_data(item, depth + 1, numbers=numbers)
+            for item in value
+        ]
+    if numbers and isinstance(value, NumberText):
+        return value.number()
     if isinstance(value, BooleanText):
         return value.lower() == "true"
     return float(value) if isinstance(value, WrittenFloat) else value
@@ -52,6 +57,8 @@ def as_data(value: Any, depth: int = 0) -> Any:
 
 def as_label(value: Any, role: str) -> str | None:
     """An id, a group or a tag: text without space around it, or None if blank."""
+    if type(value) is str:
+        return value.strip() or None
     text = as_written(value)
     if isinstance(text, dict | list):
         raise InputError(f"the {role} must be text or a number. Write it as one value.")

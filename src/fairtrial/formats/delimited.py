@@ -4,6 +4,7 @@ import csv
 import re
 from collections import deque
 from collections.abc import Iterator, Set
+from functools import partial
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -89,7 +90,7 @@ def _lines(file: TextIO, name: str, **dialect: Any) -> Iterator[Line]:
 
 
 def _text_lines(file: TextIO, name: str) -> Iterator[str]:
-    for number, line in enumerate(iter(lambda: file.readline(MAX_ROW_CHARACTERS + 1), ""), 1):
+    for number, line in enumerate(iter(partial(file.readline, MAX_ROW_CHARACTERS + 1), ""), 1):
         if len(line) > MAX_ROW_CHARACTERS:
             raise too_large(f"{name}:{number}")
         if number == 1 and _SEP_LINE.fullmatch(line):

@@ -115,9 +115,13 @@ class JsonStream:
     def peek(self) -> str:
         """The next character that is not white space, or nothing at the end."""
         while True:
-            self._move(_SPACE.match(self._text, self._at).end())  # type: ignore[union-attr]
-            if self._at < len(self._text) or not self._fill():
-                return self._text[self._at : self._at + 1]
+            text, start = self._text, self._at
+            at = self._at = _SPACE.match(text, start).end()  # type: ignore[union-attr]
+            self.line += text.count("\n", start, at)
+            if at < len(text):
+                return text[at]
+            if not self._fill():
+                return ""
 
     def value(self) -> Any:
         """The whole value at the cursor."""

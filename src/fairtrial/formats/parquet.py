@@ -1,7 +1,6 @@
 """Rows from Parquet, a batch at a time."""
 
 import datetime
-from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 from fairtrial.core.errors import InputError, missing_extra
 from fairtrial.formats.limits import MAX_ROW_CHARACTERS, too_large
 from fairtrial.formats.row import Row
+from fairtrial.formats.tables import refuse_repeated_names
 from fairtrial.formats.text import open_bytes
 
 _BATCH_ROWS = 256
@@ -26,9 +26,7 @@ def read_parquet(path: Path) -> Iterator[Row]:
     with open_bytes(path) as file:
         try:
             table = pyarrow.parquet.ParquetFile(file, buffer_size=_BUFFER_BYTES, pre_buffer=False)
-            for name, count in Counter(table.schema_arrow.names).items():
-                if count > 1:
-                    raise InputError(f'{count} columns are called "{name}". Rename all but one.')
+            refuse_repeated_names(table.schema_arrow.names, str(path))
             batches = table.iter_batches(_BATCH_ROWS, use_threads=False)
             records = (
                 record for batch in batches for record in batch.to_pylist(maps_as_pydicts="strict")

@@ -75,7 +75,7 @@ def table_rows(
             continue
         if len(text) > MAX_ROW_CHARACTERS:
             raise too_large(place(number))
-        if cells[1:] == header[1:] and cells[0].lstrip("\ufeff") == header[0] and width > 1:
+        if cells[-1] == header[-1] and width > 1 and _repeats_header(cells, header):
             tell_once(number, "the header is repeated here, and was skipped.")
             continue
         if len(cells) < width:
@@ -97,14 +97,22 @@ def table_rows(
         yield Row(place(number), data, True)
 
 
+def refuse_repeated_names(names: Iterable[str], place: str) -> None:
+    for name, count in Counter(names).items():
+        if name and count > 1:
+            raise InputError(f'{count} columns are called "{name}". Rename all but one.', place)
+
+
 def _column_names(header: list[str], place: str) -> list[str]:
     names = [cell.lstrip("\ufeff").strip() for cell in header]
     while not names[-1]:
         names.pop()
-    for name, count in Counter(names).items():
-        if name and count > 1:
-            raise InputError(f'{count} columns are called "{name}". Rename all but one.', place)
+    refuse_repeated_names(names, place)
     return names
+
+
+def _repeats_header(cells: list[str], header: list[str]) -> bool:
+    return cells[1:] == header[1:] and cells[0].lstrip("\ufeff") == header[0]
 
 
 def _last_line(line: Line) -> int:

@@ -1,5 +1,6 @@
 """Build values from YAML's events, so that text stays text and every value has a line."""
 
+import math
 import re
 from collections import deque
 from collections.abc import Iterator
@@ -23,8 +24,11 @@ Keys = tuple[str | int, ...]
 _NULLS = frozenset({"", "~", "null", "Null", "NULL"})
 _BOOLEANS = frozenset({"true", "True", "TRUE", "false", "False", "FALSE"})
 _NUMBER = re.compile(r"[-+]?(\.[0-9]{1,400}|[0-9]{1,400}(\.[0-9]{0,400})?)([eE][-+]?[0-9]{1,3})?")
+# Nobody writes a quantity this way: these are postcodes, ids and telephone numbers.
+_CODE = re.compile(r"[-+]?0[0-9].*|\+[0-9]{7,}")
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ud800-\udfff\ufffe\uffff]")
 _CORE_TAG = "tag:yaml.org,2002:"
+_TAGS = frozenset({"!", "str", "int", "float", "bool", "null", "seq", "map", "timestamp"})
 _QUOTE_IT = "If this is text, put it in quotes."
 # Text that is copied from a web page has these, and YAML takes them for letters.
 _MISPLACED_NO_BREAK_SPACE = re.compile(r"([\w-]+:|-)?\xa0")
@@ -32,7 +36,7 @@ _NO_BREAK_SPACE = "this line has a no-break space where YAML needs an ordinary o
 
 
 class NumberText(str):
-    """An unquoted scalar that would not survive as a number: `007`, `1.10`, `0.80`."""
+    """An unquoted number whose spelling may be what is meant: `1.10`, `0.80`, `1e3`."""
 
     __slots__ = ()
 
@@ -248,9 +252,6 @@ class YamlStream:
         return InputError(f"not valid YAML: {problem}. {fix}", f"{self.name}:{line}")
 
 
-_TAGS = frozenset({"!", "str", "int", "float", "bool", "null", "seq", "map", "timestamp"})
-
-
 def _scalar(event: Any, *, in_case: bool) -> Any:
     text: str = event.value
     if event.tag in ("!", f"{_CORE_TAG}str") or (event.style and not event.tag):
@@ -262,7 +263,9 @@ def _scalar(event: Any, *, in_case: bool) -> Any:
     if not _NUMBER.fullmatch(text):
         return text
     number = NumberText(text).number()
-    return number if event.tag or repr(number) == text else NumberText(text)
+    if event.tag or repr(number) == text:
+        return number
+    return text if _CODE.fullmatch(text) or abs(number) == math.inf else NumberText(text)
 
 
 class _Source:
