@@ -15,7 +15,7 @@ from fairtrial.cli.main import main
 from fairtrial.metrics.catalog import all_metrics, built_in_name
 from fairtrial.metrics.options import options_of
 from fairtrial.runner.options import RunOptions
-from fairtrial.suite.loading import suite_schema
+from fairtrial.suite.schema import suite_schema
 
 PAGE = Path(__file__).resolve().parents[2] / "docs" / "reference" / "surface.md"
 COMMAND = "python -m tests.support.surface"

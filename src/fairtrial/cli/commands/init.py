@@ -40,7 +40,7 @@ def command(folder: Path, ci: str | None) -> None:
 
 
 def _starter(folder: Path) -> dict[Path, str]:
-    from fairtrial.suite.loading import schema_text
+    from fairtrial.suite.schema import schema_text
 
     files = {
         folder / path.name: path.read_text(encoding="utf-8")
