@@ -19,18 +19,25 @@ class Eval:
     cls: str
     args: dict[str, Any]
     place: str
-    folders: tuple[Path, ...]
-    """Where its `data/` and `modelgraded/` may be."""
+    folder: Path
+    """That of the file which names it."""
+    registry: Path | None = None
+    """The root of its registry; `None` for a JSON config or a bare file of samples."""
     description: str | None = None
     models: tuple[str, ...] = ()
     judge: Any = None
+
+    @property
+    def _roots(self) -> tuple[Path, ...]:
+        """Where its `data/` and `modelgraded/` may be."""
+        return (self.registry, self.folder) if self.registry else (self.folder,)
 
     def data_file(self, argument: str) -> Path:
         """The file that an argument names: as it is given, or under the registry's `data/`."""
         given = self.args.get(argument)
         if not isinstance(given, str):
             raise InputError(f'{self.name} needs "{argument}" among its args. Add it.', self.place)
-        tried = [place / given for folder in self.folders for place in (folder / "data", folder)]
+        tried = [place / given for root in self._roots for place in (root / "data", root)]
         tried.append(Path(given))
         if found := next((path for path in tried if path.is_file()), None):
             return found
@@ -41,14 +48,14 @@ class Eval:
         name = str(self.args.get("modelgraded_spec") or "")
         if not name:
             raise InputError(f'{self.name} needs "modelgraded_spec". Add it.', self.place)
-        for folder in (*self.folders, *_installed_registries()):
+        for folder in (*self._roots, *_installed_registries()):
             for path in sorted((folder / "modelgraded").glob("*.yaml")):
                 document = read_yaml(path) if name in read_text(path) else None
                 if document and isinstance(document.value, dict) and name in document.value:
                     found = _resolved(document, name)
                     return document.value[found], document.place(found)
         raise InputError(
-            f'the grader "{name}" is in no file of {self.folders[0] / "modelgraded"}. Put its file '
+            f'the grader "{name}" is in no file of {self._roots[0] / "modelgraded"}. Put its file '
             "there. OpenAI's own come with its package: pip install --no-deps evals",
             self.place,
         )
@@ -86,7 +93,8 @@ def registry_eval(document: Document, path: Path, name: str | None) -> Eval:
         name,
         *_class_and_args(entries[found], document.place(found)),
         place=document.place(found),
-        folders=(above, path.parent),
+        folder=path.parent,
+        registry=above,
         description=about and str(about),
     )
 
@@ -110,7 +118,7 @@ def config_eval(document: Document, path: Path) -> Eval:
         str(config.get("eval_name") or path.stem),
         *_class_and_args(config.get("eval_spec"), place),
         place=place,
-        folders=(path.parent,),
+        folder=path.parent,
         description=config.get("description"),
         models=tuple(models),
         judge=config.get("judge"),

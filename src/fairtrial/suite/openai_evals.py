@@ -60,7 +60,7 @@ _SPEC_KEYS = ("prompt", "choice_strings", "choice_scores", "input_outputs", "eva
 
 def samples_eval(path: Path) -> Eval:
     """A file of samples with stored responses is a `Match` of them."""
-    return Eval(path.stem, MATCH, {"samples_jsonl": path.name}, str(path), (path.parent,))
+    return Eval(path.stem, MATCH, {"samples_jsonl": path.name}, str(path), path.parent)
 
 
 def suite_keys(given: Eval) -> dict[str, Any]:
@@ -176,9 +176,9 @@ class _Samples:
         self._given, self._spec = given, spec
         self._metric = CLASSES[given.cls].metric
         self._path = given.data_file("samples_jsonl")
-        # A registry's eval, which looks in two folders, is there to call a model, and a grader's
-        # prompt may read any field. To them, text such as `expected_response` is only a field.
-        scores_stored = len(given.folders) == 1 and not given.models and spec is None
+        # A registry's eval is there to call a model, and a grader's prompt may read any field.
+        # To them, text such as `expected_response` is only a field.
+        scores_stored = given.registry is None and not given.models and spec is None
         self.survey = samples.survey(self._path, plain_responses=scores_stored)
         count = given.args.get("num_few_shot", 0)
         self._shots = (
