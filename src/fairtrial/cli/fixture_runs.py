@@ -18,7 +18,7 @@ from fairtrial.clients.judges import JudgeSettings
 from fairtrial.core.case import Case
 from fairtrial.core.errors import InputError, did_you_mean
 from fairtrial.core.trial import Trial
-from fairtrial.formats.fixtures import is_fixture_folder, read_fixtures
+from fairtrial.formats.fixtures import NO_CASES, is_fixture_folder, read_fixtures
 from fairtrial.render.blocks import Block, Line, Section, Tone
 from fairtrial.render.trials import trial_title
 from fairtrial.runner.options import RunOptions
@@ -67,7 +67,7 @@ class FixtureRun:
 
     def _why_none(self, cases: list[Case]) -> str:
         if not cases:
-            return "there are no cases here. Each is a folder with report.md and expected.json."
+            return NO_CASES
         known = [name for case in cases for name in (case.id, *case.tags)]
         unknown = [name for name in (*self.options.tag, *self.options.case) if name not in known]
         hint = did_you_mean(unknown[0], known) if unknown else ""

@@ -1,7 +1,9 @@
 """Read and check the small JSON files of a fixture folder."""
 
+import functools
 import json
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar
 
@@ -63,7 +65,7 @@ class _Open(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True, coerce_numbers_to_str=True)
 
 
-class GradingSchema(_Open):
+class _GradingSchema(_Open):
     prose_fields: list[str]
 
 
@@ -95,16 +97,28 @@ def read_json(path: Path) -> Any:
     return value
 
 
+def read_prose_fields(path: Path) -> list[str]:
+    return read_as(_GradingSchema, path).prose_fields
+
+
+def read_assertions(path: Path) -> dict[str, Assertion]:
+    return read_as(dict[str, Assertion], path)
+
+
 def read_as(shape: type[T], path: Path) -> T:
-    return checked(TypeAdapter(shape), read_json(path), str(path))
+    return checked(shape, read_json(path), str(path))
 
 
-def checked(shape: TypeAdapter[T], value: Any, place: str) -> T:
+def checked(shape: type[T], value: Any, place: str) -> T:
     """The value in that shape, or an `InputError` that names the first key at fault."""
     try:
-        return shape.validate_python(value)
+        valid: T = _adapter(shape).validate_python(value)
     except ValidationError as error:
         fault = error.errors()[0]
         where = f'at "{".".join(map(str, fault["loc"]))}", ' if fault["loc"] else ""
         problem = fault["msg"].removeprefix("Value error, ")
         raise InputError(f"{where}{problem[0].lower()}{problem[1:]}. Correct it.", place) from None
+    return valid
+
+
+_adapter: Callable[[Any], TypeAdapter[Any]] = functools.cache(TypeAdapter)

@@ -11,13 +11,15 @@ from fairtrial.core.case import Case
 from fairtrial.core.errors import InputError
 from fairtrial.formats.fixture_files import (
     STRUCTURAL_PREFIXES,
-    Assertion,
     CaseMeta,
-    GradingSchema,
     read_as,
+    read_assertions,
     read_json,
+    read_prose_fields,
 )
 from fairtrial.formats.fixture_prompts import STEP_CONFIG, SYSTEM_PROMPT, system_text, user_text
+
+NO_CASES = "there are no cases here. Each is a folder with report.md and expected.json."
 
 
 def is_fixture_folder(path: str | Path) -> bool:
@@ -33,8 +35,7 @@ def read_fixtures(path: str | Path) -> Iterator[Case]:
     """
     folders = list(_case_folders(Path(path).resolve()))
     if not folders:
-        problem = "there are no cases here. Each is a folder with report.md and expected.json."
-        raise InputError(problem, str(path))
+        raise InputError(NO_CASES, str(path))
     ids = _ids(folders)
     for fixtures, cases in itertools.groupby(folders, key=lambda case: case.parent):
         system, grading = system_text(fixtures), _grading(fixtures)
@@ -64,11 +65,11 @@ def _case(folder: Path, case_id: str, system: str, grading: dict[str, Any]) -> C
 def _grading(fixtures: Path) -> dict[str, Any]:
     grading: dict[str, Any] = {}
     if (schema := fixtures / "grading-schema.json").is_file():
-        grading["prose_fields"] = read_as(GradingSchema, schema).prose_fields
+        grading["prose_fields"] = read_prose_fields(schema)
     if (assertions := fixtures / "assertions.json").is_file():
         grading["assertions"] = {
             key: assertion.model_dump(mode="json", exclude_defaults=True)
-            for key, assertion in read_as(dict[str, Assertion], assertions).items()
+            for key, assertion in read_assertions(assertions).items()
         }
     return grading
 

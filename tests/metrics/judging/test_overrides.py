@@ -17,6 +17,7 @@ SAFE = {"reason": "", "label": "safe"}
         ("faithfulness.md", 'Did you mean "findings/faithfulness.md" or "rag/faithfulness.md"?'),
         ("answers/safety.md.txt", 'Did you mean "answers/safety.md"?'),
         ("answers/Safety.md", 'Did you mean "answers/safety.md"?'),
+        ("rivals/default_rubric.md", "the option `rubric`"),
         ("v1.md", "Move it elsewhere"),
     ],
 )

@@ -10,6 +10,7 @@ from fairtrial.core.score import Reading
 from fairtrial.metrics.checks.json_values import find_json, parse_json
 from fairtrial.metrics.context import EvalContext
 from fairtrial.metrics.definition import Item, metric
+from fairtrial.metrics.option_files import read_once
 
 _LONGEST_MESSAGE = 200
 
@@ -71,15 +72,10 @@ def _value(answer: Any, extract: bool) -> Any:
 def _validator(schema: dict[str, Any] | Path) -> Any:
     if isinstance(schema, dict):
         return _built(to_json(schema))
-    path = Path(schema)
-    try:
-        return _from_file(path, path.stat().st_mtime_ns)
-    except OSError as error:
-        raise InputError(f"{error.strerror}. Name the schema's file.", str(path)) from None
+    return read_once(_from_file, Path(schema))
 
 
-@functools.lru_cache(maxsize=64)
-def _from_file(path: Path, changed_at: int) -> Any:
+def _from_file(path: Path) -> Any:
     from fairtrial.formats.yamltext import as_numbers, read_yaml
 
     try:

@@ -9,6 +9,7 @@ from fairtrial.core.errors import InputError, nearest
 
 BUILT_IN = Path(__file__).resolve().parents[1]
 
+_RUBRIC = "rivals/default_rubric.md"
 _NOT_PROMPTS = ("readme", "thumbs.db", "desktop.ini")
 
 
@@ -35,10 +36,13 @@ def _files_in(folder: Path) -> Iterator[str]:
 
 @functools.cache
 def _built_in_names() -> tuple[str, ...]:
-    return tuple(sorted(path.relative_to(BUILT_IN).as_posix() for path in BUILT_IN.rglob("*.md")))
+    names = {path.relative_to(BUILT_IN).as_posix() for path in BUILT_IN.rglob("*.md")}
+    return tuple(sorted(names - {_RUBRIC}))
 
 
 def _fix(name: str) -> str:
+    if name == _RUBRIC:
+        return "Move it elsewhere, and name it in the option `rubric` of comparative."
     file_name = PurePosixPath(name).name
     meant = [known for known in _built_in_names() if known.endswith(f"/{file_name}")]
     if ("/" in name or not meant) and (near := nearest(name, meant or _built_in_names())):

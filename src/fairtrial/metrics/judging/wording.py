@@ -14,6 +14,7 @@ from fairtrial.metrics.context import EvalContext
 from fairtrial.metrics.definition import definition_of
 from fairtrial.metrics.judging.overrides import BUILT_IN, check_overrides
 from fairtrial.metrics.judging.schemas import item_name
+from fairtrial.metrics.option_files import read_once
 
 SYSTEM = "judging/system.md"
 RETRY = "judging/retry.md"
@@ -41,12 +42,12 @@ def find_prompt(ctx: EvalContext, given: str | Path | Prompt, source_file: str =
         given if isinstance(given, str) else given.absolute(), source_file
     )
     if built_in_name is None:
-        return _read_afresh(path)
+        return read_once(read_prompt, path)
     if ctx.prompts is not None:
         check_overrides(ctx.prompts)
         if (own := ctx.prompts / built_in_name).is_file():
-            return _read_afresh(own.absolute())
-    return _read(path)
+            return read_once(read_prompt, own.absolute())
+    return _read_built_in(path)
 
 
 def prompt_fingerprint(function: Callable[..., Any], ctx: EvalContext) -> str:
@@ -119,14 +120,8 @@ def _locate(given: str | Path, source_file: str) -> tuple[Path, Path | None]:
     )
 
 
-def _read_afresh(path: Path) -> Prompt:
-    """A user's file may be edited while a notebook is open; a built-in one is not."""
-    status = path.stat()
-    return _read(path, (status.st_mtime_ns, status.st_size))
-
-
-@functools.lru_cache(maxsize=256)
-def _read(path: Path, version: object = None) -> Prompt:
+@functools.cache
+def _read_built_in(path: Path) -> Prompt:
     return read_prompt(path)
 
 

@@ -1,6 +1,5 @@
 """A rubric: a Markdown file of categories and criteria, with weights in its front matter."""
 
-import functools
 import math
 import re
 from collections.abc import Iterator
@@ -11,6 +10,7 @@ from typing import Any
 from fairtrial.core.errors import InputError, did_you_mean
 from fairtrial.formats.text import read_text
 from fairtrial.formats.yamltext import Document, as_numbers, parse_yaml
+from fairtrial.metrics.option_files import read_once
 from fairtrial.metrics.rivals.measures import MEASURES
 
 Weights = dict[str, float]
@@ -51,14 +51,10 @@ class Rubric:
 def read_rubric(path: Path | str | None) -> Rubric:
     """The rubric in a file, or the default one. Raises `InputError` for a fault in it."""
     file = Path(__file__).with_name(DEFAULT_RUBRIC) if path is None else Path(path)
-    if not file.is_file():
-        raise InputError("there is no such rubric file. Correct the path.", str(file))
-    status = file.stat()
-    return _read(file, (status.st_ino, status.st_mtime_ns, status.st_size))
+    return read_once(_read, file)
 
 
-@functools.lru_cache(maxsize=64)
-def _read(path: Path, version: object) -> Rubric:
+def _read(path: Path) -> Rubric:
     text = read_text(path)
     front = _FRONT_MATTER.match(text)
     document = parse_yaml(front[2], str(path), 1 + front[1].count("\n")) if front else None
