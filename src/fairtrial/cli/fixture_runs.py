@@ -10,7 +10,7 @@ from pathlib import Path
 
 from fairtrial.analysis.figures import count_of
 from fairtrial.analysis.report import EXIT_CODES, Report, report_on
-from fairtrial.cli.fixtures import FixtureFlags
+from fairtrial.cli.fixture_flags import FixtureFlags
 from fairtrial.cli.launching import carry_out, rehearse
 from fairtrial.cli.main import INTERRUPTED, complain
 from fairtrial.cli.presenting import Presenter

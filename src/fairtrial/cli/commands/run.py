@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from fairtrial.cli import fixtures, flags, following, scaling_flags
+from fairtrial.cli import fixture_flags, flags, following, scaling_flags
 
 
 def _pairs(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
@@ -56,7 +56,7 @@ def _pairs(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dic
 )
 @scaling_flags.options
 @following.options
-@fixtures.options
+@fixture_flags.options
 @flags.transcript
 @flags.as_json
 @flags.output
@@ -85,13 +85,13 @@ def command(
     from fairtrial.suite.loading import load_suite
 
     presenter = Presenter(as_json, outputs, transcript)
-    fixture_flags = fixtures.take_flags(options)
+    for_fixtures = fixture_flags.take_flags(options)
     ports = following.take_flags(options)
     chosen = make_options(options)
-    if ports is None and fixtures.is_meant(Path(suite), fixture_flags):
+    if ports is None and fixture_flags.is_meant(Path(suite), for_fixtures):
         from fairtrial.cli.fixture_runs import FixtureRun
 
-        run = FixtureRun(Path(suite), fixture_flags, chosen, store, presenter)
+        run = FixtureRun(Path(suite), for_fixtures, chosen, store, presenter)
         raise SystemExit(run.start(missing, dry_run=dry_run))
 
     loaded = with_missing(load_suite(suite), missing)
