@@ -16,7 +16,7 @@ from aiohttp.typedefs import Handler
 from fairtrial.core.errors import InputError, StoreError
 from fairtrial.core.jsontext import from_json, to_json
 from fairtrial.core.threads import in_thread
-from fairtrial.formats.logs import otlp
+from fairtrial.formats.logs.spans import otlp
 from fairtrial.formats.logs.values import expecting
 from fairtrial.monitor import prometheus
 from fairtrial.monitor.intake import Intake

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from fairtrial.core.errors import CallFailed, InputError
 from fairtrial.core.jsontext import from_json
 from fairtrial.core.process import Finished
-from fairtrial.formats.logs.event_reader import EventReader
-from fairtrial.formats.logs.events import EVENT_READERS, detect_events, note_unread
+from fairtrial.formats.logs.events.protocol import EventReader
+from fairtrial.formats.logs.events.streams import EVENT_READERS, detect_events, note_unread
 from fairtrial.targets.conversation import Conversation
 
 MAX_EVENTS = 100_000

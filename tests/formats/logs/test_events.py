@@ -2,7 +2,7 @@ import pytest
 
 from fairtrial.core.builder import TraceBuilder
 from fairtrial.core.errors import InputError
-from fairtrial.formats.logs.events import EVENT_READERS, detect_events
+from fairtrial.formats.logs.events.streams import EVENT_READERS, detect_events
 from tests.support import logs
 from tests.support.logs import trials_in, write_lines
 

@@ -113,6 +113,5 @@ def _add_usage(builder: TraceBuilder, value: Json, fields: Fields) -> None:
 
 
 def _outcome(reward: Any) -> float | None:
-    return (
-        _OUTCOMES.get(str(reward).lower()) if str(reward).lower() in _OUTCOMES else number(reward)
-    )
+    word = str(reward).lower()
+    return _OUTCOMES[word] if word in _OUTCOMES else number(reward)

@@ -11,24 +11,13 @@ from fairtrial.core.errors import InputError
 from fairtrial.core.jsontext import as_text, to_json
 from fairtrial.core.trial import Trial
 from fairtrial.formats.jsonstream import OnBroken
-from fairtrial.formats.logs import (
-    chats,
-    claude_code,
-    codex,
-    codex_session,
-    exchanges,
-    exported,
-    interactions,
-    own_events,
-    spans,
-    tau,
-    tau2,
-)
-from fairtrial.formats.logs.events import EVENT_READERS
+from fairtrial.formats.logs import chats, exchanges, exported, interactions, spans, tau, tau2
+from fairtrial.formats.logs.events import claude_code, codex, codex_session, own
+from fairtrial.formats.logs.events.sessions import UNREAD, read_session
+from fairtrial.formats.logs.events.streams import EVENT_READERS
 from fairtrial.formats.logs.fields import Fields
 from fairtrial.formats.logs.messages import is_message
 from fairtrial.formats.logs.records import Record
-from fairtrial.formats.logs.sessions import UNREAD, read_session
 from fairtrial.formats.logs.source import LogFormat
 from fairtrial.formats.logs.span import Span
 from fairtrial.formats.logs.spool import Spool
@@ -38,7 +27,7 @@ _STREAMS: dict[str, ModuleType] = {
     "codex": codex,
     "codex session": codex_session,
     "claude-code": claude_code,
-    "events": own_events,
+    "events": own,
 }
 _SESSION_READERS = {**EVENT_READERS, "codex session": codex_session.CodexSession}
 # The value of `format:` that covers a kind of record, where it is not the kind's own name.

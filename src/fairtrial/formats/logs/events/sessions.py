@@ -8,8 +8,8 @@ from fairtrial.core.builder import TraceBuilder
 from fairtrial.core.errors import InputError
 from fairtrial.core.trial import Trial
 from fairtrial.formats.jsonstream import OnBroken
-from fairtrial.formats.logs.event_reader import EventReader
-from fairtrial.formats.logs.events import note_unread
+from fairtrial.formats.logs.events.protocol import EventReader
+from fairtrial.formats.logs.events.streams import note_unread
 from fairtrial.formats.logs.records import Record
 from fairtrial.formats.logs.trials import failure_from, logged_trial, status_of
 from fairtrial.formats.logs.values import epoch_seconds

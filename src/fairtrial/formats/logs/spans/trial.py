@@ -1,51 +1,16 @@
-"""Find the spans in a record, and make a trial of the spans of one trace."""
+"""Make a trial of the spans of one trace."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from fairtrial.core.builder import TraceBuilder
 from fairtrial.core.trial import Trial
-from fairtrial.formats.logs import jaeger, otlp, sdk_spans
 from fairtrial.formats.logs.span import Span
-from fairtrial.formats.logs.span_steps import add_spans
+from fairtrial.formats.logs.spans.steps import add_spans
 from fairtrial.formats.logs.trials import logged_trial, status_of
-from fairtrial.formats.logs.values import Json, dig, first_of
+from fairtrial.formats.logs.values import first_of
 
-_JAEGER_KEYS = {"data", "total", "limit", "offset", "errors"}
 _OPERATION_KEYS = ("gen_ai.operation.name", "llm.request.type", "openinference.span.kind")
-
-
-def holds_spans(value: Any) -> bool:
-    if not isinstance(value, dict):
-        return False
-    data = value.get("data")
-    if isinstance(data, list) and value.keys() <= _JAEGER_KEYS:
-        return all(dig(trace, "traceID") for trace in data)
-    return (
-        otlp.is_request(value)
-        or otlp.is_request(value.get("trace"))
-        or isinstance(value.get("spans"), list)
-        or _reader(value) is not None
-    )
-
-
-def raw_spans(value: Json) -> Iterator[Json]:
-    """Each span of an export in any of the shapes, for `read_span`."""
-    request = value.get("trace") or value
-    if otlp.is_request(request):
-        yield from otlp.raw_spans(request)
-    elif _reader(value):
-        yield value
-    else:
-        for trace in value.get("data", [value]):
-            yield from trace["spans"]
-
-
-def read_span(span: Json) -> Span:
-    reader = _reader(span)
-    if reader is None:
-        raise ValueError("it has no span id")
-    return reader(span)
 
 
 def span_trial(spans: Sequence[Span], place: str, answer: Any = None) -> Trial | None:
@@ -80,11 +45,3 @@ def _requested_model(span: Span) -> Any:
 
 def _is_plain(span: Span) -> bool:
     return not any(key.startswith(("gen_ai.", "llm.")) for key in span.attributes)
-
-
-def _reader(span: Any) -> Callable[[Json], Span] | None:
-    if sdk_spans.is_span(span):
-        return sdk_spans.read_span
-    if jaeger.is_span(span):
-        return jaeger.read_span
-    return otlp.read_span if dig(span, "spanId") and dig(span, "traceId") else None

@@ -8,7 +8,7 @@ from fairtrial.core.jsontext import as_text
 from fairtrial.core.usage import Usage, total_usage
 from fairtrial.formats.logs import anthropic
 from fairtrial.formats.logs.conversation import Conversation, Utterance
-from fairtrial.formats.logs.event_reader import EventReader
+from fairtrial.formats.logs.events.protocol import EventReader
 from fairtrial.formats.logs.totals import spent_since
 from fairtrial.formats.logs.values import Json, dig, expecting, first_of
 

@@ -3,7 +3,7 @@
 from fairtrial.core.builder import TraceBuilder
 from fairtrial.core.jsontext import as_text
 from fairtrial.core.usage import Usage
-from fairtrial.formats.logs.event_reader import EventReader
+from fairtrial.formats.logs.events.protocol import EventReader
 from fairtrial.formats.logs.totals import check_usage
 from fairtrial.formats.logs.values import Json, expecting
 

@@ -5,7 +5,7 @@ from fairtrial.core.jsontext import as_text
 from fairtrial.core.trace import Failure
 from fairtrial.core.usage import Usage
 from fairtrial.formats.logs.conversation import result_text
-from fairtrial.formats.logs.event_reader import EventReader
+from fairtrial.formats.logs.events.protocol import EventReader
 from fairtrial.formats.logs.totals import spent_since
 from fairtrial.formats.logs.values import Json, dig, expecting
 

@@ -5,9 +5,10 @@ import re
 from fairtrial.core.builder import TraceBuilder
 from fairtrial.core.jsontext import as_text
 from fairtrial.core.usage import Usage
-from fairtrial.formats.logs import codex, openai_responses
+from fairtrial.formats.logs import openai_responses
 from fairtrial.formats.logs.conversation import Conversation, Result
-from fairtrial.formats.logs.event_reader import EventReader
+from fairtrial.formats.logs.events import codex
+from fairtrial.formats.logs.events.protocol import EventReader
 from fairtrial.formats.logs.totals import spent_since
 from fairtrial.formats.logs.values import Json, dig, expecting, parsed
 

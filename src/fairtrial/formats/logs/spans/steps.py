@@ -7,25 +7,21 @@ from typing import Any
 from fairtrial.core.builder import TraceBuilder
 from fairtrial.core.jsontext import as_text
 from fairtrial.core.usage import Usage
-from fairtrial.formats.logs import genai, openinference
 from fairtrial.formats.logs.conversation import Call, Conversation, Result, Utterance, stop_of
 from fairtrial.formats.logs.span import Activity, Span
+from fairtrial.formats.logs.spans import genai, openinference
 from fairtrial.formats.logs.trials import failure_from
 from fairtrial.formats.logs.values import expecting
 
 
-def add_spans(
-    builder: TraceBuilder, spans: Iterable[Span], origin_ns: int | None = None
-) -> list[str]:
+def add_spans(builder: TraceBuilder, spans: Iterable[Span]) -> list[str]:
     """Add the steps and failures of one trace, and return the documents that it retrieved.
 
-    The spans may come in any order, with repeats. Steps are timed from `origin_ns`, by default
-    the start of the first span. Raises `InputError` for a span whose attributes make no sense.
+    The spans may come in any order, with repeats. Steps are timed from the start of the first
+    span. Raises `InputError` for a span whose attributes make no sense.
     """
     tree = _Tree(spans)
-    if origin_ns is None:
-        origin_ns = min((span.start_ns for span in tree.spans.values()), default=0)
-    writer = _Writer(builder, tree, origin_ns)
+    writer = _Writer(builder, tree)
     for span, activity in tree.distinct_activities():
         with expecting(f'span "{span.name}"'):
             writer.add(span, activity)
@@ -112,10 +108,10 @@ class _Thread:
 
 
 class _Writer:
-    def __init__(self, builder: TraceBuilder, tree: _Tree, origin_ns: int) -> None:
+    def __init__(self, builder: TraceBuilder, tree: _Tree) -> None:
         self.builder = builder
         self.tree = tree
-        self.origin_ns = origin_ns
+        self.origin_ns = min((span.start_ns for span in tree.spans.values()), default=0)
         self.documents: list[str] = []
         self._threads: dict[str | None, _Thread] = {None: _Thread(Conversation(builder))}
         self._tool_steps: dict[str, str] = {}

@@ -5,9 +5,9 @@ from typing import Any
 
 from fairtrial.core.builder import TraceBuilder
 from fairtrial.core.trace import Failure
-from fairtrial.formats.logs import claude_code, codex, own_events
-from fairtrial.formats.logs.event_reader import EventReader
-from fairtrial.formats.logs.own_events import OwnEvents
+from fairtrial.formats.logs.events import claude_code, codex, own
+from fairtrial.formats.logs.events.own import OwnEvents
+from fairtrial.formats.logs.events.protocol import EventReader
 
 EVENT_READERS: dict[str, Callable[[TraceBuilder], EventReader]] = {
     "claude-code": claude_code.ClaudeCodeEvents,
@@ -26,7 +26,7 @@ def detect_events(events: Iterable[Any]) -> str | None:
             return "codex"
         if claude_code.is_event(event):
             return "claude-code"
-        if own_events.is_event(event):
+        if own.is_event(event):
             return "events"
         if event.get("type") == "error" and "message" in event:
             found = "events"  # Codex has the same line, so a later one may still decide.
