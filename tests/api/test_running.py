@@ -47,6 +47,8 @@ def test_a_run_can_be_loaded_again_and_printed(project):
 def test_a_misspelt_setting_is_an_error(project):
     with pytest.raises(InputError, match='Did you mean "repeats"'):
         evaluate(CASES, str, repeat=3)
+    with pytest.raises(InputError, match='Did you mean "format"'):
+        read_traces("logs", formt="auto")
 
 
 def test_a_scenario_is_scored_turn_by_turn_and_can_be_rescored(project):

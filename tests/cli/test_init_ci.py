@@ -58,3 +58,12 @@ def test_a_pull_request_is_blocked_only_by_a_shown_regression(
 
     assert step.returncode == code, step.stderr
     assert ("### Comparison" in (project / "summary").read_text()) == (wrong_before is not None)
+
+
+def test_a_second_workflow_is_refused_with_a_fix_that_works(project):
+    assert "requirements.txt" in fairtrial("init", "--ci", "github").out
+
+    again = fairtrial("init", "--ci", "github")
+
+    assert again.code == 2
+    assert again.err.endswith("Move it to have a new one.\n")

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from fairtrial.core.trial import Trial
-from fairtrial.formats.logs import LogSource, Unreadable, read_logs
+from fairtrial.formats.logs import Unreadable, read_logs
+from fairtrial.suite.loading import make_suite
 
 
 def read_traces(path: str | os.PathLike[str], **settings: Any) -> Iterator[Trial]:
@@ -15,7 +16,8 @@ def read_traces(path: str | os.PathLike[str], **settings: Any) -> Iterator[Trial
 
     The settings are those of a suite's `traces`, such as `format` and `fields`.
     """
-    return read_logs(LogSource.model_validate({"path": path, **settings}), Path(), _warn)
+    source = make_suite({"traces": {"path": path, **settings}}).traces
+    return read_logs(source, Path(), _warn)
 
 
 def _warn(record: Unreadable) -> None:

@@ -111,7 +111,9 @@ class CaseReader:
             raise InputError('cases must be a list. Pass `frame.to_dict("records")`.')
         if isinstance(source, Mapping | Case | bytes) or not isinstance(source, Iterable):
             raise InputError(f"cases must be a list or a path, not a {type(source).__name__}.")
-        items: Iterable[Row | Case] = (_listed(item, n) for n, item in enumerate(source, 1))
+        items: Iterable[Row | Case] = (
+            _listed(item, number, self._folder) for number, item in enumerate(source, 1)
+        )
         if self._fields:
             items = list(items)
             self._check_options(item for item in items if isinstance(item, Row))
@@ -227,13 +229,26 @@ class CaseReader:
         self.notices.append(f"{place}: {notice}" if place else notice)
 
 
-def _listed(item: Any, number: int) -> Row | Case:
+def _listed(item: Any, number: int, folder: Path) -> Row | Case:
     place = f"case {number}"
     if isinstance(item, Case):
         return item if item.place else item.model_copy(update={"place": place})
     if isinstance(item, Row):
-        return item if isinstance(item.data, dict) else as_row(item.data, item.place)
+        if isinstance(item.data, dict):
+            return item
+        place, item = item.place, item.data
+    if isinstance(item, str) and _is_case_file(item, folder):
+        raise InputError(
+            f'"{item}" is a file, and a list holds cases. To read several files, name their '
+            f"folder. If the name is itself the input, write {{input: {item}}}.",
+            place,
+        )
     return as_row(dict(item) if isinstance(item, Mapping) else item, place)
+
+
+def _is_case_file(text: str, folder: Path) -> bool:
+    # `Path.is_file` raises for text that is too long to be a name.
+    return text.endswith(SUFFIXES) and os.path.isfile(folder / text)  # noqa: PTH113
 
 
 def _role(name: str, layout: Layout) -> str | None:

@@ -24,6 +24,12 @@ _EXPECTED = {
     "float_type": "a number",
     "bool_parsing": "true or false",
 }
+_EXAMPLES = {
+    "gates": "gates: [{metric: exact, min: 0.8}]",
+    "metrics": "metrics: [exact, {regex: {pattern: a+}}]",
+    "variants": "variants: {old: {model: ...}, new: {model: ...}}",
+}
+_COMMON_PARAMS = frozenset({"temperature", "max_tokens", "top_p", "seed", "reasoning_effort"})
 
 
 def first_fault(keys: Mapping[str, Any], failure: ValidationError) -> tuple[str, Keys]:
@@ -63,7 +69,9 @@ def _problem(error: ErrorDetails, path: Keys) -> str:
         if stray := next((name for name in given if name not in known), None):
             return _unknown_key(stray, path)
     if kind in _EXPECTED:
-        return f'"{key}" must be {_EXPECTED[kind]}, and it is {_shown(given)}.'
+        problem = f'"{key}" must be {_EXPECTED[kind]}, and it is {_shown(given)}.'
+        example = _EXAMPLES.get(key) if len(path) == 1 else None
+        return f"{problem} Write it as in `{example}`." if example else problem
     message = error["msg"].removeprefix("Value error, ").rstrip(".")
     if message.startswith("Input should"):
         return f'"{key}" {message.removeprefix("Input ")}, and it is {_shown(given)}.'
@@ -74,7 +82,12 @@ def _unknown_key(key: str, parent: Keys) -> str:
     known = [name for name in keys_at(parent) if name != "$schema"]
     if key in known:
         return f'the key "{key}" does not go with this kind of target. Remove it.'
-    hint = did_you_mean(key, known) or f" The keys here are {', '.join(known)}."
+    if key in _COMMON_PARAMS and "params" in known:
+        hint = f" Put it under `params`, as in `params: {{{key}: ...}}`."
+    elif not parent and key in keys_at(("target",)):
+        hint = f" Put it under `target`, as in `target: {{{key}: ...}}`."
+    else:
+        hint = did_you_mean(key, known) or f" The keys here are {', '.join(known)}."
     return f'unknown key "{key}".{hint}'
 
 

@@ -60,6 +60,8 @@ def _cases() -> Any:
 def _as_target(given: Any) -> Any:
     """In Python, a function stands for itself and a string names a model."""
     if isinstance(given, str):
+        if ".py:" in given:
+            raise ValueError(f'text alone names a model. Write {{function: "{given}"}}')
         return {"model": given}
     return {"function": given} if callable(given) else given
 

@@ -27,16 +27,16 @@ def command(folder: Path, ci: str | None) -> None:
         files[_WORKFLOW] = _workflow(suite)
     for path in files:
         if path.exists():
-            raise InputError(
-                "this file already exists, so nothing was written. "
-                "Move it, or name another folder, as in `fairtrial init evals`.",
-                str(path),
-            )
+            fix = "Move it, or name another folder, as in `fairtrial init evals`."
+            fix = "Move it to have a new one." if path == _WORKFLOW else fix
+            raise InputError(f"this file already exists, so nothing was written. {fix}", str(path))
     for path, text in files.items():
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text, encoding="utf-8")
         click.echo(f"Wrote {path}")
     click.echo(f"Next: fairtrial run {suite}")
+    if ci:
+        click.echo("For CI: list Fairtrial in requirements.txt, and edit the workflow's matrix.")
 
 
 def _starter(folder: Path) -> dict[Path, str]:

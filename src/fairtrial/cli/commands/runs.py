@@ -1,5 +1,9 @@
 """`fairtrial runs`."""
 
+import itertools
+import json
+import sys
+import time
 from typing import TYPE_CHECKING
 
 import click
@@ -38,11 +42,6 @@ def command(
 
     Baselines and labels are always kept. With no filter, --prune deletes old cached replies too.
     """
-    import itertools
-    import json
-    import sys
-    import time
-
     from fairtrial.analysis.listing import RunFilter, list_entry
     from fairtrial.render.listing import runs_table
     from fairtrial.render.terminal import Terminal
@@ -55,7 +54,8 @@ def command(
     if delete or names:
         if not (delete and names) or filtered or limit or prune is not None:
             raise InputError(
-                "to delete runs, write `fairtrial runs --delete RUN...`, and no filter."
+                "to delete runs, write `fairtrial runs --delete RUN...`, and no filter. "
+                "To see one, write `fairtrial show RUN`."
             )
         with Store(store) as opened:
             _tell(delete_runs(opened, [opened.find(name) for name in names]), as_json)
@@ -95,8 +95,6 @@ def _age(written: str) -> float:
 
 
 def _tell(deleted: "Deleted", as_json: bool) -> None:
-    import json
-
     from fairtrial.analysis.figures import count_of
 
     if as_json:

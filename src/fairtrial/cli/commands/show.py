@@ -1,5 +1,6 @@
 """`fairtrial show`."""
 
+import sys
 from pathlib import Path
 
 import click
@@ -28,8 +29,6 @@ def command(
 
     With --failures or --case, --json prints those trials as a list.
     """
-    import sys
-
     from fairtrial.analysis.report import report_on
     from fairtrial.cli.outputs import write_report
     from fairtrial.cli.presenting import Presenter
