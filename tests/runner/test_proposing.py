@@ -158,3 +158,85 @@ def test_a_judge_that_gives_no_draft_leaves_no_file(project, judge):
     result = propose()
     assert (result.code, "cannot be used" in result.err) == (2, True)
     assert not (project / "audit.yaml").exists()
+
+
+def charging(project, judge, *drafts):
+    """A suite whose judge charges a dollar a call: a reply has one word, and so one token."""
+    judged = {"model": "openai/mock", "price": {"input": 0, "output": 1_000_000}}
+    suite = {"traces": "log.jsonl", "judge": judged, "audit": {"insights": "insights.md"}}
+    write(project, {"own.yaml": json.dumps(suite)})
+    waiting = [json.loads(each) for each in drafts]
+
+    def reply(received):
+        is_draft = "You are planning" in received.prompt
+        said = waiting.pop(0) if is_draft else {"reason": "so", "label": "pass"}
+        return json.dumps(said, separators=(",", ":")).replace(" ", "\\u0020")
+
+    judge.reply = reply
+
+
+def capped(dollars):
+    return fairtrial("audit", "own.yaml", "--json", "--propose", "--max-cost", dollars)
+
+
+def test_no_revision_is_asked_for_that_would_pass_the_cap(project, judge):
+    charging(project, judge, *(draft(entry(first="get", then=f"t{n}"), TONE) for n in range(4)))
+    result = capped(2.5)
+    assert (result.code, len(judge.requests)) == (3, 2)
+    assert "audit.yaml · 2 drafts · 2 calls · $2.00" in result.err
+    assert "drafting stopped: it reached --max-cost, $2.50" in result.err
+
+
+def test_drafting_and_rubrics_share_the_cap_and_the_run_can_be_finished(project, judge):
+    charging(project, judge, draft(GOOD, entry("rubric", "polite", "i2", criteria="Polite.")))
+    result = capped(3.5)
+    assert (result.code, len(judge.requests)) == (3, 1 + 2)
+    assert "1 draft · 3 calls · $3.00" in result.err
+    assert "fairtrial audit audit.yaml --resume" in result.err
+
+    finished = fairtrial("audit", "audit.yaml", "--resume", "--json")
+    assert (finished.code, finished.json["run"]) == (0, result.json["run"])
+    assert (finished.json["audit"]["metrics"]["polite"]["denominator"], len(judge.requests)) == (
+        3,
+        4,
+    )
+
+
+def test_a_draft_that_used_up_the_cap_is_kept_and_not_tried(project, judge):
+    charging(project, judge, draft(GOOD, entry("rubric", "polite", "i2", criteria="Polite.")))
+    result = capped(0.5)
+    assert (result.code, len(judge.requests)) == (3, 1)
+    assert "this draft was not tried" in result.err
+    assert "polite" in (project / "audit.yaml").read_text()
+
+
+def test_a_cap_stops_drafting_whose_cost_is_not_told(project, judge):
+    charging(project, judge, draft(entry(first="get", then="upgrade"), TONE))
+    judge.faults = {"no-usage": 1}
+    result = capped(100)
+    assert (result.code, len(judge.requests)) == (3, 1)
+    assert "--max-cost cannot be kept" in result.err
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--max-cost", 1], 'the price of "openai/mock" is not known'),
+        (["--max-cost", 0], "--max-cost should be greater than 0"),
+        (["--resume"], "--propose starts afresh"),
+    ],
+)
+def test_a_flag_that_cannot_hold_is_refused_before_any_call(judge, flags, message):
+    result = propose("audit.yaml", *flags)
+    assert (result.code, judge.requests) == (2, [])
+    assert message in result.err
+
+
+def test_an_audit_of_bare_logs_keeps_the_cap_and_resumes(judge):
+    judge.reply = {"reason": "so", "label": "pass"}
+    flags = ["log.jsonl", "--metric", "rubric: {criteria: Polite.}", "--judge", "openai/gpt-4.1"]
+    stopped = fairtrial("audit", *flags, "--max-cost", 1e-9, "--json")
+    assert (stopped.code, len(judge.requests)) == (3, 1)
+
+    finished = fairtrial("audit", *flags, "--resume", "--json")
+    assert (finished.code, finished.json["run"], len(judge.requests)) == (0, stopped.json["run"], 3)

@@ -5,12 +5,11 @@ from pathlib import Path
 
 from fairtrial.analysis.audit import Audit
 from fairtrial.analysis.figures import count_of, money
-from fairtrial.analysis.report import report_on
+from fairtrial.analysis.report import EXIT_CODES, report_on
 from fairtrial.cli.launching import Launched, carry_out
 from fairtrial.cli.main import INTERRUPTED
 from fairtrial.cli.presenting import Presenter
 from fairtrial.core.errors import InputError
-from fairtrial.core.usage import total_usage
 from fairtrial.exchange.baseline_metrics import write_baseline_metrics
 from fairtrial.render.blocks import Line
 from fairtrial.render.plain import one_line
@@ -49,28 +48,35 @@ class AuditPresenter(Presenter):
         return report.exit_code
 
 
-def launch_audit(suite: Suite, store: str | None, presenter: AuditPresenter) -> int:
-    return presenter.present_audit(carry_out(suite, RunOptions(), store, presenter))
+def launch_audit(
+    suite: Suite, options: RunOptions, store: str | None, presenter: AuditPresenter
+) -> int:
+    return presenter.present_audit(carry_out(suite, options, store, presenter))
 
 
-def launch_proposal(suite: Suite, path: Path, store: str | None, presenter: AuditPresenter) -> int:
+def launch_proposal(
+    suite: Suite, path: Path, max_cost: float | None, store: str | None, presenter: AuditPresenter
+) -> int:
     """Each draft is tried as a stored run, so no trace is judged twice by one rubric."""
+    from fairtrial.runner.auditing.allowance import Allowance
     from fairtrial.runner.auditing.proposing import propose
 
+    allowance = Allowance(max_cost)
     tried: list[Launched] = []
 
-    def audit(draft: Suite) -> Audit:
-        launched = carry_out(draft, RunOptions(), store, presenter)
+    def audit(draft: Suite) -> Audit | None:
+        launched = carry_out(draft, RunOptions(max_cost=allowance.left), store, presenter)
         tried.append(launched)
-        report = launched.report
-        if report is None or report.audit is None or not report.sound:
-            raise SystemExit(presenter.present_audit(launched))  # No other draft would do better.
-        return report.audit
+        with Store(launched.store) as opened:
+            allowance.runs.append(opened.find(launched.run).spending()["judge"])
+        return launched.report.audit if launched.report and launched.report.sound else None
 
-    proposal = propose(suite, path, audit)
-    facts = [str(path), count_of(proposal.drafts, "draft"), count_of(len(proposal.spent), "call")]
-    if cost := total_usage(proposal.spent).cost_usd:
-        facts.append(money(cost))
+    proposal = propose(suite, path, audit, allowance)
+    facts = [str(path), count_of(proposal.drafts, "draft")] if proposal.drafts else ["nothing"]
+    facts.append(count_of(allowance.calls, "call"))
+    if allowance.cost:
+        facts.append(money(allowance.cost))
     unsettled = [Line(one_line(each, 400), "warning", "Unsettled:") for each in proposal.problems]
     presenter.show([Line(" · ".join(facts), "strong", "Proposed:"), *unsettled])
-    return presenter.present_audit(tried[-1])
+    code = presenter.present_audit(tried[-1])
+    return code or (EXIT_CODES["inconclusive"] if proposal.stopped_short else 0)

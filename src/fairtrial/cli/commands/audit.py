@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from fairtrial.cli import flags
+from fairtrial.core.errors import InputError
 
 _PATH = click.Path(path_type=Path)
 
@@ -33,6 +34,8 @@ _PATH = click.Path(path_type=Path)
     metavar="[FILE]",
     help="Have the judge draft a suite for the insights: a new file, audit.yaml by default.",
 )
+@click.option("--max-cost", type=float, metavar="USD", help="The most to spend in all.")
+@click.option("--resume", is_flag=True, help="Finish the last unfinished audit of these logs.")
 @click.option(
     "--format",
     "shape",
@@ -49,6 +52,8 @@ def command(
     log_format: str | None,
     judge: str | None,
     proposal: Path | None,
+    max_cost: float | None,
+    resume: bool,
     shape: str,
     as_json: bool,
     outputs: tuple[Path, ...],
@@ -64,10 +69,16 @@ def command(
     from fairtrial.cli.auditing import AuditPresenter, launch_audit, launch_proposal
     from fairtrial.formats.yamltext import parse_yaml
     from fairtrial.runner.auditing.suites import audit_suite, with_detectors
+    from fairtrial.runner.options import make_options
 
+    if proposal and resume:
+        raise InputError(
+            "--propose starts afresh. To finish a draft: fairtrial audit FILE --resume"
+        )
+    options = make_options({"max_cost": max_cost, "resume": resume})
     presenter = AuditPresenter(as_json, outputs, as_baseline=shape == "baseline")
     listings = [parse_yaml(metric, "--metric").value for metric in metrics]
     suite = audit_suite(traces, metrics=listings, rules=rules, judge=judge, log_format=log_format)
     if proposal:
-        raise SystemExit(launch_proposal(suite, proposal, store, presenter))
-    raise SystemExit(launch_audit(with_detectors(suite), store, presenter))
+        raise SystemExit(launch_proposal(suite, proposal, options.max_cost, store, presenter))
+    raise SystemExit(launch_audit(with_detectors(suite), options, store, presenter))

@@ -7,30 +7,28 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from fairtrial.analysis.audit import Audit
 from fairtrial.clients.judges import open_judge
 from fairtrial.core.blocking import block_on
 from fairtrial.core.errors import InputError, JudgeError, Unavailable
-from fairtrial.core.jsontext import encodable
-from fairtrial.core.secrets import keep_environment_secrets, redact
-from fairtrial.core.usage import Usage
+from fairtrial.core.secrets import keep_environment_secrets
 from fairtrial.formats.insights import read_insights
 from fairtrial.formats.text import read_text
 from fairtrial.metrics.ask import ask
 from fairtrial.metrics.binding import bind
 from fairtrial.metrics.context import EvalContext
 from fairtrial.metrics.notes import NOTES, Notes
+from fairtrial.runner.auditing.allowance import Allowance
 from fairtrial.runner.auditing.drafts import DETECTORS, Draft, Vetted, allowed_options, vet
+from fairtrial.runner.auditing.suite_file import as_yaml, keys_of, with_draft
 from fairtrial.runner.auditing.suites import SUITE_SUFFIXES, default_listings, with_detectors
+from fairtrial.runner.checks import check_prices
 from fairtrial.suite.loading import load_suite
 from fairtrial.suite.model import Suite
 
 MOST_REVISIONS = 3
 
 _MEASURED = {"value", "numerator", "denominator", "confidence", "why_not", "breakdown"}
-_HEADING = "# A judge drafted this suite. Read it before you rely on its figures.\n"
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,14 +36,15 @@ class Proposal:
     drafts: int
     problems: list[str]
     """What is still wrong with the last draft."""
-    spent: list[Usage]
-    """One for each call that drafting took."""
+    stopped_short: bool = False
 
 
-def propose(suite: Suite, path: Path, run: Callable[[Suite], Audit]) -> Proposal:
+def propose(
+    suite: Suite, path: Path, run: Callable[[Suite], Audit | None], allowance: Allowance
+) -> Proposal:
     """Write `suite`, with a metric for each insight that it does not place, to a new file.
 
-    `run` audits a suite. Its last call is for the file as it is left.
+    `run` audits a suite within the allowance, and gives `None` if that run stopped short.
     """
     keep_environment_secrets()
     _check(suite, path)
@@ -59,7 +58,7 @@ def propose(suite: Suite, path: Path, run: Callable[[Suite], Audit]) -> Proposal
     if not insights:
         raise InputError("the suite already places every insight. Leave --propose out.")
     ids = [insight.id for insight in insights]
-    keys = _keys_from(suite, path.parent)
+    keys = keys_of(suite, path.parent)
     notes = Path(keys["audit"]["notes"]) if audit.notes else None
     taken = [bind(listing, path.parent).name for listing in suite.metrics]
 
@@ -69,16 +68,20 @@ def propose(suite: Suite, path: Path, run: Callable[[Suite], Audit]) -> Proposal
     keys["metrics"] += [one for one in default_listings(path.parent, notes) if one.keys() & named]
 
     survey = run(with_detectors(suite))
+    if survey is None:
+        return Proposal(0, [], stopped_short=True)
     material: dict[str, Any] = {
         "insights": [insight.model_dump(mode="json") for insight in insights],
         "logs": {"read": survey.read.model_dump(exclude_none=True), **_results(survey)},
         "notes": audit.notes and read_text(suite.folder / audit.notes),
     } | dict.fromkeys(("draft", "results", "problems"))
-    paid, drafts, last = Notes(), 0, None
+    drafts, last = 0, None
     problems: list[str] = []
     while drafts <= MOST_REVISIONS:
+        if refusal := allowance.refusal(to_draft=True):
+            return Proposal(drafts, [*problems, f"drafting stopped: {refusal}"], stopped_short=True)
         try:
-            draft = block_on(_ask_for_draft(suite, material, paid, drafts))
+            draft = block_on(_ask_for_draft(suite, material, allowance, drafts))
         except (JudgeError, Unavailable) as error:
             if not drafts:
                 raise
@@ -87,16 +90,22 @@ def propose(suite: Suite, path: Path, run: Callable[[Suite], Audit]) -> Proposal
         if draft == last:
             break
         vetted = vet(draft, ids, taken, path.parent, notes)
-        text = _as_yaml(_with_draft(keys, vetted, path.parent, notes))
+        text = as_yaml(with_draft(keys, vetted, path.parent, notes))
         with path.open("w" if drafts else "x", encoding="utf-8", newline="") as file:
             file.write(text)
         drafts, last = drafts + 1, draft
+        if refusal := allowance.refusal(to_draft=False):
+            untried = f"this draft was not tried: {refusal}. To try it: fairtrial audit {path}"
+            return Proposal(drafts, [*vetted.problems, untried], stopped_short=True)
         result = run(load_suite(path))
+        if result is None:  # No other draft would do better.
+            unfinished = f"its run stopped short. To finish it: fairtrial audit {path} --resume"
+            return Proposal(drafts, [*vetted.problems, unfinished], stopped_short=True)
         problems = [*vetted.problems, *_problems(result, vetted)]
         if not problems:
             break
         material |= {"draft": draft.model_dump(), "results": _results(result), "problems": problems}
-    return Proposal(drafts, problems, paid.spent)
+    return Proposal(drafts, problems)
 
 
 def _check(suite: Suite, path: Path) -> None:
@@ -116,10 +125,14 @@ def _check(suite: Suite, path: Path) -> None:
         )
 
 
-async def _ask_for_draft(suite: Suite, material: dict[str, Any], paid: Notes, draw: int) -> Draft:
+async def _ask_for_draft(
+    suite: Suite, material: dict[str, Any], allowance: Allowance, draw: int
+) -> Draft:
     judge = open_judge(suite.judge, suite.folder, 1)
-    NOTES.set(paid)
+    NOTES.set(Notes(spent=allowance.drafting))
     try:
+        if allowance.cap:
+            check_prices({}, judge)
         ctx = EvalContext(client=judge, runs=1)
         told = {"detectors": "\n\n".join(map(_described, DETECTORS))}
         return await ask(ctx, "propose.md", Draft, material, told=told, draw=draw)
@@ -147,46 +160,3 @@ def _problems(audit: Audit, vetted: Vetted) -> Iterator[str]:
     for overlap in audit.overlaps:
         if overlap.redundant and {overlap.first, overlap.second} <= vetted.metrics.keys():
             yield f"{overlap}. Keep the sharper one."
-
-
-def _keys_from(suite: Suite, folder: Path) -> dict[str, Any]:
-    """The suite as a file in `folder` would say it."""
-    keys = suite.model_dump(mode="json", exclude_defaults=True, exclude={"metrics"})
-    paths = [(keys["traces"], "path"), (keys["audit"], "insights"), (keys["audit"], "notes")]
-    for owner, key in paths:
-        if key in owner:
-            found = (suite.folder / Path(owner[key]).expanduser()).resolve()
-            same_drive = found.drive == folder.resolve().drive
-            moved = Path(os.path.relpath(found, folder.resolve())) if same_drive else found
-            owner[key] = moved.as_posix()
-    return keys | {"name": suite.title, "metrics": list(suite.metrics)}
-
-
-def _with_draft(
-    keys: dict[str, Any], vetted: Vetted, folder: Path, notes: Path | None
-) -> dict[str, Any]:
-    audit = dict(keys["audit"])
-    for key in ("measures", "unmeasurable", "justify"):
-        if merged := getattr(vetted, key) | audit.get(key, {}):
-            audit[key] = merged
-    metrics = [*keys["metrics"], *vetted.metrics.values()] or default_listings(folder, notes)
-    rest = {key: value for key, value in keys.items() if key not in ("metrics", "audit")}
-    return rest | {"metrics": metrics, "audit": audit}
-
-
-class _Dumper(yaml.SafeDumper):
-    def ignore_aliases(self, data: Any) -> bool:
-        return True
-
-    def as_written(self, text: str) -> yaml.ScalarNode:
-        """A scalar that the suite's reader kept as text, such as 0.80, goes back unquoted."""
-        tag = self.resolve(yaml.ScalarNode, text, (True, False))  # type: ignore[no-untyped-call]
-        return self.represent_scalar(tag, str(text))
-
-
-_Dumper.add_multi_representer(str, _Dumper.as_written)
-
-
-def _as_yaml(keys: dict[str, Any]) -> str:
-    text = yaml.dump(keys, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=100)
-    return redact(encodable(_HEADING + text))
