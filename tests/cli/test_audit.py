@@ -299,3 +299,14 @@ def test_a_trace_with_an_unreadable_event_has_unknown_calls_and_no_detectors_num
     found = fairtrial("audit", "log.jsonl", "--json").json["audit"]
     assert (found["read"]["tool_calls"], found["read"]["at_least"]["tool_calls"]) == (None, 1)
     assert found["metrics"]["agent.tool_errors"]["unscored"] == 1
+
+
+def test_an_audit_says_which_repeats_are_stuck_and_how_to_count_only_those(project):
+    walk = " ".join(["look_up_a_reservation_by_its_number"] * 3 + ["think"])
+    write(project, {"walks.jsonl": [conversation("a", " ".join([walk] * 9))]})
+
+    plain = " ".join(fairtrial("audit", "walks.jsonl").out.split())
+    stuck = audit("walks.jsonl", "--metric", "agent.loops: {stuck: true}")
+
+    assert "0 of these are stuck: `stuck: true` counts only real loops" in plain
+    assert events(stuck, "agent.loops") == (0, 36)

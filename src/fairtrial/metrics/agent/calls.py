@@ -120,11 +120,12 @@ async def loops(
 ) -> float | None:
     """Share of calls that lie in a run of consecutive calls to one tool.
 
+    Most such runs are parallel calls, or a walk through a list. To find real loops, set `stuck`.
+
     Args:
         length: The shortest run that counts.
         stuck: Count only runs that make no headway, in which each call comes in a later reply,
-            and follows an error or repeats the arguments of an earlier call of the run. Without
-            it, parallel calls and a walk through a list count too.
+            and follows an error or repeats the arguments of an earlier call of the run.
     """
     trace: Trace = item["trace"]
     if problem := missing(trace, "tool_call"):
@@ -132,12 +133,17 @@ async def loops(
     runs = _runs(trace, length, _makes_no_headway if stuck else lambda run, call: True)
     hits = [call for run in runs for call in run]
     stuck_calls = sum(map(len, _runs(trace, length, _makes_no_headway)))
-    none_found = f"no tool was called {length} times in a row" + (" with no headway" * stuck)
     found = ", ".join(f"{run[0].name} × {len(run)}" for run in runs)
+    if not runs:
+        reason = f"no tool was called {length} times in a row" + (" with no headway" * stuck)
+    elif stuck:
+        reason = f"{found}, with no headway"
+    else:  # The advice goes last, where a report that shortens the reason keeps it.
+        reason = f"{found}; {stuck_calls} of these are stuck: `stuck: true` counts only real loops"
     return share(
         hits,
         among=trace.tool_calls,
-        reason=f"{found}; {stuck_calls} of these calls made no headway" if runs else none_found,
+        reason=reason,
         parts={
             "runs": [{"tool": run[0].name, "steps": [call.id for call in run]} for run in runs],
             "stuck": stuck_calls,
