@@ -9,8 +9,8 @@ from pydantic import ValidationError
 from fairtrial.core.case import is_chat
 from fairtrial.core.errors import AccessDenied, CallFailed, CallTimedOut, missing_extra
 from fairtrial.core.jsontext import as_text
-from fairtrial.core.trace import Stop
 from fairtrial.core.usage import Usage
+from fairtrial.formats.logs.conversation import stop_of
 from fairtrial.formats.logs.totals import spent_since
 from fairtrial.targets.child import Child
 from fairtrial.targets.conversation import KEPT_OF_A_FAILURE, Conversation
@@ -26,7 +26,6 @@ except ImportError:
 
 _PROTOCOL_VERSION = 1
 _AUTHENTICATION_REQUIRED = -32000
-_STOPS: dict[str, Stop] = {"end_turn": "done", "max_tokens": "cut_off", "refusal": "refused"}
 _UNFINISHED = {
     "max_turn_requests": "the agent reached its own limit on steps",
     "cancelled": "the agent cancelled the turn",
@@ -154,7 +153,7 @@ class AcpSession:
         self._trace.amend(step, **learnt)
 
     def _record_spend(self, response: schema.PromptResponse) -> None:
-        stop = _STOPS.get(response.stop_reason)
+        stop = stop_of(response.stop_reason)
         if response.usage is None and self._cost is None and stop in ("done", None):
             return
         usage = Usage()

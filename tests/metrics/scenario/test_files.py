@@ -79,6 +79,7 @@ async def test_files_that_were_not_captured_give_no_number(metric, options):
         (file_contains, {"path": "a"}, "Give `text` or `pattern`"),
         (file_contains, {"path": "a", "text": ""}, "Give `text` or `pattern`"),
         (file_contains, {"path": "a", "pattern": "("}, "not a regular expression"),
+        (file_contains, {"path": "a", "pattern": "\bword"}, "holds a backspace"),
         (command_succeeds, {"command": ["no-such-program"]}, "no program"),
     ],
 )

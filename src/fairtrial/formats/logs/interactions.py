@@ -72,7 +72,10 @@ def read_interaction(record: Record) -> Interaction | None:
         intent=as_text(dig(value, "input", "issue")),
         setup_context=as_text(dig(value, "input", "setup_context")),
         answer=as_text(value.get("output")),
-        usage=_usage(performance.get("input_tokens"), performance.get("output_tokens")),
+        usage=Usage(
+            input_tokens=performance.get("input_tokens"),
+            output_tokens=performance.get("output_tokens"),
+        ),
         duration_ms=number(performance.get("duration_ms")),
         ended_at=epoch_seconds(metadata.get("timestamp")),
         counts={name: _count(performance.get(key)) for name, (key, _) in _COUNTS.items()},
@@ -129,7 +132,7 @@ def _flat(value: Json) -> Interaction:
         intent=as_text(value.get("user_intent")),
         setup_context=as_text(value.get("setup_context")),
         answer=as_text(value.get("ai_response_summary")),
-        usage=_usage(value.get("inputTokens"), value.get("outputTokens")),
+        usage=Usage(input_tokens=value.get("inputTokens"), output_tokens=value.get("outputTokens")),
         duration_ms=number(value.get("durationMs")),
         ended_at=epoch_seconds(value.get("timestamp")),
         counts={name: _count(value.get(key)) for name, (_, key) in _COUNTS.items()},
@@ -144,10 +147,6 @@ def _failure(analysis: Any) -> Failure | None:
     reason = as_text(dig(analysis, "failure_reason") or analysis)
     timed_out = dig(analysis, "failure_type") == "timeout"
     return Failure(kind="timeout" if timed_out else "error", message=reason)
-
-
-def _usage(input_tokens: Any, output_tokens: Any) -> Usage:
-    return Usage(input_tokens=input_tokens, output_tokens=output_tokens)
 
 
 def _count(value: Any) -> int | None:

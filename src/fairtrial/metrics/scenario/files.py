@@ -11,6 +11,7 @@ from fairtrial.core.duration import Seconds
 from fairtrial.core.errors import CallFailed, InputError
 from fairtrial.core.process import run_command
 from fairtrial.core.score import Reading
+from fairtrial.metrics.checks.matching import compiled
 from fairtrial.metrics.context import EvalContext
 from fairtrial.metrics.definition import Item, metric
 from fairtrial.metrics.notes import not_applicable
@@ -78,10 +79,8 @@ def _check_search(
     _check_path(path=path)
     if bool(text) == bool(pattern):
         raise InputError("file_contains needs one thing to look for. Give `text` or `pattern`.")
-    try:
-        re.compile(pattern or "")
-    except re.error as error:
-        raise InputError(f"the pattern is not a regular expression: {error}. Fix it.") from None
+    if pattern:
+        compiled(pattern)
 
 
 @metric(needs=("workspace",), check=_check_search)
