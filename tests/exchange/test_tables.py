@@ -48,14 +48,15 @@ def test_a_frames_means_are_the_reports(project):
 
 def test_a_missing_library_names_its_extra_and_spoils_no_file(project, monkeypatch):
     played(project)
-    (project / "t.parquet").write_text("older")
+    fairtrial("export", "-o", "t.parquet")
+    older = (project / "t.parquet").read_bytes()
     monkeypatch.setitem(sys.modules, "pandas", None)
     monkeypatch.setitem(sys.modules, "pyarrow", None)
 
     with pytest.raises(InputError, match='"pandas" extra'):
         load_run().to_pandas()
     assert '"parquet" extra' in fairtrial("export", "-o", "t.parquet").err
-    assert (project / "t.parquet").read_text() == "older"
+    assert (project / "t.parquet").read_bytes() == older
 
 
 def test_a_batch_ends_at_its_count_or_before_its_size_is_passed():

@@ -97,3 +97,12 @@ def test_a_prompt_made_of_fields_does_not_give_its_variant_away(site, store, mon
     _, page = draw(site, run.id, metric="human")
     assert "France" in page.text
     assert not re.search("curt|kind", page.html)
+
+
+def test_a_blank_sheet_does_not_tell_what_split_labellers_said(site, runs):
+    split = b"case,metric,label,labeller\nw0,human,1,ann\nw0,human,0,cyd\n"
+    assert "Stored 2 new labels" in upload(site, runs.waiting, "split.csv", split).text
+    address, _ = draw(site, runs.waiting, metric="human")
+    sheet = site.get(f"{address}/sheet.csv").html
+    assert sheet.count(f"{runs.waiting}:q") == 3
+    assert "split" not in sheet and "cyd" not in sheet

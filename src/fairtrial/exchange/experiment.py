@@ -1,14 +1,13 @@
 """One variant of a run as an experiment: a JSON document with a summary and every sample."""
 
-import json
 from statistics import fmean
 from typing import Any, TextIO
 
 from fairtrial.analysis.report import Report, report_on
 from fairtrial.core.errors import InputError, did_you_mean
-from fairtrial.core.jsontext import to_json
+from fairtrial.core.jsontext import strict_json
 from fairtrial.core.trial import Trial
-from fairtrial.exchange.lines import flat_row
+from fairtrial.exchange.tables import flat_row
 from fairtrial.store.database import snapshot
 from fairtrial.store.run import StoredRun
 
@@ -18,12 +17,12 @@ def write_experiment(run: StoredRun, out: TextIO, *, variant: str | None = None)
     chosen = _chosen(list(run.record.variants), variant)
     with snapshot(run.db):
         report = report_on(run)
-        head = _strict_json(_description(run, chosen)).removesuffix("}")
-        summary = _strict_json(_summary(report, chosen))
+        head = strict_json(_description(run, chosen)).removesuffix("}")
+        summary = strict_json(_summary(report, chosen))
         out.write(f'{head},\n"results": {{"summary": {summary},\n"samples": [')
         trials = (trial for trial in run.trials() if trial.variant == chosen)
         for index, trial in enumerate(trials):
-            out.write(f"{',' if index else ''}\n{_strict_json(_sample(trial))}")
+            out.write(f"{',' if index else ''}\n{strict_json(_sample(trial))}")
         out.write("\n]}}\n")
 
 
@@ -91,8 +90,3 @@ def _sample(trial: Trial) -> dict[str, Any]:
         },
         "metadata": trial.case.metadata | {"trial": row},
     }
-
-
-def _strict_json(value: Any) -> str:
-    """NaN is not JSON, and most readers would refuse the whole document: it becomes `null`."""
-    return json.dumps(json.loads(to_json(value), parse_constant=lambda _: None))

@@ -27,11 +27,9 @@ from fairtrial.formats.logs.conversation import (
     speaker,
     stop_of,
 )
-from fairtrial.formats.logs.values import dig, epoch_seconds
+from fairtrial.formats.logs.values import Json, dig, epoch_seconds
 from fairtrial.formats.text import open_bytes
 from fairtrial.metrics.checks.matching import shown
-
-Json = dict[str, Any]
 
 _GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}
 _WORDS = {"yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}

@@ -10,8 +10,8 @@ from fairtrial.analysis.labels import (
     PAIR_WORDS,
     Words,
     drawn_at_random,
+    labelled_trials,
     read_value,
-    trials_by_trace,
 )
 from fairtrial.core.errors import InputError, did_you_mean
 from fairtrial.core.score import Scale
@@ -25,6 +25,7 @@ from fairtrial.store.labels import Label, check_label, labels_of, scale_of
 from fairtrial.store.queues import Queue, QueueItem, find_queue, queues_of
 from fairtrial.store.rows import Slot
 from fairtrial.store.run import StoredRun
+from fairtrial.store.settling import settled_slots
 
 _KEYS = ("case", "variant", "repeat", "other_variant", "metric", "label", "labeller", "note")
 _ITEM = re.compile(r"(\w+):q(\d{1,15}):(\d{1,15})")
@@ -41,7 +42,7 @@ class LabelRow(NamedTuple):
 def write_labels(run: StoredRun, out: TextIO, metric: str | None = None) -> None:
     """Each labeller's newest labels as CSV, with the input and answer that they are about."""
     labels = labels_of(run, metric)
-    trials = trials_by_trace(run) if labels else {}
+    trials = labelled_trials(run, labels)
     random = {name: drawn_at_random(run, name) for name in {label.metric for label in labels}}
     writer = csv.writer(out)
     writer.writerow([*_KEYS, "time", "random", "input", "answer"])
@@ -72,6 +73,16 @@ def write_sheet(queue: Queue, out: TextIO) -> None:
     writer = csv.writer(out)
     writer.writerow(columns)
     writer.writerows([cell(row[name]) for name in columns] for row in rows)
+
+
+def instructions_for(queue: Queue, item: QueueItem) -> str:
+    """The queue's own, or else what a metric that waits for a person asks."""
+    settings, slot = queue.settings, Slot(item.position, item.variant, item.repeat)
+    score = queue.run.scores(slot).get(settings.metric)
+    if settings.instructions or not score or score.status != "pending":
+        return settings.instructions
+    # Once it has labels, its reason tells what the other labellers said.
+    return "" if slot in settled_slots(queue.run, settings.metric) else score.reason or ""
 
 
 def read_label_rows(path: Path, notice: Notice = ignore) -> list[LabelRow]:
@@ -204,10 +215,7 @@ def _sheet_row(queue: Queue, item: QueueItem) -> dict[str, Any]:
         answers = {"contexts": shown.get("contexts"), "answer": shown["answer"]}
     else:
         answers = {"answer_a": shown["answer"], "answer_b": run.trace(item.other).answer}
-    asked = settings.instructions
-    score = run.scores(Slot(item.position, item.variant, item.repeat)).get(settings.metric)
-    if not asked and score and score.status == "pending":
-        asked = score.reason or ""
+    asked = instructions_for(queue, item)
     return {
         "item": f"{run.id}:q{queue.id}:{item.place}",
         "instructions": f"{asked or settings.metric} ({' / '.join(queue.choices())})",

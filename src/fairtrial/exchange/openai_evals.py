@@ -18,6 +18,7 @@ from fairtrial.core.errors import InputError
 from fairtrial.core.jsontext import as_text, fingerprint
 from fairtrial.core.trace import Message
 from fairtrial.core.trial import Trial
+from fairtrial.exchange.replacing import suite_names
 from fairtrial.metrics import evals
 from fairtrial.metrics.binding import bind
 from fairtrial.metrics.context import EvalContext
@@ -69,6 +70,8 @@ def write_openai_evals(run: StoredRun, folder: Path) -> Written:
 
     Raises `InputError` if no case can be carried.
     """
+    if folder.is_file():
+        raise InputError("this is a file. Name a folder for --output.", str(folder))
     record = run.record
     graders = {name: _grader_for(metric) for name, metric in record.metrics.items()}
     carried = {name: grader for name, grader in graders.items() if grader}
@@ -86,6 +89,11 @@ def write_openai_evals(run: StoredRun, folder: Path) -> Written:
         for metric, grader in carried.items():
             parts = [record.suite, variant * (len(variants) > 1), metric * (len(carried) > 1)]
             name = _free_name(parts, registry)
+            if suite_names(run, name) and (folder / "data" / name).exists():
+                raise InputError(
+                    f"the run's suite reads {name} here. Name another folder for --output.",
+                    str(folder),
+                )
             samples = _Samples(run, variant, metric, grader)
             count = block_on(samples.write(folder / "data" / name / "samples.jsonl"))
             notices += (f"{name}: {notice}" for notice in samples.notices())

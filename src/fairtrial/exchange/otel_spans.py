@@ -8,15 +8,14 @@ from typing import Any
 from fairtrial.core.jsontext import as_text, to_json
 from fairtrial.core.trace import Image, Message, ModelCall, Step, ToolCall
 from fairtrial.core.trial import Trial
-from fairtrial.exchange.lines import flat_row
+from fairtrial.core.usage import Usage
+from fairtrial.exchange.lines import facts_of
 from fairtrial.formats.logs.span import Span
 from fairtrial.formats.logs.values import Json
 from fairtrial.store.run import StoredRun
 
 OPERATION = "gen_ai.operation.name"
-_USAGE = {
-    "input_tokens": "input_tokens",
-    "output_tokens": "output_tokens",
+_USAGE_NAMES = {
     "cache_read_tokens": "cache_read.input_tokens",
     "cache_write_tokens": "cache_write.input_tokens",
     "reasoning_tokens": "reasoning.output_tokens",
@@ -41,7 +40,11 @@ def trial_spans(run: StoredRun, trial: Trial) -> list[Span]:
     return writer.finish()
 
 
-def trace_id_of(run: StoredRun, trial: Trial) -> str:
+def usage_attributes(usage: Usage) -> Json:
+    return {f"gen_ai.usage.{_USAGE_NAMES.get(name, name)}": count for name, count in usage}
+
+
+def _trace_id(run: StoredRun, trial: Trial) -> str:
     # A resumed run plays an unavailable trial again, and that is another trace.
     was_reached = trial.trace.status != "unavailable"
     return _hex([run.id, trial.case.id, trial.variant, trial.repeat, was_reached], 32)
@@ -64,7 +67,7 @@ class _Thread:
 class _Writer:
     def __init__(self, run: StoredRun, trial: Trial) -> None:
         self.run, self.trial, self.trace = run, trial, trial.trace
-        self.trace_id = trace_id_of(run, trial)
+        self.trace_id = _trace_id(run, trial)
         self.origin_ns = round((self.trace.started_at or run.started) * 1e6) * 1000
         self.clock_ns = self.origin_ns
         self.spans: dict[str, Span] = {}
@@ -150,7 +153,7 @@ class _Writer:
         if call:
             attributes["gen_ai.request.model"] = call.model
             attributes["gen_ai.response.finish_reasons"] = call.stop and [_FINISH[call.stop]]
-            attributes |= {f"gen_ai.usage.{_USAGE[name]}": count for name, count in call.usage}
+            attributes |= usage_attributes(call.usage)
         attributes["fairtrial.model_calls"] = call.calls if call else 0
         name = f"chat {call.model}" if call and call.model else "chat"
         span = self._span(thread, call or reply, name, attributes, error)
@@ -200,7 +203,7 @@ class _Writer:
         self.spans[span_id] = replace(self.spans[span_id], end_ns=max(ends))
 
     def _root(self, problem: str | None) -> Span:
-        row = flat_row(self.trial, [])
+        row = facts_of(self.trial)
         own = ("case", "variant", "repeat", "status", "passed")
         attributes = {
             OPERATION: "invoke_agent",

@@ -17,10 +17,8 @@ from fairtrial.core.usage import Usage
 from fairtrial.exchange.importing import Results, reading
 from fairtrial.formats.jsonparts import read_list, read_outline
 from fairtrial.formats.logs.conversation import stop_of
-from fairtrial.formats.logs.values import dig
+from fairtrial.formats.logs.values import Json, dig
 from fairtrial.metrics.checks.matching import shown
-
-Json = dict[str, Any]
 
 _VERSION = 3
 _ERROR = 2  # A `failureReason`; 1 is an assertion that failed.

@@ -1,13 +1,14 @@
-"""A run's trials as a typed table: Parquet, or a pandas frame."""
+"""A run's trials as a table: CSV, Parquet, or a pandas frame."""
 
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TextIO, TypeVar
 
 from fairtrial.core.errors import missing_extra
 from fairtrial.core.jsontext import as_text, encodable
 from fairtrial.core.trial import Trial
-from fairtrial.exchange.lines import flat_columns, flat_row
+from fairtrial.exchange.lines import FACTS, facts_of
+from fairtrial.render.spreadsheet import write_rows
 from fairtrial.store.run import StoredRun
 
 if TYPE_CHECKING:
@@ -16,11 +17,16 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Kind = Literal["string", "int64", "float64", "bool"]
 
-_OF_A_TRIAL: dict[str, Kind] = {
-    **dict.fromkeys(("repeat", "input_tokens", "output_tokens"), "int64"),
-    **dict.fromkeys(("duration_ms", "cost_usd"), "float64"),
+TRIAL_COLUMNS: dict[str, Kind] = {
+    **dict.fromkeys(FACTS, "string"),
+    "repeat": "int64",
     "passed": "bool",
+    "duration_ms": "float64",
+    "input_tokens": "int64",
+    "output_tokens": "int64",
+    "cost_usd": "float64",
 }
+_USAGE_COLUMNS = ("input_tokens", "output_tokens", "cost_usd")
 _IN_PANDAS = {"string": "object", "int64": "Int64", "float64": "float64", "bool": "boolean"}
 _ROWS_AT_ONCE = 10_000
 _CHARACTERS_AT_ONCE = 16_000_000
@@ -28,12 +34,23 @@ _CHARACTERS_AT_ONCE = 16_000_000
 
 def column_kinds(metrics: list[str]) -> dict[str, Kind]:
     """Each column's type. It follows from the plan, so a column of blanks has one too."""
-    kinds = {name: _OF_A_TRIAL.get(name, "string") for name in flat_columns([])}
+    kinds = dict(TRIAL_COLUMNS)
     for metric in metrics:
-        value, *words = flat_columns([metric])[len(flat_columns([])) :]
-        kinds[value] = "float64"
-        kinds.update(dict.fromkeys(words, "string"))
+        for column, field in _score_columns(metric).items():
+            kinds[column] = "float64" if field == "value" else "string"
     return kinds
+
+
+def flat_row(trial: Trial, metrics: list[str]) -> dict[str, Any]:
+    """A trial as one row, with a value, a status and a reason for each metric."""
+    row = facts_of(trial) | {"duration_ms": trial.trace.duration_ms}
+    usage = trial.trace.usage
+    row |= {name: getattr(usage, name) for name in _USAGE_COLUMNS}
+    for metric in metrics:
+        score = trial.scores.get(metric)
+        for column, field in _score_columns(metric).items():
+            row[column] = score and getattr(score, field)
+    return row
 
 
 def typed_rows(trials: Iterable[Trial], metrics: list[str]) -> Iterator[list[Any]]:
@@ -72,19 +89,28 @@ def row_batches(trials: Iterable[Trial], metrics: list[str]) -> Iterator[list[li
     return batches(typed_rows(trials, metrics), _ROWS_AT_ONCE, characters, _CHARACTERS_AT_ONCE)
 
 
-def write_parquet(run: StoredRun, path: Path) -> None:
-    try:
-        import pyarrow
-        import pyarrow.parquet
-    except ImportError:
-        raise missing_extra("Writing Parquet", "parquet") from None
+def write_csv(run: StoredRun, out: TextIO) -> None:
+    metrics = list(run.record.metrics)
+    rows = (flat_row(trial, metrics).values() for trial in run.trials())
+    write_rows(column_kinds(metrics), rows, out)
 
+
+def write_parquet(run: StoredRun, path: Path) -> None:
+    pyarrow = _pyarrow()
     metrics = list(run.record.metrics)
     schema = pyarrow.schema(column_kinds(metrics).items())
     with path.open("wb") as file, pyarrow.parquet.ParquetWriter(file, schema) as writer:
         for rows in row_batches(run.trials(), metrics):
             columns = list(map(list, zip(*rows, strict=True)))
             writer.write_table(pyarrow.table(columns, schema=schema))
+
+
+def is_our_parquet(path: Path) -> bool:
+    try:
+        columns = _pyarrow().parquet.read_schema(path).names
+    except (OSError, ValueError):
+        return False
+    return bool(columns[: len(TRIAL_COLUMNS)] == list(TRIAL_COLUMNS))
 
 
 def data_frame(run: StoredRun) -> "pandas.DataFrame":
@@ -99,3 +125,17 @@ def data_frame(run: StoredRun) -> "pandas.DataFrame":
     rows = [flat_row(trial, metrics) for trial in run.trials()]
     frame = pandas.DataFrame(rows, columns=list(kinds), dtype=object)
     return frame.astype({name: _IN_PANDAS[kind] for name, kind in kinds.items()})
+
+
+def _pyarrow() -> Any:
+    try:
+        import pyarrow.parquet
+    except ImportError:
+        raise missing_extra("Writing Parquet", "parquet") from None
+    return pyarrow
+
+
+def _score_columns(metric: str) -> dict[str, str]:
+    """Each of a metric's columns, with the field of the score that it holds."""
+    name = f"scores.{metric}" if metric in TRIAL_COLUMNS else metric
+    return {name: "value", f"{name}.status": "status", f"{name}.reason": "reason"}

@@ -9,7 +9,7 @@ from fairtrial.core.score import Score
 from fairtrial.core.trace import Failure, Trace
 from fairtrial.core.trial import Trial
 from fairtrial.pytest_plugin.evals import PASSED, Check, Evals, MetricsFailed, NoVerdict
-from fairtrial.recording.lines import Redactor, line_text, recorded_line
+from fairtrial.recording.lines import RedactHook, line_text, recorded_line
 from fairtrial.recording.recording import Recording
 from fairtrial.recording.traces import ended_by, failure_of
 
@@ -85,7 +85,7 @@ def _judged(
     )
 
 
-def _line(trial: Trial, hook: Redactor | None) -> dict[str, Any]:
+def _line(trial: Trial, hook: RedactHook | None) -> dict[str, Any]:
     try:
         return recorded_line(trial, hook)
     except Exception:  # The scores still count, and no text gets past a hook that is broken.

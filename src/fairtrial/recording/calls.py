@@ -8,16 +8,11 @@ from fairtrial.clients.chat import ChatMessage, Reply, Request
 from fairtrial.core.errors import describe
 from fairtrial.core.jsontext import as_text, to_json
 from fairtrial.core.trace import Failure
+from fairtrial.exchange.otel_spans import usage_attributes
 from fairtrial.formats.logs.span import Span
 from fairtrial.targets.results import plain
 
 _FINISH_REASONS = {"done": "stop", "cut_off": "length", "refused": "refusal"}
-_USAGE_KEYS = {
-    "cache_read_tokens": "cache_read.input_tokens",
-    "cache_write_tokens": "cache_write.input_tokens",
-    "reasoning_tokens": "reasoning.output_tokens",
-    "cost_usd": "cost",
-}
 
 
 def snapshot(value: Any) -> Any:
@@ -52,7 +47,7 @@ class _InFlight:
             name=self.name,
             start_ns=self.start_ns,
             end_ns=self.end_ns,
-            attributes={f"gen_ai.{key}": value for key, value in attributes.items()},
+            attributes=attributes,
             error=self.error,
         )
 
@@ -70,10 +65,10 @@ class ToolCallInFlight(_InFlight):
     def read(self) -> Span:
         return self._span(
             {
-                "operation.name": "execute_tool",
-                "tool.name": self.name,
-                "tool.call.arguments": to_json(self.arguments),
-                "tool.call.result": self.result,
+                "gen_ai.operation.name": "execute_tool",
+                "gen_ai.tool.name": self.name,
+                "gen_ai.tool.call.arguments": to_json(self.arguments),
+                "gen_ai.tool.call.result": self.result,
             }
         )
 
@@ -97,16 +92,16 @@ class ModelCallInFlight(_InFlight):
 
     def read(self) -> Span:
         attributes: dict[str, Any] = {
-            "operation.name": "chat",
-            "request.model": self.name,
-            "input.messages": [_with_parts(message) for message in self._asked],
+            "gen_ai.operation.name": "chat",
+            "gen_ai.request.model": self.name,
+            "gen_ai.input.messages": [_with_parts(message) for message in self._asked],
         }
         if reply := self._reply:
             attributes |= {
-                "response.model": reply.model,
-                "response.finish_reasons": [_FINISH_REASONS.get(reply.stop, reply.stop)],
-                "output.messages": [_with_parts(reply.as_message())],
-                **{f"usage.{_USAGE_KEYS.get(name, name)}": count for name, count in reply.usage},
+                "gen_ai.response.model": reply.model,
+                "gen_ai.response.finish_reasons": [_FINISH_REASONS.get(reply.stop, reply.stop)],
+                "gen_ai.output.messages": [_with_parts(reply.as_message())],
+                **usage_attributes(reply.usage),
             }
         return self._span(attributes)
 

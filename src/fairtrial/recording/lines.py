@@ -6,18 +6,18 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from fairtrial.core.jsontext import to_json
+from fairtrial.core.jsontext import strict_json
 from fairtrial.core.secrets import keep_environment_secrets, redact
 from fairtrial.core.trial import Trial
 from fairtrial.exchange.lines import trial_line
 from fairtrial.store.database import make_folder
 
-Redactor = Callable[[str], str]
+RedactHook = Callable[[str], str]
 
 
-def recorded_line(trial: Trial, hook: Redactor | None) -> dict[str, Any]:
+def recorded_line(trial: Trial, hook: RedactHook | None) -> dict[str, Any]:
     """Its export line, after the hook has seen all that was said. Raises what the hook raises."""
-    line: dict[str, Any] = json.loads(to_json(trial_line(trial)), parse_constant=lambda _: None)
+    line: dict[str, Any] = json.loads(strict_json(trial_line(trial)))
     trace = line["trace"]
     if hook is None:
         return line
@@ -39,7 +39,7 @@ def recorded_line(trial: Trial, hook: Redactor | None) -> dict[str, Any]:
     return line
 
 
-def _hidden(value: Any, hook: Redactor) -> Any:
+def _hidden(value: Any, hook: RedactHook) -> Any:
     if isinstance(value, dict):
         return {_hidden(key, hook): _hidden(inner, hook) for key, inner in value.items()}
     if isinstance(value, list):

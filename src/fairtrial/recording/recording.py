@@ -18,7 +18,7 @@ from fairtrial.core.trial import Trial
 from fairtrial.formats.logs.trials import logged_trial
 from fairtrial.recording import otel, session, writer
 from fairtrial.recording.calls import ToolCallInFlight, snapshot
-from fairtrial.recording.lines import Redactor, recorded_line
+from fairtrial.recording.lines import RedactHook, recorded_line
 from fairtrial.recording.scope import Capture, Scope, current_scope, new_ids, within
 from fairtrial.recording.traces import Captured, failure_of
 from fairtrial.store.database import store_path
@@ -37,7 +37,7 @@ def record(
     setup_context: str | None = None,
     reference: Any = None,
     to: str | os.PathLike[str] | Literal[False] | None = None,
-    redact: Redactor | None = None,
+    redact: RedactHook | None = None,
     tracer_provider: Any = None,
 ) -> "Recording":
     """Record the model and tool calls of a `with` or `async with` block, or of a function.
@@ -80,7 +80,7 @@ class Recording:
     setup_context: str | None = None
     reference: Any = None
     _to: str | os.PathLike[str] | Literal[False] | None = None
-    _redact: Redactor | None = None
+    _redact: RedactHook | None = None
     _provider: Any = None
 
     _output: dict[str, Any] = field(default_factory=dict, init=False)

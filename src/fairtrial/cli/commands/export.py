@@ -3,15 +3,17 @@
 import importlib
 import io
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, TextIO
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TextIO
 
 import click
 
 from fairtrial.cli import flags
 from fairtrial.core.errors import InputError
+
+if TYPE_CHECKING:
+    from fairtrial.store.run import StoredRun
 
 
 class Format(NamedTuple):
@@ -26,7 +28,7 @@ class Format(NamedTuple):
 _OF_A_TRACKER = ("endpoint", "project")
 FORMATS = {
     "jsonl": Format("stream", "lines:write_jsonl"),
-    "csv": Format("stream", "lines:write_csv"),
+    "csv": Format("stream", "tables:write_csv"),
     "parquet": Format("file", "tables:write_parquet"),
     "experiment": Format("stream", "experiment:write_experiment", ("variant",)),
     "otel": Format("stream", "otel_export:write_otel"),
@@ -38,6 +40,7 @@ FORMATS = {
 }
 _OTLP_ENDPOINT = Format("service", "otel_export:send_otel", ("endpoint",))
 _BY_EXTENSION = {".csv": "csv", ".parquet": "parquet"}
+_NOT_JSON_LINES = (".json", ".html", ".md", ".xml", ".xlsx", ".tsv", ".yaml", ".yml")
 
 
 @click.command("export", short_help="Write a run in another format, or send it to a tracker.")
@@ -66,7 +69,7 @@ def command(
     from fairtrial.render.plain import printable
     from fairtrial.store.runs import Store
 
-    name = name or _BY_EXTENSION.get(output.suffix.lower() if output else "", "jsonl")
+    name = name or _format_for(output)
     options = {option: value for option, value in given.items() if value is not None}
     chosen = _OTLP_ENDPOINT if name == "otel" and "endpoint" in options else FORMATS[name]
     _check(name, chosen, output, options)
@@ -85,10 +88,13 @@ def command(
             written = write(stored, output)
             said = [f"Wrote to {output}: {', '.join(written.evals)}", *written.notices]
         elif chosen.goes_to == "file":
-            with _replacing(output) as draft:
+            with _draft_of(output, stored) as draft:
                 write(stored, draft)
         else:
-            with _replacing(output) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+            with (
+                _draft_of(output, stored) as draft,
+                draft.open("w", encoding="utf-8", newline="") as file,
+            ):
                 write(stored, file, **options)
     for line in said:
         click.echo(printable(line))
@@ -109,16 +115,20 @@ def _stdout() -> TextIO:
     return sys.stdout
 
 
-@contextmanager
-def _replacing(path: Path) -> Iterator[Path]:
-    """Where to write, so that an export that fails leaves no half file, and spoils no older one."""
-    if path.is_symlink() or (path.exists() and not path.is_file()):  # Such as /dev/stdout.
-        yield path
-        return
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.part")
-    try:
-        yield draft
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+def _format_for(output: Path | None) -> str:
+    extension = output.suffix.lower() if output else ""
+    if extension in _NOT_JSON_LINES:
+        raise InputError(
+            f"no format of trials goes by {extension}. End the name in .jsonl, .csv or .parquet, "
+            "or give --format. For the run's report, use `fairtrial show --output`.",
+            str(output),
+        )
+    return _BY_EXTENSION.get(extension, "jsonl")
+
+
+def _draft_of(path: Path, run: "StoredRun") -> AbstractContextManager[Path]:
+    from fairtrial.exchange.replacing import check_replaceable, replacing
+
+    check_replaceable(path, run)
+    is_device = path.is_relative_to("/dev") or (path.exists() and not path.is_file())
+    return nullcontext(path) if is_device else replacing(path)

@@ -8,16 +8,15 @@ from typing import Any
 
 from fairtrial.core.errors import InputError
 from fairtrial.core.jsontext import to_json
+from fairtrial.exchange.replacing import replacing
 
 
 def write_case_file(rows: Iterable[dict[str, Any]], path: Path) -> int:
     """Write every row or none, and return how many. A file that says otherwise is not replaced."""
     if path.suffix.lower() != ".jsonl":
         raise InputError("cases are written as JSON lines. End the name in .jsonl.", str(path))
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.part")
     seen: Counter[str] = Counter()
-    try:
+    with replacing(path) as draft:
         with draft.open("w", encoding="utf-8", newline="") as out:
             for row in rows:
                 out.write(f"{to_json(_with_own_id(row, seen))}\n")
@@ -25,9 +24,6 @@ def write_case_file(rows: Iterable[dict[str, Any]], path: Path) -> int:
             raise InputError("the dataset has no rows. Name another.")
         if path.exists() and not filecmp.cmp(draft, path, shallow=False):
             raise InputError("this file exists and differs. Remove it, or name another.", str(path))
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
     return seen.total()
 
 

@@ -14,7 +14,7 @@ from fairtrial.core.errors import InputError
 from fairtrial.core.jsontext import encodable, from_json, to_json
 from fairtrial.core.score import Score
 from fairtrial.core.trial import Trial
-from fairtrial.exchange.lines import flat_row
+from fairtrial.exchange.lines import facts_of
 from fairtrial.exchange.new_cases import write_cases
 from fairtrial.exchange.otel_spans import OPERATION, trial_spans
 from fairtrial.exchange.tables import batches
@@ -170,7 +170,7 @@ def _runs(experiment: Any, run: StoredRun, trial: Trial) -> Iterator[Json]:
 
 
 def _of_a_trial(experiment: Any, trial: Trial) -> Json:
-    row = flat_row(trial, [])
+    row = facts_of(trial)
     facts = {key: row[key] for key in ("case", "variant", "repeat", "status")}
     return {
         "inputs": {"input": row["input"]},

@@ -14,7 +14,7 @@ from fairtrial.core.errors import InputError
 from fairtrial.core.jsontext import as_text, encodable, fingerprint, to_json
 from fairtrial.core.score import Score
 from fairtrial.core.trial import Trial
-from fairtrial.exchange.lines import flat_row
+from fairtrial.exchange.lines import facts_of
 from fairtrial.exchange.otel_export import (
     LARGEST_REQUEST,
     characters_in,
@@ -195,7 +195,7 @@ def _log_traces(client: Any, theirs: Any, run: StoredRun, variant: str) -> None:
 
 def _spans(run: StoredRun, trial: Trial, their_run: str) -> list[Span]:
     root, *spans = trial_spans(run, trial)
-    row = flat_row(trial, [])
+    row = facts_of(trial)
     ends = {"mlflow.spanInputs": row["input"], "mlflow.spanOutputs": row["answer"]}
     shown = {key: to_json(value) for key, value in ends.items() if value is not None}
     spans.insert(0, replace(root, attributes={**root.attributes, **shown}))

@@ -1,0 +1,69 @@
+"""Write a file whole or not at all, and never in the place of anything but an earlier export."""
+
+import re
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from fairtrial.core.errors import InputError
+from fairtrial.exchange.tables import TRIAL_COLUMNS, is_our_parquet
+from fairtrial.store.run import StoredRun
+
+_LONGEST_FIRST_LINE = 1 << 24
+_FIRST_LINES = (
+    # A recording's line has the same shape, but no scores; and it cannot be made again.
+    r'\{"case": .*, "scores": \{".*\}, "trace": \{',
+    ",".join(TRIAL_COLUMNS),
+    r'\{"experiment_id": "[0-9a-f]{12}["-]',
+    r'\{"resourceSpans":.*?"scope":\{"name":"fairtrial"',
+    r'\{"scenario_id": .*"unscored": \[',
+)
+
+
+def check_replaceable(path: Path, run: StoredRun) -> None:
+    """Raise `InputError` if writing a run's export there could lose anything."""
+    store, target = run.store_path.resolve(), path.resolve()
+    if path.is_dir():
+        problem = "this is a folder"
+    elif target.parent == store.parent and f"{target.name}-".startswith(f"{store.name}-"):
+        problem = "this is the store, or one of its working files"
+    elif not path.is_file() or not path.stat().st_size:
+        return
+    elif suite_names(run, path.name) or suite_names(run, target.name):
+        problem = "the run's suite names this file"
+    elif not _is_an_export(path):
+        raise InputError(
+            "this file exists, and is not known to be an earlier export. "
+            "Remove it, or name another for --output.",
+            str(path),
+        )
+    else:
+        return
+    raise InputError(f"{problem}. Name another file for --output.", str(path))
+
+
+def suite_names(run: StoredRun, name: str) -> bool:
+    """Whether a path in the run's suite file has this name in it."""
+    return bool(re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w.-])", run.record.suite_text or ""))
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A draft to write, which takes the path's place only if the block ends well."""
+    path = path.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".fairtrial-{secrets.token_hex(4)}.part")
+    try:
+        yield draft
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _is_an_export(path: Path) -> bool:
+    with path.open("rb") as file:
+        first = file.readline(_LONGEST_FIRST_LINE).decode(errors="replace")
+    if first.startswith("PAR1"):
+        return is_our_parquet(path)
+    return any(re.match(pattern, first) for pattern in _FIRST_LINES)
