@@ -299,4 +299,29 @@ def test_the_viewer_shows_the_share_of_traffic_that_a_metric_covers(project):
 
     scored = sum("good" in line["scores"] for line in exported())
     assert 0 < scored < 40
-    assert f'data-label="traffic covered" class="number">{scored / 40:.1%}<' in page
+    assert f'data-label="Traffic covered" class="number">{scored / 40:.1%}<' in page
+
+
+def test_the_viewer_puts_an_open_incident_first_and_quotes_no_lagging_mean(project):
+    suite(project, "{baseline: 100}")
+    append("app.jsonl", chats(range(90)) + chats(range(90, 100), "bad") + chats(range(100, 900)))
+    append("app.jsonl", chats(range(900, 930), "bad"))
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+    with Follower() as follower, viewer(project / ".fairtrial/runs.db") as address:
+        (alert,) = follower.scored(930).alerts
+        follower.until(lambda: "ALERT" in follower.log)
+        listed = direct.open(address).read().decode()
+        page = direct.open(f"{address}/runs/{run_ids()[0]}").read().decode()
+
+    assert alert.window_mean > alert.baseline == 0.9
+    assert f"{alert.window_mean:.3f}" not in follower.log
+    assert "Following" in listed and "Firing" in listed
+    first = page.partition('id="traffic"')[0]
+    assert "verdict bad" in first and "<b>good</b> has been worse than its baseline" in first
+
+
+def test_the_report_cannot_take_the_place_of_the_log(project):
+    write(project, {"suite.yaml": "traces: app.json\nmetrics: [exact]", "app.json": chat(1)})
+    result = fairtrial("run", "--follow", "--output", "app.json")
+    assert result.code == 2 and "for --output" in result.err

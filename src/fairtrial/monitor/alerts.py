@@ -41,10 +41,11 @@ def address_of(webhook: Webhook) -> Address:
 
 def wording(suite: str, alert: Alert, is_end: bool) -> str:
     if not is_end:
+        # Not the window's mean: after a sharp fall it lags, and can still be above the baseline.
         return (
             f"ALERT {suite}: {alert.metric} is worse than its baseline, {figure(alert.baseline)}: "
-            f"beyond the line at {figure(alert.line)}, with {figure(alert.window_mean)} in the "
-            f"rolling window. Run {alert.run}, incident {alert.id}."
+            f"its latest scores, up to case {alert.case}, are beyond the line at "
+            f"{figure(alert.line)}. Run {alert.run}, incident {alert.id}."
         )
     how = "has recovered" if alert.ending == "recovered" else "was changed, and starts afresh"
     return f"RESOLVED {suite}: {alert.metric} {how}. Incident {alert.id}."

@@ -71,8 +71,8 @@ def _result(score: Score, scale: Scale) -> str:
     return score_text(score.model_copy(update={"reason": None}), scale)
 
 
-def _when(seconds: float) -> str:
-    return f"{datetime.fromtimestamp(seconds):%Y-%m-%d %H:%M}"
+def _when(seconds: float, to_the_second: bool = False) -> str:
+    return datetime.fromtimestamp(seconds).isoformat(" ", "seconds" if to_the_second else "minutes")
 
 
 def _duration(ms: float) -> str:

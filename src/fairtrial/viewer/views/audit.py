@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 from fairtrial.analysis.audit import Hit, hits_of
-from fairtrial.analysis.overview import overview_of
 from fairtrial.core.errors import InputError
 from fairtrial.core.jsontext import as_text
 from fairtrial.core.trace import Step
@@ -12,6 +11,7 @@ from fairtrial.store.rows import Slot
 from fairtrial.store.run import StoredRun
 from fairtrial.viewer.grid import trace_of
 from fairtrial.viewer.links import trial_link
+from fairtrial.viewer.live import standing_of
 from fairtrial.viewer.text import excerpt
 from fairtrial.viewer.transcript import Transcript
 from fairtrial.viewer.visit import Page, Visit
@@ -29,7 +29,7 @@ class Event(NamedTuple):
 
 def show(visit: Visit) -> Page:
     run = visit.run()
-    return Page("audit.html", {"run": run, "audit": overview_of(run).report.audit})
+    return Page("audit.html", {"run": run, "audit": standing_of(run).overview.report.audit})
 
 
 def show_events(visit: Visit) -> Page:

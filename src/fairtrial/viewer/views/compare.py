@@ -5,7 +5,6 @@ from typing import Any
 
 from fairtrial.analysis.comparing import Comparison
 from fairtrial.analysis.contrast import Compared, compare_pairs, finding, pair_up
-from fairtrial.analysis.overview import overview_of
 from fairtrial.analysis.report import pairs_of
 from fairtrial.analysis.sides import Side, split_variant
 from fairtrial.core.errors import InputError
@@ -15,6 +14,7 @@ from fairtrial.store.run import StoredRun
 from fairtrial.store.summaries import kept
 from fairtrial.viewer.differences import most_telling_comparison, moved_cases, setup_changes
 from fairtrial.viewer.export import comparison_page
+from fairtrial.viewer.live import standing_of
 from fairtrial.viewer.pages import as_bytes
 from fairtrial.viewer.visit import Answer, File, Page, Visit
 
@@ -26,7 +26,7 @@ Pairs = Sequence[tuple[Side, Side]]
 
 def show_variants(visit: Visit) -> Page:
     run = visit.run()
-    comparisons = overview_of(run).report.comparisons
+    comparisons = standing_of(run).overview.report.comparisons
     earlier = (each for each in visit.store.runs(run.record.suite) if each.started < run.started)
     values = {"run": run, "earlier": next(earlier, None)}
     return Page("variants.html", values | _details(visit, comparisons, pairs_of(run)))

@@ -4,13 +4,13 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from fairtrial.analysis.overview import overview_of
 from fairtrial.core.errors import InputError
 from fairtrial.exchange.labels import labels_in, new_among, read_label_rows, write_labels
 from fairtrial.render.labels import label_sections
 from fairtrial.store.labels import add_labels
 from fairtrial.store.queues import queues_of
 from fairtrial.viewer.links import run_link
+from fairtrial.viewer.live import standing_of
 from fairtrial.viewer.results import labels_summary
 from fairtrial.viewer.visit import File, Page, Redirect, Visit, download
 
@@ -20,7 +20,7 @@ FOR_SPREADSHEETS = "utf-8-sig"
 
 def show(visit: Visit) -> Page:
     run = visit.run()
-    summary, report = labels_summary(run), overview_of(run).report
+    summary, report = labels_summary(run), standing_of(run).overview.report
     pending = {
         metric: sum(variant.metrics[metric].pending for variant in report.variants.values())
         for metric in report.scales

@@ -6,7 +6,7 @@ from pydantic import ValidationError
 
 from fairtrial.core.errors import InputError
 from fairtrial.core.trace import Step
-from fairtrial.exchange.labels import write_sheet
+from fairtrial.exchange.labels import instructions_for, write_sheet
 from fairtrial.store.browsing import light_case, light_trace
 from fairtrial.store.labels import labels_of_trace, undo_label
 from fairtrial.store.queues import Queue, QueueItem, QueueSettings, find_queue, open_queue
@@ -39,7 +39,7 @@ def show(visit: Visit) -> Page:
             "done": len(items) - len(remaining),
             "total": len(items),
             "item": item,
-            "instructions": item and _instructions(queue, item),
+            "instructions": item and instructions_for(queue, item),
             "sides": [_blind(queue, item, t) for t in (item.trace, item.other) if t]
             if item
             else [],
@@ -106,16 +106,6 @@ def _back_to(queue: Queue, visit: Visit) -> Redirect:
 
 def _slot(item: QueueItem) -> Slot:
     return Slot(item.position, item.variant, item.repeat)
-
-
-def _instructions(queue: Queue, item: QueueItem) -> str:
-    """The queue's own, or else what a metric that waits for a person asks."""
-    settings = queue.settings
-    score = queue.run.scores(_slot(item)).get(settings.metric)
-    if settings.instructions or not score or score.status != "pending":
-        return settings.instructions
-    # Once it has labels, its reason tells what the other labellers said.
-    return "" if _slot(item) in settled_slots(queue.run, settings.metric) else score.reason or ""
 
 
 def _blind(queue: Queue, item: QueueItem, trace_id: int) -> dict[str, Any]:

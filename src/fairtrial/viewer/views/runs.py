@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from fairtrial.analysis.listing import RunFilter, list_entry
 from fairtrial.analysis.overview import overview_of
 from fairtrial.analysis.report import Report
+from fairtrial.monitor.status import MonitorStatus, status_of
 from fairtrial.store.browsing import count_done
 from fairtrial.store.run import StoredRun
 from fairtrial.viewer.visit import Page, Visit
@@ -14,20 +15,16 @@ RUNS_A_PAGE = 25
 
 class Listed(NamedTuple):
     run: StoredRun
-    report: Report | None
+    report: Report | None = None
     """`None` while it runs: then only its progress is read, which is cheap."""
-    progress: tuple[int, int] | None
+    progress: tuple[int, int] | None = None
+    traffic: MonitorStatus | None = None
 
 
 def show(visit: Visit) -> Page:
     runs, choices = matching_runs(visit)
     paging = visit.page(RUNS_A_PAGE)
-    listed = [
-        Listed(run, None, count_done(run))
-        if run.state == "running"
-        else Listed(run, overview_of(run).report, None)
-        for run in runs[paging.skip : paging.skip + paging.size]
-    ]
+    listed = [_listed(run) for run in runs[paging.skip : paging.skip + paging.size]]
     more = len(runs) > paging.skip + paging.size
     return Page("runs.html", {"listed": listed, "choices": choices, "paging": paging, "more": more})
 
@@ -54,3 +51,10 @@ def matching_runs(visit: Visit) -> tuple[list[StoredRun], dict[str, Any]]:
         ):
             runs.append(run)
     return runs, {name: sorted(values) for name, values in choices.items()}
+
+
+def _listed(run: StoredRun) -> Listed:
+    if run.state != "running":
+        return Listed(run, report=overview_of(run).report)
+    traffic = status_of(run)
+    return Listed(run, traffic=traffic) if traffic else Listed(run, progress=count_done(run))
