@@ -66,18 +66,18 @@ class Store:
         """Store a new run with its cases and plan, and be its writer until the block ends."""
         run_id = secrets.token_hex(6)
         with claim(self.path, run_id):
-            with explained(self.path), transaction(self.db):
+            with explained(self.path), spool.writing_to(self.path) as db:
                 if record.traces_from:
                     self._check_is_kept(record.traces_from)
-                key = self.db.execute(
-                    "INSERT INTO runs (id, suite, started, state, record) "
+                key = db.execute(
+                    "INSERT INTO store.runs (id, suite, started, state, record) "
                     "VALUES (?, ?, ?, 'running', ?)",
                     (run_id, encodable(record.suite), time.time(), body_of(record)),
                 ).lastrowid
                 assert key is not None
-                spool.copy_to(self.db, key)
+                spool.copy_to(key)
                 if whole:
-                    whole.copy_to(self.db, key, spool)
+                    whole.copy_to(db, key)
             yield self.find(run_id)
 
     @contextmanager

@@ -18,6 +18,14 @@ _DEAL = f"""
         FROM trials GROUP BY position
     ) USING (position)
 """
+_REST = "JOIN dealt USING (position) WHERE shard != :shard"
+_COPY_REST = (
+    "INSERT INTO store.shard_rest "
+    f'SELECT :run, position, id, fingerprint, "group", metrics, slots, body FROM cases {_REST}',
+    f"INSERT OR IGNORE INTO store.case_blobs SELECT :run, hash FROM case_blobs {_REST}",
+    "INSERT OR IGNORE INTO store.blobs SELECT hash, data FROM blobs "
+    f"WHERE hash IN (SELECT hash FROM case_blobs {_REST})",
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,24 +36,12 @@ class Whole:
     plan: str
     shard: int
 
-    def copy_to(self, store: sqlite3.Connection, run: int, spool: Spool) -> None:
-        """Within the caller's transaction."""
-        store.execute("INSERT INTO shards VALUES (?, ?, ?)", (run, self.plan, body_of(self.record)))
-        rest = "JOIN dealt USING (position) WHERE shard != :shard"
-        copies = {
-            "INSERT INTO shard_rest VALUES (?, ?, ?, ?, ?, ?, ?, ?)": (
-                f'SELECT :run, position, id, fingerprint, "group", metrics, slots, body '
-                f"FROM cases {rest}"
-            ),
-            "INSERT OR IGNORE INTO case_blobs VALUES (?, ?)": (
-                f"SELECT :run, hash FROM case_blobs {rest}"
-            ),
-            "INSERT OR IGNORE INTO blobs VALUES (?, ?)": (
-                f"SELECT hash, data FROM blobs WHERE hash IN (SELECT hash FROM case_blobs {rest})"
-            ),
-        }
-        for insert, select in copies.items():
-            store.executemany(insert, spool.db.execute(select, {"run": run, "shard": self.shard}))
+    def copy_to(self, spool: sqlite3.Connection, run: int) -> None:
+        """Within `Spool.writing_to`."""
+        row = (run, self.plan, body_of(self.record))
+        spool.execute("INSERT INTO store.shards VALUES (?, ?, ?)", row)
+        for statement in _COPY_REST:
+            spool.execute(statement, {"run": run, "shard": self.shard})
 
     def revise(self, store: sqlite3.Connection, run: int) -> None:
         """A resume may change the gates."""

@@ -4,8 +4,11 @@ The spool is a private SQLite database that spills to disk and vanishes with the
 can be made, compared and joined over millions of cases in constant memory.
 """
 
+import os
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Self
 
 from fairtrial.core.case import Case
@@ -13,11 +16,12 @@ from fairtrial.core.errors import InputError
 from fairtrial.core.jsontext import encodable, fingerprint, to_json
 from fairtrial.core.trace import Trace
 from fairtrial.store.baselines import Baseline
+from fairtrial.store.database import LOCK_WAIT_SECONDS, transaction
 from fairtrial.store.rows import TRACE_FACTS, blob_rows, body_of, text_column, trace_facts
 from fairtrial.store.run import StoredRun
 
 _SCHEMA = f"""
-    PRAGMA journal_mode = OFF;
+    PRAGMA main.journal_mode = OFF;
     CREATE TABLE cases (
         position INTEGER PRIMARY KEY, id TEXT, asked TEXT, has_id, chosen, turns,
         fingerprint, "group", metrics, place, body
@@ -45,6 +49,20 @@ _SEPARATE_TWINS = """
     ) AS twins WHERE twins.position = cases.position
 """
 _PLANNED = "position IN (SELECT position FROM trials)"
+_USED = "IN (SELECT spooled FROM trials WHERE spooled IS NOT NULL)"
+_COPY = (
+    'INSERT INTO store.cases SELECT :run, position, id, fingerprint, "group", metrics, body '
+    f"FROM cases WHERE {_PLANNED}",
+    "INSERT INTO store.trials SELECT :run, position, variant, repeat, "
+    f"coalesce(shared, :last + spooled), {TRACE_FACTS}, 0, NULL FROM trials",
+    f"INSERT INTO store.traces SELECT :last + id, NULL, body FROM traces WHERE id {_USED}",
+    f"INSERT OR IGNORE INTO store.case_blobs SELECT :run, hash FROM case_blobs WHERE {_PLANNED}",
+    "INSERT INTO store.trace_blobs SELECT :last + trace, hash FROM trace_blobs "
+    f"WHERE trace {_USED}",
+    "INSERT OR IGNORE INTO store.blobs SELECT hash, data FROM blobs WHERE hash IN ("
+    f"SELECT hash FROM case_blobs WHERE {_PLANNED} "
+    f"UNION SELECT hash FROM trace_blobs WHERE trace {_USED})",
+)
 
 UNIT = """coalesce('group ' || "group", 'case ' || id)"""
 """Names a case's group, or the case itself if it has none."""
@@ -62,7 +80,9 @@ class Spool:
     """Add cases, `settle_ids`, choose among them, plan their trials, then `copy_to` the store."""
 
     def __init__(self) -> None:
-        self.db = sqlite3.connect("", isolation_level=None, check_same_thread=False)
+        self.db = sqlite3.connect(
+            "", timeout=LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False
+        )
         self.db.executescript(_SCHEMA)
         self.size = 0
         self.baselines: list[Baseline] = []
@@ -296,37 +316,26 @@ class Spool:
             unmatched -= 1
         return unmatched != 0
 
-    def copy_to(self, store: sqlite3.Connection, run: int) -> None:
-        """Write the cases that have trials, and those trials, within the caller's transaction."""
-        (last_trace,) = store.execute("SELECT coalesce(max(id), 0) FROM traces").fetchone()
-        used = "IN (SELECT spooled FROM trials)"
-        case_blobs = f"FROM case_blobs WHERE {_PLANNED}"
-        trace_blobs = f"FROM trace_blobs WHERE trace {used}"
-        copies = {
-            "INSERT INTO cases VALUES (?, ?, ?, ?, ?, ?, ?)": (
-                f'SELECT :run, position, id, fingerprint, "group", metrics, body FROM cases '
-                f"WHERE {_PLANNED}"
-            ),
-            # Trials still to be played go apart, since sqlite3 is slow to bind their NULLs.
-            "INSERT INTO trials (run, position, variant, repeat) VALUES (?, ?, ?, ?)": (
-                "SELECT :run, position, variant, repeat FROM trials WHERE status IS NULL"
-            ),
-            "INSERT INTO trials VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0, NULL)": (
-                "SELECT :run, position, variant, repeat, coalesce(shared, :last + spooled), "
-                f"{TRACE_FACTS} FROM trials WHERE status IS NOT NULL"
-            ),
-            "INSERT INTO traces VALUES (?, NULL, ?)": (
-                f"SELECT :last + id, body FROM traces WHERE id {used}"
-            ),
-            "INSERT OR IGNORE INTO case_blobs VALUES (?, ?)": f"SELECT :run, hash {case_blobs}",
-            "INSERT INTO trace_blobs VALUES (?, ?)": f"SELECT :last + trace, hash {trace_blobs}",
-            "INSERT OR IGNORE INTO blobs VALUES (?, ?)": (
-                "SELECT hash, data FROM blobs "
-                f"WHERE hash IN (SELECT hash {case_blobs} UNION SELECT hash {trace_blobs})"
-            ),
-        }
-        for insert, select in copies.items():
-            store.executemany(insert, self.db.execute(select, {"run": run, "last": last_trace}))
+    @contextmanager
+    def writing_to(self, store: Path) -> Iterator[sqlite3.Connection]:
+        """One transaction, in which the spool's connection also has the store's tables, as `store`.
+
+        Rows then go from one to the other inside SQLite, so the store's lock is held only briefly.
+        """
+        self.db.commit()
+        self.db.execute("ATTACH ? AS store", (os.fsencode(store),))
+        try:
+            self.db.execute("PRAGMA store.synchronous = NORMAL")
+            with transaction(self.db):
+                yield self.db
+        finally:
+            self.db.execute("DETACH store")
+
+    def copy_to(self, run: int) -> None:
+        """Within `writing_to`: write the cases that have trials, and those trials."""
+        (last,) = self.db.execute("SELECT coalesce(max(id), 0) FROM store.traces").fetchone()
+        for statement in _COPY:
+            self.db.execute(statement, {"run": run, "last": last})
 
     def _want(self, ids: Iterable[str]) -> None:
         self.db.execute("DELETE FROM wanted")
