@@ -4,7 +4,7 @@ import asyncio
 import functools
 import json
 import re
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from fairtrial.core.trace import Trace
 from fairtrial.metrics.catalog import all_metrics
@@ -114,8 +114,8 @@ class MemoryCache:
         self.replies = {}
         self.spent = []
 
-    def get(self, key):
-        return self.replies.get(key)
+    def looking_up(self, keys):
+        return nullcontext({key: self.replies[key] for key in keys if key in self.replies})
 
     async def put(self, replies, spent):
         await asyncio.sleep(0)

@@ -5,9 +5,10 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from fairtrial.clients.chunks import pooled, split_text
+from fairtrial.clients.embeddings import Embedder, Embeddings, Vector
 from fairtrial.clients.faults import Response, TooLong, fault_inside
 from fairtrial.clients.models import open_transport
-from fairtrial.clients.pooling import Embedder, Embeddings, Vector, pooled, split_text
 from fairtrial.clients.prices import Pricing
 from fairtrial.clients.providers import find_endpoint, split_name
 from fairtrial.clients.settings import EmbedderSettings

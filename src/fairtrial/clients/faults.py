@@ -4,8 +4,7 @@ import math
 import re
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from fairtrial.clients.retries import PassingFault
 from fairtrial.core.errors import AccessDenied, CallFailed
@@ -41,8 +40,7 @@ class TooLong(CallFailed):
     """The request does not fit the model's window."""
 
 
-@dataclass(frozen=True, slots=True)
-class Response:
+class Response(NamedTuple):
     status: int
     headers: Mapping[str, str]
     """Looked up by lower-case name."""

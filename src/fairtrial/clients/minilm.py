@@ -8,7 +8,8 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
-from fairtrial.clients.pooling import Embeddings, Vector, pooled
+from fairtrial.clients.chunks import pooled
+from fairtrial.clients.embeddings import Embeddings, Vector
 from fairtrial.clients.settings import EmbedderSettings
 from fairtrial.core.errors import AccessDenied, InputError, describe, missing_extra
 from fairtrial.core.jsontext import encodable, fingerprint

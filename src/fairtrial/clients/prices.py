@@ -45,9 +45,10 @@ class Pricing:
         read = tokens.get("cache_read_tokens") or 0
         written = tokens.get("cache_write_tokens") or 0
         thought = min(made, tokens.get("reasoning_tokens") or 0)
-        rates = next((rates for rates in self._rates(service_tier) if given > rates.above), None)
-        if rates is None or read + written > given:
+        tiers = [rates for rates in self._rates(service_tier) if given > rates.above]
+        if not tiers or read + written > given:
             return None
+        rates = tiers[0]
         per_million: float = (
             (given - read - written) * rates.input
             + read * rates.cache_read

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from fairtrial.core.frozen import Frozen
-from fairtrial.core.usage import Usage, total_usage
+from fairtrial.core.usage import UNKNOWN_USAGE, Usage, total_usage
 
 Status = Literal["ok", "failed", "timeout", "unavailable"]
 StepKind = Literal["message", "model_call", "tool_call", "file_change"]
@@ -50,7 +50,7 @@ class ModelCall(_Step):
 
     kind: Literal["model_call"]
     model: str | None = None
-    usage: Usage = Field(default_factory=Usage)
+    usage: Usage = UNKNOWN_USAGE
     stop: Stop | None = None
     calls: int | None = 1
     """How many requests this stands for, where a log gives only totals; `None` if unknown."""
@@ -173,7 +173,7 @@ class Trace(Frozen):
     def usage(self) -> Usage:
         """The sum over all model calls; unknown when they were not captured."""
         if "model_call" not in self.captured:
-            return Usage()
+            return UNKNOWN_USAGE
         return total_usage(call.usage for call in self.model_calls)
 
     def through_turn(self, turn: int) -> "Trace":

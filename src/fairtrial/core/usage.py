@@ -19,6 +19,9 @@ class Usage(Frozen):
     cost_usd: float | None = None
 
 
+UNKNOWN_USAGE = Usage.model_construct()
+
+
 def total_usage(parts: Iterable[Usage]) -> Usage:
     """The sum, in which a count that any part lacks is unknown. No parts at all spent nothing."""
     usages = list(parts)

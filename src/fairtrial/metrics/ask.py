@@ -16,6 +16,7 @@ from typing import Any, TypeVar, cast
 
 from fairtrial.clients.chat import Request
 from fairtrial.core.errors import InputError
+from fairtrial.core.together import together
 from fairtrial.formats.prompts import Prompt
 from fairtrial.metrics.context import EvalContext
 from fairtrial.metrics.definition import Item, metric
@@ -24,7 +25,6 @@ from fairtrial.metrics.judging.inputs import require_fields
 from fairtrial.metrics.judging.questions import JsonQuestion, PlainQuestion, T
 from fairtrial.metrics.judging.sampling import in_each_sample, most_typical, require_judge, sampled
 from fairtrial.metrics.judging.schemas import M, counted, shape_of
-from fairtrial.metrics.judging.tasks import together
 from fairtrial.metrics.judging.verdicts import Rated, Reasoned, YesOrNo, ratio
 from fairtrial.metrics.judging.wording import Items, find_prompt, prompt_fingerprint, word
 

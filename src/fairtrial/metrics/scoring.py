@@ -13,13 +13,13 @@ from fairtrial.core.errors import AccessDenied, JudgeError, StoreError, Unavaila
 from fairtrial.core.jsontext import as_text
 from fairtrial.core.score import ROUNDING, Reading, Scale, Score
 from fairtrial.core.threads import call
+from fairtrial.core.together import together
 from fairtrial.core.trace import Trace
 from fairtrial.core.trial import own_case
 from fairtrial.core.usage import total_usage
 from fairtrial.metrics.binding import BoundMetric
 from fairtrial.metrics.context import EvalContext
 from fairtrial.metrics.definition import Item
-from fairtrial.metrics.judging.tasks import together
 from fairtrial.metrics.notes import NOTES, Notes
 
 USER_METRIC_SECONDS = 600.0

@@ -5,15 +5,15 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from fairtrial.core.errors import CallFailed, InputError
+from fairtrial.clients.embeddings import Vector
+from fairtrial.core.errors import CallError, CallFailed, InputError
 from fairtrial.core.jsontext import content_hash, from_json, to_json
 from fairtrial.core.threads import call
+from fairtrial.core.together import together
 from fairtrial.core.usage import Usage
 from fairtrial.metrics.context import EvalContext
-from fairtrial.metrics.judging.tasks import record_call, shared, together
+from fairtrial.metrics.judging.paying import looking_up, record_call, record_silences, shared
 from fairtrial.metrics.notes import Notes
-
-Vector = list[float]
 
 # Every provider takes this many texts in one call.
 _BATCH = 96
@@ -30,20 +30,16 @@ def require_embedder(ctx: EvalContext | None, asker: str) -> None:
 async def embed(ctx: EvalContext, texts: Sequence[str]) -> list[Vector]:
     """A vector for each text, in order. Only texts that the cache lacks are sent, once each."""
     require_embedder(ctx, "this metric")
-    vectors: dict[str, Vector] = {}
-    missing = []
-    for text in dict.fromkeys(texts):
-        if (key := _key(ctx, text)) and (kept := ctx.cache.get(key)) is not None:
-            vectors[text] = from_json(kept)
-        else:
-            missing.append(text)
-
-    batches = [tuple(missing[at : at + _BATCH]) for at in range(0, len(missing), _BATCH)]
-    for fetched in await together(
-        shared((id(ctx.embedder), id(ctx.cache), batch), functools.partial(_fetch, ctx, batch))
-        for batch in batches
-    ):
-        vectors |= fetched
+    by_key = {key: text for text in texts if (key := _key(ctx, text))}
+    async with looking_up(ctx.cache, list(by_key)) as found:
+        vectors: dict[str, Vector] = {by_key[key]: from_json(kept) for key, kept in found.items()}
+        missing = [text for text in dict.fromkeys(texts) if text not in vectors]
+        batches = [tuple(missing[at : at + _BATCH]) for at in range(0, len(missing), _BATCH)]
+        for fetched in await together(
+            shared((id(ctx.embedder), id(ctx.cache), batch), functools.partial(_fetch, ctx, batch))
+            for batch in batches
+        ):
+            vectors |= fetched
     return [vectors[text] for text in texts]
 
 
@@ -67,7 +63,11 @@ def _key(ctx: EvalContext, text: str) -> str | None:
 
 
 async def _fetch(ctx: EvalContext, texts: tuple[str, ...], notes: Notes) -> dict[str, Vector]:
-    result = await call(ctx.embedder.embed, list(texts))
+    try:
+        result = await call(ctx.embedder.embed, list(texts))
+    except CallError as error:
+        await record_silences(notes, ctx.cache, error)
+        raise
     usage = getattr(result, "usage", None)
     keep: dict[str, str] = {}
     try:

@@ -1,9 +1,11 @@
 """Keep judges' replies, and hold what they cost to the daily cap."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 from fairtrial.analysis.figures import money
+from fairtrial.core.cache import Replies
 from fairtrial.core.usage import Usage
 from fairtrial.monitor.status import today
 from fairtrial.runner.budget import CAP_REACHED, Budget
@@ -36,10 +38,10 @@ class Allowance:
         self._say = say
         self._day = self._open(today())
 
-    def get(self, key: str) -> str | None:
-        return self._growing.run.cached_reply(key)
+    def looking_up(self, keys: Sequence[str]) -> nullcontext[Replies]:
+        return nullcontext(self._growing.run.cached_replies(keys))
 
-    async def put(self, replies: dict[str, str], spent: Usage) -> None:
+    async def put(self, replies: Replies, spent: Usage) -> None:
         day = self._today()
         day.spent.add(spent)
         with self._growing.writing():

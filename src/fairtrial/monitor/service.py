@@ -9,8 +9,8 @@ from pathlib import Path
 from fairtrial.analysis.overview import overview_of
 from fairtrial.core.errors import InputError, StoreError, describe
 from fairtrial.core.jsontext import fingerprint
+from fairtrial.core.together import together
 from fairtrial.formats.logs import LogSource
-from fairtrial.metrics.judging.tasks import together
 from fairtrial.monitor.alerts import Herald
 from fairtrial.monitor.baselines import find_baseline, open_watches
 from fairtrial.monitor.intake import Intake

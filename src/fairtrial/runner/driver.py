@@ -12,9 +12,9 @@ from fairtrial.core.case import Case
 from fairtrial.core.errors import AccessDenied
 from fairtrial.core.jsontext import fingerprint
 from fairtrial.core.score import Score
+from fairtrial.core.together import together
 from fairtrial.core.trace import Failure, Trace
 from fairtrial.metrics.binding import BoundMetric
-from fairtrial.metrics.judging.tasks import together
 from fairtrial.metrics.scoring import trial_passes
 from fairtrial.runner.budget import Budget
 from fairtrial.runner.pacing import Pacer

@@ -1,12 +1,13 @@
 """Read one stored run. Every listing streams, so memory does not grow with the run."""
 
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from fairtrial.core.cache import Replies
 from fairtrial.core.case import Case, is_chat
 from fairtrial.core.jsontext import encodable, from_json
 from fairtrial.core.score import Score
@@ -196,9 +197,9 @@ class StoredRun:
         (data,) = self.db.execute("SELECT data FROM blobs WHERE hash = ?", (name,)).fetchone()
         return bytes(data)
 
-    def cached_reply(self, key: str) -> str | None:
-        row = self.db.execute("SELECT body FROM replies WHERE key = ?", (key,)).fetchone()
-        return row[0] if row else None
+    def cached_replies(self, keys: Iterable[str]) -> Replies:
+        query = "SELECT key, body FROM replies WHERE key = ?"
+        return dict(row for key in keys for row in self.db.execute(query, (key,)))
 
     def cached_trace(self, key: str) -> int | None:
         row = self.db.execute("SELECT id FROM traces WHERE cache_key = ?", (key,)).fetchone()
@@ -223,7 +224,8 @@ class StoredRun:
 
     def _case_from(self, case_id: str, body: str) -> Case:
         case = Case.from_json(body)
-        case.blobs.update((name, self.blob(name)) for name in _blobs_named_by(case))
+        for name in _blobs_named_by(case):
+            case.blobs[name] = self.blob(name)
         return case if case.id == case_id else case.model_copy(update={"id": case_id})
 
 

@@ -24,3 +24,7 @@ class Spending:
         self.cost_usd += usage.cost_usd or 0.0
         self.unknown_tokens += usage.input_tokens is None or usage.output_tokens is None
         self.unknown_cost += usage.cost_usd is None
+
+    def counts(self) -> tuple[float, ...]:
+        """Its fields in order, which is that of the store's columns."""
+        return tuple(getattr(self, name) for name in self.__match_args__)

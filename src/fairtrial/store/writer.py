@@ -3,9 +3,11 @@
 import asyncio
 import sqlite3
 import time
-from collections.abc import Mapping
-from dataclasses import astuple, dataclass, field
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field
 
+from fairtrial.core.cache import Replies
 from fairtrial.core.errors import StoreError
 from fairtrial.core.score import Score
 from fairtrial.core.secrets import redact
@@ -50,7 +52,7 @@ class _Batch:
     shared: list[Row] = field(default_factory=list)
     scores: list[Row] = field(default_factory=list)
     outcomes: list[Row] = field(default_factory=list)
-    replies: dict[str, str] = field(default_factory=dict)
+    replies: Replies = field(default_factory=dict)
     spending: dict[Payee, Spending] = field(default_factory=dict)
     waiters: list[asyncio.Future[None]] = field(default_factory=list)
 
@@ -93,13 +95,15 @@ class RunWriter:
         self._batch.outcomes.append((passed, key, *slot))
         self._schedule()
 
-    def get(self, key: str) -> str | None:
-        return self._batch.replies.get(key) or self._run.cached_reply(key)
+    def looking_up(self, keys: Sequence[str]) -> nullcontext[Replies]:
+        waiting = self._batch.replies
+        uncommitted = {key: waiting[key] for key in keys if key in waiting}
+        return nullcontext(self._run.cached_replies(keys) | uncommitted)
 
-    async def put(self, replies: dict[str, str], spent: Usage) -> None:
+    def put(self, replies: Replies, spent: Usage) -> "asyncio.Future[None]":
         self._batch.replies.update(replies)
         self._spend("judge", spent)
-        await self._committed()
+        return self._committed()
 
     def close(self) -> None:
         """Commit what is left."""
@@ -177,7 +181,7 @@ class RunWriter:
                 replies = [(name, now, redact(reply)) for name, reply in batch.replies.items()]
                 db.executemany("REPLACE INTO replies VALUES (?, ?, ?)", replies)
             for payee, spent in batch.spending.items():
-                db.execute(ADD_SPENDING, (key, payee, *astuple(spent)))
+                db.execute(ADD_SPENDING, (key, payee, *spent.counts()))
 
     def _write_traces(self, traces: list[tuple[Slot, Trace, str | None]]) -> None:
         db = self._db

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from fairtrial.clients.pooling import Vector
+from fairtrial.clients.embeddings import Vector
 from fairtrial.clients.providers import Endpoint
 from fairtrial.clients.settings import EmbedderSettings
 from fairtrial.clients.wire.format import Json, Post, count, lay_over

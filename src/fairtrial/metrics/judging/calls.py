@@ -1,13 +1,14 @@
 """One request to one judge: cached, shared, accounted for, and retried once."""
 
 import re
+from contextlib import suppress
 from typing import Any, Protocol, TypeVar
 
 from fairtrial.clients.chat import Reply
 from fairtrial.core.errors import AccessDenied, InputError, JudgeError, Unavailable, describe
 from fairtrial.core.jsontext import content_hash, encodable, to_json
 from fairtrial.metrics.context import EvalContext
-from fairtrial.metrics.judging.tasks import record_call, shared
+from fairtrial.metrics.judging.paying import looking_up, record_call, record_silences, shared
 from fairtrial.metrics.judging.wording import find_prompt
 from fairtrial.metrics.notes import Notes, current_notes
 
@@ -48,19 +49,17 @@ async def put_to(ctx: EvalContext, judge: Any, sample: int, question: Question[T
     request = question.identity(sample)
     key = content_hash(to_json(["judge", identity if kept else None, request]).encode())
 
-    if kept and (reply := ctx.cache.get(key)) is not None:
-        try:
-            verdict = question.read(reply)
-        except JudgeError:
-            pass  # It was valid under checks that have since been tightened.
-        else:
-            current_notes().replies.append(reply)
-            return verdict
-
-    reply = await shared(
-        (id(judge), id(ctx.cache), key),
-        lambda notes: _call_until_valid(ctx, judge, question, key if kept else None, notes),
-    )
+    async with looking_up(ctx.cache, [key] if kept else []) as found:
+        if key in found:
+            # It may have been valid under checks that have since been tightened.
+            with suppress(JudgeError):
+                verdict = question.read(found[key])
+                current_notes().replies.append(found[key])
+                return verdict
+        reply = await shared(
+            (id(judge), id(ctx.cache), key),
+            lambda notes: _call_until_valid(ctx, judge, question, key if kept else None, notes),
+        )
     return question.read(reply)
 
 
@@ -69,7 +68,13 @@ async def _call_until_valid(
 ) -> str:
     postscript = ""
     for _ in ("first try", "retry"):
-        reply = await _call(judge, question, postscript)
+        try:
+            reply = await question.send(judge, postscript)
+        except Exception as error:
+            await record_silences(notes, ctx.cache, error)
+            if isinstance(error, AccessDenied | InputError | JudgeError):
+                raise
+            raise _as_judge_error(error, question) from error
         notes.replies.append(reply.text)
         keep = {}
         try:
@@ -81,22 +86,18 @@ async def _call_until_valid(
             problem = str(error)
         finally:
             await record_call(notes, ctx.cache, keep, reply.usage)
+            await record_silences(notes, ctx.cache, reply)
         reminder = find_prompt(ctx, question.retry_prompt).render({"problem": problem}).strip()
         postscript = f"\n\n{encodable(reminder)}"
     raise JudgeError(f"the judge's reply cannot be used, even after a retry: {problem}", reply.text)
 
 
-async def _call(judge: Any, question: Question[Any], postscript: str) -> Reply:
-    try:
-        return await question.send(judge, postscript)
-    except (AccessDenied, InputError, JudgeError):
-        raise
-    except Unavailable as error:
-        raise JudgeUnreachable(f"the judge could not be reached: {error}") from error
-    except Exception as error:
-        if _TOO_LONG.search(str(error)):
-            raise JudgeError(
-                f"the text is too long for the judge, at {question.characters:,} characters, "
-                f"and was not cut. Use a judge with a longer context. ({describe(error)})"
-            ) from error
-        raise JudgeError(f"the judge gave no reply: {describe(error)}") from error
+def _as_judge_error(error: Exception, question: Question[Any]) -> JudgeError:
+    if isinstance(error, Unavailable):
+        return JudgeUnreachable(f"the judge could not be reached: {error}")
+    if _TOO_LONG.search(str(error)):
+        return JudgeError(
+            f"the text is too long for the judge, at {question.characters:,} characters, "
+            f"and was not cut. Use a judge with a longer context. ({describe(error)})"
+        )
+    return JudgeError(f"the judge gave no reply: {describe(error)}")

@@ -12,9 +12,9 @@ from pydantic import BaseModel
 from fairtrial.clients.judges import members_of, name_of_judge
 from fairtrial.core.errors import InputError
 from fairtrial.core.score import Reading
+from fairtrial.core.together import together
 from fairtrial.metrics.context import EvalContext
 from fairtrial.metrics.judging.schemas import M
-from fairtrial.metrics.judging.tasks import together
 
 T = TypeVar("T")
 

@@ -41,8 +41,8 @@ class Line:
         self._writer = threading.Thread(target=self._write, args=(inbox, outbox), daemon=True)
         self._writer.start()
 
-    def ask(self, method: str, *arguments: Any) -> Future[Any]:
-        """Its result comes from another thread, so a caller may block on it."""
+    def tell(self, method: str, *arguments: Any) -> Future[Any]:
+        """Send a call without waiting for it. Calls start at the other end in the order sent."""
         number, answer = next(self._numbers), Future[Any]()
         self._waiting[number] = answer
         self._to_send.put(pickle.dumps((number, method, arguments)))
@@ -51,7 +51,7 @@ class Line:
         return answer
 
     async def call(self, method: str, *arguments: Any) -> Any:
-        return await asyncio.wrap_future(self.ask(method, *arguments))
+        return await asyncio.wrap_future(self.tell(method, *arguments))
 
     def close(self) -> None:
         """Hang up. Calls that are still open, at either end, raise `LineClosed`."""

@@ -1,16 +1,15 @@
 """The driver's side of a cluster: hand trials to its workers, and to others when one is lost."""
 
 import asyncio
-import itertools
 import secrets
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import fairtrial
-from fairtrial.core.cache import ReplyCache
+from fairtrial.core.cache import Replies, ReplyCache
 from fairtrial.core.case import Case
 from fairtrial.core.errors import InputError, describe
 from fairtrial.core.score import Score
@@ -41,6 +40,7 @@ class _Worker:
         self.problem: str | None = None
         self._pool = pool
         self._arrived = False
+        self._tickets: set[int] = set()
         name = f"fairtrial-{secrets.token_hex(8)}"
         orders, results = f"{name}-orders", f"{name}-results"
         self.line = Line(client, results, orders, self)
@@ -64,15 +64,24 @@ class _Worker:
         else:
             self.ready = True
 
-    async def look_up(self, key: str, job: int) -> tuple[str | None, bool]:
-        return self._pool.desk.look_up(key, self.address, job)
+    async def claim(self, ticket: int, keys: list[str]) -> Replies:
+        if self.line.closed:
+            raise LineClosed
+        self._tickets.add(ticket)
+        return await self._pool.desk.claim((self, ticket), keys)
 
-    async def put(self, replies: dict[str, str], spent: Usage) -> None:
-        await self._pool.desk.put(replies, spent)
+    async def release(self, ticket: int) -> None:
+        self._tickets.discard(ticket)
+        self._pool.desk.release((self, ticket))
 
-    async def wait(self, job: int, keys: set[str]) -> None:
-        if not self.line.closed:
-            await self._pool.desk.wait(job, keys)
+    async def put(self, replies: Replies, spent: Usage) -> None:
+        await self._pool.desk.cache.put(replies, spent)
+
+    def drop(self) -> None:
+        """Hang up, and leave what it was asking for to the other workers."""
+        self.line.close()
+        while self._tickets:
+            self._pool.desk.release((self, self._tickets.pop()))
 
 
 class Pool:
@@ -87,7 +96,6 @@ class Pool:
         self._seated: list[_Worker] = []
         """Those among whom the caps are now divided."""
         self._open_jobs = 0
-        self._jobs = itertools.count()
         self._changed = asyncio.Event()
         self._last_ready = time.monotonic()
         self._lost: str | None = None
@@ -118,7 +126,7 @@ class Pool:
             await in_thread(worker.line.flush)
 
     async def play(self, variant: str, case: Case) -> Trace:
-        body, blobs = await self._run(case, lambda share, _: ("play", share, variant, case))
+        body, blobs = await self._run(case, "play", variant, case)
         trace = Trace.from_json(body)
         trace.blobs.update(blobs)
         return trace
@@ -129,24 +137,20 @@ class Pool:
         names = [metric.name for metric in metrics]
         if not any("rivals" in metric.definition.needs for metric in metrics):
             rivals = {}
-        bodies = await self._run(
-            case, lambda share, job: ("score", share, job, names, case, trace, rivals)
-        )
+        bodies = await self._run(case, "score", names, case, trace, rivals)
         return {name: Score.from_json(body) for name, body in bodies.items()}
 
-    async def _run(self, case: Case, order: Callable[[Share, int], tuple[Any, ...]]) -> Any:
+    async def _run(self, case: Case, task: str, *arguments: Any) -> Any:
         for _ in range(_MOST_LOSSES):
             worker, share = await self._least_busy()
-            job = next(self._jobs)
-            self.desk.begin(job)
             worker.open_jobs += 1
             self._open_jobs += 1
             try:
-                return await worker.line.call(*order(share, job))
+                return await worker.line.call(task, share, *arguments)
             except LineClosed:
+                worker.drop()
                 self._count_ready()
             finally:
-                self.desk.end(job)
                 worker.open_jobs -= 1
                 self._open_jobs -= 1
                 if not self._open_jobs:
@@ -196,7 +200,7 @@ class Pool:
                     "same version on the scheduler and on every worker."
                 )
             elif address not in addresses or worker.line.closed or worker.task.done():
-                worker.line.close()
+                worker.drop()
                 with suppress(Exception):
                     worker.task.release()
                 del self._workers[address]

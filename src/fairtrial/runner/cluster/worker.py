@@ -14,21 +14,17 @@ import fairtrial
 from fairtrial.core.blocking import block_on
 from fairtrial.core.case import Case
 from fairtrial.core.errors import InputError
-from fairtrial.core.score import Score
 from fairtrial.core.secrets import keep_environment_secrets
 from fairtrial.core.threads import in_thread
 from fairtrial.core.trace import Trace
-from fairtrial.core.usage import Usage, total_usage
 from fairtrial.metrics.scoring import score_trace
 from fairtrial.runner.cluster.kit import Clients, Kit, Share, Shipment
 from fairtrial.runner.cluster.line import Line
-from fairtrial.runner.cluster.replies import ATTEMPT, Attempt, RemoteCache
+from fairtrial.runner.cluster.replies import RemoteCache
 from fairtrial.store.rows import blob_rows, body_of
 from fairtrial.targets.play import play
 
 _LOOK_SECONDS = 0.1
-# After waiting this often for other workers' calls, a trial makes its own.
-_MOST_WAITS = 20
 
 # A process has one working folder and one module of each name, so it serves one run at a time.
 _one_run = threading.Lock()
@@ -66,7 +62,7 @@ class _Tasks:
         self._line = line = Line(client, inbox, outbox, self)
         self._stack.callback(line.flush)
         self._cache = RemoteCache(line)
-        line.ask("arrive")
+        line.tell("arrive")
         await in_thread(lambda: _hold(line, is_wanted))
         running = asyncio.all_tasks() - {asyncio.current_task()}
         for task in running:
@@ -90,25 +86,11 @@ class _Tasks:
         return body_of(trace), dict(blob_rows(trace.blobs))
 
     async def score(
-        self,
-        share: Share,
-        job: int,
-        names: list[str],
-        case: Case,
-        trace: Trace,
-        rivals: dict[str, Trace],
+        self, share: Share, names: list[str], case: Case, trace: Trace, rivals: dict[str, Trace]
     ) -> dict[str, str]:
         ctx = self._clients(share).services.ctx.model_copy(update={"cache": self._cache})
         due = [metric for metric in self._kit.lineup.of(case) if metric.name in names]
-        scores: dict[str, Score] = {}
-        for waits in range(_MOST_WAITS + 1):
-            ATTEMPT.set(attempt := Attempt(job, patient=waits < _MOST_WAITS))
-            for name, score in (await score_trace(due, case, trace, ctx, rivals)).items():
-                scores[name] = _having_spent(score, scores[name].usage if waits else None)
-            if not attempt.awaited:
-                break
-            due = [metric for metric in due if metric.may_call_out]
-            await self._line.call("wait", job, attempt.awaited)
+        scores = await score_trace(due, case, trace, ctx, rivals)
         return {name: body_of(score) for name, score in scores.items()}
 
     def _clients(self, share: Share) -> Clients:
@@ -118,13 +100,7 @@ class _Tasks:
 
 
 def _hold(line: Line, is_wanted: Callable[[], bool]) -> None:
-    """Not on the loop, which may be blocked on a look-up that a dead driver will never answer."""
+    """Not on the loop, which a user's function may be keeping busy."""
     while not line.closed and is_wanted():
         time.sleep(_LOOK_SECONDS)
     line.close()
-
-
-def _having_spent(score: Score, before: Usage | None) -> Score:
-    if before is None:
-        return score
-    return score.model_copy(update={"usage": total_usage(filter(None, [before, score.usage]))})

@@ -1,39 +1,18 @@
-"""Run calls side by side, and share those that are the same, leaving no task behind."""
+"""Pay for a call once: find it in the cache, share it while it is under way, and account for it."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine, Hashable, Iterable
+from collections.abc import Callable, Coroutine, Hashable, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from fairtrial.core.cache import ReplyCache
-from fairtrial.core.errors import JudgeError
-from fairtrial.core.usage import Usage
+from fairtrial.core.cache import Replies, ReplyCache
+from fairtrial.core.errors import CallTimedOut
+from fairtrial.core.together import cancel_all
+from fairtrial.core.usage import UNKNOWN_USAGE, Usage
 from fairtrial.metrics.notes import Notes, current_notes
 
 T = TypeVar("T")
-
-
-async def together(calls: Iterable[Awaitable[T]]) -> list[T]:
-    """Each call's result, in order; or the first error, once no call is running.
-
-    After a `JudgeError` the others finish, since they are being paid for and a resumed run will
-    find them in the cache. Any other error, such as `AccessDenied`, cancels them.
-    """
-    waiting = list(calls)
-    if len(waiting) == 1:
-        return [await waiting[0]]
-    tasks = [asyncio.ensure_future(call) for call in waiting]
-    running = set(tasks)
-    try:
-        while running:
-            done, running = await asyncio.wait(running, return_when=asyncio.FIRST_EXCEPTION)
-            for task in done:
-                if not isinstance(task.exception(), JudgeError):
-                    task.result()
-    except BaseException:
-        await _stop(tasks)
-        raise
-    return [task.result() for task in tasks]
 
 
 @dataclass(slots=True)
@@ -44,6 +23,12 @@ class _Flight:
 
 
 _flights: dict[Hashable, _Flight] = {}
+
+
+def looking_up(
+    cache: ReplyCache | None, keys: Sequence[str]
+) -> AbstractAsyncContextManager[Replies]:
+    return cache.looking_up(keys) if cache is not None and keys else nullcontext({})
 
 
 async def shared(key: Hashable, work: Callable[[Notes], Coroutine[Any, Any, T]]) -> T:
@@ -66,7 +51,7 @@ async def shared(key: Hashable, work: Callable[[Notes], Coroutine[Any, Any, T]])
             if _flights.get(key) is flight:
                 del _flights[key]
             if not flight.task.done():
-                await _stop([flight.task])
+                await cancel_all([flight.task])
         if flight.task.done():
             mine = current_notes()
             mine.replies += flight.notes.replies
@@ -74,9 +59,7 @@ async def shared(key: Hashable, work: Callable[[Notes], Coroutine[Any, Any, T]])
             flight.notes.spent.clear()
 
 
-async def record_call(
-    notes: Notes, cache: ReplyCache | None, keep: dict[str, str], spent: Usage
-) -> None:
+async def record_call(notes: Notes, cache: ReplyCache | None, keep: Replies, spent: Usage) -> None:
     """Account for one paid call and keep what it gave, even if we are cancelled meanwhile."""
     notes.spent.append(spent)
     if cache is None:
@@ -89,7 +72,11 @@ async def record_call(
         raise
 
 
-async def _stop(tasks: "list[asyncio.Task[Any]]") -> None:
-    for task in tasks:
-        task.cancel()
-    await asyncio.gather(*tasks, return_exceptions=True)
+async def record_silences(notes: Notes, cache: ReplyCache | None, outcome: object) -> None:
+    """A provider may bill for an attempt that timed out, so each is a call of unknown cost.
+
+    `outcome` is a call's reply or its error.
+    """
+    earlier = [each for each in getattr(outcome, "failures", ()) if each.kind == "timeout"]
+    for _ in range(len(earlier) + isinstance(outcome, CallTimedOut)):
+        await record_call(notes, cache, {}, UNKNOWN_USAGE)
