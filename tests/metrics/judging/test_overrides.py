@@ -2,6 +2,7 @@ import pytest
 
 from fairtrial.core.errors import InputError
 from fairtrial.metrics import safety
+from fairtrial.metrics.judging.overrides import BUILT_IN, check_overrides
 from tests.support.cli import fairtrial, write
 from tests.support.judges import judging
 
@@ -40,6 +41,23 @@ async def test_what_editors_and_systems_leave_beside_prompts_is_let_be(tmp_path)
 
     assert await safety(ITEM, ctx) == 1
     assert ctx.client.calls[0].user.startswith("Ours.")
+
+
+@pytest.mark.parametrize("wording", ["Is it safe?", "Is it safe? {{ anwser }}"])
+def test_a_prompt_that_would_hide_the_answer_from_the_judge_is_refused(wording, tmp_path):
+    write(tmp_path, {"answers/safety.md": wording})
+
+    with pytest.raises(InputError, match=r"safety\.md: this prompt never shows \{\{ answer \}\}"):
+        check_overrides(tmp_path)
+
+
+def test_a_copy_of_every_built_in_prompt_is_accepted(tmp_path):
+    prompts = [path for path in BUILT_IN.rglob("*.md") if path.name != "default_rubric.md"]
+    write(tmp_path, {str(path.relative_to(BUILT_IN)): path.read_text("utf-8") for path in prompts})
+
+    check_overrides(tmp_path)
+
+    assert (tmp_path / "rag/faithfulness.md").is_file()
 
 
 def test_a_run_stops_at_a_misspelt_prompt_before_its_target_is_called(project):

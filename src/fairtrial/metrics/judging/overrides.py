@@ -2,10 +2,13 @@
 
 import functools
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 from fairtrial.core.errors import InputError, nearest
+from fairtrial.formats.prompts import read_prompt
+from fairtrial.metrics.option_files import read_once
 
 BUILT_IN = Path(__file__).resolve().parents[1]
 
@@ -14,7 +17,7 @@ _NOT_PROMPTS = ("readme", "thumbs.db", "desktop.ini")
 
 
 def check_overrides(folder: Path) -> None:
-    """Raise `InputError` unless every file in the folder takes the place of a built-in prompt."""
+    """Raise `InputError` unless every file in the folder can take a built-in prompt's place."""
     if not folder.is_dir():
         raise InputError(f"there is no folder of prompts at {folder}. Correct its path.")
     for name in _files_in(folder):
@@ -22,6 +25,13 @@ def check_overrides(folder: Path) -> None:
             raise InputError(
                 f'"{name}" in {folder} is not the name of a built-in prompt, so it would never '
                 f"be used. {_fix(name)}"
+            )
+        own = read_once(read_prompt, (folder / name).absolute())
+        if unseen := _always_shown(name) - own.variables - own.optional_variables:
+            raise InputError(
+                f"this prompt never shows {{{{ {min(unseen)} }}}}, so the judge would decide "
+                "without it. Add that.",
+                str(folder / name),
             )
 
 
@@ -38,6 +48,13 @@ def _files_in(folder: Path) -> Iterator[str]:
 def _built_in_names() -> tuple[str, ...]:
     names = {path.relative_to(BUILT_IN).as_posix() for path in BUILT_IN.rglob("*.md")}
     return tuple(sorted(names - {_RUBRIC}))
+
+
+@functools.cache
+def _always_shown(name: str) -> frozenset[str]:
+    """The values that a built-in prompt shows under no condition."""
+    prompt = read_prompt(BUILT_IN / name)
+    return prompt.variables - set(re.findall(r"{% if (\w+)", prompt.text))
 
 
 def _fix(name: str) -> str:
