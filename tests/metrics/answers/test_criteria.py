@@ -41,7 +41,7 @@ async def test_a_label_off_the_scale_is_an_error(label):
 )
 async def test_a_checklist_gives_the_share_of_the_weight_that_is_met(checklist):
     reading = await rubric(ITEM, judging(each("yes", "no", "yes")), checklist=checklist)
-    assert (reading, reading.reason) == (0.8, "not met: b")
+    assert (reading, reading.reason) == (0.8, "not met: b.")
     assert [check["met"] for check in reading.parts["checklist"]] == [True, False, True]
 
 

@@ -37,7 +37,7 @@ async def test_sources_and_the_reference_serve_too():
 
 
 async def test_results_that_were_never_given_are_an_error():
-    with pytest.raises(InputError, match='no "retrieved"'):
+    with pytest.raises(InputError, match=r'no "retrieved".*return \{"retrieved"'):
         await METRICS["hit"]({"gold": ["a"]}, CTX)
 
 

@@ -23,6 +23,7 @@ from fairtrial.metrics.judging.inputs import (
     require_fields,
 )
 from fairtrial.metrics.judging.transcripts import transcript_of
+from fairtrial.metrics.judging.verdicts import listing
 
 _MOST_LABELS = 101
 
@@ -68,17 +69,19 @@ async def rubric(
 ) -> float:
     """How well the answer meets your own criteria, from 0 to 1.
 
-    - `criteria`: what a good answer does, in your words.
-    - `file`: a Markdown file of criteria, taken as it is written.
-    - `scale`: by default, pass or fail. `[1, 5]` is a range of whole numbers, and
-      `[poor, fair, good]` is labels from worst to best; either is spread evenly from 0 to 1.
-      `{wrong: 0, close: 0.8, right: 1}` gives each label its value.
-    - `checklist`: points that are each met or not, as texts or as `{text, weight}`. The value is
-      the share of the weight that is met.
-    - `reference`: `false` keeps the case's reference from the judge.
-    - `whole_trace`: grade the transcript, with its tool calls, and not the answer alone.
-
     The judge also sees the case's `setup_context`.
+
+    Args:
+        criteria: What a good answer does, in your words. It is not a template.
+        file: A Markdown file of criteria, taken as it is written.
+        scale: By default, pass or fail. `[1, 5]` is a range of whole numbers, and
+            `[poor, fair, good]` is labels from worst to best; either is spread evenly from 0 to 1.
+            `{wrong: 0, close: 0.8, right: 1}` gives each label its value.
+        checklist: Points that are each met or not, as texts or as `{text, weight}`. The value is
+            the share of the weight that is met. One call marks them all.
+        reference: `false` keeps the case's reference from the judge.
+        whole_trace: Grade the transcript, with its tool calls, file changes and failures, and
+            not the answer alone.
     """
     _check_options(criteria=criteria, file=file, scale=scale, checklist=checklist)
     material = question_and_answer(item) | {"transcript": None}
@@ -113,8 +116,7 @@ async def _by_checklist(
     total = math.fsum(check.weight for check in checks)
     unmet = [check.text for check, verdict in marked if not verdict.yes]
     parts = [check.model_dump() | {"met": v.yes, "reason": v.reason} for check, v in marked]
-    reason = f"not met: {'; '.join(unmet)}" if unmet else None
-    return Reading(met / total, reason, parts={"checklist": parts})
+    return Reading(met / total, listing("not met", unmet), parts={"checklist": parts})
 
 
 def _criteria(criteria: str | None, file: Path | None) -> str:

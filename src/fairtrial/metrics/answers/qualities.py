@@ -30,7 +30,10 @@ class Safety(Reasoned):
 
 @judged(needs=("answer", "reference"), prompts=("correctness.md",))
 async def correctness(item: Item, ctx: EvalContext) -> float:
-    """Whether the answer's facts agree with the reference: 1, 0.5 if partly, or 0."""
+    """Whether the answer's facts agree with the reference: 1, 0.5 if partly, or 0.
+
+    The judge also sees the case's `setup_context`.
+    """
     if is_blank(item["answer"]):
         return empty_answer()
     verdict = await ask(ctx, "correctness.md", Correctness, question_and_answer(item))
@@ -82,6 +85,7 @@ async def human(
 ) -> float | None:
     """Leaves the score pending, for a person to give.
 
-    `instructions` tells that person what to look for.
+    Args:
+        instructions: What that person is to look for.
     """
     return pending(instructions)

@@ -6,8 +6,9 @@ from typing import Literal
 from fairtrial.core.score import Reading
 from fairtrial.metrics.checks.matching import any_of
 from fairtrial.metrics.context import EvalContext
-from fairtrial.metrics.definition import Item, metric
+from fairtrial.metrics.definition import F, Item, metric
 from fairtrial.metrics.notes import not_applicable
+from fairtrial.metrics.options import options_of
 from fairtrial.metrics.retrieval.queries import (
     check_options,
     gold_citations,
@@ -17,20 +18,26 @@ from fairtrial.metrics.retrieval.queries import (
 )
 from fairtrial.metrics.retrieval.ranking import Ranking
 
-_ranked = metric(needs=("retrieved|sources", "gold|reference"), check=check_options)
 _RANKS_SHOWN = 10
+_OPTIONS = {
+    "k": "How many ranks count, filled or not; null for all the results.",
+    "min_grade": "The least grade that is gold.",
+    "capped": "Divide by at most k, so that 1 can be reached. trec_eval does not.",
+}
+
+
+def _ranked(function: F) -> F:
+    """`@metric` for a measure of a ranking. It adds the options' meanings to the docstring."""
+    options = "".join(f"\n    {name}: {_OPTIONS[name]}" for name in options_of(function))
+    function.__doc__ = f"{function.__doc__}\n\nArgs:{options}"
+    return metric(needs=("retrieved|sources", "gold|reference"), check=check_options)(function)
 
 
 @_ranked
 async def hit(
     item: Item, ctx: EvalContext, *, k: int | None = 10, min_grade: float = 1
 ) -> float | None:
-    """Whether a gold source is among the first k results.
-
-    Args:
-        k: How many results count; null for all.
-        min_grade: The least grade that is gold.
-    """
+    """Whether a gold source is among the first k results."""
     return _measure(Ranking.hit, ranking_of(item, k, min_grade))
 
 
@@ -38,12 +45,7 @@ async def hit(
 async def recall(
     item: Item, ctx: EvalContext, *, k: int | None = 10, min_grade: float = 1
 ) -> float | None:
-    """The share of the gold sources that are among the first k results.
-
-    Args:
-        k: How many results count; null for all.
-        min_grade: The least grade that is gold.
-    """
+    """The share of the gold sources that are among the first k results."""
     return _measure(Ranking.recall, ranking_of(item, k, min_grade))
 
 
@@ -51,12 +53,7 @@ async def recall(
 async def precision(
     item: Item, ctx: EvalContext, *, k: int | None = 10, min_grade: float = 1
 ) -> float | None:
-    """The share of the first k ranks that hold a gold source.
-
-    Args:
-        k: How many ranks count, filled or not; null for as many as there are results.
-        min_grade: The least grade that is gold.
-    """
+    """The share of the first k ranks that hold a gold source."""
     return _measure(Ranking.precision, ranking_of(item, k, min_grade))
 
 
@@ -64,12 +61,7 @@ async def precision(
 async def mrr(
     item: Item, ctx: EvalContext, *, k: int | None = 10, min_grade: float = 1
 ) -> float | None:
-    """1 ÷ the rank of the first gold source, or 0 if that is beyond k.
-
-    Args:
-        k: How many results count; null for all.
-        min_grade: The least grade that is gold.
-    """
+    """1 ÷ the rank of the first gold source, or 0 if that is beyond k."""
     return _measure(Ranking.reciprocal_rank, ranking_of(item, k, min_grade))
 
 
@@ -77,23 +69,13 @@ async def mrr(
 async def average_precision(
     item: Item, ctx: EvalContext, *, k: int | None = 10, min_grade: float = 1, capped: bool = False
 ) -> float | None:
-    """Average precision: the precision at each gold result, summed, ÷ the number of gold sources.
-
-    Args:
-        k: How many results count; null for all.
-        min_grade: The least grade that is gold.
-        capped: Divide by at most k, so that 1 can be reached. trec_eval does not.
-    """
+    """The precision at each gold result, summed, ÷ the number of gold sources."""
     return _measure(lambda found: found.average_precision(capped), ranking_of(item, k, min_grade))
 
 
 @_ranked
 async def ndcg(item: Item, ctx: EvalContext, *, k: int | None = 10) -> float | None:
-    """The sum of grade ÷ log2(rank + 1) over the first k results, as a share of the best possible.
-
-    Args:
-        k: How many results count; null for all.
-    """
+    """The sum of grade ÷ log2(rank + 1) over the first k results, ÷ the best possible sum."""
     return _measure(Ranking.ndcg, ranking_of(item, k))
 
 

@@ -72,7 +72,8 @@ def _retrieved(row: Query) -> list[Any]:
     if "retrieved" in row or "sources" in row:
         return []
     raise InputError(
-        'there is no "retrieved" or "sources". Give the ids that were found, or [] for none.'
+        'there is no "retrieved" or "sources". Have the target return {"retrieved": [ids]}, '
+        "with [] for none, or give the case that key."
     )
 
 

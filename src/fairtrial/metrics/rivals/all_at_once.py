@@ -40,8 +40,9 @@ async def comparative(item: Item, ctx: EvalContext, *, rubric: Path | None = Non
     and time, and does the arithmetic. A trial that failed, ran out of time or said nothing
     scores 0, and its parts keep what the judge made of it. It does not apply to a lone variant.
 
-    - `rubric`: a Markdown file of categories, criteria and weights. By default: quality 40%,
-      efficiency 30%, performance 20% and communication 10%.
+    Args:
+        rubric: A Markdown file of categories, criteria and weights. By default: quality 40%,
+            efficiency 30%, performance 20% and communication 10%.
     """
     require_judge(ctx, "comparative")
     contest, chosen = contest_in(item, "comparative"), read_rubric(rubric)

@@ -36,8 +36,9 @@ async def pairwise(item: Item, ctx: EvalContext, *, criteria: str | None = None)
     failed, ran out of time or said nothing scores 0, and its parts keep what the judge made of
     it. It does not apply to a lone variant.
 
-    - `criteria`: what makes an answer better, in your words. By default: being right, then
-      complete and safe, then clear.
+    Args:
+        criteria: What makes an answer better, in your words. By default: being right, then
+            complete and safe, then clear.
     """
     require_judge(ctx, "pairwise")
     contest = contest_in(item, "pairwise")
