@@ -3,18 +3,20 @@ import re
 import pytest
 
 from tests.support.cli import fairtrial, write
+from tests.support.data import ROOT
 from tests.support.metric_reference import COMMAND, PAGE, current_page
 
 pytestmark = pytest.mark.usefixtures("project")
 
 
-def example(language):
-    return re.search(rf"```{language}\n(.*?)```", PAGE.read_text(encoding="utf-8"), re.DOTALL)[1]
+def example(language, page="metrics.md"):
+    text = (ROOT / "docs" / page).read_text(encoding="utf-8")
+    return re.search(rf"```{language}\n(.*?)```", text, re.DOTALL)[1]
 
 
 def test_the_reference_page_is_current():
     is_current = PAGE.read_text(encoding="utf-8") == current_page()
-    assert is_current, f"docs/metrics.md is stale. Regenerate it with: {COMMAND}"
+    assert is_current, f"docs/reference/metrics.md is stale. Regenerate it with: {COMMAND}"
 
 
 def test_every_metric_says_what_it_measures():
@@ -41,9 +43,10 @@ def test_a_family_is_listed_and_a_slip_is_put_right():
 
 
 def test_the_pages_examples_run(project):
-    suite = example("yaml") + '  - "checks.py:extra_words"\n  - "checks.py:shortest"\n'
+    suite = example("yaml") + '  - "checks.py:extra_words"\n  - "more.py:shortest"\n'
     suite += "cases: c.jsonl\nvariants: {a: {answers: a.jsonl}, b: {answers: b.jsonl}}\n"
     files = {"suite.yaml": suite, "checks.py": example("python")}
+    files["more.py"] = example("python", "reference/writing-metrics.md")
     files["c.jsonl"] = [{"id": "q", "input": "How many?", "reference": "4"}]
     files["a.jsonl"] = [{"id": "q", "answer": "Take 4, please"}]
     files["b.jsonl"] = [{"id": "q", "answer": "4"}]
