@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from benchmarks.simulation.tables import SIZES, Cell, Simulation, Table, alarm_cell, covers
+from fairtrial.core.score import Scale
 from fairtrial.stats.detector import ChangeDetector
 from fairtrial.stats.means import Groups, wilson
 from fairtrial.stats.paired import estimate_difference
@@ -53,7 +54,7 @@ def _first_side(test, totals, sizes):
 
 
 def _interval_excludes_zero(random, n):
-    return not covers(estimate_difference(Groups.of(*_pass_fail(random, n)), span=1), 0)
+    return not covers(estimate_difference(Groups.of(*_pass_fail(random, n)), Scale()), 0)
 
 
 def _stops_or_excludes_zero(pairs, random, n):
@@ -61,7 +62,7 @@ def _stops_or_excludes_zero(pairs, random, n):
     alpha, confidence = share_error()
     if _first_side(BettingTest(0, -1, 1, alpha, largest=max(sizes)), totals, sizes):
         return True
-    return not covers(estimate_difference(Groups.of(totals, sizes), 1, confidence), 0)
+    return not covers(estimate_difference(Groups.of(totals, sizes), Scale(), confidence), 0)
 
 
 def _stops_on_the_runs_own_mean(random, n):

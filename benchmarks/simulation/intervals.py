@@ -15,6 +15,7 @@ from benchmarks.simulation.tables import (
     coverage_cell,
     width,
 )
+from fairtrial.core.score import Scale
 from fairtrial.stats.means import Groups, estimate_mean, wilson
 from fairtrial.stats.paired import estimate_difference
 from fairtrial.stats.quantiles import estimate_quantile
@@ -30,7 +31,7 @@ def _mean(totals, sizes=None, high=1):
 
 def _difference(totals, sizes=None):
     groups = Groups.of(totals.tolist(), None if sizes is None else sizes.tolist())
-    return estimate_difference(groups, span=1)
+    return estimate_difference(groups, Scale())
 
 
 def _one_of(values, chances, estimator):

@@ -10,7 +10,7 @@ from fairtrial.stats.correction import corrected_mean
 from fairtrial.stats.correlation import spearman
 from fairtrial.stats.kappa import cohen_kappa
 from fairtrial.stats.means import Groups, estimate_mean
-from fairtrial.stats.ranking import Match, rank_variants
+from fairtrial.stats.ranking import Match, Tournament
 
 CORRECTED_DRAWS = 1000
 AGREEMENT_DRAWS = 200
@@ -73,11 +73,13 @@ def _tournament(gap):
     def draw(random, n):
         # A case has one verdict a pair, all from the same answers, so they are not independent.
         quality = {name: random.gumbel(mean, size=n).tolist() for name, mean in strengths.items()}
-        [ranking] = rank_variants(
-            Match(case, first, second, quality[first][case] > quality[second][case])
-            for case in range(n)
-            for first, second in itertools.combinations(strengths, 2)
-        )
+        tournament = Tournament()
+        for case in range(n):
+            tournament.add(
+                Match(first, second, quality[first][case] > quality[second][case])
+                for first, second in itertools.combinations(strengths, 2)
+            )
+        [ranking] = tournament.rankings()
         return next(standing.strength for standing in ranking if standing.name == "a")
 
     return gap, draw

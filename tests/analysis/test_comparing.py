@@ -1,7 +1,6 @@
 import pytest
 
 from fairtrial import Reading, metric
-from fairtrial.analysis import pairing
 from fairtrial.analysis.comparing import paired_cases
 from fairtrial.analysis.histogram import histogram
 from fairtrial.analysis.report import sides_of, summary_of
@@ -89,22 +88,6 @@ def test_a_per_event_metric_weighs_each_case_by_its_events(project):
     found = only(replay({"old": [[9, 9], [0, 1]], "new": [[6, 9], [1, 1]]}, scorer=rate))
 
     assert (found.baseline_value, found.value) == pytest.approx((9 / 10, 7 / 10))
-
-
-@pytest.mark.parametrize("sizes", [[1], [1, 0.5, 0.25]])
-def test_running_sums_give_the_p_value_of_the_whole_list(monkeypatch, sizes):
-    def p_value():
-        differences = pairing.Differences()
-        for number in range(6000):
-            sign = 1 if number < 3090 else -1
-            differences.add(None, sign * sizes[number % len(sizes)], 1)
-        return differences.close().significance().p_value
-
-    from_the_list = p_value()
-    monkeypatch.setattr(pairing, "_MOST_KEPT", 10)
-
-    assert 0.01 < from_the_list < 0.1
-    assert p_value() == pytest.approx(from_the_list, rel=0.02)
 
 
 def test_a_slice_has_its_own_summary_pairs_and_histogram(project):

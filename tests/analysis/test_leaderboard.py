@@ -1,8 +1,10 @@
 import math
+import weakref
 
 import pytest
 
 from fairtrial import score
+from fairtrial.analysis.leaderboard import cases
 from fairtrial.analysis.leaderboard.model import Leaderboard
 from fairtrial.analysis.leaderboard.result import leaderboard_of
 from fairtrial.core.builder import TraceBuilder
@@ -186,3 +188,29 @@ def test_a_lead_in_mean_quality_is_told_apart_from_first_place():
         "if far keeps its lead in mean quality "
         "(often is listed first, since ranks count wins and not their size)."
     )
+
+
+def test_a_group_is_one_unit_though_its_cases_are_far_apart():
+    def own(name, value):
+        for index in range(12):
+            yield from trials(name, [value], first=index, group=f"g{index % 3}" if index else None)
+
+    first, second = ranked(own("a", 1), own("b", 0)).overall.entries
+    assert first.quality.units == first.cost_usd.units == first.place.strength.units == 4
+    # With the made-up tie, 12 wins are 12.5 to 0.5.
+    assert first.place.strength.value - second.place.strength.value == pytest.approx(math.log(25))
+
+
+def test_no_more_than_a_few_cases_are_held_at_once(monkeypatch):
+    held, most = weakref.WeakValueDictionary(), 0
+
+    class Watched(cases.PlayedCase):
+        def __init__(self, *fields):
+            nonlocal most
+            super().__init__(*fields)
+            held[id(self)] = self
+            most = max(most, len(held))
+
+    monkeypatch.setattr(cases, "PlayedCase", Watched)
+    assert ranked(trials("a", [1] * 50), trials("b", [0] * 50)).overall.cases == 50
+    assert 1 <= most <= 2

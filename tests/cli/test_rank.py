@@ -165,7 +165,7 @@ def test_an_unreadable_judge_crowns_nobody(project, provider):
     ("arguments", "message"),
     [
         (["--profile", "realtime"], 'Did you mean "real-time"'),
-        (["--rubric", "gone.md"], "no such rubric"),
+        (["--rubric", "gone.md"], "gone.md: there is no such"),
         (["--margin", "2"], "whole range"),
         (["-o", "x.pdf"], ".json or .jsonl"),
         (["--judge-cli", "cat"], "Give one"),

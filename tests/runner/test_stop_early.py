@@ -6,6 +6,7 @@ import pytest
 from fairtrial import InputError, evaluate, load_run
 from fairtrial.api.comparing import compare
 from fairtrial.core.errors import AccessDenied
+from fairtrial.core.score import Scale
 from fairtrial.stats.means import Groups
 from fairtrial.stats.paired import estimate_difference
 from tests.support.replays import gsm8k_systems, numbered, pairs, replay, spent, told
@@ -78,7 +79,7 @@ def test_only_a_gate_on_the_estimate_asks_about_this_runs_own_total(project):
 
 def test_the_last_look_gets_what_is_left_of_the_error(project):
     at_95, at_96 = (
-        estimate_difference(Groups.of([0] * 30), 1, level).low for level in (0.95, 0.96)
+        estimate_difference(Groups.of([0] * 30), Scale(), level).low for level in (0.95, 0.96)
     )
     gate = DROP | {"max_drop": -(at_95 + at_96) / 2}
 

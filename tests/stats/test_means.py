@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from statsmodels.regression.linear_model import OLS
 from statsmodels.stats.proportion import proportion_confint
 
-from fairtrial.stats.means import Groups, estimate_mean, wilson
+from fairtrial.stats.means import ByUnit, Groups, estimate_mean, wilson
 
 
 def ends(estimate):
@@ -151,3 +151,12 @@ estimate_mean(Groups.of([0, 1, 1]), 0, 1)
 print(sorted({"numpy", "scipy"} & set(sys.modules)))
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "[]"
+
+
+@pytest.mark.parametrize(("together", "groups"), [(False, "abab"), (True, "aabb")])
+def test_cases_are_summed_by_their_group_and_the_rest_stand_alone(together, groups):
+    sums = ByUnit(together=together)
+    for group in (None, *groups, None):
+        sums.add(group, float(group == "a"))
+    units = sums.close()
+    assert (units.count, units.total, units.size) == (4, 2, 6)

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from statsmodels.stats.power import TTestPower
 
+from fairtrial.core.score import Scale
 from fairtrial.stats.means import Groups
 from fairtrial.stats.paired import estimate_difference
 from fairtrial.stats.power import detectable_difference, fewest_units, more_units, units_needed
@@ -54,5 +55,7 @@ def test_a_drop_of_two_points_takes_138_cases_and_a_drop_of_none_never_passes():
 @pytest.mark.parametrize(("drop", "span", "confidence"), [(0.05, 1, 0.95), (0.5, 9, 0.96)])
 def test_the_fewest_units_are_where_the_real_interval_first_passes(drop, span, confidence):
     n = fewest_units(drop, span, confidence)
-    enough, short = (estimate_difference(Groups.of([0] * k), span, confidence) for k in (n, n - 1))
+    enough, short = (
+        estimate_difference(Groups.of([0] * k), Scale(high=span), confidence) for k in (n, n - 1)
+    )
     assert short.low < -drop <= enough.low

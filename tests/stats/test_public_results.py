@@ -3,19 +3,19 @@
 import csv
 import json
 import random
-from collections import defaultdict
+from collections import Counter, defaultdict
 from statistics import mean, median
 
 import pytest
 
 from fairtrial.stats.kappa import cohen_kappa, confusion_matrix
 from fairtrial.stats.means import Groups, estimate_mean
-from fairtrial.stats.paired import paired_difference
 from fairtrial.stats.repeats import pass_all_k, pass_at_k
 from fairtrial.stats.sequence import BettingTest, share_error
 from fairtrial.stats.significance import holm
 from fairtrial.stats.swap import order_effect
 from tests.support.data import real_data
+from tests.support.paired import paired_difference
 
 MIXTRAL, GPT4 = "mistralai/Mixtral-8x7B-Instruct-v0.1", "gpt-4-1106-preview"
 
@@ -68,9 +68,10 @@ def to_four_places(estimate):
 def test_mixtral_against_gpt4(name, mixtral, gpt4, only, p_value):
     results = two_models(name)
     rates = [to_four_places(estimate_mean(Groups.of(passes), 0, 1)) for passes in results]
-    found = paired_difference(differences(*results), span=1)
+    gaps = list(differences(*results))
+    found = paired_difference(gaps, span=1)
     assert rates == [mixtral, gpt4]
-    assert (found.lower, found.higher) == only
+    assert (gaps.count(-1), gaps.count(1)) == only
     assert found.p_value == pytest.approx(p_value, rel=5e-4, abs=0)
     assert (found.estimate.low < 0 < found.estimate.high) == (p_value == 1)
 
@@ -99,7 +100,7 @@ def test_mt_bench_by_question_with_its_exact_p_value():
     found = paired_difference(gaps, span=None, sizes=turns)
     assert to_four_places(mixtral) == (8.3406, 7.8186, 8.8627)
     assert to_four_places(found.estimate) == (0.8875, 0.4856, 1.2894)
-    assert (found.higher, found.lower, found.level) == (40, 8, 32)
+    assert Counter((gap > 0) - (gap < 0) for gap in gaps) == {1: 40, -1: 8, 0: 32}
     assert found.p_value == pytest.approx(3.996e-06, rel=5e-4)
 
 

@@ -1,6 +1,5 @@
 """How far two raters agree: a judge with people, or one person with another."""
 
-from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
@@ -8,7 +7,7 @@ from fairtrial.core.frozen import Frozen
 from fairtrial.core.score import Scale, Score
 from fairtrial.stats.correlation import spearman
 from fairtrial.stats.kappa import cohen_kappa, confusion_matrix
-from fairtrial.stats.means import Estimate, Groups, estimate_mean
+from fairtrial.stats.means import ByUnit, Estimate, Groups, estimate_mean
 
 _MOST_LEVELS = 11
 # A third typed as 0.33 is still a third.
@@ -127,10 +126,10 @@ def rate_of(outcomes: Iterable[tuple[Hashable, bool]]) -> Rate | None:
 
 
 def by_unit(values: Iterable[tuple[Hashable, float]]) -> Groups:
-    units = defaultdict(list)
+    sums = ByUnit()
     for unit, value in values:
-        units[unit].append(value)
-    return Groups.of(map(sum, units.values()), map(len, units.values()))
+        sums.add(unit, value)
+    return sums.close()
 
 
 def interval_of(estimate: Estimate | None) -> Interval | None:

@@ -10,11 +10,7 @@ from pydantic import Field
 from fairtrial.analysis.answers import answer_of
 from fairtrial.analysis.evidence import estimate_at_stop
 from fairtrial.analysis.pairing import (
-    TIE,
-    Differences,
     Unpaired,
-    difference_range,
-    estimate_differences,
     join_cases,
     paired_values,
     why_not_comparable,
@@ -25,6 +21,7 @@ from fairtrial.core.errors import InputError
 from fairtrial.core.frozen import Frozen
 from fairtrial.core.score import Scale
 from fairtrial.stats.means import Estimate
+from fairtrial.stats.paired import Differences, difference_range, estimate_difference, without_dust
 from fairtrial.stats.power import detectable_difference
 from fairtrial.stats.significance import holm
 from fairtrial.store.run import StoredRun
@@ -219,7 +216,7 @@ class _Tally:
                 continue
 
             was, now, weight = paired_values(before, after, scale)
-            differences.add(after.group, now - was, weight)
+            differences.add(after.group, (now - was) * weight, weight)
             self.baseline_total += was * weight
             self.largest = max(self.largest, abs(was), abs(now))
             if stopped:
@@ -271,7 +268,7 @@ def _compare(
         estimate = estimate_at_stop(readings, low, high, min(alpha, ALPHA / among))
         fields |= {"test": "confidence sequence", "finding": _finding_at_stop(estimate, scale)}
     else:
-        estimate = estimate_differences(units, scale, tally.largest)
+        estimate = estimate_difference(units, scale, largest=tally.largest)
         fields["p_value"], fields["test"] = tally.differences.significance()
         fields["detectable"] = detectable_difference(units, low, high)
     assert estimate is not None
@@ -326,6 +323,4 @@ def _direction(difference: float, scale: Scale) -> Finding:
 
 
 def _gain(difference: float, scale: Scale) -> float:
-    if -TIE <= difference <= TIE:
-        return 0.0
-    return difference if scale.higher_is_better else -difference
+    return without_dust(difference if scale.higher_is_better else -difference)

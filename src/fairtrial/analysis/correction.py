@@ -1,11 +1,16 @@
 """Correct a judge's figure with labels on a random sample of the run."""
 
+import itertools
+import math
 import statistics
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from array import array
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from operator import attrgetter, mul
 from typing import NamedTuple
 
 from fairtrial.analysis.agreement import Interval, interval_of
+from fairtrial.analysis.evidence import Evidence
 from fairtrial.analysis.figures import count_of
 from fairtrial.core.frozen import Frozen
 from fairtrial.core.score import Scale
@@ -13,8 +18,9 @@ from fairtrial.stats.correction import corrected_mean
 from fairtrial.stats.means import clip
 from fairtrial.store.database import snapshot
 from fairtrial.store.labels import drawn_traces, labels_of, values_by_trace
-from fairtrial.store.queues import Candidate, candidates, random_order
+from fairtrial.store.queues import Candidate
 from fairtrial.store.run import StoredRun
+from fairtrial.store.samples import in_plan_order, in_random_order, in_unit_order
 from fairtrial.store.settling import settled_slots
 from fairtrial.store.tallies import tally_cases
 
@@ -59,46 +65,61 @@ def corrected_estimates(run: StoredRun) -> tuple[Correction, ...]:
 
 
 def random_sample(
-    trials: list[Candidate], drawn: Mapping[int, set[int]], wanted: set[Candidate] | None = None
+    run: StoredRun,
+    metric: str,
+    variant: str,
+    is_wanted: Callable[[Candidate], bool] | None = None,
 ) -> Sample:
-    """The longest sample that any seed gives, of the `wanted` trials or of all.
+    """The longest sample that any seed gives, of the wanted trials or of all.
 
     A labeller who skips what is hard leaves an easy sample, so nothing after a gap counts.
     """
     samples = [Sample([], 0)]
-    for seed, traces in drawn.items():
-        order = [t for t in random_order(trials, seed) if wanted is None or t in wanted]
-        gaps = (at for at, trial in enumerate(order) if trial.ok and trial.trace not in traces)
-        end = next(gaps, len(order))
-        stranded = sum(trial.trace in traces for trial in order[end:])
-        samples.append(Sample(order[:end], stranded))
+    for seed, traces in drawn_traces(run, metric).items():
+        order = filter(is_wanted, in_random_order(run, metric, variant, seed))
+        start = []
+        for trial in order:
+            if trial.ok and trial.trace not in traces:
+                break
+            start.append(trial)
+        samples.append(Sample(start, stranded=sum(trial.trace in traces for trial in order)))
     return max(samples, key=lambda sample: (len(sample.trials), sample.stranded))
 
 
 def _correct(
     run: StoredRun, metric: str, variant: str, values: Mapping[int, list[float]]
 ) -> Correction | None:
-    scale = run.record.metrics[metric].scale
-    trials, settled = candidates(run, metric, variant), settled_slots(run, metric)
-    judged = [trial for trial in trials if trial.value is not None and trial.slot not in settled]
-    if not any(trial.ok for trial in judged):
+    scale, settled = run.record.metrics[metric].scale, settled_slots(run, metric)
+
+    def is_judged(trial: Candidate) -> bool:
+        return trial.value is not None and trial.slot not in settled
+
+    def judged() -> Iterable[Candidate]:
+        return filter(is_judged, in_plan_order(run, metric, variant))
+
+    has_label = Counter(trial.trace in values for trial in judged() if trial.ok)
+    labelled = has_label[True]
+    if not has_label:
         return None
-    labelled = sum(trial.ok and trial.trace in values for trial in judged)
-    if labelled == sum(trial.ok for trial in judged):
-        sample = Sample(judged, 0)  # Nobody chose among them.
+    if has_label[False]:
+        sample = random_sample(run, metric, variant, is_judged)
     else:
-        sample = random_sample(trials, drawn_traces(run, metric), set(judged))
+        sample = Sample(list(judged()), 0)  # Nobody chose among them.
 
     # A trial that failed has its worst value by rule, which is then its label too.
     labels = {t: statistics.median(values[t.trace]) if t.ok else _score(t) for t in sample.trials}
     refused = _refusal(run, metric, sample, labelled)
     if not refused and not all(map(scale.holds, labels.values())):
         refused = f"some labels are outside its range, {scale.range_text}. Label them again"
+    corrected = None
+    if not refused:
+        by_unit = filter(is_judged, in_unit_order(run, metric, variant))
+        corrected = estimate_from(by_unit, labels, scale)
     return Correction(
         metric=metric,
         variant=variant,
-        raw=_pooled(run, metric, variant) if scale.per_event else _mean(judged),
-        corrected=None if refused else estimate_from(judged, labels, scale),
+        raw=_pooled(run, metric, variant) if scale.per_event else _mean(judged()),
+        corrected=corrected,
         labels=labelled,
         random_labels=sum(trial.ok for trial in sample.trials),
         refused=refused,
@@ -129,28 +150,29 @@ def _refusal(run: StoredRun, metric: str, sample: Sample, labelled: int) -> str 
 
 
 def estimate_from(
-    judged: list[Candidate], labels: Mapping[Candidate, float], scale: Scale
+    judged: Iterable[Candidate], labels: Mapping[Candidate, float], scale: Scale
 ) -> Interval | None:
-    """Prediction-powered inference over cases or groups, each with its mean label and score."""
+    """Prediction-powered inference over cases or groups, whose trials must come together."""
     assert scale.low is not None and scale.high is not None
-    units = defaultdict(list)
-    for trial in judged:
-        units[trial.unit].append(trial)
-    sizes = {unit: len({trial.slot.position for trial in own}) for unit, own in units.items()}
-    raw, usual_size = _mean(judged), statistics.fmean(sizes.values())
+    means, sizes = array("d"), array("I")
+    drawn: dict[int, list[Candidate]] = {}
+    for index, (_, trials) in enumerate(itertools.groupby(judged, attrgetter("unit"))):
+        own = list(trials)
+        means.append(_mean(own))
+        sizes.append(len({trial.slot.position for trial in own}))
+        if labelled := [trial for trial in own if trial in labels]:
+            drawn[index] = labelled
+    raw, usual_size = math.fsum(map(mul, means, sizes)) / sum(sizes), statistics.fmean(sizes)
 
     def weighed(value: float, size: float) -> float:
         """Groups are drawn alike, and a large one counts for more in the run's mean."""
         return value if size == usual_size else raw + (value - raw) * size / usual_size
 
-    given, scored, others = [], [], []
-    for unit, own in units.items():
-        if drawn := [trial for trial in own if trial in labels]:
-            given.append(weighed(_mean(drawn, labels), sizes[unit]))
-            scored.append(weighed(_mean(drawn), sizes[unit]))
-        else:
-            others.append(weighed(_mean(own), sizes[unit]))
-    low, high = (weighed(end, max(sizes.values())) for end in (scale.low, scale.high))
+    given = [weighed(_mean(own, labels), sizes[at]) for at, own in drawn.items()]
+    scored = [weighed(_mean(own), sizes[at]) for at, own in drawn.items()]
+    undrawn = (at for at in range(len(means)) if at not in drawn)
+    others = array("d", (weighed(means[at], sizes[at]) for at in undrawn))
+    low, high = (weighed(end, max(sizes)) for end in (scale.low, scale.high))
     estimate = interval_of(corrected_mean(given, scored, others, low, high))
     if estimate is None:
         return None
@@ -158,11 +180,11 @@ def estimate_from(
     return estimate.model_copy(update=within)
 
 
-def _mean(trials: list[Candidate], labels: Mapping[Candidate, float] | None = None) -> float:
+def _mean(trials: Iterable[Candidate], labels: Mapping[Candidate, float] | None = None) -> float:
     """Of their scores or else these labels, with each case's repeats averaged first."""
-    repeats = Counter(trial.slot.position for trial in trials)
-    values: Iterable[float] = (labels[trial] if labels else _score(trial) for trial in trials)
-    return statistics.fmean(values, [1 / repeats[trial.slot.position] for trial in trials])
+    value = labels.__getitem__ if labels else _score
+    cases = itertools.groupby(trials, attrgetter("slot.position"))
+    return statistics.fmean(statistics.fmean(map(value, repeats)) for _, repeats in cases)
 
 
 def _score(trial: Candidate) -> float:
@@ -171,5 +193,4 @@ def _score(trial: Candidate) -> float:
 
 
 def _pooled(run: StoredRun, metric: str, variant: str) -> float:
-    cases = list(tally_cases(run, variant, metric))
-    return sum(case.numerator for case in cases) / sum(case.denominator for case in cases)
+    return Evidence(tally_cases(run, variant, metric), run.record.metrics[metric].scale).units.mean

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from fairtrial.core.score import Scale
-from fairtrial.stats.means import Estimate, Groups, estimate_mean
+from fairtrial.stats.means import ByUnit, Estimate, estimate_mean
 from fairtrial.stats.quantiles import estimate_quantile
 from fairtrial.stats.sequence import sequence_interval
 from fairtrial.store.tallies import CaseTally
@@ -69,9 +69,8 @@ class Evidence:
         self._values = array("d")
         self.scale = scale
         self.counts = counts = Counts()
-        self.units = Groups()
         self._binary = not scale.per_event
-        groups: dict[str, tuple[float, float]] = {}
+        by_unit = ByUnit()
         for case in cases:
             counts.add(case)
             total, size = contribution(case, scale, fill)
@@ -79,13 +78,8 @@ class Evidence:
                 self._values.append(total / size)
             if case.scored + case.unknown > 1:
                 self._binary = False
-            if case.group is None:
-                self.units.add(total, size)
-            else:
-                so_far = groups.get(case.group, (0.0, 0.0))
-                groups[case.group] = (so_far[0] + total, so_far[1] + size)
-        for total, size in groups.values():
-            self.units.add(total, size)
+            by_unit.add(case.group, total, size)
+        self.units = by_unit.close()
 
     def estimate(self, confidence: float = 0.95) -> Estimate | None:
         scale = self.scale

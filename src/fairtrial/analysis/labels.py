@@ -5,7 +5,7 @@ import math
 import re
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from fairtrial.analysis.agreement import (
@@ -25,9 +25,10 @@ from fairtrial.core.score import Scale
 from fairtrial.formats.cells import as_written
 from fairtrial.formats.names import plain
 from fairtrial.stats.means import estimate_mean
-from fairtrial.store.labels import Label, drawn_traces, labels_of, scale_of
-from fairtrial.store.queues import Candidate, candidates
+from fairtrial.store.labels import Label, labels_of, scale_of
+from fairtrial.store.queues import Candidate
 from fairtrial.store.run import StoredRun
+from fairtrial.store.samples import in_plan_order
 
 Words = Mapping[str, float]
 # What A/B labels go under when they are given no other name.
@@ -68,7 +69,7 @@ def summarise_labels(run: StoredRun) -> LabelSummary:
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     for label in labels:
         counts[label.metric][label.labeller] += 1
-    trials = trials_by_trace(run) if labels else {}
+    trials = labelled_trials(run, labels)
     return LabelSummary(
         run=run.id,
         labels={metric: dict(own) for metric, own in counts.items()},
@@ -78,19 +79,18 @@ def summarise_labels(run: StoredRun) -> LabelSummary:
     )
 
 
-def trials_by_trace(run: StoredRun) -> dict[int, Candidate]:
+def labelled_trials(run: StoredRun, labels: Iterable[Label]) -> dict[int, Candidate]:
+    """By trace, the run's trials that these labels are about."""
+    traces = {trace for label in labels for trace in (label.trace, label.other)}
     variants = reversed(run.record.variants)  # Of variants that share a trace, the first has it.
-    return {trial.trace: trial for name in variants for trial in candidates(run, None, name)}
+    trials = (trial for name in variants if traces for trial in in_plan_order(run, None, name))
+    return {trial.trace: trial for trial in trials if trial.trace in traces}
 
 
 def drawn_at_random(run: StoredRun, metric: str) -> set[int]:
     """The traces whose labels for the metric are a random sample of their variant."""
-    drawn = drawn_traces(run, metric)
-    return {
-        trial.trace
-        for variant in (run.record.variants if drawn else ())
-        for trial in random_sample(candidates(run, metric, variant), drawn).trials
-    }
+    samples = (random_sample(run, metric, variant) for variant in run.record.variants)
+    return {trial.trace for sample in samples for trial in sample.trials}
 
 
 def pair_values(

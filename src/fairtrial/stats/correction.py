@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import chain
 
 from fairtrial.stats.distributions import t_point, z_point
 from fairtrial.stats.means import Estimate, Groups, clip, to_unit
@@ -28,9 +29,8 @@ def corrected_mean(
     n = len(labels)
     if n == 0:
         return None
-    scores = (*labels, *judged, *unlabelled)
-    for extreme in (min(scores), max(scores)):
-        to_unit(extreme, low, high)
+    for extreme in (min, max):
+        to_unit(extreme(chain(labels, judged, unlabelled)), low, high)
 
     trust = judge_weight(labels, judged, unlabelled)
     residuals = Groups.of(
@@ -57,7 +57,7 @@ def judge_weight(
     labels: Sequence[float], judged: Sequence[float], unlabelled: Sequence[float]
 ) -> float:
     """How far the judge is relied on (λ), from 0, which uses the labels alone, to 1."""
-    spread = Groups.of((*judged, *unlabelled)).spread()
+    spread = Groups.of(chain(judged, unlabelled)).spread()
     if spread is None or len(labels) == 0 or len(unlabelled) == 0:
         return 0.0
     n = len(labels)

@@ -1,7 +1,7 @@
 """A rate, a mean or a pooled ratio, with an interval that keeps its coverage at small n."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import Self
 
@@ -116,6 +116,37 @@ class Groups:
     def _squares(self, around: float) -> float:
         """The sum over units of (total − around × size) squared."""
         return max(self._scatter, 0.0) + self._weight * (self._centre - around) ** 2
+
+
+class ByUnit:
+    """Takes cases, and once closed has their sums by unit of evidence: the case, or its group.
+
+    Memory grows with the groups, unless the cases of each are known to come `together`.
+    """
+
+    def __init__(self, *, together: bool = False) -> None:
+        self.units = Groups()
+        self._together = together
+        self._open: dict[Hashable, tuple[float, float]] = {}
+
+    def add(self, group: Hashable, total: float, size: float = 1) -> None:
+        """A case whose `group` is `None` stands alone."""
+        if group is None:
+            self._add_unit(total, size)
+            return
+        if self._together and group not in self._open:
+            self.close()
+        so_far = self._open.get(group, (0.0, 0.0))
+        self._open[group] = (so_far[0] + total, so_far[1] + size)
+
+    def close(self) -> Groups:
+        for total, size in self._open.values():
+            self._add_unit(total, size)
+        self._open.clear()
+        return self.units
+
+    def _add_unit(self, total: float, size: float) -> None:
+        self.units.add(total, size)
 
 
 def wilson(hits: float, n: int, confidence: float = 0.95) -> Estimate:

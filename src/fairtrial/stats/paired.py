@@ -1,67 +1,84 @@
 """The difference between two systems that were tried on the same cases."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import math
+from array import array
+from dataclasses import replace
 
-from fairtrial.stats.means import Estimate, Groups, estimate_mean
-from fairtrial.stats.significance import sign_flip
+from fairtrial.core.score import Scale
+from fairtrial.stats.means import ByUnit, Estimate, Groups, estimate_mean
+from fairtrial.stats.significance import Significance, mcnemar, sign_flip
 
 # A difference this small is rounding: 0.1 + 0.2 against 0.3 is a tie.
 _TIE = 1e-12
+_MOST_KEPT = 50_000
 
 
-@dataclass(frozen=True, slots=True)
-class PairedDifference:
-    """Candidate minus baseline. Its counts are of units, and say nothing of which way is better."""
-
-    estimate: Estimate
-    p_value: float
-    test: str
-    effect_size: float | None
-    """The difference in standard deviations of the differences (Cohen's d for pairs)."""
-    higher: int
-    level: int
-    lower: int
-    groups: Groups
-    """The differences summed up, for the functions of `power`."""
+def without_dust(difference: float) -> float:
+    """0 for a difference that is only rounding."""
+    return 0.0 if -_TIE <= difference <= _TIE else difference
 
 
-def paired_difference(
-    differences: Sequence[float],
-    span: float | None,
-    confidence: float = 0.95,
-    *,
-    sizes: Sequence[float] | None = None,
-    seed: int = 0,
-) -> PairedDifference | None:
-    """The mean difference with its interval and raw p-value; `None` with no pairs.
+class Differences(ByUnit):
+    """Sums up cases' differences, and once closed can test them."""
 
-    `span` is the width of the metric's range, or `None` if it is unbounded. With `sizes`, each
-    difference is the sum over a group of that many cases.
-    """
-    totals = [0.0 if abs(difference) <= _TIE else difference for difference in differences]
-    groups = Groups.of(totals, sizes)
-    estimate = estimate_difference(groups, span, confidence)
-    if estimate is None:
-        return None
-    p_value, test = sign_flip(totals, seed)
-    spread = groups.spread()
-    higher, lower = sum(total > 0 for total in totals), sum(total < 0 for total in totals)
-    return PairedDifference(
-        estimate=estimate,
-        p_value=p_value,
-        test=test,
-        effect_size=None if spread is None else estimate.value / spread,
-        higher=higher,
-        level=groups.count - higher - lower,
-        lower=lower,
-        groups=groups,
-    )
+    def __init__(self) -> None:
+        super().__init__()
+        self._changed = array("d")
+        self._higher = self._lower = 0
+        self._squares = 0.0
+        self._largest = 0.0
+
+    def significance(self) -> Significance:
+        """Each unit's sign is flipped whole. Past so many differences, their sums are enough."""
+        count = self._higher + self._lower
+        if count <= _MOST_KEPT:
+            return sign_flip(self._changed)
+        if math.isclose(self._squares, count * self._largest**2):
+            return Significance(mcnemar(self._higher, self._lower), "exact McNemar")
+        distance = abs(self.units.total) / math.sqrt(2 * self._squares)
+        return Significance(math.erfc(distance), "normal sign-flip")
+
+    def _add_unit(self, total: float, size: float) -> None:
+        total = without_dust(total)
+        self.units.add(total, size)
+        if not total:
+            return
+        if total > 0:
+            self._higher += 1
+        else:
+            self._lower += 1
+        self._squares += total * total
+        self._largest = max(self._largest, abs(total))
+        if len(self._changed) < _MOST_KEPT:
+            self._changed.append(total)
+
+
+def difference_range(scale: Scale, factor: float = 1.0) -> tuple[float | None, float | None]:
+    """The range of a value less `factor` times another."""
+    if scale.low is None or scale.high is None:
+        return None, None
+    return scale.low - factor * scale.high, scale.high - factor * scale.low
 
 
 def estimate_difference(
-    differences: Groups, span: float | None, confidence: float = 0.95
+    units: Groups,
+    scale: Scale,
+    confidence: float = 0.95,
+    *,
+    largest: float = 0.0,
+    factor: float = 1.0,
 ) -> Estimate | None:
-    """The mean difference and its interval alone, which is all that a gate reads."""
-    low = None if span is None else -span
-    return estimate_mean(differences, low, span, confidence, binary=False)
+    """The mean difference with its interval; `None` with no pairs.
+
+    `largest` is the size of the largest value on either side, which matters in an open range.
+    """
+    low, high = difference_range(scale, factor)
+    if low is not None or units.spread() is not None or not largest:
+        return estimate_mean(units, low, high, confidence, binary=False)
+    # Unbounded values that all moved alike, as token counts can, give t nothing to go on.
+    seen = Scale(
+        low=-largest if scale.low is None else scale.low,
+        high=largest if scale.high is None else scale.high,
+    )
+    padded = estimate_mean(units, *difference_range(seen, factor), confidence, binary=False)
+    return padded and replace(padded, approximate=True)

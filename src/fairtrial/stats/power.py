@@ -1,6 +1,6 @@
 """What this many cases can show, and how many it would take. A unit is a case or a group.
 
-For paired differences, give the range as `-span, span` and the gate's line as `-max_drop`.
+For paired differences, give their own range, and the gate's line as `-max_drop`.
 """
 
 import math

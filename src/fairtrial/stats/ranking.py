@@ -1,6 +1,7 @@
 """Bradley-Terry: a ranking of variants from their wins, ties and losses."""
 
-from collections import Counter, defaultdict
+import functools
+from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
@@ -16,17 +17,20 @@ _CASES_PER_BATCH = 500
 _MOST_STEPS = 200
 _DIGITS = 7
 
-# A case's wins, as sorted (winner, loser, share) with variants by position.
-_Wins = tuple[tuple[int, int, float], ...]
+# A unit's wins, as sorted (winner, loser, share, how often) with variants by position.
+_Wins = tuple[tuple[int, int, float, int], ...]
 
 
 class Match(NamedTuple):
     """One verdict. `share` is the first variant's: 1 for a win, 0.5 for a tie, 0 for a loss."""
 
-    case: Hashable
     first: str
     second: str
     share: float
+
+
+_Results = tuple[tuple[Match, int], ...]
+"""A unit's matches, and how often it had each."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,27 +43,46 @@ class Standing:
     rank: int
     best_rank: int
     worst_rank: int
-    keeps_rank: float
-    """The share of reweightings that give it `rank`."""
     comes_first: float
+    """The share of reweightings in which it is first."""
 
 
-def rank_variants(
-    matches: Iterable[Match], confidence: float = 0.95, *, seed: int = 0
-) -> list[list[Standing]]:
-    """One ranking, best first, for each set of variants that matches connect.
+class Tournament:
+    """Takes matches case by case. Cases or groups that went alike are only counted."""
 
-    Variants of different sets cannot be compared. Each pair that met gets one made-up tie, so
-    that an unbeaten variant has a finite strength.
-    """
-    played = list(matches)
-    for match in played:
-        if match.first == match.second or not 0 <= match.share <= 1:
-            raise ValueError(f"{match} needs two variants and a share from 0 to 1")
-    return [
-        _rank([match for match in played if match.first in names], sorted(names), confidence, seed)
-        for names in _connected_sets(played)
-    ]
+    def __init__(self) -> None:
+        self._units: Counter[_Results] = Counter()
+        self._open: Counter[Match] = Counter()
+        self._group: Hashable = None
+        self._shared: dict[tuple[Match, int], tuple[Match, int]] = {}
+
+    def add(self, matches: Iterable[Match], group: Hashable = None) -> None:
+        """Take one case's matches. The cases of a group must come one after another."""
+        if group is None or group != self._group:
+            self._close_unit()
+        self._group = group
+        for match in matches:
+            if match.first == match.second or not 0 <= match.share <= 1:
+                raise ValueError(f"{match} needs two variants and a share from 0 to 1")
+            self._open[match] += 1
+
+    def rankings(self, confidence: float = 0.95, *, seed: int = 0) -> list[list[Standing]]:
+        """One ranking, best first, for each set of variants that matches connect.
+
+        Variants of different sets cannot be compared. Each pair that met gets one made-up tie, so
+        that an unbeaten variant has a finite strength.
+        """
+        self._close_unit()
+        pairs = {(match.first, match.second) for match, _ in self._shared}
+        return [
+            _rank(self._units, sorted(names), confidence, seed) for names in _connected_sets(pairs)
+        ]
+
+    def _close_unit(self) -> None:
+        if self._open:
+            results = sorted(self._open.items())
+            self._units[tuple(self._shared.setdefault(each, each) for each in results)] += 1
+            self._open.clear()
 
 
 def fit_strengths(wins: "Floats") -> "Floats":
@@ -82,24 +105,24 @@ def fit_strengths(wins: "Floats") -> "Floats":
     raise ValueError("these wins have no finite strengths")
 
 
-def _connected_sets(matches: Sequence[Match]) -> list[set[str]]:
+def _connected_sets(pairs: Iterable[tuple[str, str]]) -> list[set[str]]:
     sets: list[set[str]] = []
-    for pair in {(match.first, match.second) for match in matches}:
+    for pair in pairs:
         joined = set(pair).union(*(names for names in sets if not names.isdisjoint(pair)))
         sets = [names for names in sets if names.isdisjoint(pair)] + [joined]
     return sorted(sets, key=lambda names: (-len(names), min(names)))
 
 
 def _rank(
-    matches: Sequence[Match], names: Sequence[str], confidence: float, seed: int
+    units: Counter[_Results], names: Sequence[str], confidence: float, seed: int
 ) -> list[Standing]:
     import numpy as np
 
     # Draw with the variants in order of strength, so that their names do not steer the draws.
-    fitted = fit_strengths(_total_wins(_wins_by_case(matches, names), len(names))).round(_DIGITS)
+    fitted = fit_strengths(_total_wins(_patterns(units, names), len(names))).round(_DIGITS)
     order = np.argsort(-fitted, kind="stable")
     names, fitted = [names[index] for index in order], fitted[order]
-    drawn = fit_strengths(_total_wins(_wins_by_case(matches, names), len(names), seed))
+    drawn = fit_strengths(_total_wins(_patterns(units, names), len(names), seed))
 
     tails = [tail(confidence), 1 - tail(confidence)]
     ranks, drawn_ranks = _ranks(fitted), _ranks(drawn.round(_DIGITS))
@@ -108,7 +131,7 @@ def _rank(
         value, rank, places = float(fitted[index]), int(ranks[index]), drawn_ranks[:, index]
         low, high = np.quantile(drawn[:, index], tails).tolist()
         best, worst = np.quantile(places, tails, method="inverted_cdf").tolist()
-        cases = len({match.case for match in matches if name in (match.first, match.second)})
+        cases = sum(count for own, count in units.items() if any(name in m[:2] for m, _ in own))
         strength = Estimate(
             value, min(low, value), max(high, value), cases, "Bradley-Terry", approximate=True
         )
@@ -119,7 +142,6 @@ def _rank(
                 rank=rank,
                 best_rank=min(int(best), rank),
                 worst_rank=max(int(worst), rank),
-                keeps_rank=float((places == rank).mean()),
                 comes_first=float((places == 1).mean()),
             )
         )
@@ -132,17 +154,25 @@ def _ranks(strengths: "Floats") -> "Floats":
     return ranks
 
 
-def _wins_by_case(matches: Sequence[Match], names: Sequence[str]) -> list[tuple[_Wins, int]]:
-    """Each pattern of wins with how many cases have it. A made-up tie is a case of its own."""
+def _patterns(units: Counter[_Results], names: Sequence[str]) -> list[tuple[_Wins, int]]:
+    """Each pattern of wins among these variants, with how many units have it."""
     position = {name: index for index, name in enumerate(names)}
-    by_case: defaultdict[Hashable, list[tuple[int, int, float]]] = defaultdict(list)
     met = set()
-    for case, first, second, share in matches:
-        i, j = position[first], position[second]
-        by_case[case] += [(i, j, share), (j, i, 1 - share)]
+
+    @functools.cache
+    def both_ways(match: Match, times: int) -> _Wins:
+        if match.first not in position:
+            return ()
+        i, j = position[match.first], position[match.second]
         met.add((min(i, j), max(i, j)))
-    patterns = Counter(tuple(sorted(wins)) for wins in by_case.values())
-    patterns.update(((i, j, 0.5), (j, i, 0.5)) for i, j in met)
+        return (i, j, match.share, times), (j, i, 1 - match.share, times)
+
+    patterns: Counter[_Wins] = Counter()
+    for results, count in units.items():
+        if wins := sorted(win for result in results for win in both_ways(*result)):
+            patterns[tuple(wins)] += count
+    # A made-up tie is a unit of its own.
+    patterns.update(((i, j, 0.5, 1), (j, i, 0.5, 1)) for i, j in met)
     return sorted(patterns.items())
 
 
@@ -158,8 +188,8 @@ def _total_wins(
         batch = patterns[start : start + _CASES_PER_BATCH]
         tables = np.zeros((len(batch), variants, variants))
         for table, (wins, _) in zip(tables, batch, strict=True):
-            for winner, loser, share in wins:
-                table[winner, loser] += share
+            for winner, loser, share, times in wins:
+                table[winner, loser] += share * times
         counts = np.array([count for _, count in batch])
         # The Exp(1) weights of cases that are alike add up to one gamma draw.
         weights = counts if seed is None else random.gamma(counts, size=(_DRAWS, len(batch)))

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from fairtrial.core.case import Case
 from fairtrial.core.jsontext import from_json, to_json
+from fairtrial.core.score import Score
 from fairtrial.core.trace import Status, Trace
 from fairtrial.store.rows import Slot
 from fairtrial.store.run import StoredRun
@@ -131,6 +132,26 @@ def trials_at(run: StoredRun, position: int) -> list[TrialFacts]:
     )
     places = {name: place for place, name in enumerate(run.record.variants)}
     return sorted(map(TrialFacts._make, rows), key=lambda t: (places[t.variant], t.repeat))
+
+
+def find_scores(
+    run: StoredRun, metric: str, *, short_of_high: bool, after: Slot | None, most: int
+) -> Iterator[tuple[str, Slot, Score]]:
+    """With their cases' ids, the scores that counted something, or are short of the range's top."""
+    rows = run.db.execute(
+        f"""
+        SELECT c.id, s.position, variant, repeat, s.body
+        FROM scores s CROSS JOIN cases c ON c.run = s.run AND c.position = s.position
+        WHERE s.run = :run AND metric = :metric
+          AND (variant, s.position, repeat) > (:variant, :position, :repeat)
+          AND {"value < :high" if short_of_high else "coalesce(numerator, value) > 0"}
+        ORDER BY variant, s.position, repeat LIMIT :most
+        """,
+        (after or Slot(-1, "", 0))._asdict()
+        | {"run": run.key, "metric": metric, "most": most}
+        | {"high": run.record.metrics[metric].scale.high},
+    )
+    return ((case, Slot(*slot), Score.from_json(body)) for case, *slot, body in rows)
 
 
 def light_case(run: StoredRun, position: int) -> Case:

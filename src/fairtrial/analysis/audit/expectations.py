@@ -6,6 +6,7 @@ from fairtrial.analysis.audit.hits import numerator_of
 from fairtrial.core.audit import Expected, KnownTrace
 from fairtrial.core.frozen import Frozen
 from fairtrial.core.score import Score
+from fairtrial.store.browsing import trials_at
 from fairtrial.store.rows import Slot
 from fairtrial.store.run import StoredRun
 from fairtrial.store.tallies import position_of
@@ -33,14 +34,11 @@ def check_expectations(run: StoredRun, expect: Mapping[str, Expected]) -> Iterat
 
 
 def _slots(run: StoredRun, trace: KnownTrace) -> list[Slot]:
-    rows = run.db.execute(
-        "SELECT position, variant, repeat FROM trials WHERE run = ? AND position = ?",
-        (run.key, position_of(run, trace.case)),
-    )
+    position = position_of(run, trace.case)
     return [
-        slot
-        for slot in map(Slot._make, rows)
-        if trace.variant in (None, slot.variant) and trace.repeat in (None, slot.repeat)
+        trial.slot
+        for trial in ([] if position is None else trials_at(run, position))
+        if trace.variant in (None, trial.variant) and trace.repeat in (None, trial.repeat)
     ]
 
 

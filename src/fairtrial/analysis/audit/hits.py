@@ -4,10 +4,9 @@ from collections import Counter
 
 from fairtrial.core.frozen import Frozen
 from fairtrial.core.score import Score
+from fairtrial.store.browsing import find_scores
 from fairtrial.store.rows import Slot
 from fairtrial.store.run import StoredRun
-
-_NUMERATOR = "coalesce(numerator, value)"
 
 
 class Hit(Frozen):
@@ -32,20 +31,9 @@ def hits_of(
 
     With `faults`, the events that went wrong: where higher is better, those that are not hits.
     """
-    scale = run.record.metrics[metric].scale
-    misses = faults and scale.higher_is_better
-    position, variant, repeat = after or Slot(-1, "", 0)
-    rows = run.db.execute(
-        f"""
-        SELECT c.id, s.position, variant, repeat, s.body
-        FROM scores s CROSS JOIN cases c ON c.run = s.run AND c.position = s.position
-        WHERE s.run = ? AND metric = ? AND (variant, s.position, repeat) > (?, ?, ?)
-          AND {"value < ?" if misses else f"{_NUMERATOR} > ?"}
-        ORDER BY variant, s.position, repeat LIMIT ?
-        """,
-        (run.key, metric, variant, position, repeat, scale.high if misses else 0, max(limit, 0)),
-    )
-    return [_hit(case, Slot(*slot), Score.from_json(body), misses) for case, *slot, body in rows]
+    misses = faults and run.record.metrics[metric].scale.higher_is_better
+    found = find_scores(run, metric, short_of_high=misses, after=after, most=max(limit, 0))
+    return [_hit(*each, misses) for each in found]
 
 
 def numerator_of(score: Score) -> float:

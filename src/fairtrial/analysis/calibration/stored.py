@@ -8,10 +8,10 @@ from fairtrial.analysis.calibration.judges import Judged, Judgement
 from fairtrial.analysis.labels import (
     PREFERENCE,
     Words,
+    labelled_trials,
     pair_median,
     pair_values,
     read_value,
-    trials_by_trace,
 )
 from fairtrial.core.case import Case
 from fairtrial.core.errors import InputError, did_you_mean
@@ -24,9 +24,11 @@ from fairtrial.metrics.catalog import all_metrics
 from fairtrial.metrics.definition import definition_of
 from fairtrial.metrics.rivals.parts import Duels, settle_swap
 from fairtrial.metrics.scoring import make_item
+from fairtrial.stats.means import Groups
 from fairtrial.store.labels import Label, scale_of, values_by_trace
-from fairtrial.store.queues import Candidate, candidates
+from fairtrial.store.queues import Candidate
 from fairtrial.store.run import StoredRun
+from fairtrial.store.samples import in_plan_order
 from fairtrial.store.settling import consensus, settled_slots
 
 
@@ -72,17 +74,22 @@ def no_labels_in(column: str, case: Case) -> InputError:
 
 def column_labels(run: StoredRun, metric: str, column: str, words: Words) -> list[Label]:
     """A label for each trial that has something in the column."""
-    labels, scale = [], scale_of(run, metric)
-    for trace, trial in trials_by_trace(run).items():
-        case = own_case(run.case(trial.slot.position), run.trace(trial.trace))
-        if (given := label_in(case, column, run.trace(trace).output)) is not None:
+    labels: dict[int, Label] = {}  # Trials that share a trace share its label.
+    scale = scale_of(run, metric)
+    for variant in run.record.variants:
+        for trial in in_plan_order(run, None, variant):
+            trace = run.trace(trial.trace)
+            case = own_case(run.case(trial.slot.position), trace)
+            if (given := label_in(case, column, trace.output)) is None:
+                continue
             try:
-                labels.append(Label(trace, metric, read_value(given, scale, words), column))
+                value = read_value(given, scale, words)
             except InputError as error:
                 raise error.at(f'case "{case.id}"') from None
+            labels.setdefault(trial.trace, Label(trial.trace, metric, value, column))
     if not labels:
         raise no_labels_in(column, run.case(next(run.case_keys())[0]))
-    return labels
+    return list(labels.values())
 
 
 def labels_for(run: StoredRun, metric: str, labels: list[Label]) -> list[Label]:
@@ -132,7 +139,7 @@ def _singles(run: StoredRun, labels: list[Label], judged: Judged) -> _Labelled:
     assert judged.scale is not None
     values, split = values_by_trace(labels), 0
     for variant in run.record.variants:
-        for trial in candidates(run, None, variant):
+        for trial in in_plan_order(run, None, variant):
             if trial.trace not in values:
                 judged.unlabelled += 1
             elif (label := consensus(values[trial.trace], judged.scale)) is None:
@@ -150,7 +157,7 @@ def _pairs(run: StoredRun, labels: list[Label], judged: Judged) -> _Labelled:
             f"{judged.metric} has only A/B labels, and does not judge pairs. "
             "Label single trials for it, or calibrate `pairwise`."
         )
-    pairs = pair_values(labels, trials_by_trace(run), list(run.record.variants))
+    pairs = pair_values(labels, labelled_trials(run, labels), list(run.record.variants))
     for (a, b), label in pairs.items():
         yield a._replace(ok=a.ok and b.ok), label, b
 
@@ -209,8 +216,13 @@ def _add_cost(judged: Judged, scores: list[Score]) -> None:
 def _add_cost_of_pairs(judged: Judged, run: StoredRun) -> None:
     metric = judged.metric or ""
     variants = len(run.record.variants)
-    scores = [trial.scores[metric] for trial in run.trials() if metric in trial.scores]
-    costs = [score.usage.cost_usd for score in scores if score.usage]
-    if costs and None not in costs and variants > 1:
-        pairs = len(scores) * (variants - 1) / 2
-        judged.cost_per_1000 = 1000 * sum(filter(None, costs)) / pairs
+    scored, costs = 0, Groups()
+    for planned in run.plan():
+        score = run.scores(planned.slot).get(metric)
+        scored += score is not None
+        if score and score.usage:
+            if score.usage.cost_usd is None:
+                return
+            costs.add(score.usage.cost_usd)
+    if costs.count and variants > 1:
+        judged.cost_per_1000 = 1000 * costs.total / (scored * (variants - 1) / 2)

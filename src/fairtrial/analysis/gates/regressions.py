@@ -17,11 +17,8 @@ from fairtrial.analysis.gates.outcomes import (
     undecided,
 )
 from fairtrial.analysis.pairing import (
-    Differences,
     Pair,
     Unpaired,
-    difference_range,
-    estimate_differences,
     paired_values,
     why_not_comparable,
     why_unpaired,
@@ -30,6 +27,7 @@ from fairtrial.core.gate import Allowance, Gate
 from fairtrial.core.score import ROUNDING, Scale
 from fairtrial.stats.distributions import tail
 from fairtrial.stats.means import Estimate, clip
+from fairtrial.stats.paired import Differences, difference_range, estimate_difference
 from fairtrial.stats.power import more_units
 from fairtrial.stats.quantiles import estimate_quantile, quantile_difference
 
@@ -123,7 +121,7 @@ class _Change:
         elif math.isinf(after - before):
             self._endless = after - before
         else:
-            self._differences.add(outlook.group, after - before, outlook.weight)
+            self._differences.add(outlook.group, (after - before) * outlook.weight, outlook.weight)
             self._baseline_total += values[0] * outlook.weight
             self._largest = max(self._largest, abs(values[0]), abs(after))
 
@@ -134,9 +132,9 @@ class _Change:
             sides = self._befores, self._afters
             self.estimate = quantile_difference(*sides, percentile / 100, self._level)
         else:
-            units = self._differences.close().units
-            self.estimate = estimate_differences(
-                units, self._scale, self._largest, self._level, factor
+            units = self._differences.close()
+            self.estimate = estimate_difference(
+                units, self._scale, self._level, largest=self._largest, factor=factor
             )
         ends = (self._endless, self._endless) if self._endless else span_of(self.estimate)
         least, most = sorted(sign * (end - line) for end in ends)

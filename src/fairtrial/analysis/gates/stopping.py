@@ -20,8 +20,9 @@ from fairtrial.analysis.gates.outcomes import (
     undecided,
 )
 from fairtrial.analysis.gates.regressions import PairCounts, change_text, outlook_of
-from fairtrial.analysis.pairing import Pair, difference_range, why_not_comparable
+from fairtrial.analysis.pairing import Pair, why_not_comparable
 from fairtrial.core.gate import DEFAULT_CONFIDENCE, Gate, Verdict
+from fairtrial.stats.paired import difference_range
 from fairtrial.stats.sequence import BettingTest, share_error
 from fairtrial.store.record import RunRecord
 from fairtrial.store.run import StoredRun

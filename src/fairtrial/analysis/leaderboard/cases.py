@@ -3,34 +3,18 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from operator import itemgetter
-from typing import Any
+from operator import attrgetter
 
 from fairtrial.core.jsontext import from_json
 from fairtrial.core.trace import Status
 from fairtrial.metrics.rivals.parts import Duels, Scorecard
 from fairtrial.store.run import StoredRun
+from fairtrial.store.side_by_side import TrialRow, trial_rows
 
 SIDE_BY_SIDE: dict[str, type[Scorecard | Duels]] = {"comparative": Scorecard, "pairwise": Duels}
 
-_TRIALS = """
-SELECT t.position, c.id, c."group",
-       CASE WHEN json_valid(c.body) THEN json_extract(c.body, '$.metadata.tool') END,
-       t.variant, t.repeat, t.trace, t.status,
-       t.cost_usd, t.input_tokens + t.output_tokens, t.duration_ms,
-       s.value, s.denominator,
-       coalesce(s.status IN ('error', 'pending'), NOT t.scored AND :metric IS NOT NULL AND
-                (NOT :per_case OR :metric IN (SELECT value FROM json_each(c.metrics)))),
-       CASE WHEN :with_parts AND s.value IS NOT NULL THEN s.body END
-FROM trials t
-CROSS JOIN cases c ON c.run = t.run AND c.position = t.position
-LEFT JOIN scores s ON s.run = t.run AND s.metric = :metric AND s.variant = t.variant
-                  AND s.position = t.position AND s.repeat = t.repeat
-WHERE t.run = :run ORDER BY t.position, t.variant, t.repeat
-"""
 
-
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Outcome:
     """One trial: how it ended, what it spent, and its score for the metric of quality."""
 
@@ -55,6 +39,10 @@ class Outcome:
     def forfeits(self) -> bool:
         return self.failed or bool(self.parts and self.parts.forfeit)
 
+    @property
+    def finished(self) -> bool:
+        return self.status == "ok" and not self.forfeits
+
     def quality(self, profile: str) -> float | None:
         return self.parts.value(profile) if isinstance(self.parts, Scorecard) else self.value
 
@@ -68,31 +56,33 @@ class PlayedCase:
     """For each variant that has the case, its repeats."""
 
 
-def played_cases(run: StoredRun, metric: str | None) -> Iterator[PlayedCase]:
+def played_cases(
+    run: StoredRun, metric: str | None, *, by_group: bool = False
+) -> Iterator[PlayedCase]:
+    """Stream the cases in plan order, or with each group's together."""
     record = run.record.metrics[metric] if metric else None
     parts = SIDE_BY_SIDE.get(record.source) if record else None
     per_event = bool(record and record.scale.per_event)
-    given = {"run": run.key, "metric": metric, "with_parts": parts is not None}
-    rows = run.db.execute(_TRIALS, given | {"per_case": bool(record and record.per_case)})
 
-    def outcome(row: Sequence[Any]) -> Outcome:
-        repeat, trace, status, cost, tokens, latency, value, events, unscored, body = row[5:]
-        kept = from_json(body).get("parts") if body else None
+    def outcome(row: TrialRow) -> Outcome:
+        kept = from_json(row.score).get("parts") if row.score else None
         return Outcome(
-            repeat=repeat,
-            trace=trace,
-            status=status,
-            cost_usd=cost,
-            tokens=tokens,
-            latency_ms=latency,
-            value=value,
-            events=events if per_event and events else 1,
-            unscored=bool(unscored),
+            repeat=row.repeat,
+            trace=row.trace,
+            status=row.status,
+            cost_usd=row.cost_usd,
+            tokens=row.tokens,
+            latency_ms=row.latency_ms,
+            value=row.value,
+            events=row.denominator if per_event and row.denominator else 1,
+            unscored=bool(row.unscored),
             parts=parts.model_validate(kept) if parts and kept else None,
         )
 
-    for (_, case_id, group, tool), of_case in itertools.groupby(rows, lambda row: row[:4]):
-        by_variant = itertools.groupby(of_case, itemgetter(4))
+    rows = trial_rows(run, metric, whole=parts is not None, by_group=by_group)
+    of_case = attrgetter("position", "case", "group", "tool")
+    for (_, case_id, group, tool), own in itertools.groupby(rows, of_case):
+        by_variant = itertools.groupby(own, attrgetter("variant"))
         outcomes = {variant: list(map(outcome, trials)) for variant, trials in by_variant}
         yield PlayedCase(case_id, group, None if tool is None else str(tool), outcomes)
 
@@ -111,9 +101,5 @@ def quality_of(
 
 def spend_of(outcomes: Sequence[Outcome], spend: str) -> float | None:
     """The mean over the repeats that finished, for stopping early is no saving."""
-    amounts = [getattr(each, spend) for each in outcomes if finished(each)]
+    amounts = [getattr(each, spend) for each in outcomes if each.finished]
     return None if not amounts or None in amounts else sum(amounts) / len(amounts)
-
-
-def finished(outcome: Outcome) -> bool:
-    return outcome.status == "ok" and not outcome.forfeits

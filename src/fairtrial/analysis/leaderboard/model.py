@@ -1,6 +1,6 @@
 """What a leaderboard holds. Everything is worked out already, so a reader only draws it."""
 
-from typing import Literal
+from typing import Literal, get_args
 
 from fairtrial.core.frozen import Frozen
 from fairtrial.core.score import Scale
@@ -8,6 +8,7 @@ from fairtrial.core.trace import Status
 from fairtrial.stats.means import Estimate
 
 Spend = Literal["cost_usd", "tokens", "latency_ms"]
+SPENDS: tuple[Spend, ...] = get_args(Spend)
 
 
 class Figure(Frozen):

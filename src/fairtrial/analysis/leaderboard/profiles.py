@@ -8,16 +8,24 @@ from fairtrial.core.score import ROUNDING
 from fairtrial.metrics.rivals.parts import Scorecard, mean_of_known
 from fairtrial.metrics.rivals.rubrics import DEFAULT_PROFILE, PROFILES
 
+BUILT_IN_PROFILES = (DEFAULT_PROFILE, *PROFILES)
+"""With no rubric to weigh, they only say what to save."""
+
 
 def cards_in(outcomes: Iterable[Outcome]) -> list[Scorecard]:
     return [each.parts for each in outcomes if isinstance(each.parts, Scorecard)]
 
 
-def profiles_in(cases: Sequence[PlayedCase]) -> tuple[str, ...]:
-    """Those of the rubrics; with no rubric, the built-in ones, which then only say what to save."""
-    cards = (card for case in cases for own in case.outcomes.values() for card in cards_in(own))
-    names = dict.fromkeys(name for card in cards for name in card.profiles)
-    return tuple(names) or (DEFAULT_PROFILE, *PROFILES)
+def profiles_of(case: PlayedCase) -> list[str]:
+    """Those of the rubrics that a case was judged by."""
+    cards = (card for own in case.outcomes.values() for card in cards_in(own))
+    return [name for card in cards for name in card.profiles]
+
+
+def profiles_in(cases: Iterable[PlayedCase]) -> tuple[str, ...]:
+    """Those of the cases' rubrics, or else the built-in ones."""
+    names = dict.fromkeys(name for case in cases for name in profiles_of(case))
+    return tuple(names) or BUILT_IN_PROFILES
 
 
 def check_profile(profile: str, known: Sequence[str]) -> None:

@@ -1,43 +1,35 @@
-"""A run's variants by quality, reliability, cost and latency, read from the store alone."""
+"""A run's variants by quality, reliability, cost and latency, from the store alone.
+
+It takes two passes over the run, and holds one case at a time.
+"""
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 
 from fairtrial.analysis.figures import count_of
-from fairtrial.analysis.leaderboard.cases import (
-    SIDE_BY_SIDE,
-    Outcome,
-    PlayedCase,
-    finished,
-    played_cases,
-    quality_of,
-    spend_of,
-)
+from fairtrial.analysis.leaderboard.cases import SIDE_BY_SIDE, PlayedCase, played_cases, quality_of
+from fairtrial.analysis.leaderboard.entries import EntryTally, entries_of
 from fairtrial.analysis.leaderboard.model import (
     Board,
-    Entry,
     FailedTrial,
-    Figure,
     Leaderboard,
-    Place,
+    Recommendation,
     Scenario,
 )
+from fairtrial.analysis.leaderboard.pairs import Leads, Savings
 from fairtrial.analysis.leaderboard.profiles import (
-    cards_in,
+    BUILT_IN_PROFILES,
     check_profile,
-    mean_by_name,
-    profiles_in,
+    profiles_of,
     winner_of,
 )
 from fairtrial.analysis.leaderboard.recommend import cannot_tell, recommend
-from fairtrial.analysis.leaderboard.standings import check_order, places_in
-from fairtrial.analysis.pairing import Differences
+from fairtrial.analysis.leaderboard.standings import Standings, askings_in, check_order, swaps_in
 from fairtrial.core.errors import InputError, did_you_mean
 from fairtrial.core.score import Scale
 from fairtrial.metrics.rivals.rubrics import DEFAULT_PROFILE
-from fairtrial.stats.means import estimate_mean
-from fairtrial.stats.pareto import pareto_front
 from fairtrial.store.database import snapshot
 from fairtrial.store.record import RunRecord
 from fairtrial.store.run import StoredRun
@@ -45,7 +37,6 @@ from fairtrial.store.run import StoredRun
 _MARGIN = 0.02
 _MOST_LISTED = 200
 _MOST_TOOLS = 50
-_AMOUNT = Scale(low=0, high=None)
 
 
 def leaderboard_of(
@@ -71,26 +62,14 @@ def leaderboard_of(
     scale = record.metrics[metric].scale if metric else None
     margin = margin_for(scale, margin)
     with snapshot(run.db):
-        cases = list(played_cases(run, metric))
-        failed = tuple(itertools.islice(_failed_trials(run, cases), _MOST_LISTED))
-    profiles = profiles_in(cases)
-    check_profile(profile, profiles)
+        survey = _Survey(run, metric, profile)
+        check_profile(profile, survey.profiles)
+        tallies = {tool: _BoardTally(survey, tool, scale, profile) for tool in survey.boards}
+        for case in played_cases(run, metric, by_group=survey.has_groups):
+            for tool in tallies.keys() & {None, case.tool}:
+                tallies[tool].add(case)
 
-    def board(tool: str | None, own: Sequence[PlayedCase]) -> Board:
-        entries = _entries(own, list(record.variants), scale, profile)
-        recommendations = tuple(
-            recommend(own, entries, scale, each, margin)
-            if scale and margin is not None
-            else cannot_tell(each, "nothing in this run measures quality")
-            for each in profiles
-        )
-        return Board(tool=tool, cases=len(own), entries=entries, recommendations=recommendations)
-
-    overall = board(None, cases)
-    tools = sorted({case.tool for case in cases if case.tool is not None})
-    if not 1 < len(tools) <= _MOST_TOOLS:
-        tools = []
-    side_by_side = metric is not None and record.metrics[metric].source in SIDE_BY_SIDE
+    overall, *tools = (tally.board(list(record.variants), margin) for tally in tallies.values())
     return Leaderboard(
         run=run.id,
         suite=record.suite,
@@ -98,16 +77,16 @@ def leaderboard_of(
         scale=scale,
         judge=record.judge,
         profile=profile,
-        profiles=profiles,
+        profiles=survey.profiles,
         margin=margin,
         trials=sum(entry.trials for entry in overall.entries),
         failures=sum(entry.failures for entry in overall.entries),
         unreadable=record.unreadable,
         overall=overall,
-        tools=tuple(board(tool, [case for case in cases if case.tool == tool]) for tool in tools),
-        scenarios=tuple(_scenario(case, profile) for case in cases[:_MOST_LISTED] if side_by_side),
-        failed=failed,
-        order=check_order(cases, profile) if side_by_side else None,
+        tools=tuple(tools),
+        scenarios=tuple(survey.scenarios),
+        failed=tuple(survey.failed),
+        order=check_order(survey.swaps),
         notices=record.notices,
         caveats=tuple(_caveats(run, overall, metric)),
     )
@@ -146,93 +125,97 @@ def margin_for(scale: Scale | None, given: float | None) -> float | None:
     return _MARGIN * (scale.high - scale.low) if given is None else given
 
 
-def _entries(
-    cases: Sequence[PlayedCase], variants: Sequence[str], scale: Scale | None, profile: str
-) -> tuple[Entry, ...]:
-    places = places_in(cases, scale, profile) if scale else {}
-    entries = [
-        _entry(own, name, scale, profile, places.get(name))
-        for name in variants
-        if (own := [case for case in cases if name in case.outcomes])
-    ]
-    # One that never finished has no cost or time to be beaten on, and must not stay for that.
-    able = [
-        entry
-        for entry in entries
-        if (entry.quality or not scale)
-        if any(finished(each) for case in cases for each in case.outcomes.get(entry.variant, ()))
-    ]
-    cost = "cost_usd" if all(entry.cost_usd for entry in able) else "tokens"
-    measures = ("quality", "reliability", cost, "latency_ms")
-    points = {e.variant: [_value(getattr(e, measure)) for measure in measures] for e in able}
-    front = pareto_front(points, [not scale or scale.higher_is_better, True, False, False])
-    entries = [entry.model_copy(update={"on_front": entry.variant in front}) for entry in entries]
-    return tuple(sorted(entries, key=_standing))
+class _Survey:
+    """The first pass, in plan order: the lists, and what a board must know before it can count."""
+
+    def __init__(self, run: StoredRun, metric: str | None, profile: str) -> None:
+        self.scenarios: list[Scenario] = []
+        self.failed: list[FailedTrial] = []
+        self.swaps: Counter[tuple[float, float]] = Counter()
+        self.askings: dict[str | None, tuple[int, int]] = {None: (0, 0)}
+        """For all cases and for each tool's, the most samples and orders that one was judged in."""
+        self.has_groups = False
+        of_rubrics: dict[str, None] = {}
+
+        side_by_side = metric is not None and run.record.metrics[metric].source in SIDE_BY_SIDE
+        for case in played_cases(run, metric):
+            self.has_groups |= case.group is not None
+            if len(self.askings) <= _MOST_TOOLS + 1:
+                self.askings.setdefault(case.tool, (0, 0))
+            self.failed += itertools.islice(_failed_in(run, case), _MOST_LISTED - len(self.failed))
+            if side_by_side:
+                of_rubrics |= dict.fromkeys(profiles_of(case))
+                self._add_judged(case, profile)
+        self.has_rubric = bool(of_rubrics)
+        self.profiles = tuple(of_rubrics) or BUILT_IN_PROFILES
+
+    @property
+    def boards(self) -> list[str | None]:
+        """`None` for that of all cases, and then each tool that gets its own."""
+        tools = sorted(tool for tool in self.askings if tool is not None)
+        return [None, *tools] if 1 < len(tools) <= _MOST_TOOLS else [None]
+
+    def _add_judged(self, case: PlayedCase, profile: str) -> None:
+        if len(self.scenarios) < _MOST_LISTED:
+            self.scenarios.append(_scenario(case, profile))
+        self.swaps.update(swaps_in(case, profile))
+        samples, orders = askings_in(case)
+        for tool in self.askings.keys() & {None, case.tool}:
+            so_far = self.askings[tool]
+            self.askings[tool] = max(so_far[0], samples), max(so_far[1], orders)
 
 
-def _standing(entry: Entry) -> tuple[float, ...]:
-    place = (entry.place.pool, entry.place.rank) if entry.place else (math.inf, math.inf)
-    return (*place, -(_value(entry.reliability) or 0))
+class _BoardTally:
+    """The second pass, for all cases or for one tool's."""
 
+    def __init__(
+        self, survey: _Survey, tool: str | None, scale: Scale | None, profile: str
+    ) -> None:
+        self._tool, self._scale, self._profiles = tool, scale, survey.profiles
+        self._cases = 0
+        self._entries: defaultdict[str, EntryTally] = defaultdict(
+            lambda: EntryTally(scale, profile)
+        )
+        self._standings = Standings(scale, profile, *survey.askings[tool]) if scale else None
+        self._savings = Savings()
+        # With no rubric to weigh, quality is the same by every profile.
+        weighed = survey.profiles if survey.has_rubric else (DEFAULT_PROFILE,)
+        self._leads = {each: Leads(scale, each) for each in weighed} if scale else {}
 
-def _value(figure: Figure | None) -> float | None:
-    return None if figure is None else figure.value
+    def add(self, case: PlayedCase) -> None:
+        self._cases += 1
+        for variant, outcomes in case.outcomes.items():
+            self._entries[variant].add(case.group, outcomes)
+        if self._standings:
+            self._standings.add(case)
+            self._savings.add(case)
+        for leads in self._leads.values():
+            leads.add(case)
 
+    def board(self, variants: Sequence[str], margin: float | None) -> Board:
+        tallies = {name: self._entries[name] for name in variants if name in self._entries}
+        places = self._standings.places() if self._standings else {}
+        entries = entries_of(tallies, places, self._scale)
 
-def _entry(
-    cases: Sequence[PlayedCase], name: str, scale: Scale | None, profile: str, place: Place | None
-) -> Entry:
-    outcomes = [each for case in cases for each in case.outcomes[name]]
-    once_each = len(outcomes) == len(cases)
+        def advice(profile: str) -> Recommendation:
+            if self._scale is None or margin is None:
+                return cannot_tell(profile, "nothing in this run measures quality")
+            return recommend(
+                entries,
+                self._leads.get(profile) or self._leads[DEFAULT_PROFILE],
+                self._savings,
+                cases=self._cases,
+                scale=self._scale,
+                profile=profile,
+                margin=margin,
+            )
 
-    def mean(
-        of: Callable[[Sequence[Outcome]], tuple[float, float] | None], within: Scale
-    ) -> Figure | None:
-        values = Differences()
-        for case in cases:
-            if found := of(case.outcomes[name]):
-                values.add(case.group, found[0], found[1] if within.per_event else 1)
-        binary = once_each and not within.per_event
-        units = values.close().units
-        return Figure.of(estimate_mean(units, within.low, within.high, binary=binary))
-
-    def spent(spend: str) -> Figure | None:
-        if any(getattr(each, spend) is None for each in outcomes if finished(each)):
-            return None
-        return mean(lambda own: _counted(spend_of(own, spend)), _AMOUNT)
-
-    return Entry(
-        variant=name,
-        cases=len(cases),
-        trials=len(outcomes),
-        failures=sum(each.failed for each in outcomes),
-        unscored=sum(each.unscored for each in outcomes),
-        place=place,
-        quality=mean(lambda own: quality_of(own, profile), scale) if scale else None,
-        categories=mean_by_name(_categories(case.outcomes[name]) for case in cases),
-        reliability=mean(_share_finished, Scale()),
-        cost_usd=spent("cost_usd"),
-        tokens=spent("tokens"),
-        latency_ms=spent("latency_ms"),
-        on_front=False,
-    )
-
-
-def _counted(value: float | None) -> tuple[float, float] | None:
-    return None if value is None else (value, 1)
-
-
-def _share_finished(outcomes: Sequence[Outcome]) -> tuple[float, float] | None:
-    """A provider that could not be reached says nothing of the variant."""
-    ended = [each.status == "ok" for each in outcomes if each.status == "ok" or each.failed]
-    return (sum(ended) / len(ended), 1) if ended else None
-
-
-def _categories(outcomes: Sequence[Outcome]) -> dict[str, float | None]:
-    return mean_by_name(
-        {name: value and 0.0 if card.forfeit else value for name, value in card.categories.items()}
-        for card in cards_in(outcomes)
-    )
+        return Board(
+            tool=self._tool,
+            cases=self._cases,
+            entries=entries,
+            recommendations=tuple(map(advice, self._profiles)),
+        )
 
 
 def _scenario(case: PlayedCase, profile: str) -> Scenario:
@@ -241,19 +224,17 @@ def _scenario(case: PlayedCase, profile: str) -> Scenario:
     return Scenario(case=case.id, quality=values, winner=winner_of(case, values))
 
 
-def _failed_trials(run: StoredRun, cases: Sequence[PlayedCase]) -> Iterator[FailedTrial]:
-    for case in cases:
-        for variant, outcomes in case.outcomes.items():
-            for each in outcomes:
-                if each.failed and each.status and each.trace is not None:
-                    failures = run.trace(each.trace).failures
-                    yield FailedTrial(
-                        case=case.id,
-                        variant=variant,
-                        repeat=each.repeat,
-                        status=each.status,
-                        messages=tuple(failure.message for failure in failures),
-                    )
+def _failed_in(run: StoredRun, case: PlayedCase) -> Iterator[FailedTrial]:
+    for variant, outcomes in case.outcomes.items():
+        for each in outcomes:
+            if each.failed and each.status and each.trace is not None:
+                yield FailedTrial(
+                    case=case.id,
+                    variant=variant,
+                    repeat=each.repeat,
+                    status=each.status,
+                    messages=tuple(failure.message for failure in run.trace(each.trace).failures),
+                )
 
 
 def _caveats(run: StoredRun, overall: Board, metric: str | None) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 import itertools
 import statistics
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
@@ -16,7 +17,7 @@ from fairtrial.metrics.rivals.parts import (
     settle_swap,
     share_by_forfeit,
 )
-from fairtrial.stats.ranking import Match, rank_variants
+from fairtrial.stats.ranking import Match, Tournament
 from fairtrial.stats.swap import order_effect
 
 Parts = Scorecard | Duels
@@ -25,61 +26,82 @@ Parts = Scorecard | Duels
 _FEWEST_TO_NARROW = 6
 
 
-def places_in(cases: Sequence[PlayedCase], scale: Scale, profile: str) -> dict[str, Place]:
-    """A place for each variant that met another."""
+class Standings:
+    """Takes a board's cases. The judge was asked in so many `samples` and `orders` at most."""
 
-    def ranks(narrow: Callable[[Parts, int], Parts], count: int) -> dict[str, list[int]]:
-        found: dict[str, list[int]] = {}
-        for index in range(count if count > 1 else 0):
-            narrowed = (_narrowed(case, narrow, index) for case in cases)
-            matches = (match for case in narrowed for match in _matches(case, scale, profile))
-            for standing in itertools.chain.from_iterable(rank_variants(matches)):
-                found.setdefault(standing.name, []).append(standing.rank)
-        return found
+    def __init__(self, scale: Scale, profile: str, samples: int, orders: int) -> None:
+        self._scale, self._profile = scale, profile
+        self._whole = Tournament()
+        self._by_sample = [Tournament() for _ in range(samples) if samples > 1]
+        self._by_order = [Tournament() for _ in range(orders) if orders > 1]
 
-    counts = [_samples_and_orders(parts) for case in cases for parts in _parts_in(case)]
+    def add(self, case: PlayedCase) -> None:
+        self._whole.add(_matches(case, self._scale, self._profile), case.group)
+        for narrow, tournaments in ((_one_sample, self._by_sample), (_one_order, self._by_order)):
+            for index, tournament in enumerate(tournaments):
+                matches = _matches(_narrowed(case, narrow, index), self._scale, self._profile)
+                # Only their ranks are read, so their cases need not be told apart.
+                tournament.add(matches, group="all")
+
+    def places(self) -> dict[str, Place]:
+        """A place for each variant that met another."""
+        by_sample, by_order = _ranks(self._by_sample), _ranks(self._by_order)
+        return {
+            standing.name: Place(
+                rank=standing.rank,
+                strength=strength,
+                best_rank=standing.best_rank if strength.units >= _FEWEST_TO_NARROW else 1,
+                worst_rank=standing.worst_rank
+                if strength.units >= _FEWEST_TO_NARROW
+                else len(pool),
+                comes_first=standing.comes_first,
+                pool=number,
+                rank_by_sample=tuple(by_sample[standing.name]),
+                rank_by_order=tuple(by_order[standing.name]),
+            )
+            for number, pool in enumerate(self._whole.rankings(), start=1)
+            for standing in pool
+            if (strength := Figure.of(standing.strength))
+        }
+
+
+def askings_in(case: PlayedCase) -> tuple[int, int]:
+    """In how many samples, and how many orders, the judge was asked about a case."""
+    outcomes = itertools.chain.from_iterable(case.outcomes.values())
+    counts = [_samples_and_orders(each.parts) for each in outcomes if each.parts]
     samples, orders = map(max, zip((0, 0), *counts, strict=True))
-    by_sample, by_order = ranks(_one_sample, samples), ranks(_one_order, orders)
-    pools = rank_variants(match for case in cases for match in _matches(case, scale, profile))
-    return {
-        standing.name: Place(
-            rank=standing.rank,
-            strength=strength,
-            best_rank=standing.best_rank if strength.units >= _FEWEST_TO_NARROW else 1,
-            worst_rank=standing.worst_rank if strength.units >= _FEWEST_TO_NARROW else len(pool),
-            comes_first=standing.comes_first,
-            pool=number,
-            rank_by_sample=tuple(by_sample.get(standing.name, ())),
-            rank_by_order=tuple(by_order.get(standing.name, ())),
-        )
-        for number, pool in enumerate(pools, start=1)
-        for standing in pool
-        if (strength := Figure.of(standing.strength))
-    }
+    return samples, orders
 
 
-def check_order(cases: Sequence[PlayedCase], profile: str) -> OrderCheck | None:
+def swaps_in(case: PlayedCase, profile: str) -> Iterator[tuple[float, float]]:
+    """For each two answers and each sample, the verdict with either of them shown first."""
+    for one, other in itertools.combinations(case.outcomes, 2):
+        for mine, theirs in itertools.product(case.outcomes[one], case.outcomes[other]):
+            if mine.repeat == theirs.repeat:
+                yield from _swaps(mine, theirs, other, profile)
+
+
+def check_order(swaps: Counter[tuple[float, float]]) -> OrderCheck | None:
     """`None` unless a judge saw some pair in both orders."""
-    swaps = [
-        swap
-        for case in cases
-        for one, other in itertools.combinations(case.outcomes, 2)
-        for mine, theirs in itertools.product(case.outcomes[one], case.outcomes[other])
-        if mine.repeat == theirs.repeat
-        for swap in _swaps(mine, theirs, other, profile)
-    ]
-    effect = order_effect(swaps)
+    effect = order_effect(swaps.elements())
     if effect.consistent is None or effect.first_place_wins is None:
         return None
     return OrderCheck(
-        pairs=len(swaps),
+        pairs=swaps.total(),
         consistent=effect.consistent.value,
         first_place_wins=effect.first_place_wins.value,
     )
 
 
+def _ranks(tournaments: Sequence[Tournament]) -> defaultdict[str, list[int]]:
+    ranks = defaultdict(list)
+    for tournament in tournaments:
+        for standing in itertools.chain.from_iterable(tournament.rankings()):
+            ranks[standing.name].append(standing.rank)
+    return ranks
+
+
 def _matches(case: PlayedCase, scale: Scale, profile: str) -> Iterator[Match]:
-    unit = ("case", case.id) if case.group is None else ("group", case.group)
     values = {name: quality_of(outcomes, profile) for name, outcomes in case.outcomes.items()}
     for one, other in itertools.combinations(case.outcomes, 2):
         mine, theirs = values[one], values[other]
@@ -87,18 +109,14 @@ def _matches(case: PlayedCase, scale: Scale, profile: str) -> Iterator[Match]:
             continue
         duels = [each.parts for each in case.outcomes[one] if isinstance(each.parts, Duels)]
         if shares := [each.rivals[other].share for each in duels if other in each.rivals]:
-            yield Match(unit, one, other, statistics.fmean(shares))
+            yield Match(one, other, statistics.fmean(shares))
         else:
             lead = mine[0] - theirs[0]
-            yield Match(unit, one, other, _share(lead if scale.higher_is_better else -lead))
+            yield Match(one, other, _share(lead if scale.higher_is_better else -lead))
 
 
 def _share(lead: float) -> float:
     return 0.5 if abs(lead) <= ROUNDING else float(lead > 0)
-
-
-def _parts_in(case: PlayedCase) -> Iterator[Parts]:
-    return (each.parts for own in case.outcomes.values() for each in own if each.parts)
 
 
 def _samples_and_orders(parts: Parts) -> tuple[int, int]:
