@@ -47,7 +47,8 @@ def test_an_experiment_has_a_summary_and_every_sample_of_one_variant(project):
 )
 def test_flags_that_do_not_fit_are_told_and_spoil_no_file(project, arguments, problem):
     played(project)
-    (project / "kept").write_text("older")
+    fairtrial("export", "-o", "kept")
+    older = (project / "kept").read_text()
     result = fairtrial("export", *arguments.split())
 
     assert result.code == 2 and problem in result.err

@@ -299,7 +299,7 @@ def test_the_viewer_shows_the_share_of_traffic_that_a_metric_covers(project):
 
     scored = sum("good" in line["scores"] for line in exported())
     assert 0 < scored < 40
-    assert f'data-label="Traffic covered" class="number">{scored / 40:.1%}<' in page
+    assert f'data-label="Traffic covered">{scored / 40:.1%}<' in page
 
 
 def test_the_viewer_puts_an_open_incident_first_and_quotes_no_lagging_mean(project):

@@ -106,8 +106,9 @@ def write_parquet(run: StoredRun, path: Path) -> None:
 
 
 def is_our_parquet(path: Path) -> bool:
+    pyarrow = _pyarrow()
     try:
-        columns = _pyarrow().parquet.read_schema(path).names
+        columns = pyarrow.parquet.read_schema(path).names
     except (OSError, ValueError):
         return False
     return bool(columns[: len(TRIAL_COLUMNS)] == list(TRIAL_COLUMNS))
