@@ -20,6 +20,8 @@ from fairtrial.metrics.definition import Item, metric
 from fairtrial.metrics.notes import not_applicable
 
 _NO_CALLS = "no tool was called"
+# Reports cut a long reason short, and the advice at its end must be seen.
+_RUNS_NAMED = 2
 
 
 @metric(needs=("trace",), per_event=True)
@@ -133,12 +135,13 @@ async def loops(
     runs = _runs(trace, length, _makes_no_headway if stuck else lambda run, call: True)
     hits = [call for run in runs for call in run]
     stuck_calls = sum(map(len, _runs(trace, length, _makes_no_headway)))
-    found = ", ".join(f"{run[0].name} × {len(run)}" for run in runs)
+    found = ", ".join(f"{run[0].name} × {len(run)}" for run in runs[:_RUNS_NAMED])
+    found += f" and {len(runs) - _RUNS_NAMED} more" if len(runs) > _RUNS_NAMED else ""
     if not runs:
         reason = f"no tool was called {length} times in a row" + (" with no headway" * stuck)
     elif stuck:
         reason = f"{found}, with no headway"
-    else:  # The advice goes last, where a report that shortens the reason keeps it.
+    else:
         reason = f"{found}; {stuck_calls} of these are stuck: `stuck: true` counts only real loops"
     return share(
         hits,
