@@ -306,7 +306,9 @@ def test_an_audit_says_which_repeats_are_stuck_and_how_to_count_only_those(proje
     write(project, {"walks.jsonl": [conversation("a", " ".join([walk] * 9))]})
 
     plain = " ".join(fairtrial("audit", "walks.jsonl").out.split())
+    (example,) = audit("walks.jsonl")["metrics"]["agent.loops"]["examples"]
     stuck = audit("walks.jsonl", "--metric", "agent.loops: {stuck: true}")
 
-    assert "× 3 and 7 more; 0 of these are stuck: `stuck: true` counts only real loops" in plain
+    assert "0 of these are stuck: `stuck: true` counts only real loops" in plain
+    assert "× 3 and 7 more; 0 of" in example["reason"]
     assert events(stuck, "agent.loops") == (0, 36)
