@@ -52,7 +52,8 @@ def test_flags_that_do_not_fit_are_told_and_spoil_no_file(project, arguments, pr
     result = fairtrial("export", *arguments.split())
 
     assert result.code == 2 and problem in result.err
-    assert [path.read_text() for path in project.glob("*kept*")] == ["older"]
+    assert [path.read_text() for path in project.glob("*kept*")] == [older]
+    assert not list(project.glob("*.part"))
 
 
 def test_a_registry_of_openai_evals_is_written_to_a_folder_with_its_notices(project):
