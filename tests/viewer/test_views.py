@@ -237,3 +237,9 @@ def test_a_judges_raw_reply_and_amounts_are_shown(site, store, monkeypatch):
     assert "The judge's replies no verdict <here>" in site.get(f"/runs/{run.id}/trials/0").text
     for view in ("", "/compare", "/leaderboard", "/labels", "/report.html"):
         assert site.get(f"/runs/{run.id}{view}").status == 200
+
+
+def test_a_comparison_in_which_nothing_got_worse_opens_on_what_got_better(site, runs):
+    sides = {"baseline": runs.third, "variant": runs.first}
+    assert site.get("/compare", **sides).html.count('class="card moved"') == 16
+    assert "No case got worse" in site.get("/compare", **sides, show="worse").text

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from fairtrial.analysis.comparing import Comparison
-from fairtrial.analysis.contrast import Compared, compare_pairs, finding, pair_up
+from fairtrial.analysis.comparing_named import Compared, compare_pairs, open_finder, pair_up
 from fairtrial.analysis.report import pairs_of
 from fairtrial.analysis.sides import Side, split_variant
 from fairtrial.core.errors import InputError
@@ -39,7 +39,7 @@ def show_runs(visit: Visit) -> Answer:
         return Page("compare.html", values | _details(visit, (), ()))
     if any(is_file_name(split_variant(name)[0]) for name in names):
         raise InputError("the viewer opens no baseline files. Use `fairtrial compare` for that.")
-    with finding(visit.store.path) as finder:
+    with open_finder(visit.store.path) as finder:
         pairs = pair_up(*map(finder.sides, names))
         compared = _compared(pairs)
         if visit.text("export"):
@@ -68,7 +68,8 @@ def _details(visit: Visit, comparisons: Sequence[Comparison], pairs: Pairs) -> d
     sides = next(
         pair for pair in pairs if (pair[0].name, pair[1].name) == (chosen.baseline, chosen.variant)
     )
-    better = visit.choice("show", ("worse", "better")) == "better"
+    direction = visit.choice("show", ("worse", "better"))
+    better = direction == "better" if direction else bool(chosen.wins and not chosen.losses)
     moved = moved_cases(chosen, *sides, better=better, skip=paging.skip, most=paging.size)
     return {
         "comparisons": comparisons,
