@@ -87,6 +87,7 @@ def test_two_files_are_compared_with_no_store(project):
         (["latest:olde", "latest:new"], 'Did you mean "old"'),
         (["old", "new"], 'there is no run "old"'),
         (["latest", "--by", "colour"], "to slice by"),
+        (["latest", "--by", "tags"], "has tags"),
         (["latest", "--promote", "latest"], "cannot name a baseline"),
         (["latest", "--promote", "mine.json"], "is not a baseline"),
         (["mine.json", "latest"], "no baseline that this Fairtrial can read"),

@@ -5,7 +5,7 @@ import pytest
 
 from fairtrial.store.labels import labels_of
 from tests.support.cli import fairtrial, write
-from tests.support.labelled import answers, read_csv, run_of, stored, write_csv
+from tests.support.labelled import answers, judged, read_csv, run_of, stored, write_csv
 
 pytestmark = pytest.mark.usefixtures("project")
 
@@ -120,3 +120,9 @@ def test_a_new_sample_never_overwrites_a_sheet():
     run_of(answers(2))
     filled(lambda _: "", "--sample", 2)
     assert "may hold labels" in fairtrial("labels", "--sample", 2, "-o", "sheet.csv").err
+
+
+def test_an_amount_beside_the_one_score_does_not_call_for_a_metric_to_be_named(project):
+    run_of(answers(3), [judged, "latency"], target=str)
+    assert fairtrial("labels", "--sample", 3, "-o", "sheet.csv").code == 0
+    assert read_csv("sheet.csv")[0]["instructions"].startswith("judged")

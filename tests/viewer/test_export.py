@@ -1,7 +1,7 @@
 import re
 
 from fairtrial import evaluate
-from fairtrial.analysis.contrast import compare_named
+from fairtrial.analysis.comparing_named import compare_named
 from fairtrial.analysis.report import report_on
 from fairtrial.store.runs import Store
 from fairtrial.viewer.export import write_comparison_page, write_run_page

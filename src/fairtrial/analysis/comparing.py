@@ -23,12 +23,11 @@ from fairtrial.core.score import Scale
 from fairtrial.stats.means import Estimate
 from fairtrial.stats.paired import Differences, difference_range, estimate_difference, without_dust
 from fairtrial.stats.power import detectable_difference
-from fairtrial.stats.significance import holm
+from fairtrial.stats.significance import ALPHA, holm
 from fairtrial.store.run import StoredRun
 
 Finding = Literal["better", "worse", "cannot_tell", "not_comparable"]
 
-ALPHA = 0.05
 WORSENED_KEPT = 10
 MOST_SLICES = 100
 

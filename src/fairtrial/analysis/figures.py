@@ -45,3 +45,8 @@ def p_text(p_value: float | None) -> str:
     if p_value is None:
         return "–"
     return "<0.001" if p_value < 0.001 else f"{p_value:.3f}"
+
+
+def whole(number: float) -> int | float:
+    """A count as an `int` if it is one, so that JSON says `80` and not `80.0`."""
+    return number if number % 1 else int(number)

@@ -1,11 +1,11 @@
-"""How prompts have done: each one's versions over the stored runs, and what a search found."""
+"""How prompts have done: each one's versions and scores over the stored runs."""
 
 import difflib
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from fairtrial.analysis.comparing import Comparison
+from fairtrial.analysis.optimization import HELD_OUT
 from fairtrial.analysis.overview import overview_of
 from fairtrial.analysis.report import MetricSummary, Report
 from fairtrial.core.errors import InputError, did_you_mean
@@ -13,9 +13,6 @@ from fairtrial.core.frozen import Frozen
 from fairtrial.store.record import PromptRecord
 from fairtrial.store.run import State, StoredRun
 from fairtrial.store.runs import Store
-
-HELD_OUT = " (held-out)"
-"""Follows the suite's name in the run with which an optimization ends."""
 
 
 class PromptScores(Frozen):
@@ -52,49 +49,6 @@ class PromptHistory(Frozen):
     versions: tuple[PromptVersion, ...]
     """Oldest first."""
     warnings: tuple[str, ...]
-
-
-class SearchPlan(Frozen):
-    suite: str
-    variant: str
-    role: str
-    original: str | None
-    """The prompt's file, if it has one."""
-    metric: str
-    proposer: str
-    seed: int
-    cases: dict[str, int]
-    """How many are `train`, `dev` and `held_out`."""
-    folder: str
-    resumed: bool
-    notices: tuple[str, ...]
-
-
-class Searched(Frozen):
-    text: str | None
-    """The best proposal on dev, if any did better there than the original."""
-    proposals: int
-    refused: int
-    dev_original: float | None
-    dev_best: float | None
-    """The best of many tries, and so no evidence of a gain."""
-    stopped: str
-
-
-class Optimization(Frozen):
-    """What `fairtrial optimize --json` prints."""
-
-    verdict: Literal["gain", "no_gain", "nothing_found", "unfinished"]
-    plan: SearchPlan
-    search: Searched | None
-    paused: str | None = None
-    """Why it is unfinished."""
-    run: str | None = None
-    held_out: Comparison | None = None
-    other_metrics: tuple[Comparison, ...] = ()
-    file: str | None = None
-    calls: int
-    cost_usd: float | None
 
 
 class _Use(NamedTuple):

@@ -9,6 +9,7 @@ from fairtrial.analysis.audit import Audit, audit_of
 from fairtrial.analysis.comparing import Comparison, compare_sides
 from fairtrial.analysis.correction import Correction, corrected_estimates
 from fairtrial.analysis.evidence import Evidence, contribution, estimate_at_stop
+from fairtrial.analysis.figures import whole
 from fairtrial.analysis.gates.duties import Duty, duties_of
 from fairtrial.analysis.gates.outcomes import GateResult, worst_verdict
 from fairtrial.analysis.gates.stopping import Stop, stop_of
@@ -19,7 +20,6 @@ from fairtrial.analysis.sides import Side
 from fairtrial.core.frozen import Frozen
 from fairtrial.core.gate import Verdict
 from fairtrial.core.score import Scale
-from fairtrial.stats.means import Estimate
 from fairtrial.stats.sequence import share_error
 from fairtrial.store.database import snapshot
 from fairtrial.store.run import State, StoredRun
@@ -238,25 +238,26 @@ def pairs_of(run: StoredRun) -> list[tuple[Side, Side]]:
     return _pairs(sides_of(run), duties_of(run))
 
 
-def gather(
-    run: StoredRun, variant: str, metric: str, fill: float | None = None, only: Positions = None
-) -> Evidence:
-    return Evidence(tally_cases(run, variant, metric, only), run.record.metrics[metric].scale, fill)
+def gather(run: StoredRun, variant: str, metric: str, only: Positions = None) -> Evidence:
+    return Evidence(tally_cases(run, variant, metric, only), run.record.metrics[metric].scale)
 
 
-def summary_of(side: Side, metric: str) -> MetricSummary:
-    """One metric on one side, or on a slice of it."""
-    return _summary(side, metric, Evidence(side.cases(metric), side.metrics[metric].scale))
+def summary_of(side: Side, metric: str, evidence: Evidence | None = None) -> MetricSummary:
+    """One metric on one side, or on a slice of it. Give its evidence if that is at hand."""
+    scale = side.metrics[metric].scale
+    evidence = evidence or Evidence(side.cases(metric), scale)
+    if side.alpha is None:
+        estimate = evidence.estimate()
+    else:
+        readings = ((case.group, *contribution(case, scale)) for case in side.cases(metric))
+        estimate = estimate_at_stop(readings, scale.low, scale.high, side.alpha)
 
-
-def summarise(evidence: Evidence, estimate: Estimate | None = None) -> MetricSummary:
-    """`estimate` takes the place of the evidence's own."""
-    counts, estimate = evidence.counts, estimate or evidence.estimate()
+    counts = evidence.counts
     numerator = denominator = None
-    if evidence.scale.per_event:
-        numerator, denominator = _whole(counts.numerator), _whole(counts.denominator)
-    elif not counts.graded and (evidence.scale.low, evidence.scale.high) == (0, 1):
-        numerator, denominator = _whole(counts.total), counts.scored
+    if scale.per_event:
+        numerator, denominator = whole(counts.numerator), whole(counts.denominator)
+    elif not counts.graded and (scale.low, scale.high) == (0, 1):
+        numerator, denominator = whole(counts.total), counts.scored
     return MetricSummary(
         value=estimate.value if estimate else None,
         low=estimate.low if estimate else None,
@@ -280,14 +281,6 @@ def _leaderboard(run: StoredRun) -> Leaderboard | None:
 
     sources = (metric.source for metric in run.record.metrics.values())
     return leaderboard_of(run) if any(source in SIDE_BY_SIDE for source in sources) else None
-
-
-def _summary(side: Side, metric: str, evidence: Evidence) -> MetricSummary:
-    if side.alpha is None:
-        return summarise(evidence)
-    scale = evidence.scale
-    readings = ((case.group, *contribution(case, scale)) for case in side.cases(metric))
-    return summarise(evidence, estimate_at_stop(readings, scale.low, scale.high, side.alpha))
 
 
 def _sides(run: StoredRun, stop: Stop | None) -> dict[str, Side]:
@@ -315,7 +308,7 @@ def _variant(
         model=run.record.variants[side.name].model,
         trials=TrialCounts(**{count: getattr(trials, count) for count in TrialCounts.model_fields}),
         usage=UsageSummary(**_usage(tally_usage(run, side.name))),
-        metrics={metric: _summary(side, metric, own) for metric, own in evidence.items()},
+        metrics={metric: summary_of(side, metric, own) for metric, own in evidence.items()},
         repeats=repeats_of(run, side.name, side.only, intervals=side.alpha is None),
     )
 
@@ -340,7 +333,3 @@ def _usage(spent: Spending) -> dict[str, Any]:
         "cost_usd": None if spent.unknown_cost else spent.cost_usd,
         "known_cost_usd": spent.cost_usd,
     }
-
-
-def _whole(number: float) -> int | float:
-    return int(number) if number.is_integer() else number

@@ -64,6 +64,8 @@ def slices_of(run: StoredRun, key: str) -> dict[str, Sequence[int]]:
             found[value].append(position)
         if not found:
             keys.update(case.fields, case.metadata)
+    if not found and key in ("tag", "tags"):
+        raise InputError(f"no case of run {run.id} has tags. Slice by a field or by metadata.")
     if not found:
         hint = did_you_mean(key, keys - {key}) or " Name a field, a key of the metadata, or tags."
         raise InputError(f'no case of run {run.id} has a "{key}" to slice by.{hint}')

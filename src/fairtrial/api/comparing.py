@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fairtrial.analysis.comparing import Comparison
-from fairtrial.analysis.contrast import Compared, compare_named
+from fairtrial.analysis.comparing_named import Compared, compare_named
 from fairtrial.api.run import Run, StorePath
 from fairtrial.core.errors import InputError, did_you_mean
 

@@ -20,7 +20,7 @@ from fairtrial.render.summary import header, summary
 from fairtrial.store.run import StoredRun
 
 if TYPE_CHECKING:
-    from fairtrial.analysis.contrast import Compared
+    from fairtrial.analysis.comparing_named import Compared
     from fairtrial.suite.model import Suite
 
 EXTENSIONS = (".json", ".md", ".csv", ".xml", ".html")

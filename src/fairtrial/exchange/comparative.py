@@ -56,7 +56,7 @@ def comparative_lines(
 
 
 def _results(case: PlayedCase, profile: str) -> dict[str, Any]:
-    cards = {name: found for name, own in case.outcomes.items() if (found := cards_in(own))}
+    cards = {name: found for name, own in case.trials.items() if (found := cards_in(own))}
     scores = {name: _category_scores(own, profile) for name, own in cards.items()}
     totals = {name: mean_of_known(c.value(profile) for c in own) for name, own in cards.items()}
     categories = dict.fromkeys(name for own in cards.values() for name in own[0].criteria)
@@ -70,8 +70,8 @@ def _results(case: PlayedCase, profile: str) -> dict[str, Any]:
         "reasoning": {name: own[0].typical_reason() for name, own in cards.items()},
         "winner": {"overall": winner_of(case, totals), "by_category": by_category},
         "profile": profile,
-        "failed": [name for name, own in case.outcomes.items() if any(e.forfeits for e in own)],
-        "unscored": [name for name in case.outcomes if name not in cards],
+        "failed": [name for name, own in case.trials.items() if any(e.forfeits for e in own)],
+        "unscored": [name for name in case.trials if name not in cards],
     }
 
 

@@ -5,16 +5,16 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from fairtrial.analysis.comparing import ALPHA, Comparison, compare_sides
+from fairtrial.analysis.comparing import Comparison, compare_sides
 from fairtrial.analysis.figures import count_of, signed
-from fairtrial.analysis.prompts import HELD_OUT, Optimization, Searched, SearchPlan
+from fairtrial.analysis.optimization import HELD_OUT, Optimization, Searched, SearchPlan
 from fairtrial.analysis.report import sides_of
 from fairtrial.core.errors import InputError
 from fairtrial.optimize.ledger import Ledger, Limits, Paused, calls_needed
 from fairtrial.optimize.proposals import file_text, write_beside
 from fairtrial.optimize.search import BATCH, candidate_file, search
 from fairtrial.optimize.subject import Subject
-from fairtrial.stats.significance import mcnemar
+from fairtrial.stats.significance import ALPHA, mcnemar
 from fairtrial.store.claims import claim
 from fairtrial.store.run import StoredRun
 from fairtrial.store.runs import Store

@@ -15,7 +15,7 @@ from gepa.api import optimize
 from gepa.core.adapter import EvaluationBatch
 
 from fairtrial.analysis.figures import figure
-from fairtrial.analysis.prompts import Searched
+from fairtrial.analysis.optimization import Searched
 from fairtrial.core.case import Case
 from fairtrial.core.errors import InputError
 from fairtrial.core.jsontext import fingerprint

@@ -13,7 +13,7 @@ from fairtrial.render.intervals import APPROXIMATE_NOTE, bounds_text, estimate_t
 from fairtrial.render.plain import one_line
 
 if TYPE_CHECKING:
-    from fairtrial.analysis.contrast import Compared
+    from fairtrial.analysis.comparing_named import Compared
 
 WORSENED_SHOWN = 3
 _FLAKY_SHOWN = 5

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from fairtrial.analysis.figures import count_of, figure, money, signed
-from fairtrial.analysis.prompts import Optimization, SearchPlan, text_diff
+from fairtrial.analysis.optimization import Optimization, SearchPlan
+from fairtrial.analysis.prompts import text_diff
 from fairtrial.render.blocks import Line, Section
 from fairtrial.render.comparison import comparison_sections
 from fairtrial.render.prompts import diff_lines

@@ -10,6 +10,9 @@ from fairtrial.stats.distributions import binomial_cdf
 if TYPE_CHECKING:
     from fairtrial.stats.distributions import Floats
 
+ALPHA = 0.05
+"""The chance of a false finding that a comparison or a recommendation allows."""
+
 # Sums this close, relative to the largest difference, are equal but for rounding.
 _CLOSE = 1e-9
 _MOST_ENUMERATED = 28

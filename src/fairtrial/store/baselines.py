@@ -3,8 +3,9 @@
 import secrets
 import sqlite3
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
 
 from fairtrial.core.jsontext import encodable, to_json
@@ -71,11 +72,7 @@ def promote(run: StoredRun, variants: Sequence[str], name: str) -> None:
     """Copy these variants' values, and give the copy the name."""
     db, baseline_id = run.db, secrets.token_hex(8)
     with explained(run.store_path), transaction(db):
-        key = _begin(db, baseline_id, record_of(run, variants))
-        for variant in variants:
-            for metric in run.record.metrics:
-                cases = tally_cases(run, variant, metric, by_id=True)
-                db.executemany(_ADD_CASE, ((key, variant, metric, *case) for case in cases))
+        _copy(db, baseline_id, record_of(run, variants), partial(tally_cases, run, by_id=True))
         db.execute(
             "REPLACE INTO baseline_names VALUES (?, ?, ?)",
             (encodable(name), baseline_id, time.time()),
@@ -85,13 +82,8 @@ def promote(run: StoredRun, variants: Sequence[str], name: str) -> None:
 def keep(db: sqlite3.Connection, baseline: Baseline) -> None:
     """Copy a baseline into the store, unless it is there already."""
     with transaction(db):
-        if with_id(db, baseline.id):
-            return
-        key = _begin(db, baseline.id, baseline.record)
-        for variant in baseline.record.variants:
-            for metric in baseline.record.metrics:
-                cases = baseline.cases(variant, metric)
-                db.executemany(_ADD_CASE, ((key, variant, metric, *case) for case in cases))
+        if not with_id(db, baseline.id):
+            _copy(db, baseline.id, baseline.record, baseline.cases)
 
 
 def with_id(db: sqlite3.Connection, baseline_id: str) -> StoredBaseline | None:
@@ -111,7 +103,14 @@ def named_baselines(db: sqlite3.Connection) -> dict[str, StoredBaseline]:
     }
 
 
-def _begin(db: sqlite3.Connection, baseline_id: str, record: BaselineRecord) -> int:
+def _copy(
+    db: sqlite3.Connection,
+    baseline_id: str,
+    record: BaselineRecord,
+    cases: Callable[[str, str], Iterator[CaseTally]],
+) -> None:
     added = db.execute("INSERT INTO baselines VALUES (NULL, ?, ?)", (baseline_id, body_of(record)))
-    assert added.lastrowid is not None
-    return added.lastrowid
+    for variant in record.variants:
+        for metric in record.metrics:
+            rows = ((added.lastrowid, variant, metric, *case) for case in cases(variant, metric))
+            db.executemany(_ADD_CASE, rows)

@@ -10,28 +10,27 @@ from fairtrial.core.score import Score
 from fairtrial.core.trace import Status, Trace
 from fairtrial.store.rows import Slot
 from fairtrial.store.run import StoredRun
-from fairtrial.store.tallies import Positions
+from fairtrial.store.tallies import PASSED, Positions
 
 _TRIALS = "SELECT position FROM trials WHERE run = :run"
 _SCORES = "SELECT position FROM scores WHERE run = :run"
-_PASSED = "CASE WHEN status IN ('failed', 'timeout') THEN 0 ELSE passed END"
 _FACTS = (
     "position, variant, repeat, trace, status, flag, "
-    f"CASE WHEN status IS NOT 'unavailable' THEN {_PASSED} END"
+    f"CASE WHEN status IS NOT 'unavailable' THEN {PASSED} END"
 )
 
 # Each kind of case, as a query for positions.
 KINDS = {
-    "failed": f"{_TRIALS} AND status != 'unavailable' AND {_PASSED} = 0",
+    "failed": f"{_TRIALS} AND status != 'unavailable' AND {PASSED} = 0",
     "errored": f"{_TRIALS} AND status != 'ok' UNION {_SCORES} AND status = 'error'",
     "changed": (
-        f"SELECT position FROM (SELECT position, avg({_PASSED}) AS share FROM trials "
+        f"SELECT position FROM (SELECT position, avg({PASSED}) AS share FROM trials "
         "WHERE run = :run AND status != 'unavailable' GROUP BY position, variant) "
         "GROUP BY position HAVING min(share) < max(share)"
     ),
     "flaky": (
         f"{_TRIALS} AND status != 'unavailable' GROUP BY position, variant "
-        f"HAVING min({_PASSED}) < max({_PASSED})"
+        f"HAVING min({PASSED}) < max({PASSED})"
     ),
     "pending": f"{_SCORES} AND status = 'pending'",
 }

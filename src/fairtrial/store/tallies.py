@@ -12,6 +12,9 @@ from fairtrial.store.spending import Spending
 Positions = Sequence[int] | None
 """The cases to count, by their places in the plan, in order; `None` for all of them."""
 
+PASSED = "CASE WHEN status IN ('failed', 'timeout') THEN 0 ELSE passed END"
+"""Of a row of `trials`: 1, 0, or NULL while that is not known."""
+
 _WITH_CASE = "CROSS JOIN cases c ON c.run = t.run AND c.position = t.position"
 _WITH_SCORE = (
     "JOIN scores s ON s.run = t.run AND s.metric = :metric AND s.variant = t.variant "
@@ -137,7 +140,7 @@ def tally_passes(
 ) -> Iterator[PassTally]:
     """Each case's repeats that met a metric's pass mark or, with no metric, passed as trials."""
     chosen, given = _trials_of(run, variant, only)
-    join, passed = "", "CASE WHEN t.status IN ('failed', 'timeout') THEN 0 ELSE t.passed END"
+    join, passed = "", PASSED
     if metric is not None:
         record = run.record.metrics[metric]
         join, passed = f"LEFT {_WITH_SCORE}", ":sign * (s.value - :mark) >= -:dust"

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from markupsafe import Markup
 
 from fairtrial.analysis.comparing import Comparison
-from fairtrial.analysis.contrast import Compared, finding
+from fairtrial.analysis.comparing_named import Compared, open_finder
 from fairtrial.analysis.report import Report, pairs_of
 from fairtrial.analysis.sides import Side
 from fairtrial.core.errors import InputError
@@ -47,7 +47,7 @@ def write_comparison_page(
     path: Path, compared: Compared, store: str | os.PathLike[str] | None = None
 ) -> None:
     """Write a comparison's page. Where the store has both runs, it gives inputs and prompts."""
-    with finding(store) as finder:
+    with open_finder(store) as finder:
         pairs = []
         for names in by_sides(compared.comparisons):
             with suppress(InputError):

@@ -10,6 +10,7 @@ from typing import Literal
 
 from fairtrial.analysis.audit.hits import Hit, hits_of, numerator_of
 from fairtrial.analysis.evidence import Evidence
+from fairtrial.analysis.figures import whole
 from fairtrial.core.audit import AuditRules
 from fairtrial.core.errors import did_you_mean
 from fairtrial.core.frozen import Frozen
@@ -103,8 +104,8 @@ def audit_metric(
         value=value,
         low=estimate.low if estimate else None,
         high=estimate.high if estimate else None,
-        numerator=_plain(counts.numerator),
-        denominator=_plain(counts.denominator),
+        numerator=whole(counts.numerator),
+        denominator=whole(counts.denominator),
         confidence="not-observed" if value is None else "full" if enough else "directional-only",
         higher_is_better=scale.higher_is_better,
         shortfall=shortfall,
@@ -133,7 +134,3 @@ def _pooled(run: StoredRun, metric: str) -> Iterator[CaseTally]:
             case = CaseTally._make([*case[:_FIRST_COUNT], *map(sum, columns)])
         # Any other metric's event is the trace, whatever fraction gave the trace's value.
         yield case if per_event else case._replace(numerator=case.total, denominator=case.scored)
-
-
-def _plain(number: float) -> int | float:
-    return number if number % 1 else int(number)

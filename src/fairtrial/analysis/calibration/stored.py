@@ -33,18 +33,18 @@ from fairtrial.store.settling import consensus, settled_slots
 
 
 def labelled_metric(run: StoredRun, name: str | None) -> str:
-    """The metric that was named; else the run's only one, or its only judged one."""
+    """The metric that was named; else the only judged one, or the only one but for amounts."""
     metrics = run.record.metrics
+    likely = list(metrics)
     if name is None and len(metrics) > 1:
         known = all_metrics()
-        judged = [
+        likely = [
             own
             for own, metric in metrics.items()
             if metric.source == "human"
             or (metric.source in known and definition_of(known[metric.source]).prompts)
-        ]
-        return one_metric(list(metrics), name, judged)
-    return one_metric(list(metrics), name, list(metrics))
+        ] or [own for own, metric in metrics.items() if metric.scale.unit is None]
+    return one_metric(list(metrics), name, likely)
 
 
 def one_metric(names: list[str], name: str | None, likely: list[str]) -> str:

@@ -167,16 +167,13 @@ def _comparison(gate: Gate, seen: Evidence, verdict: Verdict) -> str:
 def _too_wide(gate: Gate, seen: Evidence) -> str:
     assert gate.confidence is not None
     estimate = seen.estimate(gate.confidence)
-    if estimate and gate.percentile:
-        limit = _nearest_limit(gate, estimate.value)
-        more = more_for_percentile(estimate, limit, gate.percentile, gate.confidence)
-        return (
-            f"[{figure(estimate.low)}, {figure(estimate.high)}] holds {limit:g}; {to_settle(more)}"
-        )
-    if estimate is None or estimate.low is None or estimate.high is None:
+    if estimate is None or (None in (estimate.low, estimate.high) and not gate.percentile):
         return "these scores give no interval; it needs more cases"
     limit = _nearest_limit(gate, estimate.value)
-    more = more_units(seen.units, seen.scale.low, seen.scale.high, limit, gate.confidence)
+    if gate.percentile:
+        more = more_for_percentile(estimate, limit, gate.percentile, gate.confidence)
+    else:
+        more = more_units(seen.units, seen.scale.low, seen.scale.high, limit, gate.confidence)
     return f"[{figure(estimate.low)}, {figure(estimate.high)}] holds {limit:g}; {to_settle(more)}"
 
 

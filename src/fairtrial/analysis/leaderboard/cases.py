@@ -15,7 +15,7 @@ SIDE_BY_SIDE: dict[str, type[Scorecard | Duels]] = {"comparative": Scorecard, "p
 
 
 @dataclass(slots=True)
-class Outcome:
+class PlayedTrial:
     """One trial: how it ended, what it spent, and its score for the metric of quality."""
 
     repeat: int
@@ -52,7 +52,7 @@ class PlayedCase:
     id: str
     group: str | None
     tool: str | None
-    outcomes: dict[str, list[Outcome]]
+    trials: dict[str, list[PlayedTrial]]
     """For each variant that has the case, its repeats."""
 
 
@@ -64,9 +64,9 @@ def played_cases(
     parts = SIDE_BY_SIDE.get(record.source) if record else None
     per_event = bool(record and record.scale.per_event)
 
-    def outcome(row: TrialRow) -> Outcome:
+    def trial(row: TrialRow) -> PlayedTrial:
         kept = from_json(row.score).get("parts") if row.score else None
-        return Outcome(
+        return PlayedTrial(
             repeat=row.repeat,
             trace=row.trace,
             status=row.status,
@@ -83,23 +83,23 @@ def played_cases(
     of_case = attrgetter("position", "case", "group", "tool")
     for (_, case_id, group, tool), own in itertools.groupby(rows, of_case):
         by_variant = itertools.groupby(own, attrgetter("variant"))
-        outcomes = {variant: list(map(outcome, trials)) for variant, trials in by_variant}
-        yield PlayedCase(case_id, group, None if tool is None else str(tool), outcomes)
+        trials = {variant: list(map(trial, repeats)) for variant, repeats in by_variant}
+        yield PlayedCase(case_id, group, None if tool is None else str(tool), trials)
 
 
 def quality_of(
-    outcomes: Sequence[Outcome], profile: str, fill: float | None = None
+    trials: Sequence[PlayedTrial], profile: str, fill: float | None = None
 ) -> tuple[float, float] | None:
     """The mean of the repeats, and their events. With `fill`, an unscored one has that value."""
     total = events = 0.0
-    for outcome in outcomes:
-        value = fill if outcome.unscored else outcome.quality(profile)
+    for trial in trials:
+        value = fill if trial.unscored else trial.quality(profile)
         if value is not None:
-            total, events = total + value * outcome.events, events + outcome.events
+            total, events = total + value * trial.events, events + trial.events
     return (total / events, events) if events else None
 
 
-def spend_of(outcomes: Sequence[Outcome], spend: str) -> float | None:
+def spend_of(trials: Sequence[PlayedTrial], spend: str) -> float | None:
     """The mean over the repeats that finished, for stopping early is no saving."""
-    amounts = [getattr(each, spend) for each in outcomes if each.finished]
+    amounts = [getattr(each, spend) for each in trials if each.finished]
     return None if not amounts or None in amounts else sum(amounts) / len(amounts)

@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from fairtrial.analysis.leaderboard.cases import Outcome, quality_of, spend_of
+from fairtrial.analysis.leaderboard.cases import PlayedTrial, quality_of, spend_of
 from fairtrial.analysis.leaderboard.model import SPENDS, Entry, Figure, Place, Spend
 from fairtrial.analysis.leaderboard.profiles import cards_in, mean_by_name
 from fairtrial.core.score import Scale
@@ -25,28 +25,28 @@ class EntryTally:
         self._categories: defaultdict[str, Groups] = defaultdict(Groups)
         self.has_finished = False
 
-    def add(self, group: str | None, outcomes: Sequence[Outcome]) -> None:
-        failures = sum(each.failed for each in outcomes)
+    def add(self, group: str | None, trials: Sequence[PlayedTrial]) -> None:
+        failures = sum(each.failed for each in trials)
         self._cases += 1
-        self._trials += len(outcomes)
+        self._trials += len(trials)
         self._failures += failures
-        self._unscored += sum(each.unscored for each in outcomes)
+        self._unscored += sum(each.unscored for each in trials)
 
-        if self._scale and (quality := quality_of(outcomes, self._profile)):
+        if self._scale and (quality := quality_of(trials, self._profile)):
             weight = quality[1] if self._scale.per_event else 1
             self._quality.add(group, quality[0] * weight, weight)
-        for name, value in _categories(outcomes).items():
+        for name, value in _categories(trials).items():
             self._categories[name].add(value or 0.0, size=value is not None)
 
         # A provider that could not be reached says nothing of the variant.
-        ok = sum(each.status == "ok" for each in outcomes)
+        ok = sum(each.status == "ok" for each in trials)
         if ok or failures:
             self._reliability.add(group, ok / (ok + failures))
 
-        if any(each.finished for each in outcomes):
+        if any(each.finished for each in trials):
             self.has_finished = True
             for spend in list(self._spent):
-                if (amount := spend_of(outcomes, spend)) is None:
+                if (amount := spend_of(trials, spend)) is None:
                     del self._spent[spend]  # One unknown amount leaves the mean unknown.
                 else:
                     self._spent[spend].add(group, amount)
@@ -107,9 +107,9 @@ def _value(figure: Figure | None) -> float | None:
     return None if figure is None else figure.value
 
 
-def _categories(outcomes: Sequence[Outcome]) -> dict[str, float | None]:
+def _categories(trials: Sequence[PlayedTrial]) -> dict[str, float | None]:
     """The mean of the repeats. A forfeit has 0 in every category that is known."""
     return mean_by_name(
         {name: value and 0.0 if card.forfeit else value for name, value in card.categories.items()}
-        for card in cards_in(outcomes)
+        for card in cards_in(trials)
     )

@@ -13,9 +13,7 @@ from fairtrial.analysis.leaderboard.model import SPENDS, Spend
 from fairtrial.core.score import Scale
 from fairtrial.stats.means import ByUnit, Groups, estimate_mean
 from fairtrial.stats.paired import estimate_difference, without_dust
-from fairtrial.stats.significance import mcnemar
-
-ERROR = 0.05
+from fairtrial.stats.significance import ALPHA, mcnemar
 
 
 class Lead(NamedTuple):
@@ -50,7 +48,7 @@ class Leads:
     def add(self, case: PlayedCase) -> None:
         scale, profile = self._scale, self._profile
         at_worst, at_best = {}, {}
-        for name, own in case.outcomes.items():
+        for name, own in case.trials.items():
             at_worst[name] = at_best[name] = quality_of(own, profile, scale.worst)
             if any(each.unscored for each in own):
                 self._unscored.add(name)
@@ -62,7 +60,7 @@ class Leads:
                 self.finishers.add(name)
 
         sign = 1 if scale.higher_is_better else -1
-        for one, other in itertools.permutations(case.outcomes, 2):
+        for one, other in itertools.permutations(case.trials, 2):
             if (mine := at_worst[one]) and (theirs := at_best[other]):
                 pair = self._pairs[one, other]
                 weight = (mine[1] + theirs[1]) / 2 if scale.per_event else 1
@@ -91,7 +89,7 @@ class Savings:
 
     def add(self, case: PlayedCase) -> None:
         for spend in SPENDS:
-            amounts = ((name, spend_of(own, spend)) for name, own in case.outcomes.items())
+            amounts = ((name, spend_of(own, spend)) for name, own in case.trials.items())
             known = [(name, amount) for name, amount in amounts if amount is not None]
             for (one, mine), (other, theirs) in itertools.permutations(known, 2):
                 pair = self._pairs[one, other, spend]
@@ -106,5 +104,5 @@ class Savings:
         if estimate is None or not pair.theirs:
             return 0.0, False
         # There is no interval when every unit saved the same, and then only their number tells.
-        is_sure = mcnemar(units.count, 0) < ERROR if estimate.low is None else estimate.low > 0
+        is_sure = mcnemar(units.count, 0) < ALPHA if estimate.low is None else estimate.low > 0
         return units.total / pair.theirs, is_sure

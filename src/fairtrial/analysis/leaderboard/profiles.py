@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from fairtrial.analysis.leaderboard.cases import Outcome, PlayedCase
+from fairtrial.analysis.leaderboard.cases import PlayedCase, PlayedTrial
 from fairtrial.core.errors import InputError, did_you_mean
 from fairtrial.core.score import ROUNDING
 from fairtrial.metrics.rivals.parts import Scorecard, mean_of_known
@@ -12,13 +12,13 @@ BUILT_IN_PROFILES = (DEFAULT_PROFILE, *PROFILES)
 """With no rubric to weigh, they only say what to save."""
 
 
-def cards_in(outcomes: Iterable[Outcome]) -> list[Scorecard]:
-    return [each.parts for each in outcomes if isinstance(each.parts, Scorecard)]
+def cards_in(trials: Iterable[PlayedTrial]) -> list[Scorecard]:
+    return [each.parts for each in trials if isinstance(each.parts, Scorecard)]
 
 
 def profiles_of(case: PlayedCase) -> list[str]:
     """Those of the rubrics that a case was judged by."""
-    cards = (card for own in case.outcomes.values() for card in cards_in(own))
+    cards = (card for own in case.trials.values() for card in cards_in(own))
     return [name for card in cards for name in card.profiles]
 
 
@@ -44,11 +44,11 @@ def mean_by_name(rows: Iterable[Mapping[str, float | None]]) -> dict[str, float 
 def winner_of(case: PlayedCase, values: Mapping[str, float | None]) -> str | None:
     """The one variant of the highest value among those that finished every repeat."""
     able = {
-        name: outcomes
-        for name, outcomes in case.outcomes.items()
-        if not any(each.forfeits for each in outcomes)
+        name: trials
+        for name, trials in case.trials.items()
+        if not any(each.forfeits for each in trials)
     }
-    if any(each.unscored for outcomes in able.values() for each in outcomes):
+    if any(each.unscored for trials in able.values() for each in trials):
         return None
     known = {name: value for name in able if (value := values.get(name)) is not None}
     highest = max(known.values(), default=0.0)

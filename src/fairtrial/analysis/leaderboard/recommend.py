@@ -9,10 +9,11 @@ from collections.abc import Sequence
 
 from fairtrial.analysis.figures import count_of, figure
 from fairtrial.analysis.leaderboard.model import Entry, Recommendation, Spend
-from fairtrial.analysis.leaderboard.pairs import ERROR, Lead, Leads, Savings
+from fairtrial.analysis.leaderboard.pairs import Lead, Leads, Savings
 from fairtrial.core.score import ROUNDING, Scale
 from fairtrial.stats.paired import difference_range
 from fairtrial.stats.power import more_units
+from fairtrial.stats.significance import ALPHA
 
 _WORDS: dict[Spend, tuple[str, str]] = {
     "cost_usd": ("cheapest variant", "{} cheaper"),
@@ -35,7 +36,7 @@ def recommend(
     if len(names) < 2:
         return cannot_tell(profile, "only one variant was tried")
     # Any of them might be chosen, so they share the chance of a wrong choice.
-    confidence = 1 - ERROR / (len(names) - 1)
+    confidence = 1 - ALPHA / (len(names) - 1)
     leads = {pair: tallied.of(*pair, confidence) for pair in itertools.permutations(names, 2)}
 
     def lows(one: str) -> list[float | None]:

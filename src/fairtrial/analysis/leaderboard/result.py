@@ -184,8 +184,8 @@ class _BoardTally:
 
     def add(self, case: PlayedCase) -> None:
         self._cases += 1
-        for variant, outcomes in case.outcomes.items():
-            self._entries[variant].add(case.group, outcomes)
+        for variant, trials in case.trials.items():
+            self._entries[variant].add(case.group, trials)
         if self._standings:
             self._standings.add(case)
             self._savings.add(case)
@@ -219,14 +219,14 @@ class _BoardTally:
 
 
 def _scenario(case: PlayedCase, profile: str) -> Scenario:
-    found = {name: quality_of(outcomes, profile) for name, outcomes in case.outcomes.items()}
+    found = {name: quality_of(trials, profile) for name, trials in case.trials.items()}
     values = {name: each[0] if each else None for name, each in found.items()}
     return Scenario(case=case.id, quality=values, winner=winner_of(case, values))
 
 
 def _failed_in(run: StoredRun, case: PlayedCase) -> Iterator[FailedTrial]:
-    for variant, outcomes in case.outcomes.items():
-        for each in outcomes:
+    for variant, trials in case.trials.items():
+        for each in trials:
             if each.failed and each.status and each.trace is not None:
                 yield FailedTrial(
                     case=case.id,

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from fairtrial.analysis.leaderboard.cases import Outcome, PlayedCase, quality_of
+from fairtrial.analysis.leaderboard.cases import PlayedCase, PlayedTrial, quality_of
 from fairtrial.analysis.leaderboard.model import Figure, OrderCheck, Place
 from fairtrial.core.score import ROUNDING, Scale
 from fairtrial.metrics.rivals.parts import (
@@ -67,16 +67,16 @@ class Standings:
 
 def askings_in(case: PlayedCase) -> tuple[int, int]:
     """In how many samples, and how many orders, the judge was asked about a case."""
-    outcomes = itertools.chain.from_iterable(case.outcomes.values())
-    counts = [_samples_and_orders(each.parts) for each in outcomes if each.parts]
+    trials = itertools.chain.from_iterable(case.trials.values())
+    counts = [_samples_and_orders(each.parts) for each in trials if each.parts]
     samples, orders = map(max, zip((0, 0), *counts, strict=True))
     return samples, orders
 
 
 def swaps_in(case: PlayedCase, profile: str) -> Iterator[tuple[float, float]]:
     """For each two answers and each sample, the verdict with either of them shown first."""
-    for one, other in itertools.combinations(case.outcomes, 2):
-        for mine, theirs in itertools.product(case.outcomes[one], case.outcomes[other]):
+    for one, other in itertools.combinations(case.trials, 2):
+        for mine, theirs in itertools.product(case.trials[one], case.trials[other]):
             if mine.repeat == theirs.repeat:
                 yield from _swaps(mine, theirs, other, profile)
 
@@ -102,12 +102,12 @@ def _ranks(tournaments: Sequence[Tournament]) -> defaultdict[str, list[int]]:
 
 
 def _matches(case: PlayedCase, scale: Scale, profile: str) -> Iterator[Match]:
-    values = {name: quality_of(outcomes, profile) for name, outcomes in case.outcomes.items()}
-    for one, other in itertools.combinations(case.outcomes, 2):
+    values = {name: quality_of(trials, profile) for name, trials in case.trials.items()}
+    for one, other in itertools.combinations(case.trials, 2):
         mine, theirs = values[one], values[other]
         if mine is None or theirs is None:
             continue
-        duels = [each.parts for each in case.outcomes[one] if isinstance(each.parts, Duels)]
+        duels = [each.parts for each in case.trials[one] if isinstance(each.parts, Duels)]
         if shares := [each.rivals[other].share for each in duels if other in each.rivals]:
             yield Match(one, other, statistics.fmean(shares))
         else:
@@ -127,11 +127,11 @@ def _samples_and_orders(parts: Parts) -> tuple[int, int]:
 
 def _narrowed(case: PlayedCase, narrow: Callable[[Parts, int], Parts], index: int) -> PlayedCase:
     """The case as it would be had the judge been asked only once, in this way."""
-    outcomes = {
+    trials = {
         name: [replace(each, parts=each.parts and narrow(each.parts, index)) for each in own]
-        for name, own in case.outcomes.items()
+        for name, own in case.trials.items()
     }
-    return replace(case, outcomes=outcomes)
+    return replace(case, trials=trials)
 
 
 def _one_sample(parts: Parts, sample: int) -> Parts:
@@ -158,7 +158,9 @@ def _with_shares(duels: Duels, share_in: Callable[[Duel], float]) -> Duels:
     return duels.model_copy(update={"rivals": rivals})
 
 
-def _swaps(one: Outcome, other: Outcome, name: str, profile: str) -> list[tuple[float, float]]:
+def _swaps(
+    one: PlayedTrial, other: PlayedTrial, name: str, profile: str
+) -> list[tuple[float, float]]:
     """For each sample, the share of `one` when it was shown first, and when `other` was."""
     if isinstance(one.parts, Duels) and (duel := one.parts.rivals.get(name)):
         return [(s.shares[duel.first_in], s.shares[1 - duel.first_in]) for s in duel.swaps]

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from fairtrial.cli import flags, label_flags
+from fairtrial.cli.overwriting import refuse_to_replace
 
 
 @click.command("calibrate", short_help="Measure how far a judge agrees with labels.")
@@ -56,8 +57,7 @@ def command(sources: tuple[str, ...], as_json: bool, output: Path | None, **give
 
     if output and (output.suffix.lower() != ".json" or output.is_dir()):
         raise click.UsageError("give --output a file whose name ends in .json.")
-    if output and output.resolve() in (Path(source).resolve() for source in sources):
-        raise click.UsageError(f"--output would overwrite {output}. Name another file.")
+    refuse_to_replace([output] if output else [], [*sources, given["labels"]])
     judges, complete = gather(sources or ("latest",), Request(**given))
     report = calibrate(judges)
     if output:

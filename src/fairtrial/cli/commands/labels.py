@@ -77,6 +77,10 @@ def command(
         raise click.UsageError("labels are written as CSV. Give --output a name that ends in .csv.")
     if sample and output and output.exists():
         raise click.UsageError(f"{output} exists, and may hold labels. Name another file.")
+    if output and _is_sheet(output):
+        raise click.UsageError(
+            f"{output} is a sheet to label. Give it to --import, or name another."
+        )
 
     with Store(store) as opened:
         stored = opened.find(run)
@@ -89,6 +93,14 @@ def command(
         else:
             with _writing(output) as out:
                 write_labels(stored, out, metric)
+
+
+def _is_sheet(path: Path) -> bool:
+    """By its first column, however a spreadsheet has saved it since."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return b"item" in file.read(16).replace(b"\0", b"")
 
 
 def _draw(

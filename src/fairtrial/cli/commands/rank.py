@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from fairtrial.cli import flags
+from fairtrial.cli.overwriting import refuse_to_replace
 
 if TYPE_CHECKING:
     from fairtrial.cli.presenting import Presenter
@@ -61,6 +62,7 @@ def command(
     from fairtrial.runner.options import RunOptions
     from fairtrial.store.runs import Store
 
+    refuse_to_replace(outputs, [source])
     presenter = Presenter(as_json)
     judging = {name: options.pop(name) for name in _JUDGING}
     for path in outputs:
@@ -68,10 +70,12 @@ def command(
             raise InputError("a ranking's file must end in .json or .jsonl.", str(path))
 
     if source == "latest" or not Path(source).exists():
-        if any(judging.values()) or not source.isalnum():
+        if not source.isalnum():
+            raise InputError(f'there are no logs at "{source}". Name a file or folder of them.')
+        if any(judging.values()):
             raise InputError(
-                f'there are no logs at "{source}". Name a file or folder of them; a stored run '
-                "is only read, so it takes no --judge, --judge-cli, --samples or --rubric."
+                f'there are no logs at "{source}", and a stored run is only read. Name logs, or '
+                "leave out --judge, --judge-cli, --samples and --rubric."
             )
         with Store(store) as opened:
             run = opened.find(source)

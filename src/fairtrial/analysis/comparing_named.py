@@ -79,7 +79,7 @@ class Finder:
 
 
 @contextmanager
-def finding(store: str | os.PathLike[str] | None = None) -> Iterator[Finder]:
+def open_finder(store: str | os.PathLike[str] | None = None) -> Iterator[Finder]:
     path = store_path(store)
     with ExitStack() as stack, explained(path):
         yield Finder(path, stack)
@@ -106,7 +106,7 @@ def compare_named(
     store: str | os.PathLike[str] | None = None,
 ) -> Compared:
     """Compare each with the first. `promote` makes the last a baseline of that name."""
-    with finding(store) as finder:
+    with open_finder(store) as finder:
         found = [finder.sides(name) for name in names]
         pairs = pair_up(*found)
         if not pairs and promote is None:
