@@ -1,4 +1,5 @@
 import json
+import shlex
 from pathlib import Path
 
 import pyarrow.parquet
@@ -8,6 +9,7 @@ from fairtrial import evaluate, flush_recordings, record
 from fairtrial.core.errors import InputError
 from fairtrial.exchange.trackers.datasets import write_case_file
 from tests.support.cli import fairtrial, write
+from tests.support.rivals import as_command
 
 CASES = [{"input": "a", "reference": "a", "answer": "a"}]
 
@@ -91,3 +93,13 @@ def test_nan_is_null_in_exports_and_recordings(project):
     (sample,) = fairtrial("export", "--format", "experiment").json["results"]["samples"]
     lines = [sample, *fairtrial("export").lines, json.loads(Path("log.jsonl").read_text())]
     assert [line["input"] for line in lines] == [{"x": None}] * 3
+
+
+def test_earlier_comparative_results_are_replaced(project):
+    variants = {name: {"function": lambda _: "a"} for name in ("old", "new")}
+    judge = {"command": shlex.split(as_command("likes_length", project / "prompts.log"))}
+    evaluate([{"input": "a"}], metrics=["comparative"], variants=variants, judge=judge)
+    export = ("export", "--format", "comparative", "-o", "out")
+    assert fairtrial(*export).code == 0
+    assert set(json.loads(Path("out").read_text())["providers_evaluated"]) == {"old", "new"}
+    assert fairtrial(*export).code == 0
