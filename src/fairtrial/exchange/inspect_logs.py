@@ -19,10 +19,10 @@ from fairtrial.core.trial import Trial
 from fairtrial.core.usage import Usage, total_usage
 from fairtrial.exchange.importing import Results, reading
 from fairtrial.formats.jsonparts import read_list, read_outline
-from fairtrial.formats.logs.conversation import (
+from fairtrial.formats.logs.utterances import (
     Call,
-    Conversation,
     Result,
+    Transcriber,
     Utterance,
     speaker,
     stop_of,
@@ -138,9 +138,9 @@ def _case(sample: Json, place: str) -> Case:
 
 def _trace(sample: Json) -> Trace:
     builder = TraceBuilder("tool_call")
-    conversation = Conversation(builder)
+    transcriber = Transcriber(builder)
     for message in sample.get("messages") or ():
-        conversation.add(_utterance(message, sample))
+        transcriber.add(_utterance(message, sample))
     choices = dig(sample, "output", "choices") or [{}]
     for model, usage, calls in _spending(sample):
         stop = stop_of(choices[0].get("stop_reason"))

@@ -16,7 +16,7 @@ from fairtrial.core.trial import Trial
 from fairtrial.core.usage import Usage
 from fairtrial.exchange.importing import Results, reading
 from fairtrial.formats.jsonparts import read_list, read_outline
-from fairtrial.formats.logs.conversation import stop_of
+from fairtrial.formats.logs.utterances import stop_of
 from fairtrial.formats.logs.values import Json, dig
 from fairtrial.metrics.checks.matching import shown
 

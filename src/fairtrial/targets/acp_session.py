@@ -10,8 +10,8 @@ from fairtrial.core.case import is_chat
 from fairtrial.core.errors import AccessDenied, CallFailed, CallTimedOut, missing_extra
 from fairtrial.core.jsontext import as_text
 from fairtrial.core.usage import Usage
-from fairtrial.formats.logs.conversation import stop_of
 from fairtrial.formats.logs.totals import spent_since
+from fairtrial.formats.logs.utterances import stop_of
 from fairtrial.targets.child import Child
 from fairtrial.targets.conversation import KEPT_OF_A_FAILURE, Conversation
 from fairtrial.targets.program import Program

@@ -7,11 +7,11 @@ from fairtrial.core.jsontext import as_text
 from fairtrial.core.trial import Trial
 from fairtrial.core.usage import Usage
 from fairtrial.formats.logs import anthropic, openai_chat
-from fairtrial.formats.logs.conversation import Conversation
 from fairtrial.formats.logs.fields import MESSAGE_FIELDS, Fields
 from fairtrial.formats.logs.messages import is_messages, read_messages, read_system
 from fairtrial.formats.logs.records import Record
 from fairtrial.formats.logs.trials import failure_from, logged_trial, status_of
+from fairtrial.formats.logs.utterances import Transcriber
 from fairtrial.formats.logs.values import Json, dig, first_of, number, parsed
 
 _OUTCOMES = {
@@ -69,9 +69,9 @@ def read_chat(record: Record, fields: Fields) -> Trial:
 def add_messages(builder: TraceBuilder, messages: list[Json], beside: Json | None = None) -> None:
     """Add a conversation. `beside` is the object that holds it, and perhaps its system prompt."""
     builder.captured.add("tool_call")
-    conversation = Conversation(builder)
+    transcriber = Transcriber(builder)
     for said in [*read_system(beside or {}), *read_messages(messages)]:
-        conversation.add(said)
+        transcriber.add(said)
 
 
 def _ends_with_a_reply(builder: TraceBuilder) -> bool:

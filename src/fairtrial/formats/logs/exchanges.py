@@ -8,11 +8,11 @@ from fairtrial.core.builder import TraceBuilder
 from fairtrial.core.jsontext import as_text, fingerprint
 from fairtrial.core.trial import Trial
 from fairtrial.core.usage import Usage
-from fairtrial.formats.logs.conversation import Conversation, Utterance
+from fairtrial.formats.logs.grouping import Grouper
 from fairtrial.formats.logs.messages import is_reply, read_messages, read_reply, read_system
 from fairtrial.formats.logs.records import Record
-from fairtrial.formats.logs.spool import Spool
 from fairtrial.formats.logs.trials import failure_from, logged_trial, status_of
+from fairtrial.formats.logs.utterances import Transcriber, Utterance
 from fairtrial.formats.logs.values import Json, dig, first_of, parsed
 
 
@@ -43,39 +43,41 @@ def split_exchange(record: Record) -> Iterator[tuple[str, Record]]:
     yield key, Record(exchange, record.file, record.line)
 
 
-def chain(spool: Spool, kind: str) -> Iterator[list[Record]]:
+def chain(grouper: Grouper, kind: str) -> Iterator[list[Record]]:
     """Group exchanges: one continues another when it repeats that one's request and reply."""
-    for index, (_, record) in enumerate(spool.records(kind)):
+    for index, (_, record) in enumerate(grouper.records(kind)):
         exchange: Exchange = record.value
         request = exchange.request
         replies = [at for at, said in enumerate(request) if said.role == "assistant"]
         retry = "retry " + _signature(request, exchange.follows)
         conversation = (
-            spool.take(retry)
-            or (exchange.follows and spool.take(fingerprint(exchange.follows)))
-            or (replies and spool.take(_signature(request[: replies[-1] + 1])))
+            grouper.take(retry)
+            or (exchange.follows and grouper.take(fingerprint(exchange.follows)))
+            or (replies and grouper.take(_signature(request[: replies[-1] + 1])))
             or f"{index:012}"
         )
-        spool.add("chained", conversation, record)
-        spool.mark(retry if exchange.error else _signature(request + exchange.reply), conversation)
+        grouper.add("chained", conversation, record)
+        grouper.mark(
+            retry if exchange.error else _signature(request + exchange.reply), conversation
+        )
         if exchange.reply_id:
-            spool.mark(fingerprint(exchange.reply_id), conversation)
-    return spool.groups("chained")
+            grouper.mark(fingerprint(exchange.reply_id), conversation)
+    return grouper.groups("chained")
 
 
 def read_exchanges(records: list[Record]) -> Trial:
     builder = TraceBuilder("tool_call")
-    conversation = Conversation(builder)
+    transcriber = Transcriber(builder)
     exchanges: list[Exchange] = [record.value for record in records]
     retrying = False
     for index, exchange in enumerate(exchanges):
         if not exchange.follows:
-            conversation.catch_up(exchange.request)
+            transcriber.catch_up(exchange.request)
         elif not retrying:
             for said in exchange.request:
-                conversation.add(said)
+                transcriber.add(said)
         for said in exchange.reply:
-            conversation.add(said)
+            transcriber.add(said)
         if retrying := exchange.error is not None:
             recovered = any(later.error is None for later in exchanges[index:])
             builder.failures.append(failure_from(str(exchange.error), recovered=recovered))

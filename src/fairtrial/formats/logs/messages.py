@@ -3,7 +3,7 @@
 from typing import Any
 
 from fairtrial.formats.logs import anthropic, openai_chat, openai_responses
-from fairtrial.formats.logs.conversation import Utterance, result_text
+from fairtrial.formats.logs.utterances import Utterance, result_text
 from fairtrial.formats.logs.values import Json
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from fairtrial.core.jsontext import as_text
 from fairtrial.core.usage import Usage
-from fairtrial.formats.logs.conversation import (
+from fairtrial.formats.logs.utterances import (
     Call,
     Result,
     Utterance,

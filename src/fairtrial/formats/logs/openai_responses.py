@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from fairtrial.core.jsontext import as_text
-from fairtrial.formats.logs.conversation import Call, Result, Utterance, result_text, stop_of
 from fairtrial.formats.logs.openai_chat import read_message, read_usage
+from fairtrial.formats.logs.utterances import Call, Result, Utterance, result_text, stop_of
 from fairtrial.formats.logs.values import Json, dig, first_of, parsed
 
 _BOOKKEEPING = ("reasoning", "item_reference", "compaction", "mcp_list_tools", "mcp_approval")

@@ -16,11 +16,11 @@ from fairtrial.formats.logs.events import claude_code, codex, codex_session, own
 from fairtrial.formats.logs.events.sessions import UNREAD, read_session
 from fairtrial.formats.logs.events.streams import EVENT_READERS
 from fairtrial.formats.logs.fields import Fields
+from fairtrial.formats.logs.grouping import Grouper
 from fairtrial.formats.logs.messages import is_message
 from fairtrial.formats.logs.records import Record
 from fairtrial.formats.logs.source import LogFormat
 from fairtrial.formats.logs.span import Span
-from fairtrial.formats.logs.spool import Spool
 from fairtrial.formats.logs.values import dig, expecting
 
 _STREAMS: dict[str, ModuleType] = {
@@ -50,7 +50,7 @@ class LogReader:
         self._format = format
         self._fields = fields
         self._on_broken = on_broken
-        self._spool = Spool()
+        self._grouper = Grouper()
         # The file, kind and key of the latest event or span, which later records may leave out.
         self._latest = ("", "", "")
         self._tests: dict[str, Callable[[Any], bool]] = {
@@ -80,14 +80,14 @@ class LogReader:
         if latest_file == file and kind in _STREAMS:
             line = (error.place or "").rpartition(":")[2]
             gap = Record({UNREAD: str(error)}, file, int(line) if line.isdigit() else 1)
-            self._spool.add(kind, key, gap)
+            self._grouper.add(kind, key, gap)
 
     def finish(self) -> Iterator[Trial]:
         """The trials of the records that were waiting. The reader cannot be used after it."""
         for kind in ("interactions", "spans", "exchanges", "message", *_STREAMS):
             chained = kind == "exchanges"
             for records in (
-                exchanges.chain(self._spool, kind) if chained else self._spool.groups(kind)
+                exchanges.chain(self._grouper, kind) if chained else self._grouper.groups(kind)
             ):
                 trial = None
                 with self._reading("trace", records[0]):
@@ -96,7 +96,7 @@ class LogReader:
                     yield trial
 
     def close(self) -> None:
-        self._spool.close()
+        self._grouper.close()
 
     @contextmanager
     def _reading(self, what: str, record: Record) -> Iterator[None]:
@@ -143,14 +143,14 @@ class LogReader:
                         yield tau2.read_simulation(simulation)
             case "exchanges":
                 for key, exchange in exchanges.split_exchange(record):
-                    self._spool.add(kind, key, exchange)
+                    self._grouper.add(kind, key, exchange)
             case "interactions":
                 self._keep_interaction(record)
             case "spans":
                 self._keep_spans(record)
             case "message":
                 conversation = self._conversation_id(record)
-                self._spool.add(kind, to_json([conversation or record.file]), record)
+                self._grouper.add(kind, to_json([conversation or record.file]), record)
             case _:
                 self._keep(kind, _STREAMS[kind].session_of(record.value), record)
 
@@ -160,7 +160,7 @@ class LogReader:
             same_stream = self._latest[:2] == (record.file, kind)
             key = self._latest[2] if same_stream else record.file
         self._latest = (record.file, kind, key)
-        self._spool.add(kind, key, record)
+        self._grouper.add(kind, key, record)
 
     def _keep_interaction(self, record: Record) -> None:
         call = interactions.read_interaction(record)
@@ -168,7 +168,7 @@ class LogReader:
             self.passed_over["calls of the recording tool's own judge"] += 1
         else:
             key = to_json([call.tool, call.scenario, call.model])
-            self._spool.add("interactions", key, replace(record, value=call))
+            self._grouper.add("interactions", key, replace(record, value=call))
 
     def _keep_spans(self, record: Record) -> None:
         for raw in spans.raw_spans(record.value):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from fairtrial.core.usage import Usage
-from fairtrial.formats.logs.conversation import Call, Utterance
+from fairtrial.formats.logs.utterances import Call, Utterance
 from fairtrial.formats.logs.values import Json
 
 

@@ -7,9 +7,9 @@ from fairtrial.core.builder import TraceBuilder
 from fairtrial.core.jsontext import as_text
 from fairtrial.core.usage import Usage, total_usage
 from fairtrial.formats.logs import anthropic
-from fairtrial.formats.logs.conversation import Conversation, Utterance
 from fairtrial.formats.logs.events.protocol import EventReader
 from fairtrial.formats.logs.totals import spent_since
+from fairtrial.formats.logs.utterances import Transcriber, Utterance
 from fairtrial.formats.logs.values import Json, dig, expecting, first_of
 
 # Lines of the user's role that no person typed.
@@ -56,8 +56,8 @@ class ClaudeCodeEvents(EventReader):
 
     def __init__(self, builder: TraceBuilder) -> None:
         self.builder = builder
-        self._main = Conversation(builder)
-        self._sub_agents: dict[str, Conversation] = {}
+        self._main = Transcriber(builder)
+        self._sub_agents: dict[str, Transcriber] = {}
         self._calls: dict[str | None, tuple[str, Json]] = {}
         self._replies: dict[str, _Reply] = {}
         self._unsettled: list[_Reply] = []
@@ -108,26 +108,26 @@ class ClaudeCodeEvents(EventReader):
 
     def _user(self, event: Json) -> None:
         said = anthropic.read_message({"role": "user", **event["message"]})
-        conversation = self._conversation(event, said)
-        conversation.hear(said.results)
+        transcriber = self._transcriber(event, said)
+        transcriber.hear(said.results)
         is_note = any(event.get(flag) for flag in _NOTE_FLAGS) or _NOTE.match(said.text)
         if said.text or said.images:
-            conversation.add(Utterance("system" if is_note else "user", said.text, said.images))
+            transcriber.add(Utterance("system" if is_note else "user", said.text, said.images))
 
     def _assistant(self, event: Json) -> None:
         said = anthropic.read_message({"role": "assistant", **event["message"]})
-        conversation = self._conversation(event, said)
+        transcriber = self._transcriber(event, said)
         self.builder.captured.add("tool_call")
         failed = event.get("error") or event.get("isApiErrorMessage")
-        if conversation is self._main and (failed or said.model != _NO_MODEL):
+        if transcriber is self._main and (failed or said.model != _NO_MODEL):
             self.error = (said.text or as_text(event.get("error"))) if failed else None
         if failed or said.model == _NO_MODEL:
             return
-        if conversation is self._main:
+        if transcriber is self._main:
             self.model = self.model or said.model
             self._spoke = self._spoke or bool(said.text)
 
-        reply = self._reply(event, said, conversation)
+        reply = self._reply(event, said, transcriber)
         if said.usage and (said.usage.output_tokens or 0) >= (reply.usage.output_tokens or 0):
             reply.usage = said.usage  # Early lines hold a placeholder for the output count.
         if reply.model_call:
@@ -136,18 +136,18 @@ class ClaudeCodeEvents(EventReader):
             reply.texts.append(said.text)
             self.builder.amend(reply.message, text="\n".join(reply.texts))
         for call in said.calls:
-            self._calls[call.id] = (conversation.call(call, reply.message), call.arguments)
-        conversation.hear(said.results)
+            self._calls[call.id] = (transcriber.call(call, reply.message), call.arguments)
+        transcriber.hear(said.results)
 
-    def _reply(self, event: Json, said: Utterance, conversation: Conversation) -> _Reply:
+    def _reply(self, event: Json, said: Utterance, transcriber: Transcriber) -> _Reply:
         """The reply that this line belongs to, begun if the line is its first."""
         reply_id = event["message"].get("id")
         if reply_id in self._replies:
             return self._replies[reply_id]
         # A session file has true figures for each reply. A stream has them only in its result.
-        model_call = conversation.spend(said) if "sessionId" in event else None
+        model_call = transcriber.spend(said) if "sessionId" in event else None
         message = self.builder.message(
-            "assistant", "", parent=conversation.started_by, agent=conversation.agent
+            "assistant", "", parent=transcriber.started_by, agent=transcriber.agent
         )
         reply = _Reply(message, said.model, model_call)
         if reply_id:
@@ -156,7 +156,7 @@ class ClaudeCodeEvents(EventReader):
             self._unsettled.append(reply)
         return reply
 
-    def _conversation(self, event: Json, said: Utterance) -> Conversation:
+    def _transcriber(self, event: Json, said: Utterance) -> Transcriber:
         call_id = event.get("parent_tool_use_id")
         if not call_id and not event.get("isSidechain"):
             return self._main
@@ -169,7 +169,7 @@ class ClaudeCodeEvents(EventReader):
             found = self._calls.get(call_id) if call_id else next(reversed(prompted), None)
             step, arguments = found or (None, {})
             name = event.get("subagent_type") or dig(arguments, "subagent_type") or "sub-agent"
-            self._sub_agents[key] = Conversation(self.builder, name, step)
+            self._sub_agents[key] = Transcriber(self.builder, name, step)
         return self._sub_agents[key]
 
     def _result(self, event: Json) -> None:

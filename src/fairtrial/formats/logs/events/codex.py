@@ -4,9 +4,9 @@ from fairtrial.core.builder import TraceBuilder
 from fairtrial.core.jsontext import as_text
 from fairtrial.core.trace import Failure
 from fairtrial.core.usage import Usage
-from fairtrial.formats.logs.conversation import result_text
 from fairtrial.formats.logs.events.protocol import EventReader
 from fairtrial.formats.logs.totals import spent_since
+from fairtrial.formats.logs.utterances import result_text
 from fairtrial.formats.logs.values import Json, dig, expecting
 
 _TOOLS = ("command_execution", "file_change", "mcp_tool_call", "web_search")

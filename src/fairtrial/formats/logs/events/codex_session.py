@@ -6,10 +6,10 @@ from fairtrial.core.builder import TraceBuilder
 from fairtrial.core.jsontext import as_text
 from fairtrial.core.usage import Usage
 from fairtrial.formats.logs import openai_responses
-from fairtrial.formats.logs.conversation import Conversation, Result
 from fairtrial.formats.logs.events import codex
 from fairtrial.formats.logs.events.protocol import EventReader
 from fairtrial.formats.logs.totals import spent_since
+from fairtrial.formats.logs.utterances import Result, Transcriber
 from fairtrial.formats.logs.values import Json, dig, expecting, parsed
 
 _TYPES = ("session_meta", "turn_context", "response_item", "event_msg", "compacted")
@@ -33,7 +33,7 @@ class CodexSession(EventReader):
     def __init__(self, builder: TraceBuilder) -> None:
         builder.captured.add("tool_call")
         self.builder = builder
-        self._conversation = Conversation(builder)
+        self._transcriber = Transcriber(builder)
         self._current_model: str | None = None
         self._reply: str | None = None
         self._total: Usage | None = None
@@ -62,13 +62,13 @@ class CodexSession(EventReader):
         for said in openai_responses.read_items([item]):
             if said.calls:
                 self._reply = self._reply or self.builder.message("assistant", "")
-                self._conversation.call(said.calls[0], self._reply)
+                self._transcriber.call(said.calls[0], self._reply)
                 continue
             if said.role == "user" and _NOTE.match(said.text):
                 said.role = "system"
             for result in said.results:
                 _flag_exit_code(result)
-            message = self._conversation.add(said)
+            message = self._transcriber.add(said)
             self._reply = message if said.role == "assistant" else None
             self.error = None if self._reply else self.error
 

@@ -5,9 +5,9 @@ from typing import Any
 
 from fairtrial.core.jsontext import as_text
 from fairtrial.core.usage import Usage
-from fairtrial.formats.logs.conversation import Call, Result, Utterance, result_text, speaker
 from fairtrial.formats.logs.messages import is_messages, read_messages
 from fairtrial.formats.logs.span import Activity, Span, listed
+from fairtrial.formats.logs.utterances import Call, Result, Utterance, result_text, speaker
 from fairtrial.formats.logs.values import Json, dig, first_of, number, parsed
 
 Attributes = Mapping[str, Any]

@@ -5,8 +5,8 @@ from typing import Any
 
 from fairtrial.core.jsontext import as_text
 from fairtrial.core.usage import Usage
-from fairtrial.formats.logs.conversation import Call, Result, Utterance, result_text, speaker
 from fairtrial.formats.logs.span import Activity, Span, listed
+from fairtrial.formats.logs.utterances import Call, Result, Utterance, result_text, speaker
 from fairtrial.formats.logs.values import Json, first_of, number, parsed
 
 KIND = "openinference.span.kind"

@@ -7,10 +7,10 @@ from typing import Any
 from fairtrial.core.builder import TraceBuilder
 from fairtrial.core.jsontext import as_text
 from fairtrial.core.usage import Usage
-from fairtrial.formats.logs.conversation import Call, Conversation, Result, Utterance, stop_of
 from fairtrial.formats.logs.span import Activity, Span
 from fairtrial.formats.logs.spans import genai, openinference
 from fairtrial.formats.logs.trials import failure_from
+from fairtrial.formats.logs.utterances import Call, Result, Transcriber, Utterance, stop_of
 from fairtrial.formats.logs.values import expecting
 
 
@@ -100,7 +100,7 @@ def _filled(inner: Activity, outer: Activity) -> Activity:
 class _Thread:
     """The main agent, or the one that runs inside a tool."""
 
-    conversation: Conversation
+    transcriber: Transcriber
     silent_reply: str | None = None
     """The latest reply, if it shows neither text nor calls: it must have asked for tools."""
     errors: list[str] = field(default_factory=list)
@@ -113,7 +113,7 @@ class _Writer:
         self.tree = tree
         self.origin_ns = min((span.start_ns for span in tree.spans.values()), default=0)
         self.documents: list[str] = []
-        self._threads: dict[str | None, _Thread] = {None: _Thread(Conversation(builder))}
+        self._threads: dict[str | None, _Thread] = {None: _Thread(Transcriber(builder))}
         self._tool_steps: dict[str, str] = {}
         self._executed: set[str] = set()
         self._shows_requests = any(activity.request for activity in tree.activities.values())
@@ -146,14 +146,14 @@ class _Writer:
             names = (found.name for _, found in reversed(above) if found.kind == "agent")
             agent = next(names, None) or call.name
             self._threads[tool] = _Thread(
-                Conversation(self.builder, agent, self._tool_steps.get(tool))
+                Transcriber(self.builder, agent, self._tool_steps.get(tool))
             )
         return self._threads[tool]
 
     def _model(self, span: Span, activity: Activity, thread: _Thread) -> None:
-        conversation, times = thread.conversation, self._times(span)
+        transcriber, times = thread.transcriber, self._times(span)
         if activity.request:
-            conversation.catch_up(activity.request)
+            transcriber.catch_up(activity.request)
         if span.error is not None:
             thread.errors.append(_problem(span))
             if activity.usage.input_tokens is None:
@@ -170,31 +170,31 @@ class _Writer:
         )
         thread.silent_reply = None
         if activity.reply is None:
-            conversation.spend(reply, **times)
+            transcriber.spend(reply, **times)
             return
         self.builder.captured.add("tool_call")
-        message = conversation.add(reply, **times)
+        message = transcriber.add(reply, **times)
         if not reply.calls and (not reply.text or reply.stop == "tool_calls"):
             thread.silent_reply = message
 
     def _tool(self, span: Span, call: Call, result: Any, thread: _Thread) -> None:
-        conversation = thread.conversation
+        transcriber = thread.transcriber
         asked = [
-            one for one in conversation.waiting(call.id, call.name) if one not in self._executed
+            one for one in transcriber.waiting(call.id, call.name) if one not in self._executed
         ]
         # Parallel calls to one tool may run in any order; without ids, their arguments tell.
-        same = [one for one in asked if conversation.arguments(one) == call.arguments]
-        step = next(iter(same or asked), None) or conversation.call(call, thread.silent_reply)
+        same = [one for one in asked if transcriber.arguments(one) == call.arguments]
+        step = next(iter(same or asked), None) or transcriber.call(call, thread.silent_reply)
         self._executed.add(step)
         self._tool_steps[span.span_id] = step
 
         failed = span.error is not None or "error.type" in span.attributes
         self.builder.amend(step, is_error=failed, **self._times(span))
         if result is not None or failed:
-            conversation.answer(Result(_problem(span) if result is None else result), step)
+            transcriber.answer(Result(_problem(span) if result is None else result), step)
         elif not self._shows_requests:
             # Only a later request could show the result, and each waiting call slows the next.
-            conversation.stop_waiting(step)
+            transcriber.stop_waiting(step)
 
     def _fail(self, thread: _Thread, recovered: bool) -> None:
         self.builder.failures += [failure_from(one, recovered=recovered) for one in thread.errors]

@@ -86,7 +86,7 @@ class _Waiting:
     reply: str | None
 
 
-class Conversation:
+class Transcriber:
     """Writes utterances to a builder, and gives each result to the call that it answers."""
 
     def __init__(

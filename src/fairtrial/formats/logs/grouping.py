@@ -9,7 +9,7 @@ from fairtrial.core.jsontext import encodable
 from fairtrial.formats.logs.records import Record
 
 
-class Spool:
+class Grouper:
     """Groups records by key in a temporary database, so memory does not grow with their number."""
 
     def __init__(self) -> None:
