@@ -30,3 +30,17 @@ def test_an_export_of_labels_replaces_an_older_one_and_never_a_sheet(project, en
     assert "--import" in fairtrial("labels", "-o", "sheet.csv").err
     assert (project / "sheet.csv").read_bytes() == filled
     assert [fairtrial("labels", "-o", "all.csv").code for _ in range(2)] == [0, 0]
+
+
+@pytest.mark.parametrize("command", ["show", "compare latest latest", "rank latest"])
+def test_a_report_on_a_stored_run_never_replaces_its_cases(project, command):
+    cases = '[{"input": "a", "reference": "a"}]'
+    suite = "{cases: cases.json, target: {function: 'builtins:str'}, metrics: [exact]}"
+    write(project, {"cases.json": cases, "suite.yaml": suite})
+    fairtrial("run")
+
+    result = fairtrial(*command.split(), "--output", "cases.json")
+
+    assert (result.code, (project / "cases.json").read_text()) == (2, cases)
+    assert "names this file" in result.err
+    assert [fairtrial("show", "--output", "report.json").code for _ in range(2)] == [0, 0]

@@ -55,7 +55,7 @@ def follow_suite(
     from fairtrial.analysis.report import EXIT_CODES, report_on
     from fairtrial.cli.launching import keeping_stdout_clear, stopping_on_signals
     from fairtrial.cli.main import complain
-    from fairtrial.cli.outputs import refuse_to_overwrite
+    from fairtrial.cli.overwriting import spare_suite
     from fairtrial.core.blocking import block_on
     from fairtrial.core.errors import AccessDenied, StoreError
     from fairtrial.core.monitor import MonitorSettings
@@ -67,7 +67,7 @@ def follow_suite(
     from fairtrial.store.runs import Store
 
     _refuse_other_flags(chosen, dry_run)
-    refuse_to_overwrite(suite, presenter.outputs)
+    spare_suite(presenter.outputs, suite)
     settings = (suite.monitor or MonitorSettings()).model_copy(update=ports)
     started: list[StoredRun] = []
     try:

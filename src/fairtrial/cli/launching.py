@@ -12,7 +12,7 @@ from typing import NamedTuple
 from fairtrial.analysis.figures import count_of
 from fairtrial.analysis.report import EXIT_CODES, Report, report_on
 from fairtrial.cli.main import INTERRUPTED, complain
-from fairtrial.cli.outputs import refuse_to_overwrite
+from fairtrial.cli.overwriting import spare_suite
 from fairtrial.cli.presenting import Presenter
 from fairtrial.cli.progress import showing
 from fairtrial.core.blocking import block_on
@@ -50,7 +50,7 @@ def carry_out(
     suite: Suite, options: RunOptions, store: str | None, presenter: Presenter
 ) -> Launched:
     """Run the suite, showing only its header and progress. Exits if the store fails midway."""
-    refuse_to_overwrite(suite, presenter.outputs)
+    spare_suite(presenter.outputs, suite)
     started: list[str] = []
     report: Report | None = None
     with _planned(suite, options, store) as plan:

@@ -1,12 +1,10 @@
 """`--output`: write a run's report or a comparison, in the format that the extension names."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
-
-from pydantic import BaseModel
 
 from fairtrial.analysis.report import Report
 from fairtrial.core.errors import InputError
@@ -21,7 +19,6 @@ from fairtrial.store.run import StoredRun
 
 if TYPE_CHECKING:
     from fairtrial.analysis.comparing_named import Compared
-    from fairtrial.suite.model import Suite
 
 EXTENSIONS = (".json", ".md", ".csv", ".xml", ".html")
 
@@ -35,20 +32,6 @@ def check_output(path: Path) -> None:
     existing = next(place for place in (path, *path.absolute().parents) if place.exists())
     if not os.access(existing, os.W_OK) or (existing != path and not existing.is_dir()):
         raise InputError("this file cannot be written. Name another for --output.", str(path))
-
-
-def refuse_to_overwrite(suite: "Suite", outputs: Iterable[Path]) -> None:
-    """A report must not take the place of the cases, a prompt or any file that the suite names."""
-    existing = {path.resolve(): path for path in outputs if path.exists()}
-    if not existing:
-        return
-    names = {path.name for path in existing}
-    for named in (suite.path and suite.path.resolve(), *_texts_in(suite)):
-        if named and Path(named).name in names and (suite.folder / named).resolve() in existing:
-            raise InputError(
-                "the suite reads this file. Name another for --output.",
-                str(existing[(suite.folder / named).resolve()]),
-            )
 
 
 def write_report(path: Path, run: StoredRun, report: Report) -> None:
@@ -90,16 +73,6 @@ def write_comparison(path: Path, compared: "Compared", store: str | None) -> Non
                 write_comparisons_junit(compared.comparisons, out)
             case _:
                 out.write(json_text(compared))
-
-
-def _texts_in(value: object) -> Iterator[str | Path]:
-    if isinstance(value, str | Path):
-        yield value
-    elif isinstance(value, BaseModel | dict):
-        yield from _texts_in(list(dict(value).values()))
-    elif isinstance(value, list | tuple):
-        for item in value:
-            yield from _texts_in(item)
 
 
 def _is_job_summary(path: Path) -> bool:

@@ -18,7 +18,6 @@ from fairtrial.core.errors import InputError
 from fairtrial.core.jsontext import as_text, fingerprint
 from fairtrial.core.trace import Message
 from fairtrial.core.trial import Trial
-from fairtrial.exchange.replacing import suite_names
 from fairtrial.metrics import evals
 from fairtrial.metrics.binding import bind
 from fairtrial.metrics.context import EvalContext
@@ -89,7 +88,7 @@ def write_openai_evals(run: StoredRun, folder: Path) -> Written:
         for metric, grader in carried.items():
             parts = [record.suite, variant * (len(variants) > 1), metric * (len(carried) > 1)]
             name = _free_name(parts, registry)
-            if suite_names(run, name) and (folder / "data" / name).exists():
+            if run.record.suite_names(name) and (folder / "data" / name).exists():
                 raise InputError(
                     f"the run's suite reads {name} here. Name another folder for --output.",
                     str(folder),

@@ -30,7 +30,7 @@ def check_replaceable(path: Path, run: StoredRun) -> None:
         problem = "this is the store, or one of its working files"
     elif not path.is_file() or not path.stat().st_size:
         return
-    elif suite_names(run, path.name) or suite_names(run, target.name):
+    elif run.record.suite_names(path.name) or run.record.suite_names(target.name):
         problem = "the run's suite names this file"
     elif not _is_an_export(path):
         raise InputError(
@@ -41,11 +41,6 @@ def check_replaceable(path: Path, run: StoredRun) -> None:
     else:
         return
     raise InputError(f"{problem}. Name another file for --output.", str(path))
-
-
-def suite_names(run: StoredRun, name: str) -> bool:
-    """Whether a path in the run's suite file has this name in it."""
-    return bool(re.search(rf"(?<![\w.-]){re.escape(name)}(?![\w.-])", run.record.suite_text or ""))
 
 
 @contextmanager

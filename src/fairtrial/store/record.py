@@ -1,5 +1,6 @@
 """What a run says about itself: all that is needed to report on it without its suite."""
 
+import re
 from typing import Any
 
 from pydantic import Field
@@ -70,6 +71,11 @@ class RunRecord(Frozen):
     def is_filtered(self) -> bool:
         """Whether it was asked to leave some of its suite's cases out."""
         return any(self.options.get(name) for name in ("where", "case", "tag", "limit", "shard"))
+
+    def suite_names(self, file_name: str) -> bool:
+        """Whether a path in its suite file has this name in it."""
+        word = rf"(?<![\w.-]){re.escape(file_name)}(?![\w.-])"
+        return bool(re.search(word, self.suite_text or ""))
 
     def held_to(self, gate: Gate) -> list[str]:
         """The variants that a gate holds for. A baseline is not held against itself."""

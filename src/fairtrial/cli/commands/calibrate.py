@@ -6,7 +6,6 @@ from typing import Any
 import click
 
 from fairtrial.cli import flags, label_flags
-from fairtrial.cli.overwriting import refuse_to_replace
 
 
 @click.command("calibrate", short_help="Measure how far a judge agrees with labels.")
@@ -51,13 +50,14 @@ def command(sources: tuple[str, ...], as_json: bool, output: Path | None, **give
 
     from fairtrial.analysis.calibration.judges import calibrate
     from fairtrial.cli.calibrating import Request, gather
+    from fairtrial.cli.overwriting import spare_inputs
     from fairtrial.render.calibration import calibration_sections
     from fairtrial.render.json import json_text
     from fairtrial.render.terminal import Terminal
 
     if output and (output.suffix.lower() != ".json" or output.is_dir()):
         raise click.UsageError("give --output a file whose name ends in .json.")
-    refuse_to_replace([output] if output else [], [*sources, given["labels"]])
+    spare_inputs([output] if output else [], [*sources, given["labels"]])
     judges, complete = gather(sources or ("latest",), Request(**given))
     report = calibrate(judges)
     if output:

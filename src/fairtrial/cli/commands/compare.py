@@ -5,7 +5,6 @@ from pathlib import Path
 import click
 
 from fairtrial.cli import flags
-from fairtrial.cli.overwriting import refuse_to_replace
 
 
 @click.command("compare", short_help="Compare runs, variants and baselines, case by case.")
@@ -45,11 +44,13 @@ def command(
     from fairtrial.analysis.comparing_named import compare_named
     from fairtrial.analysis.sides import split_variant
     from fairtrial.cli.outputs import check_output, write_comparison
+    from fairtrial.cli.overwriting import spare_inputs, spare_stored_suites
     from fairtrial.render.comparison import compared_sections
     from fairtrial.render.json import json_text
     from fairtrial.render.terminal import Terminal
 
-    refuse_to_replace(outputs, [promote, *(split_variant(name)[0] for name in names)])
+    spare_stored_suites(outputs, store)
+    spare_inputs(outputs, [promote, *(split_variant(name)[0] for name in names)])
     for path in outputs:
         check_output(path)
     compared = compare_named(names, by=by, promote=promote, store=store)

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from fairtrial.cli import flags
-from fairtrial.cli.overwriting import refuse_to_replace
 
 if TYPE_CHECKING:
     from fairtrial.cli.presenting import Presenter
@@ -56,13 +55,15 @@ def command(
     """
     from fairtrial.cli.launching import carry_out
     from fairtrial.cli.main import INTERRUPTED
+    from fairtrial.cli.overwriting import spare_inputs, spare_stored_suites
     from fairtrial.cli.presenting import Presenter
     from fairtrial.core.errors import InputError
     from fairtrial.render.summary import header
     from fairtrial.runner.options import RunOptions
     from fairtrial.store.runs import Store
 
-    refuse_to_replace(outputs, [source])
+    spare_stored_suites(outputs, store)
+    spare_inputs(outputs, [source])
     presenter = Presenter(as_json)
     judging = {name: options.pop(name) for name in _JUDGING}
     for path in outputs:

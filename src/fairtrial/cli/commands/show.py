@@ -31,6 +31,7 @@ def command(
     """
     from fairtrial.analysis.report import report_on
     from fairtrial.cli.outputs import write_report
+    from fairtrial.cli.overwriting import spare_stored_suites
     from fairtrial.cli.presenting import Presenter
     from fairtrial.core.errors import InputError, did_you_mean
     from fairtrial.exchange.lines import write_json_list
@@ -38,6 +39,7 @@ def command(
     from fairtrial.render.trials import transcript_card, trial_card
     from fairtrial.store.runs import Store
 
+    spare_stored_suites(outputs, store)
     presenter = Presenter(as_json, outputs, transcript)
     with Store(store) as opened:
         stored = opened.find(run)
