@@ -267,3 +267,16 @@ async def test_no_reference_does_not_apply_and_a_manual_case_waits():
 async def test_a_reference_that_is_not_structured_is_an_error():
     with pytest.raises(InputError, match="not a JSON object or list"):
         await grade("Paris", "Paris")
+
+
+@pytest.mark.parametrize(
+    ("answer", "value"),
+    [
+        ("[1, 2.50, true]", 1),
+        ('["1", "2.5", "true"]', 1),
+        ("[1, 2.6, true]", 0),
+        ("[1, 2.5, 1]", 0),
+    ],
+)
+async def test_a_case_files_list_of_numbers_meets_the_same_numbers(answer, value):
+    assert await grade(answer, ["1", "2.5", "true"]) == value

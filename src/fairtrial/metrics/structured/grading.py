@@ -80,6 +80,8 @@ async def fields(
     if output.problem and not _may_pass_unparsed(output, asked_for, named, exact):
         return Reading(0, output.problem, parts={"output": output.value})
 
+    if isinstance(reference, list):
+        expected = rules.with_numbers_of(output.value, expected)
     prose_keys = rules.prose_keys(item.get("prose_fields"), prose, schema_file)
     comparison = Comparison(prose_keys, rules.ignores_missing(missing), exact)
     comparison.compare(_literal_part(expected, defined, comparison), output.value)

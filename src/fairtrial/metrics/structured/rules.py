@@ -54,6 +54,19 @@ def expected_value(reference: Any) -> Any:
     return expected
 
 
+def with_numbers_of(given: Any, listed: list[Any]) -> list[Any]:
+    """A case file's list of references holds `2.5` and `true` as text, as answers would be.
+
+    Where the answer has a number or a boolean in that place, the text is read as one again.
+    """
+    if not isinstance(given, list) or len(given) != len(listed):
+        return listed
+    return [
+        _decoded(one) if isinstance(other, int | float) else one
+        for one, other in zip(listed, given, strict=True)
+    ]
+
+
 def prose_keys(own: Any, prose: Sequence[str] | None, schema_file: Path | None) -> Sequence[str]:
     if prose is not None and schema_file is not None:
         raise InputError("prose and schema_file both name the prose fields. Keep one.")
