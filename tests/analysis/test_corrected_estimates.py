@@ -1,3 +1,4 @@
+import itertools
 import random
 
 import pytest
@@ -7,8 +8,9 @@ from fairtrial.core.score import Scale
 from fairtrial.render.labels import correction_section
 from fairtrial.stats.correction import corrected_mean
 from fairtrial.store.labels import Label, add_labels
-from fairtrial.store.queues import Candidate, QueueSettings, open_queue, random_order
+from fairtrial.store.queues import QueueSettings, open_queue
 from fairtrial.store.rows import Slot
+from fairtrial.store.samples import Candidate
 from tests.support.labelled import answers, run_of, stored, traces_of
 
 pytestmark = pytest.mark.usefixtures("project")
@@ -122,7 +124,7 @@ def test_crashed_trials_stay_in_the_corrected_figure():
 def test_the_interval_covers_the_truth_with_uneven_groups_and_repeats():
     """Large groups pass 90% and small ones 30%, so by case the truth is (4 × 0.9 + 0.3) ÷ 5."""
     covered, values = 0, []
-    for seed in range(200):
+    for seed in range(1000):
         chance, trials, truth = random.Random(seed), [], {}
         for group in range(80):
             size, rate = chance.choice([(4, 0.9), (1, 0.3)])
@@ -133,9 +135,10 @@ def test_the_interval_covers_the_truth_with_uneven_groups_and_repeats():
                     slot = Slot(group * 4 + case, "default", repeat)
                     trials.append(Candidate(slot, len(trials), True, str(group), "scored", verdict))
                     truth[trials[-1]] = float(good)
-        labels = {trial: truth[trial] for trial in random_order(trials, seed)[:30]}
+        groups = [list(own) for _, own in itertools.groupby(trials, lambda trial: trial.unit)]
+        labels = {trial: truth[trial] for trial in map(chance.choice, chance.sample(groups, 30))}
         estimate = estimate_from(trials, labels, Scale())
         covered += estimate.low <= 0.78 <= estimate.high
         values.append(estimate.value)
-    assert covered >= 186
-    assert sum(values) / 200 == pytest.approx(0.78, abs=0.015)
+    assert covered >= 930
+    assert sum(values) / 1000 == pytest.approx(0.78, abs=0.015)

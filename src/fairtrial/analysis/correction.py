@@ -18,9 +18,8 @@ from fairtrial.stats.correction import corrected_mean
 from fairtrial.stats.means import clip
 from fairtrial.store.database import snapshot
 from fairtrial.store.labels import drawn_traces, labels_of, values_by_trace
-from fairtrial.store.queues import Candidate
 from fairtrial.store.run import StoredRun
-from fairtrial.store.samples import in_plan_order, in_random_order, in_unit_order
+from fairtrial.store.samples import Candidate, in_plan_order, in_random_order, in_unit_order
 from fairtrial.store.settling import settled_slots
 from fairtrial.store.tallies import tally_cases
 

@@ -26,9 +26,8 @@ from fairtrial.formats.cells import as_written
 from fairtrial.formats.names import plain
 from fairtrial.stats.means import estimate_mean
 from fairtrial.store.labels import Label, labels_of, scale_of
-from fairtrial.store.queues import Candidate
 from fairtrial.store.run import StoredRun
-from fairtrial.store.samples import in_plan_order
+from fairtrial.store.samples import Candidate, in_plan_order
 
 Words = Mapping[str, float]
 # What A/B labels go under when they are given no other name.

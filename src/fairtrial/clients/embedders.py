@@ -1,6 +1,5 @@
 """Embedders: texts to vectors, in batches, with long texts chunked and never cut."""
 
-import asyncio
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -15,6 +14,7 @@ from fairtrial.clients.settings import EmbedderSettings
 from fairtrial.clients.wire.embeddings import EMBEDDING_FORMATS
 from fairtrial.core.errors import InputError
 from fairtrial.core.jsontext import encodable, fingerprint
+from fairtrial.core.together import together
 from fairtrial.core.usage import Usage, total_usage
 
 __all__ = ["Embedder", "EmbedderSettings", "Embeddings", "OllamaEmbedder", "open_embedder"]
@@ -69,12 +69,7 @@ class RemoteEmbedder:
             chunks = ["."]  # Only a real vector tells how many zeros a blank one has.
 
         spent: list[Usage] = []
-        tasks = [asyncio.create_task(self._fitted(batch, spent)) for batch in self._batches(chunks)]
-        try:
-            batches = await asyncio.gather(*tasks)
-        finally:
-            for task in tasks:
-                task.cancel()
+        batches = await together(self._fitted(batch, spent) for batch in self._batches(chunks))
         found = dict(zip(chunks, (vector for batch in batches for vector in batch), strict=True))
         vectors = [
             pooled([found[chunk] for chunk in pieces], [len(chunk) for chunk in pieces])

@@ -111,5 +111,11 @@ class Scale(Frozen):
         return (margin if self.higher_is_better else -margin) >= -ROUNDING
 
 
+def all_pass(outcomes: Iterable[bool | None]) -> bool | None:
+    """False if any is; else `None` while any is not known."""
+    seen = set(outcomes)
+    return False if False in seen else None if None in seen else True
+
+
 # Floating-point dust must not decide a verdict: 0.1 + 0.7 meets a mark of 0.8.
 ROUNDING = 1e-9

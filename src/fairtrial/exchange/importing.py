@@ -10,17 +10,16 @@ import fairtrial
 from fairtrial.analysis.ending import conclude
 from fairtrial.core.errors import InputError
 from fairtrial.core.jsontext import encodable, fingerprint, from_json, to_json
-from fairtrial.core.score import Scale, Score
+from fairtrial.core.score import Scale, Score, all_pass
 from fairtrial.core.secrets import keep_environment_secrets
 from fairtrial.core.trial import Trial, with_own_case
 from fairtrial.formats.logs.values import expecting
 from fairtrial.store.record import MetricRecord, RunRecord, VariantRecord
-from fairtrial.store.rows import Slot, body_of, score_row
+from fairtrial.store.rows import AT_SLOT, SET_SCORE, Slot, body_of, score_row
 from fairtrial.store.run import StoredRun
 from fairtrial.store.runs import Store
 from fairtrial.store.spool import Spool
 
-_AT_SLOT = "run = ? AND position = ? AND variant = ? AND repeat = ?"
 _ABSENT = Score(status="not_applicable", reason="no score was recorded")
 _NEVER_SCORED = Score(status="error", reason="the trial ended in an error, and was not scored")
 
@@ -164,13 +163,13 @@ class _ScoredSpool(Spool):
         super().copy_to(run)
         for slot, is_ok, scores in self._scored():
             self.db.executemany(
-                "INSERT INTO store.scores VALUES (?,?,?,?,?,?,?,?,?,?,?)",
+                SET_SCORE,
                 [score_row(run, slot, name, score) for name, score in scores.items()],
             )
-            outcomes = {self.metrics[name].scale.passes(score) for name, score in scores.items()}
-            passed = False if not is_ok or False in outcomes else None if None in outcomes else True
+            outcomes = (self.metrics[name].scale.passes(score) for name, score in scores.items())
+            passed = is_ok and all_pass(outcomes)
             self.db.execute(
-                f"UPDATE store.trials SET scored = 1, passed = ? WHERE {_AT_SLOT}",
+                f"UPDATE store.trials SET scored = 1, passed = ? WHERE {AT_SLOT}",
                 (passed, run, *slot),
             )
             if own := [name for name in scores if self.metrics[name].per_case]:

@@ -11,7 +11,7 @@ from typing import Any
 from fairtrial.core.case import Case, is_chat, text_of
 from fairtrial.core.errors import AccessDenied, JudgeError, StoreError, Unavailable, describe
 from fairtrial.core.jsontext import as_text
-from fairtrial.core.score import ROUNDING, Reading, Scale, Score
+from fairtrial.core.score import ROUNDING, Reading, Scale, Score, all_pass
 from fairtrial.core.threads import call
 from fairtrial.core.together import together
 from fairtrial.core.trace import Trace
@@ -83,8 +83,7 @@ def trial_passes(
     """Whether the trial is ok and meets every pass mark; `None` while a score leaves it open."""
     if trace.status != "ok":
         return False
-    outcomes = [metric.scale.passes(scores[metric.name]) for metric in metrics]
-    return False if False in outcomes else None if None in outcomes else True
+    return all_pass([metric.scale.passes(scores[metric.name]) for metric in metrics])
 
 
 def _question(case: Case, asked: Any, trace: Trace) -> str:

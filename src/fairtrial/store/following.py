@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from typing import Literal
 
 from fairtrial.core.frozen import Frozen
@@ -16,7 +16,16 @@ from fairtrial.core.trial import DEFAULT_VARIANT, Trial
 from fairtrial.core.usage import Usage
 from fairtrial.store.database import explained, transaction
 from fairtrial.store.record import RunRecord
-from fairtrial.store.rows import Row, Slot, blob_rows, body_of, score_row, text_column, trace_facts
+from fairtrial.store.rows import (
+    SET_SCORE,
+    Row,
+    Slot,
+    blob_rows,
+    body_of,
+    score_row,
+    text_column,
+    trace_facts,
+)
 from fairtrial.store.run import StoredRun
 from fairtrial.store.runs import Store
 from fairtrial.store.spending import Spending
@@ -244,7 +253,7 @@ class GrowingRun:
     def add_scores(self, position: int, scores: Mapping[str, Score], passed: bool | None) -> None:
         key, slot = self.run.key, Slot(position, DEFAULT_VARIANT, 0)
         self.db.executemany(
-            "INSERT INTO scores VALUES (?,?,?,?,?,?,?,?,?,?,?)",
+            SET_SCORE,
             [score_row(key, slot, name, score) for name, score in scores.items()],
         )
         self.db.execute(
@@ -300,7 +309,7 @@ class GrowingRun:
         spent.add(usage)
         rows = [(name, now, redact(reply)) for name, reply in replies.items()]
         self.db.executemany("REPLACE INTO replies VALUES (?, ?, ?)", rows)
-        self.db.execute(ADD_SPENDING, (self.run.key, "judge", *astuple(spent)))
+        self.db.execute(ADD_SPENDING, (self.run.key, "judge", *spent.counts()))
         self.db.execute(
             "INSERT INTO daily_spending VALUES (?1, ?2, 1, ?3, ?4, NULL) ON CONFLICT DO UPDATE "
             "SET calls = calls + 1, cost_usd = cost_usd + ?3, unknown_cost = unknown_cost + ?4",

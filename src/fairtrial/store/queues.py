@@ -2,7 +2,6 @@
 
 import itertools
 import time
-from collections import defaultdict
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -13,8 +12,9 @@ from fairtrial.core.frozen import Frozen
 from fairtrial.core.jsontext import fingerprint
 from fairtrial.store.database import explained, transaction
 from fairtrial.store.labels import Label, add_labels, scale_of
-from fairtrial.store.rows import Slot, body_of, text_column
+from fairtrial.store.rows import body_of, text_column
 from fairtrial.store.run import StoredRun
+from fairtrial.store.samples import Candidate, in_plan_order, in_random_order
 
 _ITEM = "place, position, repeat, variant, trace, other_variant, other"
 
@@ -46,18 +46,6 @@ class QueueItem(NamedTuple):
     trace: int
     other_variant: str | None = None
     other: int | None = None
-
-
-class Candidate(NamedTuple):
-    """A trial that a sample can draw, with its score for the metric if it has one."""
-
-    slot: Slot
-    trace: int
-    ok: bool
-    unit: str
-    """Its group, or else its case."""
-    status: str | None
-    value: float | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -153,45 +141,6 @@ def find_queue(run: StoredRun, queue_id: int) -> Queue:
     raise InputError(f"run {run.id} has no queue {queue_id}. Name the run it was drawn from.")
 
 
-def candidates(run: StoredRun, metric: str | None, variant: str) -> list[Candidate]:
-    """The variant's played trials, but for those to which the metric does not apply."""
-    rows = run.db.execute(
-        """
-        SELECT t.position, t.repeat, t.trace, t.status = 'ok',
-               coalesce('group ' || c."group", 'case ' || c.id), s.status, s.value
-        FROM trials t
-        CROSS JOIN cases c ON c.run = t.run AND c.position = t.position
-        LEFT JOIN scores s ON s.run = t.run AND s.metric = :metric AND s.variant = t.variant
-                          AND s.position = t.position AND s.repeat = t.repeat
-        WHERE t.run = :run AND t.variant = :variant AND t.status != 'unavailable'
-          AND (:metric IS NULL OR s.status != 'not_applicable')
-        """,
-        {
-            "run": run.key,
-            "variant": variant,
-            "metric": metric if metric in run.record.metrics else None,
-        },
-    )
-    return [Candidate(Slot(position, variant, repeat), *rest) for position, repeat, *rest in rows]
-
-
-def random_order(trials: list[Candidate], seed: int) -> list[Candidate]:
-    """One trial of each case or group, then a second of each, and so on.
-
-    A trial's place comes from hashes, so any run that shares the traces finds the same order,
-    and can tell whether its labels are an unbroken start of it.
-    """
-    units = defaultdict(list)
-    for trial in trials:
-        units[trial.unit].append(trial)
-    shuffled = [units[unit] for unit in sorted(units, key=lambda unit: fingerprint([seed, unit]))]
-    for own in shuffled:
-        if len(own) > 1:
-            own.sort(key=lambda trial: fingerprint([seed, trial.trace]))
-    turns = [(turn, trial) for own in shuffled for turn, trial in enumerate(own)]
-    return [trial for _, trial in sorted(turns, key=lambda entry: entry[0])]
-
-
 def _choices(run: StoredRun, settings: QueueSettings) -> dict[str, float]:
     if settings.kind == "ab":
         return {"A": 1.0, "tie": 0.5, "B": 0.0}
@@ -216,10 +165,10 @@ def _variants(run: StoredRun, settings: QueueSettings) -> list[str]:
 def _singles(run: StoredRun, settings: QueueSettings) -> list[QueueItem]:
     samples = []
     for variant in _variants(run, settings):
-        order = random_order(candidates(run, settings.metric, variant), settings.seed)
+        order = in_random_order(run, settings.metric, variant, settings.seed)
         # A trial that failed has its worst value by rule, so nobody need look at it.
         wanted = (t for t in order if t.ok and (t.status == "pending" or not settings.only_pending))
-        samples.append(itertools.islice(wanted, settings.size))
+        samples.append(list(itertools.islice(wanted, settings.size)))
     drawn: dict[int, Candidate] = {}
     for one_of_each in itertools.zip_longest(*samples):
         # The variants' turns are shuffled too, or an item's place would give its variant away.
@@ -236,9 +185,11 @@ def _pairs(run: StoredRun, settings: QueueSettings) -> list[QueueItem]:
     names = _variants(run, settings)
     if len(names) < 2 or len(settings.variants) > 2:
         raise InputError("A/B labels compare two variants of one run. Choose two.")
-    rivals = {(t.slot.position, t.slot.repeat): t for t in candidates(run, None, names[1]) if t.ok}
+    rivals = {
+        (t.slot.position, t.slot.repeat): t for t in in_plan_order(run, None, names[1]) if t.ok
+    }
     items: list[QueueItem] = []
-    for trial in random_order(candidates(run, None, names[0]), settings.seed):
+    for trial in in_random_order(run, None, names[0], settings.seed):
         key = (trial.slot.position, trial.slot.repeat)
         if trial.ok and key in rivals and rivals[key].trace != trial.trace:
             a, b = sorted(

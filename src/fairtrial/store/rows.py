@@ -10,6 +10,9 @@ from fairtrial.core.secrets import redact, redact_bytes
 from fairtrial.core.trace import Trace
 
 TRACE_FACTS = "status, flag, duration_ms, input_tokens, output_tokens, cost_usd"
+AT_SLOT = "run = ? AND position = ? AND variant = ? AND repeat = ?"
+SET_SCORE = "REPLACE INTO scores VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+"""Takes a `score_row`."""
 
 Row = tuple[Any, ...]
 

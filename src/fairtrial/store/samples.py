@@ -1,9 +1,9 @@
 """Stream the trials that a sample can draw. SQLite does the sorting, so memory does not grow."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from fairtrial.core.jsontext import fingerprint
-from fairtrial.store.queues import Candidate
 from fairtrial.store.rows import Slot
 from fairtrial.store.run import StoredRun
 
@@ -20,6 +20,18 @@ _CANDIDATES = """
 _TURN = "row_number() OVER (PARTITION BY unit ORDER BY lot(:seed, trace), position, repeat)"
 
 
+class Candidate(NamedTuple):
+    """A trial that a sample can draw, with its score for the metric if it has one."""
+
+    slot: Slot
+    trace: int
+    ok: bool
+    unit: str
+    """Its group, or else its case."""
+    status: str | None
+    value: float | None
+
+
 def in_plan_order(run: StoredRun, metric: str | None, variant: str) -> Iterator[Candidate]:
     """The variant's played trials, but for those to which the metric does not apply."""
     return _candidates(run, metric, variant, "position, repeat")
@@ -33,7 +45,11 @@ def in_unit_order(run: StoredRun, metric: str | None, variant: str) -> Iterator[
 def in_random_order(
     run: StoredRun, metric: str | None, variant: str, seed: int
 ) -> Iterator[Candidate]:
-    """The same trials as a queue draws them: one of each case or group, then a second of each."""
+    """The same trials in a seeded order: one of each case or group, then a second of each.
+
+    A trial's place comes from hashes, so any run that shares the traces finds the same order,
+    and can tell whether its labels are an unbroken start of it.
+    """
     # SQLite will not define a function again while any query is open.
     if not run.db.execute("SELECT 1 FROM pragma_function_list WHERE name = 'lot'").fetchall():
         run.db.create_function("lot", 2, lambda *drawn: fingerprint(list(drawn)))

@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from fairtrial.core.jsontext import to_json
-from fairtrial.core.score import Scale, Score
+from fairtrial.core.score import Scale, Score, all_pass
 from fairtrial.store.record import RunRecord
-from fairtrial.store.rows import Slot, body_of, score_row
+from fairtrial.store.rows import AT_SLOT, SET_SCORE, Slot, body_of, score_row
 from fairtrial.store.run import StoredRun
 
 # A condition on `labels`: this is its labeller's last word on that trace or pair.
@@ -17,7 +17,6 @@ NEWEST = """NOT EXISTS (
       AND later.other IS CASE later.trace WHEN labels.trace THEN labels.other ELSE labels.trace END
       AND later.labeller = labels.labeller AND later.id > labels.id)"""
 
-_AT_SLOT = "run = ? AND position = ? AND variant = ? AND repeat = ?"
 _AWAITS_LABELS = """
     EXISTS (SELECT 1 FROM scores INDEXED BY pending_scores
             WHERE run = runs.key AND metric = :metric AND status = 'pending')
@@ -73,7 +72,7 @@ def _settle_score(run: StoredRun, slot: Slot, trace: int, metric: str) -> None:
     row = db.execute(
         "SELECT CASE status WHEN 'pending' THEN coalesce(pending, body) ELSE pending END "
         "FROM scores LEFT JOIN settled USING (run, metric, variant, position, repeat, body) "
-        f"WHERE {_AT_SLOT} AND metric = ?",
+        f"WHERE {AT_SLOT} AND metric = ?",
         where,
     ).fetchone()
     if row is None or row[0] is None:  # The metric gave its own score, which a label never hides.
@@ -81,7 +80,7 @@ def _settle_score(run: StoredRun, slot: Slot, trace: int, metric: str) -> None:
     pending = Score.from_json(row[0])
     score = _from_labels(run, trace, metric, pending)
     db.execute(
-        "REPLACE INTO scores VALUES (?,?,?,?,?,?,?,?,?,?,?)",
+        SET_SCORE,
         score_row(run.key, slot, metric, score),
     )
     db.execute(
@@ -89,12 +88,10 @@ def _settle_score(run: StoredRun, slot: Slot, trace: int, metric: str) -> None:
         "VALUES (?, ?, ?, ?, ?, ?, ?)",
         (*where, row[0], body_of(score)),
     )
-    outcomes = {
-        run.record.metrics[name].scale.passes(own) for name, own in run.scores(slot).items()
-    }
-    passed = False if False in outcomes else None if None in outcomes else True
+    metrics = run.record.metrics
+    passed = all_pass(metrics[name].scale.passes(own) for name, own in run.scores(slot).items())
     db.execute(
-        f"UPDATE trials SET passed = ? WHERE {_AT_SLOT} AND status = 'ok'", (passed, run.key, *slot)
+        f"UPDATE trials SET passed = ? WHERE {AT_SLOT} AND status = 'ok'", (passed, run.key, *slot)
     )
 
 

@@ -15,6 +15,8 @@ from fairtrial.core.trace import Trace
 from fairtrial.core.usage import Usage
 from fairtrial.store import database
 from fairtrial.store.rows import (
+    AT_SLOT,
+    SET_SCORE,
     TRACE_FACTS,
     Row,
     Slot,
@@ -30,10 +32,9 @@ from fairtrial.store.spending import Payee, Spending
 _GATHER_SECONDS = 0.003
 _RETRY_SECONDS = 0.02
 
-_AT_SLOT = "run = ? AND position = ? AND variant = ? AND repeat = ?"
 _SET_TRACE = (
     f"UPDATE trials SET (trace, {TRACE_FACTS}, scored, passed) = (?, ?, ?, ?, ?, ?, ?, 0, NULL) "
-    f"WHERE {_AT_SLOT}"
+    f"WHERE {AT_SLOT}"
 )
 ADD_SPENDING = """
     INSERT INTO spending VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
@@ -172,9 +173,9 @@ class RunWriter:
             if batch.shared:
                 db.executemany(_SET_TRACE, batch.shared)
             if batch.outcomes:
-                db.executemany("REPLACE INTO scores VALUES (?,?,?,?,?,?,?,?,?,?,?)", batch.scores)
+                db.executemany(SET_SCORE, batch.scores)
                 db.executemany(
-                    f"UPDATE trials SET scored = 1, passed = ? WHERE {_AT_SLOT}", batch.outcomes
+                    f"UPDATE trials SET scored = 1, passed = ? WHERE {AT_SLOT}", batch.outcomes
                 )
             if batch.replies:
                 now = time.time()

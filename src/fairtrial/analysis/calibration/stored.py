@@ -26,9 +26,8 @@ from fairtrial.metrics.rivals.parts import Duels, settle_swap
 from fairtrial.metrics.scoring import make_item
 from fairtrial.stats.means import Groups
 from fairtrial.store.labels import Label, scale_of, values_by_trace
-from fairtrial.store.queues import Candidate
 from fairtrial.store.run import StoredRun
-from fairtrial.store.samples import in_plan_order
+from fairtrial.store.samples import Candidate, in_plan_order
 from fairtrial.store.settling import consensus, settled_slots
 
 
