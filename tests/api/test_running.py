@@ -68,7 +68,7 @@ def test_a_scenario_is_scored_turn_by_turn_and_can_be_rescored(project):
         gates: [all_pass]
     """
     write(project, {"agent.py": agent, "suite.yaml": suite})
-    assert command("run", "--transcript").banner == "PASS: all 1 scenarios passed"
+    assert command("run", "--transcript").banner == "PASS: 1 scenario passed"
 
     write(project, {"suite.yaml": suite.replace("path: README.md", "path: a.txt")})
     rescored = run_suite(rescore="latest")

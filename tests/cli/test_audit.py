@@ -287,6 +287,16 @@ def test_a_first_tool_that_no_trace_calls_is_pointed_out(project):
     assert audit("suite.yaml")["metrics"]["spelt"]["caution"] is None
 
 
+def test_loops_that_make_headway_are_pointed_out(project):
+    write(project, {"log.jsonl": [conversation("a", "get get get")]})
+    metrics = ["agent.loops", {"agent.loops": {"stuck": True, "as": "stuck"}}]
+
+    found = audit(suite(project, metrics=metrics))["metrics"]
+
+    assert found["agent.loops"]["caution"].startswith("3 of its hits are parallel calls, or were")
+    assert found["stuck"]["caution"] is None
+
+
 def test_a_broken_expectation_says_what_the_detector_looked_for(project):
     rules = {"expect": {"agent.loops": {"fires": ["c"]}}}
     found = audit(suite(project, metrics=["agent.loops"], audit=rules), code=1)

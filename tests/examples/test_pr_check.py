@@ -149,7 +149,7 @@ def test_a_run_is_rescored_after_its_workspace_is_gone(provider):
 def test_the_command_picks_the_provider_and_ends_on_a_banner(provider):
     finished = command("--model", "anthropic/mock", "--transcript")
     assert finished.returncode == 0, finished.stderr
-    assert finished.stdout.strip().splitlines()[-1].strip() == "PASS: all 1 scenarios passed"
+    assert finished.stdout.strip().splitlines()[-1].strip() == "PASS: 1 scenario passed"
     assert (
         0 <= finished.stdout.find("I created src/lib.rs.") < finished.stdout.rfind("poem_quality")
     )

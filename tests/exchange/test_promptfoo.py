@@ -8,6 +8,7 @@ import pytest
 from fairtrial import load_run
 from tests.support.cli import fairtrial, write
 from tests.support.peers import CACHE
+from tests.support.skipping import lacking
 
 VERSION = "0.121.20"
 
@@ -88,7 +89,7 @@ def promptfoo(*arguments):
     folder = CACHE / "peers" / f"promptfoo-{VERSION}"
     program = folder / "node_modules" / ".bin" / "promptfoo"
     if subprocess.run("unshare -rn true", shell=True, capture_output=True).returncode:
-        pytest.skip("promptfoo is run only where unshare can take its network away")
+        lacking("promptfoo is run only where unshare can take its network away")
     if not program.exists():
         install = ["npm", "install", "--no-audit", "--no-fund", "--ignore-scripts"]
         subprocess.run([*install, "--prefix", folder, f"promptfoo@{VERSION}"], check=True)

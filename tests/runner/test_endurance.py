@@ -15,6 +15,7 @@ import pytest
 from fairtrial.store.runs import Store
 from tests.support.cli import fairtrial, finished, spawn
 from tests.support.clusters import wait_until
+from tests.support.skipping import lacking
 from tests.support.suites import sums, write_suite
 
 TRIALS, KILLS, CONCURRENCY = 50_000, 10, 128
@@ -131,10 +132,10 @@ def small_disk(tmp_path):
     disk = tmp_path / "disk"
     disk.mkdir()
     if not shutil.which("mount"):
-        pytest.skip("there is no `mount` here")
+        lacking("there is no `mount` here")
     mount = ["mount", "-t", "tmpfs", "-o", "size=8m", "tmpfs", disk]
     if (mounted := subprocess.run(mount, capture_output=True, text=True)).returncode:
-        pytest.skip(f"a tmpfs cannot be mounted here: {mounted.stderr.strip()}")
+        lacking(f"a tmpfs cannot be mounted here: {mounted.stderr.strip()}")
     yield disk
     subprocess.run(["umount", disk], check=True)
 

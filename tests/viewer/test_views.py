@@ -184,7 +184,7 @@ def test_a_score_links_to_a_step_on_a_later_page(site, store):
         ("{run}/leaderboard?profile=nothing", 400),
         ("{run}/events", 400),
         ("{run}/audit", 200),
-        ("/compare?baseline=a&variant=b", 400),
+        ("/compare?baseline=x&variant=y", 400),
     ],
 )
 def test_a_wrong_address_gets_a_page_and_no_crash(site, runs, path, status):

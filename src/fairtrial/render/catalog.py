@@ -10,6 +10,7 @@ from fairtrial.core.frozen import Frozen
 from fairtrial.core.jsontext import from_json, to_json
 from fairtrial.core.score import Scale
 from fairtrial.metrics.definition import definition_of
+from fairtrial.metrics.judging.wording import prompt_names
 from fairtrial.metrics.options import options_of
 from fairtrial.render.blocks import Card, Line, Section, Table
 
@@ -50,7 +51,7 @@ def entry_for(name: str, function: Callable[..., Any]) -> MetricEntry:
         uses=definition.uses,
         scale=definition.scale,
         judge_calls=definition.judge_calls,
-        prompts=definition.prompts,
+        prompts=prompt_names(function),
         options=options,
     )
 
@@ -66,7 +67,7 @@ def catalog_sections(entries: Sequence[MetricEntry]) -> Iterator[Section]:
 
 def entry_sections(entry: MetricEntry) -> Iterator[Section]:
     lines = [Line(text, "quiet", label) for label, text in _facts(entry).items()]
-    yield [Card(f"{entry.name}: {entry.summary}", lines)]
+    yield [Card(f"{entry.name}: {entry.summary}".removesuffix(": "), lines)]
     yield [Line(entry.description)] if entry.description else []
 
 

@@ -75,7 +75,8 @@ def _savings(stop: EarlyStop) -> str:
 def _deciding_gates(report: Report) -> str:
     deciding = [gate for gate in report.gates if gate.verdict == report.verdict]
     if report.verdict == "pass" and any(gate.gate == "all_pass" for gate in deciding):
-        return f"all {_all_trials(report)} passed"
+        trials = _all_trials(report)
+        return f"{trials} passed" if trials.startswith("1 ") else f"all {trials} passed"
     if len(deciding) == 1:
         return f"{deciding[0].gate} ({deciding[0].reason})"
     if report.verdict == "pass":
@@ -116,4 +117,4 @@ def _count_errors(report: Report) -> int:
 
 def _all_trials(report: Report) -> str:
     total = sum(variant.trials.total for variant in report.variants.values())
-    return f"{total:,} {'scenarios' if report.scenarios else 'trials'}"
+    return count_of(total, "scenario" if report.scenarios else "trial")

@@ -211,7 +211,9 @@ class _Preparation:
         commit, dirty = git_state(suite.folder)
         priced = services.priced or any(target.priced for target in self.targets.values())
         if self.options.max_cost and not priced:
-            self.notices.append("--max-cost counts only the cost that the target itself reports.")
+            self.notices.append(
+                "This run calls no priced model, so --max-cost counts only what a target reports."
+            )
         return RunRecord(
             suite=suite.title,
             description=suite.description,

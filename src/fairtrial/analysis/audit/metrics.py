@@ -64,6 +64,8 @@ class Details:
     breakdown: dict[str, Counter[str]] = field(default_factory=dict)
     first_tools: set[str] = field(default_factory=set)
     """For `agent.order`, the tools that must come first."""
+    not_stuck: float = 0
+    """For `agent.loops`, how many of its hits were making headway."""
 
     def add(self, score: Score) -> None:
         self.traces_hit += numerator_of(score) > 0
@@ -74,8 +76,15 @@ class Details:
                 self.breakdown.setdefault(kind, Counter()).update(score.parts.get(kind, {}))
         elif self.source == "agent.order" and score.parts:
             self.first_tools.update(score.parts.get("first", ()))
+        elif self.source == "agent.loops" and score.parts and "stuck" in score.parts:
+            self.not_stuck += numerator_of(score) - score.parts["stuck"]
 
     def caution(self, called: Collection[str]) -> str | None:
+        if self.not_stuck:
+            return (
+                f"{self.not_stuck:,.0f} of its hits are parallel calls, or were making headway. "
+                "Set `stuck: true` to count only real loops."
+            )
         unseen = sorted(self.first_tools.difference(called))
         hints = (
             f'no trace calls "{tool}".{did_you_mean(tool, called) or " Check its name."}'

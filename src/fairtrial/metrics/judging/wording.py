@@ -52,13 +52,26 @@ def find_prompt(ctx: EvalContext, given: str | Path | Prompt, source_file: str =
 
 def prompt_fingerprint(function: Callable[..., Any], ctx: EvalContext) -> str:
     """Changes with the wording of any prompt that a metric declares, as `ctx` overrides it."""
-    definition = definition_of(function)
-    if not definition.prompts:
+    declared = definition_of(function).prompts
+    if not declared:
         return ""
-    code = getattr(inspect.unwrap(getattr(function, "func", function)), "__code__", None)
-    source_file = code.co_filename if code else ""
-    names = (SYSTEM, RETRY, *definition.prompts)
+    names, source_file = (SYSTEM, RETRY, *declared), _file_of(function)
     return fingerprint([find_prompt(ctx, name, source_file).text for name in names])
+
+
+def prompt_names(function: Callable[..., Any]) -> tuple[str, ...]:
+    """The prompts that a metric declares; a built-in's, by the names that override them."""
+    declared, source_file = definition_of(function).prompts, _file_of(function)
+    if not Path(source_file).resolve().is_relative_to(BUILT_IN):
+        return declared
+    return tuple(
+        _locate(name, source_file)[0].relative_to(BUILT_IN).as_posix() for name in declared
+    )
+
+
+def _file_of(function: Callable[..., Any]) -> str:
+    code = getattr(inspect.unwrap(getattr(function, "func", function)), "__code__", None)
+    return code.co_filename if code else ""
 
 
 def word(
