@@ -12,10 +12,13 @@ import fairtrial
 import fairtrial.metrics
 from fairtrial.analysis.report import Report
 from fairtrial.cli.main import main
+from fairtrial.clients.chat import Reply
+from fairtrial.clients.models import ModelClient
 from fairtrial.metrics.catalog import all_metrics, built_in_name
 from fairtrial.metrics.options import options_of
 from fairtrial.runner.options import RunOptions
 from fairtrial.suite.schema import suite_schema
+from fairtrial.viewer.server import READS
 
 PAGE = Path(__file__).resolve().parents[2] / "docs" / "reference" / "surface.md"
 COMMAND = "python -m tests.support.surface"
@@ -30,6 +33,24 @@ _CHOSEN = {
     "fairtrial.clients.chat": ("ChatMessage", "Request"),
     "fairtrial.clients.models": ("ModelClient",),
     "fairtrial.clients.settings": ("ModelSettings",),
+}
+_MADE_BY_USERS = (
+    "JudgeClient",
+    "OllamaEmbedder",
+    "Reading",
+    "ModelClient",
+    "ChatMessage",
+    "Request",
+)
+_INTERNAL = ("EvalContext.cache", "ChatMessage.native")
+_MEMBERS = {
+    fairtrial.Run: "report store id verdict variants metrics trials to_dict to_pandas",
+    fairtrial.Trace: "answer messages model_calls tool_calls usage workspace",
+    fairtrial.Recording: "trial trace set_answer add_tool_call",
+    fairtrial.JudgeClient: "chat_json aclose",
+    fairtrial.OllamaEmbedder: "embed embed_one aclose",
+    ModelClient: "chat aclose",
+    Reply: "text stop usage model",
 }
 
 
@@ -46,16 +67,30 @@ def python_names():
 
 
 def _arguments():
-    for name in fairtrial.__all__:
-        member = getattr(fairtrial, name)
-        if hasattr(member, "model_fields"):
-            yield name, list(member.model_fields)
-        elif inspect.isfunction(member) or name in ("JudgeClient", "OllamaEmbedder", "Reading"):
-            parameters = inspect.signature(member).parameters.values()
-            yield name, [each.name for each in parameters if each.kind != each.VAR_KEYWORD]
+    for module, names in {"fairtrial": fairtrial.__all__, **_CHOSEN}.items():
+        for name in names:
+            if listed := _takes(getattr(importlib.import_module(module), name)):
+                yield name, [each for each in listed if f"{name}.{each}" not in _INTERNAL]
     yield "run_suite's options", list(RunOptions.model_fields)
-    members = (*fairtrial.Run.__dataclass_fields__, *vars(fairtrial.Run))
-    yield "Run", [name for name in members if not name.startswith("_")]
+
+
+def _takes(member):
+    if hasattr(member, "model_fields"):
+        return list(member.model_fields)
+    if inspect.isfunction(member) or member.__name__ in _MADE_BY_USERS:
+        parameters = inspect.signature(member).parameters.values()
+        return [each.name for each in parameters if each.kind != each.VAR_KEYWORD]
+    return []
+
+
+def _members():
+    for owner, names in _MEMBERS.items():
+        fields = getattr(owner, "__dataclass_fields__", ())
+        yield owner.__name__, [name for name in names.split() if name in (*dir(owner), *fields)]
+
+
+def _pages():
+    yield "GET", list(READS)
 
 
 def _commands():
@@ -90,10 +125,12 @@ def current_page():
     sections = {
         "Python names": ("Module", "Names", python_names().items()),
         "Python arguments and fields": ("Of", "Names", _arguments()),
+        "Python methods and attributes": ("Of", "Names", _members()),
         "Commands": ("Command", "Flags", _commands()),
         "Suite keys": ("Block", "Keys", _suite_keys()),
         "Metrics": ("Metric", "Options", _metrics()),
         "The JSON report": ("Object", "Keys", _report()),
+        "The viewer's pages": ("Method", "Paths", _pages()),
     }
     text = PAGE.read_text(encoding="utf-8").partition(_BEGIN)[0] + _BEGIN
     for title, (owner, members, rows) in sections.items():

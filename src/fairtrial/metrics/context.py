@@ -18,4 +18,4 @@ class EvalContext(BaseModel):
     prompts: Path | None = None
     """A folder of prompt files that take the place of the built-in ones of the same name."""
     cache: Any = None
-    """A `ReplyCache`. A run hands in its store's."""
+    """Internal: a run hands in its store's `ReplyCache`."""

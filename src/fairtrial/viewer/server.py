@@ -34,7 +34,7 @@ from fairtrial.viewer.visit import Answer, File, NotFound, Page, Redirect, Uploa
 USUAL_PORT = 7575
 _LARGEST_UPLOAD = 64 * 2**20
 
-_READS: dict[str, View] = {
+READS: dict[str, View] = {
     "/": runs.show,
     "/trends": trends.show,
     "/compare": compare.show_runs,
@@ -53,7 +53,7 @@ _READS: dict[str, View] = {
     "/runs/{run}/queues/{queue}": queue.show,
     "/runs/{run}/queues/{queue}/sheet.csv": queue.export,
 }
-_WRITES: dict[str, View] = {
+WRITES: dict[str, View] = {
     "/runs/{run}/cases": cases.save,
     "/runs/{run}/labels": labels.bring_in,
     "/runs/{run}/queues": queue.draw,
@@ -66,8 +66,8 @@ def make_app(store: Path, token: str | None = None) -> web.Application:
     app = web.Application(middlewares=[guard(token)], client_max_size=_LARGEST_UPLOAD)
     app.on_response_prepare.append(add_headers)
     app.router.add_static("/static", STATIC)
-    app.add_routes(web.get(path, _handler(store, view)) for path, view in _READS.items())
-    app.add_routes(web.post(path, _handler(store, view)) for path, view in _WRITES.items())
+    app.add_routes(web.get(path, _handler(store, view)) for path, view in READS.items())
+    app.add_routes(web.post(path, _handler(store, view)) for path, view in WRITES.items())
     app.router.add_get("/{elsewhere:.*}", _handler(store, _nowhere))
     return app
 
