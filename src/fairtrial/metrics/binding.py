@@ -39,6 +39,11 @@ class BoundMetric:
         declared = bool(self.definition.uses or self.definition.prompts)
         return declared or (self.takes_context and not self.built_in)
 
+    @property
+    def may_wait(self) -> bool:
+        """Whether it might wait for a call, a command or a thread."""
+        return not self.built_in or self.may_call_out or "workspace" in self.definition.needs
+
     def fingerprint(self, *, with_options: bool = True) -> str:
         code = self.source if self.built_in else code_fingerprint(self.function)
         options = {name: _identity(value) for name, value in self.options.items()}

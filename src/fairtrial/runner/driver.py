@@ -21,7 +21,7 @@ from fairtrial.runner.pacing import Pacer
 from fairtrial.runner.plan import Plan
 from fairtrial.runner.progress import Progress
 from fairtrial.runner.reuse import what_is_asked
-from fairtrial.runner.tasks import Tasks, WorkersLost
+from fairtrial.runner.tasks import LocalTasks, Tasks, WorkersLost
 from fairtrial.store.run import PlannedTrial, StoredRun
 from fairtrial.store.spending import Payee
 from fairtrial.store.writer import RunWriter
@@ -43,7 +43,7 @@ _Job = tuple[_Round, PlannedTrial]
 
 
 class Driver:
-    """Players and scorers, `concurrency` of each, joined by a bounded queue."""
+    """Players and scorers, up to `concurrency` of each, joined by a bounded queue."""
 
     def __init__(
         self, plan: Plan, tasks: Tasks, run: StoredRun, writer: RunWriter, progress: Progress
@@ -71,18 +71,24 @@ class Driver:
             self._budget = Budget(plan.options.max_cost, writer.spent, payees)
 
     async def drive(self) -> None:
-        workers = range(min(self._plan.concurrency, self._progress.total))
+        players = range(min(self._plan.concurrency, self._progress.total))
+        # Where scoring never waits one scorer does it all, and the rest would be woken in vain.
+        scorers = players if self._scoring_may_wait() else range(1)
         jobs = ahead(self._jobs())
 
         async def play_all() -> None:
-            await together([self._player(jobs) for _ in workers])
+            await together([self._player(jobs) for _ in players])
             if self._pacer:
                 self._pacer.end()
-            for _ in workers:
+            for _ in scorers:
                 await self._to_score.put(None)
 
         following = [self._pacer.follow()] if self._pacer else []
-        await together([play_all(), *(self._scorer() for _ in workers), *following])
+        await together([play_all(), *(self._scorer() for _ in scorers), *following])
+
+    def _scoring_may_wait(self) -> bool:
+        metrics = self._plan.lineup.by_name.values()
+        return not isinstance(self._tasks, LocalTasks) or any(each.may_wait for each in metrics)
 
     def _jobs(self) -> Iterator[_Job]:
         """The plan minus what is stored, case by case."""
