@@ -28,7 +28,7 @@ bench: $(VENV)/.dev
 
 # Everything that is too slow for CI.
 verify: $(VENV)/.verify
-	scripts/local_model.sh $(BIN)/pytest -m slow
+	scripts/local_model.sh $(BIN)/pytest -n 2 -m slow
 	$(BIN)/python -m benchmarks.coverage
 	UV=$(BIN)/uv scripts/matrix.sh
 

@@ -34,8 +34,8 @@ SIZES = {
     "pydantic": {"function": 10_000, "model": 1_000, "judge": 300},
     "floor": {"model": 8_000, "judge": 3_000},
 }
-# Those whose figures are close enough for noise to decide a goal.
-MEASURED_THRICE = ("fairtrial", "pydantic", "floor")
+# Those whose figures are close enough for noise to decide a goal, and how often each is measured.
+CLOSE, ROUNDS = ("fairtrial", "pydantic", "floor"), 5
 
 
 @dataclass(frozen=True)
@@ -60,16 +60,8 @@ class Field:
         headings = ("CPU per case, ms", "One case, s", "Cases", "Wall time, s", "Peak MB")
         self.page.table("", *headings)
         found = {}
-        for each in self.everyone:
-            if workload not in SIZES[each.key]:
-                continue
+        for each, rounds in self._rounds(workload).items():
             size = self._scaled(SIZES[each.key][workload])
-            thrice = each.key in MEASURED_THRICE and workload != "judge" and not self._quick
-            # The single case goes second, so that it never meets a cold file cache.
-            rounds = [
-                (self._run(each, Work(workload, size)), self._run(each, Work(workload, 1)))
-                for _ in range(3 if thrice else 1)
-            ]
             manys, ones = zip(*rounds, strict=True)
             cpu_ms = (_median(manys, "cpu") - _median(ones, "cpu")) / (size - 1) * 1000
             found[each] = Figures(cpu_ms, _median(ones, "wall"))
@@ -134,6 +126,17 @@ class Field:
         for kind, figures in (("model", model), ("function", function)):
             measure = f"Start to first result, {kind} target"
             goal(measure, "the best peer", 0.5, *against(figures, self.peers, "one_case"))
+
+    def _rounds(self, workload):
+        """Each one's costs for many cases and for one. They take turns, to meet the same noise."""
+        rounds = {each: [] for each in self.everyone if workload in SIZES[each.key]}
+        close = [each for each in rounds if each.key in CLOSE]
+        more = 0 if self._quick or workload == "judge" else ROUNDS - 1
+        for each in [*rounds, *close * more]:
+            many = self._run(each, Work(workload, self._scaled(SIZES[each.key][workload])))
+            # The single case goes second, so that it never meets a cold file cache.
+            rounds[each].append((many, self._run(each, Work(workload, 1))))
+        return rounds
 
     def _time_and_memory(self, contender, work):
         try:

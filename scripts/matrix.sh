@@ -90,6 +90,6 @@ for end in "${ends[@]}"; do
     venv=$cache/matrix-$end
     build "$end" "$venv"
     echo "$end: $("$venv/bin/python" --version)"
-    "$venv/bin/pytest" -o cache_dir="$venv/pytest-cache" "$@" || status=$?
+    "$venv/bin/pytest" -n 2 -o cache_dir="$venv/pytest-cache" "$@" || status=$?
 done
 exit "$status"
