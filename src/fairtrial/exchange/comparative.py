@@ -1,7 +1,7 @@
 """`comparative` scores as dot-ai's comparative results: one JSON line for each scenario."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, TextIO
@@ -26,15 +26,7 @@ SCHEMA = Path(__file__).with_name("comparative.schema.json")
 def write_comparative(
     run: StoredRun, out: TextIO, *, profile: str = DEFAULT_PROFILE, metric: str | None = None
 ) -> None:
-    """Write each scenario's line. Raises `InputError` if the run has no `comparative`."""
-    for line in comparative_lines(run, profile=profile, metric=metric):
-        out.write(json.dumps(line, allow_nan=False) + "\n")
-
-
-def comparative_lines(
-    run: StoredRun, *, profile: str = DEFAULT_PROFILE, metric: str | None = None
-) -> Iterator[dict[str, Any]]:
-    """The lines, each validated against the schema."""
+    """Write each scenario's line, validated. Raises `InputError` with no `comparative` scores."""
     from jsonschema import Draft202012Validator
 
     names = [name for name, each in run.record.metrics.items() if each.source == "comparative"]
@@ -43,16 +35,15 @@ def comparative_lines(
             f"{metric or f'run {run.id}'} has no comparative scores to export. List `comparative` "
             "among the suite's metrics, or give `fairtrial rank` a judge."
         )
-    with snapshot(run.db):
-        cases = list(played_cases(run, metric or names[0]))
-    check_profile(profile, profiles_in(cases))
-
+    metric = metric or names[0]
     validator = Draft202012Validator(json.loads(SCHEMA.read_text(encoding="utf-8")))
     when = datetime.fromtimestamp(run.ended or run.started, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-    for case in cases:
-        line = {"scenario_id": case.id, "evaluation_timestamp": when, **_results(case, profile)}
-        validator.validate(line)
-        yield line
+    with snapshot(run.db):
+        check_profile(profile, profiles_in(played_cases(run, metric)))
+        for case in played_cases(run, metric):
+            line = {"scenario_id": case.id, "evaluation_timestamp": when, **_results(case, profile)}
+            validator.validate(line)
+            out.write(json.dumps(line, allow_nan=False) + "\n")
 
 
 def _results(case: PlayedCase, profile: str) -> dict[str, Any]:

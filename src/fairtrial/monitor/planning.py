@@ -11,14 +11,13 @@ from fairtrial.core.threads import is_async
 from fairtrial.core.trial import DEFAULT_VARIANT
 from fairtrial.core.usercode import load_function
 from fairtrial.formats.logs import LogSource
-from fairtrial.formats.text import read_text
 from fairtrial.metrics.lineup import Lineup
 from fairtrial.monitor.alerts import Address, address_of
 from fairtrial.monitor.parsing import FOLLOWED_FORMATS
 from fairtrial.monitor.redaction import Redactor
 from fairtrial.monitor.watch import can_watch
+from fairtrial.runner import provenance
 from fairtrial.runner.checks import check_prices
-from fairtrial.runner.provenance import git_state, versions
 from fairtrial.runner.services import Services, open_services
 from fairtrial.store.record import MetricRecord, RunRecord, VariantRecord
 from fairtrial.suite.model import Suite
@@ -142,13 +141,7 @@ def _redactor(name: str, folder: Path) -> Redactor:
 def _record(
     suite: Suite, settings: MonitorSettings, lineup: Lineup, services: Services
 ) -> RunRecord:
-    commit, dirty = git_state(suite.folder)
     return RunRecord(
-        suite=suite.title,
-        description=suite.description,
-        tags=suite.tags,
-        suite_path=suite.path and suite.path.as_posix(),
-        suite_text=suite.path and read_text(suite.path),
         variants={DEFAULT_VARIANT: VariantRecord(fingerprint="followed")},
         metrics={
             name: MetricRecord(
@@ -165,9 +158,7 @@ def _record(
             for name, share in settings.sample.items()
             if share < 1
         ),
-        git_commit=commit,
-        git_dirty=dirty,
-        versions=versions(priced=services.priced),
+        **provenance.of_suite(suite, priced=services.priced),
     )
 
 

@@ -23,7 +23,7 @@ from fairtrial.recording.lines import append_lines
 from fairtrial.render.blocks import Line
 from fairtrial.render.summary import header, metrics_table
 from fairtrial.render.terminal import Terminal
-from fairtrial.runner.provenance import git_state, versions
+from fairtrial.runner import provenance
 from fairtrial.store.database import explained
 from fairtrial.store.record import MetricRecord, RunRecord, VariantRecord
 from fairtrial.store.rows import Slot
@@ -71,7 +71,6 @@ class Journal:
         notices = contents.notices()
         if cut_short:
             notices.append("The session stopped early, so these are not all of its tests.")
-        commit, dirty = git_state(root)
         record = RunRecord(
             suite=f"pytest:{root.name}",
             variants={
@@ -82,9 +81,7 @@ class Journal:
             judge=", ".join(sorted(contents.judges)) or None,
             cases=spool.count_cases(),
             notices=tuple(notices),
-            git_commit=commit,
-            git_dirty=dirty,
-            versions=versions(priced=False),
+            **provenance.of_folder(root, priced=False),
         )
         with store.begin(record, spool) as run:
             block_on(self._write_scores(run, slots, contents))

@@ -10,15 +10,13 @@ from fairtrial.analysis.figures import count_of
 from fairtrial.analysis.gates.stopping import may_stop_early
 from fairtrial.core.errors import InputError
 from fairtrial.core.secrets import keep_environment_secrets
-from fairtrial.formats.text import read_text
 from fairtrial.metrics.lineup import Lineup
-from fairtrial.runner import checks, reuse
+from fairtrial.runner import checks, provenance, reuse
 from fairtrial.runner.budget import CAP_REACHED
 from fairtrial.runner.gating import with_gates
 from fairtrial.runner.intake import Intake
 from fairtrial.runner.options import RunOptions
 from fairtrial.runner.plan import Plan
-from fairtrial.runner.provenance import git_state, versions
 from fairtrial.runner.selection import Selection
 from fairtrial.runner.services import Services, open_services
 from fairtrial.runner.sharding import as_shard
@@ -208,18 +206,12 @@ class _Preparation:
         if not planned:
             raise InputError("no trial matches all of these filters together. Leave one out.")
         variants = {name: variant for name, variant in variants.items() if name in planned}
-        commit, dirty = git_state(suite.folder)
         priced = services.priced or any(target.priced for target in self.targets.values())
         if self.options.max_cost and not priced:
             self.notices.append(
                 "This run calls no priced model, so --max-cost counts only what a target reports."
             )
         return RunRecord(
-            suite=suite.title,
-            description=suite.description,
-            tags=suite.tags,
-            suite_path=suite.path and suite.path.as_posix(),
-            suite_text=suite.path and read_text(suite.path),
             variants=variants,
             metrics=self._metrics(services),
             judge=services.judge_name,
@@ -231,9 +223,7 @@ class _Preparation:
             columns=self.intake.columns,
             notices=(*self.intake.notices, *self.notices),
             unreadable=self.intake.unreadable,
-            git_commit=commit,
-            git_dirty=dirty,
-            versions=versions(priced=priced),
+            **provenance.of_suite(suite, priced=priced),
         )
 
     def _audit(self) -> dict[str, Any] | None:

@@ -1,12 +1,31 @@
-"""Where a run came from: its commit and its versions."""
+"""Where a run came from: its suite, its commit and its versions, as fields of its record."""
 
 import subprocess
 from pathlib import Path
+from typing import Any
 
 import fairtrial
+from fairtrial.formats.text import read_text
+from fairtrial.suite.model import Suite
 
 
-def git_state(folder: Path) -> tuple[str | None, bool]:
+def of_suite(suite: Suite, *, priced: bool) -> dict[str, Any]:
+    return {
+        "suite": suite.title,
+        "description": suite.description,
+        "tags": suite.tags,
+        "suite_path": suite.path and suite.path.as_posix(),
+        "suite_text": suite.path and read_text(suite.path),
+        **of_folder(suite.folder, priced=priced),
+    }
+
+
+def of_folder(folder: Path, *, priced: bool) -> dict[str, Any]:
+    commit, dirty = _git_state(folder)
+    return {"git_commit": commit, "git_dirty": dirty, "versions": _versions(priced=priced)}
+
+
+def _git_state(folder: Path) -> tuple[str | None, bool]:
     """The commit that the folder is at, if any, and whether tracked files differ from it."""
     command = ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch", "-uno"]
     try:
@@ -22,7 +41,7 @@ def git_state(folder: Path) -> tuple[str | None, bool]:
     return commit, any(not line.startswith("#") for line in lines)
 
 
-def versions(*, priced: bool) -> dict[str, str]:
+def _versions(*, priced: bool) -> dict[str, str]:
     found = {"fairtrial": fairtrial.__version__}
     if priced:
         from importlib.metadata import version
