@@ -74,6 +74,10 @@ def _savings(stop: EarlyStop) -> str:
 
 def _deciding_gates(report: Report) -> str:
     deciding = [gate for gate in report.gates if gate.verdict == report.verdict]
+    waived = [gate for gate in deciding if any(each.waived for each in gate.variants.values())]
+    if report.verdict == "pass" and waived and len(deciding) > 1:
+        met = len(deciding) - len(waived)
+        return f"{met} of {len(deciding)} gates met; --inconclusive let the rest through"
     if report.verdict == "pass" and any(gate.gate == "all_pass" for gate in deciding):
         trials = _all_trials(report)
         return f"{trials} passed" if trials.startswith("1 ") else f"all {trials} passed"

@@ -24,6 +24,8 @@ class Outcome(Frozen):
     reason: str
     too_few: bool = Field(False, exclude=True)
     """Inconclusive only because the interval is too wide."""
+    waived: bool = False
+    """Not shown either way: `--inconclusive` gave it its verdict."""
 
 
 class GateResult(Frozen):

@@ -50,4 +50,5 @@ def _as_told(duty: Duty, outcome: Outcome) -> Outcome:
     told = duty.run.record.options.get("inconclusive")
     if not (told and outcome.too_few):
         return outcome
-    return Outcome(verdict=told, reason=f"{outcome.reason}; --inconclusive makes that a {told}")
+    reason = f"{outcome.reason}; --inconclusive makes that a {told}"
+    return Outcome(verdict=told, reason=reason, waived=True)
