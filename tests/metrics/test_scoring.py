@@ -138,3 +138,36 @@ def test_an_answer_that_cannot_be_written_is_a_failed_trial(project):
     run = evaluate(["q"], lambda _: 10**5000)
 
     assert [trial.trace.status for trial in run.trials()] == ["failed"]
+
+
+def annotated(said: str):
+    return "sorry" not in said
+
+
+@pytest.mark.parametrize(
+    ("function", "parameter"),
+    [
+        (lambda answer, reference: answer == reference, "answer"),
+        (lambda output: "sorry" not in output, "output"),
+        (lambda a, b: a == b, "b"),
+        (lambda item, contexts: bool(contexts), "contexts"),
+        (annotated, "said"),
+    ],
+)
+def test_a_metric_written_to_take_parts_of_the_item_is_refused(project, function, parameter):
+    with pytest.raises(InputError, match=f'takes "{parameter}", but a metric is called with'):
+        score_of(function)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda row: 1,
+        lambda item, _: 1,
+        lambda item, eval_context: 1,
+        lambda *given: 1,
+        lambda item, expected=1: expected,
+    ],
+)
+def test_other_names_for_the_item_and_its_context_are_taken(project, function):
+    assert score_of(function).value == 1

@@ -15,7 +15,7 @@ from fairtrial.core.usercode import name_of
 from fairtrial.formats.yamltext import as_numbers
 from fairtrial.metrics.catalog import built_in_name, find_metric
 from fairtrial.metrics.definition import Definition, definition_of
-from fairtrial.metrics.options import check_options, options_of, takes_context
+from fairtrial.metrics.options import check_options, check_parameters, options_of, takes_context
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,6 +88,7 @@ def bind(
         scale = _with_pass_mark(name, scale, as_numbers(options.pop("pass_at")))
     if exact and built_in and "exact" in options_of(function):
         options["exact"] = True
+    check_parameters(source, function)
     options = check_options(source, function, options, folder)
     if definition.check:
         definition.check(**options)

@@ -1,6 +1,7 @@
-"""Check a metric's options against its signature, before any call is paid for."""
+"""Check a metric's signature, and its options against it, before any call is paid for."""
 
 import inspect
+import re
 import typing
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -15,6 +16,13 @@ RESERVED = ("as", "pass_at")
 
 _Parameter = inspect.Parameter
 
+# What other libraries hand a scorer. Given the item or `ctx` in their place, it would not raise.
+_PARTS_OF_AN_ITEM = {
+    *("answer", "output", "outputs", "response", "completion", "prediction", "actual", "text"),
+    *("reference", "expected", "expected_output", "target", "gold", "ground_truth", "label"),
+    *("input", "inputs", "question", "contexts", "trace"),
+}
+
 
 def takes_context(function: Callable[..., Any]) -> bool:
     """Whether it is called as `(item, ctx)`, and not as `(item)`."""
@@ -24,6 +32,28 @@ def takes_context(function: Callable[..., Any]) -> bool:
     if len(parameters) < 2 or parameters[1].kind > _Parameter.POSITIONAL_OR_KEYWORD:
         return False
     return parameters[1].default is _Parameter.empty or parameters[1].name in ("ctx", "context")
+
+
+def check_parameters(name: str, function: Callable[..., Any]) -> None:
+    """Refuse a function that is not written to take the item, and perhaps `ctx`."""
+    parameters = list(inspect.signature(function).parameters.values())
+    if not any(parameter.kind <= _Parameter.VAR_POSITIONAL for parameter in parameters):
+        raise InputError(f"{name} takes no argument. Write it as (item) or (item, ctx).")
+    item, *ctx = parameters[: 1 + takes_context(function)]
+    mistaken = [item] if item.name in _PARTS_OF_AN_ITEM or item.annotation in (str, "str") else []
+    for parameter in (*mistaken, *(each for each in ctx if not _may_be_context(each))):
+        raise InputError(
+            f'{name} takes "{parameter.name}", but a metric is called with (item) or (item, ctx). '
+            'Read item["answer"], item["reference"] and so on, and put options after a `*`.'
+        )
+
+
+def _may_be_context(parameter: inspect.Parameter) -> bool:
+    return (
+        parameter.kind > _Parameter.POSITIONAL_OR_KEYWORD
+        or re.fullmatch(r"_.*|c|.*(ctx|context)", parameter.name) is not None
+        or "EvalContext" in str(parameter.annotation)
+    )
 
 
 def options_of(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
@@ -41,8 +71,6 @@ def check_options(
 ) -> dict[str, Any]:
     """The options as their annotations would have them, with paths found from `folder`."""
     parameters = inspect.signature(function).parameters.values()
-    if not any(parameter.kind <= _Parameter.VAR_POSITIONAL for parameter in parameters):
-        raise InputError(f"{name} takes no argument. Write it as (item) or (item, ctx).")
     known = options_of(function)
     if not any(parameter.kind is _Parameter.VAR_KEYWORD for parameter in parameters):
         for option in given.keys() - known.keys():
