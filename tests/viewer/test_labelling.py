@@ -106,3 +106,18 @@ def test_a_blank_sheet_does_not_tell_what_split_labellers_said(site, runs):
     sheet = site.get(f"{address}/sheet.csv").html
     assert sheet.count(f"{runs.waiting}:q") == 3
     assert "split" not in sheet and "cyd" not in sheet
+
+
+def test_the_form_offers_first_the_metric_that_a_judge_gave(site, store):
+    verdict = '{"reason": "It is.", "label": "pass"}'
+    with Provider(reply=lambda request: verdict) as provider:
+        run = evaluate(
+            [{"input": "a", "answer": "a", "reference": "a"}],
+            metrics=["exact", {"rubric": {"criteria": "It is kind."}}],
+            judge={"model": "openai/mock", "base_url": provider.url},
+            store=store,
+        )
+
+    offered = re.findall(r'<option value="(exact|rubric)"', site.get(f"/runs/{run.id}/labels").html)
+
+    assert offered[:2] == ["rubric", "exact"]

@@ -33,17 +33,19 @@ from fairtrial.store.settling import consensus, settled_slots
 
 def labelled_metric(run: StoredRun, name: str | None) -> str:
     """The metric that was named; else the only judged one, or the only one but for amounts."""
-    metrics = run.record.metrics
-    likely = list(metrics)
-    if name is None and len(metrics) > 1:
-        known = all_metrics()
-        likely = [
-            own
-            for own, metric in metrics.items()
-            if metric.source == "human"
-            or (metric.source in known and definition_of(known[metric.source]).prompts)
-        ] or [own for own, metric in metrics.items() if metric.scale.unit is None]
-    return one_metric(list(metrics), name, likely)
+    names = list(run.record.metrics)
+    return one_metric(names, name, names if name or len(names) < 2 else worth_labelling(run))
+
+
+def worth_labelling(run: StoredRun) -> list[str]:
+    """The metrics that a judge or a person gives or, if there are none, all but the amounts."""
+    metrics, known = run.record.metrics, all_metrics()
+    return [
+        own
+        for own, metric in metrics.items()
+        if metric.source == "human"
+        or (metric.source in known and definition_of(known[metric.source]).prompts)
+    ] or [own for own, metric in metrics.items() if metric.scale.unit is None]
 
 
 def one_metric(names: list[str], name: str | None, likely: list[str]) -> str:

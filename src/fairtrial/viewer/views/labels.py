@@ -4,6 +4,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
+from fairtrial.analysis.calibration.stored import worth_labelling
 from fairtrial.core.errors import InputError
 from fairtrial.exchange.labels import labels_in, new_among, read_label_rows, write_labels
 from fairtrial.render.labels import label_sections
@@ -33,6 +34,7 @@ def show(visit: Visit) -> Page:
             "summary": summary,
             "said": [block for section in said for block in section],
             "pending": pending,
+            "offered": list(dict.fromkeys([*worth_labelling(run), *run.record.metrics])),
             "queues": [(q, len(q.items()), len(q.remaining())) for q in queues_of(run)],
             "stored": visit.number("stored") if visit.text("stored") else None,
         },
