@@ -81,8 +81,13 @@ def test_baselines_and_labels_outlive_their_run(project):
         one, two, three, *_ = (trial.trace for trial in run.plan())
         add_labels(run, [Label(one, "exact", 1, "ana"), Label(two, "ab", 1, "ana", other=three)])
 
-    assert fairtrial("runs", "--delete", "latest").code == 0
+    listed_before = fairtrial("labels", run_id).out.splitlines()
 
+    deleted = fairtrial("runs", "--delete", "latest")
+
+    aside = project / ".fairtrial" / f"labels-{run_id}.csv"
+    assert (deleted.code, aside.name in deleted.out) == (0, True)
+    assert (aside.read_text().splitlines(), len(listed_before)) == (listed_before, 3)
     assert count("labels") == 2
     assert {trace for (trace,) in sql("SELECT id FROM traces")} == {one, two, three}
     with Store() as store:

@@ -15,6 +15,7 @@ from fairtrial.analysis.labels import (
 )
 from fairtrial.core.errors import InputError, did_you_mean
 from fairtrial.core.score import Scale
+from fairtrial.exchange.replacing import replacing
 from fairtrial.formats.cells import as_written, is_blank
 from fairtrial.formats.names import plain
 from fairtrial.formats.rows import read_rows
@@ -61,6 +62,16 @@ def write_labels(run: StoredRun, out: TextIO, metric: str | None = None) -> None
             *(item["question"], item["answer"]),
         ]
         writer.writerow(map(cell, row))
+
+
+def set_labels_aside(run: StoredRun) -> Path | None:
+    """Write a run's labels beside its store, since without the run no command would list them."""
+    if not labels_of(run, None):
+        return None
+    path = run.store_path.with_name(f"labels-{run.id}.csv")
+    with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+        write_labels(run, file)
+    return path
 
 
 def write_sheet(queue: Queue, out: TextIO) -> None:

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING
 import click
 
 from fairtrial.cli import flags
-from fairtrial.core.errors import InputError
+from fairtrial.core.errors import InputError, did_you_mean
 
 if TYPE_CHECKING:
-    from fairtrial.store.pruning import Deleted
+    from fairtrial.store.run import StoredRun
+    from fairtrial.store.runs import Store
 
 
 @click.command("runs", short_help="List or delete the stored runs.")
@@ -44,9 +45,10 @@ def command(
     """
     from fairtrial.analysis.listing import RunFilter, list_entry
     from fairtrial.render.listing import runs_table
+    from fairtrial.render.plain import printable
     from fairtrial.render.terminal import Terminal
     from fairtrial.store.database import store_path
-    from fairtrial.store.pruning import delete_runs, older_than
+    from fairtrial.store.pruning import older_than
     from fairtrial.store.runs import Store
 
     matches = RunFilter(tags, model, commit).matches
@@ -58,15 +60,18 @@ def command(
                 "To see one, write `fairtrial show RUN`."
             )
         with Store(store) as opened:
-            _tell(delete_runs(opened, [opened.find(name) for name in names]), as_json)
+            _delete(opened, [opened.find(name) for name in names], None, as_json)
         return
     if prune is not None:
         if limit:
             raise InputError("--prune goes by age, and takes no --limit. Leave that out.")
         moment = time.time() - _age(prune)
         with Store(store) as opened:
+            if suite is not None and not next(opened.runs(suite), None):
+                hint = did_you_mean(suite, {run.record.suite for run in opened.runs()})
+                click.echo(printable(f'No run is of the suite "{suite}".{hint}'), err=True)
             old = older_than(list(filter(matches, opened.runs(suite))), moment)
-            _tell(delete_runs(opened, old, replies_before=None if filtered else moment), as_json)
+            _delete(opened, old, None if filtered else moment, as_json)
         return
 
     entries = []
@@ -94,12 +99,22 @@ def _age(written: str) -> float:
     )
 
 
-def _tell(deleted: "Deleted", as_json: bool) -> None:
+def _delete(
+    store: "Store", runs: list["StoredRun"], replies_before: float | None, as_json: bool
+) -> None:
     from fairtrial.analysis.figures import count_of
+    from fairtrial.exchange.labels import set_labels_aside
+    from fairtrial.render.plain import printable
+    from fairtrial.store.pruning import delete_runs
 
+    sheets = {run.id: set_labels_aside(run) for run in runs}
+    deleted = delete_runs(store, runs, replies_before=replies_before)
     if as_json:
         click.echo(json.dumps(deleted._asdict(), indent=2))
         return
+    for run in {run.id: run for run in runs}.values():
+        labels = f"; its labels are in {sheets[run.id]}" if sheets[run.id] else ""
+        click.echo(printable(f"{run.id}  {run.record.suite}{labels}"))
     replies = f" and {deleted.replies:,} of the cached replies" if deleted.replies else ""
     click.echo(
         f"Deleted {count_of(len(deleted.runs), 'run')}{replies}, "
