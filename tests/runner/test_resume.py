@@ -105,7 +105,8 @@ def test_an_interrupt_exits_130_with_a_report_and_can_be_resumed(
     assert interrupted.code == 130
     assert "it was interrupted" in interrupted.out
     assert "Traceback" not in interrupted.err
-    assert fairtrial("run", "--resume").code == 0
+    resumed = fairtrial("run", "--resume")
+    assert (resumed.code, "may have been billed" in resumed.out) == (0, True)
     assert provider.stats()["requests"] == 7
 
 
@@ -140,6 +141,42 @@ def test_a_resume_tries_only_what_was_unavailable_with_the_options_it_had(unfini
 def test_a_dry_run_of_a_resume_counts_only_what_is_left(unfinished, provider):
     assert fairtrial("run", "--resume", "--dry-run", "--json").json["target_calls"] == 1
     assert asked(provider) == []
+
+
+def test_after_rescoring_an_unfinished_run_a_resume_goes_on_with_that_run(unfinished, provider):
+    first = fairtrial("show", "--json").json["run"]
+    rescored = fairtrial("run", "--rescore", "latest")
+    by_name = fairtrial("run", "--resume", "--run", "latest")
+
+    resumed = fairtrial("run", "--resume", "--json")
+
+    assert f"run {first} stored, whatever the target now is" in rescored.out
+    assert f"--resume --run {first}" in rescored.out
+    assert (by_name.code, f"--resume --run {first}" in by_name.err) == (2, True)
+    assert (resumed.code, resumed.json["run"], asked(provider)) == (0, first, ["1 + 1"])
+    assert "no unfinished run" in fairtrial("run", "--resume").err
+
+
+def test_a_fresh_run_tells_of_the_unfinished_one_and_then_stands_for_it(unfinished, provider):
+    first = fairtrial("show", "--json").json["run"]
+    reminder = f"Run {first} is unfinished, with 3 trials played"
+
+    assert reminder in fairtrial("run", "--dry-run").out
+    assert reminder in fairtrial("run", "--limit", 4).out
+    assert reminder not in fairtrial("show").out + fairtrial("run", "--dry-run").out
+
+    provider.requests.clear()
+    refused = fairtrial("run", "--resume")
+    assert (refused.code, "has since done the work" in refused.err) == (2, True)
+    assert asked(provider) == []
+    assert fairtrial("run", "--resume", "--run", first).code == 0
+
+
+def test_a_finished_run_of_other_cases_does_not_stand_for_an_unfinished_one(unfinished, provider):
+    fairtrial("run", "--limit", 1)
+    provider.requests.clear()
+
+    assert (fairtrial("run", "--resume").code, asked(provider)) == (0, ["1 + 1"])
 
 
 def test_a_resume_refuses_other_filters(unfinished):

@@ -35,7 +35,7 @@ def test_rescoring_takes_corrected_references_and_leaves_out_changed_inputs(proj
 
     exact = report["variants"]["default"]["metrics"]["exact"]
     assert (exact["numerator"], exact["denominator"]) == (2, 2)
-    assert "left out" in report["notices"][0]
+    assert report["notices"][0].startswith("Left out: 1 case of run")
 
 
 def test_rescoring_with_the_same_judge_calls_nothing_and_spends_nothing(project, provider, model):

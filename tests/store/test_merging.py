@@ -104,6 +104,15 @@ def test_a_missing_shards_trials_are_not_run_and_a_resume_plays_them(suite, prov
     assert provider.stats()["requests"] == 60
 
 
+def test_once_every_shard_is_imported_a_resume_pays_for_none_again(suite, provider):
+    assert [run_shard(number).code for number in (1, 2, 3)] == [0, 0, 0]
+    merged("1.db", "3.db")
+    merged(*STORES)
+
+    assert fairtrial("run", "--resume", "--store", "merged.db").code == 2
+    assert provider.stats()["requests"] == 60
+
+
 def test_a_merged_run_is_held_to_the_baseline_that_its_shards_had(suite):
     fairtrial("run", "--variant", "adds")
     fairtrial("compare", "latest", "--promote", "main.json")

@@ -25,6 +25,7 @@ from fairtrial.runner.options import RunOptions
 from fairtrial.runner.plan import Plan
 from fairtrial.runner.preparation import prepare
 from fairtrial.runner.progress import Progress
+from fairtrial.runner.reuse import resume_reminder
 from fairtrial.store.runs import Store
 from fairtrial.suite.model import Suite
 
@@ -54,12 +55,13 @@ def carry_out(
     started: list[str] = []
     report: Report | None = None
     with _planned(suite, options, store) as plan:
+        reminder = _reminder(plan)
         try:
             with stopping_on_signals(), ExitStack() as display:
 
                 def watch(progress: Progress) -> None:
                     started.append(progress.run.id)
-                    presenter.show(header(plan.record, progress.run.id))
+                    presenter.show([*header(plan.record, progress.run.id), *reminder])
                     display.enter_context(keeping_stdout_clear())
                     display.enter_context(showing(progress))
 
@@ -87,7 +89,7 @@ def rehearse(suite: Suite, options: RunOptions, store: str | None, presenter: Pr
         if forecast.judge_calls:
             calls += f" and about {count_of(forecast.judge_calls, 'judge call')}"
         presenter.show(
-            header(plan.record, None),
+            [*header(plan.record, None), *_reminder(plan)],
             [Line(f"DRY RUN: {calls}. Everything checks out, and nothing was called.", "strong")],
         )
 
@@ -96,6 +98,13 @@ def check(suite: Suite, options: RunOptions, store: str | None) -> None:
     """Raise whatever would keep the run from starting."""
     with _planned(suite, options, store):
         pass
+
+
+def _reminder(plan: Plan) -> list[Line]:
+    """It is for this moment, and so is not among the notices that the run keeps."""
+    is_afresh = plan.targets and plan.store is None
+    said = is_afresh and resume_reminder(plan.store_path, plan.record)
+    return [Line(said, "warning", "Note:")] if said else []
 
 
 @contextmanager

@@ -13,11 +13,9 @@ from fairtrial.runner.progress import Progress, Watcher
 from fairtrial.runner.tasks import LocalTasks, Tasks
 from fairtrial.store.baselines import keep
 from fairtrial.store.database import explained
-from fairtrial.store.run import StoredRun
+from fairtrial.store.run import INTERRUPTED, StoredRun
 from fairtrial.store.runs import Store
 from fairtrial.store.writer import RunWriter
-
-INTERRUPTED = "it was interrupted"
 
 
 async def execute(plan: Plan, watcher: Watcher | None = None) -> Report:

@@ -13,6 +13,7 @@ from fairtrial.core.secrets import keep_environment_secrets
 from fairtrial.metrics.lineup import Lineup
 from fairtrial.runner import checks, provenance, reuse
 from fairtrial.runner.budget import CAP_REACHED
+from fairtrial.runner.cluster.folder import hidden_in
 from fairtrial.runner.gating import with_gates
 from fairtrial.runner.intake import Intake
 from fairtrial.runner.options import RunOptions
@@ -165,8 +166,7 @@ class _Preparation:
         spool.settle_ids()
         if lost := reuse.share_traces(spool, run):
             self.notices.append(
-                f"{count_of(lost, 'case')} of run {run.id} no longer ask what they asked then, "
-                "or are gone, and are left out."
+                f"Left out: {count_of(lost, 'case')} of run {run.id} whose input changed or went."
             )
         self.selection.narrow(spool)
         names = chosen_variants(run.record.variants, self.options.variant)
@@ -174,7 +174,9 @@ class _Preparation:
         if not spool.count_cases():
             raise InputError(f"run {run.id} has no trace for these cases. Name another run.")
         if untried := spool.count_chosen() - spool.count_cases():
-            self.notices.append(f"{count_of(untried, 'case')} with no trace there are left out.")
+            self.notices.append(
+                f"Left out: {count_of(untried, 'case')} of the suite with no trace."
+            )
         self.notices += reuse.rescoring_notices(run, self.suite)
         checks.check_needs(self.lineup, self.intake.keys | run.output_keys(), {})
         return {name: run.record.variants[name] for name in names}
@@ -221,10 +223,17 @@ class _Preparation:
             options=self.options.to_store(),
             traces_from=self.options.rescore,
             columns=self.intake.columns,
-            notices=(*self.intake.notices, *self.notices),
+            notices=(*self.intake.notices, *self.notices, *self._unsent()),
             unreadable=self.intake.unreadable,
             **provenance.of_suite(suite, priced=priced),
         )
+
+    def _unsent(self) -> tuple[str, ...]:
+        """Code that falls back on a default for a missing file would score otherwise there."""
+        if not self.options.cluster or not (hidden := hidden_in(self.suite.folder)):
+            return ()
+        more = f" and {len(hidden) - 5:,} more" if hidden[5:] else ""
+        return (f"The cluster's workers do not get {', '.join(hidden[:5])}{more}.",)
 
     def _audit(self) -> dict[str, Any] | None:
         audit = getattr(self.suite, "audit", None)
@@ -262,14 +271,17 @@ class _Preparation:
         baselines = {
             name: run.record.baselines.get(name, now) for name, now in record.baselines.items()
         }
+        abandoned = reuse.abandoned_calls(run)
         if changed is None:
             changes = {"gates": record.gates, "options": record.options, "baselines": baselines}
+            notices = (*run.record.notices, *abandoned, *self._unsent())
+            changes["notices"] = tuple(dict.fromkeys(notices))
             return run.record.model_copy(update=changes), True
         notice = (
             f"The {changed} changed since run {run.id} began, so it goes on as a new run "
             "that keeps every trace that still holds."
         )
-        changes = {"traces_from": run.id, "notices": (*record.notices, notice)}
+        changes = {"traces_from": run.id, "notices": (*record.notices, notice, *abandoned)}
         return record.model_copy(update=changes), False
 
 

@@ -198,7 +198,10 @@ def _gaps(shards: list[_Shard]) -> str | None:
     if not missing:
         return None
     noun = "the shard" if len(missing) == 1 else "the shards"
-    return f"This run was merged without {noun} {', '.join(missing)}."
+    return (
+        f"This run was merged without {noun} {', '.join(missing)}. Import again with every shard, "
+        "since --resume would play the missing trials afresh."
+    )
 
 
 def _why_short(shards: list[_Shard]) -> str | None:

@@ -20,6 +20,10 @@ from fairtrial.store.spending import Payee, Spending
 
 State = Literal["running", "finished", "unfinished"]
 
+# Two of the reasons why a run `stopped`.
+INTERRUPTED = "it was interrupted"
+DIED = "its process ended before the run did"
+
 _PAGE = 500
 _SMALL_CASE = 8000
 _PLAN = "SELECT position, variant, repeat, trace, status, scored, passed FROM trials"

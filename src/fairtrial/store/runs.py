@@ -13,7 +13,7 @@ from fairtrial.store.claims import claim, is_claimed
 from fairtrial.store.database import connect, explained, store_path, transaction
 from fairtrial.store.record import RunRecord
 from fairtrial.store.rows import body_of, text_column
-from fairtrial.store.run import State, StoredRun
+from fairtrial.store.run import DIED, State, StoredRun
 from fairtrial.store.shards import Whole
 from fairtrial.store.spool import Spool
 
@@ -113,7 +113,7 @@ class Store:
     def _run(self, row: tuple[Any, ...]) -> StoredRun:
         key, run_id, started, ended, state, stopped, verdict, record = row
         if state == "running" and not is_claimed(self.path, run_id):
-            state, stopped = "unfinished", "its process ended before the run did"
+            state, stopped = "unfinished", DIED
         return StoredRun(
             db=self.db,
             store_path=self.path,

@@ -37,6 +37,15 @@ class TrialTally(NamedTuple):
     refused: int
     cut_off: int
 
+    @property
+    def played(self) -> int:
+        return self.ok + self.failed + self.timeout
+
+    @property
+    def unscored(self) -> int:
+        """Played, and still to be scored."""
+        return self.played - self.scored
+
 
 class CaseTally(NamedTuple):
     """One metric's scores over one variant's repeats of one case."""
@@ -88,6 +97,22 @@ def tally_trials(run: StoredRun, variant: str, only: Positions = None) -> TrialT
         given,
     ).fetchone()
     return TrialTally._make(map(int, row))
+
+
+def count_unchecked(run: StoredRun, variant: str) -> int:
+    """The trials that passed only because no metric with a pass mark gave them a value."""
+    chosen, given = _trials_of(run, variant, None)
+    marked = [name for name, each in run.record.metrics.items() if each.scale.pass_at is not None]
+    (count,) = run.db.execute(
+        f"""
+        SELECT count(*) FROM trials t WHERE {chosen} AND status = 'ok' AND passed AND NOT EXISTS (
+            SELECT 1 FROM json_each(:marked) m CROSS JOIN scores s
+            WHERE (s.run, s.metric, s.variant, s.position, s.repeat)
+                = (t.run, m.value, t.variant, t.position, t.repeat) AND s.value IS NOT NULL)
+        """,
+        given | {"marked": to_json(marked)},
+    ).fetchone()
+    return int(count)
 
 
 def tally_usage(run: StoredRun, variant: str) -> Spending:

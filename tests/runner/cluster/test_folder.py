@@ -5,7 +5,8 @@ import pytest
 
 from fairtrial.core.errors import InputError
 from fairtrial.runner.cluster.folder import pack, unpacked
-from tests.support.cli import write
+from tests.support.cli import fairtrial, write
+from tests.support.suites import sums, write_suite
 
 
 def names(files):
@@ -18,6 +19,16 @@ def test_the_store_hidden_files_and_environments_stay_behind(tmp_path):
     (tmp_path / "prompts/up").symlink_to(tmp_path)
 
     assert names(pack(tmp_path, tmp_path / "my.db")) == ["app.py", "my.dbx", "prompts/a.md"]
+
+
+def test_a_run_on_a_cluster_names_the_hidden_files_that_its_code_could_miss(project):
+    write(project, dict.fromkeys([".git/HEAD", ".gitignore", ".env", "conf/.limits/a"], "x"))
+    write_suite(project, sums(1), target={"function": "builtins:str"})
+
+    there = fairtrial("run", "--dry-run", "--json", "--cluster", "tcp://127.0.0.1:1")
+
+    assert there.json["notices"] == ["The cluster's workers do not get .env, conf/.limits."]
+    assert fairtrial("run", "--dry-run", "--json").json["notices"] == []
 
 
 def test_a_large_folder_sheds_its_cases_and_is_then_refused(tmp_path, monkeypatch):

@@ -2,10 +2,12 @@
 
 import importlib
 import os
+import re
 import sys
 import tempfile
 from collections.abc import Collection, Iterator
-from contextlib import chdir, contextmanager
+from contextlib import chdir, contextmanager, suppress
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +18,7 @@ MOST_FILES = 10_000
 
 _NOT_SHIPPED = {"__pycache__", "node_modules"}
 _MARKS_OF_AN_ENVIRONMENT = ("pyvenv.cfg", "conda-meta")
+_OF_OTHER_TOOLS = re.compile(r"\.(git\w*|fairtrial|\w*venv|\w+_cache|idea|vscode|DS_Store)")
 
 
 class ShippedFile(NamedTuple):
@@ -55,6 +58,19 @@ def pack(folder: Path, store: Path, read_here: Collection[Path] = ()) -> list[Sh
         ) from None
 
 
+def hidden_in(folder: Path) -> list[str]:
+    """The hidden files and folders that `pack` leaves out, and that a suite's code might read."""
+    folder, hidden = folder.resolve(), list[str]()
+    with suppress(OSError):  # `pack` says what cannot be read.
+        for here, folders, files in islice(_walk(folder, ()), MOST_FILES):
+            hidden += (
+                (here / name).relative_to(folder).as_posix()
+                for name in (*folders, *files)
+                if name.startswith(".") and not _OF_OTHER_TOOLS.fullmatch(name)
+            )
+    return hidden
+
+
 @contextmanager
 def unpacked(files: list[ShippedFile], name: str) -> Iterator[Path]:
     """Work in a copy of the folder. Its modules are forgotten after, so the next run's are new."""
@@ -77,8 +93,21 @@ def unpacked(files: list[ShippedFile], name: str) -> Iterator[Path]:
 def _sizes(folder: Path, store: Path, left_out: Collection[Path]) -> dict[Path, int]:
     """Stops soon after there are too many files, since a link may lead anywhere."""
     sizes: dict[Path, int] = {}
+    for here, _, files in _walk(folder, left_out):
+        for path in (here / name for name in files):
+            is_store = here == store.parent and f"{path.name}-".startswith(f"{store.name}-")
+            if _is_wanted(path, left_out) and not is_store and path.is_file():
+                sizes[path] = path.stat().st_size
+        if len(sizes) > MOST_FILES:
+            break
+    return sizes
+
+
+def _walk(folder: Path, left_out: Collection[Path]) -> Iterator[tuple[Path, list[str], list[str]]]:
+    """Each folder that is sent, with all the folders and files in it."""
     for parent, folders, files in os.walk(folder, followlinks=True):
         here = Path(parent)
+        yield here, sorted(folders), sorted(files)
         folders[:] = [
             name
             for name in sorted(folders)
@@ -86,13 +115,6 @@ def _sizes(folder: Path, store: Path, left_out: Collection[Path]) -> dict[Path, 
             and not any((here / name / mark).exists() for mark in _MARKS_OF_AN_ENVIRONMENT)
             and not here.resolve().is_relative_to((here / name).resolve())
         ]
-        for path in (here / name for name in sorted(files)):
-            is_store = here == store.parent and f"{path.name}-".startswith(f"{store.name}-")
-            if _is_wanted(path, left_out) and not is_store and path.is_file():
-                sizes[path] = path.stat().st_size
-        if len(sizes) > MOST_FILES:
-            break
-    return sizes
 
 
 def _is_wanted(path: Path, left_out: Collection[Path]) -> bool:
