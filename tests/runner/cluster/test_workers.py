@@ -1,5 +1,7 @@
 import os
 import signal
+import subprocess
+import sys
 
 import psutil
 import pytest
@@ -72,6 +74,33 @@ def test_functions_that_are_in_no_file_reach_the_workers(project):
     run = evaluate(cases, lambda text: text * 2, ["latency"], workers=1)
 
     assert run.report.variants["default"].metrics["doubled"].numerator == 1
+
+
+SCRIPT = """
+from dataclasses import dataclass
+from fairtrial import evaluate
+
+@dataclass
+class Echo:
+    times: int
+
+    def __call__(self, text):
+        return text * self.times
+
+with open("started.txt", "a") as file:
+    file.write("once")
+run = evaluate([{"input": "a", "reference": "aa"}], Echo(2), ["exact"], workers=1)
+print(run.variants["default"].trials.passed, __spec__)
+"""
+
+
+@pytest.mark.slow
+def test_workers_do_not_run_the_users_script_again(project):
+    write(project, {"script.py": SCRIPT})
+
+    printed = subprocess.check_output([sys.executable, "script.py"], text=True)
+
+    assert (printed, (project / "started.txt").read_text()) == ("1 None\n", "once")
 
 
 @pytest.mark.slow

@@ -3,8 +3,10 @@
 import importlib.util
 import logging
 import os
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+import sys
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from importlib.machinery import ModuleSpec
 from typing import TYPE_CHECKING, Any
 
 from fairtrial.core.errors import InputError, describe, missing_extra
@@ -44,6 +46,7 @@ async def open_pool(plan: Plan) -> AsyncIterator["Pool"]:
             stack.enter_context(dask.config.set({"distributed.worker.daemon": False}))
             for name in {*dask.config.get(_SET_FOR_WORKERS), "PYTHONHASHSEED"} - os.environ.keys():
                 stack.callback(os.environ.pop, name, None)
+            stack.enter_context(_script_left_alone())
             cluster = await in_thread(lambda: _local_cluster(workers))
             stack.push_async_callback(_close, cluster)
         client = await in_thread(lambda: _connect(cluster))
@@ -52,6 +55,20 @@ async def open_pool(plan: Plan) -> AsyncIterator["Pool"]:
         stack.push_async_callback(pool.aclose)
         await pool.start()
         yield pool
+
+
+@contextmanager
+def _script_left_alone() -> Iterator[None]:
+    """Keep each spawned worker from running the user's script again, paid calls and all.
+
+    `multiprocessing` passes over a module of this name. What the script defines goes by value.
+    """
+    script = sys.modules["__main__"]
+    spec, script.__spec__ = getattr(script, "__spec__", None), ModuleSpec("__main__", None)
+    try:
+        yield
+    finally:
+        script.__spec__ = spec
 
 
 def _local_cluster(workers: int) -> Any:
