@@ -209,6 +209,16 @@ def test_the_too_small_warning_stops_where_the_gate_starts_to_pass(project, gate
     assert (short.verdict, enough.verdict, enough.report.notices) == ("inconclusive", "pass", ())
 
 
+def test_with_no_difference_seen_a_gate_also_says_how_few_cases_could_do(project):
+    gates = [{"metric": "told", "max_drop": 0.02}]
+
+    (alike,) = replay(pairs(ties=30), gates=gates).report.gates
+    (apart,) = replay(pairs(ties=30, wins=1, losses=1), gates=gates).report.gates
+
+    assert alike.reason.endswith(f"would settle it, or {138 - 30} if none of them differs either")
+    assert apart.reason.endswith("would settle it")
+
+
 def test_a_resumed_run_keeps_the_baseline_that_it_began_with(promoted):
     failing = {"default": [0] * 100}
     first = replay(failing, gates=[promoted], fail_fast=True, concurrency=1, name="resumed")

@@ -103,3 +103,20 @@ def test_a_run_with_trials_left_and_errors_gives_both_steps(project):
 
     assert "run the suite again with --resume." in text
     assert "--rescore" in text
+
+
+def test_trials_that_no_pass_mark_checked_are_counted_beside_those_that_passed(project):
+    run = evaluate([*CASES, {"input": "d"}], str, ["exact", "latency"], gates=["all_pass"])
+
+    assert run.variants["default"].trials.unchecked == 1
+    assert "Trials: 4 of 4 passed, 1 with no pass mark to meet" in str(run)
+    assert last_line(run) == "PASS: all 4 trials passed, 1 with no pass mark to meet"
+
+
+def test_a_trial_that_any_one_metric_checked_is_not_unchecked(project):
+    def only_d(item):
+        return True if item["input"] == "d" else None
+
+    run = evaluate([*CASES, {"input": "d"}], str, ["exact", only_d])
+
+    assert last_line(run) == "DONE: 4 of 4 trials passed; no gate applies"

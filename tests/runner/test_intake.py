@@ -136,3 +136,8 @@ def test_a_target_is_never_sent_a_redacted_input(project, monkeypatch):
     assert trial.trace.answer == "sort by customer_name"
     with pytest.raises(InputError, match="case 1: this case holds the value of a key"):
         evaluate(["use a1b2c3d4e5f6a7b8"], str)
+
+
+def test_a_missing_reference_is_refused_with_the_columns_that_there_are(project):
+    with pytest.raises(InputError, match='They have "Notes", "Right reply"'):
+        evaluate([{"input": "a", "Right reply": "a", "Notes": "n"}], str, ["exact"])

@@ -6,7 +6,7 @@ from fairtrial.core.case import Case
 from fairtrial.core.errors import AccessDenied, InputError
 from fairtrial.core.usage import Usage
 from tests.support.agents.playing import PNG, model, opened, played, scenario, with_image
-from tests.support.provider import Fault
+from tests.support.provider import Fault, Raw
 
 
 def sent(provider, index=-1):
@@ -166,3 +166,19 @@ async def test_a_scenario_sends_the_conversation_so_far_and_sums_every_turn(prov
     assert (trace.status, trace.turns_completed, trace.failures[0].turn) == ("failed", 2, 3)
     assert trace.usage == Usage(input_tokens=2 + 4, output_tokens=2)
     assert len(provider.requests) == 3
+
+
+@pytest.mark.parametrize(
+    ("prompt", "fix"),
+    [("Route: {input}", "write {{ input }}"), ("prompts/v1", "its ending"), ("Hi.", "`system`")],
+)
+def test_a_prompt_that_uses_no_field_gets_the_fix_that_fits(provider, prompt, fix):
+    with pytest.raises(InputError, match="uses no field") as refused:
+        opened(model(provider, prompt=prompt))
+    assert fix in str(refused.value)
+
+
+async def test_a_404_names_the_path_that_was_called(provider):
+    provider.script(Raw(404, "no such page"))
+    with pytest.raises(AccessDenied, match="whose path was /v1/chat/completions"):
+        await played(model(provider), "2 + 3")

@@ -1,15 +1,16 @@
-"""Find what a side answered, to show beside a case that got worse."""
+"""Find what a side was asked and what it answered, to show beside a case that got worse."""
 
 from contextlib import suppress
 
 from fairtrial.analysis.sides import Side
+from fairtrial.core.case import is_chat, text_of
 from fairtrial.core.errors import InputError
 from fairtrial.core.jsontext import as_text
 from fairtrial.store.run import StoredRun
 from fairtrial.store.runs import Store
 from fairtrial.store.tallies import position_of, worst_trace
 
-_ANSWER_LENGTH = 1000
+_LONGEST = 1000
 
 
 def answer_of(side: Side, metric: str, case_id: str, position: int) -> str | None:
@@ -25,6 +26,16 @@ def answer_of(side: Side, metric: str, case_id: str, position: int) -> str | Non
     return None
 
 
+def input_of(side: Side, position: int) -> str | None:
+    """What the case asked, cut short; of a chat, its last message."""
+    if not isinstance(side.source, StoredRun):
+        return None
+    asked = side.source.case(position).input
+    if is_chat(asked):
+        asked = text_of(asked[-1].get("content"))
+    return None if asked is None else _cut(as_text(asked))
+
+
 def _answer_in(run: StoredRun, variant: str, metric: str, position: int) -> str | None:
     if (trace_id := worst_trace(run, variant, metric, position)) is None:
         return None
@@ -32,4 +43,8 @@ def _answer_in(run: StoredRun, variant: str, metric: str, position: int) -> str 
     text = as_text(trace.answer)
     if not text and trace.status != "ok" and trace.failures:
         text = f"({trace.status}: {trace.failures[-1].message})"
-    return text if len(text) <= _ANSWER_LENGTH else f"{text[: _ANSWER_LENGTH - 1]}…"
+    return _cut(text)
+
+
+def _cut(text: str) -> str:
+    return text if len(text) <= _LONGEST else f"{text[: _LONGEST - 1]}…"

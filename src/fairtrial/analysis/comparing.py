@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import Field
 
-from fairtrial.analysis.answers import answer_of
+from fairtrial.analysis.answers import answer_of, input_of
 from fairtrial.analysis.evidence import estimate_at_stop
 from fairtrial.analysis.pairing import (
     Unpaired,
@@ -50,6 +50,7 @@ class Worsened(Frozen):
     """The answers are those of each side's worst repeat, cut at 1,000 characters."""
 
     case: str
+    input: str | None = None
     baseline_value: float
     value: float
     baseline_answer: str | None
@@ -290,6 +291,7 @@ def _compare(
         worsened=tuple(
             Worsened(
                 case=case_id,
+                input=input_of(variant, -position),
                 baseline_value=was,
                 value=now,
                 baseline_answer=answer_of(baseline, metric, case_id, position_before),

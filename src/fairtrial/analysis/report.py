@@ -27,6 +27,7 @@ from fairtrial.store.spending import Spending
 from fairtrial.store.tallies import (
     Positions,
     TrialTally,
+    count_unchecked,
     count_unplayed_calls,
     tally_cases,
     tally_trials,
@@ -62,7 +63,11 @@ class TrialCounts(Frozen):
     timeout: int
     unavailable: int
     not_run: int
+    unscored: int
+    """Played, and still to be scored."""
     passed: int
+    unchecked: int
+    """Those of the passed to which no pass mark applied."""
     refused: int
     cut_off: int
 
@@ -304,9 +309,18 @@ def _pairs(sides: dict[str, Side], duties: list[list[Duty]]) -> list[tuple[Side,
 def _variant(
     run: StoredRun, side: Side, trials: TrialTally, evidence: dict[str, Evidence]
 ) -> VariantReport:
+    all_checked = any(
+        own.scale.pass_at is not None and own.counts.scored == trials.total
+        for own in evidence.values()
+    )
+    counts = {
+        name: getattr(trials, name) for name in TrialCounts.model_fields.keys() - {"unchecked"}
+    }
     return VariantReport(
         model=run.record.variants[side.name].model,
-        trials=TrialCounts(**{count: getattr(trials, count) for count in TrialCounts.model_fields}),
+        trials=TrialCounts(
+            **counts, unchecked=0 if all_checked else count_unchecked(run, side.name)
+        ),
         usage=UsageSummary(**_usage(tally_usage(run, side.name))),
         metrics={metric: summary_of(side, metric, own) for metric, own in evidence.items()},
         repeats=repeats_of(run, side.name, side.only, intervals=side.alpha is None),

@@ -3,10 +3,12 @@
 from collections.abc import Awaitable, Callable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
+from urllib.parse import urlsplit
 
 from fairtrial import __version__
 from fairtrial.clients.faults import Response, diagnose
 from fairtrial.clients.retries import Outcome, PassingFault, Retries
+from fairtrial.core.errors import AccessDenied
 from fairtrial.core.jsontext import to_json
 
 if TYPE_CHECKING:
@@ -70,7 +72,7 @@ class Transport:
             sent = {**fixed, **await self._authorize()} if self._authorize else fixed
             response = await connections.send(method, url, sent, payload)
             if not 200 <= response.status < 300:
-                raise self._diagnose(response)
+                raise _with_path(self._diagnose(response), response, url)
             try:
                 return read(response)
             except (ValueError, LookupError, TypeError, AttributeError):
@@ -88,3 +90,10 @@ class Transport:
         from fairtrial.clients.connections import Connections
 
         return Connections(self._timeout)
+
+
+def _with_path(fault: Exception, response: Response, url: str) -> Exception:
+    """An address that lacks its `/v1` looks the same as a model that does not exist."""
+    if response.status == 404 and isinstance(fault, AccessDenied):
+        return AccessDenied(f"{fault}, whose path was {urlsplit(url).path}")
+    return fault

@@ -72,6 +72,8 @@ def worsened_sections(
                 Line("(not kept)" if text is None else one_line(text) or "(empty)", "quiet", name)
                 for name, text in answers
             ]
+            if case.input:
+                lines.insert(0, Line(one_line(case.input), "quiet", "input"))
             yield [Card(f"{one_line(case.case)} got worse: {each.metric} from {change}", lines)]
 
 

@@ -37,7 +37,7 @@ def banner(report: Report) -> Line:
         return Line(f"INCONCLUSIVE: {_why_unsound(report)}", "warning")
     passed = sum(variant.trials.passed for variant in report.variants.values())
     if any(scale.pass_at is not None for scale in report.scales.values()):
-        outcome = f"{passed:,} of {_all_trials(report)} passed"
+        outcome = f"{passed:,} of {_all_trials(report)} passed{_unchecked(report)}"
     else:
         outcome = f"{_all_trials(report)} ran"
     return Line(f"DONE: {outcome}{_lacking(report)}; no gate applies", "strong")
@@ -50,7 +50,11 @@ def _next_steps(run: StoredRun, report: Report) -> Iterator[str]:
         own.trials.unavailable or own.trials.not_run or any(m.missing for m in own.metrics.values())
         for own in report.variants.values()
     )
-    if is_missing or report.unreachable or not lasting_errors:
+    source = run.record.options.get("rescore")
+    trials = [own.trials for own in report.variants.values()]
+    if source and any(each.unavailable or each.not_run for each in trials):
+        yield f"--rescore calls no target. To play the missing trials: --resume --run {source}"
+    elif is_missing or report.unreachable or not lasting_errors:
         yield "To finish it, run the suite again with --resume."
     elif run.record.judge:
         yield "If the errors are the judge's, --resume asks it again."
@@ -80,7 +84,7 @@ def _deciding_gates(report: Report) -> str:
         return f"{met} of {len(deciding)} gates met; --inconclusive let the rest through"
     if report.verdict == "pass" and any(gate.gate == "all_pass" for gate in deciding):
         trials = _all_trials(report)
-        return f"{trials} passed" if trials.startswith("1 ") else f"all {trials} passed"
+        return f"{'' if trials.startswith('1 ') else 'all '}{trials} passed{_unchecked(report)}"
     if len(deciding) == 1:
         return f"{deciding[0].gate} ({deciding[0].reason})"
     if report.verdict == "pass":
@@ -109,6 +113,11 @@ def _lacking(report: Report) -> str:
     variants = report.variants.values()
     unscored = [name for name in report.scales if not any(v.metrics[name].scored for v in variants)]
     return f", but {one_line(', '.join(unscored))} scored none" if unscored else ""
+
+
+def _unchecked(report: Report) -> str:
+    count = sum(variant.trials.unchecked for variant in report.variants.values())
+    return f", {count:,} with no pass mark to meet" if count else ""
 
 
 def _only_errors(report: Report) -> str:

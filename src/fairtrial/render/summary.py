@@ -128,10 +128,13 @@ def _trial_counts(variant: VariantReport, stop: EarlyStop | None) -> str:
         ("timed out", trials.timeout),
         ("unavailable", trials.unavailable),
         ("not run", trials.not_run),
+        ("not yet scored", trials.unscored),
         ("refused", trials.refused),
         ("cut off", trials.cut_off),
     )
-    return f"{trials.passed:,} of {trials.total:,} passed" + (f" ({others})" if others else "")
+    unchecked = f", {trials.unchecked:,} with no pass mark to meet" if trials.unchecked else ""
+    passed = f"{trials.passed:,} of {trials.total:,} passed{unchecked}"
+    return f"{passed} ({others})" if others else passed
 
 
 def _spending_lines(report: Report) -> Iterator[Line]:

@@ -11,6 +11,7 @@ _IN_EVERY_ITEM = frozenset(
     {"id", "input", "question", "answer", "metadata", "group", "tags", "turns"}
     | {"trace", "workspace", "rivals"}
 )
+_MOST_LISTED = 12
 
 
 def check_needs(lineup: Lineup, keys: Collection[str], targets: Mapping[str, Target]) -> None:
@@ -23,9 +24,11 @@ def check_needs(lineup: Lineup, keys: Collection[str], targets: Mapping[str, Tar
             # A function may return any key, but a reference comes only from the case.
             if available.intersection(choices) or (None in gives and choices != ["reference"]):
                 continue
+            others = ", ".join(f'"{key}"' for key in sorted(keys)[:_MOST_LISTED])
+            hint = did_you_mean(choices[0], keys) or (others and f" They have {others}.")
             raise InputError(
                 f'{metric.source} needs "{choices[0]}", and no case has one.'
-                f"{did_you_mean(choices[0], keys)} Add it, or name its column with "
+                f"{hint} Add it, or name its column with "
                 f"`fields: {{{choices[0]}: COLUMN}}`.",
                 lineup.places[name],
             )

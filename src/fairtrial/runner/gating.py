@@ -92,12 +92,14 @@ class _Gating:
             fewest = fewest_to_pass(at_last_look(gate, self.record), scale)
             if fewest is None or size.units < fewest:
                 noun = "case" if size.units == size.cases else "group"
-                results = "unchanged results" if gate.allowance else "perfect results"
+                who = (
+                    "only better results can" if gate.allowance else "not even perfect results can"
+                )
+                aim = ", for unchanged ones to pass" if gate.allowance else ""
                 needs = f"more than {MOST_UNITS:,}" if fewest is None else f"at least {fewest:,}"
                 yield (
-                    f'The suite is too small for the gate "{gate}": with '
-                    f"{count_of(size.units, noun)}, even {results} cannot pass it. "
-                    f"It needs {needs} {noun}s, or a looser limit."
+                    f'With {count_of(size.units, noun)}, {who} pass the gate "{gate}". '
+                    f"It needs {needs} {noun}s, or a looser limit{aim}."
                 )
 
     def _has_baseline(self, gate: Gate, name: str) -> bool:

@@ -60,7 +60,9 @@ class Intake:
                     self._add_answer(position, case, DEFAULT_VARIANT, {"answer": _answer_in(case)})
         except InputError as error:
             raise error.at(suite.place("cases")) from None
-        self.columns, self.notices = reader.columns, self.notices + reader.notices
+        if isinstance(suite.cases, CaseFile) or [*reader.columns] != [*reader.columns.values()]:
+            self.columns = reader.columns
+        self.notices += reader.notices
         self._note_doubtful_fields(has_target=bool(targets))
         if not self.spool.size:
             source = suite.cases.path if isinstance(suite.cases, CaseFile) else "the list"

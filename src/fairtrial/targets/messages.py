@@ -1,5 +1,6 @@
 """Turn a case into the messages that a model is sent."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -25,9 +26,13 @@ def variables_of(prompt: Prompt) -> frozenset[str]:
 
 def check_uses_the_case(prompt: Prompt) -> None:
     if not variables_of(prompt):
+        fix = "Put {{ input }} in it, or give it as `system` instead."
+        if braced := re.search(r"\{\s*(\w+)\s*\}", prompt.text):
+            fix = f"A field takes two braces: write {{{{ {braced[1]} }}}}."
+        elif not prompt.path and re.fullmatch(r"\S*/\S+", prompt.text):
+            fix = "If it is a file's name, give its ending too, such as .md or .txt."
         raise InputError(
-            "this prompt uses no field of the case, so every case would ask the same thing. "
-            "Put {{ input }} in it, or give it as `system` instead.",
+            f"this prompt uses no field of the case, so every case would ask the same thing. {fix}",
             _place(prompt),
         )
 

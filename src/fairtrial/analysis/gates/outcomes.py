@@ -214,7 +214,7 @@ def unscored_text(counts: Counts) -> str:
     kinds = [
         count_of(counts.errors, "error") if counts.errors else "",
         f"{counts.pending:,} pending" if counts.pending else "",
-        f"{counts.missing:,} unavailable or not run" if counts.missing else "",
+        f"{counts.missing:,} not yet played or scored" if counts.missing else "",
         f"{counts.not_applicable:,} not applicable" if counts.not_applicable else "",
     ]
     listed = ", ".join(filter(None, kinds))

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from fairtrial.analysis.evidence import BEYOND, Counts, possible_values
 from fairtrial.analysis.figures import count_of, signed
 from fairtrial.analysis.gates.duties import Duty
+from fairtrial.analysis.gates.needs import fewest_to_pass
 from fairtrial.analysis.gates.outcomes import (
     Outcome,
     more_for_percentile,
@@ -159,6 +160,16 @@ class _Change:
             scale = Scale(low=0, high=self._largest)
         return more_units(units, *difference_range(scale, factor), line, self._level)
 
+    def more_if_unchanged(self) -> int | None:
+        """With no difference seen, `more_needed` allows for ones that may never come."""
+        units = self._differences.units
+        if self._gate.percentile or self._allowance.relative or units.spread() or units.mean:
+            return None
+        fewest, more = fewest_to_pass(self._gate, self._scale), self.more_needed()
+        if fewest is None or fewest <= units.count or (more and more <= fewest - units.count):
+            return None
+        return fewest - units.count
+
 
 def change_text(estimate: Estimate, allowance: Allowance, baseline: float, scale: Scale) -> str:
     """Such as `-0.040 [-0.090, +0.010]`, or in percent of the baseline if the gate is."""
@@ -212,6 +223,8 @@ def settle_change(gate: Gate, duty: Duty) -> Outcome:
         reason = f"{change}, but {counts.strays_text()} could change the outcome"
         return Outcome(verdict="inconclusive", reason=reason, too_few=at_worst != "fail")
     reason = f"{change}, which could be either side of the limit; {to_settle(seen.more_needed())}"
+    if fewer := seen.more_if_unchanged():
+        reason += f", or {fewer:,} if none of them differs either"
     return Outcome(verdict="inconclusive", reason=reason, too_few=True)
 
 
