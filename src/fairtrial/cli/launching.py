@@ -25,7 +25,7 @@ from fairtrial.runner.options import RunOptions
 from fairtrial.runner.plan import Plan
 from fairtrial.runner.preparation import prepare
 from fairtrial.runner.progress import Progress
-from fairtrial.runner.reuse import resume_reminder
+from fairtrial.runner.resuming import resume_reminder
 from fairtrial.store.runs import Store
 from fairtrial.suite.model import Suite
 

@@ -11,7 +11,7 @@ from fairtrial.analysis.gates.stopping import may_stop_early
 from fairtrial.core.errors import InputError
 from fairtrial.core.secrets import keep_environment_secrets
 from fairtrial.metrics.lineup import Lineup
-from fairtrial.runner import checks, provenance, reuse
+from fairtrial.runner import checks, provenance, resuming, reuse
 from fairtrial.runner.budget import CAP_REACHED
 from fairtrial.runner.cluster.folder import hidden_in
 from fairtrial.runner.gating import with_gates
@@ -53,7 +53,7 @@ class _Preparation:
     ) -> None:
         self.resumes = self.earlier = None
         if store and options.resume:
-            self.resumes = reuse.run_to_resume(store, suite.title, options.run)
+            self.resumes = resuming.run_to_resume(store, suite.title, options.run)
             options = options.resuming(_options_of(self.resumes))
         if store and options.rescore:
             self.earlier = store.find(options.rescore)
@@ -261,7 +261,7 @@ class _Preparation:
 
     def _carry_on(self, run: StoredRun, record: RunRecord) -> tuple[RunRecord, bool]:
         """The record to resume with, and whether the run itself can go on."""
-        reuse.refuse_changed_variants(run, record)
+        resuming.refuse_changed_variants(run, record)
         changed = "metrics or judge" if record.metrics != run.record.metrics else None
         if self.spool.differs_from(run):
             changed = "cases"
@@ -271,7 +271,7 @@ class _Preparation:
         baselines = {
             name: run.record.baselines.get(name, now) for name, now in record.baselines.items()
         }
-        abandoned = reuse.abandoned_calls(run)
+        abandoned = resuming.abandoned_calls(run)
         if changed is None:
             changes = {"gates": record.gates, "options": record.options, "baselines": baselines}
             notices = (*run.record.notices, *abandoned, *self._unsent())
