@@ -28,7 +28,8 @@ def read_back(project, trace=None):
     if trace:
         with Store(create=True) as store:
             import_results(store, Results("test", "s", [Trial(case=Case(id="c"), trace=trace)]))
-    assert fairtrial("export", "--format", "otel", "-o", "spans.jsonl").code == 0
+    exported = fairtrial("export", "--format", "otel", "-o", "spans.jsonl")
+    assert (exported.code, exported.err.endswith(" to spans.jsonl.\n")) == (0, True)
     (trial,) = read_logs(LogSource(path="spans.jsonl"), project, pytest.fail)
     return trial.trace
 

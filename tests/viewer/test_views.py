@@ -46,6 +46,10 @@ def test_a_trend_marks_the_significant_drop_alone(site, runs):
     assert f"Worse in {runs.third} : -0.375" in page.text
 
 
+def test_trends_open_on_a_suite_that_has_one(site, runs):
+    assert f"/runs/{runs.third}" in site.get("/trends").html
+
+
 def test_a_run_gives_its_verdict_before_its_figures(site, runs):
     text = site.get(f"/runs/{runs.sums}").text
     # Wilson's interval for 45 of 60.

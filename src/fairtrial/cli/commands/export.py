@@ -96,6 +96,8 @@ def command(
                 draft.open("w", encoding="utf-8", newline="") as file,
             ):
                 write(stored, file, **options)
+    if output and chosen.goes_to in ("file", "stream"):
+        click.echo(printable(f"Wrote run {stored.id} to {output}."), err=True)
     for line in said:
         click.echo(printable(line))
 

@@ -1,8 +1,11 @@
 """Each metric of one suite over time."""
 
 import itertools
+from collections import Counter
+from collections.abc import Sequence
 
 from fairtrial.analysis.trends import trends_of
+from fairtrial.store.run import StoredRun
 from fairtrial.viewer.charts import close_axis
 from fairtrial.viewer.views.runs import matching_runs
 from fairtrial.viewer.visit import Page, Visit
@@ -12,7 +15,7 @@ MOST_RUNS = 30
 
 def show(visit: Visit) -> Page:
     runs, choices = matching_runs(visit)
-    suite = visit.text("suite") or (runs[0].record.suite if runs else "")
+    suite = visit.text("suite") or _first_with_a_trend(runs)
     finished = [run for run in runs if run.record.suite == suite and run.state == "finished"]
     shown = finished[:MOST_RUNS][::-1]
     metrics = []
@@ -31,3 +34,9 @@ def show(visit: Visit) -> Page:
             "places": {run.id: 100 * (at + 0.5) / len(shown) for at, run in enumerate(shown)},
         },
     )
+
+
+def _first_with_a_trend(runs: Sequence[StoredRun]) -> str:
+    """The newest suite that has two finished runs, or else the newest."""
+    finished = Counter(run.record.suite for run in runs if run.state == "finished")
+    return max((run.record.suite for run in runs), key=lambda each: finished[each] > 1, default="")
