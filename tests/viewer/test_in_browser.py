@@ -114,7 +114,7 @@ def test_a_run_in_progress_updates_itself(page, store):
     finally:
         released.set()
         running.join()
-    page.get_by_text("1 of 1 trials passed").wait_for()
+    page.get_by_text("1 of 1 trial passed").wait_for()
     page.get_by_role("link", name="Passed").wait_for()
     assert page.locator("[data-live]").count() == 0
 
