@@ -102,6 +102,34 @@ def test_a_line_that_was_cut_short_does_not_spoil_the_next(project):
     assert json.loads((project / "log.jsonl").read_text().splitlines()[1])["case"] == "whole"
 
 
+def test_a_fork_does_not_inherit_a_lock_that_the_writer_holds(project):
+    python("""
+        import multiprocessing, threading, time
+        from fairtrial import record
+
+        lock, holding = threading.Lock(), threading.Event()
+
+        def guarded(text):
+            with lock:
+                if not holding.is_set():
+                    holding.set()
+                    time.sleep(0.3)
+            return text
+
+        def work(name):
+            with record(scenario=name, intent="x", redact=guarded):
+                pass
+
+        work("parent")
+        holding.wait()
+        child = multiprocessing.get_context("fork").Process(target=work, args=["child"])
+        child.start()
+        child.join()
+    """)
+    cases = {trial.case.id for trial in read_traces(".fairtrial/recordings.jsonl")}
+    assert cases == {"parent", "child"}
+
+
 def test_processes_share_a_log_and_flush_it_when_they_end(project):
     python("""
         import multiprocessing, sys, time

@@ -1,4 +1,4 @@
-"""Write finished recordings in the background. The application never waits, and sees no error."""
+"""Write finished recordings in the background. The application waits only to fork or to end."""
 
 import atexit
 import functools
@@ -9,6 +9,7 @@ import sys
 import threading
 from collections import Counter, deque
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from operator import itemgetter
 from pathlib import Path
@@ -40,6 +41,8 @@ class RecordingCounts:
 
 class _Writer:
     def __init__(self) -> None:
+        self.preparing = threading.RLock()
+        """Held while a line is made, which takes pydantic's locks and those of a hook."""
         self._changed = threading.Condition()
         # Those being written stay at the front until they are done.
         self._queue: deque[tuple[Path, MakeLine]] = deque()
@@ -96,10 +99,11 @@ class _Writer:
         texts: list[str] = []
         for make_line in makers:
             try:
-                line = make_line()
-                if lost and not texts:
-                    line["trace"]["metadata"]["lost_before"] = lost
-                texts.append(line_text(line))
+                with self.preparing:
+                    line = make_line()
+                    if lost and not texts:
+                        line["trace"]["metadata"]["lost_before"] = lost
+                    texts.append(line_text(line))
             except BaseException as error:  # Even a hook's `sys.exit()` must not end this thread.
                 # Only its type: a hook's error may quote the very text that it was to hide.
                 self._lose(path, "failed", f"preparing one raised {type(error).__name__}")
@@ -143,7 +147,17 @@ def flush_recordings(timeout: float = EXIT_SECONDS) -> RecordingCounts:
 def _watch_the_process() -> None:
     atexit.register(_flush_at_exit)
     if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=_start_afresh)
+        os.register_at_fork(before=_pause, after_in_parent=_go_on, after_in_child=_start_afresh)
+
+
+def _pause() -> None:
+    """A lock that the writer held at the fork would stay locked in the child for ever."""
+    _writer.preparing.acquire(timeout=EXIT_SECONDS)
+
+
+def _go_on() -> None:
+    with suppress(RuntimeError):  # The wait ran out.
+        _writer.preparing.release()
 
 
 def _start_afresh() -> None:
