@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from fairtrial.analysis.sides import Side
-from fairtrial.core.case import is_chat, text_of
+from fairtrial.core.case import last_said
 from fairtrial.core.errors import InputError
 from fairtrial.core.jsontext import as_text
 from fairtrial.store.run import StoredRun
@@ -30,9 +30,7 @@ def input_of(side: Side, position: int) -> str | None:
     """What the case asked, cut short; of a chat, its last message."""
     if not isinstance(side.source, StoredRun):
         return None
-    asked = side.source.case(position).input
-    if is_chat(asked):
-        asked = text_of(asked[-1].get("content"))
+    asked = last_said(side.source.case(position).input)
     return None if asked is None else _cut(as_text(asked))
 
 

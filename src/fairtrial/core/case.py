@@ -82,6 +82,11 @@ def is_chat(value: Any) -> bool:
     )
 
 
+def last_said(asked: Any) -> Any:
+    """An input as it is or, of a chat, the text of its last message."""
+    return text_of(asked[-1].get("content")) if is_chat(asked) else asked
+
+
 def text_of(content: Any) -> str:
     """The text of one chat message's content, without its images."""
     if isinstance(content, list):

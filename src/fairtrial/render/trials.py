@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from fairtrial.analysis.figures import figure
-from fairtrial.core.case import is_chat, text_of
+from fairtrial.core.case import last_said
 from fairtrial.core.jsontext import as_text
 from fairtrial.core.score import Scale, Score
 from fairtrial.core.trace import Step
@@ -19,10 +19,7 @@ def trial_card(trial: Trial, scales: Mapping[str, Scale], *, whole: bool = False
     """Its input, answer and what went wrong; or `whole`, with nothing cut and every score."""
     shown: Callable[[Any], str] = as_text if whole else one_line
     trace, case = trial.trace, trial.case
-    asked = case.input
-    if is_chat(asked):
-        asked = text_of(asked[-1].get("content"))
-    facts = {"input": asked, "answer": trace.answer, "reference": case.reference}
+    facts = {"input": last_said(case.input), "answer": trace.answer, "reference": case.reference}
     lines = [
         Line(shown(value) or "(empty)", "quiet", label)
         for label, value in facts.items()

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -223,11 +224,12 @@ class _Preparation:
             options=self.options.to_store(),
             traces_from=self.options.rescore,
             columns=self.intake.columns,
-            notices=(*self.intake.notices, *self.notices, *self._unsent()),
+            notices=(*self.intake.notices, *self.notices, *self._unsent),
             unreadable=self.intake.unreadable,
             **provenance.of_suite(suite, priced=priced),
         )
 
+    @cached_property
     def _unsent(self) -> tuple[str, ...]:
         """Code that falls back on a default for a missing file would score otherwise there."""
         if not self.options.cluster or not (hidden := hidden_in(self.suite.folder)):
@@ -274,7 +276,7 @@ class _Preparation:
         abandoned = resuming.abandoned_calls(run)
         if changed is None:
             changes = {"gates": record.gates, "options": record.options, "baselines": baselines}
-            notices = (*run.record.notices, *abandoned, *self._unsent())
+            notices = (*run.record.notices, *abandoned, *self._unsent)
             changes["notices"] = tuple(dict.fromkeys(notices))
             return run.record.model_copy(update=changes), True
         notice = (

@@ -107,13 +107,14 @@ def _delete(
     from fairtrial.render.plain import printable
     from fairtrial.store.pruning import delete_runs
 
-    sheets = {run.id: set_labels_aside(run) for run in runs}
+    runs = list({run.id: run for run in runs}.values())
+    sheets = [set_labels_aside(run) for run in runs]
     deleted = delete_runs(store, runs, replies_before=replies_before)
     if as_json:
         click.echo(json.dumps(deleted._asdict(), indent=2))
         return
-    for run in {run.id: run for run in runs}.values():
-        labels = f"; its labels are in {sheets[run.id]}" if sheets[run.id] else ""
+    for run, sheet in zip(runs, sheets, strict=True):
+        labels = f"; its labels are in {sheet}" if sheet else ""
         click.echo(printable(f"{run.id}  {run.record.suite}{labels}"))
     replies = f" and {deleted.replies:,} of the cached replies" if deleted.replies else ""
     click.echo(
