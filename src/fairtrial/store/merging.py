@@ -19,6 +19,7 @@ from fairtrial.store.writer import ADD_SPENDING
 
 _SQLITE = b"SQLite format 3\0"
 _CASE = 'position, id, fingerprint, "group", metrics, body'
+_OUTCOME = f"{TRACE_FACTS}, scored, passed, cached"
 _TRACES = "IN (SELECT trace FROM trials WHERE run = :run)"
 _WITH_ID = "JOIN cases USING (run, position) WHERE run = :run"
 _POSITION = "(SELECT position FROM temp.merged WHERE id = ?)"
@@ -50,9 +51,16 @@ _RESULTS = {
         "SELECT hash, data FROM blobs "
         f"WHERE hash IN (SELECT hash FROM trace_blobs WHERE trace {_TRACES})"
     ),
-    f"REPLACE INTO trials VALUES (?, {_POSITION}, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)": (
-        f"SELECT :into, id, variant, repeat, :last + trace, {TRACE_FACTS}, scored, passed "
-        f"FROM trials {_WITH_ID}"
+    f"REPLACE INTO trials (run, position, variant, repeat, trace, {_OUTCOME}) "
+    f"VALUES (?, {_POSITION}, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)": (
+        f"SELECT :into, id, variant, repeat, :last + trace, {_OUTCOME} FROM trials {_WITH_ID}"
+    ),
+    "INSERT OR IGNORE INTO manifests VALUES (?, ?, ?, ?)": (
+        "SELECT :into, owner, fingerprint, id FROM manifests WHERE run = :run"
+    ),
+    "INSERT OR IGNORE INTO dependencies VALUES (?, ?, ?, ?)": (
+        "SELECT manifest, name, hash, firm FROM dependencies "
+        "WHERE manifest IN (SELECT id FROM manifests WHERE run = :run)"
     ),
     f"INSERT INTO scores VALUES (?, ?, ?, {_POSITION}, ?, ?, ?, ?, ?, ?, ?)": (
         "SELECT :into, metric, variant, id, repeat, status, value, numerator, denominator, "

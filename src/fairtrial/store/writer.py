@@ -33,8 +33,8 @@ _GATHER_SECONDS = 0.003
 _RETRY_SECONDS = 0.02
 
 _SET_TRACE = (
-    f"UPDATE trials SET (trace, {TRACE_FACTS}, scored, passed) = (?, ?, ?, ?, ?, ?, ?, 0, NULL) "
-    f"WHERE {AT_SLOT}"
+    f"UPDATE trials SET (trace, {TRACE_FACTS}, cached, scored, passed) = "
+    f"(?, ?, ?, ?, ?, ?, ?, ?, 0, NULL) WHERE {AT_SLOT}"
 )
 ADD_SPENDING = """
     INSERT INTO spending VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
@@ -85,8 +85,8 @@ class RunWriter:
         await self._committed()
 
     async def share_trace(self, slot: Slot, trace_id: int, trace: Trace) -> None:
-        """Give a trial a trace that the store already holds."""
-        self._batch.shared.append((trace_id, *trace_facts(trace), self._run.key, *slot))
+        """Give a trial a trace from the cache."""
+        self._batch.shared.append((trace_id, *trace_facts(trace), 1, self._run.key, *slot))
         await self._committed()
 
     def add_scores(self, slot: Slot, scores: Mapping[str, Score], passed: bool | None) -> None:
@@ -190,7 +190,7 @@ class RunWriter:
         bodies, trials = [], []
         for trace_id, (slot, trace, cache_key) in enumerate(traces, start=last_id + 1):
             bodies.append((trace_id, cache_key, body_of(trace)))
-            trials.append((trace_id, *trace_facts(trace), self._run.key, *slot))
+            trials.append((trace_id, *trace_facts(trace), 0, self._run.key, *slot))
             if trace.blobs:
                 db.executemany("INSERT OR IGNORE INTO blobs VALUES (?, ?)", blob_rows(trace.blobs))
                 uses = [(trace_id, name) for name in trace.blobs]

@@ -1,0 +1,28 @@
+-- Whether the trial's trace came from the cache of `cache: true`.
+ALTER TABLE trials ADD COLUMN cached INTEGER NOT NULL DEFAULT 0;
+
+-- A manifest lists the files that a target or a user's metric depends on. Runs of an unchanged
+-- system share one, which only grows, and its id is part of the key of each trace that they cache.
+CREATE TABLE manifests (
+    run         INTEGER NOT NULL,
+    owner       TEXT NOT NULL,  -- "variant NAME" or "metric NAME"
+    fingerprint TEXT NOT NULL,
+    id          TEXT NOT NULL,
+    PRIMARY KEY (run, owner)
+) WITHOUT ROWID;
+
+CREATE TABLE dependencies (
+    manifest TEXT NOT NULL,
+    name     TEXT NOT NULL,     -- a path from the suite's folder, a folder's ending in /, or $VARIABLE
+    hash     TEXT,              -- NULL for a file that the system itself writes
+    firm     INTEGER NOT NULL,  -- a change stops a resume, besides emptying the cache
+    PRIMARY KEY (manifest, name)
+) WITHOUT ROWID;
+
+CREATE TRIGGER manifests_go_with_their_run AFTER DELETE ON runs BEGIN
+    DELETE FROM manifests WHERE run = old.key;
+    DELETE FROM dependencies WHERE manifest NOT IN (SELECT id FROM manifests);
+END;
+
+-- Reports have new counts, so they are worked out again.
+DELETE FROM summaries;
