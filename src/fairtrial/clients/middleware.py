@@ -1,0 +1,110 @@
+"""A stack of watchers around every call to a model or an embedder.
+
+The stack is a context variable, so it follows a trial into its tasks and threads.
+"""
+
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import partial
+from typing import NamedTuple, Protocol, TypeVar
+
+from fairtrial.clients.chat import Request
+from fairtrial.core.budget import Quote
+from fairtrial.core.errors import CallError, CallTimedOut
+from fairtrial.core.trace import Failure
+from fairtrial.core.usage import UNKNOWN_USAGE, Usage
+
+
+class Paid(Protocol):
+    """The result of a call: a `Reply`, or an embedder's vectors."""
+
+    @property
+    def usage(self) -> Usage: ...
+
+    @property
+    def failures(self) -> tuple[Failure, ...]: ...
+
+
+R = TypeVar("R", bound=Paid)
+
+
+class Call(NamedTuple):
+    """A call that is about to be sent."""
+
+    model: str
+    request: Request | None
+    """`None` for a call to an embedder."""
+    quote: Callable[[], Quote]
+
+
+class CallWatcher(Protocol):
+    async def watch(self, call: Call, send: Callable[[], Awaitable[R]]) -> R:
+        """Return `await send()`, or raise to keep the call from being sent."""
+
+
+WATCHERS: ContextVar[tuple[CallWatcher, ...]] = ContextVar("fairtrial_watchers", default=())
+"""The outermost comes first."""
+
+
+@contextmanager
+def watching(watcher: CallWatcher) -> Iterator[None]:
+    """Show the watcher every call that is made in the block. Entering twice shows it each once."""
+    before = WATCHERS.get()
+    during = before if watcher in before else (*before, watcher)
+    WATCHERS.set(during)
+    try:
+        yield
+    finally:
+        # Not `reset`, which raises when a generator is closed from another task.
+        if WATCHERS.get() is during:
+            WATCHERS.set(before)
+
+
+def send_watched(call: Call, send: Callable[[], Awaitable[R]]) -> Awaitable[R]:
+    """Send a call through every watcher on the stack."""
+    for watcher in reversed(WATCHERS.get()):
+        send = partial(watcher.watch, call, send)
+    return send()
+
+
+class CallBudget(Protocol):
+    """A `ChildBudget`, or a worker's proxy for one."""
+
+    async def reserve(self, quote: Quote) -> int: ...
+
+    def release(self, ticket: int, paid: Sequence[Usage] | None) -> None: ...
+
+
+class Meter:
+    """A watcher that lists what calls cost. With a budget, each call first waits for room."""
+
+    def __init__(self, budget: CallBudget | None = None) -> None:
+        self.budget = budget
+        self.paid: list[Usage] = []
+
+    async def watch(self, call: Call, send: Callable[[], Awaitable[R]]) -> R:
+        ticket = await self.budget.reserve(call.quote()) if self.budget else 0
+        # A provider may bill for an attempt that timed out, or that we gave up on.
+        paid = [UNKNOWN_USAGE]
+        try:
+            reply = await send()
+            paid = [reply.usage, *_timed_out(reply.failures)] if reply.failures else [reply.usage]
+            return reply
+        except CallError as error:
+            paid = _timed_out(error.failures) + [UNKNOWN_USAGE] * isinstance(error, CallTimedOut)
+            raise
+        finally:
+            self.paid += paid
+            if self.budget:
+                self.budget.release(ticket, paid)
+
+
+def current_budget() -> CallBudget | None:
+    """Return the budget of the innermost meter, if there is a meter."""
+    meters = (watcher for watcher in reversed(WATCHERS.get()) if isinstance(watcher, Meter))
+    return next((meter.budget for meter in meters), None)
+
+
+def _timed_out(failures: Sequence[Failure]) -> list[Usage]:
+    return [UNKNOWN_USAGE for failure in failures if failure.kind == "timeout"]
