@@ -3,8 +3,9 @@
 import math
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeVar, overload
+from typing import Any, Literal, Protocol, TypeVar, overload
 
+from fairtrial.core.case import Case
 from fairtrial.core.score import Scale
 from fairtrial.metrics.context import EvalContext
 
@@ -14,6 +15,16 @@ Metric = Callable[[Item, EvalContext], Awaitable[float | None]]
 F = TypeVar("F", bound=Callable[..., Any])
 
 _ATTRIBUTE = "__fairtrial_metric__"
+
+
+class CaseCheck(Protocol):
+    """Checks, before any call, that a metric can score the cases of one run."""
+
+    def add(self, case: Case, options: dict[str, Any]) -> None:
+        """Check one case, given the metric's options for it. Raises `InputError`."""
+
+    def finish(self) -> tuple[dict[str, Any], str] | None:
+        """Return any options that the cases together imply, with a notice that says so."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +38,7 @@ class Definition:
     prompts: tuple[str, ...] = ()
     check: Callable[..., None] | None = None
     version: int = 1
+    check_cases: Callable[[], CaseCheck] | None = None
 
     @property
     def reads_trace(self) -> bool:
@@ -52,6 +64,7 @@ def metric(
     prompts: tuple[str, ...] = ...,
     check: Callable[..., None] | None = ...,
     version: int = ...,
+    check_cases: Callable[[], CaseCheck] | None = ...,
 ) -> Callable[[F], F]: ...
 
 
@@ -70,6 +83,7 @@ def metric(
     prompts: tuple[str, ...] = (),
     check: Callable[..., None] | None = None,
     version: int = 1,
+    check_cases: Callable[[], CaseCheck] | None = None,
 ) -> F | Callable[[F], F]:
     """Describe a metric. The function itself is returned, and stays a plain function.
 
@@ -86,6 +100,7 @@ def metric(
         prompts: The prompt files that it asks with, which are part of its fingerprint.
         check: Called with its options before a run; raises `InputError` for bad ones.
         version: Raise it when the metric's meaning changes, so that comparisons notice.
+        check_cases: Makes a `CaseCheck`, which is shown every case before a run.
     """
     low, high = (None if end is None or math.isinf(end) else end for end in range)
     if low is not None and high is not None and low >= high:
@@ -101,7 +116,9 @@ def metric(
     )
 
     def declare(function: F) -> F:
-        definition = Definition(needs, scale, uses, judge_calls, prompts, check, version)
+        definition = Definition(
+            needs, scale, uses, judge_calls, prompts, check, version, check_cases
+        )
         setattr(function, _ATTRIBUTE, definition)
         return function
 

@@ -1,6 +1,7 @@
 """Which metrics score which case: the suite's, the case's own, and each turn's."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ from fairtrial.core.case import Case, MetricListing
 from fairtrial.core.errors import InputError
 from fairtrial.core.jsontext import to_json
 from fairtrial.metrics.binding import BoundMetric, bind, split_listing
+from fairtrial.metrics.definition import CaseCheck
 
 # Cases may each give a metric other options, so only so many bindings are remembered.
 _MOST_REMEMBERED = 4096
@@ -24,6 +26,9 @@ class Lineup:
         self._exact = exact
         self._bound: dict[tuple[str, int | None], BoundMetric] = {}
         self.functions: dict[str, Callable[..., Any]] = {}
+        self.implied: dict[str, dict[str, Any]] = {}
+        """For each metric's name, the options that the cases implied."""
+        self._case_checks: dict[str, CaseCheck] = {}
 
     def add(self, listing: MetricListing, place: str | None) -> None:
         """Add a metric that scores every case."""
@@ -35,7 +40,9 @@ class Lineup:
         self._register(metric, place)
 
     def admit(self, case: Case) -> tuple[Case, list[str]]:
-        """Check a case's own metrics. Returns the case as it can be stored, and their names."""
+        """Check a case against its metrics. Returns it as it can be stored, and its own's names."""
+        if self._case_checks:
+            self._check(case, self.for_all)
         if not (case.metrics or case.turns):
             return case, []
         try:
@@ -50,11 +57,39 @@ class Lineup:
                 self._register(metric, case.place)
         except InputError as error:
             raise error.at(case.place) from None
+        self._check(case, own)
         return case, [metric.name for metric in own]
+
+    def finish_checks(self) -> list[str]:
+        """Apply the options that all the admitted cases imply, and return a notice for each."""
+        found = {
+            name: each for name, check in self._case_checks.items() if (each := check.finish())
+        }
+        self.imply({name: options for name, (options, _) in found.items()})
+        return [notice for _, notice in found.values()]
+
+    def imply(self, implied: dict[str, dict[str, Any]]) -> None:
+        """Give metrics, by name, these options wherever their listings do not set them."""
+        self.implied = implied
+        self.for_all = tuple(map(self._with_implied, self.for_all))
+        self.by_name = {name: self._with_implied(each) for name, each in self.by_name.items()}
+        self._bound.clear()
 
     def of(self, case: Case) -> tuple[BoundMetric, ...]:
         """The metrics that score an admitted case."""
         return (*self.for_all, *self._own(case)) if case.metrics or case.turns else self.for_all
+
+    def _check(self, case: Case, metrics: Iterable[BoundMetric]) -> None:
+        for metric in metrics:
+            if check := self._case_checks.get(metric.name):
+                try:
+                    check.add(case, metric.options)
+                except InputError as error:
+                    raise error.at(case.place or f'case "{case.id}"') from None
+
+    def _with_implied(self, metric: BoundMetric) -> BoundMetric:
+        implied = self.implied.get(metric.name)
+        return replace(metric, options=implied | metric.options) if implied else metric
 
     def _own(self, case: Case) -> list[BoundMetric]:
         metrics = [
@@ -72,7 +107,8 @@ class Lineup:
             named, options = split_listing(listing)
             if isinstance(named, str) and named in self.functions:
                 listing = {self.functions[named]: options}
-            self._bound[key] = bind(listing, self._folder, turn=turn, exact=self._exact)
+            metric = bind(listing, self._folder, turn=turn, exact=self._exact)
+            self._bound[key] = self._with_implied(metric)
         return self._bound[key]
 
     def _storable(self, listings: Iterable[MetricListing]) -> tuple[MetricListing, ...]:
@@ -91,6 +127,8 @@ class Lineup:
     def _register(self, metric: BoundMetric, place: str | None) -> None:
         first = self.by_name.setdefault(metric.name, metric)
         self.places.setdefault(metric.name, place)
+        if metric.definition.check_cases and metric.name not in self._case_checks:
+            self._case_checks[metric.name] = metric.definition.check_cases()
         if first.function is not metric.function or first.scale != metric.scale:
             raise InputError(
                 f'"{metric.name}" is another metric, or has another pass mark, at '
