@@ -45,6 +45,10 @@ def _read(audit: Audit) -> Section:
             facts.append(f"at least {count_of(read.at_least[key], noun)}")
         else:
             unseen.append(f"{noun}s")
+    if read.file_changes:
+        facts.append(count_of(read.file_changes, "file change"))
+    elif "file_changes" in read.at_least:
+        facts.append(f"at least {count_of(read.at_least['file_changes'], 'file change')}")
     if read.cost_usd:
         facts.append(money(read.cost_usd))
     facts.append(count_of(read.unreadable, "unreadable record"))

@@ -49,6 +49,9 @@ class Census:
         self._tools.update(call.name for call in trace.tool_calls)
         if trace.unread:  # What was read still counts towards `at_least`.
             self._unknown.update(("messages", "tool_calls", "tool_results"))
+        if "file_change" not in trace.captured:  # A log shows patches, not what commands wrote.
+            patched = sum(step.kind == "file_change" for step in trace.steps)
+            self._sums["file_changes"] = self._sums.get("file_changes", 0) + patched
         for name, count in _counts(trace):
             if count is None or count < 0:
                 self._unknown.add(name)

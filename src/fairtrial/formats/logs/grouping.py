@@ -43,6 +43,9 @@ class Grouper:
         """Leave a value for `take`. A name may hold several."""
         self._db.execute("INSERT INTO marks VALUES (?, ?)", (name, value))
 
+    def has_mark(self, name: str) -> bool:
+        return bool(self._db.execute("SELECT 1 FROM marks WHERE name = ?", (name,)).fetchone())
+
     def take(self, name: str) -> str | None:
         """Remove and return the oldest value left under a name."""
         query = "SELECT rowid, value FROM marks WHERE name = ? ORDER BY rowid LIMIT 1"

@@ -13,6 +13,7 @@ from fairtrial.core.trial import Trial
 from fairtrial.formats.jsonstream import OnBroken
 from fairtrial.formats.logs import chats, exchanges, exported, interactions, spans, tau, tau2
 from fairtrial.formats.logs.events import claude_code, codex, codex_session, own
+from fairtrial.formats.logs.events.codex_forks import CopiedHistory
 from fairtrial.formats.logs.events.sessions import UNREAD, read_session
 from fairtrial.formats.logs.events.streams import EVENT_READERS
 from fairtrial.formats.logs.fields import Fields
@@ -51,6 +52,7 @@ class LogReader:
         self._fields = fields
         self._on_broken = on_broken
         self._grouper = Grouper()
+        self._copied = CopiedHistory(self._grouper)
         # The file, kind and key of the latest event or span, which later records may leave out.
         self._latest = ("", "", "")
         self._tests: dict[str, Callable[[Any], bool]] = {
@@ -151,6 +153,8 @@ class LogReader:
             case "message":
                 conversation = self._conversation_id(record)
                 self._grouper.add(kind, to_json([conversation or record.file]), record)
+            case "codex session" if self._copied.holds(record):
+                pass
             case _:
                 self._keep(kind, _STREAMS[kind].session_of(record.value), record)
 

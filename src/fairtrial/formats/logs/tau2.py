@@ -45,6 +45,9 @@ def read_simulation(record: Record) -> Trial:
     if simulation.get("ticks") and not simulation.get("messages"):
         raise ValueError("voice simulations, which have ticks and no messages, are not read")
     builder = TraceBuilder()
+    # The agent's system prompt is kept apart from its messages, as the domain's policy.
+    if policy := simulation.get("policy") or dig(results, "info", "environment_info", "policy"):
+        builder.message("system", policy)
     add_messages(builder, list(_agents_view(simulation["messages"] or [])))
     ending = simulation.get("termination_reason")
     if ending in _CRASHES:

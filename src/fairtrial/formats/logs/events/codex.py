@@ -9,8 +9,9 @@ from fairtrial.formats.logs.totals import spent_since
 from fairtrial.formats.logs.utterances import result_text
 from fairtrial.formats.logs.values import Json, dig, expecting
 
-_TOOLS = ("command_execution", "file_change", "mcp_tool_call", "web_search")
-_CHANGES = {"add": "created", "update": "edited", "delete": "deleted"}
+_TOOLS = ("command_execution", "file_change", "mcp_tool_call", "collab_tool_call", "web_search")
+_ARGUMENTS = ("command", "changes", "query", "prompt", "receiver_thread_ids")
+CHANGES = {"add": "created", "update": "edited", "delete": "deleted"}
 
 
 def is_event(event: Json) -> bool:
@@ -91,7 +92,7 @@ class CodexEvents(EventReader):
         name = item.get("tool") or item["type"]
         arguments = item.get("arguments")
         if arguments is None:
-            arguments = {key: item[key] for key in ("command", "changes", "query") if key in item}
+            arguments = {key: item[key] for key in _ARGUMENTS if item.get(key) is not None}
         item_id = str(item.get("id"))
         step = self._steps.pop(item_id, None) or self.builder.tool_call(name, arguments)
         if not done:
@@ -105,7 +106,7 @@ class CodexEvents(EventReader):
         if not failed and "file_change" not in self.builder.captured:
             for change in item.get("changes") or []:
                 kind = dig(change, "kind", "type") or change["kind"]
-                self.builder.file_change(change["path"], change=_CHANGES[kind], parent=step)
+                self.builder.file_change(change["path"], change=CHANGES[kind], parent=step)
 
 
 def _result(item: Json) -> str:
@@ -113,5 +114,7 @@ def _result(item: Json) -> str:
         return as_text(dig(item, "error", "message") or item["error"])
     if item.get("result") is not None:
         return result_text(dig(item, "result", "content") or item["result"])
+    if item.get("agents_states"):  # Each sub-agent's status, with its answer once it has one.
+        return as_text(item["agents_states"])
     output = as_text(item.get("aggregated_output"))
     return f"Exit code {item['exit_code']}\n{output}".rstrip() if item.get("exit_code") else output

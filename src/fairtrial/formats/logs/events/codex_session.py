@@ -1,6 +1,7 @@
 """The session files that Codex keeps: lines of `{timestamp, type, payload}`."""
 
 import re
+from typing import Any
 
 from fairtrial.core.builder import TraceBuilder
 from fairtrial.core.jsontext import as_text
@@ -14,8 +15,22 @@ from fairtrial.formats.logs.values import Json, dig, expecting, parsed
 
 _TYPES = ("session_meta", "turn_context", "response_item", "event_msg", "compacted")
 # Messages of the user's role that no person typed.
-_NOTE = re.compile(r"\s*(<(environment_context|user_instructions|turn_aborted)|# AGENTS\.md)")
+_NOTE = re.compile(
+    r"\s*(<(environment_context|user_instructions|turn_aborted|skill>|user_shell_command"
+    r"|subagent_notification)|# AGENTS\.md)"
+)
 _EXIT_CODE = re.compile(r"^(?:Exit code:|Process exited with code) (-?\d+)$", re.MULTILINE)
+# A session file does not flag errors. These are Codex's words for a call that has no exit code.
+_FAILED = re.compile(
+    r"apply_patch (verification failed|handler received)|(exec_command|write_stdin) failed"
+    r"|failed to parse function arguments|execution error:|unsupported (custom tool )?call:"
+    r"|(patch|exec command) rejected|Script failed\n|\w+ is unavailable in \w+ mode"
+    r"|(Wall time: .*\n)?aborted by user"
+)
+_PATCHED = "Success. Updated the following files:"
+_PATCH_HEADER = re.compile(
+    r"^\*\*\* (Add|Update|Delete) File: (.+?)\r?$(?:\n\*\*\* Move to: (.+?)\r?$)?", re.MULTILINE
+)
 
 
 def is_event(event: Json) -> bool:
@@ -37,6 +52,8 @@ class CodexSession(EventReader):
         self._current_model: str | None = None
         self._reply: str | None = None
         self._total: Usage | None = None
+        self._reported: set[str | None] = set()
+        """The calls whose file changes Codex has listed itself."""
 
     def add(self, event: Json) -> None:
         with expecting("line of a Codex session"):
@@ -49,7 +66,9 @@ class CodexSession(EventReader):
                 case "response_item", _:
                     self._item(event["payload"])
                 case "event_msg", "token_count":
-                    self._count(dig(payload, "info", "total_token_usage"))
+                    self._count(dig(payload, "info") or {})
+                case "event_msg", "patch_apply_end" if dig(payload, "success"):
+                    self._patch_applied(event["payload"])
                 case "event_msg", "error":
                     self.error = as_text(dig(payload, "message")) or "the turn failed"
 
@@ -67,22 +86,61 @@ class CodexSession(EventReader):
             if said.role == "user" and _NOTE.match(said.text):
                 said.role = "system"
             for result in said.results:
-                _flag_exit_code(result)
+                _flag_error(result)
+                self._patch_answered(result)
             message = self._transcriber.add(said)
             self._reply = message if said.role == "assistant" else None
             self.error = None if self._reply else self.error
 
-    def _count(self, total: Json | None) -> None:
+    def _patch_applied(self, event: Json) -> None:
+        # A patch inside a script has an id of its own, and belongs to the call that is running.
+        waiting = self._transcriber.waiting
+        step = next(iter(waiting(event.get("call_id"), None) or waiting(None, None)), None)
+        self._reported.add(step)
+        for path, change in (event.get("changes") or {}).items():
+            kind = change.get("type") or next(iter(change))  # It was once the only key.
+            details = change.get(kind, change)
+            self._change(step, kind, path, dig(details, "move_path"), dig(details, "unified_diff"))
+
+    def _patch_answered(self, result: Result) -> None:
+        """Read the file changes from the patch itself, where no event listed them."""
+        step = next(iter(self._transcriber.waiting(result.id, result.name)), None)
+        if step and step not in self._reported and _PATCHED in result.content:
+            arguments = self._transcriber.arguments(step)
+            for kind, path, moved_to in _PATCH_HEADER.findall(_patch_in(arguments)):
+                self._change(step, kind.lower(), path, moved_to)
+
+    def _change(
+        self, step: str | None, kind: str, path: str, moved_to: str | None, diff: str | None = None
+    ) -> None:
+        if moved_to:
+            self.builder.file_change(path, change="deleted", parent=step)
+            kind, path = "add", moved_to
+        self.builder.file_change(path, change=codex.CHANGES[kind], diff=diff, parent=step)
+
+    def _count(self, counts: Json) -> None:
+        total, last = counts.get("total_token_usage"), counts.get("last_token_usage")
         usage = codex.read_usage(total) if total else self._total
         if usage is not None and usage != self._total:  # The same total is often logged twice.
-            spent = spent_since(self._total, usage) or usage
+            # The first total of a resumed or forked session holds what was spent before it.
+            grown = self._total and spent_since(self._total, usage)
+            spent = grown or (codex.read_usage(last) if last else usage)
             self.builder.model_call(model=self._current_model, usage=spent)
             self._total = usage
 
 
-def _flag_exit_code(result: Result) -> None:
+def _patch_in(arguments: Any) -> str:
+    """Return a call's texts, a line apart: a patch may be its input, or part of a command."""
+    if isinstance(arguments, dict):
+        arguments = list(arguments.values())
+    return "\n".join(map(_patch_in, arguments)) if isinstance(arguments, list) else str(arguments)
+
+
+def _flag_error(result: Result) -> None:
     code = dig(parsed(result.content), "metadata", "exit_code")
     if code is None and (found := _EXIT_CODE.search(result.content.partition("Output:")[0])):
         code = found[1]
-    if code is not None:
+    if _FAILED.match(result.content):
+        result.is_error = True
+    elif code is not None:
         result.is_error = int(code) != 0
