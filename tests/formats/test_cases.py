@@ -2,6 +2,7 @@ import base64
 import hashlib
 from collections import Counter
 
+import numpy as np
 import pytest
 
 from fairtrial.core.case import Case, Turn
@@ -158,8 +159,10 @@ def test_yaml_numbers_inside_an_object_are_numbers_and_on_their_own_are_as_writt
         },
         {"input": "1.10", "reference": "9.90"},
     ]
-    assert cases_in(write(tmp_path / "a.yaml", text)) == expected
     assert cases_in(parse_yaml(text, "suite.yaml").value["cases"]) == expected
+    spelled = {"total": "1e3", "lines": [{"price": ".50"}], "version": "1.10", "code": "007"}
+    expected[0]["written_reference"] = spelled
+    assert cases_in(write(tmp_path / "a.yaml", text)) == expected
 
 
 def test_yaml_words_are_text_as_written_in_a_file_and_in_a_suite(tmp_path):
@@ -198,6 +201,39 @@ def test_a_cell_holds_a_list_or_an_object_only_where_one_is_meant(tmp_path, row,
     assert cases_in(path, **options) == [{"input": "q"} | expected]
 
 
+@pytest.mark.parametrize(
+    "items",
+    [
+        ["one", "two"],
+        ["a long passage " * 9, "it's", "said \"so\" 'twice'", "two\nlines ... [1]", "C:\\a", "é"],
+        ["alone"],
+        [],
+    ],
+)
+@pytest.mark.parametrize(
+    "written",
+    [
+        lambda items: str(np.array(items)),
+        lambda items: str(np.array(items, dtype=object)),
+        lambda items: repr(np.array(items)),
+        lambda items: str(list(np.array(items))),
+        str,
+    ],
+)
+def test_a_list_as_numpy_or_python_prints_it_is_that_list(items, written):
+    [case] = cases_in([{"input": "q", "contexts": written(items)}])
+    assert case["fields"]["contexts"] == items
+
+
+def test_numpy_arrays_of_numbers_and_of_objects_are_lists():
+    hits = [{"id": "a", "pages": np.array([1, 2])}, {"id": "b", "pages": np.array([3])}]
+    row = {"input": "q", "gold": str(np.array([3, -14])), "retrieved": str(np.array(hits))}
+    assert cases_in([row])[0]["fields"] == {
+        "gold": [3, -14],
+        "retrieved": [{"id": "a", "pages": [1, 2]}, {"id": "b", "pages": [3]}],
+    }
+
+
 def test_a_case_needs_no_input_if_it_has_other_fields():
     assert cases_in([{"city": "Bern"}]) == [{"fields": {"city": "Bern"}}]
     assert cases_in([{"input": ""}]) == [{"input": ""}]
@@ -216,7 +252,8 @@ LOOP.append(LOOP)
         ({"input": "a", "id": ["b"]}, "id must be text"),
         ({"input": "a", "metadata": "b"}, "`metadata` must be an object"),
         ({"input": "a", "contexts": '["a" "b"]'}, 'in "contexts", not valid JSON'),
-        ({"input": "a", "contexts": "['a' 'b']"}, 'in "contexts", not valid JSON'),
+        ({"input": "a", "contexts": "['a' 'b' ... 'z']"}, "NumPy left out the middle"),
+        ({"input": "a", "contexts": "['a', open('b')]"}, 'in "contexts", not valid JSON'),
         ({"input": LOOP}, "nested more than 100"),
         ({"input": "a", 3: "b"}, "keys must be text"),
         ({"turns": "hello"}, "`turns` must be a list"),

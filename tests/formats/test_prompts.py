@@ -114,3 +114,30 @@ def test_heavy_libraries_wait_until_they_are_needed():
         "print({'jinja2', 'openpyxl', 'pyarrow'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+@pytest.mark.parametrize(
+    "braces", ["{context}", "{ context }", "{context.title}", "{context[0]}", "{context:>9}"]
+)
+def test_single_braces_around_a_field_are_refused_at_their_line(tmp_path, braces):
+    path = write(tmp_path / "p.md", f"---\nname: p\n---\n{{{{ input }}}}\nUse {braces}.")
+    with pytest.raises(InputError, match=r"p\.md:5: .*write \{\{ context \}\}"):
+        read_prompt(path).refuse_single_braces({"context"})
+
+
+@pytest.mark.parametrize(
+    ("text", "sent"),
+    [
+        ("{% raw %}{context}{% endraw %}", "{context}"),
+        ("{% raw %}{# kept #}{% endraw %}", "{# kept #}"),
+        ("{{context}}", "c"),
+        ('{{ "{context}" }}', "{context}"),
+        ('{"context": 1} {context: "a"}', '{"context": 1} {context: "a"}'),
+        (r"\boxed{context} {other}", r"\boxed{context} {other}"),
+    ],
+)
+def test_braces_that_are_meant_are_sent_without_complaint(text, sent):
+    prompt = Prompt(text)
+    prompt.refuse_single_braces({"context"})
+    assert prompt.comment_notice() is None
+    assert prompt.render({"context": "c"}) == sent

@@ -1,11 +1,12 @@
 import base64
+import json
 import random
 import sqlite3
 
 import pytest
 
 from fairtrial import InputError, evaluate, run_suite
-from tests.support.cli import write
+from tests.support.cli import fairtrial, write
 from tests.support.suites import sums, write_suite
 
 
@@ -134,10 +135,93 @@ def test_a_target_is_never_sent_a_redacted_input(project, monkeypatch):
     (trial,) = evaluate(["sort by customer_name"], str).trials()
 
     assert trial.trace.answer == "sort by customer_name"
-    with pytest.raises(InputError, match="case 1: this case holds the value of a key"):
+    with pytest.raises(InputError, match=r"case 1: .* of the environment variable SHOP_KEY"):
         evaluate(["use a1b2c3d4e5f6a7b8"], str)
 
 
 def test_a_missing_reference_is_refused_with_the_columns_that_there_are(project):
     with pytest.raises(InputError, match='They have "Notes", "Right reply"'):
         evaluate([{"input": "a", "Right reply": "a", "Notes": "n"}], str, ["exact"])
+
+
+def dry_run(project, suite, **files):
+    for name, text in {"suite_yaml": suite, **files}.items():
+        (project / name.replace("_", ".")).write_text(text)
+    return fairtrial("run", "--dry-run")
+
+
+def with_prompt(text):
+    return f"cases: cases.csv\ntarget: {{model: ollama/m, prompt: '{text}'}}"
+
+
+def test_a_prompts_comment_is_shown_in_a_notice(project):
+    suite = with_prompt("Use anchors like {#intro} and {#end#}. {{ input }}")
+
+    result = dry_run(project, suite, cases_csv="input\nq\n")
+
+    shown = " ".join(result.out.split())
+    assert result.code == 0
+    assert "{#intro} and {#end#}" in shown
+    assert "{% raw %}" in shown
+
+
+@pytest.mark.parametrize(("name", "code"), [("context", 2), ("Query", 2), ("id", 0), ("other", 0)])
+def test_single_braces_around_a_columns_name_end_the_run_before_any_call(project, name, code):
+    suite = with_prompt(f"{{{name}}} {{{{ input }}}}")
+
+    result = dry_run(project, suite, cases_csv="id,Query,context\n1,q,c\n")
+
+    assert result.code == code
+    assert (f"suite.yaml:2: {{{name}}} in this prompt" in result.err) == bool(code)
+
+
+BY_ID = (
+    "cases: [{id: a, input: p, reference: x}, {id: b, input: q, reference: y}]\n"
+    "target: {answers: answers.csv}\nmetrics: [exact]"
+)
+
+
+def test_one_blank_answer_that_is_joined_by_id_is_the_empty_answer(project):
+    dry_run(project, BY_ID, answers_csv="id,answer\na,x\nb,\n")
+
+    run = run_suite("suite.yaml")
+
+    assert [trial.trace.answer for trial in run.trials()] == ["x", ""]
+    assert run.metrics["exact"].value == 0.5
+    assert "no column is the input" not in str(run)
+
+
+@pytest.mark.parametrize(
+    ("suite", "answers", "column"),
+    [
+        (BY_ID, "id,answer\na,\nb, \n", "answer"),
+        ("cases: answers.csv", "input,Answer,reference\np,,x\nq,,y\n", "Answer"),
+        ("cases: answers.csv", "input,actual_output,expected_output\np,,x\n", "actual_output"),
+    ],
+)
+def test_an_answer_column_that_was_never_filled_in_is_refused(project, suite, answers, column):
+    result = dry_run(project, suite, answers_csv=answers)
+
+    assert result.code == 2
+    assert f'answers.csv:2: "{column}" is blank in every row' in result.err
+
+
+@pytest.mark.parametrize(
+    "scores",
+    [
+        {"accuracy": 1, "f1": 0.5},
+        {"latency": 0.25},
+        {"faithfulness": {"score": 1, "reason": "fine"}, "exact": {"score": 0}},
+        [{"name": "exact", "value": 1}],
+        '{"accuracy": 1}',
+    ],
+)
+def test_a_results_files_own_metrics_are_named_and_the_advice_works(project, scores):
+    row = json.dumps({"input": "q", "answer": "a", "metrics": scores})
+
+    refused = dry_run(project, "cases: r.jsonl", r_jsonl=row)
+    renamed = dry_run(project, "cases: {path: r.jsonl, fields: {old_scores: metrics}}")
+
+    assert (refused.code, renamed.code) == (2, 0)
+    assert 'r.jsonl:1: "metrics" here holds scores' in refused.err
+    assert "`fields: {old_scores: metrics}`" in refused.err

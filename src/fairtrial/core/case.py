@@ -31,6 +31,8 @@ class Case(Frozen):
     input: Any = None
     turns: tuple[Turn, ...] = ()
     reference: Any = None
+    written_reference: Any = None
+    """A YAML reference that is an object or a list, with each unquoted number as it was spelled."""
     files: dict[str, str] = Field(default_factory=dict)
     """The starting workspace: each relative path, and the hash of its contents in `blobs`."""
     metrics: tuple[MetricListing, ...] = ()
@@ -44,8 +46,21 @@ class Case(Frozen):
     place: str | None = Field(default=None, exclude=True, repr=False)
     """Where it was read, as `file:line`."""
 
+    copied: tuple[str, ...] = Field(default=(), exclude=True, repr=False)
+    """The roles that the reader copied from a field, such as `reference` from `ground_truth`."""
+
+    def as_written(self) -> "Case":
+        """Return the case without its copied roles. Ids and fingerprints are made from this."""
+        if not self.copied:
+            return self
+        fields = {name: value for name, value in self.fields.items() if name not in self.copied}
+        emptied = {role: None for role in ("input", "reference") if role in self.copied}
+        return self.model_copy(update={**emptied, "fields": fields, "copied": ()})
+
     def fingerprint(self) -> str:
         """Changes with what is asked or expected; not with tags, metadata or a stored answer."""
+        if self.copied:
+            return self.as_written().fingerprint()
         fields = {name: value for name, value in self.fields.items() if name != "answer"}
         turns = [[turn.say, turn.metrics] for turn in self.turns]
         return fingerprint([self.input, turns, self.reference, self.files, self.metrics, fields])

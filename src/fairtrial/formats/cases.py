@@ -12,7 +12,7 @@ from fairtrial.core.ahead import ahead
 from fairtrial.core.case import Case, is_chat
 from fairtrial.core.errors import InputError, did_you_mean
 from fairtrial.core.frozen import Frozen
-from fairtrial.formats.casevalues import build_case
+from fairtrial.formats.casevalues import build_case, other_tools_value
 from fairtrial.formats.cells import is_blank, looks_like_list, parsed_cell, split_cell
 from fairtrial.formats.columns import MISSING, Layout, find, lay_out, no_such_column, with_roles
 from fairtrial.formats.messages import normalise_messages
@@ -21,7 +21,6 @@ from fairtrial.formats.records import as_row
 from fairtrial.formats.rows import SUFFIXES, Row, read_rows
 from fairtrial.formats.text import format_suffix, unreadable_file
 
-NO_INPUT = "no column is the input"
 _MAX_NOTICES = 20
 _MAX_LAYOUTS = 1024
 
@@ -52,7 +51,8 @@ class CaseReader:
     """Iterate it for cases. Afterwards `columns` and `notices` say how they were read.
 
     A case's id is empty where its row has none. With no target, `fields["answer"]` is the
-    stored output; with one, no case has that field.
+    stored output; with one, no case has that field. `needs_input` is false for a file of answers,
+    which may be joined to its cases by id alone.
     """
 
     def __init__(
@@ -62,13 +62,17 @@ class CaseReader:
         *,
         has_target: bool,
         fields: Mapping[str, str] | None = None,
+        needs_input: bool = True,
     ) -> None:
         self.columns: dict[str, str] = {}
+        self.unused: set[str] = set()
+        """The plain names of the columns that were left out."""
         self.notices: list[str] = []
         self._source = CaseFile(path=Path(source)) if isinstance(source, str | Path) else source
         self._options = self._source if isinstance(self._source, CaseFile) else None
         self._folder = folder
         self._has_target = has_target
+        self._needs_input = needs_input
         self._told: set[str] = set()
         given = {**(self._options.fields if self._options else {}), **(fields or {})}
         self._fields = with_roles(given, self._tell)
@@ -130,7 +134,7 @@ class CaseReader:
             first = first or row
             unseen = {name: by for name, by in unseen.items() if find(row.data, name) is MISSING}
             layout = self._layout(row)
-            keys = {key: by for key, by in keys.items() if _role(key, layout) is None}
+            keys = {key: by for key, by in keys.items() if not _roles(key, layout)}
             if not unseen and not keys:
                 return
         if first:
@@ -148,7 +152,9 @@ class CaseReader:
         try:
             if self._options and (self._options.split or self._options.parse_json):
                 _unpack_cells(values, layout, self._options)
-            case = build_case(values, row, folder)
+            for role, column in layout.others.items():
+                values[role] = other_tools_value(values[role], column)
+            case = build_case(values, row, folder, layout.copied)
         except InputError as error:
             raise error.at(row.place) from None
         if case.input is None and not case.turns and "input" in self.columns:
@@ -170,15 +176,16 @@ class CaseReader:
             raise error.at(row.place) from None
         for notice in layout.notices:
             self._tell(notice, row.place)
+        self.unused.update(map(plain, layout.unused))
         for role, column in (layout.columns | layout.paths).items():
             if role in ROLE_NAMES or role in self._fields:
                 first = self.columns.setdefault(role, column)
                 if plain(first) != plain(column):
                     self._tell(f'the {role} is "{column}" here, but "{first}" before.', row.place)
-        if not {"input", "turns", "goal"} & {*layout.columns, *layout.paths}:
+        if self._needs_input and not {"input", "turns", "goal"} & {*layout.columns, *layout.paths}:
             near = did_you_mean("input", keys) or did_you_mean("question", keys)
             fix = "Unless a prompt is to use the others, name it with `fields: {input: COLUMN}`."
-            self._tell(f"{NO_INPUT}.{near} {fix}", row.place)
+            self._tell(f"no column is the input.{near} {fix}", row.place)
         self._check_answer_has_one_meaning(layout.answer_is_reference, row.place)
         if len(self._layouts) >= _MAX_LAYOUTS:
             self._layouts.clear()
@@ -251,21 +258,23 @@ def _is_case_file(text: str, folder: Path) -> bool:
     return text.endswith(SUFFIXES) and os.path.isfile(folder / text)  # noqa: PTH113
 
 
-def _role(name: str, layout: Layout) -> str | None:
-    """The role or field that an option means, by that name or by its column's."""
+def _roles(name: str, layout: Layout) -> list[str]:
+    """Return the role or field that an option means, and any role that is copied from it."""
     sources = layout.columns | layout.paths
     if name in sources:
-        return name
-    return next((role for role, column in sources.items() if plain(column) == plain(name)), None)
+        return [name, *(role for role, column in layout.others.items() if column == name)]
+    return [role for role, column in sources.items() if plain(column) == plain(name)]
 
 
 def _unpack_cells(values: dict[str, Any], layout: Layout, options: CaseFile) -> None:
     for name in options.parse_json:
-        if (role := _role(name, layout)) and isinstance(text := values.get(role), str):
-            values[role] = None if is_blank(text) else parsed_cell(text, name)
+        for role in _roles(name, layout):
+            if isinstance(text := values.get(role), str):
+                values[role] = None if is_blank(text) else parsed_cell(text, name)
     for name, separator in options.split.items():
-        if (role := _role(name, layout)) and role in values:
-            values[role] = split_cell(values[role], separator)
+        for role in _roles(name, layout):
+            if role in values:
+                values[role] = split_cell(values[role], separator)
 
 
 def _case_files(folder: Path, notice: Callable[[str], None]) -> list[Path]:

@@ -12,11 +12,14 @@ from fairtrial.formats.cells import (
     as_written,
     is_blank,
     parsed_cell,
+    split_cell,
     written_list,
 )
 from fairtrial.formats.messages import normalise_messages
+from fairtrial.formats.names import plain
 from fairtrial.formats.row import Row
 from fairtrial.formats.scenario import read_files, read_metrics, read_turns
+from fairtrial.formats.yamlvalues import NumberText
 
 # In these fields, a cell that holds a JSON array is that list.
 _TEXT_LISTS = frozenset({"contexts", "sources", "excerpts", "choices"})
@@ -25,9 +28,26 @@ _LISTS = _TEXT_LISTS | {"retrieved", "gold", "citations"}
 _SPELLING_COUNTS = _LISTS | {"assertions"}
 _OTHER_ROLES = frozenset({"group", "tags", "metadata", "turns", "files", "metrics"})
 _TAG_SEPARATOR = re.compile(r"[,;|\n]")
+_DEEPEVAL_SOURCE = re.compile(r"\Adeepeval_source=.*?,deepeval_context=")
 
 
-def build_case(values: dict[str, Any], row: Row, folder: Path) -> Case:
+def other_tools_value(value: Any, column: str) -> Any:
+    """Undo the way in which Ragas or DeepEval packs a list into a column of this name."""
+    name = plain(column)
+    if name == "ground_truths":
+        return written_list(value, column)
+    if name not in ("retrieval_context", "retrievalcontext"):
+        return value
+    # DeepEval joins contexts with bars, in JSONL as well as in CSV.
+    contexts = split_cell(written_list(value, column), "|")
+    if not isinstance(contexts, list):
+        return contexts
+    return [_DEEPEVAL_SOURCE.sub("", each) if type(each) is str else each for each in contexts]
+
+
+def build_case(
+    values: dict[str, Any], row: Row, folder: Path, copied: tuple[str, ...] = ()
+) -> Case:
     """The case. Paths in it are relative to `folder`; an `answer` is the stored output."""
     fields: dict[str, Any] = {}
     blobs: dict[str, bytes] = {}
@@ -37,6 +57,8 @@ def build_case(values: dict[str, Any], row: Row, folder: Path) -> Case:
             parts[name] = _input(value, row, folder, blobs)
         elif name == "reference":
             parts[name] = _reference(value)
+            if row.from_yaml and isinstance(value, dict | list):
+                parts["written_reference"] = _written_reference(value, parts[name])
         elif name == "id":
             parts[name] = as_label(value, name) or ""
         elif name == "answer":
@@ -48,9 +70,12 @@ def build_case(values: dict[str, Any], row: Row, folder: Path) -> Case:
             parts[name] = _other_role(name, value, folder, blobs)
     if blobs:
         parts["blobs"] = blobs
+    if copied:
+        parts["copied"] = copied
 
     if parts.get("input") is None:
-        if not parts.get("turns") and all(map(is_blank, fields.values())):
+        is_answer_by_id = "answer" in fields and "input" not in parts and parts.get("id")
+        if not (parts.get("turns") or is_answer_by_id) and all(map(is_blank, fields.values())):
             raise InputError(
                 "this case has no input. Fill it in, remove the row, or name its column, "
                 "as in `fields: {input: COLUMN}`."
@@ -89,6 +114,20 @@ def _reference(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [as_written(answer) for answer in value if not is_blank(answer)] or None
     return None if is_blank(value) else as_written(value)
+
+
+def _written_reference(value: Any, reference: Any) -> Any:
+    """Return a YAML reference with its unquoted numbers as text, or None if it has none."""
+    spelled = _reference(_as_spelled(value))
+    return spelled if spelled and spelled != reference else None
+
+
+def _as_spelled(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _as_spelled(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_as_spelled(item) for item in value]
+    return str(value) if type(value) in (NumberText, int, float) else value
 
 
 def _field(name: str, value: Any) -> Any:

@@ -2,6 +2,9 @@
 
 import ast
 import re
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import pairwise
 from typing import Any
 
 from fairtrial.core.errors import InputError
@@ -10,8 +13,13 @@ from fairtrial.formats.limits import MAX_DEPTH, too_deep
 from fairtrial.formats.yamlvalues import BooleanText, NumberText
 
 # Not `[1] Smith, 2020` or `[see above]`, which are prose.
-_WRITTEN_LIST = re.compile(r"""\s*\[\s*(["'{].*|[-\d.,\s]*)\]\s*""", re.DOTALL)
-_PYTHON_NEIGHBOURS = re.compile(r"""['"]\s+['"]""")
+_WRITTEN_LIST = re.compile(
+    r"""\s*(\[\s*((["'{]|np\.\w+\(|array\().*|[-\d.,\s]*)\]|array\(\[.*\))\s*""", re.DOTALL
+)
+_PYTHON_TOKEN = re.compile(
+    r"""[ub]?(?:'(?:[^'\\]++|\\.)*+'|"(?:[^"\\]++|\\.)*+")|[^][\s'"{}(),:=]+|\S""", re.DOTALL
+)
+_NUMPY_CALL = re.compile(r"array|list|np\.\w+")
 
 
 def is_blank(value: Any) -> bool:
@@ -77,18 +85,42 @@ def written_list(value: Any, column: str) -> Any:
 
 
 def parsed_cell(text: str, column: str) -> Any:
-    """The JSON in a cell, or the Python list or dict that pandas writes there."""
+    """Return the JSON in a cell, or the list, dict or NumPy array that pandas wrote there."""
     try:
         return parse_json(text)
     except InputError as error:
         problem = f'in "{column}", {error.problem}'
-    try:
-        # numpy prints no commas, and Python would join `'a' 'b'` into one text.
-        if "'" in text and not _PYTHON_NEIGHBOURS.search(text):
-            return ast.literal_eval(text.strip())
-    except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
-        pass
+    tokens = _PYTHON_TOKEN.findall(text)
+    if "..." in tokens:
+        raise InputError(
+            f'in "{column}", NumPy left out the middle of this list and wrote "...". '
+            "Export the table again with `to_json` or `to_parquet`."
+        )
+    # With double quotes alone it was meant as JSON, and the message for that is the right one.
+    if "'" in text or '"' not in text:
+        with suppress(ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
+            tree = ast.parse(" ".join(_with_commas(tokens)), mode="eval")
+            return ast.literal_eval(_WithoutNumpy().visit(tree))
     raise InputError(problem)
+
+
+def _with_commas(tokens: list[str]) -> Iterator[str]:
+    """Put in the commas that NumPy leaves out. Python would join `'a' 'b'` into one text."""
+    if len(tokens) > 1 and tokens[0] not in ("[", "{", "(", "array"):
+        raise ValueError("several values, and no list around them")
+    for before, token in pairwise(["[", *tokens]):
+        if before not in "[{(,:=" and token not in "]})(,:=":
+            yield ","
+        yield "None" if token == "nan" else token
+
+
+class _WithoutNumpy(ast.NodeTransformer):
+    """Replaces `array([...], dtype=object)` and `np.str_('a')` with the value inside."""
+
+    def visit_Call(self, node: ast.Call) -> Any:
+        if len(node.args) == 1 and _NUMPY_CALL.fullmatch(ast.unparse(node.func)):
+            return self.visit(node.args[0])
+        return node
 
 
 def split_cell(value: Any, separator: str) -> Any:

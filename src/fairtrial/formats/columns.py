@@ -7,11 +7,13 @@ from typing import Any
 
 from fairtrial.core.errors import InputError, did_you_mean
 from fairtrial.formats.jsonstream import parse_json
-from fairtrial.formats.names import ROLE_NAMES, ROLE_OF, plain
+from fairtrial.formats.names import OTHER_ROLE_OF, ROLE_NAMES, ROLE_OF, plain
 from fairtrial.formats.row import Row
 from fairtrial.formats.text import Notice
 
 MISSING: Any = object()
+
+_OUTPUTS = frozenset({"answer", "contexts", "retrieved"})
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,11 @@ class Layout:
     notices: tuple[str, ...]
     answer_is_reference: bool | None
     """None where the row has no `answer` to decide about."""
+    others: dict[str, str]
+    """Each role that is read from a column with Ragas' or DeepEval's name, and that column."""
+    copied: tuple[str, ...]
+    """Those of the `others` whose column is also a field under its own name."""
+    unused: tuple[str, ...]
 
 
 def with_roles(fields: Mapping[str, str], notice: Notice) -> dict[str, str]:
@@ -71,18 +78,53 @@ def lay_out(keys: Sequence[str], fields: Mapping[str, str], *, has_target: bool)
         else:
             columns[key] = key
 
+    others = _other_tools_columns(columns, paths, notices, has_target=has_target)
+    # Prompts and metrics may read these columns by name, so they stay fields. A file of another
+    # tool's results is read for its roles alone, so that a case does not change with its answer.
+    is_results = "answer" in others
+    if is_results:
+        columns = {name: key for name, key in columns.items() if name not in others.values()}
+    columns |= others
+
     answer_is_reference = None
     if has_target and ("answer" in columns or "answer" in paths):
         source = columns if "answer" in columns else paths
         answer = source.pop("answer")
-        answer_is_reference = "reference" not in columns and "reference" not in paths
+        has_reference = "reference" in columns or "reference" in paths
+        answer_is_reference = not has_reference and OTHER_ROLE_OF.get(plain(answer)) != "answer"
         if answer_is_reference:
             source["reference"] = answer
         else:
             unused.append(answer)
+        # Ragas 0.1 keeps what was retrieved for `answer` in `contexts`, beside `ground_truth`.
+        if "reference" in others and "contexts" in columns and "contexts" not in fields:
+            unused.append(columns.pop("contexts"))
     entered = {plain(path.partition(".")[0]) for path in paths.values()}
     notices += [_unused(key) for key in unused if plain(key) not in entered]
-    return Layout(columns, paths, tuple(notices), answer_is_reference)
+    copied = () if is_results else tuple(others)
+    return Layout(
+        columns, paths, tuple(notices), answer_is_reference, others, copied, tuple(unused)
+    )
+
+
+def _other_tools_columns(
+    columns: Mapping[str, str], paths: Mapping[str, str], notices: list[str], *, has_target: bool
+) -> dict[str, str]:
+    """Find a Ragas or DeepEval column for each role that is still open.
+
+    A target gives its own answer and contexts, so with one the stored outputs play no role.
+    """
+    taken = {*columns, *paths, *(_OUTPUTS if has_target else ())}
+    if taken & {"turns", "goal"}:
+        taken.add("input")
+    rivals: dict[str, list[str]] = {}
+    for name, key in columns.items():
+        if name == key and (role := OTHER_ROLE_OF.get(plain(key))) and role not in taken:
+            rivals.setdefault(role, []).append(key)
+    for role, keys in rivals.items():
+        if len(keys) > 1:
+            notices.append(f'{_either(keys, role)}; "{keys[0]}" was used. {_fix(role, keys[1])}')
+    return {role: keys[0] for role, keys in rivals.items()}
 
 
 def find(value: Any, path: str) -> Any:

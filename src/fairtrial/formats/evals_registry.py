@@ -110,7 +110,7 @@ def config_eval(document: Document, path: Path) -> Eval:
         model and isinstance(model, str) for model in models
     ):
         raise InputError(
-            '"completion_fns" must list models. Write ["openai/gpt-4"], say.',
+            '"completion_fns" must list models. Write ["openai/gpt-6.1-sol"], say.',
             document.place("completion_fns"),
         )
     place = document.place("eval_spec")

@@ -12,14 +12,12 @@ from fairtrial.formats.casevalues import build_case
 from fairtrial.formats.cells import as_data, as_written
 from fairtrial.formats.jsonstream import read_json_values
 from fairtrial.formats.row import Row
-from fairtrial.formats.text import open_bytes
 
 T = TypeVar("T")
 Json = dict[str, Any]
 
 _RESPONSE = "_response"
 _MEASURES = ("tokens_used", "response_time", "steps_taken", "efficiency_score")
-_LFS_POINTER = b"version https://git-lfs"
 # Names that mean something else in a case. A grader's prompt gets them through `sample`.
 _TAKEN = ("id", "input", "ideal", "reference", "answer", "turns", "files", "metrics", "sample")
 
@@ -50,9 +48,6 @@ class SampleStream:
 
 def read_samples(path: Path, convert: Callable[[Row], T]) -> Iterator[T]:
     """Each row, converted. An `InputError` gets the row's place."""
-    with open_bytes(path) as file:
-        if file.read(len(_LFS_POINTER)) == _LFS_POINTER:
-            raise InputError("this is a Git LFS pointer, not data. Run `git lfs pull`.", str(path))
     for line, value in read_json_values(path):
         place = f"{path}:{line}"
         if not isinstance(value, dict):

@@ -9,7 +9,7 @@ from fairtrial.core.errors import InputError
 from fairtrial.core.jsontext import content_hash
 from fairtrial.formats.cells import as_written
 from fairtrial.formats.limits import MAX_IMAGE_BYTES
-from fairtrial.formats.text import unreadable_file
+from fairtrial.formats.text import refuse_lfs_pointer, unreadable_file
 
 _SIGNATURES = {b"\x89PNG": "image/png", b"\xff\xd8\xff": "image/jpeg", b"GIF8": "image/gif"}
 
@@ -74,9 +74,11 @@ def _image(where: str, folder: Path, blobs: dict[str, bytes]) -> dict[str, Any]:
     path = folder / where.removeprefix("file://").replace("\\", "/")
     try:
         with path.open("rb") as file:
-            return _stored(file.read(MAX_IMAGE_BYTES + 1), blobs, f"the image {where}")
+            data = file.read(MAX_IMAGE_BYTES + 1)
     except OSError as error:
         raise InputError(f"image {where[:200]}: {unreadable_file(path, error).problem}") from None
+    refuse_lfs_pointer(data, path)
+    return _stored(data, blobs, f"the image {where}")
 
 
 def _decoded(text: str) -> bytes:

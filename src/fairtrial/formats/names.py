@@ -16,7 +16,20 @@ ROLE_NAMES = {
     "setup_context": ("setup_context",),
 }
 ROLE_OF = {name: role for role, names in ROLE_NAMES.items() for name in names}
-USUAL_NAMES = frozenset(ROLE_OF)
+# What Ragas and DeepEval call them. Such a column plays a role only if no other column does.
+OTHER_NAMES = {
+    "input": ("user_input",),
+    "reference": (
+        *("ground_truth", "ground_truths"),
+        *("expected_output", "expectedoutput", "expected_answer"),
+    ),
+    "gold": ("reference_context_ids",),
+    "answer": ("response", "actual_output", "actualoutput"),
+    "contexts": ("retrieved_contexts", "retrieval_context", "retrievalcontext"),
+    "retrieved": ("retrieved_context_ids",),
+}
+OTHER_ROLE_OF = {name: role for role, names in OTHER_NAMES.items() for name in names}
+USUAL_NAMES = frozenset({*ROLE_OF, *OTHER_ROLE_OF})
 
 
 def plain(name: str) -> str:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -54,6 +54,15 @@ class Prompt:
         """The text for one case, or an `InputError`. The values are never themselves rendered."""
         text: str = self._template.render(values)
         return text
+
+    def refuse_single_braces(self, fields: Collection[str]) -> None:
+        """Raise `InputError` if the text has `{name}` for one of these fields."""
+        self._template.refuse_single_braces(fields)
+
+    def comment_notice(self) -> str | None:
+        """Return a notice that shows what the template's comments leave out, if it has any."""
+        notice: str | None = self._template.comment_notice()
+        return notice
 
 
 def load_prompt(given: str, folder: Path) -> Prompt:

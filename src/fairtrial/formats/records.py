@@ -14,7 +14,17 @@ from fairtrial.formats.text import Notice, format_suffix, open_text
 from fairtrial.formats.yamlvalues import YamlStream
 
 _LIST_NAMES = frozenset(
-    {"cases", "test_cases", "tests", "evals", "examples", "samples", "questions", "prompts"}
+    {
+        "cases",
+        "test_cases",
+        "testcases",
+        "tests",
+        "evals",
+        "examples",
+        "samples",
+        "questions",
+        "prompts",
+    }
     | {"data", "dataset", "rows", "records", "items", "results"}
 )
 # A wrapper may describe its list with these, so they do not make it a case.
@@ -42,7 +52,8 @@ def read_yaml_rows(
     with open_text(path, encoding=encoding, notice=notice) as file:
         wrapper = _yaml_wrapper(YamlStream(file, str(path)), known)
         file.seek(0)
-        yield from _rows(_yaml_values(YamlStream(file, str(path)), wrapper, notice), str(path))
+        for row in _rows(_yaml_values(YamlStream(file, str(path)), wrapper, notice), str(path)):
+            yield row._replace(from_yaml=True)
 
 
 def as_row(value: Any, place: str) -> Row:

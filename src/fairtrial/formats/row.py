@@ -4,8 +4,13 @@ from typing import Any, NamedTuple
 
 
 class Row(NamedTuple):
-    """`place` is `file:line`. `from_table` says that an empty text is a blank cell."""
+    """One record. `place` is `file:line`.
+
+    `from_table` says that an empty text is a blank cell, and `from_yaml` that a number may be
+    text which was left unquoted.
+    """
 
     place: str
     data: dict[str, Any]
     from_table: bool = False
+    from_yaml: bool = False

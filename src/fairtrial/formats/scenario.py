@@ -11,7 +11,7 @@ from fairtrial.core.errors import InputError, did_you_mean
 from fairtrial.core.jsontext import content_hash, encodable
 from fairtrial.formats.cells import as_data, as_written, is_blank, parsed_cell, written_list
 from fairtrial.formats.limits import MAX_WORKSPACE_BYTES, MAX_WORKSPACE_FILES
-from fairtrial.formats.text import unreadable_file
+from fairtrial.formats.text import refuse_lfs_pointer, unreadable_file
 
 
 def read_turns(value: Any) -> tuple[Turn, ...]:
@@ -105,7 +105,9 @@ def _copied(folder: Path) -> Iterator[tuple[str, bytes]]:
     try:
         for path in _files_under(folder, folder.resolve()):
             with path.open("rb") as file:
-                yield path.relative_to(folder).as_posix(), file.read(MAX_WORKSPACE_BYTES + 1)
+                data = file.read(MAX_WORKSPACE_BYTES + 1)
+            refuse_lfs_pointer(data, path)
+            yield path.relative_to(folder).as_posix(), data
     except OSError as error:
         raise InputError(str(unreadable_file(Path(error.filename or folder), error))) from None
 

@@ -1,8 +1,9 @@
 """Sandboxed Jinja2 templates, and the variables that they need."""
 
 import json
+import re
 import traceback
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cache
 from typing import Any
 
@@ -11,6 +12,9 @@ from jinja2 import defaults, filters, meta, nodes
 from jinja2.sandbox import ImmutableSandboxedEnvironment, safe_range
 
 from fairtrial.core.errors import InputError, describe
+
+# A placeholder of `str.format`, such as {name}, {name.key} or {name:.2f}; not `\boxed{x}`.
+_SINGLE_BRACES = re.compile(r"(\\\w+)?\{ *(\w+)(?:\.\w+|\[\w+\])*(?:![rs])?(?::[^\s{}'\"]+)? *\}")
 
 
 class _Environment(ImmutableSandboxedEnvironment):
@@ -84,6 +88,46 @@ class Template:
             ) from None
         except (RecursionError, SyntaxError):
             raise self._error("the template is nested too deeply. Simplify it.", 1) from None
+        self._comments: list[tuple[int, str]] = []
+        self._braced: dict[str, int] = {}
+        self._note_likely_slips(text)
+
+    def refuse_single_braces(self, fields: Collection[str]) -> None:
+        """Raise `InputError` if single braces hold one of these names, outside `{% raw %}`."""
+        for name, line in self._braced.items():
+            if name in fields:
+                raise self._error(
+                    f"{{{name}}} in this prompt would be sent unfilled. A field takes two braces: "
+                    f"write {{{{ {name} }}}}, or put literal braces between {{% raw %}} and "
+                    "{% endraw %}.",
+                    line,
+                )
+
+    def comment_notice(self) -> str | None:
+        """Return a notice that shows the text which `{# ... #}` keeps from being sent, if any."""
+        if not self._comments:
+            return None
+        shown = (f"{{#{text[:80]}{'...' * (len(text) > 80)}#}}" for _, text in self._comments[:3])
+        more = f" and {len(self._comments) - 3} more" if len(self._comments) > 3 else ""
+        problem = (
+            f"the prompt is sent without its comments: {' '.join(', '.join(shown).split())}{more}. "
+            "To send such text, put it between {% raw %} and {% endraw %}."
+        )
+        return str(self._error(problem, self._comments[0][0]))
+
+    def _note_likely_slips(self, text: str) -> None:
+        if "{#" not in text and not _SINGLE_BRACES.search(text):
+            return
+        previous = ""
+        for line, kind, value in _environment().lex(text):
+            if kind == "comment":
+                self._comments.append((line, value))
+            elif kind == "data" and previous != "raw_begin":
+                for found in _SINGLE_BRACES.finditer(value):
+                    if not found[1]:
+                        at = line + value.count("\n", 0, found.start())
+                        self._braced.setdefault(found[2], at)
+            previous = kind
 
     def render(self, values: Mapping[str, Any]) -> str:
         try:

@@ -6,6 +6,7 @@ import io
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO, TextIO, cast
 
@@ -18,13 +19,12 @@ Notice = Callable[[str], None]
 CODE_FENCE = "Remove the ``` lines of the Markdown code fence."
 
 _CHUNK = 1 << 16
-_MARKS = (  # UTF-32's little-endian mark starts with UTF-16's, so it comes first.
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
+_LFS_POINTER = b"version https://git-lfs.github.com/spec/"
+_MARKED = ("utf-8-sig", "utf-16", "utf-32")
+_UNICODE = (*_MARKED, "utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be")
+# What Excel writes in Western Europe and East Asia. Given other one-byte code pages to choose
+# from, chardet misreads short Windows-1252 files: with cp1251, `café` ends in a Cyrillic letter.
+_CODE_PAGES = ("cp1252", "cp932", "gb18030", "cp949", "big5hkscs")
 
 
 def ignore(notice: str) -> None:
@@ -41,7 +41,9 @@ def open_bytes(path: Path) -> Iterator[BinaryIO]:
     """A file's bytes, unpacked if it is gzipped. Failing to read them is an `InputError`."""
     try:
         with path.open("rb") as file:
-            if file.peek(2).startswith(b"\x1f\x8b"):
+            head = file.peek(len(_LFS_POINTER))
+            refuse_lfs_pointer(head, path)
+            if head.startswith(b"\x1f\x8b"):
                 with gzip.GzipFile(fileobj=file) as unpacked:
                     yield cast(BinaryIO, unpacked)
             else:
@@ -51,6 +53,16 @@ def open_bytes(path: Path) -> Iterator[BinaryIO]:
         raise InputError(problem, str(path)) from None
     except OSError as error:
         raise unreadable_file(path, error) from None
+
+
+def refuse_lfs_pointer(head: bytes, path: Path) -> None:
+    """Raise `InputError` if a file's first bytes are the stand-in that Git LFS checks out."""
+    if head.startswith(_LFS_POINTER):
+        raise InputError(
+            "this is a Git LFS pointer, not the file's contents. Run `git lfs pull`; in GitHub "
+            "Actions, give actions/checkout `lfs: true`.",
+            str(path),
+        )
 
 
 def unreadable_file(path: Path, error: OSError) -> InputError:
@@ -66,28 +78,26 @@ def unreadable_file(path: Path, error: OSError) -> InputError:
 def open_text(
     path: Path, *, encoding: str | None = None, notice: Notice = ignore, lenient: bool = False
 ) -> Iterator[TextIO]:
-    """A file's text, with every kind of line ending read as `\\n`.
+    """Open a file as text, with every kind of line ending read as `\\n`.
 
-    The encoding is that of its byte-order mark, else `encoding`, else UTF-8, else Windows-1252
-    with a notice. Bytes that do not fit it are an error; if `lenient`, they are read as U+FFFD.
+    The encoding is that of its byte-order mark, else `encoding`, else the one that chardet names.
+    Bytes that do not fit it are an error; if `lenient`, they are read as U+FFFD with a notice.
     """
     with open_bytes(path) as file:
-        chosen = _declared_encoding(file.read(64), encoding, path)
-        damage = _find_damage(file, chosen or "utf-8")
-        if damage and not chosen and not damage.beside_unicode and not _find_damage(file, "cp1252"):
-            chosen, damage = "cp1252", None
-            notice(
-                f"{path}: not UTF-8, so it was read as Windows-1252. "
-                "If letters look wrong, save it as UTF-8 or set `encoding:`."
-            )
-        if damage:
-            problem = f"this line has bytes that are not {(chosen or 'utf-8').removesuffix('-sig')}"
-            place = f"{path}:{damage.line}"
+        chosen = _encoding_of(file, encoding, path)
+        if line := _first_undecodable_line(file, chosen):
+            problem = f"this line has bytes that are not {chosen.removesuffix('-sig')}"
+            place = f"{path}:{line}"
             if not lenient:
                 raise InputError(f"{problem}. Save the file as UTF-8, or set `encoding:`.", place)
             notice(f"{place}: {problem}; such bytes were read as \ufffd.")
+        if not encoding and chosen in _CODE_PAGES:
+            notice(
+                f"{path}: not UTF-8, so it was read as {chosen}. "
+                "If letters look wrong, save it as UTF-8 or set `encoding:`."
+            )
         file.seek(0)
-        with io.TextIOWrapper(file, encoding=chosen or "utf-8", errors="replace") as text:
+        with io.TextIOWrapper(file, chosen, "replace" if lenient else "strict") as text:
             yield text
 
 
@@ -100,59 +110,52 @@ def read_text(path: Path, *, encoding: str | None = None, notice: Notice = ignor
     return text.lstrip("\ufeff")
 
 
-def _declared_encoding(head: bytes, given: str | None, path: Path) -> str | None:
-    for mark, encoding in _MARKS:
-        if head.startswith(mark):
-            return encoding
-    if given:
+def _encoding_of(file: BinaryIO, given: str | None, path: Path) -> str:
+    import chardet
+
+    found = chardet.detect(
+        _sample(file), include_encodings=_UNICODE + _CODE_PAGES, compat_names=False
+    )
+    if given and found["encoding"] not in _MARKED:
         try:
             "".encode(given)
         except LookupError:
             problem = f'unknown encoding "{given}". Use a name such as utf-8, cp1252 or shift_jis.'
             raise InputError(problem, str(path)) from None
         return given
-    if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"%PDF-", b"PAR1\x15")):
+    # Text with control characters is "octet-stream"; any other type is a known binary format.
+    is_binary = not found["encoding"] and found["mime_type"] != "application/octet-stream"
+    if is_binary and _first_undecodable_line(file, "utf-8"):
         problem = "this is not a text file. Give it its real extension, or save it as text."
         raise InputError(problem, str(path))
-    # UTF-16 with no mark: Latin letters leave every other byte zero.
-    even, odd = head[0::2].count(0), head[1::2].count(0)
-    if max(even, odd) > len(head) / 4 > 4 * min(even, odd):
-        return "utf-16-be" if even > odd else "utf-16-le"
-    return None
+    return found["encoding"] or "utf-8"
 
 
-class _Damage:
-    """The first line that does not decode, and whether any text beyond ASCII did decode."""
+def _sample(file: BinaryIO) -> bytes:
+    """Return the bytes that chardet is shown: the first line beyond ASCII, however far in it is.
 
-    def __init__(self, line: int) -> None:
-        self.line = line
-        self.beside_unicode = False
-
-
-def _find_damage(file: BinaryIO, encoding: str) -> _Damage | None:
-    """Checks the whole file first, so that its last byte cannot change how its first was read."""
-    try:
-        for _ in _decode(file, encoding, "strict"):
-            pass
-    except UnicodeError:
-        pass
-    else:
-        return None
-
-    damage, line, beside_unicode = None, 1, False
-    try:
-        for text in _decode(file, encoding, "replace"):
-            if not damage and (position := text.find("\ufffd")) >= 0:
-                damage = _Damage(line + text.count("\n", 0, position))
-            line += text.count("\n")
-            beside_unicode = beside_unicode or not text.replace("\ufffd", "").isascii()
-    except UnicodeError:  # UTF-16 was asked for, and the file has no byte-order mark.
-        pass
-    damage = damage or _Damage(line)
-    damage.beside_unicode = beside_unicode
-    return damage
+    ASCII is the same in every candidate, so chardet would guess at random from it. Zero bytes
+    come with their whole block, since UTF-16 cannot be cut into lines before it is decoded.
+    """
+    block = b""
+    for block in iter(partial(file.read, _CHUNK), b""):
+        if not block.isascii():
+            block += file.read(_CHUNK)  # The rest of a character at the block's end.
+            break
+    if b"\0" in block:
+        return block
+    return next((line for line in block.splitlines(keepends=True) if not line.isascii()), b"")
 
 
-def _decode(file: BinaryIO, encoding: str, errors: str) -> Iterator[str]:
+def _first_undecodable_line(file: BinaryIO, encoding: str) -> int | None:
+    """Decode the whole file, and return the number of the line where that fails, if it does."""
     file.seek(0)
-    return codecs.iterdecode(iter(lambda: file.read(_CHUNK), b""), encoding, errors)
+    line = 1
+    try:
+        for text in codecs.iterdecode(iter(partial(file.read, _CHUNK), b""), encoding):
+            line += text.count("\n")
+    except UnicodeDecodeError as error:
+        return line + error.object.count(b"\n", 0, error.start)
+    except UnicodeError:  # UTF-16 was asked for, and the file has no byte-order mark.
+        return line
+    return None

@@ -1,7 +1,7 @@
 """Read cases, stored answers and logs into the spool, checking each as it passes."""
 
 import difflib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,13 +9,15 @@ from fairtrial.analysis.figures import count_of
 from fairtrial.core.case import Case
 from fairtrial.core.errors import InputError, did_you_mean
 from fairtrial.core.jsontext import fingerprint
-from fairtrial.core.secrets import holds_secret
+from fairtrial.core.secrets import secret_source
 from fairtrial.core.trace import Trace
 from fairtrial.core.trial import DEFAULT_VARIANT, Trial, with_own_case
-from fairtrial.formats.cases import NO_INPUT, CaseFile, CaseReader
+from fairtrial.formats.cases import CaseFile, CaseReader
+from fairtrial.formats.cells import is_blank
 from fairtrial.formats.logs import LogSource, Unreadable, read_logs
 from fairtrial.formats.rows import Row
 from fairtrial.formats.trec import TrecFiles, read_trec
+from fairtrial.formats.yamlvalues import NumberText
 from fairtrial.metrics.lineup import Lineup
 from fairtrial.metrics.scoring import RESULTS_OF_A_SEARCH
 from fairtrial.runner.selection import Selection
@@ -25,6 +27,8 @@ from fairtrial.targets.opening import Target
 from fairtrial.targets.stored import stored_trace
 
 _MOST_LOCATED = 20
+_SCORE_KEYS = frozenset({"score", "value", "passed", "success"})
+_TOOL_CALL_KEYS = ("tool_calls", "tools_called")
 _OWN_KEYS = ("input", "reference", "metrics", "metadata", "turns", "files", "tags", "group")
 
 
@@ -49,28 +53,36 @@ class Intake:
         reader = CaseReader(
             _case_source(suite, self.notices.append), suite.folder, has_target=has_target
         )
+        is_file = isinstance(suite.cases, CaseFile)
+        names = {"input", "question"}
         try:
-            for case in reader:
+            for case in _refusing_blank_answers(reader) if is_file and not has_target else reader:
                 position, chosen = self.add(case)
                 if chosen and targets:
                     _refuse_secrets(case)
-                    for target in targets.values():
-                        target.check(case)
+                    _check_playable(case, targets.values(), reader)
+                    if isinstance(case.input, dict):
+                        names.update(case.input)
                 if not has_target:
-                    self._add_answer(position, case, DEFAULT_VARIANT, {"answer": _answer_in(case)})
+                    self._add_answer(position, case, DEFAULT_VARIANT, _stored_output(case))
         except InputError as error:
             raise error.at(suite.place("cases")) from None
-        if isinstance(suite.cases, CaseFile) or [*reader.columns] != [*reader.columns.values()]:
+        if is_file or [*reader.columns] != [*reader.columns.values()]:
             self.columns = reader.columns
         self.notices += reader.notices
         self._note_doubtful_fields(has_target=bool(targets))
+        names |= {column for role, column in reader.columns.items() if role != "id"}
+        self._check_prompts(suite, targets, names | self.keys)
         if not self.spool.size:
             source = suite.cases.path if isinstance(suite.cases, CaseFile) else "the list"
             raise InputError(f"there are no cases in {source}. Add some.", suite.place("cases"))
 
     def add(self, case: Case, identity: str | None = None) -> tuple[int, bool]:
         """Returns the case's position, and whether the filters let it through."""
-        case, metrics = self._lineup.admit(case)
+        try:
+            case, metrics = self._lineup.admit(case)
+        except InputError as error:
+            raise _explain_metrics(case, error) from None
         chosen = self._selection.matches(case)
         self.scenarios |= bool(case.turns)
         self._note_keys(case)
@@ -78,9 +90,9 @@ class Intake:
 
     def read_answers(self, variant: str, source: CaseFile, folder: Path) -> None:
         """Join a file of answers to the cases: by id or, where it has none, by input."""
-        reader = CaseReader(source, folder, has_target=False)
+        reader = CaseReader(source, folder, has_target=False, needs_input=False)
         self.stored[variant], strays = 0, []
-        for row in reader:
+        for row in _refusing_blank_answers(reader):
             output = row.fields | {"answer": _answer_in(row)}
             found = self.spool.find(row.id) if row.id else None
             positions = [found[0]] if found else [] if row.id else self.spool.asking(row)
@@ -93,8 +105,7 @@ class Intake:
                     f"this is a second answer to one case in the variant {variant}. Remove one.",
                     row.place,
                 )
-        # A file of answers that are joined by id needs no input.
-        self.notices += [notice for notice in reader.notices if NO_INPUT not in notice]
+        self.notices += reader.notices
         if strays:
             self.notices.append(
                 f"{strays[0]}: {count_of(len(strays), 'answer')} of {variant} matched no case, "
@@ -115,6 +126,16 @@ class Intake:
         if not self.spool.size:
             first = f" {self.notices[0]}" if self.notices else " Check the path."
             raise InputError(f"no trace could be read.{first}", suite.place("traces"))
+
+    def _check_prompts(self, suite: Suite, targets: Mapping[str, Target], fields: set[str]) -> None:
+        for name, target in targets.items():
+            for prompt in target.prompts.values():
+                try:
+                    prompt.refuse_single_braces(fields)
+                except InputError as error:
+                    raise error.at(suite.place_of_variant(name)) from None
+                if (notice := prompt.comment_notice()) and notice not in self.notices:
+                    self.notices.append(notice)
 
     def _note_keys(self, case: Case) -> None:
         self.keys.update(case.fields)
@@ -176,16 +197,53 @@ def _case_source(suite: Suite, notice: Callable[[str], None]) -> Any:
         return read_trec(suite.cases, suite.folder, notice=notice)
     if suite.path is None or not isinstance(suite.cases, list):
         return suite.cases
-    return [Row(suite.place("cases", index) or "", row) for index, row in enumerate(suite.cases)]
+    return [
+        Row(suite.place("cases", index) or "", row, from_yaml=True)
+        for index, row in enumerate(suite.cases)
+    ]
+
+
+def _check_playable(case: Case, targets: Iterable[Target], reader: CaseReader) -> None:
+    for target in targets:
+        if "contexts" in reader.unused and "contexts" in target.reads - case.fields.keys():
+            raise InputError(
+                'the target reads "contexts", but here they are what was retrieved for the stored '
+                '"answer". To give them to the target, write `fields: {contexts: contexts}`.',
+                case.place,
+            )
+        target.check(case)
+
+
+def _explain_metrics(case: Case, error: InputError) -> InputError:
+    """Name the real cause when a file of results keeps its own scores under `metrics`."""
+    if not any(map(_holds_scores, case.metrics)):
+        return error
+    return InputError(
+        '"metrics" here holds scores, but a case\'s `metrics` lists the metrics to run on it. '
+        "Give the column another name, as in `fields: {old_scores: metrics}`.",
+        case.place,
+    )
+
+
+def _holds_scores(listing: Any) -> bool:
+    if isinstance(listing, str):  # A table's cell, or a number as YAML spells it.
+        return listing.lstrip().startswith("{") or listing.replace(".", "", 1).isdecimal()
+    if not isinstance(listing, dict):
+        return isinstance(listing, int | float)
+    given = [value for value in listing.values() if value is not None]
+    parts = [listing, *(value for value in given if isinstance(value, dict))]
+    all_numbers = bool(given) and all(isinstance(each, int | float | NumberText) for each in given)
+    return all_numbers or any(_SCORE_KEYS & part.keys() for part in parts)
 
 
 def _refuse_secrets(case: Case) -> None:
-    """Cases are played from the store, where a secret would have been replaced."""
-    parts = (case.input, case.reference, *case.fields.values(), *(turn.say for turn in case.turns))
-    if any(map(holds_secret, parts)):
+    """Cases are played and scored from the store, where a secret would have been replaced."""
+    turns = [[turn.say, turn.metrics] for turn in case.turns]
+    said = [case.input, case.reference, case.fields, case.metrics, turns, [*case.files]]
+    if source := next(filter(None, map(secret_source, [said, *case.blobs.values()])), None):
         raise InputError(
-            "this case holds the value of a key or a secret environment variable, which is never "
-            "stored. Take it out of the case, or unset the variable.",
+            f"this case holds the value of {source}, and secrets are never stored. "
+            "Take it out of the case and its files, or give that secret another value.",
             case.place,
         )
 
@@ -199,6 +257,26 @@ def _check_same_question(answer: Case, position: int, spool: Spool) -> None:
             f'"{spool.case(asking[0]).id}". Correct the ids, or remove them to join by input.',
             answer.place,
         )
+
+
+def _refusing_blank_answers(reader: CaseReader) -> Iterator[Case]:
+    """Yield a file's rows. One blank is the empty answer, but a blank column was never filled."""
+    first, answered = None, False
+    for row in reader:
+        first = first or row
+        answered = answered or not is_blank(row.fields.get("answer"))
+        yield row
+    if first and not answered:
+        raise InputError(
+            f'"{reader.columns["answer"]}" is blank in every row, so there is nothing to score. '
+            "Fill it in, name another column with `fields: {answer: COLUMN}`, or use a target.",
+            first.place,
+        )
+
+
+def _stored_output(case: Case) -> dict[str, Any]:
+    calls = {key: case.fields[key] for key in _TOOL_CALL_KEYS if not is_blank(case.fields.get(key))}
+    return {"answer": _answer_in(case), **calls}
 
 
 def _answer_in(case: Case) -> Any:
