@@ -13,9 +13,9 @@ from fairtrial.analysis.labels import (
     labelled_trials,
     read_value,
 )
+from fairtrial.core.atomic import replacing
 from fairtrial.core.errors import InputError, did_you_mean
 from fairtrial.core.score import Scale
-from fairtrial.exchange.replacing import replacing
 from fairtrial.formats.cells import as_written, is_blank
 from fairtrial.formats.names import plain
 from fairtrial.formats.rows import read_rows
