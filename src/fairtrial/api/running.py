@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, chdir
 from typing import Any
 
 from fairtrial.api.run import Run, StorePath
@@ -47,7 +47,8 @@ def score(
 
 def run_suite(suite: SuiteOrPath = "suite.yaml", *, store: StorePath = None, **options: Any) -> Run:
     """Run a suite. The options are the flags of `fairtrial run`, such as `resume=True`."""
-    with _prepared(suite, options, store) as plan:
+    # The caller gets its working folder back, whatever the target does with it.
+    with chdir("."), _prepared(suite, options, store) as plan:
         return Run(block_on(execute(plan)), plan.store_path)
 
 

@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
+from contextlib import ExitStack, chdir, contextmanager, redirect_stdout, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ from fairtrial.cli.overwriting import spare_suite
 from fairtrial.cli.presenting import Presenter
 from fairtrial.cli.progress import showing
 from fairtrial.core.blocking import block_on
-from fairtrial.core.errors import StoreError
+from fairtrial.core.errors import FairtrialError, InputError, StoreError
 from fairtrial.render.blocks import Line
 from fairtrial.render.json import json_text
 from fairtrial.render.summary import header
@@ -61,6 +61,7 @@ def carry_out(
 
                 def watch(progress: Progress) -> None:
                     started.append(progress.run.id)
+                    progress.on_interrupt = _announce_stop
                     presenter.show([*header(plan.record, progress.run.id), *reminder])
                     display.enter_context(keeping_stdout_clear())
                     display.enter_context(showing(progress))
@@ -69,10 +70,10 @@ def carry_out(
         except KeyboardInterrupt:
             if not started:
                 raise
-        except StoreError as error:
+        except (StoreError, SystemExit) as error:
             if not started:
                 raise
-            complain(error)
+            complain(error if isinstance(error, StoreError) else FairtrialError(_exited(error)))
             complain(StoreError(f"To finish run {started[0]}, run the suite again with --resume."))
             raise SystemExit(EXIT_CODES["inconclusive"]) from None
     return Launched(started[0], plan.store_path, report)
@@ -100,6 +101,16 @@ def check(suite: Suite, options: RunOptions, store: str | None) -> None:
         pass
 
 
+def _announce_stop(seconds: float) -> None:
+    said = f"Stopping. Calls in flight get {seconds:g} s to finish; Ctrl-C again ends at once."
+    with suppress(OSError):
+        print(said, file=sys.stderr, flush=True)
+
+
+def _exited(error: SystemExit) -> str:
+    return f"The suite's code tried to end the process, with the status {error.code or 0!r}."
+
+
 def _reminder(plan: Plan) -> list[Line]:
     """It is for this moment, and so is not among the notices that the run keeps."""
     is_afresh = plan.targets and plan.store is None
@@ -110,8 +121,12 @@ def _reminder(plan: Plan) -> list[Line]:
 @contextmanager
 def _planned(suite: Suite, options: RunOptions, store: str | None) -> Iterator[Plan]:
     with ExitStack() as stack:
-        with keeping_stdout_clear():
-            plan = stack.enter_context(prepare(suite, options, store))
+        stack.enter_context(chdir("."))  # The user's code may change the working folder.
+        try:
+            with keeping_stdout_clear():
+                plan = stack.enter_context(prepare(suite, options, store))
+        except SystemExit as error:
+            raise InputError(f"{_exited(error)} Keep it from doing so on import.") from None
         yield plan
 
 

@@ -1,12 +1,15 @@
 """Find the command, and turn errors into messages and exit codes."""
 
+import atexit
 import gc
 import importlib
 import io
 import os
 import sys
+import threading
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import click
 
@@ -16,8 +19,61 @@ from fairtrial.core.errors import FairtrialError
 BAD_INPUT = 2
 INTERRUPTED = 130
 
+# Long enough for an idle pool's threads to end by themselves.
+_THREAD_WAIT_SECONDS = 1.0
+
+
+class _Exit:
+    """Keeps the user's code from choosing the command's exit code, or from putting its end off."""
+
+    def __init__(self) -> None:
+        self._code: int | None = None
+        self._pid = os.getpid()
+        self._real_exit = os._exit
+        os._exit = self._exit  # type: ignore[assignment]
+
+    def end_with(self, code: int) -> None:
+        """Fix the exit code, and see that the process ends even if a thread does not."""
+        self._code = code
+        if self._has_threads():
+            timer = threading.Timer(_THREAD_WAIT_SECONDS, self._leave_threads, (code,))
+            timer.daemon = True
+            timer.start()
+
+    def _exit(self, status: int) -> NoReturn:
+        if os.getpid() != self._pid:  # A forked child's exit is its own affair.
+            self._real_exit(status)
+        if self._code is None:
+            raise SystemExit(status)  # It fails one trial or one score, as `sys.exit` does.
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(OSError, ValueError):
+                stream.flush()
+        self._real_exit(self._code)
+
+    def _leave_threads(self, code: int) -> None:
+        if self._has_threads():
+            atexit._run_exitfuncs()
+            self._exit(code)
+
+    def _has_threads(self) -> bool:
+        others = set(threading.enumerate()) - {threading.main_thread()}
+        return any(not thread.daemon for thread in others)
+
 
 class _Commands(click.Group):
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Run as the process's own command, which is how the script and `python -m` call it."""
+        ending, code = _Exit(), 1
+        try:
+            result = self.main(*args, **kwargs)
+            code = 0
+            return result
+        except SystemExit as leaving:
+            code = leaving.code if isinstance(leaving.code, int) else int(bool(leaving.code))
+            raise
+        finally:
+            ending.end_with(code)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         modules = (Path(__file__).parent / "commands").glob("[a-z]*.py")
         return sorted(module.stem.rstrip("_") for module in modules)

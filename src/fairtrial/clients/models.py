@@ -1,34 +1,30 @@
 """One client for every provider's models."""
 
-import importlib.util
 from collections.abc import Mapping
-from typing import Any, Protocol, cast
+from functools import partial
+from typing import Any
 
-from fairtrial.clients.chat import Reply, Request
-from fairtrial.clients.faults import Response
-from fairtrial.clients.prices import Pricing
-from fairtrial.clients.providers import Endpoint, find_endpoint, split_name
-from fairtrial.clients.retries import Outcome
+from fairtrial.clients.chat import ImagePart, Reply, Request
+from fairtrial.clients.middleware import WATCHERS, Call, send_watched
+from fairtrial.clients.prices import Pricing, tier_of
+from fairtrial.clients.routes import OURS_TO_SET, Route
 from fairtrial.clients.settings import ModelSettings
-from fairtrial.clients.transport import Transport
-from fairtrial.clients.wire.format import Json, Said, WireFormat
-from fairtrial.core.errors import InputError, missing_extra
+from fairtrial.core.budget import Quote
+from fairtrial.core.errors import InputError
 from fairtrial.core.jsontext import fingerprint
 from fairtrial.core.usage import Usage
 from fairtrial.core.watching import WATCHER
 
-_OURS_TO_SET = ("model", "messages", "input", "contents", "stream")
-
-
-class _Route(Protocol):
-    """A way to a model: one of our wire formats, or the gateway library."""
-
-    endpoint: Endpoint
-    lacks: tuple[str, ...]
-
-    async def send(self, request: Request, params: Json) -> Outcome[Said]: ...
-
-    async def aclose(self) -> None: ...
+# What a reply with no `max_tokens` is allowed for, until dearer ones are seen.
+_LONG_REPLY_TOKENS = 4096
+# For what a provider adds to the input: roles, and its own instructions for tools or a schema.
+_MESSAGE_TOKENS = 16
+_PREAMBLE_TOKENS = 1000
+# These bring in input that the request does not hold, such as a search's results.
+_ADD_INPUT = frozenset(
+    {"tools", "plugins", "mcp_servers", "web_search_options", "previous_response_id", "prompt"}
+    | {"conversation", "cachedContent"}
+)
 
 
 class ModelClient:
@@ -43,7 +39,7 @@ class ModelClient:
         if concurrency < 1:
             raise InputError(f"a concurrency of {concurrency} allows no calls. Give 1 or more")
         self.settings = settings
-        self._route = _open_route(settings, api_key, concurrency)
+        self._route = Route(settings, api_key, concurrency)
         endpoint = self._route.endpoint
         self.provider = endpoint.provider
         self.name = endpoint.model
@@ -57,11 +53,12 @@ class ModelClient:
     @property
     def priced(self) -> bool:
         """Whether replies will have a cost."""
-        return self._pricing.known
+        params = self.settings.params
+        return self._pricing.knows(tier_of(params.get("service_tier"), params.get("speed")))
 
     def check_params(self, params: Mapping[str, Any]) -> None:
         """Raise `InputError` for a parameter that this model cannot be sent."""
-        for name in (*_OURS_TO_SET, *self._route.lacks):
+        for name in (*OURS_TO_SET, *self._route.lacks):
             if params.get(name) is not None and (name, params[name]) != ("stream", False):
                 raise InputError(
                     f'the parameter "{name}" cannot be sent to {self.settings.model}. '
@@ -72,17 +69,36 @@ class ModelClient:
         """Raises `CallFailed`, `CallTimedOut`, `Unavailable` or `AccessDenied`."""
         if watcher := WATCHER.get():
             return await watcher.watch(self.name, request, self._chat(request))
+        if WATCHERS.get():
+            call = Call(self.name, request, partial(self._quote, request))
+            return await send_watched(call, partial(self._chat, request))
         return await self._chat(request)
 
+    def _quote(self, request: Request) -> Quote:
+        """Return what the call may cost. It is a bound if its input and its output have one."""
+        params = self._route.params_for(request)
+        most_output = self._route.output_bound(request)
+        most_input, has_images = _input_bound(request)
+        dollars = self._pricing.at_most(
+            most_input,
+            _LONG_REPLY_TOKENS if most_output is None else most_output,
+            tier_of(params.get("service_tier"), params.get("speed")),
+        )
+        is_bound = most_output is not None and not has_images and _ADD_INPUT.isdisjoint(params)
+        return Quote(self.fingerprint, dollars, is_bound)
+
     async def _chat(self, request: Request) -> Reply:
-        laid = {**self.settings.params, **request.params}
-        params = {name: value for name, value in laid.items() if value is not None}
+        laid = self._route.params_for(request)
         # Asked first, so that loading the table is not counted in other calls' durations.
         priced = self._pricing.known
-        outcome = await self._route.send(request, params)
+        outcome = await self._route.send(request)
         said = outcome.value
 
-        cost = self._pricing.cost(said.tokens, laid.get("service_tier")) if priced else None
+        # The reply names the tier that served it, which need not be the one that was asked for.
+        tier = tier_of(
+            said.service_tier or laid.get("service_tier"), said.speed or laid.get("speed")
+        )
+        cost = self._pricing.cost(said.tokens, tier) if priced else None
         # OpenRouter's price depends on where it sent the call, so its own figure is the better.
         if self.provider == "openrouter" and not self.settings.price and said.billed_usd:
             cost = said.billed_usd
@@ -101,53 +117,23 @@ class ModelClient:
         await self._route.aclose()
 
 
-def open_transport(settings: ModelSettings, endpoint: Endpoint, concurrency: int) -> Transport:
-    return Transport(
-        settings.model,
-        headers=endpoint.headers,
-        authorize=endpoint.authorize,
-        timeout=settings.timeout,
-        max_retries=settings.max_retries,
-        concurrency=concurrency,
-        requests_per_minute=settings.requests_per_minute,
-    )
+def _input_bound(request: Request) -> tuple[int, bool]:
+    """Return the most tokens that the request's text can be, and whether it also has images.
 
-
-def _open_route(settings: ModelSettings, api_key: str | None, concurrency: int) -> _Route:
-    provider, name = split_name(settings)
-    if provider.name != "gateway":
-        return _Direct(settings, find_endpoint(settings, api_key), concurrency)
-    if api_key or settings.api_key_env or settings.base_url:
-        raise InputError(
-            f"{settings.model} takes its key and address from its provider's own variables. "
-            "Remove `api_key_env` and `base_url`"
-        )
-    if not importlib.util.find_spec("pydantic_ai"):
-        raise missing_extra(settings.model, "gateway")
-    from fairtrial.clients.gateway import Gateway
-
-    return Gateway(settings, name, concurrency)
-
-
-class _Direct:
-    def __init__(self, settings: ModelSettings, endpoint: Endpoint, concurrency: int) -> None:
-        module = importlib.import_module(f"fairtrial.clients.wire.{endpoint.wire}")
-        self._wire = cast(WireFormat, module)
-        self._transport = open_transport(settings, endpoint, concurrency)
-        self.endpoint = endpoint
-        self.lacks = self._wire.LACKS
-
-    async def send(self, request: Request, params: Json) -> Outcome[Said]:
-        post = self._wire.write(self.endpoint, request, params)
-        url = self.endpoint.url(post.path)
-        outcome = await self._transport.post(url, post.body, self._read, headers=post.headers)
-        said = outcome.value
-        if post.cap and said.stop == "done" and said.tokens.get("output_tokens") == post.cap:
-            said.stop = "cut_off"
-        return outcome
-
-    async def aclose(self) -> None:
-        await self._transport.aclose()
-
-    def _read(self, response: Response) -> Said:
-        return self._wire.read(response.json())
+    A token is at least one byte.
+    """
+    extras = [*request.tools, request.schema] if request.schema else [*request.tools]
+    texts = [str(extra) for extra in extras]
+    has_images = False
+    for message in request.messages:
+        if message.native is not None:
+            texts.append(str(message.native))
+            continue
+        texts += map(str, message.tool_requests)
+        for part in (message.content,) if isinstance(message.content, str) else message.content:
+            if isinstance(part, ImagePart):
+                has_images = True
+            else:
+                texts.append(part)
+    added = _MESSAGE_TOKENS * len(request.messages) + (_PREAMBLE_TOKENS if extras else 0)
+    return added + sum(len(text.encode(errors="replace")) for text in texts), has_images

@@ -9,6 +9,20 @@ from typing import Any
 
 from fairtrial.clients.settings import Price
 
+# Tiers with prices of their own. Any other name, such as `default` or `auto`, is the standard one.
+_PRICED_APART = frozenset({"flex", "priority", "fast", "ultrafast", "batch"})
+
+Tier = tuple[tuple[str, str], ...]
+"""The conditions under which the table lists another price. Empty for the standard price."""
+
+
+def tier_of(service_tier: object, speed: object) -> Tier:
+    """Return the tier that a request's parameters ask for, or that a reply names."""
+    if service_tier is None and speed is None:
+        return ()
+    named = (("service_tier", str(service_tier).lower()), ("speed", str(speed).lower()))
+    return tuple(pair for pair in named if pair[1] in _PRICED_APART)
+
 
 @dataclass(frozen=True, slots=True)
 class _Rates:
@@ -31,13 +45,31 @@ class Pricing:
         self._model = model
         self._own = None if price is None else [_own_rates(price)]
         self._minute = 0
-        self._tiers: dict[str | None, list[_Rates]] = {}
+        self._tiers: dict[Tier, list[_Rates]] = {}
 
     @cached_property
     def known(self) -> bool:
-        return bool(self._rates(None))
+        return bool(self._rates(()))
 
-    def cost(self, tokens: Mapping[str, Any], service_tier: str | None = None) -> float | None:
+    def at_most(self, input_tokens: int, output_tokens: int, tier: Tier = ()) -> float:
+        """Return the most dollars that a call of this size can cost, or 0 if that is unknown."""
+        return max(
+            (
+                input_tokens * max(rates.input, rates.cache_read, rates.cache_write) / 1e6
+                + output_tokens * max(rates.output, rates.reasoning) / 1e6
+                + rates.per_request
+                # A provider that is short of capacity serves a call at the standard tier.
+                for rates in (*self._rates(tier), *self._rates(()))
+                if input_tokens > rates.above
+            ),
+            default=0.0,
+        )
+
+    def knows(self, tier: Tier) -> bool:
+        """Return whether calls at this tier will have a cost."""
+        return bool(self._rates(tier))
+
+    def cost(self, tokens: Mapping[str, Any], tier: Tier = ()) -> float | None:
         """Dollars for one call, given counts by the field names of `Usage`; `None` if unknown."""
         given, made = tokens.get("input_tokens"), tokens.get("output_tokens")
         if given is None or made is None or not self.known:
@@ -45,10 +77,10 @@ class Pricing:
         read = tokens.get("cache_read_tokens") or 0
         written = tokens.get("cache_write_tokens") or 0
         thought = min(made, tokens.get("reasoning_tokens") or 0)
-        tiers = [rates for rates in self._rates(service_tier) if given > rates.above]
-        if not tiers or read + written > given:
+        sizes = [rates for rates in self._rates(tier) if given > rates.above]
+        if not sizes or read + written > given:
             return None
-        rates = tiers[0]
+        rates = sizes[0]
         per_million: float = (
             (given - read - written) * rates.input
             + read * rates.cache_read
@@ -58,7 +90,7 @@ class Pricing:
         )
         return per_million / 1e6 + rates.per_request
 
-    def _rates(self, service_tier: str | None) -> list[_Rates]:
+    def _rates(self, tier: Tier) -> list[_Rates]:
         """The largest requests' first. Kept for a minute, as some change with the time of day."""
         if self._own:
             return self._own
@@ -66,9 +98,11 @@ class Pricing:
             return []
         if (minute := int(time.time() // 60)) != self._minute:
             self._minute, self._tiers = minute, {}
-        if service_tier not in self._tiers:
-            self._tiers[service_tier] = _listed_rates(self._provider_id, self._model, service_tier)
-        return self._tiers[service_tier]
+        if tier not in self._tiers:
+            rates = _listed_rates(self._provider_id, self._model, tier)
+            # The table answers with the standard price for a tier that it does not list.
+            self._tiers[tier] = [] if tier and rates == self._rates(()) else rates
+        return self._tiers[tier]
 
 
 def _own_rates(price: Price) -> _Rates:
@@ -77,7 +111,7 @@ def _own_rates(price: Price) -> _Rates:
     return _Rates(-1, price.input, price.output, read, write, price.output)
 
 
-def _listed_rates(provider_id: str, model: str, service_tier: str | None) -> list[_Rates]:
+def _listed_rates(provider_id: str, model: str, tier: Tier) -> list[_Rates]:
     from genai_prices import Usage, calc_price
     from genai_prices.types import TieredPrices
 
@@ -87,7 +121,7 @@ def _listed_rates(provider_id: str, model: str, service_tier: str | None) -> lis
             model,
             provider_id=provider_id,
             genai_request_timestamp=datetime.now(UTC),
-            price_context={"service_tier": service_tier} if service_tier else None,
+            price_context=dict(tier) or None,
         ).model_price
     except LookupError:
         return []

@@ -5,7 +5,7 @@ import contextlib
 import contextvars
 import threading
 from collections.abc import Coroutine
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -23,12 +23,21 @@ def block_on(work: Coroutine[Any, Any, T]) -> T:
         return runner.run(work)
 
 
+class _UnjoinedThreads(ThreadPoolExecutor):
+    """The loop's threads. One that a target left hanging must not hold the report back."""
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        super().shutdown(wait=False, cancel_futures=True)
+
+
 def _new_loop() -> asyncio.AbstractEventLoop:
     try:
-        import uvloop
+        from uvloop import new_event_loop
     except ImportError:
-        return asyncio.new_event_loop()
-    return uvloop.new_event_loop()
+        from asyncio import new_event_loop  # type: ignore[assignment]
+    loop = new_event_loop()
+    loop.set_default_executor(_UnjoinedThreads(thread_name_prefix="asyncio"))
+    return loop
 
 
 def _in_another_thread(work: Coroutine[Any, Any, T]) -> T:

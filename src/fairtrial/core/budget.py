@@ -23,8 +23,9 @@ T = TypeVar("T")
 # Stores hold these words: see `store/stop_reason.py`.
 CAP_REACHED = "it reached --max-cost"
 CALLS_REACHED = "it reached --max-calls"
+_NO_COUNTS = "its replies have no token counts, so --max-cost cannot be kept"
 
-# Guesses at what is in flight may add up to this much of the cap. What it is likely to cost may not.
+# Room for dearer replies may reach this far past the cap. The likely costs may not pass it.
 _CEILING = 1.1
 # Room is left for replies this many times dearer than the dearest recent one.
 _DEARER = 2
@@ -75,6 +76,8 @@ class _Costs:
     in_flight: int = 0
     quoted: float = 0.0
     bounds_hold: bool = True
+    is_free: bool | None = None
+    """For work: whether every call so far was to a free model. `None` before the first."""
 
     @property
     def mean(self) -> float:
@@ -129,6 +132,17 @@ class Budget:
     def dollars_left(self) -> float:
         return self.dollars - self.spent
 
+    @property
+    def exhausted(self) -> str | None:
+        """The reason why nothing more may be spent, or `None` while something may."""
+        if any(costs.unknown and not costs.known for costs in self._calls.values()):
+            return _NO_COUNTS
+        return self._reached if self.dollars_left <= _ROUNDING else None
+
+    @property
+    def _reached(self) -> str:
+        return f"{CAP_REACHED}, {_dollars(self.dollars)}"
+
     def charge(self, earlier: Totals) -> None:
         """Count what was spent elsewhere, as by an earlier invocation of the same run.
 
@@ -165,7 +179,7 @@ class Budget:
             if spent >= self.dollars or not _fits(spent + likely + costs.mean, self.dollars):
                 return None
             growth = 1 if reports_cost else _METERED_GROWTH
-            if costs.in_flight >= max(1, growth * costs.ended):
+            if costs.in_flight >= max(1, growth * costs.ended) and not costs.is_free:
                 return None
             more = costs.at_worst(1, quoted) - costs.at_worst()
             if reports_cost and spent + self._at_worst() + more > self.dollars * _CEILING:
@@ -220,18 +234,18 @@ class Budget:
 
     def _check_call(self, quote: Quote, costs: _Costs) -> None:
         if _is_blind(costs):
-            raise BudgetSpent("its replies have no token counts, so --max-cost cannot be kept")
+            raise BudgetSpent(_NO_COUNTS)
         spent = self.spent
         self._check_room(spent, min(costs.mean, quote.dollars) if quote.is_bound else costs.mean)
         if quote.is_bound and not _fits(spent + self._bounded + quote.dollars, self.dollars):
             raise BudgetSpent(
-                f"{CAP_REACHED}, {_dollars(self.dollars)}: the next call could cost "
+                f"{self._reached}: the next call could cost "
                 f"{_dollars(quote.dollars)}, given its input and any `max_tokens`"
             )
 
     def _check_room(self, spent: float, cost: float) -> None:
         if spent >= self.dollars - _ROUNDING or not _fits(spent + cost, self.dollars):
-            raise BudgetSpent(f"{CAP_REACHED}, {_dollars(self.dollars)}")
+            raise BudgetSpent(self._reached)
 
     def _release(self, ticket: int, paid: Sequence[Usage] | None) -> float:
         """End a call, and return what it is taken to have cost. `None` means it was not sent."""
@@ -270,7 +284,7 @@ class Budget:
             heapq.heappush(queue, waiter)
             self._wake()
         try:
-            result: T = await asyncio.wrap_future(waiter.turn)
+            result: T = await asyncio.shield(asyncio.wrap_future(waiter.turn))
         except asyncio.CancelledError:
             with self._lock:
                 if not waiter.turn.cancel() and not waiter.turn.exception():
@@ -316,7 +330,7 @@ class ChildBudget:
         self._spent = 0.0
 
     async def reserve(self, quote: Quote) -> int:
-        """Wait for room for one call, and return the ticket to `release`. Or raise `BudgetSpent`."""
+        """Wait for room for one call and return the ticket to `release`, or raise `BudgetSpent`."""
         parent = self._parent
         try:
             if self._reports_cost:
@@ -325,6 +339,10 @@ class ChildBudget:
                     ticket = parent._admit_call(quote, may_wait=False)
                 assert ticket is not None
                 return ticket
+            if (costs := self._costs) and costs.is_free is not False:
+                with parent._lock:
+                    costs.is_free = not quote.dollars
+                    parent._wake()
             return await parent._wait(
                 parent._waiting_calls,
                 self._rank,
@@ -377,4 +395,4 @@ def _is_blind(costs: _Costs) -> bool:
 
 
 def _dollars(amount: float) -> str:
-    return f"${amount:,.2f}" if amount >= 0.01 else f"${amount:.2g}"
+    return f"${amount:,.{2 if amount >= 1 else 4 if amount >= 0.001 else 6}f}"

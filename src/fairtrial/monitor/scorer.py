@@ -16,7 +16,7 @@ from fairtrial.core.score import Score
 from fairtrial.core.trace import Trace
 from fairtrial.metrics.binding import BoundMetric
 from fairtrial.metrics.scoring import score_trace, trial_passes
-from fairtrial.monitor.allowance import Allowance
+from fairtrial.monitor.allowance import DailyBudget
 from fairtrial.monitor.planning import FollowPlan
 from fairtrial.monitor.watch import Watch
 from fairtrial.store.following import Alert, Counts, GrowingRun
@@ -54,8 +54,8 @@ class Scorer:
         self._plan = plan
         self._watches = watches
         self._say = say
-        self._allowance = Allowance(growing, plan.settings.daily_cost, plan.services.priced, say)
-        self._ctx = plan.services.ctx.model_copy(update={"cache": self._allowance})
+        self._budget = DailyBudget(growing, plan.settings.daily_cost, say)
+        self._ctx = plan.services.ctx.model_copy(update={"cache": self._budget})
         self._slots = asyncio.Semaphore(plan.concurrency)
         self._begun: deque[asyncio.Task[_Result]] = deque()
         self._calling: set[asyncio.Task[_Result] | None] = set()
@@ -109,16 +109,16 @@ class Scorer:
         self, metrics: list[BoundMetric], case: Case, trace: Trace
     ) -> dict[str, Score]:
         free = [metric for metric in metrics if not metric.may_call_out]
-        if len(free) == len(metrics) or not (day := await self._allowance.admit()):
-            return await score_trace(free, case, trace, self._ctx)
-        self._calling.add(task := asyncio.current_task())
-        scores: dict[str, Score] = {}
-        try:
-            scores = await score_trace(metrics, case, trace, self._ctx)
-        finally:
-            self._calling.discard(task)
-            day.settle(sum(each.usage.cost_usd or 0 for each in scores.values() if each.usage))
-        return scores
+
+        async def call_out() -> dict[str, Score]:
+            self._calling.add(task := asyncio.current_task())
+            try:
+                return await score_trace(metrics, case, trace, self._ctx)
+            finally:
+                self._calling.discard(task)
+
+        scores = await self._budget.spend_on(call_out) if len(free) < len(metrics) else None
+        return await score_trace(free, case, trace, self._ctx) if scores is None else scores
 
     def _commit_finished(self) -> None:
         """In the order of arrival: were the quick ones first, the evidence would lean their way."""

@@ -1,24 +1,21 @@
 """Make a search's runs, each at most once, and hold all of them together to one budget."""
 
 import math
-from collections.abc import Coroutine, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from fairtrial.clients.chat import Reply, Request
 from fairtrial.core.blocking import block_on
-from fairtrial.core.errors import AccessDenied
-from fairtrial.core.watching import WATCHER
-from fairtrial.runner.budget import CAP_REACHED
+from fairtrial.core.budget import CALLS_REACHED, CAP_REACHED, Budget
 from fairtrial.runner.execution import execute
 from fairtrial.runner.options import RunOptions
 from fairtrial.runner.preparation import prepare
 from fairtrial.store.run import StoredRun
 from fairtrial.store.runs import Store
 from fairtrial.store.spending import Spending
+from fairtrial.store.stop_reason import stop_code
 from fairtrial.suite.model import Suite
 
-CALLS_REACHED = "it reached --max-calls"
 # Held-out cases may need more retries and tokens than the ones that were seen.
 _MARGIN = 1.2
 
@@ -89,8 +86,9 @@ class Ledger:
             raise Paused(f"{halt} during the held-out comparison. Raise that limit") from None
 
     def _left(self) -> tuple[float, float]:
-        calls, cost, spent = self._limits.calls or math.inf, self._limits.cost, self.spent
-        return calls - spent.calls, (cost or math.inf) - _reckoned(spent)
+        budget = Budget(self._limits.cost, self._limits.calls)
+        budget.charge(self.spent)
+        return budget.calls_left, budget.dollars_left
 
     def _room(self, cases: int = 0, proposals: int = 0) -> tuple[float, float]:
         """The calls and dollars that would be left after so much more, and the held-out look."""
@@ -126,38 +124,16 @@ class Ledger:
             options = {"resume": True, "run": begun.id}
         if self._limits.cost:
             options["max_cost"] = cost + _reckoned(before)
-        meter = _Meter(calls)
-        token = WATCHER.set(meter)
-        try:
-            with prepare(suite, RunOptions(**options), store.path) as plan:
-                report = block_on(execute(plan))
-        finally:
-            WATCHER.reset(token)
+        with prepare(suite, RunOptions(**options), store.path) as plan:
+            report = block_on(execute(plan, max_calls=calls if self._limits.calls else None))
 
         run = store.find(report.run)
         self._spent[run.id] = _total(run)
         if _is_complete(run):
             return run
-        if meter.refused or (run.stopped or "").startswith(CAP_REACHED):
-            raise Halt(CALLS_REACHED if meter.refused else CAP_REACHED)
+        if (code := stop_code(run.stopped)) in ("max_calls", "max_cost"):
+            raise Halt(CALLS_REACHED if code == "max_calls" else CAP_REACHED)
         raise Paused(run.stopped or f"a provider could not be reached: {_first_failure(run)}")
-
-
-class _Meter:
-    """Refuses the call that would pass the limit, however many a trial turns out to make."""
-
-    def __init__(self, calls: float) -> None:
-        self._left = calls
-        self.refused = False
-
-    async def watch(self, model: str, request: Request, call: Any) -> Reply:
-        unsent: Coroutine[Any, Any, Reply] = call
-        if self._left < 1:
-            unsent.close()
-            self.refused = True
-            raise AccessDenied(CALLS_REACHED)
-        self._left -= 1
-        return await unsent
 
 
 def calls_needed(cases: int, held_out: int, calls_a_case: float) -> int:
@@ -202,6 +178,7 @@ def _sum(parts: list[Spending]) -> Spending:
 
 
 def _reckoned(spent: Spending) -> float:
-    """The cost, with each call whose cost is unknown taken as an average one."""
-    known = spent.calls - spent.unknown_cost
-    return spent.cost_usd * spent.calls / known if known else 0.0
+    """Return the dollars that a budget counts for these calls, some of which may have no cost."""
+    budget = Budget()
+    budget.charge(spent)
+    return budget.spent

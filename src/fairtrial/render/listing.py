@@ -6,6 +6,7 @@ from datetime import datetime
 from fairtrial.analysis.listing import RunEntry
 from fairtrial.render.blocks import Line, Section, Table
 from fairtrial.render.plain import one_line
+from fairtrial.store.stop_reason import stop_code
 
 
 def runs_table(entries: Sequence[RunEntry]) -> Section:
@@ -17,7 +18,7 @@ def runs_table(entries: Sequence[RunEntry]) -> Section:
             entry.run,
             f"{datetime.fromisoformat(entry.started).astimezone():%Y-%m-%d %H:%M}",
             one_line(entry.suite, 40),
-            "replaced" if entry.state == "finished" and entry.stopped else entry.state,
+            "replaced" if stop_code(entry.stopped) == "replaced" else entry.state,
             entry.verdict or "–",
             f"{entry.cases:,}",
             one_line(", ".join(entry.variants), 40),

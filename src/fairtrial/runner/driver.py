@@ -2,28 +2,34 @@
 
 import asyncio
 import itertools
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from operator import attrgetter
 
 from fairtrial.analysis.gates.stopping import may_stop_early
+from fairtrial.clients.middleware import Meter, watching
 from fairtrial.core.ahead import ahead
+from fairtrial.core.budget import Budget, BudgetSpent, ChildBudget
 from fairtrial.core.case import Case
 from fairtrial.core.errors import AccessDenied
 from fairtrial.core.jsontext import fingerprint
 from fairtrial.core.score import Score
 from fairtrial.core.together import together
 from fairtrial.core.trace import Failure, Trace
+from fairtrial.core.usage import Usage
 from fairtrial.metrics.binding import BoundMetric
 from fairtrial.metrics.scoring import trial_passes
-from fairtrial.runner.budget import Budget
 from fairtrial.runner.pacing import Pacer
 from fairtrial.runner.plan import Plan
 from fairtrial.runner.progress import Progress
+from fairtrial.runner.rejections import Commit, Rejections, is_rejection
 from fairtrial.runner.reuse import what_is_asked
 from fairtrial.runner.tasks import LocalTasks, Tasks, WorkersLost
 from fairtrial.store.run import PlannedTrial, StoredRun
-from fairtrial.store.spending import Payee
+from fairtrial.store.stop_reason import INTERRUPTED
+from fairtrial.store.tallies import tally_trials
 from fairtrial.store.writer import RunWriter
 
 
@@ -39,14 +45,30 @@ class _Round:
     traces: dict[str, Trace] = field(default_factory=dict)
 
 
-_Job = tuple[_Round, PlannedTrial]
+@dataclass(slots=True)
+class _Job:
+    round: _Round
+    trial: PlannedTrial
+    budget: ChildBudget | None = None
+    """Open from before the trial is played until it is scored."""
+
+    def close(self, *, ran: bool) -> None:
+        if self.budget:
+            self.budget.close(ran=ran)
+            self.budget = None
 
 
 class Driver:
     """Players and scorers, up to `concurrency` of each, joined by a bounded queue."""
 
     def __init__(
-        self, plan: Plan, tasks: Tasks, run: StoredRun, writer: RunWriter, progress: Progress
+        self,
+        plan: Plan,
+        tasks: Tasks,
+        run: StoredRun,
+        writer: RunWriter,
+        progress: Progress,
+        budget: Budget | None,
     ) -> None:
         self.stopped: str | None = None
         """Why no more trials are being started."""
@@ -54,21 +76,21 @@ class Driver:
         self._run = run
         self._writer = writer
         self._progress = progress
+        self._budget = budget
         self._tasks = tasks
         tasks.cache_in(writer)
         self._to_score: asyncio.Queue[_Job | None] = asyncio.Queue(plan.concurrency)
-        self._judge_denied = False
+        self._judge_denied = self._interrupted = False
         self._pacer: Pacer | None = None
         if may_stop_early(run.record):
             self._pacer = Pacer(run, plan.concurrency, self._stop)
-        self._budget: Budget | None = None
-        if plan.options.max_cost:
-            priced: dict[Payee, bool] = {
-                "target": any(target.priced for target in plan.targets.values()),
-                "judge": plan.services.priced,
-            }
-            payees = [payee for payee, known in priced.items() if known]
-            self._budget = Budget(plan.options.max_cost, writer.spent, payees)
+        self._by_target: dict[str, Rejections] = defaultdict(Rejections)
+        self._by_judge = Rejections()
+        self._may_start = asyncio.Event()
+        """Clear while the calls in flight decide whether a server rejects every request."""
+        self._may_start.set()
+        self._unstored: dict[PlannedTrial, list[Usage]] = {}
+        """What the trials that are held back have paid."""
 
     async def drive(self) -> None:
         players = range(min(self._plan.concurrency, self._progress.total))
@@ -78,13 +100,27 @@ class Driver:
 
         async def play_all() -> None:
             await together([self._player(jobs) for _ in players])
+            for variant, rejections in self._by_target.items():
+                if rejections.held:
+                    ever_accepted = tally_trials(self._run, variant).ok > 0
+                    await self._commit_held(rejections, ever_accepted=ever_accepted)
             if self._pacer:
                 self._pacer.end()
             for _ in scorers:
                 await self._to_score.put(None)
 
         following = [self._pacer.follow()] if self._pacer else []
-        await together([play_all(), *(self._scorer() for _ in scorers), *following])
+        try:
+            await together([play_all(), *(self._scorer() for _ in scorers), *following])
+            await self._commit_held(self._by_judge, ever_accepted=True)
+        finally:
+            for paid in self._unstored.values():
+                self._count_unstored(paid)
+
+    def interrupt(self) -> None:
+        """Start no more trials and no more judging. `drive` ends when those in flight have."""
+        self._interrupted = True
+        self._stop(INTERRUPTED.text)
 
     def _scoring_may_wait(self) -> bool:
         metrics = self._plan.lineup.by_name.values()
@@ -110,34 +146,44 @@ class Driver:
                     due = [trial for trial in rivals if trial.trace or self._has_work(trial)]
                 round_ = _Round(case, metrics, due, has_rivals)
                 for trial in due:
-                    yield round_, trial
+                    yield _Job(round_, trial)
 
     def _has_work(self, trial: PlannedTrial) -> bool:
         return trial.variant in self._plan.targets if trial.needs_playing else not trial.scored
 
     async def _player(self, jobs: Iterator[_Job]) -> None:
         while not self.stopped and (job := next(jobs, None)):
-            round_, trial = job
+            trial = job.trial
             if self._pacer:
                 await self._pacer.begin(trial.position)
-                if self.stopped:
-                    return
+            if not self._may_start.is_set():
+                await self._may_start.wait()
+            if self.stopped:
+                return
             if trial.needs_playing and trial.variant in self._plan.targets:
-                trace = await self._play(round_.case, trial)
-                if trace is None:
-                    return
-            else:
+                await self._play(job)
+            elif not (self._budget and self._is_judged(job)) or await self._admit(job, ""):
                 assert trial.trace is not None
-                trace = self._run.trace(trial.trace)
-            round_.traces[trial.variant] = trace
-            if not round_.has_rivals:
-                await self._to_score.put(job)
-            elif len(round_.traces) == len(round_.trials):
-                for rival in round_.trials:
-                    await self._to_score.put((round_, rival))
+                await self._pass_on(job, self._run.trace(trial.trace))
 
-    async def _play(self, case: Case, trial: PlannedTrial) -> Trace | None:
-        """The committed trace; `None` if it must wait for a resume. The slot is held throughout."""
+    def _is_judged(self, job: _Job) -> bool:
+        calls_out = any(metric.may_call_out for metric in job.round.metrics)
+        return calls_out and self._plan.services.priced and not job.round.has_rivals
+
+    async def _admit(self, job: _Job, kind: str, *, reports_cost: bool = False) -> bool:
+        """Wait until the budget has room for the whole trial. Return whether it may start."""
+        assert self._budget is not None
+        try:
+            job.budget = await self._budget.start(kind, reports_cost=reports_cost)
+        except BudgetSpent as refusal:
+            self._stop(str(refusal))
+        if self.stopped:
+            job.close(ran=False)
+        return not self.stopped
+
+    async def _play(self, job: _Job) -> None:
+        """Play a trial and commit its trace, unless it must wait for a resume."""
+        case, trial = job.round.case, job.trial
         target, key = self._plan.targets[trial.variant], None
         if trial.variant in self._plan.cached:
             asked = what_is_asked(case, target.reads)
@@ -145,50 +191,199 @@ class Driver:
             if trace_id := self._run.cached_trace(key):
                 trace = self._run.trace(trace_id)
                 await self._writer.share_trace(trial.slot, trace_id, trace)
-                return trace
-        if self._budget and not await self._admitted(self._budget, "target"):
-            return None
+                await self._pass_on(job, trace)
+                return
+        reports_cost = target.model is None
+        if self._budget and not await self._admit(job, trial.variant, reports_cost=reports_cost):
+            return
+
+        rejections = self._by_target[trial.variant]
+        began = rejections.begin()
+        played = await self._metered_play(job)
+        if played and played.status == "failed" and (rejection := _rejection_of(played)):
+            job.close(ran=True)
+            self._unstored[trial] = played.paid_calls
+            commit = partial(self._commit_rejected, job, played)
+            is_again = trial.status == "unavailable"
+            explained = rejections.hold(began, case.id, rejection, commit, is_again=is_again)
+            await self._follow(rejections, explained)
+            return
+        explained = rejections.end(began, accepted=played is not None and played.status == "ok")
+        if played is None:
+            job.close(ran=False)
+        else:
+            await self._writer.add_trace(trial.slot, played, key if played.status == "ok" else None)
+            await self._pass_on(job, played)
+        if explained or rejections.held:
+            await self._follow(rejections, explained)
+
+    async def _metered_play(self, job: _Job) -> Trace | None:
+        """Return the trial's trace, or `None` if it was cut short. Its calls count either way."""
+        variant, budget = job.trial.variant, job.budget
+        target = self._plan.targets[variant]
+        meter = Meter(budget)
+        trace: Trace | None = None
         try:
-            trace = await self._tasks.play(trial.variant, case)
-        except WorkersLost as error:
+            if budget or target.model or target.user:
+                with watching(meter):
+                    trace = await self._tasks.play(variant, job.round.case)
+            else:
+                trace = await self._tasks.play(variant, job.round.case)
+        except (WorkersLost, BudgetSpent) as error:
             self._stop(str(error))
-            if self._budget:
-                self._budget.settle("target", 0.0)
-            return None
         except AccessDenied as error:
             self._stop(str(error))
             failure = Failure(kind="unavailable", message=str(error))
             trace = Trace(status="unavailable", failures=(failure,))
-        await self._writer.add_trace(trial.slot, trace, key if trace.status == "ok" else None)
-        if self._budget:
-            self._budget.settle("target", sum(paid.cost_usd or 0.0 for paid in trace.paid_calls))
+        except asyncio.CancelledError:
+            self._count_unstored(budget.paid if budget else meter.paid)
+            raise
+
+        seen = budget.paid if budget else meter.paid
+        if not (budget or self._interrupted or (seen and not (trace and trace.status == "ok"))):
+            return trace
+        told = trace.paid_calls if trace else []
+        if budget:
+            budget.report(told)
+        if budget and budget.refusal:
+            self._stop(str(budget.refusal))
+            trace = None
+        # Ctrl-C also reaches the processes that a function started, which then seems to fail.
+        elif self._interrupted and trace and trace.status != "ok" and target.model is None:
+            trace = None
+        if trace is None or not told:
+            self._count_unstored(max(told, seen, key=_dollars))
         return trace
+
+    def _count_unstored(self, paid: Sequence[Usage]) -> None:
+        if paid:
+            self._writer.add_spending("target", paid)
+
+    async def _commit_rejected(self, job: _Job, trace: Trace, is_its_fault: bool) -> None:
+        if not is_its_fault:
+            *earlier, last = trace.failures
+            failures = (*earlier, last.model_copy(update={"kind": "unavailable"}))
+            trace = trace.model_copy(update={"status": "unavailable", "failures": failures})
+        del self._unstored[job.trial]
+        await self._writer.add_trace(job.trial.slot, trace, None)
+        await self._pass_on(job, trace)
+
+    async def _follow(self, rejections: Rejections, explained: list[Commit]) -> None:
+        """Act on a change in what is held back: pause, go on or stop, and store what is clear."""
+        if rejections.suspected and not rejections.in_flight:
+            self._stop_for(rejections, rejections.suspected)
+        everyone = (*self._by_target.values(), self._by_judge)
+        if self.stopped or not any(each.suspected for each in everyone):
+            self._may_start.set()
+        else:
+            self._may_start.clear()
+        if self._pacer:
+            self._pacer.lift(any(each.held for each in everyone))
+        for commit in explained:
+            await commit(True)
+
+    async def _commit_held(self, rejections: Rejections, *, ever_accepted: bool) -> None:
+        """Store what is still held back. A run that stopped leaves it for a resume to explain."""
+        if rejection := rejections.conclusion(ever_accepted=ever_accepted):
+            self._stop_for(rejections, rejection)
+        is_their_fault = not self.stopped
+        for commit in rejections.drain():
+            await commit(is_their_fault)
+
+    def _stop_for(self, rejections: Rejections, rejection: str) -> None:
+        whose = "the judge's server" if rejections is self._by_judge else "the server"
+        self._judge_denied |= rejections is self._by_judge
+        self._stop(f"{whose} rejects one case after another in the same words: {rejection}")
+
+    async def _pass_on(self, job: _Job, trace: Trace) -> None:
+        """Hand a stored trace to the scorers, once those that it is compared with are stored."""
+        round_ = job.round
+        round_.traces[job.trial.variant] = trace
+        if not round_.has_rivals:
+            await self._to_score.put(job)
+            return
+        job.close(ran=True)  # Its rivals may be waiting for the room that it holds.
+        if len(round_.traces) == len(round_.trials):
+            for rival in round_.trials:
+                await self._to_score.put(_Job(round_, rival))
 
     async def _scorer(self) -> None:
         while job := await self._to_score.get():
-            round_, trial = job
-            await self._score_trial(round_, trial)
-            if self._pacer:
-                self._pacer.finish(trial.position)
+            await self._score_trial(job)
 
-    async def _score_trial(self, round_: _Round, trial: PlannedTrial) -> None:
-        trace = round_.traces[trial.variant]
-        if trace.status == "unavailable":
+    async def _score_trial(self, job: _Job) -> None:
+        round_, trial = job.round, job.trial
+        if round_.traces[trial.variant].status == "unavailable":
             self._progress.count(trial.variant, {}, ok=False)
+            self._finish(job, ran=True)
             return
         kept = self._scores_that_stand(round_, trial)
         due = [metric for metric in round_.metrics if metric.name not in kept]
-        scores = await self._score(due, round_, trial.variant)
-        if scores is None:
-            return
-        passed = trial_passes(trace, round_.metrics, kept | scores)
-        self._writer.add_scores(trial.slot, scores, passed)
-        if not trial.scored:
-            self._progress.count(trial.variant, scores, ok=trace.status == "ok")
-        if self._plan.options.fail_fast and (
-            passed is False or any(score.status == "error" for score in scores.values())
-        ):
-            self._stop(f'--fail-fast, at case "{round_.case.id}"')
+        if not any(metric.may_call_out for metric in due):
+            self._commit_scores(job, kept, await self._score(due, job))
+        elif self._judge_denied or self._interrupted:
+            self._finish(job, ran=False)
+        else:
+            await self._judge(job, kept, due)
+
+    async def _judge(self, job: _Job, kept: dict[str, Score], due: list[BoundMetric]) -> None:
+        """Score a trial with metrics that call out: within the budget, and alert to rejections."""
+        rejections = self._by_judge
+        began = rejections.begin()
+        if self._budget:
+            job.budget = budget = job.budget or self._budget.child()
+            with watching(Meter(budget)):
+                scores = await self._score(due, job)
+            if budget.refusal:
+                self._stop(str(budget.refusal))
+                scores = None
+        else:
+            scores = await self._score(due, job)
+
+        errors = [
+            score.reason or "" for score in (scores or {}).values() if score.status == "error"
+        ]
+        if scores and (rejection := next(filter(is_rejection, errors), None)):
+            job.close(ran=True)
+            commit = partial(self._commit_rejected_scores, job, kept, scores)
+            is_again = self._plan.resumes is not None and not job.trial.needs_playing
+            case = job.round.case.id
+            explained = rejections.hold(began, case, rejection, commit, is_again=is_again)
+        else:
+            was_asked = any(score.raw or score.usage for score in (scores or {}).values())
+            explained = rejections.end(began, accepted=was_asked and not errors)
+            self._commit_scores(job, kept, scores)
+        if explained or rejections.held:
+            await self._follow(rejections, explained)
+
+    async def _commit_rejected_scores(
+        self, job: _Job, kept: dict[str, Score], scores: dict[str, Score], is_its_fault: bool
+    ) -> None:
+        for name, score in scores.items():
+            if not is_its_fault and score.status == "error" and is_rejection(score.reason or ""):
+                scores[name] = score.model_copy(update={"unreachable": True})
+        self._commit_scores(job, kept, scores)
+
+    def _commit_scores(
+        self, job: _Job, kept: dict[str, Score], scores: dict[str, Score] | None
+    ) -> None:
+        round_, trial = job.round, job.trial
+        if scores is not None:
+            trace = round_.traces[trial.variant]
+            passed = trial_passes(trace, round_.metrics, kept | scores)
+            self._writer.add_scores(trial.slot, scores, passed)
+            if not trial.scored:
+                self._progress.count(trial.variant, scores, ok=trace.status == "ok")
+            if self._plan.options.fail_fast and (
+                passed is False or any(score.status == "error" for score in scores.values())
+            ):
+                self._stop(f'--fail-fast, at case "{round_.case.id}"')
+        self._finish(job, ran=scores is not None)
+
+    def _finish(self, job: _Job, *, ran: bool) -> None:
+        job.close(ran=ran)
+        if self._pacer:
+            self._pacer.finish(job.trial.position)
 
     def _scores_that_stand(self, round_: _Round, trial: PlannedTrial) -> dict[str, Score]:
         """Those of an earlier sitting, but for errors and comparisons with a rival that is new."""
@@ -198,37 +393,37 @@ class Driver:
         scores = self._run.scores(trial.slot).items()
         return {name: old for name, old in scores if old.status != "error" and name not in stale}
 
-    async def _score(
-        self, metrics: list[BoundMetric], round_: _Round, variant: str
-    ) -> dict[str, Score] | None:
-        """`None` if the trial must wait for a resume."""
-        calls_out = any(metric.may_call_out for metric in metrics)
-        budget = self._budget if calls_out and self._plan.services.priced else None
-        if calls_out and self._judge_denied:
-            return None
-        if budget and not await self._admitted(budget, "judge"):
-            return None
-        rivals = {name: trace for name, trace in round_.traces.items() if name != variant}
-        scores = None
+    async def _score(self, metrics: list[BoundMetric], job: _Job) -> dict[str, Score] | None:
+        """Return the trial's scores, or `None` if it must wait for a resume."""
+        traces, variant = job.round.traces, job.trial.variant
+        rivals = {name: trace for name, trace in traces.items() if name != variant}
+        began_before = not self._interrupted
         try:
-            scores = await self._tasks.score(metrics, round_.case, round_.traces[variant], rivals)
-        except WorkersLost as error:
+            scores = await self._tasks.score(metrics, job.round.case, traces[variant], rivals)
+        except (WorkersLost, BudgetSpent) as error:
             self._stop(str(error))
+            return None
         except AccessDenied as error:
             self._judge_denied = True
             self._stop(f"the judge cannot be used: {error}")
-        if budget:
-            spent = [score.usage for score in (scores or {}).values() if score.usage]
-            budget.settle("judge", sum(usage.cost_usd or 0.0 for usage in spent))
+            return None
+        # Ctrl-C also reaches the processes that a user's metric started.
+        if self._interrupted and began_before and not all(each.built_in for each in metrics):
+            return None
         return scores
 
-    async def _admitted(self, budget: Budget, payee: Payee) -> bool:
-        if refusal := await budget.admit(payee):
-            self._stop(refusal)
-        return refusal is None
-
     def _stop(self, reason: str) -> None:
-        """What is in flight is paid for, so it is still finished and stored."""
+        """Start no more trials. What is in flight is paid for, so it is finished and stored."""
         self.stopped = self.stopped or reason
+        self._may_start.set()
         if self._pacer:
             self._pacer.end()
+
+
+def _rejection_of(trace: Trace) -> str | None:
+    message = trace.failures[-1].message if trace.failures else ""
+    return message if is_rejection(message) else None
+
+
+def _dollars(paid: Sequence[Usage]) -> tuple[float, int]:
+    return sum(usage.cost_usd or 0.0 for usage in paid), len(paid)

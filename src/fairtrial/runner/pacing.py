@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 from fairtrial.analysis.gates.stopping import Sequences
 from fairtrial.store.run import StoredRun
-
-SETTLED = "every gate was settled"
+from fairtrial.store.stop_reason import SETTLED
 
 # Long enough for the writer to commit the scores that have just come in.
 _COMMIT_SECONDS = 0.005
@@ -32,7 +31,7 @@ class Pacer:
         self._cases: dict[int, _Case] = {}
         """In plan order, from the first that is not finished."""
         self._begun = self._read = 0
-        self._over = False
+        self._over = self._lifted = False
         self._changed, self._looked = asyncio.Event(), asyncio.Event()
 
     async def begin(self, position: int) -> None:
@@ -43,12 +42,19 @@ class Pacer:
         if self._begun == 1:  # An earlier sitting may have settled everything.
             self._look(case)
         self._changed.set()
-        while not self._over and case.trials_before - self._read >= self._lead():
+        while not (self._over or self._lifted) and case.trials_before - self._read >= self._lead():
             await self._looked.wait()
 
     def finish(self, position: int) -> None:
         self._cases[position].open_trials -= 1
         self._changed.set()
+
+    def lift(self, lifted: bool) -> None:
+        """Let trials start however far ahead, while an earlier result waits on a later one."""
+        self._lifted = lifted
+        if lifted:
+            self._looked.set()
+            self._looked.clear()
 
     async def follow(self) -> None:
         """Read results as they come, until `end`."""
@@ -73,7 +79,7 @@ class Pacer:
 
     def _look(self, first_open: _Case) -> None:
         if self._sequences.read(first_open.position):
-            self._stop(SETTLED)
+            self._stop(SETTLED.text)
         self._read = first_open.trials_before
         self._looked.set()
         self._looked.clear()

@@ -25,6 +25,8 @@ class Progress:
     sums: dict[str, list[float]] = field(default_factory=dict)
     """For each variant, that metric's total and count."""
     began: float = field(default_factory=time.monotonic)
+    on_interrupt: Callable[[float], None] | None = None
+    """Called with the seconds that an interrupted run will wait for its calls in flight."""
 
     @classmethod
     def of(cls, run: StoredRun, spent: Mapping[Payee, Spending]) -> "Progress":

@@ -21,6 +21,9 @@ class WorkersLost(FairtrialError):
 class Tasks(Protocol):
     """Both raise only `AccessDenied`, `StoreError`, `WorkersLost` and cancellation."""
 
+    notices: list[str]
+    """What the run's report should say of how its tasks went."""
+
     def cache_in(self, cache: ReplyCache) -> None:
         """Called once, before any task."""
 
@@ -35,6 +38,7 @@ class LocalTasks:
     """`Tasks` in this process."""
 
     def __init__(self, plan: Plan) -> None:
+        self.notices: list[str] = []
         self._targets = plan.targets
         self._ctx = plan.services.ctx
 

@@ -19,6 +19,11 @@ MOST_FILES = 10_000
 _NOT_SHIPPED = {"__pycache__", "node_modules"}
 _MARKS_OF_AN_ENVIRONMENT = ("pyvenv.cfg", "conda-meta")
 _OF_OTHER_TOOLS = re.compile(r"\.(git\w*|fairtrial|\w*venv|\w+_cache|idea|vscode|DS_Store)")
+WHAT_IS_SENT = (
+    "A cluster's workers get only the suite's folder, without its hidden files. "
+    "Move what the code needs into that folder, or put it on every worker."
+)
+_NO_SUCH_FILE = re.compile(r"No such file or directory: '([^']+)'")
 
 
 class ShippedFile(NamedTuple):
@@ -69,6 +74,21 @@ def hidden_in(folder: Path) -> list[str]:
                 if name.startswith(".") and not _OF_OTHER_TOOLS.fullmatch(name)
             )
     return hidden
+
+
+def unsent_file(error: str, there: Path, here: Path) -> Path | None:
+    """Return the file that a worker's error says is missing, if this machine does have it.
+
+    `there` is the worker's copy of the suite's folder, which is `here`.
+    """
+    if not (found := _NO_SUCH_FILE.search(error)):
+        return None
+    named = there / found[1]
+    with suppress(OSError, ValueError):
+        for path in (named, here / os.path.relpath(named, there)):
+            if path.exists() and not path.is_relative_to(there):
+                return path.resolve()
+    return None
 
 
 @contextmanager

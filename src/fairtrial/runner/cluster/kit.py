@@ -67,7 +67,9 @@ def ship(plan: Plan) -> Shipment:
         }
     )
     try:
-        code = cloudpickle.dumps((bare, plan.lineup.functions, _with_own_metrics(plan)))
+        code = cloudpickle.dumps(
+            (bare, plan.lineup.functions, plan.lineup.implied, _with_own_metrics(plan))
+        )
     except Exception as error:
         raise InputError(
             f"the suite cannot be sent to workers ({describe(error)}). Name its functions as "
@@ -93,16 +95,16 @@ class Kit:
 
     def __init__(self, shipment: Shipment, stack: ExitStack) -> None:
         self._shipment = shipment
-        self._folder = folder = shipment.folder
+        self.folder = folder = shipment.folder
         if shipment.files is not None:
-            self._folder = folder = stack.enter_context(unpacked(shipment.files, folder.name))
+            self.folder = folder = stack.enter_context(unpacked(shipment.files, folder.name))
         try:
-            suite, functions, cases = pickle.loads(shipment.code)
+            suite, functions, implied, cases = pickle.loads(shipment.code)
         except Exception as error:
             raise InputError(
                 f"the suite cannot be read ({describe(error)}). Install there what it imports."
             ) from None
-        self._suite: Suite = suite
+        self.suite: Suite = suite
         if suite.path:
             suite._path = folder / suite.path.name
         self.lineup = Lineup(folder, exact=bool(shipment.record.options.get("exact")))
@@ -111,12 +113,13 @@ class Kit:
             self.lineup.add(listing, suite.place("metrics", index))
         for case in cases:
             self.lineup.admit(case)
+        self.lineup.imply(implied)
 
     def open(self, share: Share) -> Clients:
         concurrency = self._shipment.concurrency
-        suite = _slowed(self._suite, share.seats)
+        suite = _slowed(self.suite, share.seats)
         targets = {
-            name: open_target(suite.variants[name], self._folder, concurrency)
+            name: open_target(suite.variants[name], self.folder, concurrency)
             for name in self._shipment.variants
         }
         clients = Clients(targets, open_services(suite, self.lineup, share.of(concurrency)))

@@ -1,22 +1,28 @@
 """The driver's side of a cluster: hand trials to its workers, and to others when one is lost."""
 
 import asyncio
+import itertools
 import secrets
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import fairtrial
+from fairtrial.analysis.figures import count_of
+from fairtrial.clients.middleware import CallBudget, current_budget
+from fairtrial.core.budget import Quote
 from fairtrial.core.cache import Replies, ReplyCache
 from fairtrial.core.case import Case
-from fairtrial.core.errors import InputError, describe
+from fairtrial.core.errors import CallFailed, InputError, describe
 from fairtrial.core.score import Score
 from fairtrial.core.threads import in_thread
 from fairtrial.core.trace import Trace
-from fairtrial.core.usage import Usage
+from fairtrial.core.usage import UNKNOWN_USAGE, Usage
 from fairtrial.metrics.binding import BoundMetric
+from fairtrial.runner.cluster.folder import WHAT_IS_SENT, unsent_file
 from fairtrial.runner.cluster.kit import Share, Shipment
 from fairtrial.runner.cluster.line import Line, LineClosed
 from fairtrial.runner.cluster.replies import Desk
@@ -28,17 +34,22 @@ WAIT_SECONDS = 60.0
 
 _LOOK_SECONDS = 0.2
 _MOST_LOSSES = 3
+_MISSING = ("no such file", "no module named", "not found", "does not exist")
 
 
 class _Worker:
-    """One worker as the driver knows it. Its public coroutines are what that worker may call."""
+    """One worker as the driver knows it. That worker calls its coroutines, but for `run`."""
 
     def __init__(self, pool: "Pool", client: Any, address: str) -> None:
         self.address = address
         self.open_jobs = 0
         self.ready = False
         self.problem: str | None = None
+        self.folder = Path()
         self._pool = pool
+        self._budgets: dict[int, tuple[CallBudget, set[int]]] = {}
+        """For each task under a cap, its budget and the tickets of its calls in flight."""
+        self._numbers = itertools.count()
         self._arrived = False
         self._tickets: set[int] = set()
         name = f"fairtrial-{secrets.token_hex(8)}"
@@ -56,11 +67,14 @@ class _Worker:
         self._arrived = True
         try:
             await self.line.call("check_version", fairtrial.__version__)
-            await self.line.call("open", self._pool.shipment)
+            self.folder = await self.line.call("open", self._pool.shipment)
         except LineClosed:
             return
         except Exception as error:
             self.problem = str(error)
+            is_missing = any(words in self.problem.lower() for words in _MISSING)
+            if is_missing and self._pool.shipment.files is not None:
+                self.problem += f" {WHAT_IS_SENT}"
         else:
             self.ready = True
 
@@ -76,6 +90,43 @@ class _Worker:
 
     async def put(self, replies: Replies, spent: Usage) -> None:
         await self._pool.desk.cache.put(replies, spent)
+
+    async def reserve_call(self, task: int, quote: Quote) -> int:
+        if task not in self._budgets:
+            raise CallFailed("its trial has ended")
+        budget, tickets = self._budgets[task]
+        ticket = await budget.reserve(quote)
+        if task not in self._budgets:
+            budget.release(ticket, None)
+            raise CallFailed("its trial has ended")
+        tickets.add(ticket)
+        return ticket
+
+    async def release_call(self, task: int, ticket: int, paid: Sequence[Usage] | None) -> None:
+        if task in self._budgets:
+            budget, tickets = self._budgets[task]
+            tickets.remove(ticket)
+            budget.release(ticket, paid)
+
+    async def run(self, task: str, share: Share, *arguments: Any) -> Any:
+        """Have the worker do a task, whose calls draw on the caller's budget if it has one."""
+        if (budget := current_budget()) is None:
+            return await self.line.call(task, share, None, *arguments)
+        number = next(self._numbers)
+        self._budgets[number] = (budget, set())
+        try:
+            return await self.line.call(task, share, number, *arguments)
+        finally:
+            for ticket in self._budgets.pop(number)[1]:  # They may be billed all the same.
+                budget.release(ticket, [UNKNOWN_USAGE])
+
+    def explained(self, error: str | None) -> str | None:
+        """Return the error with its cause, if that is a file which the worker was not sent."""
+        shipment = self._pool.shipment
+        if not error or shipment.files is None:
+            return None
+        path = unsent_file(error, self.folder, shipment.folder)
+        return path and f"the worker was not sent {path}. {WHAT_IS_SENT} ({error})"
 
     def drop(self) -> None:
         """Hang up, and leave what it was asking for to the other workers."""
@@ -99,6 +150,9 @@ class Pool:
         self._changed = asyncio.Event()
         self._last_ready = time.monotonic()
         self._lost: str | None = None
+        self._dropped: set[_Worker] = set()
+        self._repeated = 0
+        self.notices: list[str] = []
         self._watching = asyncio.create_task(self._watch())
 
     async def start(self) -> None:
@@ -126,9 +180,15 @@ class Pool:
             await in_thread(worker.line.flush)
 
     async def play(self, variant: str, case: Case) -> Trace:
-        body, blobs = await self._run(case, "play", variant, case)
+        worker, (body, blobs) = await self._run(case, "play", variant, case)
         trace = Trace.from_json(body)
         trace.blobs.update(blobs)
+        if trace.status == "failed" and trace.failures:
+            *earlier, last = trace.failures
+            if message := worker.explained(last.message):
+                last = last.model_copy(update={"kind": "unavailable", "message": message})
+                changes = {"status": "unavailable", "failures": (*earlier, last)}
+                return trace.model_copy(update=changes)
         return trace
 
     async def score(
@@ -137,17 +197,22 @@ class Pool:
         names = [metric.name for metric in metrics]
         if not any("rivals" in metric.definition.needs for metric in metrics):
             rivals = {}
-        bodies = await self._run(case, "score", names, case, trace, rivals)
-        return {name: Score.from_json(body) for name, body in bodies.items()}
+        worker, bodies = await self._run(case, "score", names, case, trace, rivals)
+        scores = {name: Score.from_json(body) for name, body in bodies.items()}
+        for name, score in scores.items():
+            if score.status == "error" and (reason := worker.explained(score.reason)):
+                scores[name] = score.model_copy(update={"reason": reason, "unreachable": True})
+        return scores
 
-    async def _run(self, case: Case, task: str, *arguments: Any) -> Any:
+    async def _run(self, case: Case, task: str, *arguments: Any) -> tuple[_Worker, Any]:
         for _ in range(_MOST_LOSSES):
             worker, share = await self._least_busy()
             worker.open_jobs += 1
             self._open_jobs += 1
             try:
-                return await worker.line.call(task, share, *arguments)
+                return worker, await worker.run(task, share, *arguments)
             except LineClosed:
+                self._note_loss(worker, tasks=1)
                 worker.drop()
                 self._count_ready()
             finally:
@@ -159,6 +224,17 @@ class Pool:
             f'{_MOST_LOSSES} workers were lost while they had the case "{case.id}". '
             "It, or one that ran beside it, may crash its process"
         )
+
+    def _note_loss(self, worker: _Worker, tasks: int) -> None:
+        self._dropped.add(worker)
+        self._repeated += tasks
+        notice = f"The run lost {count_of(len(self._dropped), 'worker')}."
+        if self._repeated:
+            notice += (
+                f" The work in flight there, for {count_of(self._repeated, 'trial')}, had to begin "
+                "again. Its calls may have been billed, and are not in the run's costs."
+            )
+        self.notices[:] = [notice]
 
     async def _least_busy(self) -> tuple[_Worker, Share]:
         while not self._seated or self._seated != self._ready:
@@ -200,6 +276,8 @@ class Pool:
                     "same version on the scheduler and on every worker."
                 )
             elif address not in addresses or worker.line.closed or worker.task.done():
+                if worker.ready:
+                    self._note_loss(worker, tasks=0)
                 worker.drop()
                 with suppress(Exception):
                     worker.task.release()

@@ -1,4 +1,4 @@
-"""The driver's cache of judges' replies, as workers use it: no reply is paid for twice."""
+"""The driver's budget and its cache of judges' replies, as workers use them."""
 
 import asyncio
 import itertools
@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Hashable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
+from fairtrial.core.budget import Quote
 from fairtrial.core.cache import Replies, ReplyCache
 from fairtrial.core.secrets import redact
 from fairtrial.core.usage import Usage
@@ -68,3 +69,18 @@ class RemoteCache:
 
     async def put(self, replies: Replies, spent: Usage) -> None:
         await self._line.call("put", {key: redact(text) for key, text in replies.items()}, spent)
+
+
+class RemoteBudget:
+    """A worker's end of one task's `ChildBudget`, which the driver keeps."""
+
+    def __init__(self, line: Line, task: int) -> None:
+        self._line = line
+        self._task = task
+
+    async def reserve(self, quote: Quote) -> int:
+        ticket: int = await self._line.call("reserve_call", self._task, quote)
+        return ticket
+
+    def release(self, ticket: int, paid: Sequence[Usage] | None) -> None:
+        self._line.tell("release_call", self._task, ticket, paid)

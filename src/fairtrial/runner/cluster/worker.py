@@ -5,12 +5,14 @@ import os
 import threading
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from pathlib import Path
 from typing import Any
 
 from distributed import get_client, get_worker, secede
 
 import fairtrial
+from fairtrial.clients.middleware import Meter, watching
 from fairtrial.core.blocking import block_on
 from fairtrial.core.case import Case
 from fairtrial.core.errors import InputError
@@ -20,7 +22,8 @@ from fairtrial.core.trace import Trace
 from fairtrial.metrics.scoring import score_trace
 from fairtrial.runner.cluster.kit import Clients, Kit, Share, Shipment
 from fairtrial.runner.cluster.line import Line
-from fairtrial.runner.cluster.replies import RemoteCache
+from fairtrial.runner.cluster.replies import RemoteBudget, RemoteCache
+from fairtrial.runner.suite_secrets import keep_suite_secrets
 from fairtrial.store.rows import blob_rows, body_of
 from fairtrial.targets.play import play
 
@@ -75,23 +78,41 @@ class _Tasks:
         if version != fairtrial.__version__:
             raise InputError(f"it has Fairtrial {fairtrial.__version__}. Install {version} there.")
 
-    async def open(self, shipment: Shipment) -> None:
+    async def open(self, shipment: Shipment) -> Path:
+        """Open the suite, and return the folder in which it runs here."""
         if shipment.files is None:  # Our stdout is the driver's, which is for its report alone.
             os.dup2(2, 1)
         self._kit = Kit(shipment, self._stack)
+        keep_suite_secrets(self._kit.suite)
         self._clients(Share())
+        return self._kit.folder
 
-    async def play(self, share: Share, variant: str, case: Case) -> tuple[str, dict[str, bytes]]:
-        trace = await play(self._clients(share).targets[variant], case)
+    async def play(
+        self, share: Share, budget: int | None, variant: str, case: Case
+    ) -> tuple[str, dict[str, bytes]]:
+        with self._metered(budget):
+            trace = await play(self._clients(share).targets[variant], case)
         return body_of(trace), dict(blob_rows(trace.blobs))
 
     async def score(
-        self, share: Share, names: list[str], case: Case, trace: Trace, rivals: dict[str, Trace]
+        self,
+        share: Share,
+        budget: int | None,
+        names: list[str],
+        case: Case,
+        trace: Trace,
+        rivals: dict[str, Trace],
     ) -> dict[str, str]:
         ctx = self._clients(share).services.ctx.model_copy(update={"cache": self._cache})
         due = [metric for metric in self._kit.lineup.of(case) if metric.name in names]
-        scores = await score_trace(due, case, trace, ctx, rivals)
+        with self._metered(budget):
+            scores = await score_trace(due, case, trace, ctx, rivals)
         return {name: body_of(score) for name, score in scores.items()}
+
+    def _metered(self, budget: int | None) -> AbstractContextManager[None]:
+        return (
+            nullcontext() if budget is None else watching(Meter(RemoteBudget(self._line, budget)))
+        )
 
     def _clients(self, share: Share) -> Clients:
         if share not in self._opened:
