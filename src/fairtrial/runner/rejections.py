@@ -1,0 +1,106 @@
+"""Tell a server that rejects every request from one that rejects a case.
+
+A rejection is held back until a request that began after it is accepted, which shows that the case
+was at fault. If case after case meets the same rejection instead, it says nothing of any of them.
+"""
+
+import itertools
+import re
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple
+
+CASES_IN_A_ROW = 10
+
+_REJECTED = re.compile(r"\bHTTP 4(?:00|22)\b.*", re.DOTALL)
+_ABOUT_THE_CASE = re.compile(
+    r"too long|too large|context.(length|size|window)"
+    r"|content.(filter|policy|management)|filtered|flagged|moderation|usage polic|blocked",
+    re.IGNORECASE,
+)
+# Request ids and amounts differ from one reply to the next, and FastAPI echoes the input.
+_VARYING = re.compile(r'[\w-]*\d[\w-]*|"input":.*', re.DOTALL)
+
+Commit = Callable[[bool], Awaitable[None]]
+"""Stores a result that was held back. The argument says whether its case was at fault."""
+
+
+class _Held(NamedTuple):
+    began: int
+    ended: int
+    case: str
+    message: str
+    words: str
+    is_again: bool
+    commit: Commit
+
+
+def is_rejection(message: str) -> bool:
+    """Return whether an error is an HTTP 400 or 422 that names no fault of its one case."""
+    found = _REJECTED.search(message)
+    return found is not None and not _ABOUT_THE_CASE.search(message)
+
+
+class Rejections:
+    """The rejections by one target, or by the judge, that are not yet explained."""
+
+    def __init__(self) -> None:
+        self.in_flight = 0
+        self.held: list[_Held] = []
+        self.suspected: str | None = None
+        """The rejection that enough cases in a row have met. One in flight may yet clear it."""
+        self._clock = itertools.count(1)
+        self._last_accepted = 0
+
+    def begin(self) -> int:
+        """Note that a request starts, and return the time to give when it ends."""
+        self.in_flight += 1
+        return next(self._clock)
+
+    def end(self, began: int, *, accepted: bool) -> list[Commit]:
+        """Note a request that was not rejected, and return the held results that it explains."""
+        self.in_flight -= 1
+        if accepted and began > self._last_accepted:
+            self._last_accepted = began
+        return self._explained(began, None) if accepted and self.held else []
+
+    def hold(
+        self, began: int, case: str, message: str, commit: Commit, *, is_again: bool
+    ) -> list[Commit]:
+        """Hold a rejected request's result back, and return the held results that it explains.
+
+        A trial that an earlier invocation stopped at `is_again`. It cannot stop this one early,
+        so a resume always gets further, even through many cases that are rightly rejected.
+        """
+        self.in_flight -= 1
+        words = _VARYING.sub("#", message)
+        self.held.append(_Held(began, next(self._clock), case, message, words, is_again, commit))
+        return self._explained(began, words)
+
+    def conclusion(self, *, ever_accepted: bool) -> str | None:
+        """Return the rejection that is no case's fault, once there are no more requests."""
+        run = self._last_run()
+        needed = CASES_IN_A_ROW if ever_accepted or len(run) < len(self.held) else 2
+        return run[0].message if len({each.case for each in run}) >= needed else None
+
+    def drain(self) -> list[Commit]:
+        """Return all the held results, and forget them."""
+        held, self.held, self.suspected = self.held, [], None
+        return [each.commit for each in held]
+
+    def _explained(self, began: int, words: str | None) -> list[Commit]:
+        explained = [each for each in self.held if each.ended < began and each.words != words]
+        self.held = [each for each in self.held if each.ended > began or each.words == words]
+        run = [each for each in self._last_run() if not each.is_again]
+        is_long = len({each.case for each in run}) >= CASES_IN_A_ROW
+        self.suspected = run[0].message if is_long else None
+        return [each.commit for each in explained]
+
+    def _last_run(self) -> list[_Held]:
+        """Return the requests that began last, as far back as they all met one rejection."""
+        latest = sorted(self.held, key=lambda each: -each.began)
+        return list(
+            itertools.takewhile(
+                lambda each: each.began > self._last_accepted and each.words == latest[0].words,
+                latest,
+            )
+        )
