@@ -42,7 +42,7 @@ async def faithfulness(item: Item, ctx: EvalContext) -> float | None:
         material = {"finding": finding.text, "excerpts": report.excerpts(finding)}
         if not all(material.values()):
             return YesOrNo(reason="it is empty, or cites no excerpt", label="no")
-        return await ask(ctx, "faithfulness.md", YesOrNo, material)
+        return await ask(ctx, "faithfulness.md", YesOrNo, material | {"question": report.question})
 
     verdicts = await together(map(entailed, report.findings))
     judged_findings = list(zip(report.findings, verdicts, strict=True))
@@ -67,7 +67,8 @@ async def numeric_temporal_fidelity(item: Item, ctx: EvalContext) -> float | Non
     if not citing:
         return not_applicable("no finding cites an excerpt")
 
-    materials = [{"finding": f.text, "excerpts": report.excerpts(f)} for f in citing]
+    asked = {"question": report.question}
+    materials = [asked | {"finding": f.text, "excerpts": report.excerpts(f)} for f in citing]
     replies = await together(
         ask(ctx, "numeric_temporal_fidelity.md", Mismatches, material) for material in materials
     )
@@ -98,9 +99,10 @@ async def citation_relevance(item: Item, ctx: EvalContext) -> float | None:
     if not pairs:
         return not_applicable("no finding cites an excerpt")
 
+    asked = {"question": report.question}
+    materials = [asked | {"finding": f.text, "excerpt": entry.excerpt} for f, entry in pairs]
     verdicts = await together(
-        ask(ctx, "citation_relevance.md", YesOrNo, {"finding": f.text, "excerpt": entry.excerpt})
-        for f, entry in pairs
+        ask(ctx, "citation_relevance.md", YesOrNo, material) for material in materials
     )
     citations = [
         {"finding_id": finding.id, "evidence_id": entry.id, **verdict.model_dump()}

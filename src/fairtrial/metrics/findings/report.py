@@ -135,6 +135,11 @@ class Report(_Part):
         return (self.workspace.text or None) if self.workspace else None
 
     @property
+    def question(self) -> str | None:
+        """The question that a plain answer replies to, without which "yes" or "it" says nothing."""
+        return self.job if self.flat else None
+
+    @property
     def empty_answer(self) -> bool:
         return self.flat and self.has_output and not self.text
 

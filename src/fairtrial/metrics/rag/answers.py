@@ -42,7 +42,9 @@ async def _claims_in(ctx: EvalContext, item: Item, text: Any) -> list[str]:
 async def faithfulness(item: Item, ctx: EvalContext) -> float | None:
     """Share of the answer's claims that the contexts support.
 
-    It does not apply to an answer that claims nothing. An empty answer, or no contexts, gets 0.
+    The writer's opinions, and what the question takes for granted, are not claims. The judge sees
+    the question only to resolve references. The metric does not apply to an answer that claims
+    nothing. An empty answer, or no contexts, gets 0.
     """
     if is_blank(item["answer"]):
         return empty_answer()
@@ -52,7 +54,8 @@ async def faithfulness(item: Item, ctx: EvalContext) -> float | None:
     if not claims:
         return not_applicable("the answer makes no claims")
 
-    material = {"contexts": texts_in(item["contexts"])}
+    material = {"question": question_and_answer(item)["question"]}
+    material["contexts"] = texts_in(item["contexts"])
     verdicts = await ask_each(ctx, "faithfulness.md", YesOrNo, material, claims)
     checked = _checked(claims, verdicts)
     return ratio(

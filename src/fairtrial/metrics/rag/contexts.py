@@ -27,7 +27,8 @@ class Statements(BaseModel):
 async def context_recall(item: Item, ctx: EvalContext) -> float | None:
     """Share of the reference's statements that the contexts hold.
 
-    No contexts gets 0. Of several references the best counts, for one call each.
+    No contexts gets 0. Of several references the best counts, for one call each. The metric does
+    not apply to a reference that only declines to answer.
     """
     if is_blank(item["contexts"]):
         return Reading(0, "there are no contexts")
