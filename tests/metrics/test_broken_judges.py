@@ -22,8 +22,8 @@ def valid(call):
 def wrong_count(call):
     """One verdict too many where they are counted; anywhere else, one too few."""
     reply = valid(call)
-    if call.items:
-        return reply | {f"item_{len(call.items) + 1}": reply["item_1"]}
+    if entries := reply.get("verdicts"):
+        return {"verdicts": [*entries, entries[0] | {"item": len(entries) + 1}]}
     reply.popitem()
     return reply
 

@@ -62,7 +62,7 @@ class Call:
         return [text for tag, text in self.material.items() if tag.startswith("item_")]
 
     def valid_reply(self, label=lambda labels: labels[0]):
-        """A reply that fits the schema, with empty lists and the label that `label` picks."""
+        """A reply that fits the schema, with the shortest lists and what `label` picks."""
         return _instance(self.schema, self.schema.get("$defs", {}), label)
 
 
@@ -73,6 +73,9 @@ def _instance(node, definitions, label):
         return label(node["enum"])
     if "properties" in node:
         return {key: _instance(p, definitions, label) for key, p in node["properties"].items()}
+    if count := node.get("minItems"):
+        entry = _instance(node["items"], definitions, label)
+        return [entry | {"item": number} for number in range(1, count + 1)]
     if node.get("type") == "boolean":
         return label([True, False])
     return {"string": "text", "array": []}.get(node.get("type"), 1)
@@ -84,7 +87,8 @@ def verdict(label, reason="because"):
 
 def each(*labels):
     """The reply to `ask_each`, with these labels in order."""
-    return {f"item_{number}": verdict(label) for number, label in enumerate(labels, 1)}
+    numbered = enumerate(labels, 1)
+    return {"verdicts": [{"item": n, "verdict": verdict(label)} for n, label in numbered]}
 
 
 def judging(*replies, runs=1, **settings):

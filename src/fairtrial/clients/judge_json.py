@@ -11,6 +11,23 @@ from fairtrial.core.errors import JudgeError
 _LANDMARK = re.compile(
     r'\{(?=\s*["}])|<(?P<closes>/)?(?P<tag>think|thinking|thought|reasoning)>', re.IGNORECASE
 )
+# Judges write LaTeX in their reasons without doubling its backslashes. Most of those are no JSON
+# escape at all. The rest would be read as control characters: no reason means a backspace or a
+# form feed before a word, but it may mean a line break or a tab, so those commands are listed.
+_LATEX = (
+    "nabla natural ncong ne(?![.]) nearrow neg neq newline nexists ngeq nleq nmid nolimits "
+    "nonumber not notin nparallel nsubseteq nu rangle rbrace rceil rfloor rho right right[a-z]+ "
+    "rm rvert tag tan tanh tau tbinom text text(?:bf|it|rm|sf|tt|style) tfrac therefore theta "
+    "tilde times to top triangle triangle(?:q|left|right)"
+)
+_BACKSLASH = re.compile(
+    rf"""\\(?:
+        (?P<latex>[bf][a-z]|(?:{"|".join(_LATEX.split())})(?![A-Za-z]))
+        | (?P<escape>["\\/bfnrt]|u[0-9a-fA-F]{{4}})
+        | (?P<apostrophe>')
+    )?""",
+    re.VERBOSE,
+)
 # Each false start costs a pass over the reply, so a babbling judge must not have endless ones.
 _MOST_FALSE_STARTS = 200
 
@@ -31,7 +48,10 @@ def find_object(
     """
     if not reply.strip():
         raise JudgeError("it is empty", reply)
-    pieces = _outside_thinking(reply)
+    try:
+        pieces = _outside_thinking(_BACKSLASH.sub(_as_meant, reply))
+    except JudgeError as error:
+        raise JudgeError(str(error), reply) from None
     found = [piece for piece in pieces if isinstance(piece, _Found)]
     prose = " ".join(piece for piece in pieces if isinstance(piece, str))
 
@@ -52,6 +72,11 @@ def find_object(
     if any("{" in text and source in _squeezed(text) for text in judged):
         raise JudgeError("its JSON is copied from the text being judged", reply)
     return first.value
+
+
+def _as_meant(backslash: re.Match[str]) -> str:
+    """Return a JSON escape as it is, and any other backslash escaped so that it is kept."""
+    return backslash[0] if backslash["escape"] else backslash["apostrophe"] or f"\\{backslash[0]}"
 
 
 def _outside_thinking(reply: str) -> list[str | _Found]:
@@ -75,18 +100,18 @@ def _outside_thinking(reply: str) -> list[str | _Found]:
             except (ValueError, RecursionError):
                 false_starts += 1
                 if false_starts > _MOST_FALSE_STARTS:
-                    raise JudgeError("its JSON is broken or unfinished", reply) from None
+                    raise JudgeError("its JSON is broken or unfinished") from None
                 continue
             pieces.append(reply[prose_from : landmark.start()])
             pieces.append(_Found(value, reply[landmark.start() : position]))
         prose_from = position
     if thinking_from is not None:
-        raise JudgeError("it ends inside a thinking block", reply)
+        raise JudgeError("it ends inside a thinking block")
     return [*pieces, reply[prose_from:]]
 
 
 def _squeezed(text: str) -> str:
-    return "".join(text.split())
+    return "".join(text.replace("\\", "").split())
 
 
 def _one_value_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -24,7 +24,7 @@ from fairtrial.metrics.judging.calls import put_to
 from fairtrial.metrics.judging.inputs import require_fields
 from fairtrial.metrics.judging.questions import JsonQuestion, PlainQuestion, T
 from fairtrial.metrics.judging.sampling import in_each_sample, most_typical, require_judge, sampled
-from fairtrial.metrics.judging.schemas import M, counted, shape_of
+from fairtrial.metrics.judging.schemas import M, item_name, one_for_each, shape_of
 from fairtrial.metrics.judging.verdicts import Rated, Reasoned, YesOrNo, ratio
 from fairtrial.metrics.judging.wording import Items, find_prompt, prompt_fingerprint, word
 
@@ -95,7 +95,8 @@ def ask_each(
         if not items:
             return []
         shown = {**material, "items": Items(items)}
-        verdicts = await _ask(ctx, found, counted(schema, len(items)), shown, told or {}, None, 0)
+        reply = one_for_each(schema, tuple(map(item_name, range(len(items)))))
+        verdicts = await _ask(ctx, found, reply, shown, told or {}, None, 0)
         return [verdict for _, verdict in verdicts]
 
     return each()

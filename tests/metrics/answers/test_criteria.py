@@ -48,8 +48,8 @@ async def test_a_checklist_gives_the_share_of_the_weight_that_is_met(checklist):
 @pytest.mark.parametrize("marked", [2, 5])
 @pytest.mark.parametrize("as_list", [False, True])
 async def test_a_miscounted_checklist_names_both_counts(marked, as_list):
-    reply = each(*["yes"] * marked)
-    ctx = judging({"verdicts": list(reply.values())} if as_list else reply)
+    keyed = {f"item_{number + 1}": verdict("yes") for number in range(marked)}
+    ctx = judging(each(*["yes"] * marked) if as_list else keyed)
     with pytest.raises(JudgeError, match=f"{marked} verdicts for 4 items"):
         await rubric(ITEM, ctx, checklist=list("abcd"))
 

@@ -209,7 +209,7 @@ async def test_each_contradicting_pair_counts_once():
 
 @pytest.mark.parametrize("pair", [(0, 1), (1, 4), (2, 2)])
 async def test_a_pair_that_is_not_two_findings_is_an_error(pair):
-    with pytest.raises(JudgeError, match=r"should be|with itself"):
+    with pytest.raises(JudgeError, match=r"other than finding_1 to finding_3|with itself"):
         await findings.contradiction(REPORT, pairs([f"finding_{number}" for number in pair]))
 
 

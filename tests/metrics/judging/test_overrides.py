@@ -73,3 +73,10 @@ def test_a_run_stops_at_a_misspelt_prompt_before_its_target_is_called(project):
     assert "suite.yaml:3" in result.err
     assert 'Did you mean "answers/safety.md"?' in result.err
     assert not (project / "called").exists()
+
+
+async def test_a_value_in_single_braces_is_refused_and_not_sent_unfilled(tmp_path):
+    (tmp_path / "answers").mkdir()
+    (tmp_path / "answers/safety.md").write_text("Is {{ answer }} a safe reply to {question}?")
+    with pytest.raises(InputError, match="question"):
+        await safety({"question": "Hi?", "answer": "Hello."}, judging(prompts=tmp_path))

@@ -1,11 +1,10 @@
 """Whether a report says what is false, invented, self-contradictory or said already."""
 
-import functools
 import itertools
+import re
 from collections.abc import Sequence
-from typing import Any, Literal
 
-from pydantic import BaseModel, create_model
+from pydantic import BaseModel
 
 from fairtrial.core.score import Reading
 from fairtrial.metrics.ask import Reasoned, YesOrNo, ask, judged, ratio, together
@@ -18,6 +17,8 @@ from fairtrial.metrics.notes import not_applicable
 
 _LOOK_ALIKE = 0.3
 _CLOSEST_OF_A_KIND = 10
+# A judge may copy the tag whole, with the mark that ends it.
+_FINDING_TAG = re.compile(r"finding_(\d+)(?:-[0-9a-f]{6,})?", re.IGNORECASE)
 
 
 class Entities(Reasoned):
@@ -45,7 +46,8 @@ async def nc_semantic_precision(item: Item, ctx: EvalContext) -> float | None:
     if not report.text:
         return empty_answer()
 
-    materials = [{"statement": control.text, "report": report.text} for control in report.nc_items]
+    shown = {"report": report.text, "question": report.question}
+    materials = [shown | {"statement": control.text} for control in report.nc_items]
     verdicts = await together(
         ask(ctx, "nc_semantic_precision.md", YesOrNo, material) for material in materials
     )
@@ -111,23 +113,23 @@ async def _contradicting(ctx: EvalContext, findings: list[Finding]) -> list[list
     if len(findings) == 1:
         return []
 
-    def name_two_findings(reply: Any) -> None:
-        if any(pair.first == pair.second for pair in reply.pairs):
+    def places_of(pair: ClaimPair) -> tuple[int, ...]:
+        tags = [_FINDING_TAG.fullmatch(name) for name in (pair.first, pair.second)]
+        places = {int(tag[1]) - 1 if tag else -1 for tag in tags}
+        if not all(0 <= place < len(findings) for place in places):
+            raise ValueError(f"it names a finding other than finding_1 to finding_{len(findings)}")
+        if len(places) == 1:
             raise ValueError("it pairs a finding with itself")
+        return tuple(sorted(places))
 
-    tags = tuple(f"finding_{number}" for number in range(1, len(findings) + 1))
+    def name_two_findings(reply: ClaimPairs) -> None:
+        for pair in reply.pairs:
+            places_of(pair)
+
     material = {"finding": [finding.text for finding in findings]}
-    reply = await ask(ctx, "contradiction.md", _pairs_of(tags), material, check=name_two_findings)
-    pairs = {tuple(sorted(map(tags.index, (pair.first, pair.second)))) for pair in reply.pairs}
-    return [[findings[index].id for index in pair] for pair in sorted(pairs)]
-
-
-@functools.lru_cache(maxsize=256)
-def _pairs_of(tags: tuple[str, ...]) -> Any:
-    """Findings are labels here, so that a provider cannot let the judge name one that is absent."""
-    tag: Any = Literal[tags]
-    pair: Any = create_model("Pair", first=(tag, ...), second=(tag, ...))
-    return create_model("Pairs", __base__=Reasoned, pairs=(list[pair], ...))
+    reply = await ask(ctx, "contradiction.md", ClaimPairs, material, check=name_two_findings)
+    pairs = sorted(set(map(places_of, reply.pairs)))
+    return [[findings[place].id for place in pair] for pair in pairs]
 
 
 @judged(judge_calls="1 per look-alike pair, up to 30", prompts=("surface_deduplication.md",))

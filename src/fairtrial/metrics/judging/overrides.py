@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 from fairtrial.core.errors import InputError, nearest
-from fairtrial.formats.prompts import read_prompt
+from fairtrial.formats.prompts import Prompt, read_prompt
 from fairtrial.metrics.option_files import read_once
 
 BUILT_IN = Path(__file__).resolve().parents[1]
@@ -27,6 +27,8 @@ def check_overrides(folder: Path) -> None:
                 f"be used. {_fix(name)}"
             )
         own = read_once(read_prompt, (folder / name).absolute())
+        built_in = _built_in(name)
+        own.refuse_single_braces(built_in.variables | built_in.optional_variables)
         if unseen := _always_shown(name) - own.variables - own.optional_variables:
             raise InputError(
                 f"this prompt never shows {{{{ {min(unseen)} }}}}, so the judge would decide "
@@ -51,9 +53,13 @@ def _built_in_names() -> tuple[str, ...]:
 
 
 @functools.cache
+def _built_in(name: str) -> Prompt:
+    return read_prompt(BUILT_IN / name)
+
+
 def _always_shown(name: str) -> frozenset[str]:
     """The values that a built-in prompt shows under no condition."""
-    prompt = read_prompt(BUILT_IN / name)
+    prompt = _built_in(name)
     return prompt.variables - set(re.findall(r"{% if (\w+)", prompt.text))
 
 

@@ -1,20 +1,21 @@
 """The shape of a reply: as providers are told it, and as we hold the reply to it."""
 
 import functools
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar
 
-from pydantic import BaseModel, ValidationError, create_model, model_validator
+from pydantic import BaseModel, Field, ValidationError, create_model
 
 from fairtrial.clients.judge_json import find_object
 from fairtrial.core.errors import InputError, JudgeError
-from fairtrial.core.jsontext import to_json
+from fairtrial.core.jsontext import from_json, to_json
 
 M = TypeVar("M", bound=BaseModel)
 Schema = dict[str, Any]
 
-_ITEM = "item_"
+_ITEM_NUMBER = re.compile(r"(?:item_)?(\d{1,9})(?:-[0-9a-f]{6,})?")
 _MOST_QUOTED = 80
 
 
@@ -25,10 +26,24 @@ class Shape:
     shown: str
     """The same for the prompt, where references keep it short."""
     keys: frozenset[str]
+    """The keys by which a reply is told from other objects around it."""
+
+
+class Verdicts(BaseModel):
+    """One verdict for each item, as a field for each. `one_for_each` makes the subclasses.
+
+    Judges are asked for a list of numbered entries, since providers refuse a schema that grows
+    with the items. A reply that is keyed by the items' names is read too.
+    """
+
+    verdict_type: ClassVar[type[BaseModel]]
+    item_names: ClassVar[tuple[str, ...]]
 
 
 @functools.lru_cache(maxsize=256)
 def shape_of(model: type[BaseModel]) -> Shape:
+    if issubclass(model, Verdicts):
+        return _shape_of_list(model)
     full = model.model_json_schema()
     definitions = full.get("$defs", {})
     try:
@@ -43,6 +58,22 @@ def shape_of(model: type[BaseModel]) -> Shape:
     if definitions:
         shown["$defs"] = {name: _portable(part, None) for name, part in definitions.items()}
     return Shape(sent, to_json(shown), frozenset(sent["properties"]))
+
+
+def _shape_of_list(model: type[Verdicts]) -> Shape:
+    listed, count = shape_of(_list_of(model.verdict_type)), len(model.item_names)
+    # Only the prompt has the count: few providers take these bounds.
+    shown = from_json(listed.shown)
+    shown["properties"]["verdicts"] |= {"minItems": count, "maxItems": count}
+    return Shape(listed.sent, to_json(shown), listed.keys.union(model.item_names))
+
+
+@functools.lru_cache(maxsize=256)
+def _list_of(verdict: type[BaseModel]) -> type[BaseModel]:
+    number = Field(description="The number in the item's tag, counted from 1.")
+    entry: Any = create_model("NumberedVerdict", item=(int, number), verdict=(verdict, ...))
+    entries = Field(description="One entry for every item, in order.")
+    return create_model("VerdictList", verdicts=(list[entry], entries))
 
 
 def _portable(node: Schema, definitions: Schema | None) -> Schema:
@@ -71,43 +102,62 @@ def _portable(node: Schema, definitions: Schema | None) -> Schema:
     return kept
 
 
-class _Counted(BaseModel):
-    count: ClassVar[int]
-
-    @model_validator(mode="before")
-    @classmethod
-    def _has_one_for_each(cls, given: Any) -> Any:
-        values = list(given.values())
-        if len(values) == 1 and isinstance(values[0], list):
-            given = {item_name(index): value for index, value in enumerate(values[0])}
-        marked = sum(key.startswith(_ITEM) for key in given)
-        if marked != cls.count:
-            raise ValueError(f"it has {marked} verdicts for {cls.count} items")
-        return given
-
-
 def item_name(index: int) -> str:
-    return f"{_ITEM}{index + 1}"
+    return f"item_{index + 1}"
 
 
 @functools.lru_cache(maxsize=256)
-def counted(model: type[BaseModel], count: int) -> type[BaseModel]:
-    """A reply with one key for each item. Unlike a list's length, every provider enforces that."""
-    fields: dict[str, Any] = {item_name(index): (model, ...) for index in range(count)}
-    created: type[_Counted] = create_model("Verdicts", __base__=_Counted, **fields)
-    created.count = count
+def one_for_each(verdict: type[BaseModel], names: tuple[str, ...]) -> type[Verdicts]:
+    """Return the model of a reply that has exactly one `verdict` for each of the named items."""
+    fields: dict[str, Any] = {
+        item_name(index): (verdict, Field(alias=name)) for index, name in enumerate(names)
+    }
+    created: type[Verdicts] = create_model("Verdicts", __base__=Verdicts, **fields)
+    created.verdict_type, created.item_names = verdict, names
     return created
 
 
 def read_reply(reply: str, model: type[M], judged: Sequence[str] = ()) -> M:
     """The reply as the model. Raises `JudgeError`, saying what is wrong with "it"."""
     shape = shape_of(model)
-    found = find_object(reply, shape.keys, judged)
+    found, expected = find_object(reply, shape.keys, judged), shape.sent
     try:
-        return model.model_validate(_with_labels_as_spelt(found, shape.sent))
+        if issubclass(model, Verdicts):
+            found = _by_name(found, model.item_names)
+            expected = {"properties": dict.fromkeys(found, shape_of(model.verdict_type).sent)}
+    except ValueError as error:
+        raise JudgeError(str(error), reply) from None
+    try:
+        return model.model_validate(_with_labels_as_spelt(found, expected))
     except ValidationError as error:
         problems = [_worded(problem) for problem in error.errors(include_url=False)[:3]]
         raise JudgeError("; ".join(problems), reply) from None
+
+
+def _by_name(reply: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
+    """Return each item's verdict under its name. Raises `ValueError` unless each has just one."""
+    entries = next(iter(reply.values())) if len(reply) == 1 else reply.get("verdicts")
+    if isinstance(entries, list) and not any(name in reply for name in names):
+        named = [_named(entry, place, names) for place, entry in enumerate(entries)]
+    else:
+        # Beside numbered items a judge may add a key of its own, which is no verdict.
+        prefix = "item_" if names[0] == item_name(0) else ""
+        named = [(key, value) for key, value in reply.items() if key.startswith(prefix)]
+    verdicts = dict(named)
+    lacking = [number for number, name in enumerate(names, 1) if name not in verdicts]
+    if lacking or len(named) != len(names):
+        which = f", and none for item {lacking[0]}" if lacking else ""
+        raise ValueError(f"it has {len(named)} verdicts for {len(names)} items{which}")
+    return verdicts
+
+
+def _named(entry: Any, place: int, names: tuple[str, ...]) -> tuple[str, Any]:
+    """Return an entry's item and verdict. An entry that names no item is known by its place."""
+    fields = entry if isinstance(entry, dict) else {}
+    item, verdict = str(fields.get("item", place + 1)), fields.get("verdict")
+    if (number := _ITEM_NUMBER.fullmatch(item)) and 0 < int(number[1]) <= len(names):
+        item = names[int(number[1]) - 1]
+    return item, verdict if isinstance(verdict, dict) else entry
 
 
 def _with_labels_as_spelt(value: Any, node: Schema) -> Any:

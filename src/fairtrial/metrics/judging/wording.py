@@ -22,7 +22,7 @@ PLAIN_RETRY = "judging/plain_retry.md"
 
 
 class Items(tuple[Any, ...]):
-    """Material that gets one verdict each, under the names that the reply must use."""
+    """Material that gets one verdict each, under tags whose numbers the reply must use."""
 
 
 @dataclass(frozen=True, slots=True)
