@@ -59,7 +59,7 @@ async def test_each_provider_gets_a_portable_schema_and_no_sampling_parameter(pr
         value = await rubric(ITEM, EvalContext(client=judge, runs=1), checklist=["a", "b"])
     assert value == 0.5
     body = json.dumps(provider.requests[0].body)
-    assert '"required": ["item_1", "item_2"]' in body
+    assert '"required": ["item", "verdict"]' in body
     for absent in ('"$ref"', '"minItems"', '"default"', "temperature", "top_p", "topP"):
         assert absent not in body.replace('\\"$ref\\"', "")
 
@@ -174,6 +174,7 @@ async def test_a_panel_of_a_model_and_commands_votes(tmp_path, provider):
         ({"model": "m", "command": ["c"]}, "exactly one"),
         ({"command": ["c"], "params": {"temperature": 0}}, '"params" is for a model'),
         ({"panel": [{"model": "m", "samples": 3}]}, "beside the panel"),
+        ({"model": "m", "cache": True}, '"cache" is for a command'),
         ({"model": "m", "samples": 0}, "samples"),
     ],
 )
@@ -193,5 +194,5 @@ async def test_a_real_server_takes_the_schema_and_its_reply_is_scored_or_an_erro
                 assert value in (0, 1)
             except JudgeError as error:
                 assert "cut off" in str(error)
-    assert notes.replies[0].replace(" ", "").replace("\n", "").startswith('{"item_1":{"reason":')
+    assert notes.replies[0].replace(" ", "").replace("\n", "").startswith('{"verdicts":[{"item":')
     assert notes.spent[0].output_tokens > 0

@@ -2,12 +2,13 @@
 
 import asyncio
 import functools
+import inspect
 import os
 import shlex
 import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Protocol, Self, TypeGuard
 
 from pydantic import Field, field_validator, model_validator
 
@@ -23,7 +24,7 @@ from fairtrial.core.usage import Usage
 
 DEFAULT_TIMEOUT = 120.0
 _KINDS = ("model", "command", "panel")
-_NOT_FOR_THE_MODEL = {"command", "panel", "samples", "prompts"}
+_NOT_FOR_THE_MODEL = {"command", "panel", "samples", "prompts", "cache"}
 
 
 class JudgeSettings(ModelSettings):
@@ -38,6 +39,8 @@ class JudgeSettings(ModelSettings):
     """How many times each judgement is made."""
     prompts: Path | None = None
     """A folder of prompt files that take the place of the built-in ones of the same name."""
+    cache: bool = False
+    """For a command: later runs reuse its replies, while it and the files it names are the same."""
     timeout: Seconds = DEFAULT_TIMEOUT
 
     @model_validator(mode="before")
@@ -60,6 +63,8 @@ class JudgeSettings(ModelSettings):
         changed = self.model_dump(exclude_defaults=True).keys()
         if not self.model and (stray := sorted(changed - _NOT_FOR_THE_MODEL - {"timeout"})):
             raise ValueError(f'"{stray[0]}" is for a model, not a {kinds[0]}. Move or remove it')
+        if self.cache and not self.command:
+            raise ValueError(f'"cache" is for a command, not a {kinds[0]}. Move or remove it')
         if any(member.panel or member.samples > 1 or member.prompts for member in self.panel):
             raise ValueError(
                 "a panel's member has no panel, samples or prompts of its own. "
@@ -68,7 +73,29 @@ class JudgeSettings(ModelSettings):
         return self
 
 
-class JudgeClient:
+class SchemaJudge(Protocol):
+    """A judge that is sent the reply's schema, and gives the whole reply with its cost.
+
+    Every other judge is asked through `chat_json`.
+    """
+
+    @property
+    def takes_schema(self) -> bool: ...
+
+    async def reply(self, system: str, user: str, schema: Mapping[str, Any]) -> Reply: ...
+
+
+class _BuiltInJudge:
+    """Withdraws `takes_schema` once a subclass or a test replaces `chat_json`, so that it runs."""
+
+    _chat_json: object
+
+    @property
+    def takes_schema(self) -> bool:
+        return inspect.getattr_static(self, "chat_json") is type(self)._chat_json
+
+
+class JudgeClient(_BuiltInJudge):
     """A model as a judge, named bare or as `provider/model` or `provider:model`.
 
     `settings` are a model's other settings, such as `params`, `api_key_env` and `price`.
@@ -102,6 +129,8 @@ class JudgeClient:
         params = {} if max_tokens is None else {"max_tokens": max_tokens}
         return _object_in(await self._model.chat(Request(_messages(system, user), params)))
 
+    _chat_json = chat_json
+
     async def reply(self, system: str, user: str, schema: Mapping[str, Any]) -> Reply:
         """The whole reply, held to the schema where the provider can do that."""
         return await self._model.chat(Request(_messages(system, user), schema=schema))
@@ -120,7 +149,7 @@ class JudgeClient:
         await self.aclose()
 
 
-class CommandJudge:
+class CommandJudge(_BuiltInJudge):
     """A program as a judge: the prompt goes to its stdin, and its stdout is the reply."""
 
     provider: str | None = None
@@ -133,7 +162,9 @@ class CommandJudge:
         *,
         timeout: float = DEFAULT_TIMEOUT,
         concurrency: int = 32,
+        cache: bool = False,
     ) -> None:
+        self.cache = cache
         self._folder = folder.resolve()
         self._words = [word.replace("{suite_dir}", str(self._folder)) for word in command]
         program = self._words[0]
@@ -162,6 +193,8 @@ class CommandJudge:
     ) -> dict[str, Any]:
         """The JSON object that the command prints. Raises `JudgeError` if there is none."""
         return _object_in(await self.reply(system, user, {}))
+
+    _chat_json = chat_json
 
     async def reply(self, system: str, user: str, schema: Mapping[str, Any]) -> Reply:
         """What the command printed. It learns the schema from the prompt alone."""
@@ -210,7 +243,11 @@ def open_judge(settings: JudgeSettings, folder: Path, concurrency: int = 32) -> 
         return Panel([open_judge(member, folder, concurrency) for member in members])
     if settings.command:
         return CommandJudge(
-            settings.command, folder, timeout=settings.timeout, concurrency=concurrency
+            settings.command,
+            folder,
+            timeout=settings.timeout,
+            concurrency=concurrency,
+            cache=settings.cache,
         )
     given = {name: value for name, value in settings if name not in _NOT_FOR_THE_MODEL}
     return JudgeClient(concurrency=concurrency, **given)
@@ -219,6 +256,25 @@ def open_judge(settings: JudgeSettings, folder: Path, concurrency: int = 32) -> 
 def members_of(client: Any) -> tuple[Any, ...]:
     """A panel's judges, or the one judge."""
     return client.members if isinstance(client, Panel) else (client,)
+
+
+def takes_schema(judge: Any) -> TypeGuard[SchemaJudge]:
+    """Return whether the judge declares `SchemaJudge`. A mock has the attribute, but not `True`."""
+    return getattr(judge, "takes_schema", None) is True
+
+
+def lasting_fingerprint(judge: Any) -> str | None:
+    """Return the judge's fingerprint if it covers all that decides the replies, or else `None`.
+
+    A command may import or read anything, and a replaced `chat_json` is not the model that it
+    was made from. Their replies are good only for the run that paid for them.
+    """
+    if isinstance(judge, _BuiltInJudge) and not takes_schema(judge):
+        return None
+    if isinstance(judge, CommandJudge) and not judge.cache:
+        return None
+    own = getattr(judge, "fingerprint", None)
+    return own if isinstance(own, str) else None
 
 
 def name_of_judge(client: Any) -> str:

@@ -19,3 +19,5 @@ class EvalContext(BaseModel):
     """A folder of prompt files that take the place of the built-in ones of the same name."""
     cache: Any = None
     """Internal: a run hands in its store's `ReplyCache`."""
+    cache_scope: str | None = None
+    """Internal: the run's key to the cached replies of judges that have no lasting fingerprint."""

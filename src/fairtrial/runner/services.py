@@ -1,10 +1,17 @@
 """The judge and the embedder that a run's metrics may call."""
 
+import secrets
 from dataclasses import dataclass
 from typing import Any
 
 from fairtrial.clients.embedders import EmbedderSettings, open_embedder
-from fairtrial.clients.judges import JudgeSettings, members_of, name_of_judge, open_judge
+from fairtrial.clients.judges import (
+    JudgeSettings,
+    lasting_fingerprint,
+    members_of,
+    name_of_judge,
+    open_judge,
+)
 from fairtrial.core.errors import InputError
 from fairtrial.core.jsontext import fingerprint
 from fairtrial.metrics.ask import prompt_fingerprint
@@ -33,6 +40,12 @@ class Services:
     def calls_a_judgement(self) -> int:
         return self.ctx.runs * len(members_of(self.ctx.client))
 
+    @property
+    def editable_judges(self) -> list[Any]:
+        """The judges that an edit can change without changing their fingerprints."""
+        judges = () if self.ctx.client is None else members_of(self.ctx.client)
+        return [judge for judge in judges if lasting_fingerprint(judge) is None]
+
     def fingerprint_of(self, metric: BoundMetric, *, with_options: bool) -> str:
         """The metric's own, with that of whatever it may call."""
         parts: list[Any] = [metric.fingerprint(with_options=with_options)]
@@ -45,8 +58,13 @@ class Services:
         return fingerprint(parts)
 
 
-def open_services(suite: Suite, lineup: Lineup, concurrency: int) -> Services:
-    """Opens neither unless a metric may call out, so an unused judge needs no key."""
+def open_services(
+    suite: Suite, lineup: Lineup, concurrency: int, cache_scope: str | None = None
+) -> Services:
+    """Open the judge and the embedder, if a metric may call out: an unused judge needs no key.
+
+    `cache_scope` is that of a run to go on with. Without it, an editable judge is asked afresh.
+    """
     callers = [metric for metric in lineup.by_name.values() if metric.may_call_out]
     for metric in callers:
         for service in metric.definition.uses:
@@ -76,7 +94,10 @@ def open_services(suite: Suite, lineup: Lineup, concurrency: int) -> Services:
     except InputError as error:
         raise error.at(suite.place(key)) from None
     ctx = EvalContext(client=judge, embedder=embedder, runs=runs, prompts=prompts)
-    return Services(ctx, tuple(opened))
+    services = Services(ctx, tuple(opened))
+    if services.editable_judges:
+        ctx.cache_scope = cache_scope or secrets.token_hex(8)
+    return services
 
 
 def _attribute(service: Any, name: str) -> str | bool | None:

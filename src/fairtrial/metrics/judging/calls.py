@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any, Protocol, TypeVar
 
 from fairtrial.clients.chat import Reply
+from fairtrial.clients.judges import lasting_fingerprint, members_of
 from fairtrial.core.errors import AccessDenied, InputError, JudgeError, Unavailable, describe
 from fairtrial.core.jsontext import content_hash, encodable, to_json
 from fairtrial.metrics.context import EvalContext
@@ -43,9 +44,8 @@ class Question(Protocol[T_co]):
 
 async def put_to(ctx: EvalContext, judge: Any, sample: int, question: Question[T_co]) -> T_co:
     """This judge's valid reply in this sample, or `JudgeError`."""
-    identity = getattr(judge, "fingerprint", None)
-    # A judge with no fingerprint cannot be told from another, so its replies are not kept.
-    kept = ctx.cache is not None and isinstance(identity, str)
+    identity = lasting_fingerprint(judge) or _within_this_run(ctx, judge)
+    kept = ctx.cache is not None and identity is not None
     request = question.identity(sample)
     key = content_hash(to_json(["judge", identity if kept else None, request]).encode())
 
@@ -61,6 +61,15 @@ async def put_to(ctx: EvalContext, judge: Any, sample: int, question: Question[T
             lambda notes: _call_until_valid(ctx, judge, question, key if kept else None, notes),
         )
     return question.read(reply)
+
+
+def _within_this_run(ctx: EvalContext, judge: Any) -> list[Any] | None:
+    """Return a name for the judge that only this run and its resumes share."""
+    if ctx.cache_scope is None:
+        return None
+    seat = [member is judge for member in members_of(ctx.client)].index(True)
+    own = getattr(judge, "fingerprint", None)
+    return [ctx.cache_scope, seat, own if isinstance(own, str) else None]
 
 
 async def _call_until_valid(

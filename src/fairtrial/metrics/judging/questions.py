@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Generic, TypeVar
 
 from fairtrial.clients.chat import Reply, Request
-from fairtrial.clients.judges import CommandJudge, JudgeClient, check_stop
+from fairtrial.clients.judges import CommandJudge, JudgeClient, check_stop, takes_schema
 from fairtrial.core.errors import InputError, JudgeError
 from fairtrial.core.jsontext import as_text
 from fairtrial.core.threads import call
@@ -18,7 +18,6 @@ T = TypeVar("T")
 
 # Only for a user's own client, whose `chat_json` may default to too few for a list of claims.
 _MAX_TOKENS = 4096
-_OUR_CHAT_JSON = (JudgeClient.chat_json, CommandJudge.chat_json)
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,9 +41,8 @@ class JsonQuestion(Generic[M]):
 
     async def send(self, judge: Any, postscript: str) -> Reply:
         system, user = self.wording.system, self.wording.user + postscript
-        if _is_ours(judge):
-            reply: Reply = await judge.reply(system, user, shape_of(self.schema).sent)
-            return reply
+        if takes_schema(judge):
+            return await judge.reply(system, user, shape_of(self.schema).sent)
         return await _call_theirs(judge, system, user)
 
     def check_stop(self, reply: Reply) -> None:
@@ -94,14 +92,6 @@ class PlainQuestion(Generic[T]):
 
     def read(self, reply: str) -> T:
         return self.reader(reply)
-
-
-def _is_ours(judge: Any) -> bool:
-    """Not so for a mock of our class, nor once `chat_json` is replaced: that must be called."""
-    return (
-        isinstance(judge, JudgeClient | CommandJudge)
-        and getattr(judge.chat_json, "__func__", None) in _OUR_CHAT_JSON
-    )
 
 
 async def _call_theirs(judge: Any, system: str, user: str) -> Reply:
