@@ -6,9 +6,9 @@ import pytest
 
 from tests.support.cli import fairtrial, write
 from tests.support.data import real_data
-from tests.support.judges import Call
+from tests.support.judges import Call, FakeJudge
 from tests.support.labelled import answers, read_csv, run_of, write_csv
-from tests.support.provider import Provider
+from tests.support.provider import Provider, Raw
 
 pytestmark = pytest.mark.usefixtures("project")
 
@@ -264,6 +264,8 @@ def test_a_pairwise_judge_that_always_picks_the_first_is_caught_by_ab_labels(pro
     assert fraction(judge["swapped"]["agreed"]) == (0, 8)
     assert judge["position_bias"]["always_first"] == 8
     assert (judge["length_bias"]["judge"], judge["length_bias"]["labels"]) == (0.5, 1)
+    worst = judge["disagreements"][0]
+    assert (worst["answer"][:9], worst["other_answer"]) == ("all about", "no")
     spent = fairtrial("show", "--json").json["spent"]["judge"]["cost_usd"]
     assert judge["cost_per_1000"] == pytest.approx(1000 * spent / 8)
 
@@ -293,3 +295,102 @@ def test_a_judge_that_cannot_be_used_ends_with_exit_code_3(provider, suite):
     provider.faults = {"unauthorized": 1}
     result = fairtrial("calibrate", *suite, "--judge", "openai/gpt-4o")
     assert (result.code, "judged nothing" in result.err) == (3, True)
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        {"message": "Unknown parameter: 'effort'.", "code": "unknown_parameter"},
+        {"message": "The input was flagged.", "code": "content_filter"},
+    ],
+)
+def test_a_judge_that_answers_only_400_shows_the_error_and_exits_3(provider, suite, error):
+    provider.reply = Raw(400, {"error": error})
+    result = fairtrial("calibrate", *suite, "--judge", "openai/gpt-4o")
+    assert (result.code, error["message"] in result.out + result.err) == (3, True)
+
+
+def test_a_stored_run_with_no_verdict_shows_its_commonest_error_and_exits_3():
+    def broken(item):
+        number = item["id"][1:]
+        raise RuntimeError(
+            f"HTTP 400: request req_{number}" if int(number) else "HTTP 413: request"
+        )
+
+    run_of(answers(4, truth=lambda _: 1), [broken])
+    result = fairtrial("calibrate", "--labels", "truth")
+    assert result.code == 3
+    assert "HTTP 400: request req_1 (3 times)" in result.out
+    assert "INCONCLUSIVE" in result.out
+
+
+@pytest.mark.parametrize(
+    ("metric", "shown", "hidden"),
+    [
+        ("correctness", ["the truth", "the background"], ["passage one"]),
+        ("rag.faithfulness", ["passage one", "passage two"], ["the truth", "the background"]),
+    ],
+)
+def test_a_disagreement_shows_what_the_judge_saw(metric, shown, hidden):
+    case = {"input": "asked", "answer": "said", "reference": "the truth", "human": 0}
+    case |= {"contexts": ["passage one", "passage two"], "setup_context": "the background"}
+    judge = FakeJudge(
+        lambda call: {"claims": ["c"]} if "claims" in call.keys else call.valid_reply()
+    )
+    run_of([case], [metric], judge=judge)
+    out = fairtrial("calibrate", "--labels", "human").out
+    assert [text for text in ["asked", "said", *shown, *hidden] if text not in out] == hidden
+
+
+def test_a_disagreement_on_a_recorded_pair_shows_both_answers(project):
+    pair = {
+        "a": "the one",
+        "b": "the other",
+        "reference": "the truth",
+        "label": "A",
+        "verdict": "B",
+    }
+    write(project, {"pairs.jsonl": [pair]})
+    out = fairtrial("calibrate", "pairs.jsonl", "--answers", "a", "b").out
+    assert re.search(r"the truth\s+answer A\W+the one\s+answer B\W+the other", out), out
+
+
+def test_repeating_each_record_narrows_no_interval(project):
+    rows = [{"group": f"g{n}", "label": n % 3, "verdict": n % 3 if n % 4 else 1} for n in range(12)]
+    write(project, {"once.jsonl": rows, "often.jsonl": rows * 10})
+    once, often = (the_judge(name)["agreement"] for name in ("once.jsonl", "often.jsonl"))
+    for figure in ("kappa", "rank_correlation"):
+        assert often[figure] == pytest.approx(once[figure])
+
+
+def test_samples_from_the_cache_do_not_lower_a_judges_cost(provider, suite):
+    one, three = (
+        the_judge(*suite, "--judge", "openai/gpt-4o", "--samples", n)["cost_per_1000"]
+        for n in (1, 3)
+    )
+    assert three == pytest.approx(3 * one)
+
+
+def test_a_dry_run_counts_each_judges_calls_and_makes_none(provider, suite):
+    result = fairtrial("calibrate", *suite, "--judge=openai/a", "--judge=openai/b", "--dry-run")
+    assert (result.code, result.out.count("about 12 judge calls")) == (0, 2)
+    assert provider.stats()["requests"] == 0
+
+
+def test_a_file_of_labels_is_refused_for_answers_not_yet_given(project, provider, suite):
+    with (project / "s.yaml").open("a") as file:
+        file.write("target: {model: openai/gpt-4o}\n")
+    write_csv("l.csv", [{"id": "q0", "label": 1}])
+    result = fairtrial("calibrate", "s.yaml", "--labels", "l.csv", "--judge", "openai/gpt-4o")
+    assert ("will give new ones" in result.err, provider.stats()["requests"]) == (True, 0)
+
+
+def test_a_resumed_calibration_asks_only_what_it_lacks(project, provider, suite):
+    with (project / "s.yaml").open("a") as file:
+        file.write("judge: openai/lenient\n")
+    provider.script(Raw(400, {"error": {"message": "Flagged.", "code": "content_filter"}}))
+    first = fairtrial("calibrate", *suite, "--json")
+    assert "--resume" in first.err
+    judge = the_judge(*suite, "--resume")
+    assert (judge["run"], judge["errors"]) == (first.json["judges"][0]["run"], 0)
+    assert provider.stats()["requests"] == 13

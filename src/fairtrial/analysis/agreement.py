@@ -1,5 +1,6 @@
 """How far two raters agree: a judge with people, or one person with another."""
 
+from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
@@ -108,9 +109,10 @@ def agreement_of(ratings: Sequence[Rating], levels: Levels | None) -> Agreement:
     )
     differences = by_unit((rating.unit, rating.verdict - rating.label) for rating in ratings)
     difference = estimate_mean(differences, width and -width, width, binary=False)
+    correlation = spearman(labels, verdicts, independent=_independent(ratings))
     return agreement.model_copy(
         update={
-            "rank_correlation": interval_of(spearman(labels, verdicts)),
+            "rank_correlation": interval_of(correlation),
             "mean_difference": interval_of(difference),
         }
     )
@@ -138,12 +140,22 @@ def interval_of(estimate: Estimate | None) -> Interval | None:
     return Interval(value=estimate.value, low=estimate.low, high=estimate.high)
 
 
+def _independent(ratings: Sequence[Rating]) -> float | None:
+    """Return Kish's effective count, supposing the worst: that a unit's ratings are all alike."""
+    sizes = Counter(rating.unit for rating in ratings)
+    squares = sum(size if unit is None else size**2 for unit, size in sizes.items())
+    return len(ratings) ** 2 / squares if ratings else None
+
+
 def _by_level(ratings: Sequence[Rating], levels: Levels) -> Agreement:
     rows = [(levels.of(label), levels.of(verdict), unit) for label, verdict, unit in ratings]
     names = levels.names
     if levels is PAIR_LEVELS and not any("tie" in row[:2] for row in rows):
         names = ("A", "B")
     table = confusion_matrix((row[0] for row in rows), (row[1] for row in rows), names)
+    kappa = cohen_kappa(
+        table, weights="quadratic" if levels.scale else None, independent=_independent(ratings)
+    )
 
     def agreed(among: str | None = None) -> Rate | None:
         return rate_of((unit, a == b) for a, b, unit in rows if among in (None, a))
@@ -151,7 +163,7 @@ def _by_level(ratings: Sequence[Rating], levels: Levels) -> Agreement:
     return Agreement(
         compared=len(rows),
         agreed=agreed(),
-        kappa=interval_of(cohen_kappa(table, weights="quadratic" if levels.scale else None)),
+        kappa=interval_of(kappa),
         levels=names,
         confusion=tuple(map(tuple, table)),
         sensitivity=agreed("pass"),

@@ -16,14 +16,19 @@ from fairtrial.analysis.calibration.stored import (
 )
 from fairtrial.analysis.labels import read_value
 from fairtrial.cli import label_flags
-from fairtrial.cli.launching import carry_out, check
+from fairtrial.cli.launching import carry_out, check, rehearse
 from fairtrial.cli.main import INTERRUPTED
 from fairtrial.cli.presenting import Presenter
 from fairtrial.core.errors import InputError
 from fairtrial.core.score import Scale
 from fairtrial.exchange.labels import labels_in, read_label_rows
 from fairtrial.formats.rows import SUFFIXES
-from fairtrial.runner.calibrating import check_column, for_one_metric, with_judge
+from fairtrial.runner.calibrating import (
+    check_column,
+    for_one_metric,
+    refuse_new_answers,
+    with_judge,
+)
 from fairtrial.runner.options import make_options
 from fairtrial.store.labels import Label, labels_of
 from fairtrial.store.run import StoredRun
@@ -38,6 +43,8 @@ _FOR_RUNNING = {
     "rescore": "--rescore",
     "limit": "--limit",
     "max_cost": "--max-cost",
+    "dry_run": "--dry-run",
+    "resume": "--resume",
 }
 _FOR_RECORDS = {"verdict": "--verdict", "swapped": "--swapped", "answers": "--answers"}
 
@@ -55,6 +62,8 @@ class Request:
     rescore: str | None
     limit: int | None
     max_cost: float | None
+    dry_run: bool
+    resume: bool
     verdict: str | None
     swapped: str | None
     answers: tuple[str, str] | None
@@ -138,18 +147,27 @@ def _by_running(suite: Suite, request: Request) -> tuple[list[Judged], bool]:
         raise InputError(
             f"{metric.name} asks no judge. Leave --judge out, or give another --metric."
         )
+    if request.judges:
+        request.refuse({"resume": "--resume"}, "is not needed: a model's replies are cached.")
     _check_labels(suite, metric.name, metric.scale, request)
     models = dict.fromkeys(request.judges or [None])
     suites = [with_judge(suite, model, request.samples) for model in models]
     options = make_options(
-        {name: getattr(request, name) for name in ("limit", "max_cost", "rescore")}
+        {name: getattr(request, name) for name in ("limit", "max_cost", "rescore", "resume")}
     )
     for later in suites[1:]:
         check(later, options, request.store)
+    if request.dry_run:
+        for each in suites:
+            rehearse(each, options, request.store, Presenter(as_json=False))
+        raise SystemExit(0)
 
     judges, complete = [], True
     for each in suites:
         run_id, path, report = carry_out(each, options, request.store, Presenter(as_json=True))
+        if report is None or report.state == "unfinished":
+            again = "" if request.judges else " with --resume"
+            label_flags.tell(f"To judge only what run {run_id} lacks, repeat this command{again}.")
         if report is None:
             raise SystemExit(INTERRUPTED)
         with Store(path) as store:
@@ -180,6 +198,7 @@ def _check_labels(suite: Suite, metric: str, scale: Scale, request: Request) -> 
         if not labels_for(run, metric, labels):
             raise InputError(f"run {run.id} has no labels for {metric}. See `fairtrial labels`.")
     elif file := request.label_file:
+        refuse_new_answers(suite)
         for place, cells in read_label_rows(file):
             try:
                 if not cells.keys() & {"case", "id"}:

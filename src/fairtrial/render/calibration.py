@@ -16,12 +16,15 @@ from fairtrial.render.plain import one_line
 
 _DIGITS = 4
 _DISAGREEMENTS_SHOWN = 3
+_CHARACTERS_SHOWN = 600
 _SIGNIFICANT = 0.05
 
 
 def calibration_sections(report: CalibrationReport) -> Iterator[Section]:
     for each in report.judges:
         yield _heading(each)
+        if not each.agreement.compared:
+            continue
         yield [_figures(each)]
         yield _leanings(each)
         if len(report.judges) == 1:
@@ -35,16 +38,20 @@ def calibration_sections(report: CalibrationReport) -> Iterator[Section]:
         if [len(ranking) for ranking in report.rankings] != [len(report.judges)]:
             notes.append("Only judges of the same labelled records are ranked together.")
         yield [Line(note, "quiet") for note in notes]
+    if report.unmeasured:
+        judges = one_line(", ".join(report.unmeasured))
+        yield [Line(f"INCONCLUSIVE: {judges} gave no verdict to compare with a label", "warning")]
 
 
 def _heading(each: Calibration) -> Section:
     facts = [each.judge, each.metric, count_of(each.records, "pair" if each.pairs else "label")]
     facts += [each.run and f"run {each.run}"]
     lines = [Line(" · ".join(dict.fromkeys(filter(None, facts))), "strong")]
-    errors = count_of(each.errors, "unreadable verdict") if each.errors else ""
+    lacking = f"{each.errors:,} with no readable verdict"
+    errors = lacking if each.errors else ""
     if each.swapped and each.swapped.compared < each.records:
         swapped = each.records - each.swapped.compared
-        errors = f"{count_of(each.errors, 'unreadable verdict')}, and {swapped:,} when swapped"
+        errors = f"{lacking}, and {swapped:,} when swapped"
     left_out = [
         errors,
         f"{each.unlabelled:,} with no label" if each.unlabelled else "",
@@ -55,6 +62,9 @@ def _heading(each: Calibration) -> Section:
     if any(left_out):
         tone: Tone = "warning" if errors else "quiet"
         lines.append(Line("; ".join(filter(None, left_out)), tone, "Left out:"))
+    if error := each.commonest_error:
+        text = f"{one_line(error.message, _CHARACTERS_SHOWN)} ({count_of(error.count, 'time')})"
+        lines.append(Line(text, "warning", "Commonest error:"))
     return lines + [Line(notice, "warning", "Note:") for notice in each.notices]
 
 
@@ -122,8 +132,21 @@ def _disagreement(one: Disagreement, of_pairs: bool) -> Card:
     label, verdict = (
         PAIR_LEVELS.of(value) if of_pairs else f"{value:.3g}" for value in (one.label, one.verdict)
     )
-    facts = {"input": one.input, "answer": one.answer, "reason": one.reason}
-    lines = [Line(one_line(text), "quiet", name) for name, text in facts.items() if text]
+    facts = {
+        "input": one.input,
+        "background": one.setup_context,
+        **{f"context {number}": text for number, text in enumerate(one.contexts, 1)},
+        "reference": one.reference,
+        "transcript": one.transcript,
+        "answer A" if of_pairs else "answer": one.answer,
+        "answer B": one.other_answer,
+        "reason": one.reason,
+    }
+    lines = [
+        Line(one_line(text, _CHARACTERS_SHOWN), "quiet", name)
+        for name, text in facts.items()
+        if text
+    ]
     return Card(f"{one_line(one.id)}: labelled {label}, judged {verdict}", lines)
 
 

@@ -39,19 +39,25 @@ def with_judge(suite: Suite, model: str | None, samples: int | None) -> Suite:
     return suite.model_copy(update={"judge": judge or suite.judge})
 
 
+def refuse_new_answers(suite: Suite) -> None:
+    """Raise `InputError` if a target would give answers other than those that were labelled."""
+    for name, variant in suite.named_variants.items():
+        if not isinstance(variant, StoredAnswers):
+            raise InputError(
+                "a label is about one answer, and this suite's target will give new ones. Remove "
+                "the target to judge the answers that were labelled, or run the suite, label its "
+                "own with `fairtrial labels --sample`, and add --rescore RUN.",
+                suite.place_of_variant(name),
+            )
+
+
 def check_column(suite: Suite, column: str, scale: Scale, words: Words) -> None:
     """Refuse, before the judge is paid, a column of labels that could not be used afterwards."""
     if suite.cases is None or isinstance(suite.cases, TrecFiles):
         return
+    refuse_new_answers(suite)
     variants = suite.named_variants.values()
     answers = [variant.answers for variant in variants if isinstance(variant, StoredAnswers)]
-    if len(answers) < len(variants):
-        raise InputError(
-            "a label is about one answer, and this suite's target will give new ones. Remove the "
-            "target to judge the answers that were labelled, or run the suite and label its own "
-            "with `fairtrial labels --sample`.",
-            suite.place_of_variant(next(iter(suite.named_variants))),
-        )
     first, found = None, False
     for source in (*answers, suite.cases):
         for case in CaseReader(source, suite.folder, has_target=False):

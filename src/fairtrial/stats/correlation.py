@@ -10,16 +10,23 @@ from fairtrial.stats.means import Estimate, clip
 
 
 def spearman(
-    first: Sequence[float], second: Sequence[float], confidence: float = 0.95
+    first: Sequence[float],
+    second: Sequence[float],
+    confidence: float = 0.95,
+    *,
+    independent: float | None = None,
 ) -> Estimate | None:
-    """The correlation, with an interval from four cases on; `None` if either side is constant."""
+    """The correlation, with an interval from four cases on; `None` if either side is constant.
+
+    `independent` is how many independent cases the values are worth, if that is fewer than all.
+    """
     if len(first) != len(second):
         raise ValueError(f"cannot pair {len(first)} values with {len(second)}")
     if any(map(math.isnan, (*first, *second))):
         raise ValueError("cannot rank a value that is not a number")
     if len(set(first)) < 2 or len(set(second)) < 2:
         return None
-    n = len(first)
+    n = round(independent or len(first))
     value = clip(statistics.correlation(_ranks(first), _ranks(second)), -1, 1)
     if n < 4:
         return Estimate(value, None, None, n, "Fisher z", approximate=True)

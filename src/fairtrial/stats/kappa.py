@@ -36,11 +36,13 @@ def cohen_kappa(
     confidence: float = 0.95,
     *,
     weights: Weights = None,
+    independent: float | None = None,
     seed: int = 0,
 ) -> Estimate | None:
     """Kappa of a confusion matrix; `None` if it is empty or both raters kept to one same label.
 
     `weights` gives partial credit on an ordered scale: list every level, in order, used or not.
+    `independent` is how many independent cases the counts are worth, if that is fewer than all.
     """
     import numpy as np
 
@@ -54,7 +56,7 @@ def cohen_kappa(
     value = float(_kappa(counts / n, penalty))
 
     random = np.random.default_rng(seed)
-    posterior = counts.ravel() + _MADE_UP_COUNTS / counts.size
+    posterior = counts.ravel() * ((independent or n) / n) + _MADE_UP_COUNTS / counts.size
     draws = [
         _kappa(random.dirichlet(posterior, _DRAWS_PER_BATCH).reshape(-1, *counts.shape), penalty)
         for _ in range(_BATCHES)

@@ -1,7 +1,8 @@
 """How far a judge agrees with labels, where it leans, and which of several judges is best."""
 
 import itertools
-from collections import defaultdict
+import re
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -28,6 +29,20 @@ from fairtrial.stats.swap import order_effect, settle
 DISAGREEMENTS_KEPT = 10
 
 
+class Material(Frozen):
+    """What the judge saw of one record. A part that it was not shown is empty."""
+
+    input: str | None = None
+    setup_context: str | None = None
+    contexts: tuple[str, ...] = ()
+    reference: str | None = None
+    transcript: str | None = None
+    answer: str | None = None
+    """Of a pair, A."""
+    other_answer: str | None = None
+    """Of a pair, B."""
+
+
 class Judgement(NamedTuple):
     """A label beside the judge's verdict, which is `None` if it could not be read.
 
@@ -38,14 +53,13 @@ class Judgement(NamedTuple):
     unit: Hashable
     label: float
     verdict: float | None
+    material: Material
     swapped: float | None = None
     """The verdict with B shown first."""
     samples: tuple[float | None, ...] = ()
-    lengths: tuple[int, int] | None = None
-    """Of A and of B, in characters."""
-    input: str | None = None
-    answer: str | None = None
     reason: str | None = None
+    error: str | None = None
+    """Why there is no verdict."""
     applies: bool = True
     """False where the metric found that it does not, which can depend on the judge."""
 
@@ -89,13 +103,16 @@ class LengthBias(Frozen):
     difference: Interval | None
 
 
-class Disagreement(Frozen):
+class Disagreement(Material):
     id: str
     label: float
     verdict: float
-    input: str | None
-    answer: str | None
     reason: str | None
+
+
+class CommonestError(Frozen):
+    message: str
+    count: int
 
 
 class Calibration(Frozen):
@@ -106,7 +123,8 @@ class Calibration(Frozen):
     records: int
     """Those with a label that the judge was asked about."""
     errors: int
-    """Records whose verdict could not be read. They are left out of `agreement`."""
+    """Records on which the judge gave no readable verdict. They are left out of `agreement`."""
+    commonest_error: CommonestError | None
     unlabelled: int
     not_judged: int
     """Labelled, but the trial failed or the metric did not apply."""
@@ -143,12 +161,20 @@ class CalibrationReport(Frozen):
     rankings: tuple[tuple[Standing, ...], ...]
     """One for each set of records that several judges share, best first."""
 
+    @property
+    def unmeasured(self) -> list[str]:
+        """The judges that gave no verdict to compare with a label."""
+        return [each.judge for each in self.judges if not each.agreement.compared]
+
 
 def calibrate(judges: Sequence[Judged]) -> CalibrationReport:
     calibrations = [_calibration(_where_it_applies(judged)) for judged in judges]
     rivals = defaultdict(list)
     for judged, calibration in zip(judges, calibrations, strict=True):
-        records = tuple((j.label, j.input, j.answer, j.lengths) for j in judged.judgements)
+        records = tuple(
+            (j.label, j.material.input, j.material.answer, j.material.other_answer)
+            for j in judged.judgements
+        )
         rivals[judged.metric, judged.both_orders, records].append((judged, calibration))
     rankings = tuple(_ranking(own) for own in rivals.values() if len(own) > 1)
     return CalibrationReport(judges=tuple(calibrations), rankings=rankings)
@@ -170,6 +196,7 @@ def _calibration(judged: Judged) -> Calibration:
         pairs=judged.scale is None,
         records=len(judgements),
         errors=len(judgements) - agreement.compared,
+        commonest_error=_commonest_error(judgements),
         unlabelled=judged.unlabelled,
         not_judged=judged.not_judged,
         agreement=agreement,
@@ -192,6 +219,16 @@ def _calibration(judged: Judged) -> Calibration:
             "position_bias": _position_bias(judgements),
         }
     )
+
+
+def _commonest_error(judgements: Sequence[Judgement]) -> CommonestError | None:
+    """Errors that differ only in a number or an id, such as a request's, count as one."""
+    errors = [each.error for each in judgements if each.error]
+    kinds = [re.sub(r"(?<!HTTP )\b[\w,-]*\d[\w,-]*", "", error) for error in errors]
+    if not kinds:
+        return None
+    ((kind, count),) = Counter(kinds).most_common(1)
+    return CommonestError(message=errors[kinds.index(kind)], count=count)
 
 
 def _levels(judged: Judged) -> Levels | None:
@@ -239,8 +276,9 @@ def _position_bias(judgements: Sequence[Judgement]) -> PositionBias:
 def _length_bias(judged: Judged) -> LengthBias | None:
     wins = []
     for each in _final(judged):
-        if each.lengths and each.lengths[0] != each.lengths[1] and each.verdict is not None:
-            a_is_longer = each.lengths[0] > each.lengths[1]
+        a, b = each.material.answer or "", each.material.other_answer
+        if b is not None and len(a) != len(b) and each.verdict is not None:
+            a_is_longer = len(a) > len(b)
             shares = (
                 (each.label, each.verdict) if a_is_longer else (1 - each.label, 1 - each.verdict)
             )
@@ -263,9 +301,8 @@ def _worst(judgements: Sequence[Judgement], levels: Levels | None) -> tuple[Disa
             id=each.id,
             label=each.label,
             verdict=each.verdict,
-            input=each.input,
-            answer=each.answer,
             reason=each.reason,
+            **dict(each.material),
         )
         for each in judgements
         if each.verdict is not None and level(each.verdict) != level(each.label)

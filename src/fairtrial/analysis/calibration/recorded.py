@@ -6,7 +6,7 @@ import statistics
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fairtrial.analysis.calibration.judges import Judged, Judgement
+from fairtrial.analysis.calibration.judges import Judged, Judgement, Material
 from fairtrial.analysis.labels import PAIR_WORDS, Words, pair_median, read_value
 from fairtrial.core.errors import InputError, did_you_mean
 from fairtrial.core.jsontext import as_text
@@ -15,6 +15,7 @@ from fairtrial.formats.cells import is_blank
 from fairtrial.formats.columns import MISSING, find
 from fairtrial.formats.names import ROLE_NAMES
 from fairtrial.formats.rows import Row, read_rows
+from fairtrial.metrics.judging.inputs import texts_in
 
 
 class Paths(NamedTuple):
@@ -88,10 +89,6 @@ class _Reader(NamedTuple):
         except InputError as error:
             raise error.at(row.place) from None
         samples = self._samples(_at(row, self.paths.verdict))
-        lengths = None
-        if self.paths.answers:
-            a, b = (len(as_text(_at(row, path))) for path in self.paths.answers)
-            lengths = (a, b)
         settled = functools.partial(_median, of_pairs=self.scale is None)
         own_id, group = _first(row, "id"), _first(row, "group")
         return Judgement(
@@ -101,10 +98,23 @@ class _Reader(NamedTuple):
             verdict=settled(samples),
             swapped=settled(self._samples(_at(row, self.paths.swapped))),
             samples=() if None in samples else samples,
-            lengths=lengths,
-            input=_first(row, *ROLE_NAMES["input"]),
-            answer=_first(row, "answer"),
+            material=self._material(row),
             reason=_first(row, "reason"),
+        )
+
+    def _material(self, row: Row) -> Material:
+        def text_of(role: str) -> str | None:
+            return _first(row, *ROLE_NAMES[role])
+
+        pair = [as_text(_at(row, path)) for path in self.paths.answers or ()]
+        contexts = (text for name in ROLE_NAMES["contexts"] for text in texts_in(_at(row, name)))
+        return Material(
+            input=text_of("input"),
+            setup_context=text_of("setup_context"),
+            contexts=tuple(contexts),
+            reference=text_of("reference"),
+            answer=pair[0] if pair else text_of("answer"),
+            other_answer=pair[1] if pair else None,
         )
 
     def _samples(self, given: Any) -> tuple[float | None, ...]:

@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from fairtrial.analysis.calibration.judges import Judged, Judgement
+from fairtrial.analysis.calibration.judges import Judged, Judgement, Material
 from fairtrial.analysis.labels import (
     PREFERENCE,
     Words,
@@ -21,7 +21,11 @@ from fairtrial.core.trial import own_case
 from fairtrial.formats.cells import is_blank
 from fairtrial.formats.columns import MISSING, find
 from fairtrial.metrics.catalog import all_metrics
-from fairtrial.metrics.definition import definition_of
+from fairtrial.metrics.context import EvalContext
+from fairtrial.metrics.definition import Item, definition_of
+from fairtrial.metrics.judging.inputs import question_and_answer, texts_in
+from fairtrial.metrics.judging.transcripts import transcript_of
+from fairtrial.metrics.judging.wording import find_prompt, prompt_names
 from fairtrial.metrics.rivals.parts import Duels, settle_swap
 from fairtrial.metrics.scoring import make_item
 from fairtrial.stats.means import Groups
@@ -113,10 +117,11 @@ def judged_in(run: StoredRun, metric: str, labels: list[Label]) -> Judged:
         run=run.id,
     )
     settled, scores = settled_slots(run, metric), []
+    shown = _shown_by(run.record.metrics[metric].source)
     for trial, label, other in (_singles if values else _pairs)(run, labels, judged):
         score = run.scores(trial.slot).get(metric)
         if score and score.status != "pending" and trial.ok and trial.slot not in settled:
-            judgement = _judgement(run, trial, label, score)
+            judgement = _judgement(run, trial, label, score, shown)
             judged.judgements.append(_of_pair(judgement, score, run, other) if other else judgement)
             scores.append(score)
         else:
@@ -127,7 +132,7 @@ def judged_in(run: StoredRun, metric: str, labels: list[Label]) -> Judged:
             f"sample with `fairtrial labels {run.id} --sample 50`, or give --labels."
         )
     if values:  # A pair's calls are shared between its two trials, so neither has its price.
-        _add_cost(judged, scores)
+        _add_cost(judged, scores, run)
     else:
         _add_cost_of_pairs(judged, run)
     return judged
@@ -165,9 +170,10 @@ def _pairs(run: StoredRun, labels: list[Label], judged: Judged) -> _Labelled:
 
 def _of_pair(judgement: Judgement, score: Score, run: StoredRun, other: Candidate) -> Judgement:
     """With the verdict of each order against that one rival, in place of the score's value."""
-    lengths = (len(judgement.answer or ""), len(as_text(run.trace(other.trace).answer)))
+    rival = {"other_answer": as_text(run.trace(other.trace).answer)}
     judgement = judgement._replace(
-        id=f"{judgement.id} against {other.slot.variant}", lengths=lengths
+        id=f"{judgement.id} against {other.slot.variant}",
+        material=judgement.material.model_copy(update=rival),
     )
     duel = score.parts and Duels.model_validate(score.parts).rivals.get(other.slot.variant)
     if not duel:
@@ -182,9 +188,11 @@ def _of_pair(judgement: Judgement, score: Score, run: StoredRun, other: Candidat
     return judgement._replace(verdict=first, swapped=swapped, samples=samples, reason=reason)
 
 
-def _judgement(run: StoredRun, trial: Candidate, label: float, score: Score) -> Judgement:
+def _judgement(
+    run: StoredRun, trial: Candidate, label: float, score: Score, shown: set[str]
+) -> Judgement:
     item = make_item(run.case(trial.slot.position), run.trace(trial.trace))
-    answer, parts = as_text(item["answer"]), score.parts if isinstance(score.parts, dict) else {}
+    parts = score.parts if isinstance(score.parts, dict) else {}
     name = [item["id"]] + [trial.slot.variant] * (len(run.record.variants) > 1)
     name += [f"repeat {trial.slot.repeat}"] * bool(trial.slot.repeat)
     # A panel's samples differ by judge, which says nothing of any one judge's consistency.
@@ -196,20 +204,51 @@ def _judgement(run: StoredRun, trial: Candidate, label: float, score: Score) -> 
         label=label,
         verdict=score.value,
         samples=tuple(samples or ()) if is_samples else (),
-        input=item["question"],
-        answer=answer,
+        material=_material(item, shown),
         reason=score.reason,
+        error=score.reason if score.status == "error" else None,
         applies=score.status != "not_applicable",
     )
 
 
-def _add_cost(judged: Judged, scores: list[Score]) -> None:
+def _shown_by(source: str) -> set[str]:
+    """Return what a metric's prompts show. A user's own metric may have shown anything."""
+    function = all_metrics().get(source)
+    if function is None or not definition_of(function).prompts or source.startswith("evals."):
+        return {"setup_context", "contexts", "reference"}
+    prompts = [find_prompt(EvalContext(), name) for name in prompt_names(function)]
+    names = {name for each in prompts for name in each.variables | each.optional_variables}
+    names |= {"contexts"} if names & {"context", "excerpt", "excerpts", "evidence"} else set()
+    return names.union(definition_of(function).needs)
+
+
+def _material(item: Item, shown: set[str]) -> Material:
+    given, trace = question_and_answer(item), item["trace"]
+    contexts = texts_in(item.get("excerpts") or item.get("contexts"))
+    has_steps = bool(shown & {"transcript", "record"} and (trace.tool_calls or item["turns"]))
+    return Material(
+        input=item["question"],
+        setup_context=given["setup_context"] if "setup_context" in shown else None,
+        contexts=tuple(contexts) if "contexts" in shown else (),
+        reference=as_text(given["reference"]) or None if "reference" in shown else None,
+        transcript=transcript_of(trace) if has_steps else None,
+        answer=as_text(item["answer"]),
+    )
+
+
+def _add_cost(judged: Judged, scores: list[Score], run: StoredRun) -> None:
     """From the scores that were paid for, since a cached reply says nothing of the price."""
     costs = [score.usage.cost_usd for score in scores if score.usage]
     known = [cost for cost in costs if cost is not None]
     if known:
         asked = sum(bool(score.raw or score.usage) for score in scores) / len(scores)
         judged.cost_per_1000 = 1000 * statistics.fmean(known) * asked
+        spent = run.spending()["judge"]
+        if len(run.record.metrics) == 1 and spent.calls and not spent.unknown_cost:
+            # A score may be paid for only in part, as when one sample of three was cached.
+            replies = statistics.fmean(len(score.raw) for score in scores)
+            in_full = 1000 * replies * spent.cost_usd / spent.calls
+            judged.cost_per_1000 = max(judged.cost_per_1000, in_full)
     elif not costs and any(score.raw for score in scores):
         judged.notices.append("Every reply came from the cache, so this run shows no cost.")
 

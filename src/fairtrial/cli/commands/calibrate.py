@@ -31,6 +31,8 @@ from fairtrial.cli import flags, label_flags
 @click.option("--rescore", metavar="RUN", help="Have the suite's judges score this run's traces.")
 @click.option("--limit", type=int, metavar="N", help="Judge only the first N cases.")
 @click.option("--max-cost", type=float, metavar="USD", help="The most to spend on each judge.")
+@click.option("--dry-run", is_flag=True, help="Check everything and count each judge's calls.")
+@click.option("--resume", is_flag=True, help="Go on with the suite's unfinished calibration.")
 @click.option("--verdict", metavar="PATH", help="In recorded files, where the verdict is.")
 @click.option("--swapped", metavar="PATH", help="And where it is with the second answer first.")
 @click.option("--answers", nargs=2, metavar="PATH PATH", help="And where a pair's answers are.")
@@ -51,20 +53,22 @@ def command(sources: tuple[str, ...], as_json: bool, output: Path | None, **give
     from fairtrial.analysis.calibration.judges import calibrate
     from fairtrial.cli.calibrating import Request, gather
     from fairtrial.cli.overwriting import spare_inputs
+    from fairtrial.core.atomic import write_whole
     from fairtrial.render.calibration import calibration_sections
     from fairtrial.render.json import json_text
     from fairtrial.render.terminal import Terminal
 
     if output and (output.suffix.lower() != ".json" or output.is_dir()):
         raise click.UsageError("give --output a file whose name ends in .json.")
+    if given["dry_run"] and (as_json or output):
+        raise click.UsageError("--dry-run has no figures to write. Leave --json and --output out.")
     spare_inputs([output] if output else [], [*sources, given["labels"]])
     judges, complete = gather(sources or ("latest",), Request(**given))
     report = calibrate(judges)
     if output:
-        output.parent.mkdir(parents=True, exist_ok=True)
-        output.write_text(json_text(report), encoding="utf-8", newline="")
+        write_whole(output, json_text(report))
     if as_json:
         sys.stdout.write(json_text(report))
     else:
         Terminal(sys.stdout).show(calibration_sections(report))
-    raise SystemExit(0 if complete else 3)
+    raise SystemExit(0 if complete and not report.unmeasured else 3)
