@@ -57,11 +57,15 @@ async def test_plain_requests_go_to_the_proxy(provider, monkeypatch, variable):
     assert proxy.requests[0].path == f"{provider.url}/chat/completions"
 
 
-async def test_no_proxy_is_honoured(provider, monkeypatch):
+@pytest.mark.parametrize(
+    ("no_proxy", "text"),
+    [("localhost, 127.0.0.1", "3"), ("x, 127.0.0.0/8", "3"), ("10.0.0.0/8", "from the proxy")],
+)
+async def test_no_proxy_is_honoured(provider, monkeypatch, no_proxy, text):
     with Provider(reply="from the proxy") as proxy:
         monkeypatch.setenv("HTTP_PROXY", proxy.root)
-        monkeypatch.setenv("NO_PROXY", "localhost, 127.0.0.1")
-        assert (await client_of(provider).chat(question("1 + 2"))).text == "3"
+        monkeypatch.setenv("NO_PROXY", no_proxy)
+        assert (await client_of(provider).chat(question("1 + 2"))).text == text
 
 
 async def test_secure_requests_tunnel_through_the_proxy_with_its_password(

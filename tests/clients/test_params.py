@@ -73,7 +73,8 @@ async def test_ollama_is_forbidden_to_cut_the_prompt(provider):
 
 async def test_azure_without_a_version_takes_the_v1_route_and_a_token(provider, monkeypatch):
     monkeypatch.setenv("AZURE_OPENAI_AD_TOKEN", "token")
-    sent = await sent_by(provider, "azure/mine", base_url=provider.root)
+    monkeypatch.setenv("AZURE_OPENAI_ENDPOINT", provider.root)
+    sent = await sent_by(provider, "azure/mine", base_url=None)
     assert (sent.path, sent.body["model"]) == ("/openai/v1/chat/completions", "mine")
     assert sent.headers["authorization"] == "Bearer token"
 

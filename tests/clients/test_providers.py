@@ -148,6 +148,7 @@ async def test_googles_token_is_renewed_when_it_lapses(provider, monkeypatch):
     credentials = Counted()
     monkeypatch.setattr(google.auth, "default", lambda scopes: (credentials, "p"))
     monkeypatch.setenv("GOOGLE_CLOUD_PROJECT", "p")
+    monkeypatch.setenv("GOOGLE_VERTEX_BASE_URL", provider.root)
     client = client_of(provider, "vertex/gemini-3")
     for lapses in (False, True, True):
         await client.chat(question())
@@ -156,3 +157,35 @@ async def test_googles_token_is_renewed_when_it_lapses(provider, monkeypatch):
         await client.chat(question())
     sent = [request.headers["authorization"] for request in provider.requests]
     assert sent == ["Bearer token-1", "Bearer token-1", "Bearer token-2"]
+
+
+@pytest.mark.parametrize(
+    ("model", "in_the_first_release"),
+    [
+        ("openai/gpt-6.1-sol", "d7a5edee30efec5b"),
+        ("openai-chat/gpt-6.1-sol", "d7a5edee30efec5b"),
+        ("anthropic/claude-haiku-4-5", "c3f6e1e23c09025c"),
+        ("gemini/gemini-3.8-flash", "ba0225c410d44824"),
+    ],
+)
+def test_old_runs_and_cached_replies_keep_their_model(model, in_the_first_release):
+    settings = ModelSettings(model=model, params={"temperature": 0})
+    assert ModelClient(settings, api_key="k").fingerprint == in_the_first_release
+
+
+@pytest.mark.parametrize("version", ["", "beta", "v1", "v1alpha"])
+@pytest.mark.parametrize("vertex", [False, True])
+def test_googles_api_version_is_the_sdks(monkeypatch, version, vertex):
+    from google import genai
+
+    monkeypatch.setenv("GOOGLE_GENAI_API_VERSION", version)
+    sdk = genai.Client(vertexai=vertex, api_key="k")
+    monkeypatch.setenv("GOOGLE_CLOUD_PROJECT", "p")
+    ours = endpoint("vertex/gemini-x" if vertex else "gemini/gemini-x").base_url
+    assert ours.split("/")[3] == sdk._api_client._http_options.api_version
+
+
+def test_geminis_latest_names_are_under_v1beta_unless_a_version_is_named(monkeypatch):
+    assert endpoint("gemini-flash-latest").base_url.endswith("/v1beta")
+    monkeypatch.setenv("GOOGLE_GENAI_API_VERSION", "v1alpha")
+    assert endpoint("gemini-flash-latest").base_url.endswith("/v1alpha")

@@ -3,7 +3,7 @@
 import pytest
 
 from fairtrial.clients.chat import ToolRequest
-from fairtrial.clients.prices import Pricing
+from fairtrial.clients.prices import Pricing, tier_of
 from fairtrial.clients.providers import PROVIDERS
 from fairtrial.core.errors import CallFailed
 from tests.support.provider import Raw, Say
@@ -146,7 +146,9 @@ def test_kept_rates_give_the_librarys_price_in_every_tier(vendor):
             tokens |= {"cache_read_tokens": 700, "cache_write_tokens": 100}
             context = {"service_tier": tier} if tier else None
             price = calc_price(Usage(**tokens), model.id, provider_id=vendor, price_context=context)
-            assert pricing.cost(tokens, tier) == pytest.approx(float(price.total_price)), model.id
+            # For a tier that it does not list, the library gives the standard price.
+            listed = tier_of(tier, None) if pricing.knows(tier_of(tier, None)) else ()
+            assert pricing.cost(tokens, listed) == pytest.approx(float(price.total_price)), model.id
             compared += 1
     assert compared > 40
 
@@ -211,3 +213,49 @@ async def test_arguments_that_are_no_object_stay_as_text(provider, model, sent, 
     provider.reply = Say(tools=[("add", sent)])
     (call,) = (await client_of(provider, model).chat(question())).tool_requests
     assert call == ToolRequest(call.id, "add", read)
+
+
+@pytest.mark.parametrize(
+    ("model", "body"),
+    [
+        ("openai/m", chat(reason="", usage={"completion_tokens": 5})),
+        ("openai/m", chat(reason=None, usage={"completion_tokens": 5})),
+        ("anthropic/m", claude(reason="", usage={"output_tokens": 5})),
+        ("ollama/m", {"message": {"content": "hi"}, "done_reason": "", "eval_count": 5}),
+    ],
+)
+async def test_an_empty_stop_reason_is_a_whole_reply_unless_the_cap_was_reached(
+    provider, model, body
+):
+    assert (await reply_to(provider, model, body)).stop == "done"
+    assert (await reply_to(provider, model, body, params={"max_tokens": 6})).stop == "done"
+    assert (await reply_to(provider, model, body, params={"max_tokens": 5})).stop == "cut_off"
+
+
+@pytest.mark.parametrize(
+    ("model", "body"),
+    [
+        (
+            "anthropic/claude-haiku-4-5",
+            claude(
+                usage={"input_tokens": 9, "output_tokens": 9}
+                | {"server_tool_use": {"web_search_requests": 2}}
+            ),
+        ),
+        (
+            "anthropic/claude-haiku-4-5",
+            claude(
+                usage={"input_tokens": 9, "output_tokens": 9, "cache_creation_input_tokens": 5000}
+                | {"cache_creation": {"ephemeral_1h_input_tokens": 5000}}
+            ),
+        ),
+        (
+            "openai-responses/gpt-6.1-sol",
+            responses(usage={"input_tokens": 9, "output_tokens": 9})
+            | {"output": [{"type": "web_search_call"}]},
+        ),
+    ],
+)
+async def test_a_cost_that_the_tokens_do_not_cover_is_unknown(provider, model, body):
+    usage = (await reply_to(provider, model, body)).usage
+    assert (usage.output_tokens, usage.cost_usd) == (9, None)

@@ -126,8 +126,8 @@ class Anthropic:
         }.get(kind, {})
 
     def call(self, sdk, arguments):
-        usual = {"model": "claude-x", "max_tokens": 8192, "messages": [USER]}
-        return sdk.messages.create(**usual | arguments)
+        usual = {"model": "claude-x", "max_tokens": 128_000, "messages": [USER]}
+        return sdk.messages.create(**usual | arguments, timeout=300)
 
     def results(self, reply):
         calls = [block for block in reply.content if block.type == "tool_use"]

@@ -6,7 +6,7 @@ import pytest
 
 from fairtrial.clients import retries
 from fairtrial.clients.limiter import Limiter
-from fairtrial.core.errors import AccessDenied, Unavailable
+from fairtrial.core.errors import AccessDenied, CallTimedOut, Unavailable
 from tests.support.provider import Fault, Raw
 from tests.support.provider_fixtures import client_of, question
 
@@ -149,3 +149,18 @@ async def test_cancelled_calls_give_their_slots_back(provider):
         await asyncio.wait([calls])
     provider.faults = {}
     assert texts(await ask_many(client, 3)) == ["0", "1", "2"]
+
+
+async def test_a_provider_that_is_silent_to_everybody_is_unavailable(provider):
+    provider.faults = {"stall": 1}
+    errors = await ask_many(client_of(provider, concurrency=8, timeout=1), 100)
+    assert {type(error) for error in errors} == {Unavailable}
+    assert provider.stats()["requests"] < 100
+    assert any("raise `timeout`" in str(error) for error in errors)
+
+
+async def test_slow_cases_time_out_while_others_are_answered(provider):
+    provider.reply = lambda request: Fault("stall") if request.prompt < "6" else "done"
+    replies = await ask_many(client_of(provider, timeout=2), 8)
+    assert [type(reply) for reply in replies[:6]] == [CallTimedOut] * 6
+    assert texts(replies[6:]) == ["done", "done"]

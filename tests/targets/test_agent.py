@@ -5,7 +5,7 @@ import pytest
 
 from fairtrial.core.errors import InputError
 from tests.support.agents.playing import model, opened, played, scenario
-from tests.support.provider import Fault, Say
+from tests.support.provider import Fault, Raw, Say
 
 
 def convert(amount: float, to: Literal["eur", "chf"] = "eur", schema: str = "") -> dict:
@@ -144,3 +144,14 @@ def opaque(lock: asyncio.Lock):
 def test_bad_tools_are_refused_before_the_run(provider, more, said):
     with pytest.raises(InputError, match=said):
         opened(model(provider, **more))
+
+
+async def test_a_call_that_was_cut_off_is_not_run(provider):
+    calls = [
+        {"type": "tool_use", "id": id, "name": "convert", "input": {"amount": 2}} for id in "ab"
+    ]
+    provider.script(Raw(200, {"content": calls, "stop_reason": "max_tokens"}), "4")
+    trace = await played(model(provider, tools=[convert]) | {"model": "anthropic/mock"})
+    whole, partial = trace.tool_calls
+    assert (whole.is_error, partial.is_error) == (False, True)
+    assert "was not run" in str(provider.requests[1].body)

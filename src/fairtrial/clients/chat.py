@@ -1,6 +1,6 @@
 """A request to a model and its reply, in the one shape that every provider is mapped to."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
@@ -56,6 +56,8 @@ class Request:
     tools: Sequence[Tool] = ()
     schema: Mapping[str, Any] | None = None
     """A JSON Schema for the reply, enforced where the provider can."""
+    optional_params: Collection[str] = ()
+    """The names of `params` that yield to the model's own, and to what the model can take."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,6 +5,7 @@ This module imports aiohttp, so it is itself imported only when a request is due
 
 import asyncio
 import contextlib
+import ipaddress
 import math
 import os
 import socket
@@ -169,6 +170,8 @@ def _proxy_for(address: URL) -> URL | None:
     written = proxies.get(address.scheme) or proxies.get("all")
     if not written or urllib.request.proxy_bypass(f"{address.host}:{address.port}"):
         return None
+    if any(_in_range(address.host or "", entry) for entry in proxies.get("no", "").split(",")):
+        return None
     try:
         proxy = URL(written if "://" in written else f"http://{written}")
     except ValueError:
@@ -180,6 +183,14 @@ def _proxy_for(address: URL) -> URL | None:
         )
     keep_secret(proxy.password or "")
     return proxy
+
+
+def _in_range(host: str, addresses: str) -> bool:
+    """Return whether a host is in a range such as `10.0.0.0/8`, which urllib does not read."""
+    try:
+        return ipaddress.ip_address(host) in ipaddress.ip_network(addresses.strip(), strict=False)
+    except ValueError:
+        return False
 
 
 def _tls_context() -> ssl.SSLContext:

@@ -2,20 +2,23 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from fairtrial.clients.chunks import pooled, split_text
 from fairtrial.clients.embeddings import Embedder, Embeddings, Vector
 from fairtrial.clients.faults import Response, TooLong, fault_inside
-from fairtrial.clients.models import open_transport
+from fairtrial.clients.middleware import Call, send_watched
 from fairtrial.clients.prices import Pricing
 from fairtrial.clients.providers import find_endpoint, split_name
+from fairtrial.clients.routes import open_transport
 from fairtrial.clients.settings import EmbedderSettings
 from fairtrial.clients.wire.embeddings import EMBEDDING_FORMATS
+from fairtrial.core.budget import Quote
 from fairtrial.core.errors import InputError
 from fairtrial.core.jsontext import encodable, fingerprint
 from fairtrial.core.together import together
-from fairtrial.core.usage import Usage, total_usage
+from fairtrial.core.trace import Failure
+from fairtrial.core.usage import UNKNOWN_USAGE, Usage, total_usage
 
 __all__ = ["Embedder", "EmbedderSettings", "Embeddings", "OllamaEmbedder", "open_embedder"]
 
@@ -32,6 +35,12 @@ def open_embedder(
 
         return MiniLM(settings)
     return RemoteEmbedder(settings, concurrency, api_key=api_key)
+
+
+class _Batch(NamedTuple):
+    vectors: list[Vector]
+    usage: Usage
+    failures: tuple[Failure, ...]
 
 
 class RemoteEmbedder:
@@ -118,12 +127,23 @@ class RemoteEmbedder:
             self._check(vectors, len(texts))
             return vectors, tokens
 
-        post = self._format.write(self._endpoint, texts, self.settings)
-        outcome = await self._transport.post(self._endpoint.url(post.path), post.body, read)
-        vectors, tokens = outcome.value
-        counts: dict[str, Any] = {"input_tokens": tokens, "output_tokens": 0}
-        spent.append(Usage(**counts, cost_usd=self._pricing.cost(counts)))
-        return vectors
+        async def send() -> _Batch:
+            post = self._format.write(self._endpoint, texts, self.settings)
+            outcome = await self._transport.post(self._endpoint.url(post.path), post.body, read)
+            vectors, tokens = outcome.value
+            counts: dict[str, Any] = {"input_tokens": tokens, "output_tokens": 0}
+            usage = Usage(**counts, cost_usd=self._pricing.cost(counts))
+            return _Batch(vectors, usage, outcome.failures)
+
+        def quote() -> Quote:
+            most = sum(len(text.encode()) + 2 for text in texts)  # A token is at least a byte.
+            dollars = self._pricing.at_most(most, 0) if self.priced else 0.0
+            return Quote(self.fingerprint, dollars, is_bound=True)
+
+        batch = await send_watched(Call(self._endpoint.model, None, quote), send)
+        spent.append(batch.usage)
+        spent += (UNKNOWN_USAGE for failure in batch.failures if failure.kind == "timeout")
+        return batch.vectors
 
     def _check(self, vectors: list[Vector], wanted: int) -> None:
         widths = {len(vector) for vector in vectors}

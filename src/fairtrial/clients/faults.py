@@ -22,11 +22,17 @@ _SPENT_CODES = {
     # Anthropic.
     "billing_error",
     "enforced_spend_limit_reached",
+    # LiteLLM's proxy.
+    "budget_exceeded",
     # Z.AI: the balance, and a plan's limits.
     "1113",
     *map(str, range(1308, 1322)),
 }
-_SPENT_WORDS = re.compile(r"credit balance is too low|reached your specified.* usage limits", re.I)
+_SPENT_WORDS = re.compile(
+    r"credit balance is too low|reached your specified.* usage limits"
+    r"|budget has been exceeded|ExceededBudget",
+    re.I,
+)
 _NO_MODEL_WORDS = re.compile(r"is not a valid model id|invalid model (id|name)", re.I)
 _TOO_LONG_WORDS = re.compile(
     r"maximum context length|prompt is too long|exceeds the maximum number of tokens allowed"
@@ -55,7 +61,7 @@ class Response(NamedTuple):
         return _shortened(self.body[:100_000].decode(errors="replace"))
 
 
-def diagnose(response: Response) -> Exception:
+def diagnose(response: Response, key_advice: str = "") -> Exception:
     """The `PassingFault`, `AccessDenied` or `CallFailed` that a response other than 2xx means."""
     status = response.status
     error = _error_in(response)
@@ -76,19 +82,20 @@ def diagnose(response: Response) -> Exception:
     if status == 403 and _moderated(error):
         return CallFailed(problem)
     if status in (401, 403, 407) or "API_KEY_INVALID" in codes:
-        return AccessDenied(f"access was refused ({problem}). Check the key and its rights")
+        advice = key_advice or "Check the key and its rights"
+        return AccessDenied(f"access was refused ({problem}). {advice}")
     if status == 404 or "model_not_found" in codes or _NO_MODEL_WORDS.search(said):
         return AccessDenied(f"not found ({problem}). Check the name and the address")
     if status == 413 or "context_length_exceeded" in codes or _TOO_LONG_WORDS.search(said):
         return TooLong(f"the request is too long ({problem})")
 
-    advice = response.headers.get("x-should-retry")
-    if status in (408, 409, 429) or status >= 500 or advice == "true":
+    should_retry = response.headers.get("x-should-retry")
+    if status in (408, 409, 429) or status >= 500 or should_retry == "true":
         return PassingFault(
             problem,
             retry_after=_retry_after(response.headers, details),
             rate_limited=status == 429,
-            retry=advice != "false",
+            retry=should_retry != "false",
         )
     return CallFailed(problem)
 

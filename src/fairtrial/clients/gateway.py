@@ -21,9 +21,11 @@ from fairtrial.clients.wire.format import (
     Said,
     answered,
     as_list,
+    label,
     parse_arguments,
     parts_of,
     text_in,
+    without_nulls,
 )
 from fairtrial.core.errors import AccessDenied, CallFailed, InputError, describe
 from fairtrial.core.jsontext import to_json
@@ -60,6 +62,7 @@ class Gateway:
             max_retries=settings.max_retries,
             concurrency=concurrency,
             requests_per_minute=settings.requests_per_minute,
+            silence_is_outage=True,
         )
         self._loop: asyncio.AbstractEventLoop | None = None
         keep_environment_secrets()
@@ -110,7 +113,8 @@ class Gateway:
         return self._model
 
 
-def _settings(params: Json) -> Json:
+def _settings(given: Json) -> Json:
+    params = without_nulls(given)
     if "stop" in params:
         params["stop_sequences"] = as_list(params.pop("stop"))
     if "reasoning_effort" in params:
@@ -198,6 +202,8 @@ def _said(response: messages.ModelResponse) -> Said:
         ),
         native=response,
         model=response.model_name,
+        service_tier=label(response.provider_details, "service_tier"),
+        has_reasoning=bool(response.thinking),
     )
 
 

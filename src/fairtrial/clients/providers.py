@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field, replace
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 from fairtrial.clients.settings import ModelSettings
 from fairtrial.core.errors import InputError, did_you_mean
@@ -23,6 +23,10 @@ class Provider:
     key_header: str = "authorization"
     prices: str | None = None
     """Its id in the price table."""
+    hosts: str = ""
+    """A pattern for the hosts that the vendor itself runs."""
+    prefers_responses: bool = False
+    """At the vendor's own hosts, the Responses API is used where it can take the request."""
 
 
 _OPENAI = Provider(
@@ -32,6 +36,7 @@ _OPENAI = Provider(
     "OPENAI_BASE_URL",
     ("OPENAI_API_KEY",),
     prices="openai",
+    hosts=r"([a-z]+\.)?api\.openai\.com",
 )
 _AZURE = Provider(
     "azure",
@@ -40,6 +45,8 @@ _AZURE = Provider(
     key_variables=("AZURE_OPENAI_API_KEY", "AZURE_OPENAI_AD_TOKEN"),
     key_header="api-key",
     prices="azure",
+    hosts=r"[\w-]+\.(openai|cognitiveservices|services\.ai)\.azure\.(com|us|cn)"
+    r"|[\w-]+\.api\.cognitive\.microsoft\.com",
 )
 _GEMINI = Provider(
     "gemini",
@@ -49,9 +56,11 @@ _GEMINI = Provider(
     ("GOOGLE_API_KEY", "GEMINI_API_KEY"),
     key_header="x-goog-api-key",
     prices="google",
+    hosts=r"generativelanguage\.googleapis\.com",
 )
 PROVIDERS = {
-    "openai": _OPENAI,
+    "openai": replace(_OPENAI, prefers_responses=True),
+    "openai-chat": _OPENAI,
     "openai-responses": replace(_OPENAI, wire="openai_responses"),
     "azure": _AZURE,
     "azure-responses": replace(_AZURE, wire="openai_responses"),
@@ -62,12 +71,18 @@ PROVIDERS = {
         "ANTHROPIC_BASE_URL",
         ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
         prices="anthropic",
+        hosts=r"api\.anthropic\.com",
     ),
     "gemini": _GEMINI,
     "google": _GEMINI,
     "vertex": Provider("vertex", "gemini", prices="google"),
     "ollama": Provider(
-        "ollama", "ollama", "http://127.0.0.1:11434", "OLLAMA_HOST", ("OLLAMA_API_KEY",)
+        "ollama",
+        "ollama",
+        "http://127.0.0.1:11434",
+        "OLLAMA_HOST",
+        ("OLLAMA_API_KEY",),
+        hosts=r"ollama\.com",
     ),
     "openrouter": Provider(
         "openrouter",
@@ -76,6 +91,7 @@ PROVIDERS = {
         "OPENROUTER_BASE_URL",
         ("OPENROUTER_API_KEY",),
         prices="openrouter",
+        hosts=r"([a-z]+\.)?openrouter\.ai",
     ),
     "zai": Provider(
         "zai",
@@ -84,6 +100,7 @@ PROVIDERS = {
         "ZAI_BASE_URL",
         ("ZAI_API_KEY",),
         prices="zai",
+        hosts=r"api\.z\.ai",
     ),
     "gateway": Provider("gateway", ""),
 }
@@ -92,6 +109,7 @@ _VENDORS_NAMES = {
     "anthropic": re.compile(r"claude-"),
     "gemini": re.compile(r"gemini-"),
 }
+_VERSION_AT_END = re.compile(r"/v\d\w*$")
 _ROUTE_AT_END = re.compile(r"/(chat/completions|responses|messages|embeddings|api/chat)$")
 
 
@@ -102,6 +120,7 @@ class Endpoint:
     provider: str
     model: str
     wire: str
+    """The format that the model's name asks for. It is part of the model's fingerprint."""
     base_url: str
     prices: str | None
     vendors_own: bool = True
@@ -109,6 +128,9 @@ class Endpoint:
     query: str = ""
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     authorize: Callable[[], Awaitable[Mapping[str, str]]] | None = None
+    key_advice: str = ""
+    """What to tell the user when access is refused, if no key was sent."""
+    prefers_responses: bool = False
 
     def url(self, path: str) -> str:
         return f"{self.base_url}{path}?{self.query}" if self.query else self.base_url + path
@@ -128,7 +150,7 @@ def split_name(settings: ModelSettings) -> tuple[Provider, str]:
     # A server of one's own may have any name for a model, `meta-llama/...` or `llama3:8b` too.
     misspelt = rest and difflib.get_close_matches(prefix, PROVIDERS, cutoff=0.85)
     if (settings.base_url and not misspelt) or (variable(_OPENAI.url_variable) and not rest):
-        return _OPENAI, written
+        return PROVIDERS["openai"], written
     suggestion = did_you_mean(prefix, PROVIDERS) if rest else ""
     raise InputError(
         f'no provider is known for the model "{written}".{suggestion} Write PROVIDER/MODEL with '
@@ -138,40 +160,87 @@ def split_name(settings: ModelSettings) -> tuple[Provider, str]:
 
 
 def find_endpoint(settings: ModelSettings, api_key: str | None = None) -> Endpoint:
-    """Reads only the environment. Raises `InputError` for whatever is missing or malformed."""
+    """Find a model's address and key in its settings and the environment.
+
+    The vendor's own key goes only to the vendor, or to where the vendor's address variable points.
+    Any other `base_url` gets `api_key` or the key that `api_key_env` names, or none.
+    Raises `InputError` for whatever is missing or malformed.
+    """
     provider, model = split_name(settings)
-    key, key_source = _find_key(provider, settings, api_key)
+    key, key_source = _given_key(settings, api_key)
+    if provider.name == "vertex":
+        from fairtrial.clients.vertex import vertex_endpoint
+
+        return vertex_endpoint(model, settings.base_url, key)
+
+    base_url, query = _find_base_url(provider, model, settings.base_url)
+    at_vendor = is_vendors_host(base_url, provider.hosts)
+    trusted = not settings.base_url or at_vendor or _is_usual_address(provider, base_url)
+    if trusted and not key_source:
+        key_source = next((name for name in provider.key_variables if variable(name)), "")
+        key = _checked_key(variable(key_source), key_source)
+    if not key and (at_vendor or (trusted and provider.name == "azure")):
+        raise InputError(
+            f"{settings.model} needs a key. Set {' or '.join(provider.key_variables)}, "
+            "or name another variable with `api_key_env`"
+        )
+
     headers = {}
     if key and (provider.key_header == "authorization" or key_source.endswith("_AD_TOKEN")):
         headers["authorization"] = f"Bearer {key}"
     elif key:
         headers[provider.key_header] = key
-
-    if provider.name == "vertex":
-        from fairtrial.clients.vertex import vertex_endpoint
-
-        return vertex_endpoint(model, settings.base_url, headers)
-
-    base_url, query = _find_base_url(provider, model, settings.base_url)
-    host = urlsplit(base_url).hostname or ""
-    at_vendor = host == urlsplit(provider.base_url).hostname or provider.name == "azure"
-    if at_vendor and not key and provider.name != "ollama":
-        raise InputError(
-            f"{settings.model} needs a key. Set {' or '.join(provider.key_variables)}, "
-            "or name another variable with `api_key_env`"
-        )
-    if provider.name == "openai":
+    if provider.name == "openai" and (trusted or key_source in provider.key_variables):
         owners = {"openai-organization": "OPENAI_ORG_ID", "openai-project": "OPENAI_PROJECT_ID"}
         headers |= {header: variable(name) for header, name in owners.items() if variable(name)}
     if provider.name == "anthropic" and not at_vendor and key:
         headers["x-api-key"] = key  # Other servers of this format may read only the older header.
 
+    key_advice = ""
+    if not key:
+        usual = provider.key_variables[0]
+        key_advice = f"No key was sent. Set {usual}" if trusted else withheld_key_advice(usual)
     names = _VENDORS_NAMES.get(provider.name)
     vendors_own = at_vendor or names is None or bool(names.match(model))
-    prices = provider.prices if vendors_own else None
     return Endpoint(
-        provider.name, model, provider.wire, base_url, prices, vendors_own, query, headers
+        provider.name,
+        model,
+        provider.wire,
+        base_url,
+        provider.prices if vendors_own else None,
+        vendors_own,
+        query,
+        headers,
+        key_advice=key_advice,
+        prefers_responses=at_vendor and provider.prefers_responses,
     )
+
+
+def is_vendors_host(url: str, hosts: str) -> bool:
+    """Return whether the address is encrypted, and its host matches the pattern `hosts`."""
+    return re.match(rf"https://({hosts})(:443)?(/|$)", url, re.I) is not None
+
+
+def is_within(url: str, root: str) -> bool:
+    """Return whether the address is `root` or lies under it, whichever API version each names.
+
+    The host alone is not enough, since a hosted gateway tells its customers apart by path.
+    """
+    root = _VERSION_AT_END.sub("", root)
+    return f"{url}/".startswith(f"{root}/") and ".." not in unquote(url)
+
+
+def withheld_key_advice(credential: str) -> str:
+    return (
+        f"No key was sent: {credential} does not go to a `base_url`. "
+        "Name the variable that holds this server's key in `api_key_env`"
+    )
+
+
+def google_api_version(beta: str, default: str) -> str:
+    """Return the version in GOOGLE_GENAI_API_VERSION, where `beta` stands for the API's own."""
+    named = variable("GOOGLE_GENAI_API_VERSION")
+    return beta if named == "beta" else named or default
 
 
 def variable(*names: str) -> str:
@@ -194,28 +263,46 @@ def split_base_url(written: str, source: str) -> tuple[str, str]:
     return f"{parts.scheme}://{parts.netloc}{path}", parts.query
 
 
-def _find_key(provider: Provider, settings: ModelSettings, given: str | None) -> tuple[str, str]:
-    """The key, which may be empty, and where it came from."""
+def _given_key(settings: ModelSettings, given: str | None) -> tuple[str, str]:
+    """Return the key that the user gave for this very model, and its source; or two blanks."""
     named = settings.api_key_env
     if given is not None:
-        key, source = given, "`api_key`"
-    elif named is None:
-        source = next((name for name in provider.key_variables if variable(name)), "")
-        key = variable(source)
-    elif key := variable(named):
-        source = named
-    elif re.fullmatch(r"[A-Z_][A-Z0-9_]*|[a-z_]+", named):
+        return _checked_key(given, "`api_key`"), "`api_key`"
+    if named is None:
+        return "", ""
+    if key := variable(named):
+        return _checked_key(key, named), named
+    if re.fullmatch(r"[A-Z_][A-Z0-9_]*|[a-z_]+", named):
         raise InputError(f"the variable {named} is not set. Set it to the key for {settings.model}")
-    else:  # Probably the key itself, so it is not repeated.
-        raise InputError("`api_key_env` names no variable that is set. Give a name, not the key")
+    # Probably the key itself, so it is not repeated.
+    raise InputError("`api_key_env` names no variable that is set. Give a name, not the key")
 
+
+def _checked_key(key: str, source: str) -> str:
     key = keep_secret(key.strip())
     if not re.fullmatch(r"[!-~]*", key):
         raise InputError(
             f"the key in {source} holds a space, a line break or a character outside ASCII. "
             "Copy it again"
         )
-    return key, source
+    return key
+
+
+def _is_usual_address(provider: Provider, url: str) -> bool:
+    """Return whether calls would go to this address even without a `base_url`."""
+    try:
+        usual, _ = _find_root(provider, variable(provider.url_variable) or provider.base_url, "")
+    except InputError:
+        return False
+    return is_within(url, usual)
+
+
+def _find_root(provider: Provider, written: str, source: str) -> tuple[str, str]:
+    if provider.name == "ollama" and "://" not in written:
+        host, slash, path = written.partition("/")
+        port = "" if re.search(r":\d+$", host) else ":11434"
+        written = f"http://{'127.0.0.1' if host.startswith(':') else ''}{host}{port}{slash}{path}"
+    return split_base_url(written, source)
 
 
 def _find_base_url(provider: Provider, model: str, given: str | None) -> tuple[str, str]:
@@ -223,16 +310,13 @@ def _find_base_url(provider: Provider, model: str, given: str | None) -> tuple[s
     written = given or variable(provider.url_variable) or provider.base_url
     if not written:
         raise InputError(f"{provider.name}/{model} needs an address. Set {source} or `base_url`")
-    if provider.name == "ollama" and "://" not in written:
-        host, slash, path = written.partition("/")
-        port = "" if re.search(r":\d+$", host) else ":11434"
-        written = f"http://{'127.0.0.1' if host.startswith(':') else ''}{host}{port}{slash}{path}"
-    url, query = split_base_url(written, source)
+    url, query = _find_root(provider, written, source)
 
     if provider.name in ("anthropic", "ollama"):  # Their routes begin above a `/v1`.
         url = url.removesuffix("/v1")
-    elif provider.name == "gemini" and not re.search(r"/v\d\w*$", url):
-        url += f"/{variable('GOOGLE_GENAI_API_VERSION') or 'v1'}"
+    elif provider.name == "gemini" and not _VERSION_AT_END.search(url):
+        default = "v1beta" if model.endswith("-latest") else "v1"  # Only v1beta has the aliases.
+        url += f"/{google_api_version('v1beta', default)}"
     elif provider.name == "azure" and "/openai/" not in url:
         url = url.removesuffix("/openai")
         if not query and (version := variable("OPENAI_API_VERSION")):

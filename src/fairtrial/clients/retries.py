@@ -50,7 +50,11 @@ class Outcome(Generic[T]):
 
 
 class Retries:
-    """Runs the calls to one provider, which all share a limiter and what is learnt of it."""
+    """Runs the calls to one provider, which all share a limiter and what is learnt of it.
+
+    With `silence_is_outage`, a provider that answers nobody is down, and its calls are
+    `Unavailable`. Without it they time out, as befits a service that is itself under test.
+    """
 
     def __init__(
         self,
@@ -60,12 +64,16 @@ class Retries:
         max_retries: int,
         concurrency: int,
         requests_per_minute: float | None = None,
+        silence_is_outage: bool = False,
     ) -> None:
         self._name = name
         self._timeout = timeout
         self._max_retries = max_retries
         self._limiter = Limiter(concurrency, requests_per_minute)
         self._given_up_in_a_row = 0
+        self._silence_is_outage = silence_is_outage
+        self._silences_in_a_row = 0
+        self._answers = 0
         self._closed_by = Unavailable()
         self._closed_until = 0.0
 
@@ -75,27 +83,30 @@ class Retries:
         An attempt raises `PassingFault`, `TimeoutError`, `CallFailed` or `AccessDenied`.
         """
         failures: list[Failure] = []
+        answers_before = 0
         while True:
             started = None
             await self._limiter.acquire(first=bool(failures))
             try:
                 await self._wait_for_start()
                 started = time.perf_counter()
+                if not failures:
+                    answers_before = self._answers
                 try:
                     value = await attempt()
                 except PassingFault as fault:
                     wait = self._after_fault(fault, failures, time.perf_counter() - started)
                 except TimeoutError:
-                    wait = self._after_silence(failures)
+                    wait = self._after_silence(failures, self._answers > answers_before)
                 except AccessDenied as error:
                     denial = AccessDenied(self._worded(error))
                     self._close(denial, DENIED_SECONDS)
                     raise denial from None
                 except CallFailed as error:
-                    self._given_up_in_a_row = 0
+                    self._answered()
                     raise type(error)(self._worded(error)) from None
                 else:
-                    self._given_up_in_a_row = 0
+                    self._answered()
                     self._limiter.succeeded()
                     return Outcome(value, (time.perf_counter() - started) * 1000, tuple(failures))
                 self._fail_if_closed()
@@ -112,6 +123,10 @@ class Retries:
         while wait := self._limiter.claim_start():
             await self._limiter.sleep(wait)
             self._fail_if_closed()
+
+    def _answered(self) -> None:
+        self._given_up_in_a_row = self._silences_in_a_row = 0
+        self._answers += 1
 
     def _after_fault(self, fault: PassingFault, failures: list[Failure], took: float) -> float:
         """How long to wait before the next attempt. Raises if there is to be none."""
@@ -141,10 +156,20 @@ class Retries:
         failures.append(Failure(kind="unavailable", message=problem, recovered=True))
         return wait
 
-    def _after_silence(self, failures: list[Failure]) -> float:
+    def _after_silence(self, failures: list[Failure], others_were_answered: bool) -> float:
         """A lost connection and a slow model look alike, so the first silence is forgiven."""
         problem = f"{self._name}: no reply within {self._timeout:g}s"
-        if any(failure.kind == "timeout" for failure in failures):
+        self._silences_in_a_row += 1
+        was_silent_before = any(failure.kind == "timeout" for failure in failures)
+        is_down = self._silences_in_a_row >= CALLS_BEFORE_DOWN and not others_were_answered
+        if self._silence_is_outage and is_down and (was_silent_before or not self._max_retries):
+            failures.append(Failure(kind="timeout", message=problem, recovered=True))
+            error = Unavailable(
+                f"{problem}, to this call or any other. If it is only slow, raise `timeout`"
+            )
+            self._close(error, self._timeout)
+            raise error from None
+        if was_silent_before:
             raise CallTimedOut(f"{problem}, twice. Raise `timeout` if it needs longer") from None
         if not self._max_retries:
             raise CallTimedOut(f"{problem}. Raise `timeout` if it needs longer") from None

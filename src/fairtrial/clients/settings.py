@@ -26,6 +26,8 @@ class ModelSettings(Frozen):
     api_key_env: str | None = None
     """The name of the variable that holds the key, when it is not the vendor's usual one."""
     params: dict[str, Any] = Field(default_factory=dict)
+    optional_params: tuple[str, ...] = ()
+    """The names of `params` to leave out if the model rejects them, or thinks past `max_tokens`."""
     timeout: Seconds = 300.0
     """For each attempt."""
     max_retries: int = Field(default=5, ge=0)

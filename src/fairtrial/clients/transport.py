@@ -37,6 +37,7 @@ class Transport:
         requests_per_minute: float | None = None,
         authorize: Callable[[], Awaitable[Mapping[str, str]]] | None = None,
         diagnose: Callable[[Response], Exception] = diagnose,
+        silence_is_outage: bool = False,
     ) -> None:
         self._headers = _HEADERS | {key.lower(): value for key, value in (headers or {}).items()}
         self._timeout = timeout
@@ -48,6 +49,7 @@ class Transport:
             max_retries=max_retries,
             concurrency=concurrency,
             requests_per_minute=requests_per_minute,
+            silence_is_outage=silence_is_outage,
         )
 
     async def post(

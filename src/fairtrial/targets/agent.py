@@ -65,7 +65,8 @@ class AgentTurn:
             if not reply.tool_requests:
                 return reply.text
             for request in reply.tool_requests:
-                messages.append(await self._use(request, tools, agent, said))
+                is_partial = reply.stop == "cut_off" and request is reply.tool_requests[-1]
+                messages.append(await self._use(request, tools, agent, said, is_partial))
 
     async def _ask(self, request: Request, agent: Agent, parent: str | None) -> Reply:
         if self._steps == self._max_steps:
@@ -81,8 +82,11 @@ class AgentTurn:
             reply = await self._client.chat(request)
         except (CallFailed, CallTimedOut, Unavailable) as error:
             spent_ms = conversation.note_failed_call(error, started)
-            if isinstance(error, CallTimedOut):  # The provider may bill for work we never saw.
+            # The provider may bill for work we never saw.
+            if isinstance(error, CallTimedOut):
                 trace.model_call(duration_ms=spent_ms, **step)
+            elif any(failure.kind == "timeout" for failure in error.failures):
+                trace.model_call(**step)
             raise
         conversation.note_retries(reply.failures)
         for failure in reply.failures:
@@ -94,7 +98,12 @@ class AgentTurn:
         return reply
 
     async def _use(
-        self, request: ToolRequest, tools: Mapping[str, ReadyTool], agent: Agent, said: str
+        self,
+        request: ToolRequest,
+        tools: Mapping[str, ReadyTool],
+        agent: Agent,
+        said: str,
+        is_partial: bool,
     ) -> ChatMessage:
         """A tool's failure is the model's to deal with. A failure of the model ends the turn."""
         conversation = self._conversation
@@ -102,7 +111,10 @@ class AgentTurn:
         step = self._trace.tool_call(
             request.name, request.arguments, parent=said, agent=agent.name, start_ms=started
         )
-        if request.name in agent.sub_agents:
+        result: Any
+        if is_partial:  # Its arguments can look whole: half a file, or a path without its end.
+            result, failed = "the call was cut off at the token limit, and was not run", True
+        elif request.name in agent.sub_agents:
             result, failed = await self._delegate(agent.sub_agents[request.name], request, step)
         else:
             try:

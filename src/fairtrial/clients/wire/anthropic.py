@@ -1,5 +1,6 @@
 """Anthropic's messages API, at Anthropic and on Vertex."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 from urllib.parse import quote
@@ -16,6 +17,7 @@ from fairtrial.clients.wire.format import (
     as_list,
     base64_of,
     count,
+    label,
     lay_over,
     parse_arguments,
     parts_of,
@@ -26,15 +28,20 @@ from fairtrial.core.errors import CallFailed
 from fairtrial.core.trace import Stop
 
 LACKS: tuple[str, ...] = ("seed",)
-DEFAULT_MAX_TOKENS = 8192
-"""The API demands a cap."""
+OUTPUT_LIMITS = (128_000, 64_000, 32_000, 16_384, 8_192, 4_096)
+"""The most that models of this format can write, which is sent since the API demands a cap."""
 
 _VERSION = "2026-10-21"
 # Only the older version takes these at all.
 _SAMPLING = {"temperature", "top_p", "top_k"}
 _OLDER_VERSION = "2023-06-01"
 _OLDER_VERTEX_VERSION = "vertex-2023-10-16"
+_EXTRA_CHARGES = (
+    ("cache_creation", "ephemeral_1h_input_tokens"),
+    ("server_tool_use", "web_search_requests"),
+)
 _STOPS: dict[str | None, Stop] = {
+    None: "done",
     "end_turn": "done",
     "stop_sequence": "done",
     "tool_use": "done",
@@ -42,8 +49,13 @@ _STOPS: dict[str | None, Stop] = {
 }
 
 
+def output_limit(model: str) -> int:
+    """Return the most tokens that the model can write, taking an unknown one for a current one."""
+    return 64_000 if re.search(r"claude-\w+-4[-.]5", model) else OUTPUT_LIMITS[0]
+
+
 def write(endpoint: Endpoint, request: Request, params: Json) -> Post:
-    body: Json = {"max_tokens": DEFAULT_MAX_TOKENS, "messages": _messages(request.messages)}
+    body: Json = {"messages": _messages(request.messages)}
     if system := system_text(request):
         body["system"] = system
     if request.tools:
@@ -53,12 +65,12 @@ def write(endpoint: Endpoint, request: Request, params: Json) -> Post:
         ]
     if request.schema is not None:
         body["output_config"] = {"format": {"type": "json_schema", "schema": request.schema}}
-    if "reasoning_effort" in params:
-        body.setdefault("output_config", {})["effort"] = params.pop("reasoning_effort")
-    if "stop" in params:
-        body["stop_sequences"] = as_list(params.pop("stop"))
+    if (effort := params.pop("reasoning_effort", None)) is not None:
+        body.setdefault("output_config", {})["effort"] = effort
+    if (stop := params.pop("stop", None)) is not None:
+        body["stop_sequences"] = as_list(stop)
 
-    samples = not _SAMPLING.isdisjoint(params)
+    samples = any(params.get(name) is not None for name in _SAMPLING)
     if endpoint.provider == "vertex":
         body["anthropic_version"] = _OLDER_VERTEX_VERSION if samples else _VERSION
         path = f"/models/{quote(endpoint.model, safe='@')}:rawPredict"
@@ -71,7 +83,7 @@ def write(endpoint: Endpoint, request: Request, params: Json) -> Post:
 def read(body: Any) -> Said:
     if body.get("error"):
         raise fault_inside(body["error"])
-    reason = body.get("stop_reason")
+    reason = label(body, "stop_reason")
     if reason == "schema_enforcement_failed":
         raise CallFailed(f"the model wrote a broken reply ({reason})")
 
@@ -90,6 +102,11 @@ def read(body: Any) -> Said:
         tool_requests=calls,
         native=blocks if text or calls else None,
         model=body.get("model"),
+        service_tier=label(body.get("usage"), "service_tier"),
+        speed=label(body.get("usage"), "speed"),
+        has_extra_charges=any(count(body, "usage", *path) for path in _EXTRA_CHARGES),
+        stop_is_sure=reason is not None,
+        has_reasoning=any("thinking" in block["type"] for block in blocks),
     )
 
 

@@ -41,7 +41,7 @@ def _read_openai(body: Any) -> tuple[list[Vector], int | None]:
 def _write_gemini(endpoint: Endpoint, texts: list[str], settings: EmbedderSettings) -> Post:
     model = model_path(endpoint)
     options = {"outputDimensionality": settings.dimensions} if settings.dimensions else {}
-    options |= {camel_case(name): value for name, value in settings.params.items()}
+    lay_over(options, {camel_case(name): value for name, value in settings.params.items()})
     requests = [
         {"model": model, "content": {"role": "user", "parts": [{"text": text}]}, **options}
         for text in texts

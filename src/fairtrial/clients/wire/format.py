@@ -20,8 +20,6 @@ class Post:
     """Below the base URL."""
     body: Json
     headers: Mapping[str, str] | None = None
-    cap: int | None = None
-    """Output tokens at which a reply was cut off, whatever its server says."""
 
 
 @dataclass(slots=True)
@@ -36,6 +34,17 @@ class Said:
     native: Any = None
     model: str | None = None
     billed_usd: float | None = None
+    """The whole cost, where the reply states it."""
+    service_tier: str | None = None
+    """The service tier that the reply says it was served in, in lower case."""
+    speed: str | None = None
+    """Anthropic's `standard` or `fast`."""
+    has_extra_charges: bool = False
+    """More is billed than the tokens show: a search, say, or a cache entry kept for an hour."""
+    stop_is_sure: bool = True
+    """False where a server may call a reply done although it stopped at the cap."""
+    has_reasoning: bool = False
+    """The reply holds the model's reasoning, whether or not its tokens are counted apart."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.text, str):
@@ -49,7 +58,7 @@ class WireFormat(Protocol):
     """The common parameters that it has no way to say."""
 
     def write(self, endpoint: Endpoint, request: Request, params: Json) -> Post:
-        """It may use up `params`."""
+        """Build the request. It may use up `params`, where a null removes a parameter."""
 
     def read(self, body: Any) -> Said: ...
 
@@ -108,16 +117,25 @@ def as_list(one_or_many: Any) -> Any:
 
 
 def lay_over(body: Json, params: Mapping[str, Any]) -> Json:
-    """The body with the user's own parameters. Objects merge, and tools join the request's."""
+    """Return the body with the user's own parameters laid over it.
+
+    Objects merge, tools join the request's, and a null removes the parameter.
+    """
     for name, value in params.items():
         ours = body.get(name)
-        if isinstance(ours, dict) and isinstance(value, dict):
+        if value is None:
+            body.pop(name, None)
+        elif isinstance(ours, dict) and isinstance(value, dict):
             body[name] = lay_over(dict(ours), value)
         elif name == "tools" and isinstance(ours, list) and isinstance(value, list):
             body[name] = ours + value
         else:
             body[name] = value
     return body
+
+
+def without_nulls(params: Mapping[str, Any]) -> Json:
+    return {name: value for name, value in params.items() if value is not None}
 
 
 def count(within: Any, *path: str) -> int | None:
@@ -127,11 +145,21 @@ def count(within: Any, *path: str) -> int | None:
     return within if type(within) is int and within >= 0 else None
 
 
-def without_thinking(text: str) -> str:
-    """Open models' servers can leave the thinking at the start of the text."""
-    if text.lstrip().startswith("<think>"):
-        return text.partition("</think>")[2].lstrip()
-    return text
+def billed_usd(usage: Any) -> float | None:
+    """Return what OpenRouter says a call cost. With the user's own key, `cost` is only its fee."""
+    if not isinstance(usage, dict):
+        return None
+    parts: list[Any] = [usage.get("cost")]
+    if usage.get("is_byok"):
+        details = usage.get("cost_details")
+        parts.append(details.get("upstream_inference_cost") if isinstance(details, dict) else None)
+    return sum(parts) if all(type(part) in (int, float) for part in parts) else None
+
+
+def label(within: Any, key: str) -> str | None:
+    """Return the text under that key in lower case, or `None` if there is no text."""
+    value = within.get(key) if isinstance(within, dict) else None
+    return value.lower() if isinstance(value, str) and value else None
 
 
 def json_schema_format(schema: Mapping[str, Any]) -> Json:

@@ -19,6 +19,7 @@ from fairtrial.clients.wire.format import (
     as_list,
     base64_of,
     count,
+    label,
     lay_over,
     parse_arguments,
     parts_of,
@@ -72,12 +73,12 @@ def write(endpoint: Endpoint, request: Request, params: Json) -> Post:
     config: Json = {}
     if request.schema is not None:
         config = {"responseMimeType": "application/json", "responseJsonSchema": request.schema}
-    if "max_tokens" in params:
-        config["maxOutputTokens"] = params.pop("max_tokens")
-    if "stop" in params:
-        config["stopSequences"] = as_list(params.pop("stop"))
-    if "reasoning_effort" in params:
-        effort = str(params.pop("reasoning_effort")).upper()
+    if (cap := params.pop("max_tokens", None)) is not None:
+        config["maxOutputTokens"] = cap
+    if (stop := params.pop("stop", None)) is not None:
+        config["stopSequences"] = as_list(stop)
+    if (effort := params.pop("reasoning_effort", None)) is not None:
+        effort = str(effort).upper()
         thinking = {"thinkingBudget": 0} if effort == "NONE" else {"thinkingLevel": effort}
         config["thinkingConfig"] = thinking
     named = {camel_case(name): value for name, value in params.items()}
@@ -113,6 +114,8 @@ def read(body: Any) -> Said:
         ),
         native=parts or None,
         model=model,
+        has_extra_charges=bool((candidate.get("groundingMetadata") or {}).get("webSearchQueries")),
+        service_tier=_tier(body.get("usageMetadata")),
     )
 
 
@@ -167,6 +170,14 @@ def _result(message: ChatMessage) -> Json:
 
 def _named(call: ToolRequest) -> Json:
     return {"name": call.name} | ({} if call.id.startswith(_OUR_ID) else {"id": call.id})
+
+
+def _tier(usage: Any) -> str | None:
+    """The Gemini API names a service tier, and Vertex a traffic type such as ON_DEMAND_FLEX."""
+    named = label(usage, "serviceTier") or label(usage, "trafficType")
+    if named is None or "unspecified" in named:
+        return None
+    return "standard" if named == "on_demand" else named.removeprefix("on_demand_")
 
 
 def _tokens(usage: Any) -> Json:

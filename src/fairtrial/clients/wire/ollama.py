@@ -17,10 +17,11 @@ from fairtrial.clients.wire.format import (
     lay_over,
     parts_of,
     text_in,
-    without_thinking,
+    without_nulls,
 )
 from fairtrial.clients.wire.openai_chat import function_call, function_tool
 from fairtrial.core.errors import CallFailed
+from fairtrial.core.reasoning import split_reasoning
 
 LACKS: tuple[str, ...] = ()
 
@@ -51,8 +52,7 @@ def write(endpoint: Endpoint, request: Request, params: Json) -> Post:
         body["tools"] = [function_tool(tool) for tool in request.tools]
     if request.schema is not None:
         body["format"] = request.schema
-    if "reasoning_effort" in params:
-        effort = params.pop("reasoning_effort")
+    if (effort := params.pop("reasoning_effort", None)) is not None:
         body["think"] = False if effort == "none" else effort
     if "max_tokens" in params:
         params.setdefault("num_predict", params.pop("max_tokens"))
@@ -65,6 +65,7 @@ def with_options(params: Json) -> Json:
     """The parameters, with the model's own moved into `options`."""
     outer = {name: value for name, value in params.items() if name in _TOP_LEVEL}
     options = {name: value for name, value in params.items() if name not in _TOP_LEVEL}
+    options = without_nulls(options)
     return lay_over({"options": options}, outer) if options else outer
 
 
@@ -73,9 +74,10 @@ def read(body: Any) -> Said:
         raise fault_inside(body["error"])
     message = body["message"]
     calls = message.get("tool_calls") or ()
-    finished = body.get("done", True) and body.get("done_reason") in ("stop", None)
+    reasoning, answer = split_reasoning(message.get("content") or "")
+    finished = body.get("done", True) and body.get("done_reason") in ("stop", "", None)
     return Said(
-        text=without_thinking(message.get("content") or ""),
+        text=answer,
         stop="done" if finished else "cut_off",
         tokens={
             "input_tokens": count(body, "prompt_eval_count"),
@@ -84,6 +86,8 @@ def read(body: Any) -> Said:
         tool_requests=tuple(function_call(call, index) for index, call in enumerate(calls)),
         native=message,
         model=body.get("model"),
+        stop_is_sure=bool(body.get("done_reason")),
+        has_reasoning=bool(reasoning or message.get("thinking")),
     )
 
 

@@ -12,14 +12,16 @@ from fairtrial.clients.wire.format import (
     Said,
     answered,
     arguments_as_text,
+    billed_usd,
     count,
     json_schema_format,
+    label,
     lay_over,
     parse_arguments,
     text_in,
     url_of,
-    without_thinking,
 )
+from fairtrial.core.reasoning import split_reasoning
 from fairtrial.core.trace import Stop
 
 LACKS: tuple[str, ...] = ()
@@ -27,6 +29,8 @@ LACKS: tuple[str, ...] = ()
 # A reason that is not here, `length` above all, is a reply that was cut off.
 _STOPS: dict[str | None, Stop] = {
     None: "done",
+    "eos_token": "done",
+    "function_call": "done",
     "stop": "done",
     "eos": "done",
     "end_turn": "done",
@@ -41,14 +45,13 @@ def write(endpoint: Endpoint, request: Request, params: Json) -> Post:
     body: Json = {"model": endpoint.model, "messages": [_message(m) for m in request.messages]}
     if request.tools:
         body["tools"] = [function_tool(tool) for tool in request.tools]
-    if request.schema is not None and endpoint.provider == "zai":  # It takes no schema.
-        body["response_format"] = {"type": "json_object"}
-    elif request.schema is not None:
+    # A format of the user's own takes the place of ours: merged, the two would be neither.
+    if request.schema is not None and "type" not in (params.get("response_format") or ()):
         schema = json_schema_format(request.schema)
         body["response_format"] = {"type": "json_schema", "json_schema": schema}
     # OpenAI's reasoning models reject the old name, and other servers ignore the new one.
     if "max_tokens" in params and endpoint.provider in ("openai", "azure") and endpoint.vendors_own:
-        body["max_completion_tokens"] = params.pop("max_tokens")
+        params.setdefault("max_completion_tokens", params.pop("max_tokens"))
     return Post("/chat/completions", lay_over(body, params))
 
 
@@ -56,7 +59,7 @@ def read(body: Any) -> Said:
     if body.get("error"):
         raise fault_inside(body["error"])
     choice = body["choices"][0]
-    reason = choice.get("finish_reason")
+    reason = label(choice, "finish_reason")
     if choice.get("error"):
         raise fault_inside(choice["error"])
     if reason in ("error", "network_error"):
@@ -64,18 +67,21 @@ def read(body: Any) -> Said:
 
     message = (choice.get("message") or {}) if reason == "content_filter" else choice["message"]
     refusal = message.get("refusal")
+    reasoning, answer = split_reasoning(_text(message.get("content")))
     calls = message.get("tool_calls") or ()
     usage = body.get("usage")
-    billed = usage.get("cost") if isinstance(usage, dict) else None
     return Said(
-        text=refusal or _text(message.get("content")),
+        text=refusal or answer,
         stop="refused" if refusal else _STOPS.get(reason, "cut_off"),
         tokens=_tokens(usage),
         tool_requests=tuple(function_call(call, index) for index, call in enumerate(calls)),
         # Without text or a call, it would be rejected when sent back as it is.
         native=message if calls or message.get("content") else None,
         model=body.get("model"),
-        billed_usd=billed if type(billed) in (int, float) else None,
+        billed_usd=billed_usd(usage),
+        has_reasoning=any((reasoning, message.get("reasoning_content"), message.get("reasoning"))),
+        stop_is_sure=reason is not None,
+        service_tier=label(body, "service_tier"),
     )
 
 
@@ -123,7 +129,7 @@ def _part(part: str | ImagePart) -> Json:
 def _text(content: Any) -> str:
     if isinstance(content, list):
         content = "".join(part["text"] for part in content if part.get("type") == "text")
-    return without_thinking("" if content is None else content)
+    return "" if content is None else content
 
 
 def _tokens(usage: Any) -> Json:

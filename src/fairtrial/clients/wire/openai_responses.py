@@ -1,5 +1,6 @@
 """OpenAI's responses API."""
 
+import re
 from typing import Any
 
 from fairtrial.clients.chat import ChatMessage, ImagePart, Request, ToolRequest
@@ -14,15 +15,30 @@ from fairtrial.clients.wire.format import (
     arguments_as_text,
     count,
     json_schema_format,
+    label,
     lay_over,
     parse_arguments,
     text_in,
     url_of,
-    without_thinking,
 )
+from fairtrial.core.reasoning import split_reasoning
 from fairtrial.core.trace import Stop
 
 LACKS: tuple[str, ...] = ("stop", "seed")
+
+_CHAT_ONLY_PARAMS = (
+    *LACKS,
+    *("audio", "frequency_penalty", "function_call", "functions", "logit_bias", "logprobs"),
+    *("modalities", "n", "prediction", "presence_penalty", "web_search_options"),
+)
+_CHAT_ONLY_MODELS = re.compile(r"audio|search-(preview|api)")
+_SMALLEST_CAP = 16
+_PAID_TOOLS = {
+    "web_search_call",
+    "file_search_call",
+    "code_interpreter_call",
+    "image_generation_call",
+}
 
 
 def write(endpoint: Endpoint, request: Request, params: Json) -> Post:
@@ -43,13 +59,35 @@ def write(endpoint: Endpoint, request: Request, params: Json) -> Post:
         ]
     if request.schema is not None:
         body["text"] = {"format": {"type": "json_schema", **json_schema_format(request.schema)}}
-    if "max_tokens" in params:
-        body["max_output_tokens"] = params.pop("max_tokens")
-    if "reasoning_effort" in params:
-        body["reasoning"] = {"effort": params.pop("reasoning_effort")}
-    lay_over(body, params)
-    # llama.cpp calls a response completed even when it stopped at the cap.
-    return Post("/responses", body, cap=body.get("max_output_tokens"))
+    for name in ("max_tokens", "max_completion_tokens"):
+        if (cap := params.pop(name, None)) is not None:
+            body["max_output_tokens"] = cap
+    if (effort := params.pop("reasoning_effort", None)) is not None:
+        body["reasoning"] = {"effort": effort}
+    if (verbosity := params.pop("verbosity", None)) is not None:
+        body.setdefault("text", {})["verbosity"] = verbosity
+    if isinstance(wanted := params.pop("response_format", None), dict):
+        body.setdefault("text", {})["format"] = _flattened(wanted)
+    if isinstance(choice := params.get("tool_choice"), dict):
+        params["tool_choice"] = _flattened(choice)
+    return Post("/responses", lay_over(body, params))
+
+
+def can_send(endpoint: Endpoint, request: Request, params: Json) -> bool:
+    """Return whether a request that was written for chat completions loses nothing here."""
+    if _CHAT_ONLY_MODELS.search(endpoint.model):
+        return False
+    if any(params.get(name) is not None for name in _CHAT_ONLY_PARAMS):
+        return False
+    if any("function" in tool for tool in params.get("tools") or ()):
+        return False
+    if "type" not in (params.get("response_format") or {"type"}):  # It only amends our own.
+        return False
+    caps = (params.get("max_tokens"), params.get("max_completion_tokens"))
+    if any(isinstance(cap, int) and cap < _SMALLEST_CAP for cap in caps):
+        return False
+    # Only chat completions can name a speaker, but tools matter more than that.
+    return bool(request.tools) or not any(message.name for message in request.messages)
 
 
 def read(body: Any) -> Said:
@@ -66,7 +104,7 @@ def read(body: Any) -> Said:
     text = "".join(part["text"] for part in parts if part["type"] == "output_text")
     usage = body.get("usage")
     return Said(
-        text=refusal or without_thinking(text),
+        text=refusal or split_reasoning(text)[1],
         stop="refused" if refusal else _stop(body),
         tokens={
             "input_tokens": count(usage, "input_tokens"),
@@ -82,7 +120,17 @@ def read(body: Any) -> Said:
         ),
         native=_returnable(output),
         model=body.get("model"),
+        has_extra_charges=any(item["type"] in _PAID_TOOLS for item in output),
+        stop_is_sure=False,  # llama.cpp calls a response completed even at the cap.
+        has_reasoning=any(item["type"] == "reasoning" for item in output),
+        service_tier=label(body, "service_tier"),
     )
+
+
+def _flattened(option: Json) -> Json:
+    """Chat completions write `{type: T, T: {...}}` where this API writes `{type: T, ...}`."""
+    inner = option.get(str(option.get("type")))
+    return {"type": option["type"], **inner} if isinstance(inner, dict) else option
 
 
 def _returnable(output: list[Json]) -> list[Json] | None:
@@ -96,7 +144,7 @@ def _returnable(output: list[Json]) -> list[Json] | None:
 
 
 def _stop(body: Json) -> Stop:
-    if body.get("status") in ("completed", None):
+    if label(body, "status") in ("completed", None):
         return "done"
     reason = (body.get("incomplete_details") or {}).get("reason")
     return "refused" if reason == "content_filter" else "cut_off"
