@@ -4,12 +4,13 @@ import pytest
 
 from fairtrial import run_suite
 from fairtrial.core.errors import InputError
+from fairtrial.metrics.evals.spec import GraderSpec
 from fairtrial.suite.eval_models import with_models
 from fairtrial.suite.loading import load_suite
 from fairtrial.suite.openai_evals import CLASSIFY, MATCH
 from tests.support.cli import fairtrial, write
 from tests.support.openai_evals import MODEL, run_eval
-from tests.support.provider import Fault
+from tests.support.provider import Fault, Raw
 
 ROWS = [{"input": "Say yes", "ideal": "yes"}, {"input": "Say no", "ideal": ["nay", "no"]}]
 SPEC = {
@@ -309,3 +310,57 @@ def test_a_registrys_eval_still_asks_the_model_when_a_text_field_ends_in_respons
     run_eval(registry(project, [ROWS[0] | {"expected_response": "yes"}]))
 
     assert len(model.requests) == 1
+
+
+FUZZY = "evals.elsuite.basic.fuzzy_match:FuzzyMatch"
+
+
+def reasoning_model(request):
+    """It rejects a temperature as OpenAI's do, and thinks for 2,000 tokens before it answers."""
+    if "temperature" in request.body:
+        message = "Unsupported parameter: 'temperature' is not supported with this model."
+        return Raw(400, {"error": {"message": message}})
+    if request.body.get("max_completion_tokens", 10**6) < 2000:
+        return Raw(200, {"choices": [{"message": {"content": ""}, "finish_reason": "length"}]})
+    return "Y" if "GRADE" in request.prompt else "yes"
+
+
+@pytest.mark.parametrize("keys", [{}, {"cls": FUZZY, "max_tokens": 5}, GRADED])
+def test_an_eval_runs_on_a_reasoning_model(keys, model, project):
+    model.reply = reasoning_model
+    run = run_eval(registry(project, ROWS[:1], **keys))
+    assert run.metrics["accuracy"].value == 1
+
+
+def test_a_cap_in_the_users_own_config_stands(model, project):
+    model.reply = reasoning_model
+    path = config(project, ROWS[:1], FUZZY, {"max_tokens": 50}, completion_fns=[MODEL])
+    assert accuracies(fairtrial("run", path, "--json")) == {MODEL: 0}
+    assert [request.body["max_completion_tokens"] for request in model.requests] == [50, 50]
+
+
+@pytest.mark.parametrize("cap", ["max_tokens", "max_completion_tokens"])
+def test_the_judges_own_params_win_over_the_graders(cap, model, project):
+    grader_says(model, "Y")
+    registry(project)
+    args = {"modelgraded_spec": "kind", "eval_type": "classify"}
+    judge = {"model": "openai/fair", "params": {"temperature": None, cap: 9000}}
+    path = config(project, ROWS[:1], CLASSIFY, args, completion_fns=[MODEL], judge=judge)
+
+    assert accuracies(fairtrial("run", path, "--json")) == {MODEL: 1}
+    sent = model.requests[-1].body
+    assert {name: sent[name] for name in sent.keys() - {"model", "messages"}} == {cap: 9000}
+
+
+@pytest.mark.parametrize(
+    ("reply", "choices", "chosen"),
+    [
+        ("Answer: D", "ABCDE", "D"),
+        ("Based on this, **E**", "ABCDE", "E"),
+        ("10", [str(number) for number in range(1, 11)], "10"),
+        ("Nope", "YN", "N"),
+    ],
+)
+def test_a_choice_that_is_a_whole_word_wins_over_the_start_of_a_word(reply, choices, chosen):
+    spec = GraderSpec(prompt="Grade", choice_strings=choices, eval_type="cot_classify")
+    assert spec.read(reply)[0] == chosen

@@ -34,7 +34,7 @@ F1_SCORES = [1.0, 0.5389, 0.4406, 1.0, 0, 0, 0]
 GRADER_REPLIES = {
     "Reasoning.\nC": "C",
     "Both agree.\nD": "D",
-    "Answer: D": "A",
+    "Answer: A": "A",
     "no idea": None,
 }
 

@@ -79,13 +79,25 @@ def suite_keys(given: Eval) -> dict[str, Any]:
 
     if rows.holds_completions or (rows.survey.responders and not given.models):
         return keys | {"traces": samples.SampleStream(rows.trials)}
-    params = kind.params | _params(given, "sample_kwargs")
-    if "max_tokens" in kind.params and "max_tokens" in given.args:
-        params["max_tokens"] = given.args["max_tokens"]
+    settings = _target_settings(given, kind)
     keys["cases"] = samples.SampleStream(rows.cases)
     if not given.models:
-        return keys | {"target": {"model": UNNAMED, "params": params}}
-    return keys | {"variants": {name: {"model": name, "params": params} for name in given.models}}
+        return keys | {"target": {"model": UNNAMED, **settings}}
+    return keys | {"variants": {name: {"model": name, **settings} for name in given.models}}
+
+
+def _target_settings(given: Eval, kind: EvalClass) -> dict[str, Any]:
+    """Return the `params` that the eval sends, and which of them a reasoning model is spared.
+
+    The classes and the registries were written for models that did not reason. The arguments of a
+    JSON config are the user's own, and stand.
+    """
+    stated = _params(given, "sample_kwargs")
+    if "max_tokens" in kind.params and "max_tokens" in given.args:
+        stated["max_tokens"] = given.args["max_tokens"]
+    params = kind.params | stated
+    optional = [name for name in params if given.registry or name not in stated]
+    return {"params": params, "optional_params": optional}
 
 
 def _class_of(given: Eval) -> EvalClass:

@@ -33,7 +33,7 @@ def _check_choice(spec: GraderSpec, of: str | None = None) -> None:
         raise InputError(f'the spec has no choice "{of}".{fix}')
 
 
-@judged(needs=("answer",), prompts=_PROMPTS, check=_check_unit_scores)
+@judged(needs=("answer",), prompts=_PROMPTS, check=_check_unit_scores, version=2)
 async def classify(item: Item, ctx: EvalContext, *, spec: GraderSpec) -> float:
     """OpenAI Evals' `ModelBasedClassify`: the score, from 0 to 1, of the choice that a judge makes.
 
@@ -46,7 +46,7 @@ async def classify(item: Item, ctx: EvalContext, *, spec: GraderSpec) -> float:
     return await _graded(item, ctx, spec, spec.scores.__getitem__)
 
 
-@judged(needs=("answer",), range=(None, None), prompts=_PROMPTS, check=_check_scores)
+@judged(needs=("answer",), range=(None, None), prompts=_PROMPTS, check=_check_scores, version=2)
 async def rating(item: Item, ctx: EvalContext, *, spec: GraderSpec) -> float:
     """`evals.classify` for scores on any other scale, such as 1 to 5.
 
@@ -62,6 +62,7 @@ async def rating(item: Item, ctx: EvalContext, *, spec: GraderSpec) -> float:
     judge_calls="1, shared by all metrics of one spec",
     prompts=_PROMPTS,
     check=_check_choice,
+    version=2,
 )
 async def choice(item: Item, ctx: EvalContext, *, spec: GraderSpec, of: str | None = None) -> float:
     """Whether an OpenAI Evals grader makes a given choice, which counts a spec that has no scores.
@@ -79,7 +80,7 @@ async def choice(item: Item, ctx: EvalContext, *, spec: GraderSpec, of: str | No
 async def _graded(
     item: Item, ctx: EvalContext, spec: GraderSpec, value_of: Callable[[str], float]
 ) -> Reading:
-    request = Request(_messages(item, ctx, spec), spec.params)
+    request = Request(_messages(item, ctx, spec), spec.params, optional_params=spec.params.keys())
     # Reasoning that was cut off often has a line that happens to start like a choice.
     chosen, line = await ask_as_written(
         ctx, request, spec.read, verdict_comes_first=not spec.reasons_first

@@ -106,10 +106,16 @@ class GraderSpec(Frozen):
         lines = reply.strip().split("\n")
         for line in reversed(lines) if self.reasons_first else lines:
             bare = line.strip().translate(WITHOUT_PUNCTUATION)
-            for choice in self.choice_strings if bare else ():
-                if _MATCHES[self.match_fn](bare, choice):
-                    return choice, line.strip()
+            fits = _MATCHES[self.match_fn]
+            if found := [choice for choice in self.choice_strings if bare and fits(bare, choice)]:
+                # Upstream takes the first, and so reads "Answer: D" as A and "10" as 1.
+                whole = (choice for choice in found if _is_outer_word(choice, bare))
+                return next(whole, found[0]), line.strip()
         raise JudgeError(f"it holds none of the choices {', '.join(self.choice_strings)}", reply)
+
+
+def _is_outer_word(choice: str, line: str) -> bool:
+    return f"{line} ".startswith(f"{choice} ") or f" {line}".endswith(f" {choice}")
 
 
 def _flattened(value: Any) -> Any:
