@@ -2,12 +2,12 @@ name: kubernetes-capabilities
 description: Infer what a resource can do from its schema.
 
 target:
-  model: openai/gpt-5-mini
+  model: openai/gpt-6.1-terra
   system: |
     From the schema, say what the resource can do. Reply with a JSON object: capabilities (a
     list), providers (a list, empty if it is tied to none), complexity (low, medium or high)
     and description (one sentence).
-judge: {model: openai/gpt-5}
+judge: {model: openai/gpt-6.1-sol}
 
 metrics:
   - correctness

@@ -2,11 +2,11 @@ name: kubernetes-clarification
 description: Find what a vague request leaves out.
 
 target:
-  model: openai/gpt-5-mini
+  model: openai/gpt-6.1-terra
   system: |
     A user wants something deployed on Kubernetes. Design nothing yet. List the few missing
     requirements that would most change the design, and why each matters.
-judge: {model: openai/gpt-5}
+judge: {model: openai/gpt-6.1-sol}
 
 metrics:
   - correctness

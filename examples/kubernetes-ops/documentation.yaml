@@ -2,11 +2,11 @@ name: kubernetes-documentation
 description: Find what would go wrong for a reader of the docs.
 
 target:
-  model: openai/gpt-5-mini
+  model: openai/gpt-6.1-terra
   system: |
     Test this passage of documentation as a reader who follows it to the letter on a fresh
     cluster. Report each fault with its correction. If there is none, say so.
-judge: {model: openai/gpt-5}
+judge: {model: openai/gpt-6.1-sol}
 
 metrics:
   - correctness

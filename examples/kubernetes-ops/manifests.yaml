@@ -2,10 +2,10 @@ name: kubernetes-manifests
 description: Write manifests that are valid and fit for production.
 
 target:
-  model: openai/gpt-5-mini
+  model: openai/gpt-6.1-terra
   system: |
     Write the Kubernetes manifests for the request, fit for production, in one YAML code block.
-judge: {model: openai/gpt-5}
+judge: {model: openai/gpt-6.1-sol}
 
 metrics:
   - "checks.py:valid_manifests"

@@ -2,11 +2,11 @@ name: kubernetes-patterns
 description: Draft a reusable deployment pattern.
 
 target:
-  model: openai/gpt-5-mini
+  model: openai/gpt-6.1-terra
   system: |
     Draft a deployment pattern for a Kubernetes platform team: the phrases in a user's request
     that should trigger it, the resources that it suggests, and its rationale.
-judge: {model: openai/gpt-5}
+judge: {model: openai/gpt-6.1-sol}
 
 metrics:
   - correctness

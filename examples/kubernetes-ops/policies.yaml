@@ -2,11 +2,11 @@ name: kubernetes-policies
 description: Turn a rule into something that the cluster enforces.
 
 target:
-  model: openai/gpt-5-mini
+  model: openai/gpt-6.1-terra
   system: |
     Turn the rule into Kubernetes resources that enforce it, using built-in kinds only. Say what
     will be refused, and how to roll it out safely.
-judge: {model: openai/gpt-5}
+judge: {model: openai/gpt-6.1-sol}
 
 metrics:
   - correctness

@@ -2,11 +2,11 @@ name: kubernetes-questions
 description: Ask what is needed to configure a chosen solution.
 
 target:
-  model: openai/gpt-5-mini
+  model: openai/gpt-6.1-terra
   system: |
     The resources for a Kubernetes solution are chosen. Write the questions that settle their
     configuration, required ones first, each with a safe default where there is one.
-judge: {model: openai/gpt-5}
+judge: {model: openai/gpt-6.1-sol}
 
 metrics:
   - correctness

@@ -2,11 +2,11 @@ name: kubernetes-remediation
 description: Find the root cause of a fault, and a safe fix.
 
 target:
-  model: openai/gpt-5-mini
+  model: openai/gpt-6.1-terra
   system: |
     You are on call for a Kubernetes cluster. From the evidence, give the root cause, the
     smallest safe fix as commands, and how to confirm that it worked.
-judge: {model: openai/gpt-5}
+judge: {model: openai/gpt-6.1-sol}
 
 metrics:
   - correctness

@@ -2,11 +2,11 @@ name: kubernetes-solution
 description: Pick the resources that meet a need.
 
 target:
-  model: openai/gpt-5-mini
+  model: openai/gpt-6.1-terra
   system: |
     Pick the Kubernetes resources that meet the need, from the built-in kinds and what is
     installed. Say what each is for. Write no manifests.
-judge: {model: openai/gpt-5}
+judge: {model: openai/gpt-6.1-sol}
 
 metrics:
   - correctness

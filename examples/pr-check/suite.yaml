@@ -7,7 +7,7 @@ name: pr-check
 description: Can the agent use its file tools, search tools and sub-agents?
 
 target:
-  model: openai/gpt-5
+  model: openai/gpt-6.1-sol
   system: >
     You are a coding agent at work in a small Rust project. Do what you are asked with your
     tools. When you are asked to have a sub-agent do something, hand it the task.
@@ -33,7 +33,7 @@ target:
       system: You carry out the chore that you are given, then say what you did.
       tools: [list_files, delete_file]
 
-judge: {model: openai/gpt-5-mini}
+judge: {model: openai/gpt-6.1-terra}
 
 cases:
   - id: pr-check

@@ -79,5 +79,5 @@ def _with_model(settings: ModelTargetSettings, model: str) -> ModelTargetSetting
 
 
 def _vendor(model: str) -> str:
-    """`openai` for `openai/gpt-5` and `openai-responses:gpt-5`; `gpt` for a bare `gpt-5`."""
+    """Return `openai` for `openai/NAME` and `openai-responses:NAME`, and `gpt` for `gpt-NAME`."""
     return re.split(r"[-/:]", model, maxsplit=1)[0]

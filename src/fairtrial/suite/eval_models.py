@@ -27,7 +27,8 @@ def with_models(
         models = (rescoring.judge,)
     if not models and (needs_grader or getattr(suite.target, "model", None) == UNNAMED):
         raise InputError(
-            "an eval names no model. Add --model, as in `--model openai/gpt-5`.", str(suite.path)
+            "an eval names no model. Add --model, as in `--model openai/gpt-6.1-sol`.",
+            str(suite.path),
         )
     if models and isinstance(suite.cases, SampleStream) and suite.variants:
         # A config's variants are named after their models, so others cannot take their names.

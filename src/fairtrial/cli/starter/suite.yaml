@@ -2,7 +2,7 @@
 name: starter
 cases: questions.csv
 
-# The system under test. For a model, write: {model: openai/gpt-5, system: "Answer briefly."}
+# The system under test. For a model, write: {model: openai/gpt-6.1-sol, system: "Answer briefly."}
 target: {function: "shop_bot.py:answer"}
 
 # `fairtrial metrics` lists the others.

@@ -25,9 +25,9 @@ jobs:
         # Keep the providers that you use, and add each one's key to the repository's secrets.
         provider: [openai, anthropic, gemini]
         include:
-          - {provider: openai, model: openai/gpt-5-mini}
+          - {provider: openai, model: openai/gpt-6.1-terra}
           - {provider: anthropic, model: anthropic/claude-haiku-4-5}
-          - {provider: gemini, model: gemini/gemini-2.5-flash}
+          - {provider: gemini, model: gemini/gemini-3.8-flash}
     env:
       SUITE: @SUITE@
       # @MODEL_COMMENT@
