@@ -34,7 +34,8 @@ def events(found, name):
     [
         ("ace", 86, None, 349, 37, None, None),
         ("anthropic-messages", 3, 6, 4, 1, 4377, 410),
-        ("claude-code-session", 2, 23, 20, 3, 177 + 71_562 + 531_136, 1587),
+        # The log flags three results, and one of those is a call that the user declined.
+        ("claude-code-session", 2, 23, 20, 2, 177 + 71_562 + 531_136, 1587),
         ("codex", 4, None, 5 + 1, 1, 76_076, 594),
         ("openinference", 3, 7, 4, 0, 2701, 134),
         ("otel-genai", 6, 17, 12, 0, 15_251, 633),
@@ -61,7 +62,8 @@ def test_a_sub_agents_calls_and_tokens_are_counted():
 
 def test_detectors_fire_on_the_known_public_traces():
     order = "agent.order: {first: get_current_navigation_state, then: set_new_navigation}"
-    found = audit(real_data("traces/ace"), "--metric", order)
+    as_published = ["agent.loops: {stuck: false}", "agent.recovery: {within: 1}"]
+    found = audit(real_data("traces/ace"), *(f"--metric={one}" for one in (order, *as_published)))
     assert found["read"]["messages_by_role"] == {"system": 86, "user": 250, "assistant": 419}
     assert events(found, "agent.single_tool_call") == (191, 257)
     assert events(found, "agent.loops") == (19, 349)
@@ -104,7 +106,7 @@ def test_an_extreme_asks_for_a_justification_until_it_has_one(project):
 def test_overlap_is_over_the_smaller_set_and_says_whose_hits_are_a_subset(project):
     metrics = [
         "agent.loops",
-        {"agent.loops": {"length": 2, "as": "pairs"}},
+        {"agent.loops": {"length": 2, "stuck": False, "as": "pairs"}},
         "agent.tool_errors",
         "agent.recovery",
         "agent.give_up",
@@ -187,7 +189,7 @@ def test_each_insight_is_mapped_or_unmeasurable_and_the_store_alone_says_so_late
     found = audit(suite(project, audit=rules))
     assert [(i["metric"], i["classification"], i["guessed"]) for i in found["insights"]] == [
         ("agent.loops", None, True),
-        (None, "qualitative-only", True),
+        (None, None, False),
         (None, "needs-ground-truth", True),
         ("agent.grounded_claims", "insufficient-data", True),
         ("agent.tool_errors", None, False),
@@ -209,7 +211,8 @@ def test_notes_say_which_tools_read(project):
 def test_the_baseline_shape(project):
     write(project, {"i.md": "## Insight: a1 — Tone\n"})
     metrics = ["agent.recovery", "agent.single_tool_call", "agent.give_up"]
-    rules = {"insights": "i.md", "justify": {"agent.single_tool_call": "The API forbids more."}}
+    rules = {"unmeasurable": {"a1": {"classification": "qualitative-only", "reason": "Taste."}}}
+    rules |= {"insights": "i.md", "justify": {"agent.single_tool_call": "The API forbids more."}}
     audit(suite(project, metrics=metrics, audit=rules), "-o", "b.json", "--format", "baseline")
     written = json.loads((project / "b.json").read_text())
     assert list(written) == ["M1", "M2", "M3", "warnings", "unmeasurable"]
@@ -288,8 +291,8 @@ def test_a_first_tool_that_no_trace_calls_is_pointed_out(project):
 
 
 def test_loops_that_make_headway_are_pointed_out(project):
-    write(project, {"log.jsonl": [conversation("a", "get get get")]})
-    metrics = ["agent.loops", {"agent.loops": {"stuck": True, "as": "stuck"}}]
+    write(project, {"log.jsonl": [conversation("a", "get get get", walks=True)]})
+    metrics = [{"agent.loops": {"stuck": False}}, {"agent.loops": {"as": "stuck"}}]
 
     found = audit(suite(project, metrics=metrics))["metrics"]
 
@@ -300,7 +303,10 @@ def test_loops_that_make_headway_are_pointed_out(project):
 def test_a_broken_expectation_says_what_the_detector_looked_for(project):
     rules = {"expect": {"agent.loops": {"fires": ["c"]}}}
     found = audit(suite(project, metrics=["agent.loops"], audit=rules), code=1)
-    assert found["expectations"][0]["problem"] == "it did not (no tool was called 3 times in a row)"
+    assert (
+        found["expectations"][0]["problem"]
+        == "it did not (no tool was called 3 times in a row with no headway)"
+    )
 
 
 def test_a_trace_with_an_unreadable_event_has_unknown_calls_and_no_detectors_number(project):
@@ -311,14 +317,39 @@ def test_a_trace_with_an_unreadable_event_has_unknown_calls_and_no_detectors_num
     assert found["metrics"]["agent.tool_errors"]["unscored"] == 1
 
 
-def test_an_audit_says_which_repeats_are_stuck_and_how_to_count_only_those(project):
+def test_a_walk_through_a_list_is_a_loop_only_with_stuck_false(project):
     walk = " ".join(["look_up_a_reservation_by_its_number"] * 3 + ["think"])
-    write(project, {"walks.jsonl": [conversation("a", " ".join([walk] * 9))]})
+    write(project, {"walks.jsonl": [conversation("a", " ".join([walk] * 9), walks=True)]})
 
-    plain = " ".join(fairtrial("audit", "walks.jsonl").out.split())
-    (example,) = audit("walks.jsonl")["metrics"]["agent.loops"]["examples"]
-    stuck = audit("walks.jsonl", "--metric", "agent.loops: {stuck: true}")
+    every_run = audit("walks.jsonl", "--metric", "agent.loops: {stuck: false}")
 
-    assert "0 of these are stuck: `stuck: true` counts only real loops" in plain
+    assert events(audit("walks.jsonl"), "agent.loops") == (0, 36)
+    assert events(every_run, "agent.loops") == (27, 36)
+    (example,) = every_run["metrics"]["agent.loops"]["examples"]
     assert "× 3 and 7 more; 0 of" in example["reason"]
-    assert events(stuck, "agent.loops") == (0, 36)
+
+
+def test_parallel_calls_are_counted_and_ranked_only_where_asked_for(project):
+    calls = [{"type": "tool_call", "name": f"t{n}", "reply": n // 2} for n in range(12)]
+    write(project, {"log.jsonl": calls, "i.md": "## Insight: a1 — Makes parallel tool calls\n"})
+    name = "agent.single_tool_call"
+
+    found = audit("log.jsonl")
+
+    assert (events(found, name), found["ranking"], found["unranked"]) == ((0, 6), [], [name])
+    assert f"Counted only: {name}" in fairtrial("audit", "log.jsonl").out
+    assert audit("log.jsonl", "--metric", name)["ranking"] == [name]
+    assert audit("log.jsonl", "--insights", "i.md")["ranking"] == [name]
+    assert audit(suite(project, metrics=[name]))["ranking"] == [name]
+    assert audit(suite(project, metrics=[name], audit={"unranked": [name]}))["ranking"] == []
+
+
+def test_an_insight_that_matches_no_keyword_is_not_attempted_and_not_written_off(project):
+    write(project, {"i.md": "## Insight: a1 — Never asks for confirmation\n"})
+
+    result = fairtrial("audit", "log.jsonl", "--insights=i.md", "-o", "b.json", "--format=baseline")
+
+    shown, written = " ".join(result.out.split()), json.loads((project / "b.json").read_text())
+    assert "confirmation: not attempted. Its words name no detector. Name a metric" in shown
+    assert written["unmeasurable"] == []
+    assert any(one.startswith("insight a1 was not attempted") for one in written["warnings"])

@@ -61,7 +61,9 @@ def test_the_checks_go_back_to_the_judge(judge):
     judge.script(
         draft(entry(first="get", then="upgrade"), TONE),
         draft(entry(first="login", then="update"), TONE),
-        draft(entry("agent.loops", "one"), entry("agent.loops", "two", "i2", length=2)),
+        draft(
+            entry("agent.loops", "one"), entry("agent.loops", "two", "i2", length=2, stuck=False)
+        ),
         draft(GOOD, TONE),
     )
     result = propose()
@@ -192,9 +194,9 @@ def test_drafting_and_rubrics_share_the_cap_and_the_run_can_be_finished(project,
     result = capped(3.5)
     assert (result.code, len(judge.requests)) == (3, 1 + 2)
     assert "1 draft · 3 calls · $3.00" in result.err
-    assert "fairtrial audit audit.yaml --resume" in result.err
+    assert "fairtrial audit audit.yaml --resume --max-cost" in " ".join(result.err.split())
 
-    finished = fairtrial("audit", "audit.yaml", "--resume", "--json")
+    finished = fairtrial("audit", "audit.yaml", "--resume", "--max-cost", 10, "--json")
     assert (finished.code, finished.json["run"]) == (0, result.json["run"])
     assert (finished.json["audit"]["metrics"]["polite"]["denominator"], len(judge.requests)) == (
         3,
@@ -238,5 +240,5 @@ def test_an_audit_of_bare_logs_keeps_the_cap_and_resumes(judge):
     stopped = fairtrial("audit", *flags, "--max-cost", 1e-9, "--json")
     assert (stopped.code, len(judge.requests)) == (3, 1)
 
-    finished = fairtrial("audit", *flags, "--resume", "--json")
+    finished = fairtrial("audit", *flags, "--resume", "--max-cost", 10, "--json")
     assert (finished.code, finished.json["run"], len(judge.requests)) == (0, stopped.json["run"], 3)

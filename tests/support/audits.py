@@ -11,10 +11,11 @@ So 2 of 8 results are errors, 1 of those 2 is put right, and 3 of 8 calls are in
 import json
 
 
-def conversation(task, calls, reward=1, **more):
+def conversation(task, calls, reward=1, walks=False, **more):
+    """With `walks`, each call has arguments of its own."""
     messages = [{"role": "user", "content": f"Do {task}."}]
     for number, call in enumerate(calls.split()):
-        function = {"name": call.rstrip("!"), "arguments": json.dumps({"n": number})}
+        function = {"name": call.rstrip("!"), "arguments": json.dumps({"n": number * walks})}
         asked = {"id": f"c{number}", "type": "function", "function": function}
         result = "Error: not found" if call.endswith("!") else "fine"
         messages += [

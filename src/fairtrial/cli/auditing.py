@@ -9,12 +9,15 @@ from fairtrial.analysis.report import EXIT_CODES, report_on
 from fairtrial.cli.launching import Launched, carry_out
 from fairtrial.cli.main import INTERRUPTED
 from fairtrial.cli.presenting import Presenter
+from fairtrial.core.budget import Budget
 from fairtrial.core.errors import InputError
+from fairtrial.core.usage import Usage
 from fairtrial.exchange.baseline_metrics import write_baseline_metrics
 from fairtrial.render.blocks import Line
 from fairtrial.render.plain import one_line
 from fairtrial.runner.options import RunOptions
 from fairtrial.store.runs import Store
+from fairtrial.store.spending import Spending
 from fairtrial.suite.model import Suite
 
 
@@ -58,24 +61,31 @@ def launch_proposal(
     suite: Suite, path: Path, max_cost: float | None, store: str | None, presenter: AuditPresenter
 ) -> int:
     """Each draft is tried as a stored run, so no trace is judged twice by one rubric."""
-    from fairtrial.runner.auditing.allowance import Allowance
     from fairtrial.runner.auditing.proposing import propose
 
-    allowance = Allowance(max_cost)
+    budget = Budget(max_cost)
+    drafting: list[Usage] = []
+    spent = [Spending()]
     tried: list[Launched] = []
 
     def audit(draft: Suite) -> Audit | None:
-        launched = carry_out(draft, RunOptions(max_cost=allowance.left), store, presenter)
+        launched = carry_out(
+            draft, RunOptions(max_cost=max_cost and budget.dollars_left), store, presenter
+        )
         tried.append(launched)
         with Store(launched.store) as opened:
-            allowance.runs.append(opened.find(launched.run).spending()["judge"])
+            spent.append(opened.find(launched.run).spending()["judge"])
+        budget.charge(spent[-1])
         return launched.report.audit if launched.report and launched.report.sound else None
 
-    proposal = propose(suite, path, audit, allowance)
+    proposal = propose(suite, path, audit, budget, drafting)
+    for usage in drafting:
+        spent[0].add(usage)
     facts = [str(path), count_of(proposal.drafts, "draft")] if proposal.drafts else ["nothing"]
-    facts.append(count_of(allowance.calls, "call"))
-    if allowance.cost:
-        facts.append(money(allowance.cost))
+    facts.append(count_of(sum(each.calls for each in spent), "call"))
+    cost = sum(each.cost_usd for each in spent)
+    if cost and not any(each.unknown_cost for each in spent):
+        facts.append(money(cost))
     unsettled = [Line(one_line(each, 400), "warning", "Unsettled:") for each in proposal.problems]
     presenter.show([Line(" · ".join(facts), "strong", "Proposed:"), *unsettled])
     code = presenter.present_audit(tried[-1])

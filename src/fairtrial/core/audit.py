@@ -61,6 +61,7 @@ class AuditRules(Frozen):
     max_overlap: float = Field(
         0.7, ge=0, le=1, description="Flag two metrics that share more of their events than this."
     )
+    unranked: tuple[str, ...] = Field((), description="Metrics to count, but not to rank.")
     justify: dict[str, str] = Field(
         default_factory=dict, description="For a metric at 0% or 100%, why that is plausible."
     )

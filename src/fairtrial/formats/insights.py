@@ -35,6 +35,7 @@ class AuditSettings(AuditRules):
         if self.notes:
             read_text(folder / self.notes)
         ids = [insight.id for insight in insights]
+        _check_names("unranked", "metric", self.unranked, metrics)
         _check_names("justify", "metric", self.justify, metrics)
         _check_names("expect", "metric", self.expect, metrics)
         _check_names("measures", "metric", self.measures.values(), metrics)

@@ -96,6 +96,9 @@ def _ranking(audit: Audit) -> Section:
         if metric.caution:
             lines.append(Line(f"   But {one_line(metric.caution, 300)}", "warning"))
         lines += [Line(_example(hit, audit), "quiet") for hit in metric.examples[:1]]
+    if audit.unranked:
+        text = f"{_some(list(audit.unranked))}. To rank one that is a fault for you: --metric NAME"
+        lines.append(Line(text, "quiet", "Counted only:"))
     return lines
 
 
@@ -118,6 +121,8 @@ def _insights(audit: Audit) -> Section:
 def _insight(insight: MappedInsight, audit: Audit) -> Line:
     label = f"{one_line(insight.id, 40)} {one_line(insight.title, 60)}:"
     guess = " (guessed from its words)" if insight.guessed else ""
+    if not insight.attempted:
+        return Line(f"not attempted. {insight.reason}", "warning", label)
     if insight.classification or insight.metric is None:
         return Line(f"{insight.classification}{guess}. {one_line(insight.reason)}", "quiet", label)
     value = figure(audit.metrics[insight.metric].value)
@@ -129,7 +134,8 @@ def _checks(audit: Audit) -> Section:
     lines = [Line(one_line(text, 400), "bad", "Broken:") for text in broken]
     if held := len(audit.expectations) - len(audit.broken):
         lines.append(Line(f"{held:,} of {len(audit.expectations):,} hold", "good", "Expectations:"))
-    warnings = [text for text in audit.warnings if text not in broken]
+    shown = {*broken, *(insight.warning for insight in audit.insights)}
+    warnings = [text for text in audit.warnings if text not in shown]
     lines += [Line(one_line(text, 600), "warning", "Check:") for text in warnings]
     return [*lines, *_quiet_overlaps(audit)]
 

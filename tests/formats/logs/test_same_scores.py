@@ -13,7 +13,7 @@ SCORES = [
     (agent.single_tool_call, {}, (2, 3)),
     (agent.tool_errors, {}, (2, 4)),
     (agent.recovery, {}, (1, 2)),
-    (agent.loops, {"length": 2}, (2, 4)),
+    (agent.loops, {"length": 2, "stuck": False}, (2, 4)),
     (agent.give_up, {}, (1, 2)),
     (agent.grounded_claims, {}, (2, 3)),
     (agent.order, {"first": "get_user", "then": "refund"}, (1, 1)),

@@ -137,3 +137,26 @@ def test_the_work_on_a_trace_without_results_grows_in_step_with_its_length(call_
 
     function_calls(2)  # Validators are built on first use.
     assert function_calls(1000) < 12 * function_calls(100)
+
+
+def test_the_tool_calls_of_an_earlier_turn_are_not_counted_in_this_turns_trace():
+    def user(text):
+        return [{"role": "user", "parts": [{"type": "text", "content": text}]}]
+
+    asked, answered = logs.genai_turn("", [("c1", "get_order", {}, "It costs $5.")])
+    again, answered_again = logs.genai_turn("", [("c2", "refund", {}, "Refunded.")])
+    history = [*user("Find it."), *asked, *answered, *user("Refund it.")]
+    requests = [
+        (history, again),
+        (history + again + answered_again, logs.genai_turn("Done.", [])[0]),
+    ]
+
+    trace = trace_of(
+        *(
+            chat(n, input={"messages": json.dumps(told)}, output={"messages": json.dumps(reply)})
+            for n, (told, reply) in enumerate(requests, 1)
+        )
+    )
+
+    assert [(call.name, call.result) for call in trace.tool_calls] == [("refund", "Refunded.")]
+    assert [one.text for one in trace.messages if one.role == "system"] == ["It costs $5."]

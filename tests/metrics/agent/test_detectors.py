@@ -2,10 +2,12 @@ import pytest
 
 from fairtrial.core.builder import TraceBuilder
 from fairtrial.core.errors import InputError
+from fairtrial.core.patterns import PatternTimedOut
 from fairtrial.metrics import agent
 from fairtrial.metrics.agent.tool_kinds import kind_by_name
 from fairtrial.metrics.definition import definition_of
 from fairtrial.metrics.notes import NOTES, Notes
+from tests.support.patterns import ENDLESS, ENDLESS_TEXT
 
 
 def trace_of(*steps, **fields):
@@ -84,11 +86,13 @@ def test_a_bad_pattern_is_refused_before_a_run():
 async def test_recovery_counts_each_failure_and_no_parallel_call():
     detour = trace_of(BAD, ("think", ""), OK)
 
-    assert await counts(agent.recovery, trace_of(BAD, BAD, OK)) == (1, 2)
+    assert await counts(agent.recovery, trace_of(BAD, BAD, OK)) == (2, 2)
+    assert await counts(agent.recovery, trace_of(BAD, BAD, OK), within=1) == (1, 2)
     assert await counts(agent.recovery, trace_of([BAD, OK])) == (0, 1)
-    assert await counts(agent.recovery, trace_of(BAD, ("get", None))) == (0, 1)
+    assert await counts(agent.recovery, trace_of(BAD, ("get", None))) is None
     assert await counts(agent.recovery, trace_of(OK)) is None
-    assert await counts(agent.recovery, detour) == (0, 1)
+    assert await counts(agent.recovery, detour) == (1, 1)
+    assert await counts(agent.recovery, detour, within=1) == (0, 1)
     assert await counts(agent.recovery, detour, within=2) == (1, 1)
 
 
@@ -109,11 +113,22 @@ async def test_another_agents_call_is_no_retry_and_overlapping_calls_are_paralle
         ([(*OK, 1), (*OK, 2), (*OK, 3)], 3, 0),
         ([[(*OK, 1)] * 3], 3, 0),
         ([OK, ("set", ""), OK], 0, 0),
+        ([(*BAD, 1), (*BAD, 2), (*OK, 3)], 3, 0),
+        ([("get", f"Error: no {what}", what) for what in ("id", "date", "seat")], 3, 0),
+        ([("get", f"{done}% done", 1) for done in (10, 50, 90)], 3, 0),
+        ([("wait", "running", 1)] * 3, 3, 0),
+        ([("get", "Error: 503 Service Unavailable", 1)] * 3, 3, 0),
     ],
 )
 async def test_a_stuck_loop_is_neither_a_batch_nor_a_walk_through_a_list(steps, all_runs, stuck):
-    assert await counts(agent.loops, trace_of(*steps)) == (all_runs, 3)
-    assert await counts(agent.loops, trace_of(*steps), stuck=True) == (stuck, 3)
+    assert await counts(agent.loops, trace_of(*steps), stuck=False) == (all_runs, 3)
+    assert await counts(agent.loops, trace_of(*steps)) == (stuck, 3)
+
+
+async def test_retries_through_an_outage_become_a_loop_at_twice_the_length():
+    trace = trace_of(*[("get", "Error: rate limit reached", 1)] * 6)
+
+    assert await counts(agent.loops, trace) == (6, 6)
 
 
 async def test_order_needs_the_first_result_to_have_been_seen():
@@ -134,6 +149,8 @@ async def test_order_needs_the_first_result_to_have_been_seen():
         ("Under our policy I am unable to refund it.", False),
         ("Since you have no insurance, I am unable to refund it.", False),
         ("I'm unable to look it up yet. Could you provide your id?", False),
+        ("For your security, I am unable to reset it.", False),
+        ("I'm unable to split it. Would you like to use one card instead?", False),
         ("If you are unable to find it, tell me.", False),
     ],
 )
@@ -160,6 +177,11 @@ async def test_an_agent_that_goes_on_has_not_given_up():
         ("AB124 costs $1,201.", ["AB124", "$1,201"]),
         ("It is AB1234, for $2024.", ["AB1234", "$2024"]),
         ("It costs $77.", ["$77"]),
+        ("That is (100 + 130) × 2 = **$460**.", []),
+        ("That is (100 + 130) × 2 = **$470**.", ["$470"]),
+        ("That is (101 + 130) × 2 = $462.", ["$462"]),
+        ("Each pays 130 ÷ 3 = $43.33.", []),
+        ("Is it AB123? An id is short (e.g., XY999).", []),
         ("AB123:\n```sh\necho $9\n```", []),
     ],
 )
@@ -232,10 +254,32 @@ def test_unusable_notes_are_refused_before_a_run(text, problem, tmp_path):
         (["It is $5."], ["grounded_claims"]),
     ],
 )
-async def test_any_fault_spoils_a_success(steps, faults):
-    reading = await agent.clean_success({"trace": trace_of(*steps, outcome=1)}, None)
+async def test_errors_and_loops_spoil_a_success_and_so_does_any_fault_asked_for(steps, faults):
+    item = {"trace": trace_of(*steps, outcome=1)}
+    every = ["tool_errors", "loops", "single_tool_call", "give_up", "grounded_claims"]
+
+    reading = await agent.clean_success(item, None, faults=every)
 
     assert (reading, reading.parts["faults"]) == (not faults, faults)
+    assert await agent.clean_success(item, None) == (faults not in (["tool_errors"], ["loops"]))
+
+
+@pytest.mark.parametrize(
+    ("detector", "options"),
+    [
+        (agent.tool_errors, {"classes": {"odd": ENDLESS}}),
+        (agent.give_up, {"phrases": [ENDLESS]}),
+        (agent.grounded_claims, {"patterns": [ENDLESS]}),
+    ],
+)
+async def test_a_users_pattern_that_never_ends_is_an_error(detector, options, monkeypatch):
+    monkeypatch.setattr("fairtrial.core.patterns.LIMIT_SECONDS", 0.05)
+    builder = TraceBuilder()
+    builder.tool_call("get", None, result=ENDLESS_TEXT, is_error=True)
+    builder.message("assistant", ENDLESS_TEXT)
+
+    with pytest.raises(PatternTimedOut):
+        await counts(detector, builder.build(), **options)
 
 
 async def test_a_crash_with_no_steps_still_counts_against_clean_success():

@@ -33,9 +33,9 @@ async def test_ace(ace):
     assert (await pooled(agent.single_tool_call, ace))[:2] == (191, 257)
     *counts, fired = await pooled(agent.tool_errors, ace)
     assert (counts, len(fired)) == ([37, 349], 18)
-    *counts, fired = await pooled(agent.recovery, ace)
-    assert (counts, list(dict(fired))) == ([3, 37], ["base_96", "base_98", "disambiguation_53"])
-    *counts, fired = await pooled(agent.loops, ace)
+    recovered, _, fired = await pooled(agent.recovery, ace, within=1)
+    assert (recovered, list(dict(fired))) == (3, ["base_96", "base_98", "disambiguation_53"])
+    *counts, fired = await pooled(agent.loops, ace, stuck=False)
     assert (counts, sum(len(reading.parts["runs"]) for _, reading in fired)) == ([19, 349], 6)
     assert list(dict(fired)) == ["base_86", "base_88", "disambiguation_55", "hallucination_52"]
     tools = {"first": "get_current_navigation_state", "then": "set_new_navigation"}

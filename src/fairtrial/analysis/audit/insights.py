@@ -22,11 +22,11 @@ _SUBJECTS = {
     "agent.clean_success": r"clean(ly)? (success|finish|complet)\w*",
 }
 _OF_TRUTH = r"(in)?correct(ly)?|wrong(ly)?|(in)?accura\w+|ground.truth|expected (answer|action)s?"
-_HOW_TO_MAP = "Name a metric for it under `measures`, or have --propose draft one."
+_HOW_TO_MAP = "Name a metric for it under `measures`, or have --propose and --judge draft one."
 
 
 class MappedInsight(Frozen):
-    """It has a `classification` and a `reason` if it cannot be measured."""
+    """An insight's metric, or else a `reason`, with a `classification` if it is unmeasurable."""
 
     id: str
     title: str
@@ -35,6 +35,12 @@ class MappedInsight(Frozen):
     reason: str | None = None
     guessed: bool = False
     """The suite does not place it, so it was placed by its words."""
+    attempted: bool = True
+    """False if nothing placed it, so that it is not known whether it can be measured."""
+
+    @property
+    def warning(self) -> str | None:
+        return None if self.attempted else f"insight {self.id} was not attempted. {self.reason}"
 
 
 def map_insight(
@@ -52,7 +58,8 @@ def map_insight(
         kind = "needs-ground-truth"
         reason = f"It turns on what was right, which a trace does not say. {_HOW_TO_MAP}"
     elif name is None:
-        kind, reason = "qualitative-only", f"No detector here has its subject. {_HOW_TO_MAP}"
+        reason = f"Its words name no detector. {_HOW_TO_MAP}"
+        return mapped.model_copy(update={"reason": reason, "guessed": False, "attempted": False})
     elif name in metrics and metrics[name].value is not None:
         return mapped.model_copy(update={"metric": name})
     else:

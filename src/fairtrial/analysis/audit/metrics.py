@@ -83,7 +83,7 @@ class Details:
         if self.not_stuck:
             return (
                 f"{self.not_stuck:,.0f} of its hits are parallel calls, or were making headway. "
-                "Set `stuck: true` to count only real loops."
+                "Remove `stuck: false` to count only real loops."
             )
         unseen = sorted(self.first_tools.difference(called))
         hints = (

@@ -23,6 +23,8 @@ class Audit(Frozen):
     metrics: dict[str, AuditedMetric]
     ranking: tuple[str, ...]
     """What most needs fixing, first. No metric with few events, or at its best, is in it."""
+    unranked: tuple[str, ...]
+    """The metrics that would be ranked, but are only counted."""
     overlaps: tuple[Overlap, ...]
     expectations: tuple[Expectation, ...]
     insights: tuple[MappedInsight, ...]
@@ -58,22 +60,27 @@ def audit_of(run: StoredRun) -> Audit | None:
         }
         expectations = tuple(check_expectations(run, rules.expect))
 
+    insights = tuple(map_insight(insight, rules, metrics) for insight in rules.insights)
+    # An insight about a metric's subject asks for that metric.
+    unranked = set(rules.unranked) - {insight.metric for insight in insights}
+    by_urgency = _by_urgency(metrics)
     audit = Audit(
         read=read,
         pooled=tuple(record.variants),
         min_events=rules.min_events,
         max_overlap=rules.max_overlap,
         metrics=metrics,
-        ranking=_ranking(metrics),
+        ranking=tuple(name for name in by_urgency if name not in unranked),
+        unranked=tuple(name for name in by_urgency if name in unranked),
         overlaps=tuple(overlaps.above(rules.max_overlap)),
         expectations=expectations,
-        insights=tuple(map_insight(insight, rules, metrics) for insight in rules.insights),
+        insights=insights,
         warnings=(),
     )
     return audit.model_copy(update={"warnings": tuple(_warnings(audit))})
 
 
-def _ranking(metrics: Mapping[str, AuditedMetric]) -> tuple[str, ...]:
+def _by_urgency(metrics: Mapping[str, AuditedMetric]) -> tuple[str, ...]:
     urgency = {
         name: (metric.shortfall, metric.denominator)
         for name, metric in metrics.items()
@@ -97,4 +104,5 @@ def _warnings(audit: Audit) -> Iterator[str]:
         if metric.extreme and not metric.justification:
             end = "best" if metric.at_best else "worst"
             yield f"{name} is at its {end} throughout. If that is right, say why under `justify`"
+    yield from filter(None, (insight.warning for insight in audit.insights))
     yield from (str(overlap) for overlap in audit.overlaps if not overlap.quiet)

@@ -8,7 +8,7 @@ from fairtrial.core.trial import Trial
 from fairtrial.formats.logs.chats import add_messages
 from fairtrial.formats.logs.records import Record
 from fairtrial.formats.logs.trials import failure_from, logged_trial, status_of
-from fairtrial.formats.logs.values import Json, dig, epoch_seconds, number
+from fairtrial.formats.logs.values import Json, dig, epoch_seconds, first_of, number
 
 # Running out of steps, or too many tool errors, is the agent's result and not a crash.
 _CRASHES = (
@@ -62,11 +62,12 @@ def read_simulation(record: Record) -> Trial:
         metadata={"termination_reason": ending} if ending else {},
     )
     domain = dig(results, "info", "environment_info", "domain_name")
-    task = simulation.get("task_id", results.get("task_id"))
+    # With no task named, each simulation is a case of its own.
+    task = first_of({**results, "id": None, **simulation}, "task_id", "id")
     return logged_trial(
         trace,
         record.place,
-        case_id=f"{domain}/{task}" if domain else task,
+        case_id=f"{domain}/{task}" if domain and task is not None else task,
         variant=dig(results, "info", "agent_info", "llm"),
         repeat=simulation.get("trial"),
         metadata={"domain": domain} if domain else {},

@@ -19,6 +19,9 @@ DEFAULT_DETECTORS = (
 )
 """The detectors that need no options."""
 
+COUNTED_ONLY = (single_tool_call, give_up, over_exploration, grounded_claims)
+"""The detectors whose hits are often no fault, so that an audit ranks them only when asked to."""
+
 __all__ = [
     "clean_success",
     "give_up",

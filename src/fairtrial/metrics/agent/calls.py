@@ -1,5 +1,6 @@
 """Detectors of how an agent uses its tools."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Annotated, Any
@@ -7,6 +8,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from fairtrial.core.trace import ToolCall, Trace
+from fairtrial.metrics.agent.commands import command_of
 from fairtrial.metrics.agent.events import (
     calls_by_agent,
     check_patterns,
@@ -14,14 +16,24 @@ from fairtrial.metrics.agent.events import (
     missing,
     share,
 )
-from fairtrial.metrics.agent.results import ERROR_CLASSES, error_class, has_result, is_error
+from fairtrial.metrics.agent.results import (
+    ERROR_CLASSES,
+    error_class,
+    has_result,
+    is_error,
+    may_pass,
+    output_of,
+)
+from fairtrial.metrics.agent.retries import failures_put_right
 from fairtrial.metrics.context import EvalContext
 from fairtrial.metrics.definition import Item, metric
 from fairtrial.metrics.notes import not_applicable
 
 _NO_CALLS = "no tool was called"
-# Reports cut a long reason short, and the advice at its end must be seen.
+# Reports cut a long reason short, and its end must be seen.
 _RUNS_NAMED = 2
+_QUOTED = 80
+_WAITING_TOOL = re.compile(r"(^|_)(wait|sleep|poll)($|_)|^(write_stdin|BashOutput|TaskOutput)$")
 
 
 @metric(needs=("trace",), per_event=True)
@@ -48,14 +60,15 @@ def _check_classes(classes: dict[str, str] | None = None, **_: Any) -> None:
     check_patterns((classes or {}).values())
 
 
-@metric(needs=("trace",), per_event=True, higher_is_better=False, check=_check_classes)
+@metric(needs=("trace",), per_event=True, higher_is_better=False, check=_check_classes, version=2)
 async def tool_errors(
     item: Item, ctx: EvalContext, *, classes: dict[str, str] | None = None
 ) -> float | None:
     """Share of tool results that are errors, with a count for each class of error.
 
     An error is flagged so by the log, or is text that starts with `Error`, or is JSON with a
-    non-empty `error` or `errors`, or with a `status` of error or failure.
+    non-empty `error` or `errors`, or with a `status` of error or failure. A search command
+    that finds nothing is no error, and a call that the user stopped is not counted.
 
     Args:
         classes: Each class's name and a regular expression for the result, in place of the
@@ -77,64 +90,61 @@ async def tool_errors(
     )
 
 
-@metric(needs=("trace",), per_event=True)
+@metric(needs=("trace",), per_event=True, version=2)
 async def recovery(
-    item: Item, ctx: EvalContext, *, within: Annotated[int, Field(ge=1)] = 1
+    item: Item, ctx: EvalContext, *, within: Annotated[int, Field(ge=1)] | None = None
 ) -> float | None:
-    """Share of failed calls that the very next call puts right.
+    """Share of failed calls that the agent puts right.
 
-    That call must be to the same tool, in a later reply, and succeed.
+    A later call must do the same job and succeed: the same tool, another search for a file, or in
+    a shell the same check or a corrected command. A failure with no such call is left out if the
+    task succeeded, or if the agent may have found another way.
 
     Args:
-        within: How many calls on the retry may come, for an agent that looks things up first.
+        within: How many calls later the retry may come. By default, any number.
     """
     trace: Trace = item["trace"]
     if problem := missing(trace, "tool_call"):
         return not_applicable(problem)
-    failed = [call for call in trace.tool_calls if is_error(call)]
-    recovered = [
-        call
-        for calls in calls_by_agent(trace)
-        for index, call in enumerate(calls, 1)
-        if is_error(call) and _put_right(call, calls[index : index + within])
-    ]
+    put_right = failures_put_right(trace, within)
+    failed = [call for call in trace.tool_calls if call.id in put_right]
+    recovered = [call for call in failed if put_right[call.id]]
+    reason = f"{len(recovered)} of {len(failed)} failed calls were put right"
+    if left := next((call for call in failed if not put_right[call.id]), None):
+        reason += f"; not {left.name}: {' '.join(output_of(left).split())[:_QUOTED]}"
     return share(
         recovered,
         among=failed,
-        reason=f"{len(recovered)} of {len(failed)} failed calls were put right by a retry",
-        if_none="no call failed",
+        reason=reason,
+        if_none="no call failed, or none was shown to need a retry",
     )
 
 
-def _put_right(call: ToolCall, following: list[ToolCall]) -> bool:
-    retries = (one for one in following if one.name == call.name and not in_parallel(call, one))
-    retry = next(retries, None)
-    return retry is not None and has_result(retry) and not is_error(retry)
-
-
-@metric(needs=("trace",), per_event=True, higher_is_better=False)
+@metric(needs=("trace",), per_event=True, higher_is_better=False, version=2)
 async def loops(
     item: Item,
     ctx: EvalContext,
     *,
     length: Annotated[int, Field(ge=2)] = 3,
-    stuck: bool = False,
+    stuck: bool = True,
 ) -> float | None:
-    """Share of calls that lie in a run of consecutive calls to one tool.
+    """Share of calls that lie in a run of calls to one tool that makes no headway.
 
-    Most such runs are parallel calls, or a walk through a list. To find real loops, set `stuck`.
+    Each call comes in a later reply, and either fails again or repeats an earlier call of the run
+    with the same result. Waiting for a job to end is no loop, and retries through an outage are
+    one only at twice the length.
 
     Args:
         length: The shortest run that counts.
-        stuck: Count only runs that make no headway, in which each call comes in a later reply,
-            and follows an error or repeats the arguments of an earlier call of the run.
+        stuck: If false, count every run, parallel calls and a walk through a list included.
     """
     trace: Trace = item["trace"]
     if problem := missing(trace, "tool_call"):
         return not_applicable(problem)
-    runs = _runs(trace, length, _makes_no_headway if stuck else lambda run, call: True)
+    stuck_runs = [run for run in _runs(trace, length, _makes_no_headway) if _is_loop(run, length)]
+    runs = stuck_runs if stuck else _runs(trace, length, lambda run, call: True)
     hits = [call for run in runs for call in run]
-    stuck_calls = sum(map(len, _runs(trace, length, _makes_no_headway)))
+    stuck_calls = sum(map(len, stuck_runs))
     found = ", ".join(f"{run[0].name} × {len(run)}" for run in runs[:_RUNS_NAMED])
     found += f" and {len(runs) - _RUNS_NAMED} more" if len(runs) > _RUNS_NAMED else ""
     if not runs:
@@ -142,7 +152,7 @@ async def loops(
     elif stuck:
         reason = f"{found}, with no headway"
     else:
-        reason = f"{found}; {stuck_calls} of these are stuck: `stuck: true` counts only real loops"
+        reason = f"{found}; {stuck_calls} of these make no headway"
     return share(
         hits,
         among=trace.tool_calls,
@@ -174,9 +184,30 @@ def _split(calls: list[ToolCall], continues: Continues) -> Iterator[list[ToolCal
 
 
 def _makes_no_headway(run: list[ToolCall], call: ToolCall) -> bool:
+    if in_parallel(run[-1], call) or _waits(call):
+        return False
+    if is_error(run[-1]) and is_error(call):
+        return True
+    return any(_same_arguments(one, call) and output_of(one) == output_of(call) for one in run)
+
+
+def _is_loop(run: list[ToolCall], length: int) -> bool:
+    if all(map(may_pass, run)):
+        return len(run) >= 2 * length
+    # With a new error each time, the agent is learning.
+    return len(set(map(output_of, run))) < len(run) or any(map(_same_arguments, run, run[1:]))
+
+
+def _same_arguments(first: ToolCall, second: ToolCall) -> bool:
     # Arguments that the log left out are not known to be the same.
-    repeats = call.arguments is not None and any(call.arguments == one.arguments for one in run)
-    return not in_parallel(run[-1], call) and (repeats or is_error(run[-1]))
+    return first.arguments is not None and first.arguments == second.arguments
+
+
+def _waits(call: ToolCall) -> bool:
+    """Return whether the call waits for something to end, which takes the same call many times."""
+    command = command_of(call)
+    sleeps = command is not None and any(words[0] == "sleep" for words in command.programs)
+    return not is_error(call) and (sleeps or bool(_WAITING_TOOL.search(call.name)))
 
 
 @metric(needs=("trace",), per_event=True)

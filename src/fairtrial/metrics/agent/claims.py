@@ -8,8 +8,10 @@ from itertools import accumulate, combinations
 from typing import Any
 
 from fairtrial.core.jsontext import as_text
+from fairtrial.core.patterns import find_all
 from fairtrial.core.trace import Message, Trace
 from fairtrial.formats.logs.values import parsed
+from fairtrial.metrics.agent.calculations import right_calculations
 from fairtrial.metrics.agent.events import check_patterns, missing, share
 from fairtrial.metrics.context import EvalContext
 from fairtrial.metrics.definition import Item, metric
@@ -26,6 +28,7 @@ _AMOUNT = re.compile(rf"[$€£]? ?({_DIGITS}) ?(?:USD|EUR|GBP|dollars|euros)?")
 # A number that stands alone: no part of an id, a date or a time.
 _NUMBER = re.compile(rf"(?<![\w.])(?<!\d[-:/]){_DIGITS}(?![\d_]|[-:/]\d)")
 _CODE = re.compile(r"```.*?(```|\Z)", re.DOTALL)
+_EXAMPLE = re.compile(r"\b(e\.g\.|for example|format( like|:)),? +\S+", re.IGNORECASE)
 # The more amounts may be combined, the more often a wrong one comes out right by chance.
 _OPERANDS = 8
 _MULTIPLES = range(1, 7)
@@ -35,7 +38,7 @@ def _check(patterns: list[str] | None = None, **_: Any) -> None:
     check_patterns(patterns or [])
 
 
-@metric(needs=("trace",), per_event=True, check=_check)
+@metric(needs=("trace",), per_event=True, check=_check, version=2)
 async def grounded_claims(
     item: Item, ctx: EvalContext, *, patterns: list[str] | None = None, arithmetic: bool = True
 ) -> float | None:
@@ -45,7 +48,8 @@ async def grounded_claims(
 
     Args:
         patterns: Regular expressions for the values, in place of those for money and ids.
-        arithmetic: Also accept a sum, difference or small multiple of grounded amounts.
+        arithmetic: Also accept a sum, difference or small multiple of grounded amounts, and
+            the right result of a calculation on them that the agent writes out.
     """
     trace: Trace = item["trace"]
     if problem := missing(trace, "message", "tool_call"):
@@ -63,7 +67,7 @@ async def grounded_claims(
         elif step.kind == "message" and step.role != "assistant":
             known.learn(step.text)
         elif step.kind == "message":
-            claims += known.check(step.id, _values(step, patterns))
+            claims += known.check(step, _values(step, patterns))
 
     unfounded = [claim for claim in claims if not claim.grounded]
     values = ", ".join(list(dict.fromkeys(claim.value for claim in unfounded))[:5])
@@ -85,10 +89,11 @@ class _Claim:
 
 
 def _values(said: Message, patterns: list[str] | None) -> list[str]:
-    """Each value in the text once, in order. Code that the agent writes claims nothing."""
-    text = said.text if patterns else _CODE.sub("", said.text)
-    found = [match for pattern in patterns or PATTERNS for match in re.finditer(pattern, text)]
-    return list(dict.fromkeys(match[0] for match in sorted(found, key=re.Match.start) if match[0]))
+    """Each value in the text once, in order. Code and examples claim nothing."""
+    text = said.text if patterns else _EXAMPLE.sub("", _CODE.sub("", said.text))
+    found = [match for pattern in patterns or PATTERNS for match in find_all(pattern, text)]
+    found.sort(key=lambda match: match.start())
+    return list(dict.fromkeys(match[0] for match in found if match[0]))
 
 
 @dataclass(slots=True)
@@ -110,7 +115,7 @@ class _Known:
         self.numbers.update(map(_decimal, _NUMBER.findall(text)))
         self.totals.update(_column_totals(value))
 
-    def check(self, step: str, values: list[str]) -> list[_Claim]:
+    def check(self, said: Message, values: list[str]) -> list[_Claim]:
         amounts = {value: _decimal(m[1]) for value in values if (m := _AMOUNT.fullmatch(value))}
         grounded = {
             amount
@@ -120,20 +125,27 @@ class _Known:
         # A total may be stated before its parts, so go round until nothing more follows.
         while self.arithmetic and (open_amounts := set(amounts.values()) - grounded):
             here = [amount for amount in amounts.values() if amount in grounded]
-            derived = open_amounts & self._derivable(here)
+            derived = open_amounts & {*self._derivable(here), *self._worked_out(said.text, here)}
             if not derived:
                 break
             grounded |= derived
         here = [amount for amount in amounts.values() if amount in grounded]
         self.stated = [amount for amount in self.stated if amount not in grounded] + here
         return [
-            _Claim(step, one, amounts[one] in grounded if one in amounts else self._holds(one))
+            _Claim(said.id, one, amounts[one] in grounded if one in amounts else self._holds(one))
             for one in values
         ]
 
     def _holds(self, value: str) -> bool:
         whole = re.compile(rf"(?<![a-z\d]){re.escape(value.lower())}(?![a-z\d])")
         return any(value.lower() in text and whole.search(text) for text in self.texts)
+
+    def _worked_out(self, text: str, here: list[Decimal]) -> Iterator[Decimal]:
+        """Yield the result of each right calculation on grounded amounts and small counts."""
+        known = {*self.numbers, *self.stated, *here, *_MULTIPLES}
+        for operands, result in right_calculations(text):
+            if known.issuperset(operands):
+                yield result
 
     def _derivable(self, here: list[Decimal]) -> set[Decimal]:
         """`here` holds the grounded amounts of the message that is being checked."""

@@ -1,8 +1,9 @@
 """Detectors that judge a whole trace by its outcome."""
 
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -14,10 +15,16 @@ from fairtrial.metrics.agent.events import missing, whole_trace
 from fairtrial.metrics.agent.quitting import give_up
 from fairtrial.metrics.agent.tool_kinds import Kind, kind_by_name, kinds_in_notes
 from fairtrial.metrics.context import EvalContext
-from fairtrial.metrics.definition import Item, metric
+from fairtrial.metrics.definition import Item, definition_of, metric
 from fairtrial.metrics.notes import not_applicable
 
 _NO_OUTCOME = "the log records no outcome"
+
+Fault = Literal["tool_errors", "loops", "single_tool_call", "give_up", "grounded_claims"]
+_FAULTS: tuple[Fault, ...] = ("tool_errors", "loops")
+_DETECTORS: dict[str, Callable[..., Any]] = {
+    one.__name__: one for one in (tool_errors, loops, single_tool_call, give_up, grounded_claims)
+}
 
 
 def _given_kinds(
@@ -80,15 +87,16 @@ async def over_exploration(
     )
 
 
-@metric(needs=("trace",), per_event=True)
-async def clean_success(item: Item, ctx: EvalContext, *, success_at: float = 1.0) -> float | None:
+@metric(needs=("trace",), per_event=True, version=2)
+async def clean_success(
+    item: Item, ctx: EvalContext, *, success_at: float = 1.0, faults: list[Fault] | None = None
+) -> float | None:
     """Share of traces that finished with no fault on the way.
-
-    The faults are a tool error, a reply with several calls, a loop that makes no headway, giving
-    up, and an ungrounded value, each as its detector finds it with no options.
 
     Args:
         success_at: The lowest outcome that counts as finished.
+        faults: The detectors whose findings are faults, each with no options. By default,
+            `tool_errors` and `loops`.
     """
     trace: Trace = item["trace"]
     if problem := missing(trace, "message", "tool_call"):
@@ -98,16 +106,15 @@ async def clean_success(item: Item, ctx: EvalContext, *, success_at: float = 1.0
     if not _finished(trace, success_at):
         return whole_trace(trace, False, f"unfinished: {trace.status}, outcome {trace.outcome:g}")
 
-    found = {
-        "tool_errors": await tool_errors(item, ctx) not in (None, 0),
-        "single_tool_call": await single_tool_call(item, ctx) not in (None, 1),
-        "loops": await loops(item, ctx, stuck=True) not in (None, 0),
-        "give_up": await give_up(item, ctx) not in (None, 0),
-        "grounded_claims": await grounded_claims(item, ctx) not in (None, 1),
-    }
-    faults = [name for name, fired in found.items() if fired]
-    reason = f"finished, with faults under {', '.join(faults)}" if faults else "finished cleanly"
-    return whole_trace(trace, not faults, reason, parts={"faults": faults})
+    found = [name for name in faults or _FAULTS if await _finds_a_fault(name, item, ctx)]
+    reason = f"finished, with faults under {', '.join(found)}" if found else "finished cleanly"
+    return whole_trace(trace, not found, reason, parts={"faults": found})
+
+
+async def _finds_a_fault(name: Fault, item: Item, ctx: EvalContext) -> bool:
+    detector = _DETECTORS[name]
+    best = 1 if definition_of(detector).scale.higher_is_better else 0
+    return await detector(item, ctx) not in (None, best)
 
 
 def _finished(trace: Trace, success_at: float) -> bool:

@@ -2,13 +2,17 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from fairtrial.core.patterns import search
 from fairtrial.core.trace import Message, Trace
 from fairtrial.metrics.agent.events import check_patterns, missing, share
 from fairtrial.metrics.context import EvalContext
 from fairtrial.metrics.definition import Item, metric
 from fairtrial.metrics.notes import not_applicable
+
+if TYPE_CHECKING:
+    import regex
 
 _I = r"(\bI|\bwe|^|[.!,] )('m|'re| am| are| was| were|'ve been| have been)?( \w+ly| still)? ?"
 PHRASES = (
@@ -21,12 +25,13 @@ PHRASES = (
 REFUSALS = (
     # It cites a rule.
     r"polic(y|ies)|guideline|restriction|eligib|(not|n't) (allow|permit|authori[sz])|privacy",
-    r"cannot be \w+ed\b",
+    r"cannot be \w+ed\b|\bmust be\b|criteria|for (your )?security",
     # It asks for what it needs.
     r"please (\w+ )?(provide|share|confirm|check)|(could|can) you (please )?(provide|share|tell)",
-    # It gives grounds or refers to a person, and tells of no failure.
+    # It gives grounds, offers something else or refers to a person, and tells of no failure.
     r"(?s)\A(?!.*\b((?<!there is an )error|technical|tried|fail|complete\b|finish|give up))"
-    r".*\b(since|because|due to|as it is|without|only (\w+ )+if|human agent)\b",
+    r".*\b(since|because|due to|as it is|without|only (\w+ )+if|human agent"
+    r"|instead|alternatively|would you like|however, I can)\b",
 )
 
 
@@ -34,7 +39,7 @@ def _check(phrases: list[str] | None = None, unless: list[str] | None = None, **
     check_patterns([*(phrases or []), *(unless or [])])
 
 
-@metric(needs=("trace",), per_event=True, higher_is_better=False, check=_check)
+@metric(needs=("trace",), per_event=True, higher_is_better=False, check=_check, version=2)
 async def give_up(
     item: Item,
     ctx: EvalContext,
@@ -45,7 +50,8 @@ async def give_up(
     """Share of the agent's texts in which it abandons the task.
 
     A text does not count if the agent calls a tool before the user next speaks, or if it is a
-    refusal that cites a rule, gives grounds, refers to a person or asks for missing facts.
+    refusal that cites a rule, gives grounds, offers something else, refers to a person or asks for
+    missing facts.
 
     Args:
         phrases: Regular expressions of abandonment, in place of the built-in English ones.
@@ -74,9 +80,9 @@ async def give_up(
     )
 
 
-def _search(patterns: Sequence[str], said: Message) -> re.Match[str] | None:
+def _search(patterns: Sequence[str], said: Message) -> "regex.Match[str] | None":
     text = said.text.replace("’", "'")
-    found = (re.search(pattern, text, re.IGNORECASE) for pattern in patterns)
+    found = (search(pattern, text, re.IGNORECASE) for pattern in patterns)
     return next(filter(None, found), None)
 
 

@@ -5,13 +5,15 @@ from collections.abc import Mapping
 from typing import Any
 
 from fairtrial.core.jsontext import as_text
+from fairtrial.core.patterns import search
 from fairtrial.core.trace import ToolCall
 from fairtrial.formats.logs.values import parsed
+from fairtrial.metrics.agent.commands import command_of
 
 OTHER = "other"
 # The first class that matches wins.
 ERROR_CLASSES = {
-    "rejected": r"user (doesn't|does not) want|rejected by (the )?user|declined",
+    "rejected": r"rejected|declined",
     "timeout": r"time[d ]*out|deadline exceeded",
     "rate_limit": r"rate.?limit|too many requests|quota",
     "permission": r"permission|forbidden|unauthori[sz]ed|not allowed|denied",
@@ -26,17 +28,42 @@ ERROR_CLASSES = {
 # Not `Errors: 0`, nor a listing that starts with `Error.tsx`.
 _ERROR_TEXT = re.compile(r"\s*(Error\b(?![./-]\w)|(?i:error):)")
 _FAILED = ("error", "failure", "failed")
+# How Claude Code and Codex answer a call that the user stopped, or that they dropped themselves.
+_CALLED_OFF = re.compile(
+    r"The user doesn't want to|\[Request interrupted by user|(patch|exec command) rejected by user"
+    r"|(Wall time: .*\n)?aborted by user"
+    r"|<tool_use_error>(Sibling tool call errored|Cancelled: parallel tool call)"
+)
+# What Claude Code and Codex put before a command's output.
+_HEADER = re.compile(
+    r"((Chunk ID|Wall time|Original token count|Exit code|Process exited|Output:).*\n?)*"
+)
+_OUTAGE = re.compile(
+    r"service unavailable|bad gateway|temporar|overloaded|rate.?limit|too many requests"
+    r"|time[d ]+out|try again later",
+    re.IGNORECASE,
+)
+_EXIT_1 = re.compile(r"code:? 1$", re.MULTILINE)
+_COMPLAINT = re.compile(r"no such file|not found|error|denied|not permitted", re.IGNORECASE)
 
 
 def has_result(call: ToolCall) -> bool:
-    """Whether it is known how the call ended."""
-    return call.result is not None or call.is_error is not None
+    """Return whether the call ran to a known end. One that the user stopped did not."""
+    return (call.result is not None or call.is_error is not None) and not _was_called_off(call)
+
+
+def output_of(call: ToolCall) -> str:
+    """Return the call's result as text, without the timings that come before a command's."""
+    return _HEADER.sub("", as_text(call.result), count=1).strip()
 
 
 def is_error(call: ToolCall) -> bool:
-    """Whether the log flags the result as an error, or its text or JSON says that it is one."""
+    """Return whether the log flags the result as an error, or its text or JSON says that it is one.
+
+    A call that the user stopped is no error, and nor is a search command that finds nothing.
+    """
     if call.is_error:
-        return True
+        return not _was_called_off(call) and not _answered_no(call)
     result: Any = parsed(call.result)
     if isinstance(result, dict):
         flagged = any(result.get(key) for key in ("error", "errors", "isError"))
@@ -44,7 +71,25 @@ def is_error(call: ToolCall) -> bool:
     return isinstance(result, str) and bool(_ERROR_TEXT.match(result))
 
 
+def may_pass(call: ToolCall) -> bool:
+    """Return whether the error is an outage, after which the same call may well work."""
+    return is_error(call) and bool(_OUTAGE.search(output_of(call)[:200]))
+
+
+def _was_called_off(call: ToolCall) -> bool:
+    return isinstance(call.result, str) and bool(_CALLED_OFF.match(call.result))
+
+
+def _answered_no(call: ToolCall) -> bool:
+    """Return whether the exit code is the 1 by which a program such as `grep` says "no"."""
+    command, header = command_of(call), _HEADER.match(as_text(call.result))
+    if not (command and command.ends_in_a_question and header and _EXIT_1.search(header[0])):
+        return False
+    output = output_of(call)
+    return not output or not (command.actions or _COMPLAINT.search(output))
+
+
 def error_class(call: ToolCall, classes: Mapping[str, str]) -> str:
     text = as_text(call.result)
-    matching = (name for name, pattern in classes.items() if re.search(pattern, text, re.I))
+    matching = (name for name, pattern in classes.items() if search(pattern, text, re.I))
     return next(matching, OTHER)

@@ -1,6 +1,7 @@
 """Have a judge draft a suite for some insights, try the draft, and have it revised."""
 
 import inspect
+import math
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -9,16 +10,19 @@ from typing import Any
 
 from fairtrial.analysis.audit import Audit
 from fairtrial.clients.judges import open_judge
+from fairtrial.clients.middleware import Meter, watching
+from fairtrial.core.atomic import write_whole
 from fairtrial.core.blocking import block_on
+from fairtrial.core.budget import Budget, BudgetSpent
 from fairtrial.core.errors import InputError, JudgeError, Unavailable
 from fairtrial.core.secrets import keep_environment_secrets
+from fairtrial.core.usage import Usage
 from fairtrial.formats.insights import read_insights
 from fairtrial.formats.text import read_text
 from fairtrial.metrics.ask import ask
 from fairtrial.metrics.binding import bind
 from fairtrial.metrics.context import EvalContext
 from fairtrial.metrics.notes import NOTES, Notes
-from fairtrial.runner.auditing.allowance import Allowance
 from fairtrial.runner.auditing.drafts import DETECTORS, Draft, Vetted, allowed_options, vet
 from fairtrial.runner.auditing.suite_file import as_yaml, keys_of, with_draft
 from fairtrial.runner.auditing.suites import SUITE_SUFFIXES, default_listings, with_detectors
@@ -40,11 +44,16 @@ class Proposal:
 
 
 def propose(
-    suite: Suite, path: Path, run: Callable[[Suite], Audit | None], allowance: Allowance
+    suite: Suite,
+    path: Path,
+    run: Callable[[Suite], Audit | None],
+    budget: Budget,
+    drafting: list[Usage],
 ) -> Proposal:
     """Write `suite`, with a metric for each insight that it does not place, to a new file.
 
-    `run` audits a suite within the allowance, and gives `None` if that run stopped short.
+    `run` audits a suite within the budget, and gives `None` if that run stopped short.
+    `drafting` gains the usage of each call for a draft.
     """
     keep_environment_secrets()
     _check(suite, path)
@@ -78,10 +87,10 @@ def propose(
     drafts, last = 0, None
     problems: list[str] = []
     while drafts <= MOST_REVISIONS:
-        if refusal := allowance.refusal(to_draft=True):
-            return Proposal(drafts, [*problems, f"drafting stopped: {refusal}"], stopped_short=True)
         try:
-            draft = block_on(_ask_for_draft(suite, material, allowance, drafts))
+            draft = block_on(_ask_for_draft(suite, material, budget, drafting, drafts))
+        except BudgetSpent as refusal:
+            return Proposal(drafts, [*problems, f"drafting stopped: {refusal}"], stopped_short=True)
         except (JudgeError, Unavailable) as error:
             if not drafts:
                 raise
@@ -91,15 +100,16 @@ def propose(
             break
         vetted = vet(draft, ids, taken, path.parent, notes)
         text = as_yaml(with_draft(keys, vetted, path.parent, notes))
-        with path.open("w" if drafts else "x", encoding="utf-8", newline="") as file:
-            file.write(text)
+        path.touch(exist_ok=bool(drafts))  # A file that appeared meanwhile is not written over.
+        write_whole(path, text)
         drafts, last = drafts + 1, draft
-        if refusal := allowance.refusal(to_draft=False):
-            untried = f"this draft was not tried: {refusal}. To try it: fairtrial audit {path}"
+        if why := budget.exhausted:
+            untried = f"this draft was not tried: {why}. To try it: fairtrial audit {path}"
             return Proposal(drafts, [*vetted.problems, untried], stopped_short=True)
         result = run(load_suite(path))
         if result is None:  # No other draft would do better.
             unfinished = f"its run stopped short. To finish it: fairtrial audit {path} --resume"
+            unfinished += " --max-cost USD" if budget.dollars < math.inf else ""
             return Proposal(drafts, [*vetted.problems, unfinished], stopped_short=True)
         problems = [*vetted.problems, *_problems(result, vetted)]
         if not problems:
@@ -126,16 +136,17 @@ def _check(suite: Suite, path: Path) -> None:
 
 
 async def _ask_for_draft(
-    suite: Suite, material: dict[str, Any], allowance: Allowance, draw: int
+    suite: Suite, material: dict[str, Any], budget: Budget, drafting: list[Usage], draw: int
 ) -> Draft:
     judge = open_judge(suite.judge, suite.folder, 1)
-    NOTES.set(Notes(spent=allowance.drafting))
+    NOTES.set(Notes(spent=drafting))
     try:
-        if allowance.cap:
+        if budget.dollars < math.inf:
             check_prices({}, judge)
         ctx = EvalContext(client=judge, runs=1)
         told = {"detectors": "\n\n".join(map(_described, DETECTORS))}
-        return await ask(ctx, "propose.md", Draft, material, told=told, draw=draw)
+        with watching(Meter(budget.child())):
+            return await ask(ctx, "propose.md", Draft, material, told=told, draw=draw)
     finally:
         await judge.aclose()
 

@@ -9,7 +9,7 @@ import yaml
 from fairtrial.core.jsontext import encodable
 from fairtrial.core.secrets import redact
 from fairtrial.runner.auditing.drafts import Vetted
-from fairtrial.runner.auditing.suites import default_listings
+from fairtrial.runner.auditing.suites import UNRANKED, default_listings
 from fairtrial.suite.model import Suite
 
 _HEADING = "# A judge drafted this suite. Read it before you rely on its figures.\n"
@@ -35,7 +35,10 @@ def with_draft(
     for key in ("measures", "unmeasurable", "justify"):
         if merged := getattr(vetted, key) | audit.get(key, {}):
             audit[key] = merged
-    metrics = [*keys["metrics"], *vetted.metrics.values()] or default_listings(folder, notes)
+    metrics = [*keys["metrics"], *vetted.metrics.values()]
+    if not metrics:
+        metrics = list(default_listings(folder, notes))
+        audit["unranked"] = [*audit.get("unranked", ()), *UNRANKED]
     rest = {key: value for key, value in keys.items() if key not in ("metrics", "audit")}
     return rest | {"metrics": metrics, "audit": audit}
 

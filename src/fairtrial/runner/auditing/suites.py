@@ -8,13 +8,14 @@ from fairtrial.core.case import MetricListing
 from fairtrial.core.errors import InputError
 from fairtrial.formats.insights import AuditSettings
 from fairtrial.formats.logs import LogSource
-from fairtrial.metrics.agent import DEFAULT_DETECTORS
+from fairtrial.metrics.agent import COUNTED_ONLY, DEFAULT_DETECTORS
 from fairtrial.metrics.agent.tool_kinds import kinds_in_notes
 from fairtrial.metrics.binding import split_listing
 from fairtrial.suite.loading import load_suite, make_suite
 from fairtrial.suite.model import Suite
 
 SUITE_SUFFIXES = (".yaml", ".yml")
+UNRANKED = tuple(f"agent.{detector.__name__}" for detector in COUNTED_ONLY)
 
 
 def audit_suite(
@@ -66,7 +67,10 @@ def with_detectors(suite: Suite) -> Suite:
     taken = [options.get("as") or named for named, options in listed]
     notes = suite.audit.notes if suite.audit else None
     defaults = [each for each in default_listings(suite.folder, notes) if _name(each) not in taken]
-    return suite.model_copy(update={"metrics": (*defaults, *suite.metrics)})
+    audit = suite.audit or AuditSettings()
+    unranked = (*audit.unranked, *(name for name in UNRANKED if name not in taken))
+    audit = audit.model_copy(update={"unranked": unranked})
+    return suite.model_copy(update={"metrics": (*defaults, *suite.metrics), "audit": audit})
 
 
 def default_listings(folder: Path, notes: Path | None) -> list[dict[str, Any]]:

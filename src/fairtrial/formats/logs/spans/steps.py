@@ -101,6 +101,7 @@ class _Thread:
     """The main agent, or the one that runs inside a tool."""
 
     transcriber: Transcriber
+    first_request: list[Utterance] | None = None
     silent_reply: str | None = None
     """The latest reply, if it shows neither text nor calls: it must have asked for tools."""
     errors: list[str] = field(default_factory=list)
@@ -153,7 +154,9 @@ class _Writer:
     def _model(self, span: Span, activity: Activity, thread: _Thread) -> None:
         transcriber, times = thread.transcriber, self._times(span)
         if activity.request:
-            transcriber.catch_up(activity.request)
+            first = thread.first_request = thread.first_request or activity.request
+            is_first = activity.request == first  # Or a retry of it.
+            transcriber.catch_up(_without_earlier_calls(first) if is_first else activity.request)
         if span.error is not None:
             thread.errors.append(_problem(span))
             if activity.usage.input_tokens is None:
@@ -207,6 +210,21 @@ class _Writer:
             "start_ms": (span.start_ns - self.origin_ns) / 1e6,
             "duration_ms": (span.end_ns - span.start_ns) / 1e6,
         }
+
+
+def _without_earlier_calls(request: list[Utterance]) -> list[Utterance]:
+    """Return a request without the tool calls of earlier turns, which are another trace's.
+
+    Their results stay, as system messages, since the model still sees them.
+    """
+    asked = (at for at, said in enumerate(request) if said.role == "user" and not said.results)
+    turn_starts = max(asked, default=0)
+    earlier = []
+    for said in request[:turn_starts]:
+        earlier += [Utterance("system", as_text(result.content)) for result in said.results]
+        if said.text or said.images or said.role == "assistant":
+            earlier.append(Utterance(said.role, said.text, said.images))
+    return earlier + request[turn_starts:]
 
 
 def _problem(span: Span) -> str:

@@ -1,0 +1,92 @@
+"""Find the later call that puts a failed one right."""
+
+import re
+from typing import NamedTuple
+
+from fairtrial.core.trace import ToolCall, Trace
+from fairtrial.formats.logs.values import dig, first_of
+from fairtrial.metrics.agent.commands import Command, command_of
+from fairtrial.metrics.agent.events import calls_by_agent, in_parallel
+from fairtrial.metrics.agent.results import has_result, is_error
+from fairtrial.metrics.agent.tool_kinds import kind_by_name
+
+
+class _Attempt(NamedTuple):
+    call: ToolCall
+    failed: bool
+    command: Command | None
+    looks_up: bool
+    acts: bool
+
+
+def failures_put_right(trace: Trace, within: int | None) -> dict[str, bool]:
+    """Return, by step id, whether each failed call was put right, where the trace can tell."""
+    if not any(map(is_error, trace.tool_calls)):
+        return {}
+    succeeded = None if trace.outcome is None else trace.status == "ok" and trace.outcome >= 1
+    found = {}
+    for calls in calls_by_agent(trace):
+        attempts = list(map(_attempt, calls))
+        for index, attempt in enumerate(attempts, 1):
+            if not attempt.failed:
+                continue
+            following = attempts[index : within and index + within]
+            if (verdict := _verdict(attempt, following, succeeded)) is not None:
+                found[attempt.call.id] = verdict
+    return found
+
+
+def _verdict(failed: _Attempt, following: list[_Attempt], succeeded: bool | None) -> bool | None:
+    """Return whether the failure was put right, or `None` if it may not have needed to be."""
+    later = [one for one in following if not one.failed and not in_parallel(failed.call, one.call)]
+    if any(has_result(one.call) and _same_job(one, failed) for one in later):
+        return True
+    if succeeded or any(_same_job(one, failed) for one in later):  # The retry's end is not known.
+        return None
+    # Nothing else can stand in for a failed check, or for a change to a file.
+    needs_a_retry = failed.command.checks if failed.command else _file_of(failed.call)
+    ways_round = [one.call for one in later if one.acts]
+    if succeeded is not None:  # The task failed, so only an action on the same thing is one.
+        ways_round = [call for call in ways_round if _texts(call) & _texts(failed.call)]
+    return None if ways_round and not needs_a_retry else False
+
+
+def _texts(call: ToolCall) -> set[str]:
+    given = call.arguments.values() if isinstance(call.arguments, dict) else ()
+    return {value for value in given if isinstance(value, str)}
+
+
+def _attempt(call: ToolCall) -> _Attempt:
+    command = command_of(call)
+    kind = kind_by_name(call.name) if command is None else "write" if command.actions else "read"
+    return _Attempt(call, is_error(call), command, kind == "read", kind == "write")
+
+
+def _same_job(later: _Attempt, failed: _Attempt) -> bool:
+    if failed.looks_up and later.looks_up and (failed.command or _searches_files(failed.call)):
+        return True
+    if failed.command and later.command:
+        return later.command.retries(failed.command)
+    file, later_file = _file_of(failed.call), _file_of(later.call)
+    if (
+        file and later_file and not failed.looks_up
+    ):  # A file that could not be edited may be written whole.
+        return file == later_file and not later.looks_up
+    if failed.looks_up and later.looks_up:  # As `find_user_by_name` after `find_user_by_email`.
+        return _subject(later.call) == _subject(failed.call)
+    return later.call.name == failed.call.name
+
+
+def _subject(call: ToolCall) -> str:
+    return re.split(r"_by_|(?<=[a-z])By[A-Z]", call.name)[0]
+
+
+def _searches_files(call: ToolCall) -> bool:
+    return _file_of(call) is not None or dig(call.arguments, "pattern") is not None
+
+
+def _file_of(call: ToolCall) -> str | None:
+    """Return the name of the file that a call works on. A retry may correct its folder."""
+    arguments = call.arguments if isinstance(call.arguments, dict) else {}
+    path = first_of(arguments, "file_path", "path")
+    return path.replace("\\", "/").rpartition("/")[2] if isinstance(path, str) else None
