@@ -1,5 +1,7 @@
 import pytest
 
+from fairtrial.core import secrets
+
 
 @pytest.fixture(autouse=True)
 def no_store_of_the_developers(monkeypatch):
@@ -12,6 +14,17 @@ def project(tmp_path, monkeypatch):
     """An empty working folder, in which the default store will be."""
     monkeypatch.chdir(tmp_path)
     return tmp_path
+
+
+@pytest.fixture
+def forget_secrets(monkeypatch):
+    """The test begins with no secret registered, and can call this to begin again."""
+
+    def forget():
+        monkeypatch.setattr(secrets, "_registry", secrets._Registry())
+
+    forget()
+    return forget
 
 
 def pytest_make_parametrize_id(val, argname):

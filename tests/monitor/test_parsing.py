@@ -8,8 +8,8 @@ from fairtrial.core.case import Case
 from fairtrial.core.trace import Trace
 from fairtrial.formats.logs import LogSource
 from fairtrial.monitor.parsing import Haul, Parser
-from fairtrial.monitor.redaction import Redactor
 from fairtrial.monitor.tail import Line
+from fairtrial.recording.redaction import Redactor
 from tests.support.following import chat
 
 

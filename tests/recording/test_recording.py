@@ -22,7 +22,7 @@ from fairtrial.clients.models import ModelClient
 from fairtrial.clients.settings import ModelSettings
 from fairtrial.core.errors import CallFailed, Unavailable
 from fairtrial.metrics.ask import YesOrNo, ask
-from tests.support.provider import Fault, Provider, Say
+from tests.support.provider import Fault, Provider, Raw, Say
 
 pytestmark = pytest.mark.usefixtures("project")
 
@@ -272,3 +272,15 @@ def test_misuse_is_explained(project):
         pass
     flush_recordings(60)
     assert not (project / ".fairtrial").exists()
+
+
+def test_an_sdks_rate_limit_is_an_outage_and_not_the_applications_failure(provider):
+    openai = pytest.importorskip("openai")
+    provider.reply = Raw(429, {"error": {"message": "Slow down"}})
+    with (
+        openai.OpenAI(base_url=f"{provider.root}/v1", api_key="x", max_retries=0) as sdk,
+        pytest.raises(openai.RateLimitError),
+        record() as recording,
+    ):
+        sdk.chat.completions.create(model="m", messages=[])
+    assert recording.trace.status == "unavailable"

@@ -1,11 +1,19 @@
+import gzip
+import os
+import re
+import shutil
 import sqlite3
+import subprocess
 from contextlib import closing
+from urllib.request import ProxyHandler, build_opener
 
 import pytest
 
 from fairtrial import evaluate, load_run
-from fairtrial.core.errors import StoreError
+from fairtrial.core.errors import InputError, StoreError
 from fairtrial.store.runs import Store
+from tests.support.cli import COMMAND, finished, spawn, write
+from tests.support.old_store import FOLDER
 
 
 def execute(path, statement):
@@ -72,3 +80,83 @@ def test_a_locked_store_can_be_read_and_refuses_a_run_before_any_call(project, m
         with pytest.raises(StoreError, match="holds the store's lock"):
             evaluate(["a"], calls.append)
     assert calls == []
+
+
+def bound_by_modes(*arguments):
+    """The command in a process that file modes bind, which they do not bind root's."""
+    prefix = ["setpriv", "--bounding-set=-dac_override"] if os.geteuid() == 0 else []
+    if prefix and not shutil.which("setpriv"):
+        pytest.skip("root needs setpriv to give up its right to write any file")
+    return subprocess.Popen(
+        [*prefix, *COMMAND, *arguments], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    )
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs file modes")
+@pytest.mark.parametrize(
+    ("kind", "file_mode", "folder_mode"),
+    [
+        ("current", 0o444, 0o555),
+        ("current", 0o444, 0o755),
+        ("current", 0o644, 0o555),
+        ("format 6", 0o444, 0o555),
+        ("with a log", 0o444, 0o555),
+    ],
+)
+def test_a_read_only_store_is_read_and_left_untouched(project, kind, file_mode, folder_mode):
+    (folder := project / "shared").mkdir()
+    if kind == "format 6":
+        (folder / "runs.db").write_bytes(gzip.decompress((FOLDER / "format-6.db.gz").read_bytes()))
+    elif kind == "current":
+        evaluate(["a"], str, store=folder)
+    else:
+        with Store(create=True):  # While it is open, the run stays in the log.
+            evaluate(["a"], str)
+            for name in ("runs.db", "runs.db-wal"):
+                shutil.copy(project / ".fairtrial" / name, folder)
+    write(project, {"suite.yaml": "cases: [{input: a, answer: a}]\nmetrics: [json_valid]"})
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+    for path in before:
+        path.chmod(file_mode)
+    folder.chmod(folder_mode)
+
+    run = finished(bound_by_modes("runs", "--json", "--store", "shared")).json[0]["run"]
+    assert finished(bound_by_modes("show", "--json", "--store", "shared")).json["run"] == run
+    with bound_by_modes("view", "--store", "shared", "--port", "0", "--no-open") as viewer:
+        try:
+            address = re.search(r"http://127\.0\.0\.1:\d+", viewer.stdout.readline())[0]
+            with build_opener(ProxyHandler({})).open(f"{address}/runs/{run}") as page:
+                assert run in page.read().decode()
+        finally:
+            viewer.terminate()
+    assert "the store is read-only" in finished(bound_by_modes("run", "--store", "shared")).err
+    assert {path: path.read_bytes() for path in folder.iterdir()} == before
+
+
+@pytest.mark.parametrize(
+    ("link", "refusal"), [(os.symlink, "still running"), (os.link, "hard link to a store")]
+)
+def test_a_run_in_progress_is_not_resumed_through_a_link(project, link, refusal):
+    app = """
+        import sys
+        def answer(text):
+            print("called", file=sys.stderr, flush=True)
+            return sys.stdin.readline()
+    """
+    suite = "cases: [a]\ntarget: {function: 'app.py:answer'}\nmetrics: [json_valid]"
+    write(project, {"app.py": app, "suite.yaml": suite})
+    with spawn("run", stdin=subprocess.PIPE) as first:
+        assert any("called" in line for line in first.stderr)
+        link(project / ".fairtrial/runs.db", "link.db")
+        second = finished(spawn("run", "--resume", "--store", "link.db", stdin=subprocess.DEVNULL))
+        first.communicate("1\n")
+
+    assert (first.returncode, second.code) == (0, 2)
+    assert refusal in second.err and "called" not in second.err
+    assert [trial.passed for trial in load_run(store="link.db").trials()] == [True]
+
+
+def test_a_git_lfs_pointer_in_place_of_a_store_is_named(project):
+    (project / "s.db").write_text("version https://git-lfs.github.com/spec/v1\noid sha256:00\n")
+    with pytest.raises(InputError, match="Git LFS"):
+        Store("s.db")

@@ -138,3 +138,29 @@ async def test_in_a_scenario_it_is_given_the_history_and_a_session(provider, end
         "session": provider.requests[0].body["session"],
     }
     assert (trace.turns_completed, trace.captured) == (2, ("message",))
+
+
+def test_only_a_header_that_is_no_credential_is_part_of_the_cache_key(endpoint, monkeypatch):
+    def salt(tenant="a", token="t", query="", **headers):
+        monkeypatch.setenv("TENANT", tenant)
+        monkeypatch.setenv("BOT_TOKEN", token)
+        headers |= {"X-Tenant": "${TENANT}", "X-Login": "${BOT_TOKEN}"}
+        target = opened(endpoint | {"http": endpoint["http"] + query, "headers": headers})
+        assert target.fingerprint == opened(endpoint).fingerprint
+        return target.cache_salt
+
+    assert salt() == salt(token="other") == salt(Authorization="Bearer b", query="?key=k1")
+    others = salt(tenant="b"), salt(Accept="text/plain"), salt(query="?sort_key=name")
+    assert len({salt(), *others}) == 4
+
+
+async def test_a_header_that_is_no_credential_is_not_hidden(provider, endpoint):
+    provider.reply = Raw(200, {"answer": "account 918273645501"})
+    trace = await played(endpoint | {"headers": {"X-Account-Id": "918273645501"}})
+    assert redact(trace.answer) == "account 918273645501"
+
+
+async def test_a_stream_of_events_is_not_scored_as_an_answer(provider, endpoint):
+    provider.reply = Raw(200, 'data: {"text": "yes"}\n\n', {"Content-Type": "text/event-stream"})
+    with pytest.raises(AccessDenied, match="a stream of events"):
+        await played(endpoint)

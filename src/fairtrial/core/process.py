@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import IO
 
 from fairtrial.core.errors import CallFailed, CallTimedOut, Unavailable
+from fairtrial.core.secrets import redact
 from fairtrial.core.threads import in_thread
 
 MAX_OUTPUT_BYTES = 64 * 2**20
@@ -41,7 +42,7 @@ class Finished:
         if self.stopped:
             raise self.stopped
         if self.exit_code != 0:
-            said = self.stderr.strip()[-_STDERR_SHOWN:]
+            said = redact(self.stderr.strip())[-_STDERR_SHOWN:]
             raise CallFailed(f"the command exited with {self.exit_code}: {said}".removesuffix(": "))
 
 

@@ -1,58 +1,229 @@
-"""Keep keys out of stores, logs and reports.
+"""Keep secrets out of stores, logs and reports.
 
-Whatever reads a secret registers it here; whatever stores or prints text passes it through
-`redact`. So a key that a server or a traceback echoes is caught too.
+`core/credentials.py` says what a secret is. Whatever reads one registers it here, and those in
+the environment are found by themselves. Whatever stores or prints passes its values through here,
+so a key that a server or a traceback echoes is caught too.
 """
 
+import base64
 import json
 import os
 import re
-from typing import Any
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, Literal, TypeVar, get_args, get_origin
+from urllib.parse import quote, quote_plus
 
-from fairtrial.core.jsontext import as_text
+from fairtrial.core.credentials import SHORTEST_SECRET, secrets_in, secrets_in_settings
+from fairtrial.core.frozen import Frozen
+from fairtrial.core.jsontext import from_json, to_json
 
 REDACTED = "[redacted]"
-# Anything shorter is a stand-in such as "x" or "ollama", and would match ordinary words.
-_SHORTEST_SECRET = 12
-_SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)$", re.IGNORECASE)
-# Such as SORT_KEY=customer_name. No vendor's key is a few plain words.
-_WORDS = re.compile(r"[a-z]{1,15}([ _./][a-z]{1,15})*$")
 
-_secrets: list[str] = []
+Noun = TypeVar("Noun", bound=Frozen)
+
+# The fields of nouns that hold the run's own names, ids and hashes. Rows are joined by them.
+_OWN_FIELDS = re.compile(
+    "id|parent|steps|events|hits|blob|before|after|files|hash|fingerprint|suite|suite_path|run|"
+    "traces_from|variants?|metric|baselines?|source|reads|git_commit|versions|options"
+)
+# Such as `setup_context` or `input_tokens`: a key that gives data its structure.
+_STRUCTURAL_KEY = re.compile(r"[a-z]+(_[a-z]+)+")
+_HASH = re.compile(r"[0-9a-f]{64}")
+_JSON_TOKEN = re.compile(r'"(?:[^"\\]+|\\.)*+"|(?:[-+.\w]|\[redacted\])+', re.DOTALL)
+_CUT_ESCAPE = re.compile(r"(\\\\)|\\(?:u[0-9a-fA-F]{0,3})?(?=\[redacted\])")
 
 
-def keep_secret(secret: str) -> str:
-    """Have `redact` hide this value from now on, and return it."""
-    if len(secret) >= _SHORTEST_SECRET:
-        for form in (secret, json.dumps(secret)[1:-1]):
-            if form not in _secrets:
-                _secrets.append(form)
-        _secrets.sort(key=len, reverse=True)
+class _Registry:
+    """Every spelling of every secret. It takes no lock, since a process may fork at any time."""
+
+    def __init__(self) -> None:
+        self._sources: dict[str, str] = {}
+        self._longest_first: list[str] = []
+        self._environment: dict[Any, Any] = {}
+
+    def add(self, secret: str, source: str) -> None:
+        for spelling in _spellings(secret):
+            self._sources.setdefault(spelling, source)
+
+    def source_in(self, text: str) -> str | None:
+        for spelling in self.spellings():
+            if spelling in text:
+                return self._sources[spelling]
+        return None
+
+    def spellings(self) -> list[str]:
+        # Comparing the mapping behind `os.environ` takes a microsecond, and decoding it a hundred.
+        now = getattr(os.environ, "_data", os.environ)
+        if now != self._environment:
+            seen = dict(now)
+            for key, value in seen.items() - self._environment.items():
+                name = os.fsdecode(key)
+                for secret in secrets_in(name, os.fsdecode(value)):
+                    self.add(secret, f"the environment variable {name}")
+            self._environment = seen
+        spellings = self._longest_first
+        if len(spellings) != len(self._sources):
+            spellings = self._longest_first = sorted(self._sources.copy(), key=len, reverse=True)
+        return spellings
+
+
+_registry = _Registry()
+
+
+def keep_secret(secret: str, source: str = "a key that this run uses") -> str:
+    """Hide a value that is known to be a secret from now on, and return it."""
+    if len(secret) >= SHORTEST_SECRET:
+        _registry.add(secret, source)
     return secret
 
 
+def keep_secrets_in(settings: Any, where: str) -> None:
+    """Hide each secret that is written out in settings, such as headers or a command line."""
+    for name, secret in secrets_in_settings(settings):
+        _registry.add(secret, f"{name} in {where}" if name else f"a secret in {where}")
+
+
 def keep_environment_secrets() -> None:
-    """Hide every variable that is named like a secret, since users' own code reads those."""
-    for name, value in os.environ.items():
-        if _SECRET_NAME.search(name) and not (name.upper().endswith("KEY") and _WORDS.match(value)):
-            keep_secret(value.strip())
+    """Hide the environment's secrets as they are now, even if users' code then unsets them."""
+    _registry.spellings()
 
 
-def holds_secret(value: Any) -> bool:
-    """Whether storing this value would change it."""
-    return bool(_secrets) and redact(text := as_text(value)) != text
+def secret_source(value: Any) -> str | None:
+    """Return where a secret that the value holds came from, or `None` if it holds none."""
+    if not _registry.spellings():
+        return None
+    if isinstance(value, bytes):
+        return _registry.source_in(value.decode(errors="replace"))
+    return _registry.source_in(value if isinstance(value, str) else to_json(value))
 
 
 def redact(text: str) -> str:
-    """The text, or JSON text, without any registered secret."""
-    for secret in _secrets:
-        if secret in text:
-            text = text.replace(secret, REDACTED)
-    return text
+    """Return the text without any secret. Text that is a JSON object or list stays JSON."""
+    hidden = text
+    for spelling in _registry.spellings():
+        if spelling in hidden:
+            hidden = hidden.replace(spelling, REDACTED)
+    if hidden is not text and text.lstrip().startswith(("{", "[")):
+        with suppress(ValueError):
+            from_json(text)
+            from_json(mended := mend_json(hidden))
+            return mended
+    return hidden
 
 
 def redact_bytes(data: bytes) -> bytes:
-    """A file's contents without any registered secret."""
-    for secret in _secrets:
-        data = data.replace(secret.encode(errors="replace"), REDACTED.encode())
+    """Return a file's contents without any secret."""
+    for spelling in _registry.spellings():
+        data = data.replace(spelling.encode(errors="backslashreplace"), REDACTED.encode())
     return data
+
+
+def redact_data(value: Any) -> Any:
+    """Return plain JSON data without any secret. A number that holds one becomes text."""
+    if isinstance(value, str):
+        return redact(value)
+    if isinstance(value, list | tuple):
+        return [redact_data(item) for item in value]
+    if isinstance(value, dict):
+        return {
+            new: value[key] if _is_own_entry(key, value[key]) else redact_data(value[key])
+            for key, new in _redacted_keys(value)
+        }
+    if isinstance(value, int | float) and (hidden := redact(written := to_json(value))) != written:
+        return hidden
+    return value
+
+
+def redacted(noun: Noun) -> Noun:
+    """Return the noun without any secret. Its own names, ids and figures are never changed."""
+    if not _registry.spellings() or not _registry.source_in(text := noun.to_json()):
+        return noun
+    # Read back first, since an object that JSON cannot hold shows its secret only as its `repr`.
+    return _redact_noun(noun.from_json(text), noun)
+
+
+def redacted_json(noun: Frozen) -> str:
+    """Return `redacted(noun).to_json()`, serialising only once when there is nothing to hide."""
+    text = noun.to_json()
+    return redacted(noun).to_json() if _registry.source_in(text) else text
+
+
+def mend_json(text: str) -> str:
+    """Return JSON text in which each number or escape that `[redacted]` cut into is whole again."""
+
+    def mend(match: re.Match[str]) -> str:
+        token = match[0]
+        if REDACTED not in token:
+            return token
+        return _CUT_ESCAPE.sub(r"\1", token) if token.startswith('"') else f'"{token}"'
+
+    return _JSON_TOKEN.sub(mend, text)
+
+
+def _redact_noun(noun: Noun, original: Any) -> Noun:
+    changes = {}
+    for name, field in type(noun).model_fields.items():
+        value, kind = getattr(noun, name), field.annotation
+        if field.exclude:
+            value = getattr(original, name, value)
+            if name == "blobs":
+                value = {key: redact_bytes(data) for key, data in value.items()}
+        elif name == "files" and isinstance(value, dict):
+            value = {new: value[path] for path, new in _redacted_keys(value)}
+        elif not _OWN_FIELDS.fullmatch(name) and _admits(kind, Any):
+            value = tuple(redact_data(value)) if isinstance(value, tuple) else redact_data(value)
+        else:
+            is_own = bool(_OWN_FIELDS.fullmatch(name)) or _admits(kind, Literal)
+            value = _redact_typed(value, getattr(original, name, None), is_own=is_own)
+        changes[name] = value
+    return noun.model_copy(update=changes)
+
+
+def _redact_typed(value: Any, original: Any, *, is_own: bool) -> Any:
+    """In a field of a known type, numbers are the run's figures and keys are its names."""
+    if isinstance(value, Frozen):
+        return _redact_noun(value, original)
+    if isinstance(value, tuple | list):
+        return type(value)(_redact_typed(item, None, is_own=is_own) for item in value)
+    if isinstance(value, dict):
+        return {key: _redact_typed(item, None, is_own=is_own) for key, item in value.items()}
+    return redact(value) if isinstance(value, str) and not is_own else value
+
+
+def _admits(annotation: Any, kind: Any) -> bool:
+    is_kind = annotation is kind or get_origin(annotation) is kind
+    return is_kind or any(_admits(inner, kind) for inner in get_args(annotation))
+
+
+def _is_own_entry(key: Any, value: Any) -> bool:
+    """An image's hash and a simulated user's spending lie among data, and are read back."""
+    return key == "user_usage" or (key == "blob" and bool(_HASH.fullmatch(str(value))))
+
+
+def _redacted_keys(mapping: dict[Any, Any]) -> Iterator[tuple[Any, Any]]:
+    """Two keys that each held a secret must not become one."""
+    taken = set(mapping)
+    for key in mapping:
+        new = redact(key) if isinstance(key, str) and not _STRUCTURAL_KEY.fullmatch(key) else key
+        while new != key and new in taken:
+            new += "'"
+        taken.add(new)
+        yield key, new
+
+
+def _spellings(secret: str) -> set[str]:
+    data = secret.encode(errors="backslashreplace")
+    plain = {secret, quote(data), quote(data, safe=""), quote_plus(data), repr(secret)[1:-1]}
+    # Basic authentication encodes a user's name first, which can shift the secret by two bytes.
+    for shift in range(3):
+        encoded = base64.b64encode(bytes(shift) + data).decode()
+        plain.add(encoded[-(-shift * 4 // 3) : (shift + len(data)) * 4 // 3])
+    # Twice, for JSON text inside a value: a serialised noun is searched as it stands.
+    for _ in range(2):
+        plain |= {
+            json.dumps(each, ensure_ascii=is_ascii)[1:-1]
+            for each in plain
+            for is_ascii in (True, False)
+        }
+    return plain

@@ -9,7 +9,7 @@ from typing import Any
 from fairtrial.core.case import is_chat
 from fairtrial.core.errors import InputError
 from fairtrial.core.jsontext import as_text, encodable, fingerprint, from_json, to_json
-from fairtrial.core.secrets import redact
+from fairtrial.core.secrets import redact_data
 from fairtrial.core.trial import DEFAULT_VARIANT, Trial
 from fairtrial.formats.logs import LogSource, chats, exchanges, exported, spans
 from fairtrial.formats.logs.fields import Fields
@@ -18,9 +18,9 @@ from fairtrial.formats.logs.records import Record
 from fairtrial.formats.logs.span import Span
 from fairtrial.formats.logs.values import Json, expecting, first_of
 from fairtrial.monitor.logfile import LONGEST_LINE
-from fairtrial.monitor.redaction import RedactionFailed, Redactor
 from fairtrial.monitor.tail import Line
 from fairtrial.monitor.waiting import SpanRow
+from fairtrial.recording.redaction import RedactionFailed, Redactor
 from fairtrial.store.following import Arrival, Counts
 
 FOLLOWED_FORMATS = ("auto", "chat", "spans", "exchanges", "tau-bench", "fairtrial")
@@ -123,7 +123,7 @@ class Parser:
                 haul.counts["", "lost_by_recorder"] += lost
             trial = _as_traffic(trial, self._conversation(trial.case.group or named))
             haul.arrivals.append(
-                Arrival.of(self._redactor.trial(trial) if self._redactor else trial)
+                Arrival.of(self._redactor.logged_trial(trial) if self._redactor else trial)
             )
 
     def _is_wanted(self, format: str, value: Any) -> bool:
@@ -148,7 +148,9 @@ class Parser:
             span = self._redactor.span(span)
         if conversation:
             span = replace(span, attributes={**span.attributes, _CONVERSATION: conversation})
-        return redact(to_json(span))
+        body = from_json(to_json(span))
+        said = {name: redact_data(body[name]) for name in ("name", "attributes", "events", "error")}
+        return to_json(body | said)
 
     def _conversation(self, name: Any) -> str | None:
         """With a hook it is hashed: redacted, every conversation might get the same name."""

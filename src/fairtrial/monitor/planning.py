@@ -6,7 +6,6 @@ from pathlib import Path
 
 from fairtrial.core.errors import InputError, did_you_mean, missing_extra
 from fairtrial.core.monitor import MonitorSettings
-from fairtrial.core.secrets import keep_environment_secrets
 from fairtrial.core.threads import is_async
 from fairtrial.core.trial import DEFAULT_VARIANT
 from fairtrial.core.usercode import load_function
@@ -14,11 +13,12 @@ from fairtrial.formats.logs import LogSource
 from fairtrial.metrics.lineup import Lineup
 from fairtrial.monitor.alerts import Address, address_of
 from fairtrial.monitor.parsing import FOLLOWED_FORMATS
-from fairtrial.monitor.redaction import Redactor
 from fairtrial.monitor.watch import can_watch
+from fairtrial.recording.redaction import Redactor
 from fairtrial.runner import provenance
 from fairtrial.runner.checks import check_prices
 from fairtrial.runner.services import Services, open_services
+from fairtrial.runner.suite_secrets import keep_suite_secrets
 from fairtrial.store.record import MetricRecord, RunRecord, VariantRecord
 from fairtrial.suite.model import Suite
 
@@ -48,7 +48,7 @@ def plan_following(
     suite: Suite, settings: MonitorSettings, concurrency: int | None = None, exact: bool = False
 ) -> FollowPlan:
     """Raises `InputError` for whatever would go wrong."""
-    keep_environment_secrets()
+    keep_suite_secrets(suite)
     _check_sources(suite, settings)
     lineup = _lineup(suite, settings, exact)
     concurrency = concurrency or suite.concurrency

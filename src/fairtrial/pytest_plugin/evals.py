@@ -11,7 +11,7 @@ from fairtrial.core.blocking import block_on
 from fairtrial.core.case import MetricListing
 from fairtrial.core.errors import AccessDenied, InputError
 from fairtrial.core.score import Scale, Score
-from fairtrial.core.secrets import keep_environment_secrets, redact
+from fairtrial.core.secrets import redact, redacted
 from fairtrial.core.trace import Trace
 from fairtrial.core.trial import Trial
 from fairtrial.metrics.binding import BoundMetric
@@ -191,9 +191,8 @@ def _shortfall(name: str, score: Score, scale: Scale) -> str:
 
 
 def _explain(title: str, trial: Trial, shown: dict[str, tuple[Score, Scale]]) -> str:
-    keep_environment_secrets()
     # Before the card shortens its texts, which could cut a secret in two.
-    lines = list(trial_card(Trial.from_json(redact(trial.to_json())), {}).lines)
+    lines = list(trial_card(redacted(trial), {}).lines)
     for name, (score, scale) in shown.items():
         lines.append(Line(score_text(score, scale), "bad", name))
         if score.status == "error":

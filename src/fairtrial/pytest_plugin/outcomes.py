@@ -1,5 +1,6 @@
 """Turn a finished test into lines of a log: its recordings, their scores, and how it ended."""
 
+import json
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -9,8 +10,9 @@ from fairtrial.core.score import Score
 from fairtrial.core.trace import Failure, Trace
 from fairtrial.core.trial import Trial
 from fairtrial.pytest_plugin.evals import PASSED, Check, Evals, MetricsFailed, NoVerdict
-from fairtrial.recording.lines import RedactHook, line_text, recorded_line
+from fairtrial.recording.lines import recorded_line
 from fairtrial.recording.recording import Recording
+from fairtrial.recording.redaction import RedactHook
 from fairtrial.recording.traces import ended_by, failure_of
 
 
@@ -40,7 +42,7 @@ def lines_of(
             "metrics": {name: record.model_dump() for name, record in records.items()},
             "judges": [name for check in checks if (name := check.services.judge_name)],
         }
-        lines.append(line_text(line))
+        lines.append(json.dumps(line))
     return lines
 
 

@@ -1,59 +1,34 @@
 """A recorded trial as a line of a log, with nothing in it that must not be written."""
 
+import functools
 import json
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from fairtrial.core.jsontext import strict_json
-from fairtrial.core.secrets import keep_environment_secrets, redact
+from fairtrial.core.secrets import redacted
 from fairtrial.core.trial import Trial
 from fairtrial.exchange.lines import trial_line
+from fairtrial.formats.env_files import keep_env_file_secrets
+from fairtrial.recording.redaction import RedactHook, Redactor
 from fairtrial.store.database import make_folder
-
-RedactHook = Callable[[str], str]
 
 
 def recorded_line(trial: Trial, hook: RedactHook | None) -> dict[str, Any]:
-    """Its export line, after the hook has seen all that was said. Raises what the hook raises."""
-    line: dict[str, Any] = json.loads(strict_json(trial_line(trial)))
-    trace = line["trace"]
-    if hook is None:
-        return line
-
-    def hide(owner: dict[str, Any], *keys: str) -> None:
-        owner.update({key: _hidden(owner[key], hook) for key in keys if key in owner})
-
-    hide(line, "input", "reference", "answer")
-    for named in (line.get("fields", {}), trace["output"], trace["metadata"]):
-        hide(named, *named)
-    for step in trace["steps"]:
-        hide(step, "text", "arguments", "result")
-        for image in step.get("images", ()):
-            hide(image, "url")
-    for failure in trace["failures"]:
-        hide(failure, "message")
-    for score in line["scores"].values():
-        hide(score, "reason", "parts", "raw")
+    """Return the trial's export line, once the hook has seen it and its secrets are hidden."""
+    _keep_env_files_once()
+    if hook is not None:
+        # Read back first, so that the hook sees an object that JSON cannot hold as its `repr`.
+        trial = Redactor(hook).trial(Trial.from_json(trial.to_json()))
+    line: dict[str, Any] = json.loads(strict_json(trial_line(redacted(trial))))
     return line
 
 
-def _hidden(value: Any, hook: RedactHook) -> Any:
-    if isinstance(value, dict):
-        return {_hidden(key, hook): _hidden(inner, hook) for key, inner in value.items()}
-    if isinstance(value, list):
-        return [_hidden(inner, hook) for inner in value]
-    if not isinstance(value, str) or not value:
-        return value
-    if not isinstance(text := hook(value), str):
-        raise TypeError(f"the redact hook returned a {type(text).__name__}, and must return text")
-    return text
-
-
-def line_text(line: dict[str, Any]) -> str:
-    keep_environment_secrets()
-    return redact(json.dumps(line))
+@functools.cache
+def _keep_env_files_once() -> None:
+    keep_env_file_secrets(Path())
 
 
 def append_lines(path: Path, texts: Iterable[str]) -> None:

@@ -18,7 +18,8 @@ from fairtrial.core.trial import Trial
 from fairtrial.formats.logs.trials import logged_trial
 from fairtrial.recording import otel, session, writer
 from fairtrial.recording.calls import ToolCallInFlight, snapshot
-from fairtrial.recording.lines import RedactHook, recorded_line
+from fairtrial.recording.lines import recorded_line
+from fairtrial.recording.redaction import RedactHook
 from fairtrial.recording.scope import Capture, Scope, current_scope, new_ids, within
 from fairtrial.recording.traces import Captured, failure_of
 from fairtrial.store.database import store_path

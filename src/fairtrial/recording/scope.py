@@ -2,13 +2,14 @@
 
 import sys
 import uuid
-from collections.abc import Awaitable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
-from fairtrial.clients.chat import Reply, Request
-from fairtrial.core.watching import WATCHER
+from fairtrial.clients.chat import Reply
+from fairtrial.clients.middleware import Call, R, watching
 from fairtrial.formats.logs.span import Span
 from fairtrial.metrics.judging.sampling import SAMPLE
 from fairtrial.metrics.notes import NOTES
@@ -48,40 +49,52 @@ class Scope:
             if capture.is_open:
                 capture.calls.append((call, self.tool))
 
-    async def watch(self, model: str, request: Request, call: Awaitable[Reply]) -> Reply:
-        if current_scope() is None:
-            return await call
-        noted = ModelCallInFlight(*new_ids(), model, request)
-        self.add(noted)
+
+_SCOPE: ContextVar[Scope | None] = ContextVar("fairtrial_scope", default=None)
+
+
+class _Recorder:
+    """A watcher that adds the calls of our own clients to the open recordings."""
+
+    async def watch(self, call: Call, send: Callable[[], Awaitable[R]]) -> R:
+        scope = current_scope()
+        if scope is None or call.request is None:
+            return await send()
+        noted = ModelCallInFlight(*new_ids(), call.model, call.request)
+        scope.add(noted)
         try:
             # The gateway calls through vendors' SDKs, whose spans would count this call again.
             with within(None):
-                reply = await call
+                reply = await send()
         except Exception as error:
             noted.end(error)
             raise
-        noted.end(reply)
+        noted.end(cast(Reply, reply))
         return reply
+
+
+_RECORDER = _Recorder()
 
 
 def current_scope() -> Scope | None:
     """`None` outside every open recording, and in scoring that began inside one."""
-    scope = WATCHER.get()
-    if not isinstance(scope, Scope) or not any(capture.is_open for capture in scope.captures):
+    scope = _SCOPE.get()
+    if scope is None or not any(capture.is_open for capture in scope.captures):
         return None
     return scope if all(a is b for a, b in zip(scope.scoring, _scoring(), strict=True)) else None
 
 
 @contextmanager
 def within(scope: Scope | None) -> Iterator[None]:
-    before = WATCHER.get()
-    WATCHER.set(scope)
+    before = _SCOPE.get()
+    _SCOPE.set(scope)
     try:
-        yield
+        with watching(_RECORDER):
+            yield
     finally:
         # Not `reset`, which raises when a generator is closed from another task.
-        if WATCHER.get() is scope:
-            WATCHER.set(before)
+        if _SCOPE.get() is scope:
+            _SCOPE.set(before)
 
 
 def new_ids() -> tuple[str, str | None]:

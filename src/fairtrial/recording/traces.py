@@ -2,9 +2,11 @@
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
+from fairtrial.clients.outages import find_outage
 from fairtrial.core.errors import CallTimedOut, Unavailable
 from fairtrial.core.jsontext import as_text
 from fairtrial.core.trace import Failure, Message, Status, Trace
@@ -30,7 +32,9 @@ def failure_of(error: BaseException | None) -> Failure | None:
     names = (kind.__name__ for kind in type(error).__mro__)
     if isinstance(error, CallTimedOut) or any("Timeout" in name for name in names):
         return Failure(kind="timeout", message=wording_of(error))
-    away = isinstance(error, Unavailable)
+    away = False
+    with suppress(Exception):  # Such as an error whose `__str__` fails.
+        away = isinstance(error, Unavailable) or find_outage(error) is not None
     return Failure(kind="unavailable" if away else "error", message=wording_of(error))
 
 

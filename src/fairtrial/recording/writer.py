@@ -3,6 +3,7 @@
 import atexit
 import functools
 import itertools
+import json
 import logging
 import os
 import sys
@@ -15,7 +16,8 @@ from operator import itemgetter
 from pathlib import Path
 from typing import Any, Literal
 
-from fairtrial.recording.lines import append_lines, line_text
+from fairtrial.recording.lines import append_lines
+from fairtrial.recording.redaction import RedactionFailed
 
 CAPACITY = 1000
 EXIT_SECONDS = 5.0
@@ -103,9 +105,11 @@ class _Writer:
                     line = make_line()
                     if lost and not texts:
                         line["trace"]["metadata"]["lost_before"] = lost
-                    texts.append(line_text(line))
-            except BaseException as error:  # Even a hook's `sys.exit()` must not end this thread.
-                # Only its type: a hook's error may quote the very text that it was to hide.
+                    texts.append(json.dumps(line))
+            except RedactionFailed as error:
+                self._lose(path, "failed", f"the redact hook failed: {error}")
+            except BaseException as error:  # Nothing must end this thread.
+                # Only its type: the error may quote the very text that was to be hidden.
                 self._lose(path, "failed", f"preparing one raised {type(error).__name__}")
         if not texts:
             return

@@ -13,7 +13,7 @@ _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?([eE][+-]?\d+)?")
 
 def printable(value: Any) -> str:
     """As text with no secret in it, and nothing that a terminal would obey."""
-    text = redact(encodable(as_text(value))).replace("\r\n", "\n")
+    text = encodable(redact(as_text(value))).replace("\r\n", "\n")
     return _CONTROLS.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 

@@ -6,16 +6,18 @@ from typing import Any
 
 import fairtrial
 from fairtrial.formats.text import read_text
+from fairtrial.runner.suite_secrets import keep_suite_secrets, redact_suite_text
 from fairtrial.suite.model import Suite
 
 
 def of_suite(suite: Suite, *, priced: bool) -> dict[str, Any]:
+    keep_suite_secrets(suite)
     return {
         "suite": suite.title,
         "description": suite.description,
         "tags": suite.tags,
         "suite_path": suite.path and suite.path.as_posix(),
-        "suite_text": suite.path and read_text(suite.path),
+        "suite_text": suite.path and redact_suite_text(read_text(suite.path)),
         **of_folder(suite.folder, priced=priced),
     }
 

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from pydantic import FiniteFloat, NonNegativeInt, ValidationError
 
+from fairtrial.core.atomic import write_whole
 from fairtrial.core.errors import InputError
 from fairtrial.core.frozen import Frozen
 from fairtrial.core.jsontext import encodable, fingerprint, from_json, to_json
@@ -98,14 +99,13 @@ def write_baseline(path: Path, run: StoredRun, variants: Sequence[str]) -> None:
         for metric in run.record.metrics:
             for case in tally_cases(run, variant, metric):
                 if case.id not in cases:
-                    group = {} if case.group is None else {"group": case.group}
+                    group = {} if case.group is None else {"group": redact(case.group)}
                     cases[case.id] = {"fingerprint": case.fingerprint, **group, "values": {}}
                 cases[case.id]["values"].setdefault(variant, {})[metric] = _briefly(case)
     lines = ",\n".join(f"{to_json(name)}: {to_json(cases[name])}" for name in sorted(cases))
     about = record_of(run, variants).to_json()
     text = f'{{"fairtrial_baseline": 1,\n"about": {about},\n"cases": {{\n{lines}\n}}}}\n'
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(redact(text), encoding="utf-8", newline="")
+    write_whole(path, text)
 
 
 def _sums(value: float | _Sums) -> tuple[Any, ...]:

@@ -48,4 +48,5 @@ def is_claimed(store: Path, run_id: str) -> bool:
 
 
 def _lock_file(store: Path, run_id: str) -> Path:
+    store = store.resolve()  # Every link to a store must lead to the same lock.
     return store.with_name(f"{store.name}-{run_id}.lock")

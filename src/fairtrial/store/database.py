@@ -1,13 +1,18 @@
 """Open the store's file, keep its format current, and word its failures."""
 
+import atexit
+import functools
 import os
+import shutil
 import sqlite3
+import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from fairtrial.core.errors import InputError, StoreError
+from fairtrial.formats.text import refuse_lfs_pointer
 
 DEFAULT_PATH = Path(".fairtrial") / "runs.db"
 LOCK_WAIT_SECONDS = 20.0
@@ -15,6 +20,12 @@ LOCK_WAIT_SECONDS = 20.0
 _APPLICATION_ID = int.from_bytes(b"FTrl")
 _MIGRATIONS = Path(__file__).parent / "migrations"
 _SAFE = "What was already stored is safe."
+_READ_ONLY = (
+    "the store is read-only. Make it and its folder writable, or name another with --store."
+)
+# Redaction could damage the rows of an older format.
+_FIRST_SOUND_FORMAT = 7
+_SMALLEST_STORE = 512
 
 
 def store_path(given: str | os.PathLike[str] | None = None) -> Path:
@@ -24,13 +35,26 @@ def store_path(given: str | os.PathLike[str] | None = None) -> Path:
 
 
 def connect(path: Path, *, create: bool) -> sqlite3.Connection:
-    """A connection in autocommit mode to a store of the current format."""
+    """Return a connection in autocommit mode to a store of the current format.
+
+    A read-only store is left exactly as it is, and `create`, which means to write, refuses one.
+    """
     if not create and not path.exists():
         raise InputError(
             f"there is no store at {path}. Start a run with `fairtrial run`, "
             "or name another store with --store."
         )
     with explained(path):
+        if path.is_file():
+            real = path.resolve()
+            # A pointer is smaller than any store. Closing a store's file would drop SQLite's locks.
+            if 0 < real.stat().st_size < _SMALLEST_STORE:
+                refuse_lfs_pointer(real.read_bytes(), path)
+            if not (os.access(real, os.W_OK) and os.access(real.parent, os.W_OK)):
+                if create:
+                    raise StoreError(f"{path}: {_READ_ONLY}")
+                return _connect_read_only(real)
+            _refuse_second_name(real)
         make_folder(path.parent)
         connection = sqlite3.connect(
             path, timeout=LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False
@@ -83,6 +107,8 @@ def explain(error: Exception, path: Path) -> StoreError:
         problem = f"the disk is full or failing ({error}). Free some space and try again. {_SAFE}"
     elif code.startswith(("SQLITE_NOTADB", "SQLITE_CORRUPT")):
         problem = f"this is not a store, or it is damaged ({error}). Name another with --store."
+    elif code.startswith("SQLITE_READONLY"):
+        problem = _READ_ONLY
     else:
         problem = f"the store cannot be used ({error}). Fix that, or name another with --store."
     return StoreError(f"{path}: {problem}")
@@ -100,6 +126,71 @@ def make_folder(folder: Path) -> None:
         ignore.write_text("*\n", encoding="utf-8")
 
 
+def _connect_read_only(path: Path) -> sqlite3.Connection:
+    log, index = _beside(path, "wal"), _beside(path, "shm")
+    if not log.exists() or index.exists():
+        # With no log nobody has it open, and `immutable` keeps SQLite from starting one.
+        connection = _open_to_read(path, "mode=ro" if log.exists() else "immutable=1")
+        newest = len(list(_MIGRATIONS.glob("*.sql")))
+        try:
+            is_current = _version(connection, path, newest) == newest
+        except BaseException:
+            connection.close()
+            raise
+        if is_current:
+            return connection
+        connection.close()
+    files = [each for each in (path, log) if each.exists()]
+    folder = _current_copy(path, tuple(each.stat().st_mtime_ns for each in files))
+    return _open_to_read(Path(folder.name) / path.name, "immutable=1")
+
+
+@functools.lru_cache(maxsize=4)
+def _current_copy(path: Path, modified: tuple[int, ...]) -> "tempfile.TemporaryDirectory[str]":
+    """A migrated copy of a store. It is kept, since the viewer opens the store for every page."""
+    folder = tempfile.TemporaryDirectory(prefix="fairtrial-", ignore_cleanup_errors=True)
+    atexit.register(folder.cleanup)
+    for each in filter(Path.exists, (path, _beside(path, "wal"))):
+        shutil.copyfile(each, Path(folder.name) / each.name)
+    with closing(sqlite3.connect(Path(folder.name) / path.name, isolation_level=None)) as copy:
+        _migrate(copy, path)
+    return folder
+
+
+def _open_to_read(path: Path, how: str) -> sqlite3.Connection:
+    return sqlite3.connect(
+        f"{path.as_uri()}?{how}",
+        uri=True,
+        timeout=LOCK_WAIT_SECONDS,
+        isolation_level=None,
+        check_same_thread=False,
+    )
+
+
+def _refuse_second_name(path: Path) -> None:
+    """Each hard link would get its own write-ahead log, and two logs corrupt one file."""
+    log = _beside(path, "wal")
+    if path.stat().st_nlink < 2 or log.exists():
+        return
+    try:
+        with closing(sqlite3.connect(path, timeout=0.2)) as probe:
+            probe.execute("PRAGMA locking_mode = EXCLUSIVE")
+            probe.execute("SELECT 1 FROM sqlite_master")
+    except sqlite3.OperationalError as error:
+        if not is_busy(error):
+            raise
+        if not log.exists():  # Else another process has just opened it by this name.
+            raise InputError(
+                "this is a hard link to a store that another process is using. "
+                "Stop that one first, or give --store the name that it uses.",
+                str(path),
+            ) from None
+
+
+def _beside(path: Path, ending: str) -> Path:
+    return path.with_name(f"{path.name}-{ending}")
+
+
 def _migrate(connection: sqlite3.Connection, path: Path) -> None:
     migrations = sorted(_MIGRATIONS.glob("*.sql"))
     if _version(connection, path, len(migrations)) == len(migrations):
@@ -107,9 +198,14 @@ def _migrate(connection: sqlite3.Connection, path: Path) -> None:
     _use_write_ahead_log(connection)
     with transaction(connection):
         # Read again under the lock, since another process may have just done this.
-        for migration in migrations[_version(connection, path, len(migrations)) :]:
+        version = _version(connection, path, len(migrations))
+        for migration in migrations[version:]:
             for statement in _statements(migration.read_text(encoding="utf-8")):
                 connection.execute(statement)
+        if 0 < version < _FIRST_SOUND_FORMAT <= len(migrations):
+            from fairtrial.store.mending import mend_store
+
+            mend_store(connection)
         connection.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
         connection.execute(f"PRAGMA user_version = {len(migrations)}")
 

@@ -18,6 +18,7 @@ from fairtrial.store.database import explained, transaction
 from fairtrial.store.record import RunRecord
 from fairtrial.store.rows import (
     SET_SCORE,
+    TRACE_FACTS,
     Row,
     Slot,
     blob_rows,
@@ -80,11 +81,13 @@ class Arrival:
         facts = trace_facts(trace)
         if any(isinstance(fact, int) and abs(fact) >= 2**53 for fact in facts):
             raise ValueError("its count of tokens is impossibly large")
+        # A logged id is data, and `add` keeps apart two that become the same.
+        logged_id = encodable(redact(case.id))
         return cls(
-            redact(encodable(case.id)),
+            logged_id,
             fingerprint([case.id, case.reference]),
             text_column(case.group),
-            body_of(case),
+            body_of(case.model_copy(update={"id": logged_id})),
             body_of(trace),
             facts,
             blob_rows(case.blobs | trace.blobs),
@@ -201,7 +204,8 @@ class GrowingRun:
             )
             trace = db.execute("INSERT INTO traces (body) VALUES (?)", (arrival.trace,)).lastrowid
             db.execute(
-                "INSERT INTO trials VALUES (?, ?, ?, 0, ?, ?, ?, ?, ?, ?, ?, 0, NULL)",
+                f"INSERT INTO trials (run, position, variant, repeat, trace, {TRACE_FACTS}) "
+                "VALUES (?, ?, ?, 0, ?, ?, ?, ?, ?, ?, ?)",
                 (key, position, DEFAULT_VARIANT, trace, *arrival.facts),
             )
             for blob in arrival.blobs:
@@ -231,7 +235,7 @@ class GrowingRun:
             "UPDATE runs SET record = json_insert(json_insert(record, '$.notices', json('[]')), "
             "'$.notices[#]', ?1) "
             "WHERE key = ?2 AND ?1 NOT IN (SELECT value FROM json_each(record, '$.notices'))",
-            (encodable(notice), self.run.key),
+            (text_column(notice), self.run.key),
         )
 
     def last_scored(self) -> int:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from fairtrial.core.frozen import Frozen
 from fairtrial.core.jsontext import encodable
 from fairtrial.core.score import Score, ScoreStatus
-from fairtrial.core.secrets import redact, redact_bytes
+from fairtrial.core.secrets import redact, redact_bytes, redacted_json
 from fairtrial.core.trace import Trace
 
 TRACE_FACTS = "status, flag, duration_ms, input_tokens, output_tokens, cost_usd"
@@ -26,11 +26,11 @@ class Slot(NamedTuple):
 
 
 def body_of(noun: Frozen) -> str:
-    return redact(noun.to_json())
+    return redacted_json(noun)
 
 
 def text_column(text: str | None) -> str | None:
-    return None if text is None else redact(encodable(text))
+    return None if text is None else encodable(redact(text))
 
 
 def blob_rows(blobs: dict[str, bytes]) -> list[tuple[str, bytes]]:

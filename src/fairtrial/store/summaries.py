@@ -10,7 +10,6 @@ from pydantic import BaseModel
 import fairtrial
 from fairtrial.core.frozen import Frozen
 from fairtrial.core.jsontext import encodable, to_json
-from fairtrial.core.secrets import redact
 from fairtrial.store.database import LOCK_WAIT_SECONDS
 from fairtrial.store.run import StoredRun
 
@@ -51,7 +50,8 @@ def kept(
         with suppress(ValueError):
             return kind.from_json(row[0])
     summary = work_out()
-    _keep(run, encodable(name), stamp, redact(to_json(_every_field(summary))))
+    # It needs no redaction: all that it holds came from the store.
+    _keep(run, encodable(name), stamp, to_json(_every_field(summary)))
     return summary
 
 

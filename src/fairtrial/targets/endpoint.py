@@ -12,10 +12,16 @@ from fairtrial.clients.transport import Transport
 from fairtrial.core.case import Case, is_chat, text_of
 from fairtrial.core.errors import AccessDenied, CallFailed, CallTimedOut, InputError, Unavailable
 from fairtrial.core.jsontext import as_text, fingerprint
-from fairtrial.core.secrets import keep_secret
+from fairtrial.core.secrets import keep_secrets_in
 from fairtrial.targets.body import fill, names_in
 from fairtrial.targets.conversation import Conversation
-from fairtrial.targets.environment import VARIABLE, expand, is_secret, variables_in
+from fairtrial.targets.environment import (
+    VARIABLE,
+    expand,
+    is_fingerprinted,
+    variables_in,
+    without_credentials,
+)
 from fairtrial.targets.fields import fields_read, refuse_hidden, visible_fields
 from fairtrial.targets.results import record_result
 from fairtrial.targets.settings import HttpSettings
@@ -25,8 +31,6 @@ _SINGLE_BODY = {"input": "{input}"}
 _SCENARIO_BODY = {"input": "{input}", "messages": "{messages}", "session": "{session}"}
 _PASSING = (408, 429, 502, 503, 504, 529)
 _DENIED = (401, 403, 405, 407)
-# Their values are ordinary words, which must not be blanked out of every answer.
-_PLAIN_HEADER = re.compile(r"accept(-.*)?|content-.*|user-agent|host|origin|referer", re.I)
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _DOTTED = re.compile(r"[\w-]+(\.[\w-]+)*")
 
@@ -37,6 +41,7 @@ def open_endpoint(settings: HttpSettings, concurrency: int) -> Target:
     if not names - {"session"}:
         raise InputError('the body uses no field of the case. Put "{input}" in it, in quotes.')
     url, name, public_url = _address(settings.http)
+    keep_secrets_in(settings.body, "the body")
     transport = Transport(
         name,
         headers=_headers(settings.headers),
@@ -52,6 +57,7 @@ def open_endpoint(settings: HttpSettings, concurrency: int) -> Target:
         prompts={},
         reads=fields_read(names | {"input"} if "messages" in names else names),
         gives=ANSWER_ONLY.union(settings.outputs) if settings.answer else None,
+        cache_salt=_cache_salt(settings),
     )
 
 
@@ -114,6 +120,11 @@ class _EndpointSystem:
         return fill(default if self._settings.body is None else self._settings.body, values)
 
     def _read(self, response: Response) -> Any:
+        if "text/event-stream" in response.headers.get("content-type", ""):
+            raise AccessDenied(
+                "the reply is a stream of events, which cannot be scored. "
+                "Ask for a whole reply in `body`, as with `stream: false`"
+            )
         has_paths = self._answer is not None or bool(self._outputs)
         says_json = "json" in response.headers.get("content-type", "")
         try:
@@ -155,6 +166,8 @@ def _diagnose(response: Response) -> Exception:
         return AccessDenied(f"access was refused ({problem}). Check the address and the headers")
     if status in _PASSING or status < 400:
         return diagnose(response)
+    if status == 400 and "quota or credit is spent" in str(spent := diagnose(response)):
+        return spent  # A gateway's budget, which is not the system's failure.
     return CallFailed(problem)
 
 
@@ -175,10 +188,9 @@ def _compile(path: str) -> jmespath.parser.ParsedResult:
 def _address(written: str) -> tuple[str, str, str]:
     """The URL; a name for messages; and the URL without its secrets, for the fingerprint."""
     url = expand(written, "the address")
+    keep_secrets_in(url, "the address")
     values = variables_in(written, "the address")
-    for name in filter(is_secret, values):
-        keep_secret(values[name])
-        values[name] = name
+    values = {name: value if is_fingerprinted(name) else name for name, value in values.items()}
     try:
         parts = urlsplit(VARIABLE.sub(lambda match: values[match[1]], written))
         real = urlsplit(url)
@@ -187,13 +199,9 @@ def _address(written: str) -> tuple[str, str, str]:
         is_address = False
     if not is_address:
         raise InputError("`http` is not a web address. Write one like http://localhost:8000/ask.")
-    keep_secret(real.password or "")
     query = parse_qsl(parts.query)
-    for name, value in parse_qsl(real.query):
-        if is_secret(name):
-            keep_secret(value)
     name = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
-    return url, name, f"{name}?{[pair for pair in query if not is_secret(pair[0])]}"
+    return url, name, f"{name}?{[pair for pair in query if is_fingerprinted(pair[0])]}"
 
 
 def _headers(written: Mapping[str, str]) -> dict[str, str]:
@@ -203,12 +211,15 @@ def _headers(written: Mapping[str, str]) -> dict[str, str]:
         value = headers[name] = expand(template, used_by).strip()
         if not _HEADER_NAME.fullmatch(name) or not value.isprintable():
             raise InputError(f"{used_by} has a character that a header cannot hold. Remove it.")
-        if not _PLAIN_HEADER.fullmatch(name):
-            # A server may echo the token of "Bearer TOKEN" by itself.
-            for secret in (
-                value,
-                value.partition(" ")[2],
-                *variables_in(template, used_by).values(),
-            ):
-                keep_secret(secret)
+    keep_secrets_in(headers, "the headers")
     return headers
+
+
+def _cache_salt(settings: HttpSettings) -> str:
+    """Headers and parameters can choose a tenant or a version, and the fingerprint lacks them."""
+    headers = {name.lower(): value for name, value in settings.headers.items()}
+    query = dict(parse_qsl(settings.http.partition("?")[2]))
+    variables = {name: f"${{{name}}}" for name in VARIABLE.findall(settings.http)}
+    unseen = {key: each for key, each in (query | variables).items() if not is_fingerprinted(key)}
+    shaping = [without_credentials(headers), without_credentials(unseen)]
+    return fingerprint(shaping) if any(shaping) else ""

@@ -2,11 +2,14 @@
 
 import os
 import re
+from collections.abc import Mapping
 
+from fairtrial.core.credentials import is_credential, is_secret_name, secrets_in
 from fairtrial.core.errors import InputError
 
 VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)\}")
-_SECRET_NAME = re.compile(r"(KEY|TOKEN)(?![a-z])|SECRET|PASSWORD|CREDENTIAL", re.IGNORECASE)
+# Stored fingerprints rest on this pattern, so it never changes. It decides nothing about hiding.
+_NOT_FINGERPRINTED = re.compile(r"(KEY|TOKEN)(?![a-z])|SECRET|PASSWORD|CREDENTIAL", re.IGNORECASE)
 
 
 def variables_in(text: str, used_by: str) -> dict[str, str]:
@@ -23,11 +26,30 @@ def expand(text: str, used_by: str) -> str:
     return VARIABLE.sub(lambda match: values[match[1]], text)
 
 
-def is_secret(name: str) -> bool:
-    """Whether a variable is named as secrets are."""
-    return _SECRET_NAME.search(name) is not None
+def is_fingerprinted(name: str) -> bool:
+    """Return whether a value of this name is part of a target's fingerprint."""
+    return _NOT_FINGERPRINTED.search(name) is None
+
+
+def without_credentials(written: Mapping[str, str]) -> dict[str, str]:
+    """Return the settings that are not credentials, filled in but for variables that are."""
+
+    def fill(match: re.Match[str]) -> str:
+        value = os.environ.get(match[1], "").strip()
+        return match[0] if is_credential(match[1], value) else value
+
+    filled = {name: VARIABLE.sub(fill, text) for name, text in written.items()}
+    return {name: value for name, value in filled.items() if not is_credential(name, value)}
 
 
 def without_secrets() -> dict[str, None]:
-    """An `env` for `run_command` that withholds each variable named like a secret."""
-    return dict.fromkeys(filter(is_secret, os.environ))
+    """Return an `env` for `run_command` that withholds each variable that may hold a secret.
+
+    A proxy's address is passed on even with a password in it, since nothing connects without it.
+    """
+    return {
+        name: None
+        for name, value in os.environ.items()
+        if is_secret_name(name)
+        or (any(secrets_in(name, value)) and not name.upper().endswith("_PROXY"))
+    }

@@ -9,8 +9,13 @@ from pathlib import Path
 from fairtrial.core.case import Case
 from fairtrial.core.errors import InputError
 from fairtrial.core.jsontext import content_hash, fingerprint
-from fairtrial.core.secrets import keep_secret
-from fairtrial.targets.environment import expand, is_secret, variables_in
+from fairtrial.core.secrets import keep_secrets_in
+from fairtrial.targets.environment import (
+    expand,
+    is_fingerprinted,
+    variables_in,
+    without_credentials,
+)
 from fairtrial.targets.sandbox import Bubblewrap
 from fairtrial.targets.settings import SandboxSettings
 
@@ -32,6 +37,7 @@ class Program:
         self.folder = folder
         self.placeholders = {name for word in arguments for name in _PLACEHOLDER.findall(word)}
         self.env, shaping = _environment(env, folder)
+        keep_secrets_in([self.env, arguments], "a command's settings")
         self._path = _find(arguments[0], folder, self.env.get("PATH"))
         self._arguments = arguments[1:]
         self._sandbox = None
@@ -40,6 +46,9 @@ class Program:
             self._sandbox = Bubblewrap(sandbox, folder, program=self._path, named=named)
         files = [_hash_of(word.replace("{suite_dir}", str(folder)), folder) for word in arguments]
         self.fingerprint = fingerprint([arguments, files, shaping, sandbox and sandbox.to_json()])
+        shaping_too = without_credentials(env)
+        self.cache_salt = fingerprint(shaping_too) if shaping_too else ""
+        """Covers a variable such as SORT_KEY, which the fingerprint leaves out for its name."""
 
     def command_line(self, workspace: Path | None, **values: str) -> list[str]:
         """The arguments, filled in one pass, so that a value never becomes a placeholder."""
@@ -88,17 +97,14 @@ def _find(name: str, folder: Path, search_path: str | None) -> Path:
 
 
 def _environment(env: Mapping[str, str], folder: Path) -> tuple[dict[str, str], dict[str, object]]:
-    """The variables to add, and what of them may shape an answer: all but the secrets."""
+    """The variables to add, and what of them is part of the fingerprint."""
     filled: dict[str, str] = {}
     shaping: dict[str, object] = {}
     for name, written in env.items():
         used = variables_in(written, f"env.{name}")
         filled[name] = expand(written.replace("{suite_dir}", str(folder)), f"env.{name}")
-        for variable, value in (*used.items(), (name, filled[name])):
-            if is_secret(variable):
-                keep_secret(value)
-        if not is_secret(name):
-            shaping[name] = [written, [used[each] for each in used if not is_secret(each)]]
+        if is_fingerprinted(name):
+            shaping[name] = [written, [used[each] for each in used if is_fingerprinted(each)]]
     return filled, shaping
 
 

@@ -49,6 +49,8 @@ class Target:
     model: str | None = None
     priced: bool = False
     user: "SimulatedUser | None" = None
+    cache_salt: str = ""
+    """Part of the cache key beside the fingerprint, such as headers that are not credentials."""
 
     def check(self, case: Case) -> None:
         """Raise `InputError`, with the case's place, if it cannot be played."""

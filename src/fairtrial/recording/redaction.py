@@ -11,10 +11,13 @@ from fairtrial.core.jsontext import from_json, to_json
 from fairtrial.core.trial import Trial
 from fairtrial.formats.logs.span import Span
 
+RedactHook = Callable[[str], str]
 Noun = TypeVar("Noun", bound=Frozen)
 
-# Keys such as `role` and `gen_ai.prompt.0.content` are structure. Any other key is data.
+# Such as `contexts` and `gen_ai.prompt.0.content`.
 _NAME = re.compile(r"[a-z_]+(\.([a-z_]+|\d{1,4}))*")
+_MESSAGE_KEY = re.compile("role|content|type|text|url|blob|media_type")
+_NAMED_VALUES = ("output", "earlier_outputs", "metadata", "fields")
 # What the conventions use to say what a span, a message or a part of one is.
 _VOCABULARY = re.compile(
     "agent|ai|assistant|call_llm|chain|chat|completion|content_filter|create_agent|developer|"
@@ -26,7 +29,7 @@ _VOCABULARY = re.compile(
 )
 # Smaller numbers are counts of tokens and the like; larger ones may be a phone's or a card's.
 _LONG_NUMBER = 1_000_000
-_SAID_IN_A_STEP = ("text", "arguments", "result", "path", "diff", "link")
+_SAID_IN_A_STEP = ("text", "reasoning", "arguments", "result", "path", "diff", "link")
 
 
 class RedactionFailed(Exception):
@@ -34,67 +37,79 @@ class RedactionFailed(Exception):
 
 
 class Redactor:
+    """Applies the hook for `record()` and `--follow`. Its methods raise `RedactionFailed`."""
+
     def __init__(self, hook: Callable[[str], Any]) -> None:
         self._hook = hook
 
     def trial(self, trial: Trial) -> Trial:
+        """Return the trial with all that was said in it hidden. Its names stay as they are."""
         trace = trial.trace
         steps = []
         for step in trace.steps:
-            said = [name for name in _SAID_IN_A_STEP if hasattr(step, name)]
             if step.kind == "message" and step.images:
                 images = tuple(self._in(image, "url") for image in step.images)
                 step = step.model_copy(update={"images": images})
-            steps.append(self._in(step, *said))
+            steps.append(self._in(step, *_SAID_IN_A_STEP))
         failures = tuple(self._in(failure, "message") for failure in trace.failures)
         trace = trace.model_copy(update={"steps": tuple(steps), "failures": failures})
+        scores = trial.scores.items()
         return trial.model_copy(
             update={
-                "case": self._in(
-                    trial.case, "id", "input", "reference", "tags", "metadata", "fields"
-                ),
-                "trace": self._in(trace, "output", "metadata"),
+                "case": self._in(trial.case, "input", "reference", "fields"),
+                "trace": self._in(trace, "output", "earlier_outputs", "metadata"),
+                "scores": {name: self._in(one, "reason", "parts", "raw") for name, one in scores},
             }
         )
+
+    def logged_trial(self, trial: Trial) -> Trial:
+        """Return `trial(trial)` with the id, tags and metadata that a log gave it hidden too."""
+        case = self._in(trial.case, "id", "tags", "metadata")
+        return self.trial(trial.model_copy(update={"case": case}))
 
     def span(self, span: Span) -> Span:
         return replace(
             span,
             name=self._text(span.name),
             attributes=self._attributes(span.attributes),
-            events=[(self._key(name), self._attributes(own)) for name, own in span.events],
+            events=[(self._key(name, _NAME), self._attributes(own)) for name, own in span.events],
             error=span.error and self._text(span.error),
         )
 
     def _in(self, noun: Noun, *fields: str) -> Noun:
-        return noun.model_copy(update={name: self._value(getattr(noun, name)) for name in fields})
+        hidden = {}
+        for name in type(noun).model_fields.keys() & fields:
+            # Metrics look up the outer keys of these. Any other, such as a user's name, is data.
+            outer = _NAME if name in _NAMED_VALUES else _MESSAGE_KEY
+            hidden[name] = self._value(getattr(noun, name), outer, _MESSAGE_KEY)
+        return noun.model_copy(update=hidden)
 
     def _attributes(self, attributes: Any) -> dict[str, Any]:
-        return {self._key(key): self._attribute(value) for key, value in attributes.items()}
+        return {self._key(key, _NAME): self._attribute(value) for key, value in attributes.items()}
 
     def _attribute(self, value: Any) -> Any:
         """Messages come as JSON text, whose escapes would hide things from the hook."""
         if isinstance(value, str) and value.startswith(("[", "{")):
             with suppress(ValueError):
                 parsed = from_json(value)
-                hidden = self._value(parsed)
+                hidden = self._value(parsed, _NAME, _NAME)
                 return value if hidden == parsed else to_json(hidden)
-        return self._value(value)
+        return self._value(value, _NAME, _NAME)
 
-    def _value(self, value: Any) -> Any:
-        if isinstance(value, str):
-            return self._text(value)
+    def _value(self, value: Any, outer: re.Pattern[str], inner: re.Pattern[str]) -> Any:
+        """The patterns match the keys that are structure, at the top and further in."""
         if isinstance(value, dict):
-            return {self._key(key): self._value(inner) for key, inner in value.items()}
+            items = value.items()
+            return {self._key(key, outer): self._value(item, inner, inner) for key, item in items}
         if isinstance(value, list | tuple):
-            return type(value)(map(self._value, value))
-        if isinstance(value, int) and abs(value) >= _LONG_NUMBER:
-            hidden = self._text(str(value))
-            return value if hidden == str(value) else hidden
-        return value
+            return type(value)(self._value(item, outer, inner) for item in value)
+        if isinstance(value, int | float) and abs(value) >= _LONG_NUMBER and value % 1 == 0:
+            hidden = self._text(digits := str(int(value)))
+            return value if hidden == digits else hidden
+        return self._text(value) if isinstance(value, str) else value
 
-    def _key(self, key: str) -> str:
-        return key if _NAME.fullmatch(key) else self._text(key)
+    def _key(self, key: Any, structure: re.Pattern[str]) -> str:
+        return str(key) if structure.fullmatch(str(key)) else self._text(str(key))
 
     def _text(self, text: str) -> str:
         if not text or _VOCABULARY.fullmatch(text):
