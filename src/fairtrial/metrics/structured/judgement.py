@@ -1,17 +1,17 @@
 """Ask the judge about differing prose and judged assertions: one call for all of each.
 
-The replies are keyed by path, with a boolean each, because graders that were written for
-fixture folders answer in that shape.
+The items are named by path, with a boolean each, because graders that were written for fixture
+folders reply with an object keyed so.
 """
 
-import functools
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field, StrictBool, create_model
+from pydantic import StrictBool
 
 from fairtrial.core.jsontext import as_text, to_json
 from fairtrial.metrics.ask import Reasoned, ask
 from fairtrial.metrics.context import EvalContext
+from fairtrial.metrics.judging.schemas import one_for_each
 
 PROMPTS = ("prose.md", "assertions.md")
 
@@ -33,7 +33,7 @@ async def prose_differences(ctx: EvalContext, prose: dict[str, tuple[Any, Any]])
         "given": [_written(given) for _, given in prose.values()],
     }
     paths = tuple(prose)
-    reply = await ask(ctx, "prose.md", _keyed(_Match, paths), material, told={"paths": paths})
+    reply = await ask(ctx, "prose.md", one_for_each(_Match, paths), material, told={"paths": paths})
     return {
         path: verdict.reason or "the judge found another conclusion"
         for path, (_, verdict) in zip(paths, reply, strict=True)
@@ -49,17 +49,10 @@ async def judged_assertions(
         return {}
     material = {"given": [_written(subject) for _, subject in asked.values()]}
     told = {"rubrics": [(key, rubric) for key, (rubric, _) in asked.items()]}
-    reply = await ask(ctx, "assertions.md", _keyed(_Holds, tuple(asked)), material, told=told)
+    reply = await ask(ctx, "assertions.md", one_for_each(_Holds, tuple(asked)), material, told=told)
     return {
         key: (verdict.holds, verdict.reason) for key, (_, verdict) in zip(asked, reply, strict=True)
     }
-
-
-@functools.lru_cache(maxsize=256)
-def _keyed(verdict: type[BaseModel], keys: tuple[str, ...]) -> type[BaseModel]:
-    """A reply with one verdict under each of these keys, and nothing else."""
-    slots: dict[str, Any] = {f"slot_{n}": (verdict, Field(alias=key)) for n, key in enumerate(keys)}
-    return create_model("Verdicts", __config__=ConfigDict(extra="forbid"), **slots)
 
 
 def _written(value: Any) -> str:
