@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from fairtrial.core.errors import FairtrialError as FairtrialError
     from fairtrial.core.errors import InputError as InputError
     from fairtrial.core.errors import JudgeError as JudgeError
+    from fairtrial.core.errors import Unavailable as Unavailable
     from fairtrial.core.score import Reading as Reading
     from fairtrial.core.score import Score as Score
     from fairtrial.core.trace import Trace as Trace
@@ -56,6 +57,7 @@ _HOMES = {
     "Suite": "suite.model",
     "Trace": "core.trace",
     "Trial": "core.trial",
+    "Unavailable": "core.errors",
     "compare": "api.comparing",
     "current_recording": "recording.recording",
     "evaluate": "api.running",

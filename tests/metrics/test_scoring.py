@@ -171,3 +171,53 @@ def test_a_metric_written_to_take_parts_of_the_item_is_refused(project, function
 )
 def test_other_names_for_the_item_and_its_context_are_taken(project, function):
     assert score_of(function).value == 1
+
+
+def test_a_metric_that_needs_the_workspace_gets_the_files_as_each_turn_left_them(project):
+    @metric(needs=("workspace",))
+    def says_one(item):
+        return item["workspace"] == {"notes": b"one", "seed": b"0"}
+
+    def writes(chat, workspace):
+        (workspace / "notes").write_text(chat[-1]["content"])
+        return "done"
+
+    case = {
+        "files": {"seed": "0"},
+        "turns": [{"say": "one", "metrics": [says_one]}, {"say": "two"}],
+    }
+    (trial,) = evaluate([case], writes, [says_one]).trials()
+
+    values = {name: score.value for name, score in trial.scores.items()}
+    assert values == {"turn1.says_one": 1, "says_one": 0}
+
+
+def test_each_turns_metrics_see_that_turns_contexts(project):
+    @metric(needs=("contexts",))
+    def on_topic(item):
+        return item["contexts"] == [f"about {item['question']}"]
+
+    def search(chat):
+        return {"answer": "ok", "contexts": [f"about {chat[-1]['content']}"]}
+
+    case = {"turns": [{"say": say, "metrics": [on_topic]} for say in ("cats", "dogs")]}
+    (trial,) = evaluate([case], search, []).trials()
+
+    assert [score.value for score in trial.scores.values()] == [1, 1]
+
+
+def test_what_a_metric_changes_is_seen_by_no_other_call(project):
+    def spoils(item, *, words):
+        call = item["trace"].tool_calls[0]
+        found = [words.pop(), item["contexts"].pop(), call.arguments.pop("q")]
+        return found == ["w", "c", 1]
+
+    def search(_):
+        return {"answer": "a", "tool_calls": [{"name": "find", "arguments": {"q": 1}}]}
+
+    listed = [{spoils: {"words": ["w"], "as": name}} for name in ("first", "second")]
+    run = evaluate([{"input": "x", "contexts": ["c"]}], search, listed, repeats=2)
+
+    assert [[score.value for score in trial.scores.values()] for trial in run.trials()] == [
+        [1, 1]
+    ] * 2

@@ -85,3 +85,12 @@ async def test_cancelling_a_trial_leaves_no_process(tmp_path):
     with pytest.raises(asyncio.CancelledError):
         await trial
     assert survivors(pids) == []
+
+
+@pytest.mark.parametrize(
+    ("said", "status"), [("API Error: 529 Overloaded.", "unavailable"), ("No such tool", "failed")]
+)
+async def test_an_error_is_the_agents_own_unless_it_is_its_providers_outage(said, status):
+    trace = await played(AGENT, f"fail {said}")
+    assert trace.status == status
+    assert said in trace.failures[0].message

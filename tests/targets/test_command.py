@@ -4,8 +4,11 @@ import sys
 import pytest
 
 from fairtrial.core.case import Case
-from fairtrial.core.errors import InputError
+from fairtrial.core.errors import CallError, CallTimedOut, InputError
+from fairtrial.core.process import Finished
 from fairtrial.core.secrets import redact
+from fairtrial.targets.conversation import Conversation
+from fairtrial.targets.events import read_events
 from tests.support.agents.playing import opened, played, scenario
 from tests.support.cli import fairtrial, write
 
@@ -237,3 +240,89 @@ def test_no_check_passes_on_a_call_that_was_cut_off(project):
     result = fairtrial("run")
     assert result.code == 1
     assert "line 2 of the output" in result.out
+
+
+INIT = {"type": "system", "subtype": "init", "session_id": "s"}
+
+
+def claude_error(words, kind=None, **result):
+    content = [{"type": "text", "text": words}]
+    return [
+        INIT,
+        {
+            "type": "assistant",
+            "error": kind,
+            "message": {"model": "<synthetic>", "content": content},
+        },
+        {"type": "result", "subtype": "success", "is_error": True, "result": words, **result},
+    ]
+
+
+def codex_error(words):
+    return [{"type": "turn.started"}, {"type": "turn.failed", "error": {"message": words}}]
+
+
+@pytest.mark.parametrize(
+    ("events", "status"),
+    [
+        (
+            claude_error('API Error: 529 {"type":"error","error":{"type":"overloaded_error"}}'),
+            "unavailable",
+        ),
+        (claude_error("Come back at 5pm", "rate_limit"), "unavailable"),
+        (claude_error("Something is wrong", api_error_status=503), "unavailable"),
+        (claude_error("Invalid API key · Please run /login"), "unavailable"),
+        (claude_error("Prompt is too long", "invalid_request", api_error_status=400), "failed"),
+        ([INIT, {"type": "result", "subtype": "error_max_turns", "is_error": True}], "failed"),
+        (codex_error("unexpected status 529 <unknown status code>: Overloaded"), "unavailable"),
+        (codex_error("exceeded retry limit, last status: 429 Too Many Requests"), "unavailable"),
+        (
+            codex_error("Selected model is at capacity. Please try a different model."),
+            "unavailable",
+        ),
+        (codex_error("Codex ran out of room in the model's context window."), "failed"),
+        (
+            [{"type": "session", "id": "s"}, {"type": "error", "message": "529 Overloaded"}],
+            "unavailable",
+        ),
+        ([{"type": "session", "id": "s"}, {"type": "error", "message": "bad line 529"}], "failed"),
+    ],
+)
+async def test_an_agents_error_is_its_own_unless_it_reports_an_outage(events, status):
+    assert (await played(printing(events), scenario("go"))).status == status
+
+
+@pytest.mark.parametrize(
+    ("last", "status"),
+    [
+        ({"type": "system", "subtype": "api_retry", "error_status": 529}, "unavailable"),
+        ({"type": "system", "subtype": "status"}, "timeout"),
+    ],
+)
+def test_time_that_runs_out_while_the_agent_retries_its_provider_is_an_outage(last, status):
+    printed = f"{json.dumps(INIT)}\n{json.dumps(last)}"
+    conversation = Conversation(Case(input="go"))
+    with pytest.raises(CallError) as raised:
+        read_events(
+            Finished(None, printed, "", CallTimedOut("late")), printed, "auto", conversation
+        )
+    conversation.fail(raised.value)
+    assert conversation.status == status
+
+
+@pytest.mark.parametrize(
+    ("fault", "status"), [("rate-limit", "unavailable"), ("context-length", "failed")]
+)
+async def test_a_script_that_dies_of_an_sdks_outage_is_unavailable(provider, fault, status):
+    provider.faults = {fault: 1}
+    script = (
+        f"import openai; openai.OpenAI(base_url={provider.url!r}, api_key='k', max_retries=0)"
+        ".chat.completions.create(model='m', messages=[])"
+    )
+    assert (await played({"command": [sys.executable, "-c", script]})).status == status
+
+
+@pytest.mark.parametrize(("output", "answer"), [("auto", '{"a": 1}'), ("json", {"a": 1})])
+async def test_reasoning_that_a_command_prints_is_not_its_answer(output, answer):
+    trace = await played({"command": ["cat"], "output": output}, '<think>2?</think>{"a": 1}')
+    assert trace.answer == answer

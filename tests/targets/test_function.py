@@ -6,9 +6,13 @@ import sys
 import threading
 from pathlib import Path
 
+import anthropic
 import numpy
+import ollama
+import openai
 import pydantic
 import pytest
+from google import genai
 
 from fairtrial.core.case import Case
 from fairtrial.core.errors import AccessDenied, InputError, Unavailable
@@ -16,6 +20,7 @@ from fairtrial.core.trace import Trace
 from fairtrial.core.usage import Usage
 from fairtrial.targets.play import play
 from tests.support.agents.playing import PNG, opened, played, scenario, with_image
+from tests.support.provider_replies import Say
 
 
 async def returning(value):
@@ -292,3 +297,82 @@ async def test_usage_told_in_only_some_turns_makes_the_total_unknown():
 
     trace = await played({"function": agent}, scenario("a", "b"))
     assert (trace.through_turn(1).usage.input_tokens, trace.usage.input_tokens) == (5, None)
+
+
+async def test_each_call_gets_its_own_params_but_shares_a_client():
+    client, clients = threading.Lock(), []
+
+    def appends(text, stop, options, client):
+        stop.append(text)
+        options["seen"].append(text)
+        clients.append(client)
+        return [stop, options["seen"]]
+
+    params = {"stop": [], "options": {"seen": []}, "client": client}
+    target = opened({"function": appends, "params": params})
+    answers = [(await play(target, Case(input=text))).answer for text in "ab"]
+    assert answers == [[["a"], ["a"]], [["b"], ["b"]]]
+    assert clients == [client, client]
+
+
+@pytest.mark.parametrize("wrap", [str, lambda text: {"answer": text, "contexts": []}])
+async def test_reasoning_is_kept_beside_the_answer(wrap):
+    trace = await returning(wrap("<think>Could be Nice. No.</think>Lyon"))
+    assert (trace.answer, trace.output.get("answer", "Lyon")) == ("Lyon", "Lyon")
+    assert (trace.messages[-1].text, trace.messages[-1].reasoning) == ("Lyon", "Could be Nice. No.")
+
+
+async def test_each_turn_keeps_its_own_keys_even_if_a_later_one_fails():
+    def search(chat):
+        said = chat[-1]["content"]
+        return {"a": {"answer": "1", "contexts": ["A"]}, "b": "2", "c": {"answer": "3", "k": 1}}[
+            said
+        ]
+
+    trace = Trace.from_json((await played({"function": search}, scenario(*"abcd"))).to_json())
+    assert [trace.through_turn(turn).output for turn in (1, 2, 3, 4)] == [
+        {"answer": "1", "contexts": ["A"]},
+        {},
+        {"answer": "3", "k": 1},
+        {},
+    ]
+
+
+def whole_reply(sdk, root):
+    hello = [{"role": "user", "content": "Hello"}]
+    if sdk == "anthropic":
+        with anthropic.Anthropic(base_url=root, api_key="k") as client:
+            return client.messages.create(model="m", max_tokens=9, messages=hello)
+    if sdk == "gemini":
+        with genai.Client(api_key="k", http_options={"base_url": root}) as client:
+            return client.models.generate_content(model="m", contents="Hello")
+    if sdk == "ollama":
+        with ollama.Client(root) as client:
+            return client.chat("m", hello)
+    with openai.OpenAI(base_url=f"{root}/v1", api_key="k") as client:
+        if sdk == "responses":
+            return client.responses.create(model="m", input="Hello")
+        return client.chat.completions.create(model="m", messages=hello)
+
+
+@pytest.mark.parametrize("sdk", ["chat", "responses", "anthropic", "gemini", "ollama"])
+async def test_of_an_sdks_whole_reply_the_text_is_the_answer(provider, sdk):
+    provider.script("Lyon", Say("On it.", tools=[("refund", {"all": True})]))
+    settings = {"function": whole_reply, "params": {"root": provider.root}}
+    answered, called = await played(settings, sdk), await played(settings, sdk)
+    assert (answered.answer, called.answer) == ("Lyon", "On it.")
+    assert "tool_call" not in answered.captured
+    assert [(call.name, call.arguments) for call in called.tool_calls] == [
+        ("refund", {"all": True})
+    ]
+
+
+async def test_thinking_blocks_are_no_part_of_a_replys_answer():
+    content = [{"type": "thinking", "thinking": "Nice?"}, {"type": "text", "text": "Lyon"}]
+    assert (await returning({"role": "assistant", "content": content})).answer == "Lyon"
+
+
+async def test_an_object_with_no_text_fails_and_is_named():
+    trace = await returning(threading.local())
+    assert trace.status == "failed"
+    assert "no text to score (_thread._local)" in trace.failures[0].message

@@ -3,6 +3,7 @@
 from typing import Any
 
 from fairtrial.core.jsontext import content_hash
+from fairtrial.core.reasoning import split_reasoning
 from fairtrial.core.trace import (
     Failure,
     FileChange,
@@ -31,6 +32,11 @@ class TraceBuilder:
         self.turn: int | None = None
 
     def message(self, role: Role, text: str, **fields: Any) -> str:
+        """Add a message. The reasoning in an assistant's text is kept apart from it."""
+        if role == "assistant" and isinstance(text, str):
+            reasoning, text = split_reasoning(text)
+            if reasoning:
+                fields["reasoning"] = reasoning
         return self._add(Message, {"kind": "message", "role": role, "text": text, **fields})
 
     def model_call(self, **fields: Any) -> str:

@@ -47,7 +47,11 @@ class CallTimedOut(CallError):
 
 
 class Unavailable(CallError):
-    """The provider could not be reached. A trial is `unavailable`; a score, `error`."""
+    """A service that the system depends on is down, so the call says nothing about the system.
+
+    Raise it from a target, a tool or a metric. The trial is then `unavailable`, or the score an
+    `error`, and `--resume` tries it again.
+    """
 
 
 class AccessDenied(Unavailable):

@@ -8,8 +8,11 @@ import inspect
 import os
 import queue
 import threading
+from collections import deque
 from collections.abc import Callable
 from typing import Any
+
+from fairtrial.core.stopwatch import Stopwatch
 
 _IDLE_SECONDS = 30
 
@@ -25,10 +28,26 @@ def is_async(function: Callable[..., Any]) -> bool:
     )
 
 
+def own_copy(value: Any) -> Any:
+    """Copy the lists, dicts and sets in a value, so that a user's function can change them.
+
+    Any other object, such as an SDK's client, is meant to be shared and is left as it is.
+    """
+    if isinstance(value, dict) and type(value).__module__ in ("builtins", "collections"):
+        copied = value.copy()
+        for key, item in value.items():
+            copied[key] = own_copy(item)
+        return copied
+    if type(value) in (list, tuple):
+        return type(value)(map(own_copy, value))
+    return value.copy() if type(value) in (set, bytearray, deque) else value
+
+
 async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Await an async function, or run a plain one in a thread."""
     if is_async(function):
-        return await function(*args, **kwargs)
+        # It is not timed itself, but the trials that it keeps waiting are.
+        return await Stopwatch().run(function(*args, **kwargs))
     result = await in_thread(functools.partial(function, *args, **kwargs))
     return await result if inspect.isawaitable(result) else result
 

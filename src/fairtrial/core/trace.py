@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from fairtrial.core.frozen import Frozen
+from fairtrial.core.reasoning import split_reasoning
 from fairtrial.core.usage import UNKNOWN_USAGE, Usage, total_usage
 
 Status = Literal["ok", "failed", "timeout", "unavailable"]
@@ -43,6 +44,8 @@ class Message(_Step):
     role: Role
     text: str = ""
     images: tuple[Image, ...] = ()
+    reasoning: str = ""
+    """What a reply held in `<think>` tags or the like. It is no part of `text`."""
 
 
 class ModelCall(_Step):
@@ -110,6 +113,8 @@ class Trace(Frozen):
     """The kinds of step that were watched for. Of any other kind nothing is known."""
     output: dict[str, Any] = Field(default_factory=dict)
     """The keys of the object that the target returned, if it returned one."""
+    earlier_outputs: tuple[dict[str, Any], ...] = ()
+    """In a scenario, the `output` of each turn before the last, if any of them had one."""
     turns_completed: int | None = None
     """In a scenario, how many turns ended well. The next one failed; the rest were not reached."""
     outcome: float | None = None
@@ -124,9 +129,12 @@ class Trace(Frozen):
 
     @property
     def answer(self) -> Any:
-        """The `answer` that the target returned, or else the main agent's last reply."""
-        if "answer" in self.output:
-            return self.output["answer"]
+        """The `answer` that the target returned, or else its last reply, without reasoning."""
+        answer = self.output["answer"] if "answer" in self.output else self._last_reply()
+        # A trace that no `TraceBuilder` wrote may still hold reasoning in its text.
+        return split_reasoning(answer)[1] if isinstance(answer, str) else answer
+
+    def _last_reply(self) -> str | None:
         reply, called_tools = None, False
         for step in reversed(self.steps):
             called_tools |= step.kind == "tool_call"
@@ -183,12 +191,14 @@ class Trace(Frozen):
         if turn >= last:
             return self
         failures = tuple(failure for failure in self.failures if (failure.turn or 0) <= turn)
+        outputs = self.earlier_outputs[:turn]
         return self.model_copy(
             update={
                 "status": "ok",
                 "steps": steps,
                 "failures": failures,
-                "output": {},
+                "output": outputs[-1] if 0 < turn == len(outputs) else {},
+                "earlier_outputs": outputs[:-1],
                 "turns_completed": turn,
                 "duration_ms": None,
             }

@@ -5,14 +5,14 @@ import functools
 import math
 import numbers
 from collections.abc import Mapping, Sequence
-from copy import deepcopy
 from typing import Any
 
+from fairtrial.clients.outages import find_outage
 from fairtrial.core.case import Case, is_chat, text_of
-from fairtrial.core.errors import AccessDenied, JudgeError, StoreError, Unavailable, describe
+from fairtrial.core.errors import AccessDenied, JudgeError, StoreError, describe
 from fairtrial.core.jsontext import as_text
 from fairtrial.core.score import ROUNDING, Reading, Scale, Score, all_pass
-from fairtrial.core.threads import call
+from fairtrial.core.threads import call, own_copy
 from fairtrial.core.together import together
 from fairtrial.core.trace import Trace
 from fairtrial.core.trial import own_case
@@ -20,7 +20,7 @@ from fairtrial.core.usage import total_usage
 from fairtrial.metrics.binding import BoundMetric
 from fairtrial.metrics.context import EvalContext
 from fairtrial.metrics.definition import Item
-from fairtrial.metrics.notes import NOTES, Notes
+from fairtrial.metrics.notes import NOTES, Notes, not_applicable
 
 USER_METRIC_SECONDS = 600.0
 # Two names for one thing, so a case's old one must not outrank the target's other.
@@ -28,7 +28,7 @@ RESULTS_OF_A_SEARCH = frozenset({"retrieved", "sources"})
 # What built-in metrics take as the truth, or as the way to grade.
 _ONLY_THE_CASES = frozenset(
     {"gold", "expected_findings", "nc_items", "champion", "champion_answer", "setup_context"}
-    | {"assertions", "prose_fields", "manual"}
+    | {"assertions", "prose_fields", "manual", "written_reference"}
 )
 _BARE = frozenset({"status", "value"})
 
@@ -69,6 +69,7 @@ def make_item(case: Case, trace: Trace) -> Item:
         "question": _question(case, asked, trace),
         "answer": trace.answer,
         "reference": case.reference,
+        **({"written_reference": case.written_reference} if case.written_reference else {}),
         "group": case.group,
         "tags": list(case.tags),
         "metadata": case.metadata,
@@ -135,7 +136,7 @@ async def _score(
             raise
         if isinstance(error, JudgeError) and error.raw and error.raw not in notes.replies:
             notes.replies.append(error.raw)
-        unreachable = isinstance(error, Unavailable)
+        unreachable = find_outage(error) is not None
         fields = {"status": "error", "reason": describe(error), "unreachable": unreachable}
     finally:
         NOTES.reset(token)
@@ -157,15 +158,37 @@ async def _call(metric: BoundMetric, item: Item, ctx: EvalContext) -> Any:
     if metric.built_in:
         return await metric.function(item, ctx, **metric.options)
     # A user's metric may sort or change what it is given, and the next must not see that.
-    item |= {key: deepcopy(value) for key, value in item.items() if type(value) in (list, dict)}
+    item = own_copy(item)
+    trace = item["trace"] = _own_trace(item["trace"])
+    if "rivals" in metric.definition.needs:
+        item["rivals"] = {name: _own_trace(rival) for name, rival in item["rivals"].items()}
+    if "workspace" in metric.definition.needs:
+        if "file_change" in trace.captured:
+            item["workspace"] = trace.workspace()
+        elif "workspace" not in item:
+            return not_applicable("files were not captured")
     arguments = (item, ctx) if metric.takes_context else (item,)
     try:
         async with asyncio.timeout(USER_METRIC_SECONDS) as limit:
-            return await call(metric.function, *arguments, **metric.options)
+            return await call(metric.function, *arguments, **own_copy(metric.options))
     except TimeoutError:
         if limit.expired():
             raise TimeoutError(f"the metric gave nothing in {USER_METRIC_SECONDS:g}s") from None
         raise
+
+
+def _own_trace(trace: Trace) -> Trace:
+    """Copy the parts of a trace that can be changed in place."""
+    if not (trace.output or trace.metadata or "tool_call" in trace.captured):
+        return trace
+    steps = tuple(
+        step.model_copy(update=own_copy({"arguments": step.arguments, "result": step.result}))
+        if step.kind == "tool_call"
+        else step
+        for step in trace.steps
+    )
+    parts = own_copy({"output": trace.output, "metadata": trace.metadata})
+    return trace.model_copy(update={"steps": steps, **parts})
 
 
 def _worst(scale: Scale, why: str) -> Score:

@@ -85,6 +85,8 @@ def _tone(score: Score, scale: Scale) -> Tone:
 
 def _step_lines(step: Step) -> Iterator[Line]:
     who = f"[{step.agent}] " if step.agent else ""
+    if step.kind == "message" and step.reasoning:
+        yield Line(who + one_line(step.reasoning), "quiet", "reasoning")
     if step.kind == "message" and (step.text or step.images):
         yield Line(who + step.text + " [image]" * len(step.images), "quiet", step.role)
     elif step.kind == "tool_call":

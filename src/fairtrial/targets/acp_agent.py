@@ -20,6 +20,7 @@ def open_acp(settings: AcpSettings, folder: Path) -> Target:
         _AcpSystem(program, settings),
         fingerprint(["acp", program.fingerprint, settings.permissions, settings.usage]),
         prompts={},
+        cache_salt=program.cache_salt,
     )
 
 

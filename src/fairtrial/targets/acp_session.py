@@ -6,9 +6,11 @@ from typing import Any, cast
 
 from pydantic import ValidationError
 
+from fairtrial.clients.outages import reports_outage
 from fairtrial.core.case import is_chat
-from fairtrial.core.errors import AccessDenied, CallFailed, CallTimedOut, missing_extra
+from fairtrial.core.errors import AccessDenied, CallFailed, CallTimedOut, Unavailable, missing_extra
 from fairtrial.core.jsontext import as_text
+from fairtrial.core.secrets import redact
 from fairtrial.core.usage import Usage
 from fairtrial.formats.logs.totals import spent_since
 from fairtrial.formats.logs.utterances import stop_of
@@ -68,7 +70,10 @@ class AcpSession:
             said = f"{error} {as_text(error.data)}".strip()
             if error.code == _AUTHENTICATION_REQUIRED and "auth" in said.lower():
                 raise AccessDenied(f"the agent is not logged in ({said}). Log it in") from None
-            raise CallFailed(f"the agent reported an error: {said}") from None
+            # An agent may pass on its provider's HTTP status. JSON-RPC's own are negative.
+            status = error.code if error.code >= 400 else None
+            blame = Unavailable if reports_outage(said, status) else CallFailed
+            raise blame(f"the agent reported an error: {said}") from None
         finally:
             conversation.spent_ms += conversation.now_ms() - started
             self._end_message(last=KEPT_OF_A_FAILURE)
@@ -126,7 +131,7 @@ class AcpSession:
         """Write the text so far as one message, or only its `last` characters."""
         if self._chunks:
             text = "".join(self._chunks)
-            self._trace.message("assistant", text if last is None else text[-last:])
+            self._trace.message("assistant", text if last is None else redact(text)[-last:])
             self._chunks = []
 
     def _merge_call(self, update: Any) -> None:

@@ -9,16 +9,19 @@ import sysconfig
 import traceback
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from time import perf_counter
+from typing import Any, NamedTuple
 
-from fairtrial.core.errors import CallFailed, CallTimedOut, Unavailable, describe
+from fairtrial.core.errors import CallError, CallFailed, CallTimedOut, Unavailable, describe
 from fairtrial.core.jsontext import as_text, content_hash, fingerprint
 from fairtrial.core.source import code_fingerprint
-from fairtrial.core.threads import in_thread, is_async
+from fairtrial.core.stopwatch import Stopwatch
+from fairtrial.core.threads import in_thread, is_async, own_copy
 from fairtrial.core.usercode import load_function, name_of
 from fairtrial.targets.results import plain
 
-_Outcome = tuple[Any, BaseException | None]
+# uvloop runs a shorter one at once, which would spin.
+_SHORTEST_TIMER = 0.001
 
 _NOT_THE_USERS = (
     str(Path(__file__).parent.parent),
@@ -42,56 +45,109 @@ class UserFunction:
         )
         self._is_async = is_async(self.function)
 
-    async def call(self, timeout: float, /, *args: Any, **kwargs: Any) -> Any:
-        """Its result as plain JSON. Raises `CallFailed`, `CallTimedOut` or `Unavailable`."""
-        # In a task of its own, it can be left behind even if it ignores being cancelled.
-        loop = asyncio.get_running_loop()
-        ended: asyncio.Future[_Outcome] = loop.create_future()
-        call = functools.partial(self.function, *args, **kwargs)
-        task = loop.create_task(self._settle(ended, call))
-        timer = loop.call_later(timeout, self._time_out, ended, timeout)
-        try:
-            result, error = await ended
-        finally:
-            timer.cancel()
-            task.cancel()
-        if error is None:
-            return result
-        if isinstance(error, Unavailable | CallTimedOut | CallFailed):
-            raise error
-        raise CallFailed(f"{self.name} raised {describe(error)}{_where(error)}")
-
-    def _time_out(self, ended: "asyncio.Future[_Outcome]", timeout: float) -> None:
-        if not ended.done():
+    async def call(self, timeout: float, /, *args: Any, **kwargs: Any) -> "Outcome":
+        """Call the function with its own copy of the keyword arguments, and return how it went."""
+        call = _Call(functools.partial(self.function, *args, **own_copy(kwargs)), timeout)
+        result, error, seconds = await call.finish(self._is_async)
+        if seconds >= timeout:  # Even if it returned: nothing can interrupt one that blocks.
             error = CallTimedOut(f"{self.name} was still running after {timeout:g}s")
-            ended.set_result((None, error))
+        elif error is not None and not isinstance(error, CallError):
+            error = self._blame(error)
+        return Outcome(result, error, seconds)
 
-    async def _settle(self, ended: "asyncio.Future[_Outcome]", call: Callable[[], Any]) -> None:
+    def _blame(self, error: BaseException) -> CallError:
+        """Return the error as the function's own failure, or as the outage that caused it."""
+        from fairtrial.clients.outages import find_outage
+
+        outage = find_outage(error)
+        message = f"{self.name} raised {describe(error)}{_where(error)}"
+        if outage is None:
+            return CallFailed(message)
+        because = "" if outage is error else f", because of {describe(outage)}"
+        unavailable = Unavailable(message + because)
+        unavailable.__cause__ = outage
+        return unavailable
+
+
+class Outcome(NamedTuple):
+    """How one call of a user's function went."""
+
+    result: Any
+    error: BaseException | None
+    seconds: float
+    """The call's own time, without what it waited while other calls blocked the loop."""
+
+    def value(self) -> Any:
+        """Return the result as plain JSON, or raise the `CallError`."""
+        if self.error is not None:
+            raise self.error
+        return self.result
+
+
+class _Call:
+    """One call, in a task of its own, so that it can be left behind if it ignores cancellation."""
+
+    def __init__(self, call: Callable[[], Any], timeout: float) -> None:
+        self._call = call
+        self._timeout = timeout
+        self._loop = asyncio.get_running_loop()
+        self._ended: asyncio.Future[Outcome] = self._loop.create_future()
+        self._timer = self._loop.call_later(timeout, self._check_time)
+        self._seconds: Callable[[], float] = lambda: 0.0
+        """Gives its own time so far. A thread keeps that itself, since the loop may be blocked."""
+
+    async def finish(self, is_async: bool) -> Outcome:
+        task = self._loop.create_task(self._settle(is_async))
         try:
-            result, error = (call(), None) if self._is_async else await in_thread(_guarded(call))
-            if inspect.isawaitable(result):
-                result = await result
+            return await self._ended
+        finally:
+            self._timer.cancel()
+            task.cancel()
+
+    def _check_time(self) -> None:
+        if (seconds := self._seconds()) < self._timeout:
+            left = max(self._timeout - seconds, _SHORTEST_TIMER)
+            self._timer = self._loop.call_later(left, self._check_time)
+        elif not self._ended.done():
+            self._ended.set_result(Outcome(None, None, seconds))
+
+    async def _settle(self, is_async: bool) -> None:
+        try:
+            result, error = (self._call(), None) if is_async else await in_thread(self._in_thread)
             if type(result) is not str:
-                if inspect.isasyncgen(result):
-                    result = _joined([chunk async for chunk in result])
+                if inspect.isawaitable(result) or inspect.isasyncgen(result):
+                    stopwatch, before = Stopwatch(), self._seconds()
+                    self._seconds = lambda: before + stopwatch.seconds()
+                    result = await stopwatch.run(_awaited(result))
+                seconds = self._seconds()
+                self._seconds = lambda: seconds
                 result = plain(result)
         except (KeyboardInterrupt, GeneratorExit):
             raise
         except BaseException as raised:
             result, error = None, raised
-        if not ended.done():
-            ended.set_result((result, error))
+        if not self._ended.done():
+            self._ended.set_result(Outcome(result, error, self._seconds()))
 
-
-def _guarded(call: Callable[[], Any]) -> Callable[[], _Outcome]:
-    def outcome() -> _Outcome:
+    def _in_thread(self) -> tuple[Any, BaseException | None]:
+        started = perf_counter()
+        self._seconds = lambda: perf_counter() - started
         try:
-            result = call()
+            result = self._call()
             return _joined(list(result)) if inspect.isgenerator(result) else result, None
         except BaseException as raised:
             return None, raised
+        finally:
+            seconds = perf_counter() - started
+            self._seconds = lambda: seconds
 
-    return outcome
+
+async def _awaited(result: Any) -> Any:
+    if inspect.isawaitable(result):
+        result = await result
+    if inspect.isasyncgen(result):
+        return _joined([chunk async for chunk in result])
+    return _joined(list(result)) if inspect.isgenerator(result) else result
 
 
 def _joined(chunks: list[Any]) -> Any:

@@ -3,10 +3,13 @@
 from pathlib import Path
 from typing import Any
 
+from fairtrial.clients.outages import ends_in_outage
 from fairtrial.core.case import Case
-from fairtrial.core.errors import CallFailed
+from fairtrial.core.errors import CallFailed, Unavailable
 from fairtrial.core.jsontext import as_text, fingerprint, from_json
 from fairtrial.core.process import Finished, run_command
+from fairtrial.core.reasoning import split_reasoning
+from fairtrial.core.secrets import redact
 from fairtrial.targets.conversation import KEPT_OF_A_FAILURE, Conversation, is_scenario
 from fairtrial.targets.program import Program
 from fairtrial.targets.results import record_result
@@ -24,6 +27,7 @@ def open_command(settings: CommandSettings, folder: Path) -> Target:
         fingerprint(["command", first.fingerprint, later.fingerprint, settings.output]),
         prompts={},
         gives=None if settings.output == "json" else ANSWER_ONLY,
+        cache_salt=first.cache_salt,
     )
 
 
@@ -69,7 +73,13 @@ class _CommandSystem:
             env=env,
         )
         conversation.spent_ms += conversation.now_ms() - started
-        self._read(finished, conversation)
+        try:
+            self._read(finished, conversation)
+        except CallFailed as error:
+            said = finished.stderr.strip() or finished.stdout
+            if finished.exit_code and not finished.stopped and ends_in_outage(said):
+                raise Unavailable(str(error)) from None
+            raise
 
     async def aclose(self) -> None:
         pass
@@ -84,13 +94,13 @@ class _CommandSystem:
             if read_events(finished, printed, output, conversation):
                 return
         if printed and (finished.stopped or finished.exit_code):
-            conversation.trace.message("assistant", printed[-KEPT_OF_A_FAILURE:])
+            conversation.trace.message("assistant", redact(printed)[-KEPT_OF_A_FAILURE:])
         finished.check()
         record_result(conversation, _parsed(printed) if output == "json" else printed)
 
 
 def _parsed(printed: str) -> Any:
     try:
-        return from_json(printed)
+        return from_json(split_reasoning(printed)[1])
     except ValueError:
-        raise CallFailed(f"the command did not print JSON: {printed[:200]!r}") from None
+        raise CallFailed(f"the command did not print JSON: {redact(printed)[:200]!r}") from None

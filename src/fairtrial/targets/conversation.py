@@ -37,6 +37,7 @@ class Conversation:
         self.closers: list[Callable[[], Awaitable[None]]] = []
         """Awaited when the trial ends, however it ends."""
         self.output: dict[str, Any] = {}
+        self.earlier_outputs: list[dict[str, Any]] = []
         self.metadata: dict[str, Any] = {}
         self.status: Status = "ok"
         self.spent_ms = 0.0
@@ -99,6 +100,7 @@ class Conversation:
         return self.trace.build(
             self.status,
             output=self.output,
+            earlier_outputs=tuple(self.earlier_outputs) if any(self.earlier_outputs) else (),
             turns_completed=turns_completed,
             started_at=self._started_at,
             duration_ms=round(self.spent_ms, 3),

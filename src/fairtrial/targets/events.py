@@ -6,9 +6,11 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from fairtrial.core.errors import CallFailed, InputError
+from fairtrial.clients.outages import reports_outage
+from fairtrial.core.errors import CallFailed, CallTimedOut, InputError, Unavailable
 from fairtrial.core.jsontext import from_json
 from fairtrial.core.process import Finished
+from fairtrial.core.secrets import redact
 from fairtrial.formats.logs.events.protocol import EventReader
 from fairtrial.formats.logs.events.streams import EVENT_READERS, detect_events, note_unread
 from fairtrial.targets.conversation import Conversation
@@ -48,7 +50,7 @@ def read_events(finished: Finished, printed: str, output: str, conversation: Con
         return False
     if kind is None:
         finished.check()
-        raise CallFailed(f"the command printed no events, but {printed[:_EXCERPT]!r}")
+        raise CallFailed(f"the command printed no events, but {_excerpt(printed)!r}")
     if reader is None:
         reader = EVENT_READERS[kind if output == "auto" else output](conversation.trace)
         conversation.state = reader
@@ -58,7 +60,7 @@ def read_events(finished: Finished, printed: str, output: str, conversation: Con
     problems = []
     for line, problem in itertools.islice(_read_into(reader, printed), _MOST_UNREAD):
         problems.append(f"line {line.number + trimmed} of the output: {problem}")
-        note_unread(reader, f"{problems[-1]} It reads {line.text[:_EXCERPT]!r}", line.event)
+        note_unread(reader, f"{problems[-1]} It reads {_excerpt(line.text)!r}", line.event)
     if len(problems) == _MOST_UNREAD:
         note_unread(reader, f"reading stopped after {_MOST_UNREAD} such lines")
     reader.end_turn()
@@ -66,11 +68,29 @@ def read_events(finished: Finished, printed: str, output: str, conversation: Con
         conversation.metadata["session"] = reader.session_id
 
     if reader.error and not finished.stopped:
-        raise CallFailed(f"the agent reported an error: {reader.error}")
+        blame = Unavailable if reports_outage(reader.error, reader.error_code) else CallFailed
+        raise blame(f"the agent reported an error: {reader.error}")
+    if isinstance(finished.stopped, CallTimedOut) and (retry := _last_retry(printed)):
+        raise Unavailable(f"the agent ran out of time while retrying its provider: {retry}")
     finished.check()
     if problems:
         raise CallFailed(f"the command's events cannot be read: {problems[0]}")
     return True
+
+
+def _excerpt(text: str) -> str:
+    return redact(text)[:_EXCERPT]  # In this order, since half a key is not recognised.
+
+
+def _last_retry(printed: str) -> str | None:
+    """Return the last event if it is Claude Code's or Codex's notice of retrying in an outage."""
+    for line in _lines(printed.rpartition("\n")[2]):
+        match line.event:
+            case {"type": "system", "subtype": "api_retry"}:
+                return _excerpt(line.text)
+            case {"type": "error", "message": str(message)} if reports_outage(message):
+                return message
+    return None
 
 
 def _read_into(reader: EventReader, printed: str) -> Iterator[tuple[_Line, str]]:

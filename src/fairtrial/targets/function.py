@@ -1,16 +1,20 @@
 """A Python function as a target."""
 
 import inspect
+import re
 from pathlib import Path
 
 from fairtrial.core.case import Case
-from fairtrial.core.errors import InputError
+from fairtrial.core.errors import CallFailed, InputError
 from fairtrial.core.jsontext import fingerprint
 from fairtrial.targets.calling import UserFunction
 from fairtrial.targets.conversation import Conversation
 from fairtrial.targets.results import record_result
 from fairtrial.targets.settings import FunctionSettings
 from fairtrial.targets.target import Target
+
+# The default `repr`, which is all that is left of an object such as an SDK's stream.
+_UNREADABLE = re.compile(r"<(\S+) object at 0x[0-9a-fA-F]+>")
 
 
 def open_function(settings: FunctionSettings, folder: Path) -> Target:
@@ -42,13 +46,16 @@ class _FunctionSystem:
     async def reply(self, conversation: Conversation) -> None:
         conversation.record_input(conversation.input)
         extras = {name: getattr(conversation, name) for name in self._extras}
-        started = conversation.now_ms()
-        try:
-            result = await self._function.call(
-                self._settings.timeout, conversation.asked(), **self._settings.params, **extras
+        outcome = await self._function.call(
+            self._settings.timeout, conversation.asked(), **self._settings.params, **extras
+        )
+        conversation.spent_ms += outcome.seconds * 1000
+        result = outcome.value()
+        if isinstance(result, str) and (unread := _UNREADABLE.fullmatch(result)):
+            raise CallFailed(
+                f"{self._function.name} returned an object with no text to score ({unread[1]}). "
+                "Return the answer's text, or a generator of its pieces"
             )
-        finally:
-            conversation.spent_ms += conversation.now_ms() - started
         record_result(conversation, result)
 
     async def aclose(self) -> None:

@@ -81,6 +81,8 @@ async def _play_turn(
 ) -> None:
     trace, history = conversation.trace, conversation.history
     assert history is not None
+    if trace.turn:
+        conversation.earlier_outputs.append(conversation.output)
     trace.turn = (trace.turn or 0) + 1
     conversation.input = said
     conversation.output = {}

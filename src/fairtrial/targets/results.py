@@ -1,14 +1,21 @@
 """Read what a function, an endpoint or a command gave back."""
 
+import dataclasses
 import json
 from typing import Any
 
+from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from fairtrial.core.builder import TraceBuilder
 from fairtrial.core.jsontext import as_text
+from fairtrial.core.reasoning import split_reasoning
+from fairtrial.core.trace import Failure
 from fairtrial.core.usage import Usage
 from fairtrial.targets.conversation import Conversation
+
+TOOL_CALL_KEYS = ("tool_calls", "tools_called", "toolCalls", "toolsCalled")
+"""The keys of a result, or columns of stored answers, that hold tool calls."""
 
 _OPENAI_NAMES = {"prompt_tokens": "input_tokens", "completion_tokens": "output_tokens"}
 
@@ -28,6 +35,11 @@ def plain(value: Any) -> Any:
 def _unknown(value: Any) -> Any:
     if hasattr(value, "tolist"):  # Arrays and numbers of numpy and its kin.
         return value.tolist()
+    # These come here only if they hold bytes, such as the signature of Gemini's thoughts.
+    if isinstance(value, BaseModel):
+        return value.model_dump(by_alias=False)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     return repr(value)
 
 
@@ -48,10 +60,65 @@ def record_result(conversation: Conversation, result: Any) -> None:
                 usage=usage, model=model if isinstance(model, str) else None, calls=None
             )
         if "answer" not in output:
-            output["answer"] = dict(output)
-        _record_tool_calls(trace, output.get("tool_calls"))
+            output |= _reply_in(result) or {"answer": dict(output)}
+        if not output.keys().isdisjoint(TOOL_CALL_KEYS):
+            record_tool_calls(trace, output)
         conversation.output = output
-    trace.message("assistant", as_text(conversation.output["answer"]))
+    record_answer(trace, conversation.output)
+
+
+def _reply_in(result: dict[str, Any]) -> dict[str, Any] | None:
+    """Return the answer and tool calls of a model's whole reply, or `None` for any other object.
+
+    Scored whole, a reply would match on its ids, its token counts and its reasoning.
+    """
+    match result:
+        case {"object": "chat.completion", "choices": [{"message": dict(message)}, *_]}:
+            blocks = [message]
+        case {"object": "response", "output": list(blocks)}:
+            pass
+        case {"role": "assistant", "content": str() | list() | None} | {
+            "type": "ai",
+            "tool_calls": _,
+        }:
+            blocks = [result]  # OpenAI's, Anthropic's or LangChain's message.
+        case {"done": True, "message": {"role": "assistant"} as message}:
+            blocks = [message]  # Ollama's.
+        case {"candidates": [{"content": {"role": "model"} as message}, *_]}:
+            blocks = [message]  # Gemini's.
+        case _:
+            return None
+    reply: dict[str, Any] = {"answer": _text_in(blocks)}
+    # A last reply without calls says nothing of the calls that led to it.
+    if _may_hold_calls(blocks) and not result.get("tool_calls"):
+        reply["tool_calls"] = blocks
+    return reply
+
+
+def _may_hold_calls(blocks: list[Any]) -> bool:
+    from fairtrial.formats.tool_calls import read_tool_calls
+
+    try:
+        return bool(read_tool_calls(blocks))
+    except ValueError:
+        return True
+
+
+def _text_in(content: Any) -> str:
+    match content:
+        case str():
+            return content
+        case list():
+            return "\n".join(filter(None, map(_text_in, content)))
+        case {"type": "reasoning" | "thinking"} | {"thought": True}:
+            return ""
+        case {"role": _} | {"type": "ai"}:
+            return _text_in(
+                content.get("content") or content.get("parts") or content.get("refusal")
+            )
+        case dict():
+            return _text_in(content.get("text") or content.get("refusal"))
+    return ""
 
 
 def _usage_of(given: Any) -> Usage | None:
@@ -83,16 +150,26 @@ def _is_amount(value: Any) -> bool:
     return type(value) in (int, float) and 0 <= value < float("inf")
 
 
-def _record_tool_calls(trace: TraceBuilder, calls: Any) -> None:
-    if not isinstance(calls, list):
+def record_tool_calls(trace: TraceBuilder, output: dict[str, Any]) -> None:
+    """Write the output's tool calls into the trace. SDKs give `None` when there were none."""
+    from fairtrial.formats.tool_calls import read_tool_calls
+
+    calls = next(filter(None, map(output.get, TOOL_CALL_KEYS)), [])
+    trace.captured.add("tool_call")
+    try:
+        found = read_tool_calls(calls)
+    except ValueError as error:
+        # The answer still stands. Only the metrics that read tool calls give an error.
+        trace.failures.append(
+            Failure(kind="error", message=str(error), turn=trace.turn, recovered=True, unread=True)
+        )
         return
-    if all(isinstance(call, dict) and isinstance(call.get("name"), str) for call in calls):
-        trace.captured.add("tool_call")
-        for call in calls:
-            is_error = call.get("is_error")
-            trace.tool_call(
-                call["name"],
-                call.get("arguments"),
-                result=call.get("result"),
-                is_error=None if is_error is None else bool(is_error),
-            )
+    for call in found:
+        trace.tool_call(call.name, call.arguments, result=call.result, is_error=call.is_error)
+
+
+def record_answer(trace: TraceBuilder, output: dict[str, Any]) -> None:
+    """Write the output's answer as the reply, and take any reasoning out of the output."""
+    trace.message("assistant", as_text(output["answer"]))
+    if isinstance(output["answer"], str):
+        output["answer"] = split_reasoning(output["answer"])[1]

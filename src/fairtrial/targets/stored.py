@@ -4,8 +4,8 @@ from typing import Any
 
 from fairtrial.core.builder import TraceBuilder
 from fairtrial.core.case import Case
-from fairtrial.core.jsontext import as_text
 from fairtrial.core.trace import Trace
+from fairtrial.targets.results import TOOL_CALL_KEYS, record_answer, record_tool_calls
 
 
 def stored_trace(case: Case, output: dict[str, Any]) -> Trace:
@@ -13,7 +13,10 @@ def stored_trace(case: Case, output: dict[str, Any]) -> Trace:
     trace = TraceBuilder()
     if isinstance(case.input, str):
         trace.message("user", case.input)
-    answer = output["answer"]
-    trace.message("assistant", as_text(answer))
-    is_plain = isinstance(answer, str) and len(output) == 1
+    output = dict(output)
+    # An empty cell says nothing, where an empty list says that there were no calls.
+    if len(output) > 1 and any(output.get(key) not in (None, "") for key in TOOL_CALL_KEYS):
+        record_tool_calls(trace, output)
+    record_answer(trace, output)
+    is_plain = isinstance(output["answer"], str) and len(output) == 1
     return trace.build(output={} if is_plain else output)

@@ -40,6 +40,8 @@ class Agent:
             await self.say("About to go.")
             print("out of memory", file=sys.stderr, flush=True)
             os._exit(9)
+        elif order == "fail":
+            raise acp.RequestError.internal_error({"details": rest})
         elif order == "hang":
             await asyncio.sleep(600)
         while order == "flood":

@@ -11,8 +11,9 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
 from pydantic.json_schema import GenerateJsonSchema
 
 from fairtrial.clients.chat import Tool
-from fairtrial.core.errors import CallFailed, InputError, describe, did_you_mean
-from fairtrial.core.jsontext import fingerprint
+from fairtrial.clients.outages import is_from_a_model
+from fairtrial.core.errors import CallFailed, InputError, Unavailable, describe, did_you_mean
+from fairtrial.core.jsontext import as_text, fingerprint
 from fairtrial.targets.calling import UserFunction
 from fairtrial.targets.conversation import Conversation
 from fairtrial.targets.settings import SandboxSettings
@@ -83,7 +84,12 @@ def _ready(function: UserFunction, timeout: float, shaped_by: str | None) -> Rea
             key.removeprefix("given_"): getattr(checked, key) for key in checked.model_fields_set
         }
         values |= {name: getattr(conversation, name) for name in supplied}
-        return await function.call(timeout, **values)
+        try:
+            return (await function.call(timeout, **values)).value()
+        except Unavailable as error:
+            if _is_for_the_model(error.__cause__, given):
+                raise CallFailed(str(error)) from None
+            raise
 
     return ReadyTool(
         Tool(function.name, described, schema),
@@ -91,6 +97,18 @@ def _ready(function: UserFunction, timeout: float, shaped_by: str | None) -> Rea
         wants_workspace="workspace" in supplied,
         fingerprint=fingerprint([function.name, described, schema, shaped_by]),
     )
+
+
+def _is_for_the_model(outage: BaseException | None, arguments: dict[str, Any]) -> bool:
+    """Whether a tool's seeming outage is part of the task, for the model to deal with.
+
+    An address that the model chose may be its mistake. A bare `raise ConnectionError(...)` is
+    how a mock tool tests the model's recovery.
+    """
+    if outage is None or isinstance(outage, Unavailable) or is_from_a_model(outage):
+        return False
+    is_staged = isinstance(outage, ConnectionError) and not (outage.errno or outage.__context__)
+    return is_staged or "://" in as_text(arguments)
 
 
 def _arguments_of(function: Callable[..., Any]) -> tuple[type[BaseModel], list[str]]:

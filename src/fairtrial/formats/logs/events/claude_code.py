@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from fairtrial.core.builder import TraceBuilder
 from fairtrial.core.jsontext import as_text
+from fairtrial.core.reasoning import split_reasoning
 from fairtrial.core.usage import Usage, total_usage
 from fairtrial.formats.logs import anthropic
 from fairtrial.formats.logs.events.protocol import EventReader
@@ -101,7 +102,7 @@ class ClaudeCodeEvents(EventReader):
 
     def _begin(self, event: Json) -> None:
         self.end_turn()
-        self.error, self._awaits_result = None, True
+        self.error, self.error_code, self._awaits_result = None, None, True
         self.model = self.model or event.get("model")
         version = tuple(map(int, re.findall(r"\d+", event.get("claude_code_version", ""))))
         self._totals_run_on = not version or version >= _RUNNING_TOTALS_SINCE
@@ -121,6 +122,7 @@ class ClaudeCodeEvents(EventReader):
         failed = event.get("error") or event.get("isApiErrorMessage")
         if transcriber is self._main and (failed or said.model != _NO_MODEL):
             self.error = (said.text or as_text(event.get("error"))) if failed else None
+            self.error_code = event.get("error")
         if failed or said.model == _NO_MODEL:
             return
         if transcriber is self._main:
@@ -134,7 +136,8 @@ class ClaudeCodeEvents(EventReader):
             self.builder.amend(reply.model_call, usage=reply.usage, stop=said.stop)
         if said.text and said.text not in reply.texts:
             reply.texts.append(said.text)
-            self.builder.amend(reply.message, text="\n".join(reply.texts))
+            reasoning, text = split_reasoning("\n".join(reply.texts))
+            self.builder.amend(reply.message, text=text, reasoning=reasoning)
         for call in said.calls:
             self._calls[call.id] = (transcriber.call(call, reply.message), call.arguments)
         transcriber.hear(said.results)
@@ -177,6 +180,7 @@ class ClaudeCodeEvents(EventReader):
         subtype = str(event.get("subtype"))
         if event.get("is_error") or subtype.startswith("error"):
             self.error = text or "; ".join(map(as_text, event.get("errors") or [])) or subtype
+            self.error_code = event.get("api_error_status") or self.error_code
         else:
             self.error = None
             if text and not self._spoke:  # With `--output-format json` there is only this line.

@@ -15,6 +15,8 @@ class EventReader(Protocol):
     model: str | None = None
     error: str | None = None
     """Why the latest turn failed, if it did. The reader adds no `Failure` for it."""
+    error_code: str | int | None = None
+    """The agent's name for that error, or its provider's HTTP status, if it gave one."""
     duration_ms: float | None = None
     """The agent's own account of its time, over all turns."""
     cut_off: bool = False

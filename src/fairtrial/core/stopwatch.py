@@ -1,0 +1,136 @@
+"""Time a user's async function, leaving out the time for which others blocked the event loop.
+
+All trials share one loop, since apps share async clients. So each step of a timed coroutine, and
+of every task that it starts, is measured. A waiting call is excused the blocking of the loop's
+last few iterations before it wakes: had it been ready earlier, it would have woken earlier.
+"""
+
+import asyncio
+import weakref
+from collections import deque
+from collections.abc import Callable, Coroutine
+from contextvars import ContextVar
+from time import perf_counter
+from typing import Any
+
+# A shorter step is the loop's ordinary work, and delays nobody by enough to matter.
+_BLOCKING_SECONDS = 0.001
+# The iteration in which a reply arrives, the one that reads it, the one that wakes, and a spare.
+_ITERATIONS = 4
+
+_CURRENT: ContextVar["Stopwatch | None"] = ContextVar("fairtrial_stopwatch", default=None)
+_LOOPS: "weakref.WeakKeyDictionary[Any, _Blocking]" = weakref.WeakKeyDictionary()
+
+
+class Stopwatch:
+    """Measures one call from the moment that it is made, on the running loop."""
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        if (blocking := _LOOPS.get(self._loop)) is None:
+            blocking = _LOOPS[self._loop] = _Blocking()
+        self._blocking = blocking
+        self._seen = blocking.total
+        self._started = perf_counter()
+
+    def seconds(self) -> float:
+        """Return the call's own time so far."""
+        return max(perf_counter() - self._started - self._kept_waiting(), 0.0)
+
+    async def run(self, work: Coroutine[Any, Any, Any]) -> Any:
+        """Await the work, measuring its steps and those of the tasks that it starts."""
+        token = _CURRENT.set(self)
+        self._blocking.watch_tasks(self._loop)
+        try:
+            return await _Measured(work, self)
+        finally:
+            self._blocking.unwatch_tasks(self._loop)
+            if asyncio._get_running_loop() is self._loop:  # Else it is being collected.
+                _CURRENT.reset(token)
+
+    def step(self, resume: Callable[..., Any], *arguments: Any) -> Any:
+        """Run a coroutine of this call up to its next wait."""
+        blocking = self._blocking
+        self._started += self._kept_waiting()
+        self._seen = before = blocking.total
+        began = perf_counter()
+        try:
+            return resume(*arguments)
+        finally:
+            # An eager task's steps lie inside this one, and are already in the total.
+            held = perf_counter() - began - (blocking.total - before)
+            if held > _BLOCKING_SECONDS:
+                blocking.add(held, self._loop)
+            self._seen = blocking.total
+
+    def _kept_waiting(self) -> float:
+        return self._blocking.total - max(self._seen, self._blocking.recent_totals[0])
+
+
+class _Blocking:
+    """How long timed calls have blocked one loop."""
+
+    def __init__(self) -> None:
+        self.total = 0.0
+        self.recent_totals = deque([0.0], maxlen=_ITERATIONS)
+        """The total as each of the last iterations began."""
+        self._is_ticking = False
+        self._watchers = 0
+        self._usual_factory: Any = None
+
+    def add(self, seconds: float, loop: asyncio.AbstractEventLoop) -> None:
+        self.total += seconds
+        if not self._is_ticking and not loop.is_closed():
+            self._is_ticking = True
+            loop.call_soon(self._tick, loop)
+
+    def watch_tasks(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._watchers += 1
+        if self._watchers == 1:
+            self._usual_factory = loop.get_task_factory()
+            loop.set_task_factory(self._make_task)
+
+    def unwatch_tasks(self, loop: asyncio.AbstractEventLoop) -> None:
+        """The loop may be the user's, so it is left as it was found."""
+        self._watchers -= 1
+        if self._watchers == 0 and loop.get_task_factory() == self._make_task:
+            loop.set_task_factory(self._usual_factory)
+
+    def _tick(self, loop: asyncio.AbstractEventLoop) -> None:
+        self.recent_totals.append(self.total)
+        self._is_ticking = self.recent_totals[0] < self.total
+        if self._is_ticking:
+            loop.call_soon(self._tick, loop)
+
+    def _make_task(self, loop: asyncio.AbstractEventLoop, work: Any, **options: Any) -> Any:
+        if (stopwatch := _CURRENT.get()) is not None and isinstance(work, Coroutine):
+            work = _Measured(work, stopwatch)
+        if self._usual_factory is not None:
+            return self._usual_factory(loop, work, **options)
+        return asyncio.Task(work, loop=loop, **options)
+
+
+class _Measured(Coroutine[Any, Any, Any]):
+    """A coroutine whose every step passes through a stopwatch."""
+
+    def __init__(self, work: Coroutine[Any, Any, Any], stopwatch: Stopwatch) -> None:
+        self._work = work
+        self._step = stopwatch.step
+
+    def send(self, value: Any = None, /) -> Any:
+        return self._step(self._work.send, value)
+
+    def throw(self, *error: Any) -> Any:
+        return self._step(self._work.throw, *error)
+
+    def close(self) -> None:
+        self._work.close()
+
+    def __await__(self) -> Any:
+        return self
+
+    def __getattr__(self, name: str) -> Any:
+        """asyncio and anyio look at a task's coroutine, for its frame and its state."""
+        return getattr(self._work, name)
+
+    __next__ = send
