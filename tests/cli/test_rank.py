@@ -120,8 +120,10 @@ def test_recorded_interactions_go_to_a_comparative_report_in_one_command(project
     assert not all(map(validator.is_valid, lines))
 
     assert fairtrial("rank", board["run"], "--json").json == board
-    assert fairtrial("rank", real_data("interactions"), "--judge-cli", judge).code == 0
     assert len(lines_of(log)) == 24
+    # The command's script may have been edited since, so a new run asks it again.
+    assert fairtrial("rank", real_data("interactions"), "--judge-cli", judge).code == 0
+    assert len(lines_of(log)) == 48
 
 
 def test_a_suite_of_traces_ranks_as_the_command_does(project, provider):

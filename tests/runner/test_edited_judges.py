@@ -1,5 +1,6 @@
 """A judge that is the user's own code never gives a stale verdict, and a resume repays nothing."""
 
+import importlib
 import json
 import sys
 from unittest.mock import AsyncMock
@@ -75,13 +76,14 @@ def test_a_resume_asks_only_what_is_missing_unless_the_judge_was_edited(
     assert run(home, "--resume") == resumed
 
 
-def test_a_resume_with_a_new_case_keeps_the_commands_replies(project, home):
+def test_a_resume_with_a_new_metric_keeps_the_commands_replies(project, home):
     write(project, {"rules.py": "LABEL = 'yes'"})
     (home / "down").touch()
     run(home)
     (home / "down").unlink()
-    write(project, {"c.jsonl": [*CASES, CASES[0] | {"input": "another"}]})
-    assert run(home, "--resume") == (1, 0, 3)
+    suite = project / "suite.yaml"
+    suite.write_text(suite.read_text().replace('"metrics": [', '"metrics": ["json_valid", '))
+    assert run(home, "--resume") == (1, 0, 1)
 
 
 def test_a_command_with_cache_on_is_not_asked_again_by_a_later_run(project, home):
@@ -107,3 +109,38 @@ def test_a_replaced_chat_json_neither_reads_nor_fills_its_models_cache():
 
         labels = ["unsafe", None, "unsafe", "safe"]
         assert [safety_by(judge(label)) for label in labels] == [0, 1, 0, 1]
+
+
+OWN_CLIENT = """
+import pathlib
+class Judge:
+    def __init__(self, down):
+        self.down, self.calls = down, 0
+    async def chat_json(self, system, user, max_tokens=None):
+        if "The contexts:" in user and "question 1" in user and self.down:
+            raise RuntimeError("logged out")
+        self.calls += 1
+        label = (pathlib.Path(__file__).parent / "label.txt").read_text()
+        return {"item_1": {"label": label}} if "The contexts:" in user else {"claims": ["c"]}
+"""
+
+
+@pytest.mark.parametrize(
+    ("label", "resume", "expected"),
+    [("yes", True, (1, 1)), ("no", True, (0, 4)), ("no", False, (0, 4))],
+)
+def test_a_users_own_client_is_resumed_and_never_stale(
+    project, monkeypatch, label, resume, expected
+):
+    write(project, {"own_client.py": OWN_CLIENT})
+    (project / "label.txt").write_text("yes")
+    monkeypatch.syspath_prepend(project)
+    monkeypatch.delitem(sys.modules, "own_client", raising=False)
+    client = importlib.import_module("own_client").Judge
+    evaluate(CASES, metrics=["rag.faithfulness"], judge=client(down=True))
+
+    (project / "label.txt").write_text(label)
+    judge = client(down=False)
+    done = evaluate(CASES, metrics=["rag.faithfulness"], judge=judge, resume=resume)
+    value = done.report.variants["default"].metrics["rag.faithfulness"].value
+    assert (value, judge.calls) == expected

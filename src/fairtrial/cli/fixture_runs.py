@@ -101,7 +101,9 @@ class FixtureRun:
         judge = None
         if grader and not self.options.exact:
             timeout = flags.grader_timeout or _GRADER_TIMEOUT
-            judge = JudgeSettings(command=tuple(grader), timeout=timeout)
+            # The default grader is a fixed program, so its replies stay good.
+            cache = not flags.grader_cli
+            judge = JudgeSettings(command=tuple(grader), timeout=timeout, cache=cache)
         # Each call is a whole program, and often an agent, so few run at once.
         concurrency = 1 if self.options.fail_fast else 4
         return with_missing(fixture_suite(self.folder, cases, target, judge, concurrency), missing)
