@@ -2,6 +2,7 @@
 
 import pytest
 
+from fairtrial import InputError, evaluate
 from tests.support.cli import fairtrial, write
 from tests.support.provider import Provider
 
@@ -156,3 +157,39 @@ def test_a_fault_in_the_cases(refusal, fault):
 @pytest.mark.parametrize("flags", FLAGS)
 def test_a_fault_in_the_flags(refusal, flags):
     assert FLAGS[flags] in refusal(flags=flags.split())
+
+
+MODEL = "{model: openai/mock, base_url: URL}"
+ENDPOINT = "{http: URL, answer: text}"
+NEVER_APPLY = [
+    (MODEL, "{command_succeeds: {command: [ls]}}", "reads a workspace, and no trial has one"),
+    (MODEL, "{file_exists: {path: a}}", "reads a workspace, and no trial has one"),
+    (MODEL, "pairwise", "compares variants, and the suite has one"),
+    (MODEL, "turns_completed", "no case has any"),
+    (MODEL, "outcome", "the reward in a log"),
+    (MODEL, "cost", '"openai/mock" is not known'),
+    (ENDPOINT, "{tool_calls: {tool: find}}", "reads tool calls"),
+    (ENDPOINT, "agent.loops", "reads tool calls"),
+    (ENDPOINT, "tokens", "reads token counts"),
+]
+
+
+@pytest.mark.parametrize(("target", "metric", "problem"), NEVER_APPLY)
+def test_a_metric_that_can_never_apply(refusal, target, metric, problem):
+    suite = f"cases: cases.jsonl\ntarget: {target}\nmetrics: [exact, {metric}]\njudge: {MODEL}"
+    message = refusal(suite=suite)
+    assert message.startswith("suite.yaml:3: ") and problem in message
+
+
+def test_a_lambda_that_takes_the_answer_is_refused_with_the_right_form(project):
+    with pytest.raises(InputError, match=r'called with \(item\).*item\["answer"\]'):
+        evaluate([{"input": "a"}], str, [lambda answer: "x" not in answer])
+
+
+def test_a_dry_run_takes_a_metrics_judge_calls_as_a_number(project, provider):
+    checks = "import fairtrial\n@fairtrial.metric(judge_calls=2, uses=('judge',))\n"
+    suite = SUITE.replace("exact", "'checks.py:asks'") + f"judge: {MODEL}"
+    files = {"suite.yaml": suite.replace("URL", provider.url), "cases.jsonl": ROW + OTHER}
+    write(project, files | {"checks.py": checks + "def asks(item, ctx): return 1"})
+
+    assert fairtrial("run", "--dry-run", "--json").json["judge_calls"] == 4

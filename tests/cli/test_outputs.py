@@ -1,5 +1,8 @@
 import csv
 import json
+import subprocess
+import sys
+import textwrap
 import xml.etree.ElementTree as ET
 
 import pytest
@@ -120,3 +123,28 @@ def test_a_comparison_is_written_in_every_format(project, extension):
     text = (project / f"c.{extension}").read_text()
     assert "quoted" in text
     assert ("<failure" if extension == "xml" else "worse") in text.lower()
+
+
+@pytest.mark.parametrize("extension", ["html", "json", "md", "xml", "csv"])
+def test_a_write_that_fails_half_way_leaves_the_earlier_report(mostly_errors, extension):
+    report = mostly_errors / f"r.{extension}"
+    before = report.read_bytes()
+    # The limit is set once the store is open, so that only the report meets it.
+    script = f"""
+        import resource, signal, pathlib
+        from fairtrial.analysis.report import report_on
+        from fairtrial.cli.outputs import write_report
+        from fairtrial.store.runs import Store
+        with Store() as store:
+            run = store.find()
+            report = report_on(run)
+            signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+            resource.setrlimit(resource.RLIMIT_FSIZE, (40, 40))
+            write_report(pathlib.Path({report.name!r}), run, report)
+    """
+    command = [sys.executable, "-B", "-c", textwrap.dedent(script)]
+    failed = subprocess.run(command, capture_output=True, text=True)
+
+    assert "File too large" in failed.stderr
+    assert report.read_bytes() == before
+    assert not list(mostly_errors.glob("*.part"))

@@ -74,6 +74,20 @@ def test_a_sample_that_crashed_is_an_error_and_not_a_wrong_answer(project):
     assert [failure.message for failure in list(run.trials())[1].trace.failures] == ["Boom"]
 
 
+@pytest.mark.parametrize(
+    ("counted", "total", "reasoning"),
+    [(15_235, 15_535, None), (6_147, 15_535, None), (15_235, 15_735, 200), (6_147, 0, None)],
+    ids=["with the cache", "without", "with it, and reasoning apart", "no total"],
+)
+def test_cached_tokens_count_once_whichever_way_the_log_counts(project, counted, total, reasoning):
+    usage = {"input_tokens": counted, "input_tokens_cache_read": 9_088, "output_tokens": 300}
+    usage |= {"total_tokens": total, "reasoning_tokens": reasoning}
+
+    run = imported(json_log("a.json", [sample(1, "C", model_usage={"openai/a": usage})]))
+
+    assert next(run.trials()).trace.usage.input_tokens == 15_235
+
+
 def test_two_logs_pair_whatever_their_messages_ids(project):
     def log(name, grades):
         samples = [

@@ -29,7 +29,7 @@ def read_back(project, trace=None):
         with Store(create=True) as store:
             import_results(store, Results("test", "s", [Trial(case=Case(id="c"), trace=trace)]))
     exported = fairtrial("export", "--format", "otel", "-o", "spans.jsonl")
-    assert (exported.code, exported.err.endswith(" to spans.jsonl.\n")) == (0, True)
+    assert (exported.code, " to spans.jsonl.\n" in exported.err) == (0, True)
     (trial,) = read_logs(LogSource(path="spans.jsonl"), project, pytest.fail)
     return trial.trace
 
@@ -191,3 +191,17 @@ def test_a_second_export_has_the_same_ids(project):
     first = fairtrial("export", "--format", "otel")
     assert len(first.lines) == 10
     assert fairtrial("export", "--format", "otel").out == first.out
+
+
+def test_the_export_says_what_the_conventions_cannot_hold(project):
+    image = {"type": "image", "url": "https://example.com/cat.png"}
+    evaluate([{"input": "plain"}], str, [])
+    assert "jsonl" not in fairtrial("export", "--format", "otel").err
+
+    evaluate([{"input": [{"role": "user", "content": [image]}]}], lambda chat: "a cat", [])
+    assert "lack this run's images." in fairtrial("export", "--format", "otel").err
+
+    scenario = {"files": {"a.txt": "a"}, "turns": [{"say": "hello"}]}
+    evaluate([scenario], {"command": ["sh", "-c", "cat > b.txt"]}, [])
+    said = fairtrial("export", "--format", "otel").err
+    assert "contents of files are left out" in said and "file changes, turn numbers" in said

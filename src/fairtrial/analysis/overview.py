@@ -60,10 +60,6 @@ def overview_of(run: StoredRun) -> Overview:
     return kept(run, "overview", Overview, work_out, reads_labels=True)
 
 
-def has_pass_marks(report: Report) -> bool:
-    return any(scale.pass_at is not None for scale in report.scales.values())
-
-
 def share_covered(metric: MetricSummary, trials: int) -> float | None:
     """The share of trials that a metric was given, where it was sampled or only some list it."""
     given = metric.scored + metric.not_applicable + metric.errors + metric.pending + metric.missing
@@ -108,7 +104,7 @@ def _kinds(run: StoredRun, report: Report) -> dict[str, int]:
     some_failed = any(own.trials.passed < own.trials.total for own in variants)
     some_broke = any(own.trials.ok < own.trials.total for own in variants)
     # With no pass mark, "0 failed" would read as good news.
-    may_have = {"failed": some_failed} if has_pass_marks(report) else {}
+    may_have = {"failed": some_failed} if report.has_pass_marks else {}
     may_have["errored"] = some_broke or any(metric.errors for metric in metrics)
     if "failed" in may_have and len(variants) > 1:
         may_have["changed"] = some_failed

@@ -80,4 +80,7 @@ def what_changed(
     remarked = was.scale.model_copy(update={"pass_at": now.scale.pass_at})
     if was.fingerprint != now.fingerprint or remarked != now.scale:
         return f"the code, options or judge of {metric} changed since {baseline}"
+    for name, content in now.files.items():
+        if was.files.get(name, content) != content:
+            return f"{name}, which {metric} depends on, changed since {baseline}"
     return None

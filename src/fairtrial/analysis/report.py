@@ -29,6 +29,8 @@ from fairtrial.store.tallies import (
     TrialTally,
     count_unchecked,
     count_unplayed_calls,
+    has_unmetered_trials,
+    judge_never_replied,
     tally_cases,
     tally_trials,
     tally_usage,
@@ -70,6 +72,8 @@ class TrialCounts(Frozen):
     """Those of the passed to which no pass mark applied."""
     refused: int
     cut_off: int
+    cached: int
+    """Those whose trace came from the cache of `cache: true`."""
 
 
 class UsageSummary(Frozen):
@@ -82,7 +86,8 @@ class UsageSummary(Frozen):
 
 
 class Spent(UsageSummary):
-    calls: int
+    calls: int | None
+    """`None` if a target did not report its usage."""
 
 
 class VariantReport(Frozen):
@@ -141,6 +146,13 @@ class Report(Frozen):
     unreachable: int = Field(0, exclude=True)
     """How many of the errors are those of a judge that could not be reached."""
 
+    unjudged: tuple[str, ...] = Field((), exclude=True)
+    """The metrics that asked the judge, and never had a usable reply."""
+
+    @property
+    def has_pass_marks(self) -> bool:
+        return any(scale.pass_at is not None for scale in self.scales.values())
+
     @property
     def exit_code(self) -> int:
         if self.verdict == "ungated":
@@ -159,7 +171,8 @@ class Report(Frozen):
         return [
             name
             for name, scale in self.scales.items()
-            if any(is_broken(v.metrics[name], scale, v.trials) for v in self.variants.values())
+            if name in self.unjudged
+            or any(is_broken(v.metrics[name], scale, v.trials) for v in self.variants.values())
         ]
 
     @property
@@ -193,6 +206,12 @@ def report_on(run: StoredRun) -> Report:
         early_stop = stop and _early_stop(run, stop, trials, spent["judge"])
         corrected, audit = corrected_estimates(run), audit_of(run)
         leaderboard = _leaderboard(run)
+        erring = {name for own in evidence.values() for name in own if own[name].counts.errors}
+        unjudged = tuple(name for name in erring if record.judge and judge_never_replied(run, name))
+        paid = {payee: Spent(calls=own.calls, **_usage(own)) for payee, own in spent.items()}
+        if has_unmetered_trials(run):
+            unknown = dict.fromkeys(("calls", "input_tokens", "output_tokens", "cost_usd"))
+            paid["target"] = paid["target"].model_copy(update=unknown)
     verdicts = [gate.verdict for gate in gates]
     if audit and audit.broken:
         verdicts.append("fail")
@@ -212,7 +231,7 @@ def report_on(run: StoredRun) -> Report:
         corrected=corrected,
         audit=audit,
         leaderboard=leaderboard,
-        spent={payee: Spent(calls=own.calls, **_usage(own)) for payee, own in spent.items()},
+        spent=paid,
         state=run.state,
         stopped=run.stopped,
         early_stop=early_stop,
@@ -230,6 +249,7 @@ def report_on(run: StoredRun) -> Report:
         scenarios=record.scenarios,
         sound=sound,
         unreachable=unreachable,
+        unjudged=unjudged,
     )
 
 

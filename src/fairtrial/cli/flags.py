@@ -9,6 +9,11 @@ def _or_the_groups(ctx: click.Context, _: click.Parameter, given: str | None) ->
     return given or ctx.find_root().params.get("store")
 
 
+def _pinned(_: click.Context, __: click.Parameter, given: tuple[Path, ...]) -> tuple[Path, ...]:
+    """A target may change the working folder before the report is written."""
+    return tuple(path.absolute() for path in given)
+
+
 store = click.option(
     "--store",
     metavar="PATH",
@@ -23,6 +28,7 @@ output = click.option(
     metavar="FILE",
     multiple=True,
     type=click.Path(path_type=Path),
+    callback=_pinned,
     help="Also write the report, in the format of the file's extension.",
 )
 transcript = click.option(

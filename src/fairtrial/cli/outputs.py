@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
 from fairtrial.analysis.report import Report
+from fairtrial.core import reads
+from fairtrial.core.atomic import replacing
 from fairtrial.core.errors import InputError
 from fairtrial.render.blocks import Line
 from fairtrial.render.comparison import compared_sections
@@ -32,6 +34,7 @@ def check_output(path: Path) -> None:
     existing = next(place for place in (path, *path.absolute().parents) if place.exists())
     if not os.access(existing, os.W_OK) or (existing != path and not existing.is_dir()):
         raise InputError("this file cannot be written. Name another for --output.", str(path))
+    reads.written.add(str(path.resolve()))
 
 
 def write_report(path: Path, run: StoredRun, report: Report) -> None:
@@ -78,7 +81,7 @@ def write_comparison(path: Path, compared: "Compared", store: str | None) -> Non
 def _is_job_summary(path: Path) -> bool:
     """GitHub's file for a job's summary has no extension, and each step adds to it."""
     named = os.environ.get("GITHUB_STEP_SUMMARY")
-    return path == Path(named) if named else False
+    return path.absolute() == Path(named).absolute() if named else False
 
 
 def _format_of(path: Path) -> str:
@@ -87,6 +90,9 @@ def _format_of(path: Path) -> str:
 
 @contextmanager
 def _opened(path: Path) -> Iterator[TextIO]:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("a" if _is_job_summary(path) else "w", encoding="utf-8", newline="") as out:
-        yield out
+    if _is_job_summary(path):
+        with path.open("a", encoding="utf-8", newline="") as out:
+            yield out
+    else:
+        with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as out:
+            yield out

@@ -2,16 +2,24 @@
 
 import ast
 import functools
+import importlib.util
 import inspect
+import re
+import sys
 import textwrap
 from collections.abc import Callable, Collection, Iterator
+from importlib.machinery import PathFinder
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from fairtrial.core.jsontext import fingerprint
+from fairtrial.core.reads import is_users
 from fairtrial.core.usercode import name_of
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_ENVIRONMENT = re.compile(r"(environ|environ\.get|getenv)$")
+_FILE_NAME = re.compile(r"[\w./-]{1,200}\.[A-Za-z]\w{0,9}")
+_PACKAGE = "__init__.py"
 
 
 def code_fingerprint(function: Callable[..., Any], *, alone: bool = False) -> str:
@@ -39,6 +47,65 @@ def late_imports(file: Path, names: Collection[str]) -> Iterator[tuple[str, int]
             for module in modules or [alias.name for alias in node.names]:
                 if (name := (module or "").partition(".")[0]) in names:
                     yield name, node.lineno
+
+
+class Mentions(NamedTuple):
+    """What a module's source names, wherever in the file."""
+
+    modules: list[str]
+    """The files of the user's modules that it imports."""
+    variables: set[str]
+    """The environment variables that it reads."""
+    file_names: set[str]
+    """Its strings that look like the name of a file."""
+
+
+def mentions_in(file: Path) -> Mentions:
+    """Read a module's imports, variables and file names, without running any of it."""
+    found = Mentions([], set(), set())
+    try:
+        tree = ast.parse(file.read_bytes())
+    except (OSError, SyntaxError, ValueError):
+        return found
+    for node in ast.walk(tree):
+        match node:
+            case ast.Import(names=names):
+                for alias in names:
+                    found.modules.extend(_files_of(alias.name.split("."), None, file))
+            case ast.ImportFrom(module=module, names=names, level=level):
+                start = [str(file.parents[level - 1])] if 0 < level <= len(file.parents) else None
+                package = module.split(".") if module else []
+                for alias in names:
+                    found.modules.extend(_files_of([*package, alias.name], start, file))
+            case (
+                ast.Call(func=source, args=[ast.Constant(value=str(name)), *_])
+                | ast.Subscript(value=source, slice=ast.Constant(value=str(name)))
+            ) if name.isupper() and _ENVIRONMENT.search(ast.unparse(source)):
+                found.variables.add(name)
+            case ast.Constant(value=str(text)) if _FILE_NAME.fullmatch(text):
+                found.file_names.add(text)
+    return found
+
+
+def _files_of(parts: list[str], folders: list[str] | None, importer: Path) -> Iterator[str]:
+    """Yield the user's files that importing a dotted name runs: each package's, then its own."""
+    for part in parts:
+        try:
+            if folders is not None:
+                spec = PathFinder.find_spec(part, folders)
+            elif part in sys.stdlib_module_names:
+                return
+            else:  # A script that runs as a command finds its neighbours first.
+                spec = PathFinder.find_spec(part, [str(importer.parent)])
+                if (spec is None or spec.origin is None) or (importer.parent / _PACKAGE).exists():
+                    spec = importlib.util.find_spec(part) or spec
+        except (ImportError, ValueError, AttributeError, KeyError):
+            return
+        if spec is None or (spec.origin and not is_users(spec.origin)):
+            return
+        if spec.origin:
+            yield spec.origin
+        folders = list(spec.submodule_search_locations or ())
 
 
 def _statements_used(source: str, file: str) -> set[str]:

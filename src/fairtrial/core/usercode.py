@@ -3,6 +3,7 @@
 import functools
 import importlib
 import importlib.util
+import inspect
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Any
 
 from fairtrial.core.errors import InputError, describe, did_you_mean
 from fairtrial.core.jsontext import fingerprint
+from fairtrial.core.reads import listen
 
 # The folders that users' code has been loaded from.
 _folders: set[Path] = set()
@@ -21,6 +23,7 @@ def load_function(name: str, folder: Path) -> Callable[..., Any]:
     source, _, attribute = name.rpartition(":")
     if not source or not attribute:
         raise InputError(f'"{name}" does not name a function. Write file.py:name or module:name.')
+    listen()
     try:
         found: Any = _import(source, folder.resolve())
     except InputError:
@@ -34,6 +37,20 @@ def load_function(name: str, folder: Path) -> Callable[..., Any]:
     if not callable(found):
         raise InputError(f'"{name}" is a {type(found).__name__}. Name a function.')
     return found  # type: ignore[no-any-return]
+
+
+def file_of(function: Any, folder: Path) -> str | None:
+    """Return the file in which a loaded function, or the module in its name, is written."""
+    if isinstance(function, str):
+        source = function.rpartition(":")[0]
+        if source.endswith(".py"):
+            return str((folder / source).resolve())
+        return getattr(sys.modules.get(source), "__file__", None)
+    defined = inspect.unwrap(getattr(function, "func", function))
+    try:
+        return inspect.getfile(defined if inspect.isroutine(defined) else type(defined))
+    except (TypeError, OSError):  # It is built in, or was typed at a prompt.
+        return None
 
 
 def name_of(function: Callable[..., Any]) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 
 from fairtrial.analysis.audit import Audit
 from fairtrial.analysis.audit.metrics import AuditedMetric
+from fairtrial.core.atomic import write_whole
 
 
 def baseline_metrics(audit: Audit) -> dict[str, Any]:
@@ -28,9 +29,8 @@ def baseline_metrics(audit: Audit) -> dict[str, Any]:
 
 
 def write_baseline_metrics(path: Path, audit: Audit) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
     text = json.dumps(baseline_metrics(audit), indent=2, allow_nan=False)
-    path.write_text(text + "\n", encoding="utf-8", newline="")
+    write_whole(path, text + "\n")
 
 
 def _entry(name: str, metric: AuditedMetric) -> dict[str, Any]:

@@ -212,8 +212,12 @@ def _usage(usage: Json | None) -> Usage:
     if not usage:
         return Usage()
     read, written = usage.get("input_tokens_cache_read"), usage.get("input_tokens_cache_write")
+    counted, cached = usage["input_tokens"], (read or 0) + (written or 0)
+    # Older logs count cached tokens as input too, which only their own total shows.
+    beyond = usage.get("total_tokens", 0) - counted - usage["output_tokens"]
+    includes_cached = beyond != cached and beyond in (0, usage.get("reasoning_tokens"))
     return Usage(
-        input_tokens=usage["input_tokens"] + (read or 0) + (written or 0),
+        input_tokens=counted if includes_cached else counted + cached,
         output_tokens=usage["output_tokens"],
         cache_read_tokens=read,
         cache_write_tokens=written,

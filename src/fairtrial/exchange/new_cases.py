@@ -44,7 +44,7 @@ def write_cases(
 
 
 def _case_line(case: Case, trace: Trace) -> dict[str, Any]:
-    own = case.model_dump(exclude_defaults=True, exclude={"fields", "files"})
+    own = case.model_dump(exclude_defaults=True, exclude={"fields", "files", "written_reference"})
     # Beside a target, a stored `answer` would be read as the reference.
     line = own | {name: value for name, value in case.fields.items() if name != "answer"}
     asked = case.input

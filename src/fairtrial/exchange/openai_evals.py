@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from fairtrial.analysis.figures import count_of
+from fairtrial.core.atomic import replacing, write_whole
 from fairtrial.core.blocking import block_on
 from fairtrial.core.case import Case, is_chat, text_of
 from fairtrial.core.errors import InputError
@@ -102,8 +103,7 @@ def write_openai_evals(run: StoredRun, folder: Path) -> Written:
         raise InputError(f"no case of run {run.id} fits OpenAI Evals. {notices[-1]}")
 
     path = folder / "evals" / f"{_free_name([record.suite], {})}.yaml"
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(yaml.safe_dump(registry, sort_keys=False), encoding="utf-8")
+    write_whole(path, yaml.safe_dump(registry, sort_keys=False))
     return Written([name for name in registry if "." not in name], notices)
 
 
@@ -153,8 +153,7 @@ class _Samples:
     async def write(self, path: Path) -> int:
         """Returns how many were written. With none, there is no file."""
         count = 0
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("w", encoding="utf-8", newline="") as file:
+        with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
             for case, trial in self._cases():
                 try:
                     sample = {"input": self._input(case, trial), **self._ideal(case)}

@@ -27,18 +27,24 @@ LARGEST_REQUEST = 3_000_000
 """In characters. A collector takes 4 MiB by default."""
 
 
-def write_otel(run: StoredRun, out: TextIO) -> None:
-    """A line for each trial, which is both a request for traces and a request for logs."""
-    for spans, records in _trials(run):
+def write_otel(run: StoredRun, out: TextIO) -> list[str]:
+    """Write a line for each trial, and return a notice of whatever the spans leave out.
+
+    Each line is both a request for traces and a request for logs.
+    """
+    extras: set[str] = set()
+    for spans, records in _trials(run, extras):
         out.write(f"{to_json(traces_request(run, spans) | _logs_request(run, records))}\n")
+    return _left_out(extras)
 
 
 def send_otel(run: StoredRun, endpoint: str) -> list[str]:
     """Post to `/v1/traces` and `/v1/logs` under the endpoint. Anything rejected is an error."""
     if urlsplit(endpoint).scheme not in ("http", "https"):
         raise InputError("--endpoint must be an http(s) address, such as http://localhost:4318.")
-    block_on(_send(run, endpoint.rstrip("/").removesuffix("/v1/traces")))
-    return [f"The endpoint took the traces and scores of run {run.id}."]
+    extras: set[str] = set()
+    block_on(_send(run, endpoint.rstrip("/").removesuffix("/v1/traces"), extras))
+    return [f"The endpoint took the traces and scores of run {run.id}.", *_left_out(extras)]
 
 
 def traces_request(run: StoredRun, spans: Iterable[Span]) -> Json:
@@ -62,7 +68,7 @@ def check_accepted(reply: bytes) -> None:
         raise CallFailed(f"the endpoint rejected {rejected} of the records in a request: {why}")
 
 
-async def _send(run: StoredRun, base: str) -> None:
+async def _send(run: StoredRun, base: str, extras: set[str]) -> None:
     def read(response: Response) -> None:
         check_accepted(response.body)
 
@@ -71,7 +77,7 @@ async def _send(run: StoredRun, base: str) -> None:
 
     transport = Transport("the OTLP endpoint", headers=_headers(), timeout=60)
     try:
-        for batch in batches(_trials(run), _TRIALS_AT_ONCE, size_of, LARGEST_REQUEST):
+        for batch in batches(_trials(run, extras), _TRIALS_AT_ONCE, size_of, LARGEST_REQUEST):
             spans = [span for spans, _ in batch for span in spans]
             await transport.post(f"{base}/v1/traces", traces_request(run, spans), read)
             if records := [record for _, records in batch for record in records]:
@@ -89,8 +95,23 @@ def _headers() -> dict[str, str]:
     return headers
 
 
-def _trials(run: StoredRun) -> Iterator[tuple[list[Span], list[Json]]]:
+def _left_out(extras: set[str]) -> list[str]:
+    if not extras:
+        return []
+    files = "The contents of files are left out. " if "file changes" in extras else ""
+    return [
+        f"{files}Read back as a log, the spans will lack this run's {', '.join(sorted(extras))}. "
+        "For a whole copy, use --format jsonl."
+    ]
+
+
+def _trials(run: StoredRun, extras: set[str]) -> Iterator[tuple[list[Span], list[Json]]]:
+    """Yield each trial's spans and records, and add to `extras` what the conventions lack."""
     for trial in run.trials():
+        for step in trial.trace.steps:
+            extras.update(["turn numbers"] if step.turn else [])
+            extras.update(["images"] if step.kind == "message" and step.images else [])
+            extras.update(["file changes"] if step.kind == "file_change" else [])
         spans = trial_spans(run, trial)
         yield spans, [_record(run, spans[0], *scored) for scored in trial.scores.items()]
 

@@ -1,11 +1,9 @@
-"""Write a file whole or not at all, and never in the place of anything but an earlier export."""
+"""Let an export take the place of nothing but an earlier export."""
 
 import re
-import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
+from fairtrial.core.atomic import replacing as replacing
 from fairtrial.core.errors import InputError
 from fairtrial.exchange.tables import TRIAL_COLUMNS, is_our_parquet
 from fairtrial.store.run import StoredRun
@@ -41,19 +39,6 @@ def check_replaceable(path: Path, run: StoredRun) -> None:
     else:
         return
     raise InputError(f"{problem}. Name another file for --output.", str(path))
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A draft to write, which takes the path's place only if the block ends well."""
-    path = path.resolve()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".fairtrial-{secrets.token_hex(4)}.part")
-    try:
-        yield draft
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def _is_an_export(path: Path) -> bool:

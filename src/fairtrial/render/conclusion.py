@@ -7,11 +7,14 @@ from fairtrial.analysis.report import EarlyStop, Report
 from fairtrial.render.audit import audit_banner
 from fairtrial.render.blocks import TONE_OF_VERDICT, Line
 from fairtrial.render.plain import one_line
+from fairtrial.render.view import cache_note
 from fairtrial.store.run import StoredRun
 
 
 def state_lines(run: StoredRun, report: Report) -> Iterator[Line]:
     """Why the run stopped short, if it did, and what would finish it."""
+    if note := cache_note(report):
+        yield Line(note, "warning", "Cached:")
     if report.early_stop:
         yield Line(_savings(report.early_stop), "strong", "Stopped early:")
     if report.stopped:
@@ -36,7 +39,7 @@ def banner(report: Report) -> Line:
     if report.exit_code:
         return Line(f"INCONCLUSIVE: {_why_unsound(report)}", "warning")
     passed = sum(variant.trials.passed for variant in report.variants.values())
-    if any(scale.pass_at is not None for scale in report.scales.values()):
+    if report.has_pass_marks:
         outcome = f"{passed:,} of {_all_trials(report)} passed{_unchecked(report)}"
     else:
         outcome = f"{_all_trials(report)} ran"

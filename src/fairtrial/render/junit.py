@@ -11,6 +11,7 @@ from fairtrial.analysis.report import Report
 from fairtrial.core.trial import Trial
 from fairtrial.render.plain import printable
 from fairtrial.render.trials import trial_card
+from fairtrial.render.view import trials_view
 from fairtrial.store.run import PlannedTrial, StoredRun
 
 _OF_VERDICT = {"pass": None, "fail": "failure", "inconclusive": "error"}
@@ -36,7 +37,8 @@ def write_junit(run: StoredRun, report: Report, out: TextIO) -> None:
     if gates:
         _write_suite(out, f"{report.suite}.gates", (gate.outcome for gate in gates), gates)
     for name, variant in report.variants.items():
-        properties = {
+        properties: dict[str, object] = {"trials": str(trials_view(report, name))}
+        properties |= {
             f"{metric}.{key}": value
             for metric, summary in variant.metrics.items()
             for key, value in summary.model_dump(exclude_none=True).items()

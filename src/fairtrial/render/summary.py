@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from fairtrial.analysis.figures import count_of, figure, money
-from fairtrial.analysis.report import EarlyStop, MetricSummary, Report, UsageSummary, VariantReport
+from fairtrial.analysis.report import MetricSummary, Report, UsageSummary
 from fairtrial.core.score import Scale
 from fairtrial.render.audit import audit_sections
 from fairtrial.render.blocks import TONE_OF_VERDICT, Block, Line, Section, Table
@@ -15,6 +15,7 @@ from fairtrial.render.intervals import APPROXIMATE_NOTE, bounds_text
 from fairtrial.render.labels import correction_section
 from fairtrial.render.leaderboard import leaderboard_sections
 from fairtrial.render.trials import trial_card
+from fairtrial.render.view import left_out, listed, trials_view
 from fairtrial.store.record import RunRecord
 from fairtrial.store.run import StoredRun
 
@@ -55,7 +56,7 @@ def _results(run: StoredRun, report: Report, failures: int) -> Iterator[Section]
         yield from worsened_sections(report.comparisons, failures)
     yield metrics_table(report)
     yield correction_section(report.corrected)
-    if any(scale.pass_at is not None for scale in report.scales.values()):
+    if report.has_pass_marks:
         repeats = {name: own.repeats for name, own in report.variants.items() if own.repeats}
         yield from repeats_sections(repeats)
     yield from comparison_sections(report.comparisons)
@@ -103,38 +104,14 @@ def _figures(metric: MetricSummary, scale: Scale) -> list[str]:
     scored = f"{metric.scored:,}"
     if scale.per_event:
         scored = f"{metric.numerator:,} of {count_of(metric.denominator or 0, 'event')} in {scored}"
-    left_out = _counted(
-        ("error" if metric.errors == 1 else "errors", metric.errors),
-        ("pending", metric.pending),
-        ("missing", metric.missing),
-        ("not applicable", metric.not_applicable),
-    )
-    return [figure(metric.value, scale), interval, scored, left_out]
+    return [figure(metric.value, scale), interval, scored, listed(left_out(metric))]
 
 
 def _variant_lines(report: Report) -> Iterator[Line]:
     for name, variant in report.variants.items():
         label = name if len(report.variants) > 1 else "Trials"
-        facts = [_trial_counts(variant, report.early_stop), *_usage(variant.usage)]
+        facts = [str(trials_view(report, name)), *_usage(variant.usage)]
         yield Line(" · ".join(facts), "strong", f"{label}:")
-
-
-def _trial_counts(variant: VariantReport, stop: EarlyStop | None) -> str:
-    trials = variant.trials
-    if stop:
-        trials = trials.model_copy(update={"total": trials.total - trials.not_run, "not_run": 0})
-    others = _counted(
-        ("ended in a failure", trials.failed),
-        ("timed out", trials.timeout),
-        ("unavailable", trials.unavailable),
-        ("not run", trials.not_run),
-        ("not yet scored", trials.unscored),
-        ("refused", trials.refused),
-        ("cut off", trials.cut_off),
-    )
-    unchecked = f", {trials.unchecked:,} with no pass mark to meet" if trials.unchecked else ""
-    passed = f"{trials.passed:,} of {trials.total:,} passed{unchecked}"
-    return f"{passed} ({others})" if others else passed
 
 
 def _spending_lines(report: Report) -> Iterator[Line]:
@@ -157,7 +134,3 @@ def _usage(usage: UsageSummary) -> list[str]:
     elif facts and usage.cost_usd is None:
         facts.append("price unknown")
     return facts
-
-
-def _counted(*counts: tuple[str, int]) -> str:
-    return ", ".join(f"{count:,} {name}" for name, count in counts if count)

@@ -4,14 +4,24 @@ from collections.abc import Collection, Mapping
 
 from fairtrial.clients.judges import name_of_judge
 from fairtrial.core.errors import InputError, did_you_mean
+from fairtrial.metrics.binding import BoundMetric
 from fairtrial.metrics.lineup import Lineup
+from fairtrial.store.spool import Spool
+from fairtrial.suite.model import StoredAnswers
 from fairtrial.targets.opening import Target
+from fairtrial.targets.settings import CommandSettings, HttpSettings
 
 _IN_EVERY_ITEM = frozenset(
     {"id", "input", "question", "answer", "metadata", "group", "tags", "turns"}
     | {"trace", "workspace", "rivals"}
 )
 _MOST_LISTED = 12
+_PRICE_FORM = "in dollars a million tokens: `price: {input: 1.25, output: 10}`"
+_SHOW_MORE = "Name them under an endpoint's `outputs`, give a command another `output`"
+_READ_TOOL_CALLS = frozenset(
+    {"tool_calls", "agent.tool_errors", "agent.loops", "agent.recovery", "agent.single_tool_call"}
+    | {"agent.order", "agent.grounded_claims", "agent.over_exploration", "agent.clean_success"}
+)
 
 
 def check_needs(lineup: Lineup, keys: Collection[str], targets: Mapping[str, Target]) -> None:
@@ -34,6 +44,63 @@ def check_needs(lineup: Lineup, keys: Collection[str], targets: Mapping[str, Tar
             )
 
 
+def check_applicable(
+    lineup: Lineup, variants: Mapping[str, object], targets: Mapping[str, Target], spool: Spool
+) -> None:
+    """Refuse a metric that could give no trial a number, whatever the targets answered."""
+    if not targets or any(isinstance(each, StoredAnswers) for each in variants.values()):
+        return
+    for name, metric in lineup.by_name.items():
+        if problem := _why_it_never_applies(metric, variants, targets, spool):
+            raise InputError(
+                f"{metric.source} {problem}, or remove the metric.", lineup.places[name]
+            )
+
+
+def _why_it_never_applies(
+    metric: BoundMetric, variants: Mapping[str, object], targets: Mapping[str, Target], spool: Spool
+) -> str | None:
+    needs, built_in = metric.definition.needs, metric.source if metric.built_in else ""
+    cases = map(spool.case, range(spool.size))
+    if "rivals" in needs and metric.built_in and len(variants) < 2:
+        return "compares variants, and the suite has one. Add another under `variants`"
+    if len(targets) < len(variants):  # The variants that were left out may be its reason.
+        return None
+    if "workspace" in needs and not any(
+        target.system.wants_workspace(case) for case in cases for target in targets.values()
+    ):
+        return (
+            "reads a workspace, and no trial has one. Give the cases `files`, a model "
+            "`tools: [workspace]`, or a function a `workspace` parameter"
+        )
+    if built_in == "outcome":
+        return "reads the reward in a log, and a target gives none. Score `traces`"
+    if built_in == "turns_completed" and not (
+        any(target.user for target in targets.values()) or any(case.turns for case in cases)
+    ):
+        return "counts a scenario's turns, and no case has any. Give the cases `turns`"
+    if built_in == "cost" and all(map(_has_no_price, targets.values())):
+        model = next(iter(targets.values())).model
+        return f'needs a price, and that of "{model}" is not known. Give it one, {_PRICE_FORM}'
+    if all(map(_gives_only_text, variants.values())):
+        if built_in in _READ_TOOL_CALLS:
+            return f"reads tool calls, and the target shows none. {_SHOW_MORE}"
+        if built_in in ("cost", "tokens"):
+            return f"reads token counts, and the target gives none. {_SHOW_MORE}"
+    return None
+
+
+def _has_no_price(target: Target) -> bool:
+    """OpenRouter's replies carry their own cost."""
+    return bool(target.model and not target.priced and not target.model.startswith("openrouter"))
+
+
+def _gives_only_text(settings: object) -> bool:
+    if isinstance(settings, HttpSettings):
+        return bool(settings.answer) and not {"tool_calls", "usage"} & settings.outputs.keys()
+    return isinstance(settings, CommandSettings) and settings.output == "text"
+
+
 def check_prices(targets: Mapping[str, Target], judge: object) -> None:
     """A cap on cost means nothing for a model with no known price."""
     unpriced = [target.model for target in targets.values() if target.model and not target.priced]
@@ -45,5 +112,5 @@ def check_prices(targets: Mapping[str, Target], judge: object) -> None:
     if unpriced:
         raise InputError(
             f'--max-cost cannot hold, since the price of "{unpriced[0]}" is not known. '
-            "Give it one, in dollars a million tokens: `price: {input: 1.25, output: 10}`."
+            f"Give it one, {_PRICE_FORM}."
         )

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from fairtrial.analysis.figures import count_of
 from fairtrial.analysis.gates.needs import fewest_to_pass
+from fairtrial.analysis.gates.regressions import how_to_renew
 from fairtrial.analysis.gates.stopping import at_last_look, why_unstoppable
 from fairtrial.analysis.pairing import what_changed
 from fairtrial.analysis.sides import baseline_side, split_variant
@@ -126,8 +127,7 @@ class _Gating:
         was, now = baseline.record.metrics.get(gate.metric), self.record.metrics[gate.metric]
         if problem := what_changed(gate.metric, was, now, source):
             self.notices.append(
-                f'The gate "{gate}" will be inconclusive: {problem}. '
-                f"Promote a run to {source} again."
+                f'The gate "{gate}" will be inconclusive: {problem}; {how_to_renew(gate)}.'
             )
 
     def _read(self, name: str) -> Baseline:

@@ -13,10 +13,10 @@ Names = Annotated[
 ]
 
 # A resume may change these, since they do not change which trials there are.
-_FREE_ON_RESUME = {"concurrency", "max_cost", "fail_fast", "inconclusive", "resume", "run"}
+_FREE_ON_RESUME = {"concurrency", "max_cost", "fail_fast", "inconclusive", "no_cache", "run"}
 
-# These say where one sitting runs, and are no part of the run.
-_NOT_STORED = {"resume", "workers", "cluster"}
+# These hold for one invocation, and are no part of the run.
+_NOT_STORED = {"resume", "ignore_changes", "workers", "cluster"}
 
 
 class RunOptions(Frozen):
@@ -32,6 +32,10 @@ class RunOptions(Frozen):
     repeats: int | None = Field(None, ge=1, le=10_000)
     concurrency: int | None = Field(None, ge=1, le=10_000)
     resume: bool = False
+    ignore_changes: bool = False
+    """Resume even though files that a target depends on have changed."""
+    no_cache: bool = False
+    """Call targets and judges afresh, and cache what they give."""
     rescore: str | None = None
     only_failed: bool = False
     run: str | None = None
@@ -63,6 +67,8 @@ class RunOptions(Frozen):
     def _go_together(self) -> Self:
         if self.run and not (self.resume or self.only_failed):
             raise ValueError("--run names the run for --resume or --only-failed. Add one of them")
+        if self.ignore_changes and not self.resume:
+            raise ValueError("--ignore-changes goes with --resume. Add that, or leave it out")
         if self.rescore and (self.only_failed or self.model or self.repeats):
             raise ValueError(
                 "--rescore calls no target, so it takes no --only-failed, --model or --repeats"
@@ -87,9 +93,7 @@ class RunOptions(Frozen):
                     "Leave it out, or start a new run."
                 )
         given.pop("run", None)
-        return RunOptions.model_validate(
-            stored | given | {"workers": self.workers, "cluster": self.cluster}
-        )
+        return RunOptions.model_validate(stored | given | self.model_dump(include=_NOT_STORED))
 
 
 def make_options(given: dict[str, Any]) -> RunOptions:

@@ -6,10 +6,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from fairtrial.core.case import Case
 from fairtrial.core.frozen import Frozen
+from fairtrial.core.jsontext import fingerprint
 from fairtrial.metrics.definition import Definition
 from fairtrial.metrics.lineup import Lineup
+from fairtrial.runner.dependencies import Dependencies
 from fairtrial.runner.options import RunOptions
+from fairtrial.runner.reuse import what_is_asked
 from fairtrial.runner.services import Services
 from fairtrial.store.record import RunRecord
 from fairtrial.store.run import StoredRun
@@ -47,6 +51,7 @@ class Plan:
     """The variants that are played; the others' traces already exist."""
     cached: frozenset[str]
     """Those of the targets that have `cache: true`."""
+    dependencies: Dependencies
     lineup: Lineup
     services: Services
     store_path: Path
@@ -56,6 +61,15 @@ class Plan:
     """The run to go on with."""
     replaces: StoredRun | None
     """The unfinished run whose traces this one takes over."""
+
+    def cache_key(self, variant: str, case: Case, repeat: int) -> str | None:
+        """Return the key of a trial's trace in the cache; `None` without `cache: true`."""
+        if variant not in self.cached:
+            return None
+        target = self.targets[variant]
+        beside = (self.dependencies.id_of(f"variant {variant}"), target.cache_salt)
+        asked = what_is_asked(case, target.reads)
+        return fingerprint([target.fingerprint, case.id, asked, repeat, *filter(None, beside)])
 
     def forecast(self) -> Forecast:
         variants = self.spool.count_trials()
@@ -88,7 +102,7 @@ def _rivals_a_trial(trials: list[int]) -> float:
 
 def _fewest(definition: Definition, rivals: float) -> float:
     """A trial's calls, from the words that its metric declares them in."""
-    found = re.match(r"(\d+)( for each other variant)?", definition.judge_calls)
+    found = re.match(r"(\d+)( for each other variant)?", str(definition.judge_calls))
     if not found or ("rivals" in definition.needs and not rivals):
         return 0
     return int(found[1]) * (rivals if found[2] else 1)

@@ -9,19 +9,21 @@ from typing import Any
 
 from fairtrial.analysis.figures import count_of
 from fairtrial.analysis.gates.stopping import may_stop_early
+from fairtrial.core import reads
 from fairtrial.core.errors import InputError
-from fairtrial.core.secrets import keep_environment_secrets
 from fairtrial.metrics.lineup import Lineup
 from fairtrial.runner import checks, provenance, resuming, reuse
-from fairtrial.runner.budget import CAP_REACHED
 from fairtrial.runner.cluster.folder import hidden_in
+from fairtrial.runner.dependencies import Dependencies
 from fairtrial.runner.gating import with_gates
 from fairtrial.runner.intake import Intake
 from fairtrial.runner.options import RunOptions
 from fairtrial.runner.plan import Plan
+from fairtrial.runner.project import Project
 from fairtrial.runner.selection import Selection
 from fairtrial.runner.services import Services, open_services
 from fairtrial.runner.sharding import as_shard
+from fairtrial.runner.suite_secrets import keep_suite_secrets
 from fairtrial.runner.variants import chosen_variants, variants_of
 from fairtrial.store.database import explained, store_path
 from fairtrial.store.record import MetricRecord, PromptRecord, RunRecord, VariantRecord
@@ -38,24 +40,27 @@ def prepare(
     suite: Suite, options: RunOptions, store_at: str | os.PathLike[str] | None = None
 ) -> Iterator[Plan]:
     """The plan, good until the block ends. Raises `InputError` for whatever would go wrong."""
-    keep_environment_secrets()
+    keep_suite_secrets(suite)
     with ExitStack() as stack:
         path, store = store_path(store_at), None
         if options.resume or options.rescore or options.only_failed:
             store = stack.enter_context(Store(path))
+        project = Project(suite, path)
+        stack.enter_context(reads.watching(project.root))
         with explained(Path("the temporary folder")):
-            plan = _Preparation(suite, options, store, stack.enter_context(Spool())).plan(path)
+            spool = stack.enter_context(Spool())
+            plan = _Preparation(suite, options, store, spool, project).plan(path)
         yield plan
 
 
 class _Preparation:
     def __init__(
-        self, suite: Suite, options: RunOptions, store: Store | None, spool: Spool
+        self, suite: Suite, options: RunOptions, store: Store | None, spool: Spool, project: Project
     ) -> None:
         self.resumes = self.earlier = None
         if store and options.resume:
             self.resumes = resuming.run_to_resume(store, suite.title, options.run)
-            options = options.resuming(_options_of(self.resumes))
+            options = options.resuming(self.resumes.record.options)
         if store and options.rescore:
             self.earlier = store.find(options.rescore)
             options = options.model_copy(update={"rescore": self.earlier.id})
@@ -73,6 +78,9 @@ class _Preparation:
         self.notices = list(suite.notices)
         self.targets: dict[str, Target] = {}
         self.cached: set[str] = set()
+        self.dependencies = Dependencies(
+            project, in_workers=bool(options.workers or options.cluster)
+        )
 
     def plan(self, path: Path) -> Plan:
         suite, options = self.suite, self.options
@@ -85,7 +93,9 @@ class _Preparation:
         if self.earlier and options.only_failed:
             self._keep_failures(self.earlier, variants)
 
+        self.notices += self.lineup.finish_checks()
         services = open_services(suite, self.lineup, self.concurrency)
+        self.dependencies.add_scorers(self.lineup, services.editable_judges)
         if options.max_cost:
             checks.check_prices(self.targets, services.ctx.client)
         record = with_gates(self._record(variants, services), suite, self.lineup, self.spool, path)
@@ -95,6 +105,7 @@ class _Preparation:
         resumes, replaces = self.resumes, None
         if resumes:
             record, in_place = self._carry_on(resumes, record)
+            services.ctx.cache_scope = record.judge_scope
             resumes, replaces = (resumes, None) if in_place else (None, resumes)
         if not resumes and may_stop_early(record):
             self.spool.shuffle(seed=record.suite)
@@ -107,6 +118,7 @@ class _Preparation:
             spool=self.spool,
             targets=self.targets,
             cached=frozenset(self.cached),
+            dependencies=self.dependencies,
             lineup=self.lineup,
             services=services,
             store_path=path,
@@ -125,6 +137,7 @@ class _Preparation:
                     self.targets[name] = open_target(each, suite.folder, self.concurrency)
                 except InputError as error:
                     raise error.at(suite.place_of_variant(name)) from None
+                self.dependencies.add_variant(name, each, self.targets[name].cache_salt)
                 if each.cache:
                     self.cached.add(name)
 
@@ -144,6 +157,7 @@ class _Preparation:
             else:
                 spool.plan(name, self.options.repeats or suite.repeats)
         checks.check_needs(self.lineup, self.intake.keys, self.targets)
+        checks.check_applicable(self.lineup, settings, self.targets, spool)
         return self._variants(names or chosen_variants(self.intake.stored, self.options.variant))
 
     def _plan_logs(self) -> dict[str, VariantRecord]:
@@ -218,6 +232,7 @@ class _Preparation:
             variants=variants,
             metrics=self._metrics(services),
             judge=services.judge_name,
+            judge_scope=services.ctx.cache_scope,
             audit=self._audit(),
             cases=self.spool.count_cases(),
             scenarios=self.intake.scenarios,
@@ -256,6 +271,7 @@ class _Preparation:
                 source=metric.source,
                 scale=metric.scale,
                 per_case=name not in for_all,
+                files=self.dependencies.files_of_metric(name),
             )
             for name, metric in self.lineup.by_name.items()
             if name in wanted
@@ -263,8 +279,18 @@ class _Preparation:
 
     def _carry_on(self, run: StoredRun, record: RunRecord) -> tuple[RunRecord, bool]:
         """The record to resume with, and whether the run itself can go on."""
+        files = self.dependencies.changed_since(run)
+        ignored = tuple(
+            resuming.check_changed_files(run, files, ignore=self.options.ignore_changes)
+        )
         resuming.refuse_changed_variants(run, record)
-        changed = "metrics or judge" if record.metrics != run.record.metrics else None
+        if record.judge_scope and "judge" not in files and record.judge == run.record.judge:
+            scope = run.record.judge_scope or record.judge_scope
+            record = record.model_copy(update={"judge_scope": scope})
+        rescored = any(not owner.startswith("variant ") for owner in files)
+        was, now = run.record.metrics, record.metrics
+        is_same = was.keys() == now.keys() and all(was[key].is_same_as(now[key]) for key in now)
+        changed = None if is_same and not rescored else "metrics or judge"
         if self.spool.differs_from(run):
             changed = "cases"
         reuse.share_traces(self.spool, run)
@@ -273,9 +299,10 @@ class _Preparation:
         baselines = {
             name: run.record.baselines.get(name, now) for name, now in record.baselines.items()
         }
-        abandoned = resuming.abandoned_calls(run)
+        abandoned = (*resuming.abandoned_calls(run), *ignored)
         if changed is None:
-            changes = {"gates": record.gates, "options": record.options, "baselines": baselines}
+            changes = {name: getattr(record, name) for name in ("gates", "options", "judge_scope")}
+            changes["baselines"] = baselines
             notices = (*run.record.notices, *abandoned, *self._unsent)
             changes["notices"] = tuple(dict.fromkeys(notices))
             return run.record.model_copy(update=changes), True
@@ -285,14 +312,6 @@ class _Preparation:
         )
         changes = {"traces_from": run.id, "notices": (*record.notices, notice, *abandoned)}
         return record.model_copy(update=changes), False
-
-
-def _options_of(run: StoredRun) -> dict[str, object]:
-    """To resume a run that its cap stopped is to lift that cap."""
-    capped = (run.stopped or "").startswith(CAP_REACHED)
-    return {
-        key: value for key, value in run.record.options.items() if key != "max_cost" or not capped
-    }
 
 
 def _record_of(target: Target) -> VariantRecord:

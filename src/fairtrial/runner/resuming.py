@@ -1,13 +1,15 @@
 """Which run `--resume` goes on with, and what to say or refuse on the way."""
 
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from fairtrial.analysis.figures import count_of
 from fairtrial.core.errors import InputError
 from fairtrial.store.record import RunRecord
-from fairtrial.store.run import DIED, INTERRUPTED, StoredRun
+from fairtrial.store.run import StoredRun
 from fairtrial.store.runs import Store
+from fairtrial.store.stop_reason import stop_code
 from fairtrial.store.tallies import tally_trials
 
 
@@ -59,10 +61,27 @@ def refuse_changed_variants(run: StoredRun, record: RunRecord) -> None:
         )
 
 
+def check_changed_files(
+    run: StoredRun, changed: Mapping[str, list[str]], *, ignore: bool
+) -> Iterator[str]:
+    """Refuse a variant whose files have changed or, if the user allows it, yield a notice."""
+    for name in run.record.variants:
+        if files := changed.get(f"variant {name}"):
+            more = f" and {len(files) - 3:,} more" if files[3:] else ""
+            problem = f'the variant "{name}" has changed since run {run.id} began, in '
+            problem += f"{', '.join(files[:3])}{more}"
+            if not ignore:
+                raise InputError(
+                    f"{problem}. Undo that to resume it, or leave --resume out to start a new "
+                    "run. If the change cannot alter an answer, add --ignore-changes."
+                )
+            yield f"Resumed with --ignore-changes: {problem}."
+
+
 def abandoned_calls(run: StoredRun) -> tuple[str, ...]:
     """A notice for a run that was cut off while it may have been paying."""
     paying = any(spent.cost_usd != 0 and spent.input_tokens for spent in run.spending().values())
-    if not (paying and run.stopped in (INTERRUPTED, DIED)):
+    if not (paying and stop_code(run.stopped) in ("interrupted", "died")):
         return ()
     return ("Calls in flight when it was cut off may have been billed, and are not in its costs.",)
 

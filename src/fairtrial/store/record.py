@@ -34,6 +34,12 @@ class MetricRecord(Frozen):
     scale: Scale
     per_case: bool = False
     """Only the cases that list it have a score for it."""
+    files: dict[str, str] = Field(default_factory=dict)
+    """The hash of each file that a user's metric depends on, and no target does."""
+
+    def is_same_as(self, other: "MetricRecord") -> bool:
+        """Whether the two agree in all but their files, which older runs did not record."""
+        return self.model_copy(update={"files": other.files}) == other
 
 
 class RunRecord(Frozen):
@@ -48,6 +54,8 @@ class RunRecord(Frozen):
     baselines: dict[str, str] = Field(default_factory=dict)
     """For each name or file that a gate compares with, the id of the baseline that it then was."""
     judge: str | None = None
+    judge_scope: str | None = None
+    """The key to the cached replies of a judge that is a command or the user's own code."""
     audit: dict[str, Any] | None = None
     """The suite's `audit`, with the insights that it named."""
     cases: int = 0

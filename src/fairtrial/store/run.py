@@ -11,7 +11,7 @@ from fairtrial.core.cache import Replies
 from fairtrial.core.case import Case, is_chat
 from fairtrial.core.jsontext import encodable, from_json
 from fairtrial.core.score import Score
-from fairtrial.core.secrets import REDACTED
+from fairtrial.core.secrets import REDACTED, redacted
 from fairtrial.core.trace import Status, Trace
 from fairtrial.core.trial import Trial, own_case
 from fairtrial.store.record import RunRecord
@@ -19,10 +19,6 @@ from fairtrial.store.rows import Slot
 from fairtrial.store.spending import Payee, Spending
 
 State = Literal["running", "finished", "unfinished"]
-
-# Two of the reasons why a run `stopped`.
-INTERRUPTED = "it was interrupted"
-DIED = "its process ended before the run did"
 
 _PAGE = 500
 _SMALL_CASE = 8000
@@ -106,7 +102,7 @@ class StoredRun:
         """A played trial, whole."""
         assert planned.trace is not None
         trace = self.trace(planned.trace)
-        return Trial(
+        trial = Trial(
             case=own_case(self.case(planned.position), trace),
             variant=planned.variant,
             repeat=planned.repeat,
@@ -114,6 +110,7 @@ class StoredRun:
             scores=self.scores(planned.slot),
             passed=planned.passed,
         )
+        return redacted(trial)  # An older store may hold what is now known to be a secret.
 
     def case(self, position: int) -> Case:
         row = self.db.execute(
@@ -202,12 +199,18 @@ class StoredRun:
         return bytes(data)
 
     def cached_replies(self, keys: Iterable[str]) -> Replies:
-        query = "SELECT key, body FROM replies WHERE key = ?"
-        return dict(row for key in keys for row in self.db.execute(query, (key,)))
+        """Return the stored replies. Under `--no-cache`, only this run's own count."""
+        since = self.started if self.record.options.get("no_cache") else 0.0
+        query = "SELECT key, body FROM replies WHERE key = ? AND stored >= ?"
+        return dict(row for key in keys for row in self.db.execute(query, (key, since)))
 
     def cached_trace(self, key: str) -> int | None:
-        row = self.db.execute("SELECT id FROM traces WHERE cache_key = ?", (key,)).fetchone()
-        return row[0] if row else None
+        """Return the id of the newest trace with this key, unless the run has `--no-cache`."""
+        if self.record.options.get("no_cache"):
+            return None
+        found = self.db.execute("SELECT max(id) FROM traces WHERE cache_key = ?", (key,))
+        trace_id: int | None = found.fetchone()[0]
+        return trace_id
 
     def spending(self) -> dict[Payee, Spending]:
         """What this run paid for, over all its sittings."""

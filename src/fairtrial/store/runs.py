@@ -3,8 +3,9 @@
 import os
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, Self
 
 from fairtrial.core.errors import InputError
@@ -13,9 +14,10 @@ from fairtrial.store.claims import claim, is_claimed
 from fairtrial.store.database import connect, explained, store_path, transaction
 from fairtrial.store.record import RunRecord
 from fairtrial.store.rows import body_of, text_column
-from fairtrial.store.run import DIED, State, StoredRun
+from fairtrial.store.run import State, StoredRun
 from fairtrial.store.shards import Whole
 from fairtrial.store.spool import Spool
+from fairtrial.store.stop_reason import DIED
 
 _RUNS = "SELECT key, id, started, ended, state, stopped, verdict, record FROM runs"
 
@@ -105,6 +107,16 @@ class Store:
                 (state, text_column(stopped), verdict, time.time(), run.key),
             )
 
+    def add_notices(self, run: StoredRun, notices: Iterable[str]) -> StoredRun:
+        """Add to what a run's reports say first, and return the run with them."""
+        merged = tuple(dict.fromkeys((*run.record.notices, *notices)))
+        if merged == run.record.notices:
+            return run
+        record = run.record.model_copy(update={"notices": merged})
+        with explained(self.path):
+            self.db.execute("UPDATE runs SET record = ? WHERE key = ?", (body_of(record), run.key))
+        return replace(run, record=record)
+
     def _check_is_kept(self, run_id: str) -> None:
         """The ids of a deleted run's traces may since have gone to other traces."""
         if not self.db.execute("SELECT 1 FROM runs WHERE id = ?", (run_id,)).fetchone():
@@ -113,7 +125,7 @@ class Store:
     def _run(self, row: tuple[Any, ...]) -> StoredRun:
         key, run_id, started, ended, state, stopped, verdict, record = row
         if state == "running" and not is_claimed(self.path, run_id):
-            state, stopped = "unfinished", DIED
+            state, stopped = "unfinished", DIED.text
         return StoredRun(
             db=self.db,
             store_path=self.path,

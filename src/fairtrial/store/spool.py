@@ -110,7 +110,7 @@ class Spool:
             "INSERT INTO cases VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             (
                 position,
-                encodable(case.id) or asked,
+                encodable(case.id) or (asked_key(case.as_written()) if case.copied else asked),
                 asked,
                 int(bool(case.id)),  # sqlite3 is slow to bind a bool.
                 int(chosen),

@@ -36,6 +36,7 @@ class TrialTally(NamedTuple):
     did_not_pass: int
     refused: int
     cut_off: int
+    cached: int
 
     @property
     def played(self) -> int:
@@ -91,7 +92,7 @@ def tally_trials(run: StoredRun, variant: str, only: Positions = None) -> TrialT
         SELECT count(*), total(status = 'ok'), total(status = 'failed'), total(status = 'timeout'),
                total(status = 'unavailable'), total(status IS NULL), total(scored),
                total(passed = 1), total(passed = 0 OR status IN ('failed', 'timeout')),
-               total(flag = 'refused'), total(flag = 'cut_off')
+               total(flag = 'refused'), total(flag = 'cut_off'), total(cached)
         FROM trials t WHERE {chosen}
         """,
         given,
@@ -128,6 +129,31 @@ def tally_usage(run: StoredRun, variant: str) -> Spending:
     return Spending(
         calls, int(tokens_in), int(tokens_out), cost, int(unknown_tokens), int(unknown_cost)
     )
+
+
+def has_unmetered_trials(run: StoredRun) -> bool:
+    """Whether the run called a target, other than a model, that did not say what it spent."""
+    variants = run.record.variants
+    played = [name for name, each in variants.items() if each.reads and each.model is None]
+    found = run.db.execute(
+        "SELECT 1 FROM trials WHERE run = ? AND variant IN (SELECT value FROM json_each(?)) "
+        "AND trace IS NOT NULL AND NOT cached AND input_tokens IS NULL AND cost_usd IS NULL",
+        (run.key, to_json([] if "rescore" in run.record.options else played)),
+    )
+    return found.fetchone() is not None
+
+
+def judge_never_replied(run: StoredRun, metric: str) -> bool:
+    """Whether the metric asked the judge, and no score rests on a usable reply."""
+    failed, replied = run.db.execute(
+        """
+        SELECT total(status = 'error' AND json_extract(body, '$.reason') LIKE 'the judge%'),
+               total(status != 'error' AND json_array_length(body, '$.raw') > 0)
+        FROM scores WHERE run = ? AND metric = ?
+        """,
+        (run.key, metric),
+    ).fetchone()
+    return bool(failed and not replied)
 
 
 def tally_cases(

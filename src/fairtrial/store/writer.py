@@ -3,7 +3,7 @@
 import asyncio
 import sqlite3
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 
@@ -14,6 +14,7 @@ from fairtrial.core.secrets import redact
 from fairtrial.core.trace import Trace
 from fairtrial.core.usage import Usage
 from fairtrial.store import database
+from fairtrial.store.manifests import Dependency, add_dependencies
 from fairtrial.store.rows import (
     AT_SLOT,
     SET_SCORE,
@@ -55,6 +56,7 @@ class _Batch:
     outcomes: list[Row] = field(default_factory=list)
     replies: Replies = field(default_factory=dict)
     spending: dict[Payee, Spending] = field(default_factory=dict)
+    dependencies: list[tuple[str, Dependency]] = field(default_factory=list)
     waiters: list[asyncio.Future[None]] = field(default_factory=list)
 
 
@@ -66,6 +68,8 @@ class RunWriter:
 
     def __init__(self, run: StoredRun, batch_size: int) -> None:
         self.spent = run.spending()
+        self.new_dependencies: Callable[[], list[tuple[str, Dependency]]] = list
+        """Gives the files that were read since the last commit, to be stored with the next."""
         self._run = run
         self._batch_size = batch_size
         self._batch = _Batch()
@@ -94,6 +98,12 @@ class RunWriter:
         key = self._run.key
         self._batch.scores += [score_row(key, slot, name, score) for name, score in scores.items()]
         self._batch.outcomes.append((passed, key, *slot))
+        self._schedule()
+
+    def add_spending(self, payee: Payee, paid: Sequence[Usage]) -> None:
+        """Count calls that no stored trace holds, such as those of a trial that was cut short."""
+        for usage in paid:
+            self._spend(payee, usage)
         self._schedule()
 
     def looking_up(self, keys: Sequence[str]) -> nullcontext[Replies]:
@@ -167,7 +177,10 @@ class RunWriter:
 
     def _commit(self, batch: _Batch) -> None:
         db, key = self._db, self._run.key
+        batch.dependencies += self.new_dependencies()
         with database.transaction(db):
+            if batch.dependencies:
+                add_dependencies(db, batch.dependencies)
             if batch.traces:
                 self._write_traces(batch.traces)
             if batch.shared:

@@ -14,6 +14,7 @@ from fairtrial.analysis.comparing import Comparison
 from fairtrial.analysis.comparing_named import Compared, open_finder
 from fairtrial.analysis.report import Report, pairs_of
 from fairtrial.analysis.sides import Side
+from fairtrial.core.atomic import write_whole
 from fairtrial.core.errors import InputError
 from fairtrial.store.browsing import CaseQuery, find_cases
 from fairtrial.store.rows import Slot
@@ -89,8 +90,7 @@ def _page(template: str, **values: Any) -> str:
 
 
 def _write(path: Path, page: str) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(as_bytes(page))
+    write_whole(path, as_bytes(page))
 
 
 def _worst_first(run: StoredRun, most: int) -> list[int]:

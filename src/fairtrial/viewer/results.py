@@ -5,12 +5,12 @@ from typing import Any
 from fairtrial.analysis.labels import LabelSummary, summarise_labels
 from fairtrial.analysis.leaderboard.model import Leaderboard
 from fairtrial.analysis.leaderboard.result import leaderboard_of, quality_metric
-from fairtrial.analysis.overview import has_pass_marks
 from fairtrial.analysis.report import Report
 from fairtrial.metrics.rivals.rubrics import DEFAULT_PROFILE
 from fairtrial.monitor.status import EVENTS, status_of
 from fairtrial.render.comparison import repeats_sections
-from fairtrial.render.conclusion import banner
+from fairtrial.render.conclusion import banner, state_lines
+from fairtrial.render.view import trials_view
 from fairtrial.store.run import StoredRun
 from fairtrial.store.summaries import kept
 from fairtrial.viewer.live import standing_of
@@ -20,13 +20,15 @@ def results_of(run: StoredRun, report: Report | None = None) -> dict[str, Any]:
     """The values of `parts/results.html`."""
     overview, progress, as_of = standing_of(run)
     report = report or overview.report
-    marked = has_pass_marks(report)
+    marked = report.has_pass_marks
     repeats = {name: own.repeats for name, own in report.variants.items() if own.repeats and marked}
     return {
         "run": run,
         "overview": overview,
         "report": report,
         "banner": banner(report),
+        "state_lines": list(state_lines(run, report)),
+        "trials_by_variant": {name: trials_view(report, name) for name in report.variants},
         "marked": marked,
         "progress": progress,
         "as_of": as_of,

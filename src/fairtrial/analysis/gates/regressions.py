@@ -24,6 +24,7 @@ from fairtrial.analysis.pairing import (
     why_not_comparable,
     why_unpaired,
 )
+from fairtrial.analysis.sides import split_variant
 from fairtrial.core.gate import Allowance, Gate
 from fairtrial.core.score import ROUNDING, Scale
 from fairtrial.stats.distributions import tail
@@ -182,11 +183,20 @@ def change_text(estimate: Estimate, allowance: Allowance, baseline: float, scale
     return f"{value} [{low}, {high}]"
 
 
+def how_to_renew(gate: Gate) -> str:
+    """Say how to record a gate's baseline again, with the present metrics."""
+    name, _ = split_variant(gate.baseline or "NAME")
+    return (
+        "run the suite on the system as it was, and promote a new baseline with "
+        f"`fairtrial compare latest --promote {name}`"
+    )
+
+
 def settle_change(gate: Gate, duty: Duty) -> Outcome:
     """The gate is the duty's, or that gate at another confidence."""
     assert duty.baseline is not None and gate.allowance is not None
     if problem := why_not_comparable(duty.baseline, duty.side, duty.metric):
-        return undecided(f"{problem}, so there is nothing to compare with; promote a new baseline")
+        return undecided(f"{problem}, so there is nothing to compare with; {how_to_renew(gate)}")
     scale, sign = duty.scale, gate.allowance.sign
     counts, seen = PairCounts(), _Change(gate, scale)
     for pair in duty.pairs():

@@ -3,7 +3,7 @@
 import importlib
 import io
 import sys
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TextIO
 
@@ -78,11 +78,11 @@ def command(
 
     with Store(store) as opened:
         stored = opened.find(run)
-        said = []
+        said, notices = [], None
         if chosen.goes_to == "service":
             said = write(stored, **options)
         elif output is None:
-            write(stored, _stdout(), **options)
+            notices = write(stored, _stdout(), **options)
             sys.stdout.flush()
         elif chosen.goes_to == "folder":
             written = write(stored, output)
@@ -95,9 +95,11 @@ def command(
                 _draft_of(output, stored) as draft,
                 draft.open("w", encoding="utf-8", newline="") as file,
             ):
-                write(stored, file, **options)
+                notices = write(stored, file, **options)
     if output and chosen.goes_to in ("file", "stream"):
         click.echo(printable(f"Wrote run {stored.id} to {output}."), err=True)
+    for notice in notices or ():
+        click.echo(printable(notice), err=True)
     for line in said:
         click.echo(printable(line))
 
@@ -129,8 +131,8 @@ def _format_for(output: Path | None) -> str:
 
 
 def _draft_of(path: Path, run: "StoredRun") -> AbstractContextManager[Path]:
-    from fairtrial.exchange.replacing import check_replaceable, replacing
+    from fairtrial.core.atomic import replacing
+    from fairtrial.exchange.replacing import check_replaceable
 
     check_replaceable(path, run)
-    is_device = path.is_relative_to("/dev") or (path.exists() and not path.is_file())
-    return nullcontext(path) if is_device else replacing(path)
+    return replacing(path)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 import click
 
 from fairtrial.cli import flags, label_flags
+from fairtrial.core.atomic import replacing
 
 if TYPE_CHECKING:
     from fairtrial.store.run import StoredRun
@@ -162,7 +163,6 @@ def _writing(output: Path | None) -> Iterator[TextIO]:
         yield sys.stdout
         sys.stdout.flush()
     else:
-        output.parent.mkdir(parents=True, exist_ok=True)
         # Without the byte-order mark, Excel garbles whatever is not ASCII.
-        with output.open("w", encoding="utf-8-sig", newline="") as file:
+        with replacing(output) as draft, draft.open("w", encoding="utf-8-sig", newline="") as file:
             yield file

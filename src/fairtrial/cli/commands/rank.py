@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from fairtrial.cli import flags
+from fairtrial.core.atomic import write_whole
 
 if TYPE_CHECKING:
     from fairtrial.cli.presenting import Presenter
@@ -157,7 +158,6 @@ def _present(
             text.write(json_text(leaderboard))
         else:
             write_comparative(run, text, profile=leaderboard.profile, metric=reading["metric"])
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text.getvalue(), encoding="utf-8", newline="")
+        write_whole(path, text.getvalue())
     lacking = any(entry.unscored for entry in leaderboard.overall.entries)
     return EXIT_CODES["inconclusive"] if lacking else 0

@@ -36,6 +36,8 @@ def _pairs(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dic
 @click.option("--repeats", type=int, metavar="N", help="Trials of each case and variant.")
 @click.option("--concurrency", type=int, metavar="N", help="The most calls in flight.")
 @click.option("--resume", is_flag=True, help="Go on with the suite's last unfinished run.")
+@click.option("--ignore-changes", is_flag=True, help="Resume although the target's files changed.")
+@click.option("--no-cache", is_flag=True, help="Use no cached answer or judgement.")
 @click.option("--only-failed", is_flag=True, help="Run again what failed last time.")
 @click.option("--run", metavar="RUN", help="Another run for --resume or --only-failed.")
 @click.option("--rescore", metavar="RUN", help="Score a run's traces again; calls no target.")

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from fairtrial.core.atomic import replacing
 from fairtrial.core.errors import InputError
 from fairtrial.core.jsontext import to_json
-from fairtrial.exchange.replacing import replacing
 
 
 def write_case_file(rows: Iterable[dict[str, Any]], path: Path) -> int:

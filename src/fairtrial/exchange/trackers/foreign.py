@@ -31,7 +31,7 @@ def only_value(outputs: Any) -> Any:
 
 def case_row(case: Case) -> dict[str, Any]:
     """The case as a line of a case file."""
-    row = case.model_dump(exclude_defaults=True, exclude={"fields"})
+    row = case.model_dump(exclude_defaults=True, exclude={"fields", "written_reference"})
     return row | {name: value for name, value in case.fields.items() if name not in row}
 
 

@@ -5,7 +5,7 @@ ALTER TABLE trials ADD COLUMN cached INTEGER NOT NULL DEFAULT 0;
 -- system share one, which only grows, and its id is part of the key of each trace that they cache.
 CREATE TABLE manifests (
     run         INTEGER NOT NULL,
-    owner       TEXT NOT NULL,  -- "variant NAME" or "metric NAME"
+    owner       TEXT NOT NULL,  -- "variant NAME", "metric NAME" or "judge"
     fingerprint TEXT NOT NULL,
     id          TEXT NOT NULL,
     PRIMARY KEY (run, owner)
@@ -13,7 +13,7 @@ CREATE TABLE manifests (
 
 CREATE TABLE dependencies (
     manifest TEXT NOT NULL,
-    name     TEXT NOT NULL,     -- a path from the suite's folder, a folder's ending in /, or $VARIABLE
+    name     TEXT NOT NULL,     -- a path from the suite's folder, or $VARIABLE
     hash     TEXT,              -- NULL for a file that the system itself writes
     firm     INTEGER NOT NULL,  -- a change stops a resume, besides emptying the cache
     PRIMARY KEY (manifest, name)

@@ -1,0 +1,193 @@
+"""See which files users' code reads, through Python's audit events.
+
+A read belongs to the user's module nearest to it on the stack, and so to everything that imports
+that module. A loader that remembers what it read therefore counts for all of its callers.
+"""
+
+import functools
+import os
+import re
+import site
+import stat
+import sys
+import sysconfig
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from types import FrameType
+from typing import Any, Literal, NamedTuple
+
+from fairtrial.core.credentials import is_secret_name
+from fairtrial.core.jsontext import content_hash, fingerprint
+
+Kind = Literal["module", "file", "folder", "database", "process"]
+
+ANY_MODULE = ""
+"""Owns the reads of a library's own threads, where no module of the user's is on the stack."""
+
+_PACKAGE = str(Path(__file__).parent.parent) + os.sep
+_OUR_READERS = _PACKAGE + "formats" + os.sep
+_NOT_READING = ("<frozen importlib", "tokenize.py", "linecache.py")
+_SETTING = re.compile(r"^(?:export )?\s*(\w+)\s*=(.*)", re.MULTILINE)
+_WRITING = os.O_WRONLY | os.O_RDWR
+_MOST_HASHED_BYTES = 16 * 2**20
+_KINDS: dict[str, Kind] = {
+    "exec": "module",
+    "open": "file",
+    "os.rename": "file",
+    "os.listdir": "folder",
+    "os.scandir": "folder",
+    "sqlite3.connect": "database",
+    "subprocess.Popen": "process",
+    "os.system": "process",
+}
+
+
+class Read(NamedTuple):
+    kind: Kind
+    path: str
+
+
+by_module: defaultdict[str, set[Read]] = defaultdict(set)
+log: list[tuple[str, Read]] = []
+"""Each module's reads as they first happen, and again when a file has changed."""
+written: set[str] = set()
+"""Files that are a system's or a command's output, and so not what it depends on."""
+imported: set[str] = set()
+"""The user's modules that were watched while they were imported."""
+
+_as_read: dict[str, tuple[object, str]] = {}
+_projects: list[str] = []
+
+
+@contextmanager
+def watching(project: Path) -> Iterator[None]:
+    """Note reads in this block, from when `listen` is first called.
+
+    Outside the project, only a lasting file that the user's code itself asks for counts.
+    """
+    _projects.append(folder := os.path.join(project, ""))  # noqa: PTH118
+    try:
+        yield
+    finally:
+        _projects.remove(folder)
+
+
+@functools.cache
+def listen() -> None:
+    """Install the audit hook. It cannot be removed, so only a run of users' code asks for it."""
+    _libraries(), _scratch()  # Working these out opens files.
+    sys.addaudithook(_hook)
+
+
+def is_users(file: str) -> bool:
+    """Whether a source file is neither Python's, nor an installed package's, nor Fairtrial's."""
+    return not file.startswith(_libraries()) and file.endswith(".py")
+
+
+def hash_as_read(path: str) -> str:
+    """Return the hash that a file had when this process last read it, or else has now."""
+    if path not in _as_read:
+        _rehash(path)
+    return _as_read[path][1]
+
+
+def hash_now(path: str) -> str:
+    """Return a hash of a file's contents or of a folder's names, as they are on the disk."""
+    try:
+        file = Path(path)
+        facts = file.stat()
+        if stat.S_ISDIR(facts.st_mode):
+            names = (each.name for each in file.iterdir() if str(each) not in written)
+            return fingerprint(sorted(name for name in names if not name.startswith((".", "__"))))
+        if not stat.S_ISREG(facts.st_mode):
+            return "special"
+        if facts.st_size > _MOST_HASHED_BYTES:
+            return f"{facts.st_size}@{facts.st_mtime_ns}"
+        data = file.read_bytes().replace(b"\r\n", b"\n")
+    except (OSError, ValueError):
+        return "absent"
+    if ".env" in file.name:  # Renewing a key must not make it another system.
+        settings = _SETTING.findall(data.decode(errors="replace"))
+        return fingerprint([each for each in settings if not is_secret_name(each[0])])
+    return content_hash(data)
+
+
+@functools.cache
+def _libraries() -> tuple[str, ...]:
+    folders = [sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib", "scripts")]
+    folders += [*site.getsitepackages(), site.getusersitepackages()]
+    return (_PACKAGE, "<", *(folder + os.sep for folder in folders))
+
+
+@functools.cache
+def _scratch() -> tuple[str, ...]:
+    return (tempfile.gettempdir() + os.sep, "/dev/", "/proc/", "/sys/")
+
+
+def _hook(event: str, arguments: tuple[Any, ...]) -> None:
+    if event in _KINDS and _projects:
+        # An error here would be raised from the user's own call.
+        with suppress(OSError, ValueError, TypeError, AttributeError):
+            _note(event, arguments, sys._getframe(1))
+
+
+def _note(event: str, arguments: tuple[Any, ...], frame: FrameType) -> None:
+    kind = _KINDS[event]
+    if kind == "module":
+        if is_users(path := arguments[0].co_filename):
+            imported.add(path)
+            _add(_reader(frame)[0], Read(kind, path), changed=_rehash(path))
+        return
+    reader, direct = _reader(frame)
+    if reader is None or any(part in frame.f_code.co_filename for part in _NOT_READING):
+        return
+    if kind == "process":
+        _add(reader if direct else None, Read(kind, ""), changed=False)
+        return
+    path = os.path.abspath(os.fsdecode(arguments[event == "os.rename"] or "."))  # noqa: PTH100
+    in_project = (path + os.sep).startswith(tuple(_projects))
+    counts = in_project or (direct and not path.startswith(_scratch()))
+    if not counts or path in written or path.startswith(_libraries()):
+        return
+    if is_write := event == "os.rename" or (event == "open" and bool(arguments[2] & _WRITING)):
+        written.add(path)
+    _add(reader, Read(kind, path), changed=is_write or _rehash(path))
+
+
+def _add(reader: str | None, read: Read, *, changed: bool) -> None:
+    if reader is not None and (changed or read not in by_module[reader]):
+        by_module[reader].add(read)
+        log.append((reader, read))
+
+
+def _reader(frame: FrameType | None) -> tuple[str | None, bool]:
+    """Return the user's module behind a read, and whether no library stands between the two.
+
+    The module is `None` if the read is Fairtrial's own.
+    """
+    direct = True
+    while frame is not None:
+        file = frame.f_code.co_filename
+        if is_users(file):
+            return file, direct
+        if file.startswith(_PACKAGE) and not file.startswith(_OUR_READERS):
+            return None, False
+        direct = direct and "-packages" not in file
+        frame = frame.f_back
+    return ANY_MODULE, False
+
+
+def _rehash(path: str) -> bool:
+    """Bring a file's hash up to date, and return whether it changed."""
+    try:
+        facts = Path(path).stat()
+        stamp: object = (facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns)
+    except OSError:
+        stamp = None
+    before = _as_read.get(path)
+    if before is None or before[0] != stamp:
+        _as_read[path] = (stamp, hash_now(path))
+    return before is not None and before[1] != _as_read[path][1]
