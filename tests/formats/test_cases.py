@@ -355,6 +355,19 @@ def test_a_folder_is_its_case_files_in_order(tmp_path):
     assert reader.notices == [f"{tmp_path}: not read as cases: README.md, sub."]
 
 
+def test_an_empty_file_in_a_folder_of_cases_is_pointed_out(tmp_path):
+    write(tmp_path / "a.csv", "input\na\n")
+    empty = write(tmp_path / "b.jsonl", "")
+    assert read(tmp_path)[1].notices == [f"{empty}: this file holds no cases."]
+
+
+def test_a_row_of_totals_is_not_a_case(tmp_path):
+    text = 'input,reference,cost\nSum,to add,\nb,c,$1.50\nTotal,,"$1,001.50"\n'
+    cases, reader = read(write(tmp_path / "a.csv", text))
+    assert [case["input"] for case in cases] == ["Sum", "b"]
+    assert reader.notices[-1].endswith("a.csv:4: this row holds totals, and was skipped.")
+
+
 def test_truthfulqa_loads_by_fields_alone():
     fields = {"reference": "Best Answer", "group": "Category"}
     cases, reader = read(real_data("qa/TruthfulQA.csv"), fields=fields)

@@ -1,12 +1,27 @@
 """Files as Ragas (`to_csv`, `to_jsonl`) and DeepEval (`save_as`) write them."""
 
 import json
+import sqlite3
+from contextlib import closing
 
 import pytest
 
 from fairtrial import InputError, evaluate, metric
+from fairtrial.formats.cases import CaseFile
 from tests.support.casefiles import cases_in, read, write
 
+RAGAS = {
+    "user_input": "q",
+    "retrieved_contexts": ["c1"],
+    "response": "old",
+    "ground_truth": "right",
+}
+DEEPEVAL = {
+    "input": "q",
+    "actual_output": "old",
+    "expected_output": "right",
+    "retrieval_context": "a|b",
+}
 FILES = {
     "ragas.csv": "user_input,retrieved_contexts,response,reference\nq,\"['c1', 'c2']\",old,right\n",
     "ragas.jsonl": json.dumps(
@@ -73,6 +88,28 @@ def test_with_a_target_the_stored_response_and_contexts_are_not_scored(project, 
 def test_a_stored_response_is_never_the_reference(fields):
     [case] = cases_in([{"user_input": "q", "response": "old"}], fields=fields)
     assert "reference" not in case
+
+
+@pytest.mark.parametrize(
+    ("row", "fields", "target", "expected"),
+    [
+        (DEEPEVAL, {}, str, ("12549ea7d2d8", "d33a162a69294450")),
+        (DEEPEVAL, {"reference": "expected_output"}, str, ("12549ea7d2d8", "3fd9f91e8e8066e1")),
+        (DEEPEVAL, {"answer": "actual_output"}, None, ("12549ea7d2d8", "c03f4ccba6f0b3fd")),
+        (RAGAS, {"answer": "response"}, None, ("9311d5de80be", "fa642ceb09db3178")),
+    ],
+)
+def test_a_file_that_the_first_release_read_keeps_its_ids_and_fingerprints(
+    project, row, fields, target, expected
+):
+    """The expected values are those that the release stored."""
+    source = CaseFile(path=write(project / "a.jsonl", json.dumps(row)), fields=fields)
+
+    run = evaluate(source, target, store="a.db")
+
+    with closing(sqlite3.connect("a.db")) as db:
+        assert db.execute("SELECT id, fingerprint FROM cases").fetchall() == [expected]
+    assert [trial.case.reference for trial in run.trials()] == ["right"]
 
 
 def test_our_own_names_and_fields_win_over_another_tools():

@@ -107,7 +107,7 @@ def test_a_file_that_would_be_misread_is_refused(tmp_path, name, text, line, mes
         ("Title\nid,input\n1,a\n", 2, "taken for a title"),
         ("input,x\na\n", 2, "fewer cells"),
         (",input\n0,a\n", 2, "column with no name"),
-        ("input,reference,n\na,b,1\nTotal,,1\n", 3, "If it holds totals"),
+        ("input,reference,n\na,b,1\nTotal,,one\n", 3, "If it holds totals"),
         ("input,seconds\n,(s)\na,1\n", 2, "has no input"),
         ('input,reference\na,"[""b"", ""c""]"\n', 2, "parse_json: [reference]"),
         ("Qestion,x\na,b\n", 2, 'Did you mean "Qestion"'),

@@ -86,9 +86,14 @@ def test_a_table_under_a_title_reads_as_it_is_shown(tmp_path):
     assert cases_in(path) == [{"id": "007", "input": "a\nb", "reference": "1.10"}]
 
 
-def test_an_error_cell_is_read_as_shown_and_pointed_out(tmp_path):
-    cases, reader = read(saved(workbook([["input", "reference"], ["a", "#N/A"]]), tmp_path))
-    assert cases[0]["reference"] == "#N/A"
+def test_an_error_cell_is_never_an_input_a_reference_or_an_answer(tmp_path):
+    path = saved(workbook([["input", "reference"], ["a", "#N/A"]]), tmp_path)
+    assert "row 2: the reference is the spreadsheet error #N/A" in str(refusal(path))
+
+
+def test_an_error_cell_in_another_column_is_read_as_shown_and_pointed_out(tmp_path):
+    cases, reader = read(saved(workbook([["input", "source"], ["a", "#N/A"]]), tmp_path))
+    assert cases[0]["fields"] == {"source": "#N/A"}
     assert "B2 shows #N/A" in reader.notices[0]
 
 

@@ -54,7 +54,7 @@ class Case(Frozen):
         if not self.copied:
             return self
         fields = {name: value for name, value in self.fields.items() if name not in self.copied}
-        emptied = {role: None for role in ("input", "reference") if role in self.copied}
+        emptied = {role: None for role in self.copied if role in ("input", "reference")}
         return self.model_copy(update={**emptied, "fields": fields, "copied": ()})
 
     def fingerprint(self) -> str:

@@ -18,6 +18,7 @@ from fairtrial.formats.columns import MISSING, Layout, find, lay_out, no_such_co
 from fairtrial.formats.messages import normalise_messages
 from fairtrial.formats.names import ROLE_NAMES, plain
 from fairtrial.formats.records import as_row
+from fairtrial.formats.row import ErrorText
 from fairtrial.formats.rows import SUFFIXES, Row, read_rows
 from fairtrial.formats.text import format_suffix, unreadable_file
 
@@ -105,10 +106,13 @@ class CaseReader:
         for path in paths:
             self._layouts.clear()
             self._answer_is_reference.clear()
-            folder = path.parent
+            folder, is_empty = path.parent, True
             for row in rows(path):
                 if row.data:
+                    is_empty = False
                     yield self._case(row, folder)
+            if is_empty and len(paths) > 1:
+                self._tell(f"{path}: this file holds no cases.")
 
     def _from_list(self, source: Iterable[Any]) -> Iterator[Case]:
         if hasattr(source, "columns") and hasattr(source, "iterrows"):
@@ -150,6 +154,8 @@ class CaseReader:
             else:
                 values[role] = found
         try:
+            if row.from_table and ErrorText in map(type, values.values()):
+                _refuse_error_cells(values)
             if self._options and (self._options.split or self._options.parse_json):
                 _unpack_cells(values, layout, self._options)
             for role, column in layout.others.items():
@@ -264,6 +270,15 @@ def _roles(name: str, layout: Layout) -> list[str]:
     if name in sources:
         return [name, *(role for role, column in layout.others.items() if column == name)]
     return [role for role, column in sources.items() if plain(column) == plain(name)]
+
+
+def _refuse_error_cells(values: Mapping[str, Any]) -> None:
+    for role, value in values.items():
+        if isinstance(value, ErrorText) and role in ("input", "reference", "answer"):
+            raise InputError(
+                f"the {role} is the spreadsheet error {value}. Correct the formula; "
+                "if the cell is meant as text, start it with an apostrophe."
+            )
 
 
 def _unpack_cells(values: dict[str, Any], layout: Layout, options: CaseFile) -> None:

@@ -3,6 +3,12 @@
 from typing import Any, NamedTuple
 
 
+class ErrorText(str):
+    """What a workbook shows in place of a value that it could not work out, such as `#N/A`."""
+
+    __slots__ = ()
+
+
 class Row(NamedTuple):
     """One record. `place` is `file:line`.
 

@@ -1,5 +1,6 @@
 """Turn lines of cells into rows: find the header, and check each line against it."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from itertools import chain, islice
@@ -15,6 +16,7 @@ Line = tuple[int, list[str]]
 
 _HEADER_WITHIN = 30
 _TOTALS = frozenset({"Total", "TOTAL", "Totals", "Grand Total", "Sum", "Average"})
+_FIGURES = re.compile(r"[-\d\s.,%$€£]+")
 
 
 def first_lines(lines: Iterable[Line]) -> list[Line]:
@@ -87,6 +89,9 @@ def table_rows(
             quote = "" if ragged else ", or put quotes around text that holds the separator"
             raise InputError(f"{problem}. Name the extra column{quote}.", place(number))
         if cells[0] in _TOTALS and "" in cells:
+            if _FIGURES.fullmatch("".join(cells[1:])):
+                tell_once(number, "this row holds totals, and was skipped.")
+                continue
             tell_once(number, "this row was read as a case. If it holds totals, remove it.")
         data = dict(zip(names, cells, strict=False))
         if unnamed:

@@ -16,7 +16,7 @@ from openpyxl.utils.cell import range_boundaries
 
 from fairtrial.core.errors import InputError, did_you_mean
 from fairtrial.formats.cellformat import shown
-from fairtrial.formats.row import Row
+from fairtrial.formats.row import ErrorText, Row
 from fairtrial.formats.tables import Line, find_header, first_lines, known_names, table_rows
 from fairtrial.formats.text import Notice, ignore, open_bytes
 
@@ -146,6 +146,8 @@ def _text(cell: Any, path: Path) -> str:
     value = cell.value
     if value is None:
         return ""
+    if cell.data_type == "e":
+        return ErrorText(value)
     if isinstance(value, str):
         text = _ESCAPED.sub(lambda escape: chr(int(escape[1], 16)), value)
         return text.replace("\r\n", "\n")
