@@ -82,7 +82,9 @@ def open_services(
     key = "judge"
     try:
         if isinstance(judge, JudgeSettings):
-            runs, prompts = judge.samples, judge.prompts and suite.folder / judge.prompts
+            runs = judge.samples
+            # Absolute, since a target may change the working folder.
+            prompts = judge.prompts and (suite.folder / judge.prompts).absolute()
             if prompts:
                 check_overrides(prompts)
             judge = open_judge(judge, suite.folder, concurrency)
