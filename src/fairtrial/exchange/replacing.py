@@ -3,7 +3,6 @@
 import re
 from pathlib import Path
 
-from fairtrial.core.atomic import replacing as replacing
 from fairtrial.core.errors import InputError
 from fairtrial.exchange.tables import TRIAL_COLUMNS, is_our_parquet
 from fairtrial.store.run import StoredRun

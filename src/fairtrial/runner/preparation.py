@@ -40,6 +40,7 @@ def prepare(
     suite: Suite, options: RunOptions, store_at: str | os.PathLike[str] | None = None
 ) -> Iterator[Plan]:
     """The plan, good until the block ends. Raises `InputError` for whatever would go wrong."""
+    suite = suite.pinned()
     keep_suite_secrets(suite)
     with ExitStack() as stack:
         path, store = store_path(store_at), None
@@ -72,7 +73,7 @@ class _Preparation:
         suite, self.models = with_models(suite, options.model, rescoring)
         self.suite, self.options, self.store, self.spool = suite, options, store, spool
         self.concurrency = options.concurrency or suite.concurrency
-        self.lineup = Lineup(suite.folder, exact=options.exact)
+        self.lineup = Lineup(suite.folder.absolute(), exact=options.exact)
         self.selection = Selection(options)
         self.intake = Intake(spool, self.lineup, self.selection)
         self.notices = list(suite.notices)

@@ -22,6 +22,7 @@ _JUDGING = ("judge", "judge_cli", "samples", "rubric")
 @click.option("--judge-cli", metavar="CMD", help="For logs: a command that does so.")
 @click.option("--samples", type=click.IntRange(1), metavar="N", help="For logs: ask it N times.")
 @click.option("--rubric", metavar="FILE", help="For logs: your own categories and weights.")
+@click.option("--resume", is_flag=True, help="For logs: go on with an unfinished ranking.")
 @click.option(
     "--profile",
     default="default",
@@ -67,6 +68,7 @@ def command(
     spare_inputs(outputs, [source])
     presenter = Presenter(as_json)
     judging = {name: options.pop(name) for name in _JUDGING}
+    resume = options.pop("resume")
     for path in outputs:
         if path.suffix.lower() not in (".json", ".jsonl"):
             raise InputError("a ranking's file must end in .json or .jsonl.", str(path))
@@ -74,10 +76,10 @@ def command(
     if source == "latest" or not Path(source).exists():
         if not source.isalnum():
             raise InputError(f'there are no logs at "{source}". Name a file or folder of them.')
-        if any(judging.values()):
+        if resume or any(judging.values()):
             raise InputError(
                 f'there are no logs at "{source}", and a stored run is only read. Name logs, or '
-                "leave out --judge, --judge-cli, --samples and --rubric."
+                "leave out --judge, --judge-cli, --samples, --rubric and --resume."
             )
         with Store(store) as opened:
             run = opened.find(source)
@@ -85,7 +87,7 @@ def command(
             raise SystemExit(_present(run, presenter, outputs, options))
 
     suite = _suite_for(Path(source), outputs, options, **judging)
-    launched = carry_out(suite, RunOptions(), store, presenter)
+    launched = carry_out(suite, RunOptions(resume=resume), store, presenter)
     with Store(launched.store) as opened:
         code = _present(opened.find(launched.run), presenter, outputs, options)
     raise SystemExit(INTERRUPTED if launched.report is None else code)
