@@ -46,18 +46,17 @@ def redact_suite_text(text: str) -> str:
     """Return a suite's text without secrets, also where YAML escapes, folds or comments them."""
     with suppress(yaml.YAMLError):  # A prompt file can be a suite too.
         tokens = yaml.scan(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
-        for token in reversed([each for each in tokens if _is_disguised(each, text)]):
+        scalars = [each for each in tokens if isinstance(each, yaml.ScalarToken)]
+        for token in reversed([each for each in scalars if _is_disguised(each, text)]):
             start, end = token.start_mark.index, token.end_mark.index
             end = start + len(text[start:end].rstrip())
             text = text[:start] + to_json(redact(token.value)) + text[end:]
     return "".join(map(_redact_line, redact(text).splitlines(keepends=True)))
 
 
-def _is_disguised(token: yaml.Token, text: str) -> bool:
-    if not isinstance(token, yaml.ScalarToken) or not secret_source(token.value):
-        return False
+def _is_disguised(token: yaml.ScalarToken, text: str) -> bool:
     written = text[token.start_mark.index : token.end_mark.index]
-    return token.value not in written
+    return token.value not in written and secret_source(token.value) is not None
 
 
 def _redact_line(line: str) -> str:
