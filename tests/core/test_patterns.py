@@ -11,56 +11,9 @@ from fairtrial.core import patterns
 from fairtrial.core.patterns import PatternTimedOut, find_all, search, without_blocking
 from tests.support.patterns import ENDLESS, ENDLESS_TEXT
 
-PIECES = [
-    *[
-        r"\w",
-        r"\W",
-        r"\s",
-        r"\S",
-        r"\d",
-        r"\b",
-        r"\B",
-        r".",
-        r"^",
-        r"$",
-        r"a",
-        r"e",
-        r"ß",
-        r"é",
-        r"*",
-        r"+",
-        r"?",
-        r"{2}",
-        r"{,2}",
-        r"{e}",
-        r"{id}",
-        r"{i<=1}",
-        r"{}",
-        r"|",
-        r"(",
-        r")",
-        r"(?:",
-        r"\1",
-    ],
-    *[
-        r"[",
-        r"]",
-        r"[^",
-        r"[:alpha:]",
-        r"&&",
-        r"||",
-        r"~~",
-        r"-",
-        r"\[",
-        r"\N{SPACE}",
-        r"(?#[)",
-        r"(?=",
-        r"(?<!",
-        r"#",
-        r"\\",
-    ],
-    " ",
-]
+ATOMS = r"\w \W \s \S \d \b \B . ^ $ a e ß é * + ? {2} {,2} {e} {id} {i<=1} {} | ( ) (?: \1"
+SETS = r"[ ] [^ [:alpha:] && || ~~ - \[ \N{SPACE} (?#[) (?= (?<! # \\"
+PIECES = [*ATOMS.split(), *SETS.split(), " "]
 TEXTS = st.text("aAe{}id[]:&|~-_ \n\x1c1²ßSéि\u200d‿", min_size=1, max_size=8)
 
 

@@ -42,7 +42,8 @@ class BoundMetric:
     @property
     def may_wait(self) -> bool:
         """Whether it might wait for a call, a command or a thread."""
-        return not self.built_in or self.may_call_out or "workspace" in self.definition.needs
+        has_a_process = self.source == "math" or "workspace" in self.definition.needs
+        return not self.built_in or self.may_call_out or has_a_process
 
     def fingerprint(self, *, with_options: bool = True) -> str:
         code = self.source if self.built_in else code_fingerprint(self.function)

@@ -34,7 +34,7 @@ class Definition:
     needs: tuple[str, ...] = ()
     scale: Scale = field(default_factory=lambda: Scale(pass_at=1.0))
     uses: tuple[str, ...] = ()
-    judge_calls: str = "0"
+    judge_calls: int | str = "0"
     prompts: tuple[str, ...] = ()
     check: Callable[..., None] | None = None
     version: int = 1
@@ -60,7 +60,7 @@ def metric(
     per_event: bool = ...,
     unit: str | None = ...,
     uses: tuple[str, ...] = ...,
-    judge_calls: str = ...,
+    judge_calls: int | str = ...,
     prompts: tuple[str, ...] = ...,
     check: Callable[..., None] | None = ...,
     version: int = ...,
@@ -79,7 +79,7 @@ def metric(
     per_event: bool = False,
     unit: str | None = None,
     uses: tuple[str, ...] = (),
-    judge_calls: str = "0",
+    judge_calls: int | str = "0",
     prompts: tuple[str, ...] = (),
     check: Callable[..., None] | None = None,
     version: int = 1,
@@ -96,7 +96,7 @@ def metric(
         per_event: Pool numerators over denominators across trials.
         unit: Shown beside its values, such as `ms`.
         uses: `judge` or `embedder`, if a suite must have one for it.
-        judge_calls: How many calls a sample costs, in words that start with the least number.
+        judge_calls: How many calls a sample costs: a number, or words that start with the least.
         prompts: The prompt files that it asks with, which are part of its fingerprint.
         check: Called with its options before a run; raises `InputError` for bad ones.
         version: Raise it when the metric's meaning changes, so that comparisons notice.

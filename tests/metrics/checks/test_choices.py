@@ -1,5 +1,6 @@
 import pytest
 
+from fairtrial import evaluate
 from fairtrial.core.errors import InputError
 from fairtrial.metrics.checks import choice
 from fairtrial.metrics.context import EvalContext
@@ -36,6 +37,22 @@ async def passing(answer, references, own=None, **options):
         ("B, not A", "B"),
         ("B, as in the U.S.A. with C++", "B"),
         ("答案是B。", "B"),
+        ("Answer: A\nWait, that is wrong.\nAnswer: C", "C"),
+        ("Final answer: A. Oops, the answer is C.", "C"),
+        ("Answer: A\nBut 3 is odd.\nAnswer: C", "C"),
+        ("The answer is B. Wait, let me check A. It gives 3, so I was right.", "B"),
+        ("A gives 3, and B gives 4.\n\nC", "C"),
+        ("Both A and B give 3.\n**C) Paris**", "C"),
+        ("B, because A is too small.", "B"),
+        ("B. Option A gives 3.", "B"),
+        ("A and B are wrong, which leaves D", "D"),
+        ("A and B are wrong", None),
+        ("A. Hmm, actually C.", None),
+        ("A. 3 is too small. B. 4 is too large.", None),
+        ("A\nB\nC", None),
+        ("Answer: A\nAnswer: B", None),
+        ("Answer: A\n\nQuestion: And 2+2?\nAnswer: C", None),
+        ("ANSWER: a, c", None),
         ("A dog barks.", None),
         ("The answer is a dog.", None),
         ("I do not know", None),
@@ -194,9 +211,98 @@ async def test_a_label_among_unknown_rivals_is_not_guessed():
 
 async def test_a_reference_outside_the_choices_is_an_error():
     with pytest.raises(InputError, match="not one of the choices"):
-        await passing("B", [1], ["Lyon", "Paris"])
+        await passing("B", [7], ["Lyon", "Paris"])
 
 
 async def test_a_hedge_is_named_in_the_reason():
     reading = await choice({"answer": "A or B", "reference": "A"}, CTX)
     assert reading.reason == 'the answer names several choices: "A", "B"'
+
+
+@pytest.mark.parametrize(
+    ("answer", "letters"),
+    [
+        ("ANSWER: A, B, and D", ["A,B,D"]),
+        ("Answer: ABD", ["A,B,D"]),
+        ("answer: d, a, b", ["A,B,D"]),
+        ("A, B and D are correct; C gives 3.", ["A,B,D"]),
+        ("A and B", ["A and B"]),
+        ("A, B or D", []),
+        ("A, B, C, D", []),
+        ("Answer: A", ["A"]),
+    ],
+)
+async def test_a_reference_of_several_letters_needs_them_all_and_no_other(answer, letters):
+    references = ["A,B,D", "A and B", "A"]
+    assert await passing(answer, references) == letters
+    assert await passing(answer, references, ["red", "green", "blue", "grey"]) == letters
+
+
+async def test_a_stated_letter_outranks_a_text_in_passing():
+    assert await passing("Lyon is smaller. Answer: B", ["Lyon", "Paris"], ["Lyon", "Paris"]) == [
+        "Paris"
+    ]
+
+
+async def test_choices_may_be_lists_of_labels_and_texts():
+    own = {"text": ["Lyon", "Paris"], "label": ["1", "2"]}
+    assert await passing("Paris", ["1", "2"], own) == ["2"]
+
+
+@pytest.mark.parametrize(("index_from", "letter"), [(0, "C"), (1, "B"), ("text", "A")])
+async def test_index_from_says_what_a_whole_number_is(index_from, letter):
+    item = {"reference": 2, "choices": ["2", "4", "6"]}
+    scores = {a: await choice(item | {"answer": a}, CTX, index_from=index_from) for a in "ABC"}
+    assert scores == {a: a == letter for a in "ABC"}
+    with pytest.raises(InputError, match="index_from"):
+        await choice(item | {"answer": letter}, CTX)
+
+
+async def test_index_from_also_counts_listed_labels():
+    assert await passing("good", [0, 1], choices=["bad", "good"], index_from=0) == [1]
+
+
+def questions(*references, choices=("1", "2", "3", "4")):
+    return [
+        {"question": f"question {number}", "choices": list(choices), "answer": reference}
+        for number, reference in enumerate(references)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("cases", "problem"),
+    [
+        (questions(1), "case 1: references such as 1 could be positions that count from 0 or"),
+        (questions(1, 2, choices="wxyz"), "could be positions .* from 0 or positions .* from 1"),
+        (questions(1, 4, choices="4321"), "could be positions that count from 1 or the text"),
+        (questions(0, 4), "case 2: no one reading"),
+        (questions("A", "E"), 'case 2: the reference "E" is not one of the choices'),
+    ],
+)
+def test_references_with_no_one_meaning_are_refused_before_any_call(project, cases, problem):
+    asked = []
+    with pytest.raises(InputError, match=problem):
+        evaluate(cases, asked.append, ["choice"])
+    assert not asked
+
+
+@pytest.mark.parametrize(
+    ("cases", "reading"),
+    [
+        (questions(1, 0), "count from 0"),
+        (questions(2, 4, choices="wxyz"), "count from 1"),
+        (questions(1, 7, choices="7159"), "the text of a choice"),
+        (questions(1, "x", choices="x159"), "the text of a choice"),
+    ],
+)
+@pytest.mark.parametrize("own", [False, True])
+def test_the_one_reading_that_fits_every_row_is_used_with_a_notice(project, cases, reading, own):
+    cases = [case | {"metrics": ["choice"]} for case in cases] if own else cases
+    run = evaluate(cases, lambda _: "Answer: B", [] if own else ["choice"], limit=1)
+    assert [trial.scores["choice"].value for trial in run.trials()] == [1]
+    assert any(reading in notice for notice in run.report.notices)
+
+
+def test_index_from_settles_a_file(project):
+    run = evaluate(questions(1), lambda _: "Answer: B", [{"choice": {"index_from": 0}}])
+    assert [trial.scores["choice"].value for trial in run.trials()] == [1]

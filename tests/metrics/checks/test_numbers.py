@@ -3,6 +3,7 @@ import json
 import pytest
 from pydantic import TypeAdapter, ValidationError
 
+from fairtrial import evaluate
 from fairtrial.core.errors import InputError
 from fairtrial.metrics.checks import numeric
 from fairtrial.metrics.checks.numbers import Margin
@@ -154,3 +155,112 @@ def test_true_is_not_a_margin_of_one():
 )
 async def test_a_pattern_does_not_cut_a_number_unless_it_says_where(answer, pattern, number):
     assert await score(answer, number, pattern=pattern) == 1
+
+
+async def test_gsm8k_needs_no_pattern():
+    lines = real_data("qa/gsm8k_example_model_solutions.jsonl").read_text("utf-8").splitlines()
+    for row in map(json.loads, lines):
+        for system in GSM8K:
+            assert (
+                await score(row[system]["solution"], row["ground_truth"])
+                == row[system]["is_correct"]
+            )
+
+
+@pytest.mark.parametrize(
+    ("reference", "answer"),
+    [
+        ("0.5", r"\frac12"),
+        ("2.5", r"2\frac{1}{2}"),
+        ("2.5", "2½"),
+        ("-2.5", "-2 1/2"),
+        ("3e8", "3 × 10⁸"),
+        ("3e-8", r"$3 \times 10^{-8}$ m"),
+        ("1e8", "10^8"),
+        ("32349", r"\boxed{32,\! 349}"),
+        ("90", r"90^\circ"),
+        ("1889", "1889 [2]"),
+        ("1889", "It was built in 1889.[2][3]\n[2] Smith, 2020"),
+        ("18", "[18]"),
+        ("5000000", "5 million"),
+        ("5 million", "$5m"),
+        ("30000", "3万"),
+        ("5 km", "5 kilometres"),
+        ("42", "Forty-two."),
+        ("2", "She has two apples."),
+        ("12", "12 x-rays"),
+        ("18", "x -> 18"),
+    ],
+)
+async def test_other_spellings_of_a_number_match(reference, answer):
+    assert await score(answer, reference) == 1
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        *(r"\sqrt{2}", "√2", r"2\sqrt{3}", r"2\pi", "π/2", r"\frac{2}{x}", r"\log 2", "2^3", "2³"),
+        *("2x", "3+2i", "x - 2", "x < 2", "(7, 2)", "(7,2)", "9:2", "1 or 2", "It is not 2"),
+        *("2 million", "2k", r"\boxed{1} or \boxed{2}", r"\boxed{1, 2}", "I cannot say [2]."),
+        "two thirds",
+    ],
+)
+async def test_a_part_of_something_larger_is_not_the_number(answer):
+    assert await score(answer, "2") == 0
+
+
+async def test_another_unit_is_wrong():
+    assert (await score("5 metres", "5 km")).reason == "expected 5 km, got 5 m"
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        r"\boxed{18} dollars over the 7 days",
+        r"\boxed{7}, no: \boxed{x = \$18}. The answer is correct for all 7 days.",
+        "The answer is 18 dollars over the 7 days.",
+        "#### 18\nover 7 days",
+        "**Answer:** 18\nConfidence: 7",
+        "<answer>18</answer> in 7 days",
+        '{"answer": 18, "days": 7}',
+        "#### 7. Conclusion\nso 18",
+        "A: 7 + 11 = 18",
+        "A: 7 apples\nB: 11 apples\nIn all 18",
+        "Answer: After 7 days she has 18",
+        "The answer is 7. Wait, it is 18.",
+        "If the answer is 7, she has too few. So 18.",
+    ],
+)
+async def test_a_marked_answer_wins_over_the_last_number_unless_it_is_only_a_step(answer):
+    assert [await score(answer, reference) for reference in (18, 7)] == [1, 0]
+
+
+@pytest.mark.parametrize(
+    "reference",
+    ["$18", "18%", "18 dollars per day", "18 m/s^2", "18 km²", "9*2\n#### 18", r"So $\boxed{18}$."],
+)
+async def test_a_reference_is_one_number_with_a_unit_or_a_mark(reference):
+    assert await score("18", reference) == 1
+
+
+@pytest.mark.parametrize(
+    "reference",
+    [
+        *(r"3\sqrt{2}", "(1, 4)", "3:30", "x > 5", "2x", "2π", "2^10", "5!", "1,2,3", "10-12"),
+        *("2023-01-05", "5 ft 3 in", r"So \boxed{2\pi}", "#### 3:30", "From 7 days she makes 18"),
+    ],
+)
+def test_any_other_reference_is_refused_before_any_call(project, reference):
+    asked = []
+    cases = [{"input": "a", "reference": "1"}, {"input": "b", "reference": reference}]
+    with pytest.raises(InputError, match=r"case 2: the reference .* not one number.*`math`"):
+        evaluate(cases, asked.append, ["numeric"])
+    assert not asked
+
+
+def test_a_cases_own_pattern_picks_the_number_from_its_reference(project):
+    case = {"input": "a", "reference": "Total: 18 in 7 days", "answer": "Total: 18"}
+    with pytest.raises(InputError, match="not one number"):
+        evaluate([case | {"metrics": ["numeric"]}])
+    run = evaluate([case | {"metrics": [{"numeric": {"pattern": r"Total: \d+"}}]}])
+    assert [trial.scores["numeric"].value for trial in run.trials()] == [1]

@@ -85,9 +85,8 @@ async def test_an_empty_answer_scores_nothing(metric, answer):
         ("Lyon", ["", "Paris"], {}, 0),
         ("in Zu\u0308rich", ["Bern", "Zürich"], {}, 1),
         ({"city": "Zürich"}, "Zürich", {}, 1),
-        ("I know", "no", {}, 1),
-        ("I know", "no", {"whole_words": True}, 0),
-        ("Use C++.", "c++", {"whole_words": True}, 1),
+        ("I know", "no", {"whole_words": False}, 1),
+        ("Use C++.", "c++", {}, 1),
     ],
 )
 async def test_includes_finds_any_reference(answer, reference, options, value):

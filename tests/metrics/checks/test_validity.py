@@ -27,6 +27,13 @@ SCHEMA = {
         ('{"a": {"b": 1}, "c": "cut', 0, 0),
         ('{"a": {"b": 1},}', 0, 0),
         ('<think>{"a": 1}</think> No.', 0, 0),
+        ("I cannot help with that [1].", 0, 0),
+        ("See the policy [1, 2][3].\n[1] Terms of use", 0, 0),
+        ("Sources: [1]", 0, 0),
+        ("- [ ] read items[0]", 0, 0),
+        ("Here you go: [1]", 0, 1),
+        ("The ids follow.\n[1, 2]\nAnything else?", 0, 1),
+        ("I found [2, 3, 5] in all.", 0, 1),
         ('{"a": NaN}', 0, 0),
         ({"a": float("nan")}, 0, 0),
         ("", 0, 0),
@@ -73,3 +80,20 @@ def test_a_reference_outside_the_schema_is_refused_and_not_read(tmp_path):
     for target in (other.as_uri(), "#/$defs/absent"):
         with pytest.raises(InputError, match="nothing is fetched"):
             definition_of(json_schema).check(schema={"properties": {"a": {"$ref": target}}})
+
+
+@pytest.mark.parametrize(
+    ("name", "right", "wrong"),
+    [
+        ("date", "2024-02-29", "2023-02-29"),
+        ("time", "10:00:00+02:00", "25:00:00Z"),
+        ("date-time", "2024-02-29T10:00:00.5Z", "2024-02-29 at ten"),
+        ("email", "ann@example.org", "ann"),
+        ("uri", "https://example.org/a?b=c#d", "example org"),
+        ("uuid", "123e4567-e89b-12d3-a456-426614174000", "123"),
+    ],
+)
+async def test_common_formats_are_checked(name, right, wrong):
+    answers = [json.dumps(value) for value in (right, wrong, 7)]
+    schema = {"format": name}
+    assert [await json_schema({"answer": a}, CTX, schema=schema) for a in answers] == [1, 0, 1]

@@ -164,3 +164,13 @@ def test_latency_is_over_the_rows_that_have_it():
     rows = [{"search_ms": 0}, {"search_ms": "12.5"}, {"search_ms": None}, {}]
     assert mean_latency_ms(rows, "search_ms") == 6.25
     assert mean_latency_ms(rows, "answer_ms") is None
+
+
+def test_distances_under_the_name_of_score_are_not_ranked_backwards():
+    def row(key):
+        return {"retrieved": [{"id": n, key: n / 10} for n in range(4)], "gold": [0]}
+
+    with pytest.raises(InputError, match="as distances do"):
+        mrr([row("score")])
+    assert mrr([row("distance")]) == 1
+    assert mrr([{"retrieved": {n: n / 10 for n in range(4)}, "gold": [0]}]) == 1 / 4

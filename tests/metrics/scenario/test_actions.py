@@ -51,6 +51,8 @@ async def test_a_trace_without_turns_gives_no_number():
         ({"tool": ["read", "test"], "min": 2, "max": 2}, 1),
         ({"names": ["test", "read"]}, 1),
         ({"names": ["read", "delete"]}, 0),
+        ({"names": ["write", "write"]}, 1),
+        ({"names": ["read", "read"]}, 0),
         ({"order": ["read", "write", "write", "test"]}, 1),
         ({"order": ["test", "read"]}, 0),
         ({"order": ["read", "read"]}, 0),
@@ -133,3 +135,14 @@ async def test_with_an_unread_event_only_the_calls_that_were_read_can_settle_a_c
     for options in ({"tool": "delete", "max": 0}, {"tool": "delete"}, {"succeeded": True}):
         with pytest.raises(CallFailed, match="not fully known: line 2"):
             await tool_calls(item, CTX, **options)
+
+
+async def test_a_repeated_name_says_how_many_calls_are_missing():
+    reading = await tool_calls(worked(), CTX, names=["read", "read", "delete"])
+    assert reading.reason == "never called: delete; 1 of 2 calls of read"
+
+
+async def test_arguments_that_were_stored_as_json_text_are_read():
+    trace = TraceBuilder()
+    trace.tool_call("refund", '{"all": true}')
+    assert await tool_calls({"trace": trace.build()}, CTX, arguments={"all": True}, max=0) == 0

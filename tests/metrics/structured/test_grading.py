@@ -3,6 +3,7 @@ import sys
 
 import pytest
 
+from fairtrial import run_suite
 from fairtrial.clients.judges import CommandJudge
 from fairtrial.core.errors import CallFailed, InputError, JudgeError
 from fairtrial.metrics.context import EvalContext
@@ -280,3 +281,29 @@ async def test_a_reference_that_is_not_structured_is_an_error():
 )
 async def test_a_case_files_list_of_numbers_meets_the_same_numbers(answer, value):
     assert await grade(answer, ["1", "2.5", "true"]) == value
+
+
+SPELLINGS = [
+    ("{price: 9.90}", '{"price": 9.9}', 1),
+    ("{price: 9.90}", '{"price": "9.90"}', 1),
+    ("{version: 3.10}", '{"version": "3.10"}', 1),
+    ("{version: 3.10}", '{"version": 3.1}', 1),
+    ("{version: 3.10}", '{"version": "3.1"}', 0),
+    ("{a: [{zip: 12345}, 1e3]}", '{"a": [{"zip": "12345"}, 1000]}', 1),
+    ("[{v: 3.10}, 2.50]", '[{"v": "3.10"}, 2.5]', 1),
+    ('{version: "3.10"}', '{"version": 3.1}', 0),
+    ("'{\"count\": 3}'", '{"count": "3"}', 0),
+]
+
+
+@pytest.mark.parametrize("inline", [True, False])
+def test_an_unquoted_number_in_yaml_matches_its_value_and_its_spelling(project, inline):
+    cases = "".join(
+        f"- {{input: case {number}, reference: {reference}, answer: '{answer}'}}\n"
+        for number, (reference, answer, _) in enumerate(SPELLINGS)
+    )
+    (project / "cases.yaml").write_text(cases)
+    source = f"\n{cases}" if inline else "cases.yaml"
+    (project / "suite.yaml").write_text(f"metrics: [fields]\ncases: {source}")
+    scores = [trial.scores["fields"].value for trial in run_suite().trials()]
+    assert scores == [value for *_, value in SPELLINGS]

@@ -1,6 +1,7 @@
 """Metrics that code alone decides: no judge, no embedder, no cost."""
 
 from fairtrial.metrics.checks.choices import choice
+from fairtrial.metrics.checks.expressions import math
 from fairtrial.metrics.checks.numbers import numeric
 from fairtrial.metrics.checks.outcome import outcome
 from fairtrial.metrics.checks.spending import cost, latency, tokens
@@ -15,6 +16,7 @@ __all__ = [
     "json_schema",
     "json_valid",
     "latency",
+    "math",
     "numeric",
     "outcome",
     "regex",

@@ -5,10 +5,17 @@ import re
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+from fairtrial.core.reasoning import split_reasoning
+
 _FENCED = re.compile(r"```[\w-]*[ \t]*\r?\n(.*?)```", re.DOTALL)
-_THINKING = re.compile(r"\s*<(think|thinking)>.*?(?:</\1>|\Z)", re.DOTALL)
 _OPENING = re.compile(r'\{\s*["}]|\[\s*(?:["\[\]{\d-]|true|false|null)')
 _STRING_OR_BRACKET = re.compile(r'"(?:[^"\\]|\\.)*+"?|[\[\]{}]', re.DOTALL)
+_CITATION = re.compile(r"\[\s*(?:\d{1,3}(?:\s*,\s*\d{1,3})?\s*)?\]")
+_INTRODUCED = re.compile(
+    r"(?:[:=`>]|\b(?:is|are|be|list|array|json|answer|result|output))[\s*$]*\Z", re.IGNORECASE
+)
+_SOURCES = re.compile(r"\b(?:sources?|references?|citations?|see)\W*\Z", re.IGNORECASE)
+_NEARBY = 30
 
 
 def _refuse_constant(name: str) -> NoReturn:
@@ -30,14 +37,13 @@ def find_json(text: str) -> Any:
     """The whole text as JSON; else its first fenced JSON; else its longest object or list.
 
     Raises `ValueError` if it has none. A draft in a thinking block is not the answer, and
-    neither is a whole part of a value that is broken or cut off.
+    neither is a citation such as `[1]`, nor a whole part of a value that is broken or cut off.
     """
     try:
         return parse_json(text)
     except ValueError as error:
         problem = error
-    if thinking := _THINKING.match(text):
-        text = text[thinking.end() :]
+    text = split_reasoning(text)[1]
     for part in (*_FENCED.findall(text), *sorted(_bracketed(text), key=len, reverse=True)):
         try:
             return parse_json(part)
@@ -56,9 +62,24 @@ def _bracketed(text: str) -> list[str]:
             depth += (token[0] in ("{", "[")) - (token[0] in ("}", "]"))
             position = token.end()
             if depth == 0:
-                stretches.append(text[opening.start() : position])
+                if not is_citation(text, opening.start(), position):
+                    stretches.append(text[opening.start() : position])
                 break
     return stretches
+
+
+def is_citation(text: str, start: int, end: int) -> bool:
+    """Return whether these brackets belong to the prose, as in `[1]`, `[1, 2]`, `[ ]` or `a[0]`.
+
+    They are a value if the text introduces them as one, or if they have a line to themselves.
+    """
+    if not _CITATION.fullmatch(text, start, end):
+        return False
+    before, after = text[max(0, start - _NEARBY) : start], text[end : end + _NEARBY]
+    if _SOURCES.search(before) or before[-1:].isalnum():
+        return True
+    beside = before.rpartition("\n")[2] + after.partition("\n")[0]
+    return not _INTRODUCED.search(before) and bool(beside.strip(" \t\r.*$"))
 
 
 def same_json(one: Any, other: Any, form: Callable[[str], str] = str) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 
 from fairtrial.core.errors import InputError
 from fairtrial.core.jsontext import as_text, to_json
+from fairtrial.core.secrets import redact
 
 NO_REFERENCE = "the case has no reference"
 _LONGEST_SHOWN = 80
@@ -35,8 +36,11 @@ def switch(value: Any, name: str) -> bool | None:
 
 
 @functools.lru_cache(maxsize=512)
-def compiled(pattern: str, flags: int = 0) -> re.Pattern[str]:
-    """A user's regular expression, fit to search `plain` text; `InputError` if it is not one."""
+def compiled(pattern: str) -> str:
+    """Check a user's regular expression, and return it fit to search `plain` text.
+
+    Search with `core.patterns`, which has a time limit.
+    """
     if not pattern:
         raise InputError("the pattern is empty, so it would match anything. Write one.")
     if "\b" in pattern:
@@ -45,7 +49,7 @@ def compiled(pattern: str, flags: int = 0) -> re.Pattern[str]:
             "quotes. Put it in single quotes in YAML, or write \\\\b."
         )
     try:
-        return re.compile(unicodedata.normalize("NFC", pattern), flags)
+        return re.compile(unicodedata.normalize("NFC", pattern)).pattern
     except (re.error, OverflowError) as error:
         raise InputError(
             f"the pattern '{pattern}' is not a regular expression: {error}. "
@@ -55,7 +59,7 @@ def compiled(pattern: str, flags: int = 0) -> re.Pattern[str]:
 
 def shown(value: Any) -> str:
     """The value as one short line of JSON, for a reason."""
-    text = to_json(value)
+    text = redact(to_json(value))  # Half of a secret would not be recognised later.
     if len(text) <= _LONGEST_SHOWN:
         return text
     return f"{text[: _LONGEST_SHOWN - 21]}…{text[-20:]}"

@@ -4,7 +4,9 @@ import functools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
+from fairtrial.metrics.checks.final_answers import RETRACTION
 from fairtrial.metrics.checks.stances import FILLER, Stance, stance_on
 
 ORNAMENTS = " \t\n.:!*_`$\"'()[]"
@@ -12,21 +14,42 @@ ORNAMENTS = " \t\n.:!*_`$\"'()[]"
 # What stands just before a mention, and just after it, tells what the reply means by it.
 _NEARBY = 60
 _LONGEST_CLAUSE = 240
-_FINAL = re.compile(rf"(?:final answer\W*(?:is)?|\\boxed){FILLER}\Z", re.IGNORECASE)
+_FINAL = re.compile(rf"(?:final answers?\W*(?:is|are)?|<answer>|\\boxed){FILLER}\Z", re.IGNORECASE)
 _DECLARED = re.compile(
-    r"""(?:\banswer[*"]*\s*(?:is|would be|:|=)|\b(?:correct|best|right|my) (?:option|choice)"""
+    r"""(?:\banswers?[*"]*\s*(?:is|are|would be|:|=)|\b(?:correct|best|right|my) (?:option|choice)"""
     rf"\W*(?:is)?|\bI (?:would |will )?(?:choose|pick|select)){FILLER}\Z",
     re.IGNORECASE,
 )
-_APPROVED = re.compile(r"[*)\]]* is (?:the )?(?:correct|right|best|answer)\b")
+_APPROVED = re.compile(
+    r"[*)\]]* (?:is|are(?: all| both)?) (?:the )?(?:correct|right|best|answers?)\b"
+)
+_OF_SEVERAL = re.compile(r"[*)\]]* (?:are|were|seem|look)\b")
 _JOINED = re.compile(
     r"[\s.*)\]]*+(?:(?:[,/&]|or|and|maybe|perhaps|possibly|also)\s*)++" + FILLER, re.IGNORECASE
 )
 _LISTED = re.compile(r"[*)\]]*+(?:,? or| and| ?/)" + FILLER, re.IGNORECASE)
+_LIST_GOES_ON = re.compile(r"(?: or | and |(?<![\w.'])[a-z], ?)\Z")
 _SENTENCE_START = re.compile(r"""(?:\A|[.!?:\n"“)])[\s*_"“>#-]*\Z""")
 _RUNS_ON = re.compile(r""" +(?!(?:is|was|or|and|because|since|seems|looks)\b)[*"“$]*\w""")
 
-_IN_PASSING, _STATED, _STATED_AS_FINAL = range(3)
+_ALTERNATIVE = re.compile(r"\b(?:or|maybe|perhaps|possibly)\b", re.IGNORECASE)
+_HEDGE = re.compile(r"\b(?:also|maybe|perhaps|possibly|could|might|hmm+|instead)\b", re.IGNORECASE)
+_GIVES_A_REASON = re.compile(
+    r"[*)\]]*(?:[\s,.:;-]+(?i:because|since|as)\b|[.!]?\**[ ]*\n|[.!]\**[ ])"
+)
+_NEXT_QUESTION = re.compile(r"^\W*(?:Q|Question)\W*\d*\W*:", re.IGNORECASE | re.MULTILINE)
+_LINE_ORNAMENTS = ORNAMENTS + "#>-"
+
+_IN_PASSING, _OPENING, _STATED, _STATED_AS_FINAL = range(4)
+
+
+class Picks(NamedTuple):
+    """The distinct labels that a reply puts forward, by the strongest cue that it uses."""
+
+    labels: list[str]
+    strength: int = _IN_PASSING
+    are_alternatives: bool = False
+    """Whether they are joined by `or`."""
 
 
 @dataclass(slots=True)
@@ -34,51 +57,118 @@ class _Mention:
     label: str
     stance: Stance
     strength: int
+    start: int
+    end: int
 
 
-def picks(reply: str, labels: tuple[str, ...]) -> list[str]:
-    """The distinct labels that the reply puts forward, by the strongest cue that it uses."""
+def picks(reply: str, labels: tuple[str, ...]) -> Picks:
+    """Return which of the labels the reply puts forward."""
     by_lower = {label.casefold(): label for label in labels}
     for whole in (reply.casefold(), reply.strip(ORNAMENTS).casefold()):
         if whole in by_lower:
-            return [by_lower[whole]]
+            return Picks([by_lower[whole]], _STATED_AS_FINAL)
 
+    lists = list(_lists(reply, labels))
+    _weigh_positions(reply, lists)
     standing: list[_Mention] = []
-    for mention in _mentions(reply, labels):
-        mention.label = by_lower.get(mention.label.casefold(), mention.label)
-        if mention.stance == "denied":  # As in "Some say it is true. It is not true."
-            for earlier in standing:
-                if earlier.label == mention.label and earlier.strength <= mention.strength:
-                    earlier.stance = "unclear"
-        elif mention.stance != "rejected":
-            standing.append(mention)
+    for listed in lists:
+        if listed[0].strength >= _STATED and listed[0].stance == "asserted":
+            standing = _not_replaced(standing, listed[0], reply)
+        for mention in listed:
+            mention.label = by_lower.get(mention.label.casefold(), mention.label)
+            if mention.stance == "denied":  # As in "Some say it is true. It is not true."
+                for earlier in standing:
+                    if earlier.label == mention.label and earlier.strength <= mention.strength:
+                        earlier.stance = "unclear"
+            elif mention.stance != "rejected":
+                standing.append(mention)
 
     strength = max((mention.strength for mention in standing), default=_IN_PASSING)
     strongest = [mention for mention in standing if mention.strength == strength]
     if not any(mention.stance == "asserted" for mention in strongest):
-        return []
-    return list(dict.fromkeys(mention.label for mention in strongest))
+        return Picks([], strength)
+    is_unsure = any(mention.stance != "asserted" for mention in strongest)
+    is_unsure |= bool(_ALTERNATIVE.search(reply, strongest[0].end, strongest[-1].start))
+    return Picks(list(dict.fromkeys(each.label for each in strongest)), strength, is_unsure)
 
 
-def _mentions(reply: str, labels: tuple[str, ...]) -> Iterator[_Mention]:
-    """Each mention, in order. Those in one list, such as "A, B or C", share what is said of it."""
+def _not_replaced(standing: list[_Mention], stated: _Mention, reply: str) -> list[_Mention]:
+    """Drop what came before a stated answer, if the reply took it back or has thought on since."""
+    last = next((each for each in reversed(standing) if each.strength >= _STATED), None)
+    if last is None:
+        return standing
+    between = reply[last.end : stated.start]
+    has_thought_on = any(map(str.strip, between.split("\n")[1:-1]))
+    is_replaced = RETRACTION.search(between) or (
+        has_thought_on and stated.strength >= last.strength
+    )
+    return [] if is_replaced and not _NEXT_QUESTION.search(between) else standing
+
+
+def _weigh_positions(reply: str, lists: list[list[_Mention]]) -> None:
+    """A label that opens the reply, or heads its last line, is meant as the answer.
+
+    That does not hold where the reply goes through the choices, each at the head of a line.
+    """
+    if not lists:
+        return
+    heads = [
+        listed for listed in lists if not _line_before(reply, listed[0]).strip(_LINE_ORNAMENTS)
+    ]
+    first, last = lists[0], lists[-1]
+    rest = reply[last[-1].end :]
+    is_alone = [not _line_after(reply, listed[-1]).strip(ORNAMENTS) for listed in heads]
+    if heads and heads[-1] is last and "\n" not in rest and "\n" in reply:
+        is_titled = len(heads) == 1 and rest.lstrip("*").startswith((")", "."))
+        if is_titled or (is_alone[-1] and sum(is_alone) == 1 and "?" not in rest):
+            _raise(last, _STATED)
+    rest = reply[first[-1].end :]
+    is_a_survey = any(reply.startswith((") ", ". ", ": "), each[0].end) for each in heads[1:])
+    if (
+        not reply[: first[0].start].strip(_LINE_ORNAMENTS)
+        and _GIVES_A_REASON.match(rest)
+        and not (is_a_survey or any(is_alone[1:]) or RETRACTION.search(rest) or _HEDGE.search(rest))
+        and not any(_heads_an_option(reply, each[0]) for each in lists[1:])
+    ):
+        _raise(first, _OPENING)
+
+
+def _heads_an_option(reply: str, mention: _Mention) -> bool:
+    before = reply[max(0, mention.start - _NEARBY) : mention.start]
+    return bool(_SENTENCE_START.search(before)) and reply[mention.end : mention.end + 1] in ".):"
+
+
+def _line_before(reply: str, mention: _Mention) -> str:
+    return reply[max(0, mention.start - _NEARBY) : mention.start].rpartition("\n")[2]
+
+
+def _line_after(reply: str, mention: _Mention) -> str:
+    return reply[mention.end : mention.end + _NEARBY].partition("\n")[0]
+
+
+def _raise(listed: list[_Mention], strength: int) -> None:
+    for mention in listed:
+        mention.strength = max(mention.strength, strength)
+
+
+def _lists(reply: str, labels: tuple[str, ...]) -> Iterator[list[_Mention]]:
+    """Yield the mentions in order. Those in one list, as in "A, B or C", share what is said."""
     listed: list[_Mention] = []
-    last_end = 0
     for found in _pattern(labels).finditer(reply):
         clause = reply[max(0, found.start() - _LONGEST_CLAUSE) : found.start()]
         before, after = clause[-_NEARBY:], reply[found.end() : found.end() + _NEARBY]
         if _is_a_word(found[0], before, after):
             continue
-        mention = _Mention(found[0], stance_on(clause, after), _strength(before, after))
-        between = reply[last_end : found.start()]
-        if listed and _continues(listed[-1], between, after):
+        stance, strength = stance_on(clause, after), _strength(before, after)
+        mention = _Mention(found[0], stance, strength, *found.span())
+        if listed and _continues(listed[-1], reply[listed[-1].end : found.start()], after):
             _share(listed, mention, after)
-        else:
-            yield from listed
+        elif listed:
+            yield listed
             listed = []
         listed.append(mention)
-        last_end = found.end()
-    yield from listed
+    if listed:
+        yield listed
 
 
 def _continues(last: _Mention, between: str, after: str) -> bool:
@@ -94,8 +184,11 @@ def _share(listed: list[_Mention], mention: _Mention, after: str) -> None:
     if last.stance != "asserted":
         mention.stance = last.stance
     elif _APPROVED.match(after):  # "A or B is correct" puts both forward.
-        for each in (*listed, mention):
-            each.strength = max(each.strength, _STATED)
+        _raise([*listed, mention], _STATED)
+    elif mention.stance == "rejected" and _OF_SEVERAL.match(after):  # "A and B are wrong"
+        for each in listed:
+            if each.strength < _STATED:
+                each.stance = "rejected"
 
 
 @functools.lru_cache(maxsize=256)
@@ -114,7 +207,7 @@ def _is_a_word(mention: str, before: str, after: str) -> bool:
     if len(mention) > 1 or not mention.isalpha():
         return False
     if mention.islower() and not after.startswith(")"):
-        is_put_forward = _strength(before, after) or before.endswith((" or ", " and "))
+        is_put_forward = _strength(before, after) or _LIST_GOES_ON.search(before)
         return not is_put_forward or bool(_RUNS_ON.match(after))
     if mention == "I":
         return bool(_RUNS_ON.match(after))

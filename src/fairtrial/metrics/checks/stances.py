@@ -25,7 +25,7 @@ _DENIED = re.compile(
 )
 # "B is wrong", "B cannot be right".
 _REJECTED = re.compile(
-    r"""[*)\]"”]* (?:is|was|seems|looks|would be)(?: \w+ly)? ?"""
+    r"""[*)\]"”]* (?:is|was|are|were|seems?|looks?|would be)(?: all| both)?(?: \w+ly)? ?"""
     r"(?:not|n['’]t|never|wrong|incorrect|unlikely|doubtful|ruled out)\b"
     r"|[*)\]]* (?:can?|could|would) ?(?:not|n['’]t) be (?:right|correct|it|the answer)\b"
 )

@@ -6,6 +6,7 @@ import unicodedata
 from collections import Counter
 from typing import Any
 
+from fairtrial.core.patterns import search, without_blocking
 from fairtrial.core.score import Reading
 from fairtrial.metrics.checks.json_values import parse_json, same_json
 from fairtrial.metrics.checks.matching import (
@@ -16,6 +17,7 @@ from fairtrial.metrics.checks.matching import (
     plain,
     shown,
 )
+from fairtrial.metrics.checks.words import has_whole_words, normalised, on_one_line, word_around
 from fairtrial.metrics.context import EvalContext
 from fairtrial.metrics.definition import Item, metric
 from fairtrial.metrics.notes import not_applicable
@@ -60,31 +62,35 @@ def _is_same(answer: Any, expected: Any, ignore_case: bool) -> bool:
     return answer is not None and same_json(one, other, lambda text: plain(text, ignore_case))
 
 
-@metric(needs=("answer", "reference"))
+@metric(needs=("answer", "reference"), version=2)
 async def includes(
-    item: Item, ctx: EvalContext, *, ignore_case: bool = True, whole_words: bool = False
+    item: Item, ctx: EvalContext, *, ignore_case: bool = True, whole_words: bool = True
 ) -> float | None:
-    """Whether the answer contains the reference, or one of a list of references.
+    """Whether the answer contains the reference, or one of a list of references, as whole words.
 
-    Any run of spaces and line breaks counts as one space. For numbers, use `numeric`.
+    `no` is not in `know`, and `8` is not in `48` or `8.5`. Scripts without spaces, such as Chinese
+    and Thai, have no word boundaries, and a Korean particle may follow a word. Curly quotes,
+    kinds of hyphen and runs of white space make no difference. To compare values, use `numeric`.
 
     Args:
         ignore_case: Let `paris` match `Paris`.
-        whole_words: Do not find `no` in `know`, or `8` in `48`.
+        whole_words: Set it to false to find `refund` in `refunded`.
     """
     expected = acceptable(item.get("reference"))
     if not expected:
         return not_applicable(NO_REFERENCE)
-    answer = " ".join(plain(item.get("answer"), ignore_case).split())
-    for one in expected:
-        wanted = " ".join(plain(one, ignore_case).split())
-        if wanted in answer and (not whole_words or _stands_alone(wanted, answer)):
-            return 1.0
-    return Reading(0, f"the answer does not include {any_of(expected)}")
-
-
-def _stands_alone(wanted: str, text: str) -> bool:
-    return re.search(rf"(?<!\w){re.escape(wanted)}(?!\w)", text) is not None
+    answer = on_one_line(item.get("answer"), ignore_case)
+    phrases = (on_one_line(one, ignore_case) for one in expected)
+    found = [phrase for phrase in phrases if phrase and phrase in answer]
+    if not found:
+        return Reading(0, f"the answer does not include {any_of(expected)}")
+    if not whole_words or any(has_whole_words(answer, phrase) for phrase in found):
+        return 1.0
+    return Reading(
+        0,
+        f"{shown(found[0])} is only inside {shown(word_around(answer, found[0]))}, "
+        "which `whole_words: false` would accept",
+    )
 
 
 def _check_pattern(*, pattern: str, **_: Any) -> None:
@@ -95,17 +101,20 @@ def _check_pattern(*, pattern: str, **_: Any) -> None:
 async def regex(item: Item, ctx: EvalContext, *, pattern: str, ignore_case: bool = False) -> float:
     """Whether a regular expression matches anywhere in the trimmed answer.
 
+    A search that takes more than a second is stopped, and the score is an error.
+
     Args:
         pattern: In Python's syntax. Put it between `^` and `$` to match the whole answer.
         ignore_case: Let `paris` match `Paris`.
     """
     answer = plain(item.get("answer"))
-    if compiled(pattern, re.IGNORECASE if ignore_case else 0).search(answer):
+    flags = re.IGNORECASE if ignore_case else 0
+    if await without_blocking(lambda: search(compiled(pattern), answer, flags)):
         return 1.0
     return Reading(0, f"nothing matches '{pattern}' in {shown(answer)}")
 
 
-@metric(needs=("answer", "reference"))
+@metric(needs=("answer", "reference"), version=2)
 async def token_f1(item: Item, ctx: EvalContext) -> float | None:
     """The F1 of the words that answer and reference share; the best over a list of references.
 
@@ -129,7 +138,7 @@ def _overlap(said: list[str], wanted: list[str]) -> Reading:
 
 def _words(value: Any) -> list[str]:
     """A text that is only articles or signs, such as `A` or `?`, keeps them."""
-    text = plain(value, ignore_case=True)
+    text = normalised(value, ignore_case=True)
     words = _WORD.findall(_SIGN.sub(_unless_punctuation, text))
     return [word for word in words if word not in _ARTICLES] or words or text.split()
 

@@ -1,26 +1,36 @@
 """Whether an answer is JSON, and whether it fits a schema."""
 
 import functools
+import re
+from collections.abc import Callable
+from contextvars import ContextVar
+from datetime import datetime
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from fairtrial.core.errors import InputError
 from fairtrial.core.jsontext import from_json, to_json
+from fairtrial.core.patterns import search, without_blocking
 from fairtrial.core.score import Reading
+from fairtrial.core.secrets import redact
 from fairtrial.metrics.checks.json_values import find_json, parse_json
 from fairtrial.metrics.context import EvalContext
 from fairtrial.metrics.definition import Item, metric
 from fairtrial.metrics.option_files import read_once
 
 _LONGEST_MESSAGE = 200
+_TIME = re.compile(r"\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[+-]\d\d:\d\d)", re.ASCII | re.IGNORECASE)
+_URI = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*:[!#-;=?-\[\]_a-z~]*")
+_IS_OUR_SCHEMA: ContextVar[bool] = ContextVar("fairtrial_schema", default=False)
 
 
-@metric(needs=("answer",))
+@metric(needs=("answer",), version=2)
 async def json_valid(item: Item, ctx: EvalContext, *, extract: bool = False) -> float:
     """Whether the answer is JSON, which has no NaN, comments or trailing commas.
 
     Args:
-        extract: Accept JSON inside a code fence or among prose.
+        extract: Accept JSON inside a code fence or among prose. A citation such as `[1]` is prose.
     """
     try:
         _value(item.get("answer"), extract)
@@ -33,7 +43,7 @@ def _check(*, schema: dict[str, Any] | Path, **_: Any) -> None:
     _validator(schema)
 
 
-@metric(needs=("answer",), check=_check)
+@metric(needs=("answer",), check=_check, version=2)
 async def json_schema(
     item: Item, ctx: EvalContext, *, schema: dict[str, Any] | Path, extract: bool = False
 ) -> float:
@@ -41,23 +51,74 @@ async def json_schema(
 
     Args:
         schema: The schema, or its JSON or YAML file. It is draft 2020-12 unless `$schema` says
-            otherwise. A `$ref` must point within it: nothing is fetched. `format` is not checked.
+            otherwise. A `$ref` must point within it: nothing is fetched. The formats `date`,
+            `time`, `date-time`, `email`, `uri`, `uuid`, `ipv4` and `ipv6` are checked.
         extract: Accept JSON inside a code fence or among prose.
     """
-    from jsonschema.exceptions import best_match
-
     validator = _validator(schema)
     try:
         value = _value(item.get("answer"), extract)
     except ValueError as error:
         return Reading(0, f"the answer is not JSON: {error}")
-    fault = best_match(validator.iter_errors(value))
+    fault = await without_blocking(lambda: _fault_in(value, validator))
     if fault is None:
         return 1.0
-    message = fault.message
+    message = redact(fault.message)
     if len(message) > _LONGEST_MESSAGE:  # It starts with the value, and ends with the rule.
         message = f"{message[: _LONGEST_MESSAGE // 2]}…{message[-_LONGEST_MESSAGE // 2 :]}"
     return Reading(0, f"{fault.json_path}: {message}")
+
+
+def _fault_in(value: Any, validator: Any) -> Any:
+    from jsonschema.exceptions import best_match
+
+    _limit_patterns()
+    token = _IS_OUR_SCHEMA.set(True)
+    try:
+        return best_match(validator.iter_errors(value))
+    finally:
+        _IS_OUR_SCHEMA.reset(token)
+
+
+@functools.cache
+def _limit_patterns() -> None:
+    """Put jsonschema's searches under the time limit, while it validates for this module.
+
+    It has no setting for this. Overriding `pattern` would miss `additionalProperties`,
+    `unevaluatedProperties`, and any part of a schema that names its own `$schema`.
+    """
+    from jsonschema import _keywords, _legacy_keywords, _utils
+
+    def limited(pattern: str, text: str) -> Any:
+        return (search if _IS_OUR_SCHEMA.get() else re.search)(pattern, text)
+
+    for module in (_keywords, _legacy_keywords, _utils):
+        vars(module)["re"] = SimpleNamespace(**vars(re) | {"search": limited})
+
+
+def _formats() -> Any:
+    """Return a checker of the common formats that does not depend on optional packages."""
+    from jsonschema import FormatChecker
+
+    checker = FormatChecker(("date", "email", "ipv4", "ipv6", "uuid"))
+    for name, fits in {
+        "date-time": _is_date_time,
+        "time": lambda text: _is_date_time(f"2000-01-01T{text}"),
+        "uri": _URI.fullmatch,
+    }.items():
+        checker.checks(name, raises=ValueError)(functools.partial(_if_text, fits))
+    return checker
+
+
+def _if_text(fits: Callable[[str], object], value: object) -> bool:
+    return not isinstance(value, str) or bool(fits(value))
+
+
+def _is_date_time(text: str) -> bool:
+    day, _, time = text.upper().partition("T")
+    return bool(
+        day.count("-") == 2 and _TIME.fullmatch(time) and datetime.fromisoformat(text.upper())
+    )
 
 
 def _value(answer: Any, extract: bool) -> Any:
@@ -102,7 +163,7 @@ def _built(schema_text: str) -> Any:
         ) from None
     root = DRAFT202012.detect(schema).create_resource(schema)
     _check_references(root, Registry().resolver_with_root(root))
-    return draft(schema, registry=Registry())
+    return draft(schema, registry=Registry(), format_checker=_formats())
 
 
 def _check_references(resource: Any, resolver: Any) -> None:

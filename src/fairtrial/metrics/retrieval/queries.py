@@ -13,6 +13,8 @@ from fairtrial.metrics.retrieval.ranking import Ranking
 Query = Mapping[str, Any]
 
 _ID_KEYS = ("source_id", "id", "doc_id", "source")
+# Fewer scores than this are too often in rising order by chance.
+_FEWEST_RISING = 4
 _LOOKS_LISTED = re.compile(r"[,;|\n]|^\[")
 
 
@@ -68,13 +70,27 @@ def milliseconds(row: Query, field: str) -> float | None:
 def _retrieved(row: Query) -> list[Any]:
     for key in ("retrieved", "sources"):
         if row.get(key) is not None:
-            return _entries(row[key], key)
+            given = _decoded(row[key], key)
+            if isinstance(given, list | tuple):
+                _refuse_distances(acceptable(given))
+            return _entries(given, key)
     if "retrieved" in row or "sources" in row:
         return []
     raise InputError(
         'there is no "retrieved" or "sources". Have the target return {"retrieved": [ids]}, '
         "with [] for none, or give the case that key."
     )
+
+
+def _refuse_distances(entries: list[Any]) -> None:
+    """Vector stores list the nearest result first, and many call its distance a score."""
+    scores = _column(entries, "score")
+    are_rising = len(set(scores)) >= _FEWEST_RISING and scores == sorted(scores)
+    if are_rising and not _column(entries, "rank"):
+        raise InputError(
+            "the scores rise down the list, as distances do, so ordering by score would reverse "
+            'it. Name that key "distance", or give each result a "rank".'
+        )
 
 
 def _entries(value: Any, name: str) -> list[Any]:

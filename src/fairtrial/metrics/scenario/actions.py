@@ -1,17 +1,18 @@
 """Metrics of an agent's turns, tool calls and words."""
 
-import re
+from collections import Counter
 from collections.abc import Sequence
 from typing import Annotated, Any
 
 from pydantic import Field
 
 from fairtrial.core.errors import InputError
-from fairtrial.core.jsontext import as_text
 from fairtrial.core.score import Reading
 from fairtrial.core.trace import ToolCall, Trace
+from fairtrial.formats.logs.values import parsed
 from fairtrial.metrics.agent.events import require_every_call
 from fairtrial.metrics.agent.results import has_result
+from fairtrial.metrics.checks.words import has_whole_words, on_one_line
 from fairtrial.metrics.context import EvalContext
 from fairtrial.metrics.definition import Item, metric
 from fairtrial.metrics.notes import not_applicable
@@ -47,7 +48,7 @@ def _check_bounds(*, min: int | None = None, max: int | None = None, **_: Any) -
         raise InputError(f"min ({min}) is above max ({max}), so nothing can pass. Swap them.")
 
 
-@metric(needs=("trace",), check=_check_bounds)
+@metric(needs=("trace",), check=_check_bounds, version=2)
 async def tool_calls(
     item: Item,
     ctx: EvalContext,
@@ -71,8 +72,8 @@ async def tool_calls(
     that did not end in an error.
 
     Four say what must hold of them. `min` and `max` bound their number; with neither, there must
-    be at least one. `names`: each of these tools was called. `order`: these tools were called in
-    this order, with any others between.
+    be at least one. `names`: each of these tools was called, at least as often as it is listed.
+    `order`: these tools were called in this order, with any others between.
 
     Gives no number where tool calls were not captured. If an event could not be read, the score
     is an error, unless the calls that were read settle it.
@@ -85,7 +86,7 @@ async def tool_calls(
         call
         for call in trace.tool_calls
         if (not tools or call.name in tools)
-        and (arguments is None or _holds(call.arguments, arguments))
+        and (arguments is None or _holds(parsed(call.arguments), arguments))
         and (by is None or (call.agent or _MAIN_AGENT) == by)
         and (turn is None or call.turn == turn)
         and not (succeeded and call.is_error)
@@ -103,8 +104,7 @@ async def tool_calls(
         problems.append(f"{counted}, and at least {least} expected")
     if too_many := max is not None and len(calls) > max:
         problems.append(f"{counted}, and at most {max} expected")
-    if missing := [name for name in _listed(names) if all(call.name != name for call in calls)]:
-        problems.append(f"never called: {', '.join(missing)}")
+    problems += _too_seldom(calls, _listed(names))
     if not _in_order(calls, _listed(order)):
         problems.append(f"not called in the order {', '.join(order)}")
     one_more_call_matters = not too_many and (problems or max is not None)
@@ -122,7 +122,7 @@ def _check_mentions(*, text: str | Sequence[str], min: int | None = None, **more
         raise InputError(f"min is {min}, but `text` lists only {len(phrases)}. Lower it.")
 
 
-@metric(needs=("answer",), check=_check_mentions)
+@metric(needs=("answer",), check=_check_mentions, version=2)
 async def mentions(
     item: Item,
     ctx: EvalContext,
@@ -134,17 +134,17 @@ async def mentions(
 ) -> float | None:
     """Whether the answer mentions certain words or phrases.
 
-    `text` is one, or a list. They match as whole words, in any letter case. All must appear,
-    unless `min` or `max` bounds how many: `min: 1` asks for any, and `max: 0` for none.
-    `whole_trace` reads all that the main agent said, not only its last reply.
+    `text` is one, or a list. They match as in `includes`: as whole words, in any letter case.
+    All must appear, unless `min` or `max` bounds how many: `min: 1` asks for any, and `max: 0`
+    for none. `whole_trace` reads all that the main agent said, not only its last reply.
     """
     _check_mentions(text=text, min=min, max=max)
-    said = as_text(item["answer"])
+    said = item["answer"]
     if whole_trace and (trace := item.get("trace")) is not None:
         replies = (m.text for m in trace.messages if m.role == "assistant" and m.agent is None)
         said = "\n".join(replies)
-    phrases = _listed(text)
-    found = [phrase for phrase in phrases if _is_mentioned(phrase, said)]
+    phrases, said = _listed(text), on_one_line(said, ignore_case=True)
+    found = [one for one in phrases if has_whole_words(said, on_one_line(one, ignore_case=True))]
     missing = [phrase for phrase in phrases if phrase not in found]
     least = len(phrases) if min is None and max is None else min or 0
     if len(found) < least:
@@ -172,16 +172,16 @@ def _holds(actual: Any, expected: Any) -> bool:
     return isinstance(actual, bool) == isinstance(expected, bool) and bool(actual == expected)
 
 
+def _too_seldom(calls: Sequence[ToolCall], names: Sequence[str]) -> list[str]:
+    made, wanted = Counter(call.name for call in calls), Counter(names)
+    never = [name for name in wanted if not made[name]]
+    return [f"never called: {', '.join(never)}"] * bool(never) + [
+        f"{made[name]} of {times} calls of {name}"
+        for name, times in wanted.items()
+        if 0 < made[name] < times
+    ]
+
+
 def _in_order(calls: Sequence[ToolCall], order: Sequence[str]) -> bool:
     remaining = (call.name for call in calls)
     return all(name in remaining for name in order)
-
-
-def _is_mentioned(phrase: str, said: str) -> bool:
-    # Chinese, Japanese and Thai put no spaces between words, so there is no edge to look for.
-    letter = r"[^\W\u0e00-\u0e7f\u3040-\u9fff]"
-    phrase = phrase.strip()
-    before = f"(?<!{letter})" if re.match(letter, phrase[0]) else ""
-    after = f"(?!{letter})" if re.match(letter, phrase[-1]) else ""
-    words = r"\s+".join(map(re.escape, phrase.split()))
-    return re.search(before + words + after, said, re.IGNORECASE) is not None

@@ -9,8 +9,10 @@ from typing import Any
 
 from fairtrial.core.duration import Seconds
 from fairtrial.core.errors import CallFailed, InputError
+from fairtrial.core.patterns import search, without_blocking
 from fairtrial.core.process import run_command
 from fairtrial.core.score import Reading
+from fairtrial.core.secrets import redact
 from fairtrial.metrics.checks.matching import compiled
 from fairtrial.metrics.context import EvalContext
 from fairtrial.metrics.definition import Item, metric
@@ -110,7 +112,8 @@ async def file_contains(
         return Reading(0, f"{path} is a folder" if tree.has(real) else _missing(path, tree))
     contents = data.decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
     sought = pattern or re.escape((text or "").replace("\r\n", "\n"))
-    found = re.search(sought, contents, re.MULTILINE | (re.IGNORECASE if ignore_case else 0))
+    flags = re.MULTILINE | (re.IGNORECASE if ignore_case else 0)
+    found = await without_blocking(lambda: search(sought, contents, flags))
     reason = f"{path} does not match {pattern}" if pattern else f'{path} does not hold "{text}"'
     return Reading(bool(found), None if found else reason, steps=tree.changes_to(path, real))
 
@@ -137,7 +140,7 @@ async def command_succeeds(
     `command` is a list of arguments, run with no shell. `add` is a file or folder that is laid
     over the copy first, such as tests that the agent must not see or change. Running past
     `timeout` scores 0. This runs code that the agent wrote, with your rights unless you set
-    `sandbox: bubblewrap`; variables named like secrets are withheld either way. Paths in the
+    `sandbox: bubblewrap`; variables that hold secrets are withheld either way. Paths in the
     sandbox's `read` and `write` should be absolute. Gives no number where files were not captured.
 
     The copy lacks links that lead out of it, and folders such as `.git` and `node_modules`; the
@@ -176,7 +179,7 @@ async def _problem_of(
     finished = await run_command(arguments, timeout=timeout, cwd=workspace, env=without_secrets())
     if finished.stopped is None and finished.exit_code == 0:
         return None
-    printed = f"{finished.stdout}\n{finished.stderr}".strip()[-_OUTPUT_SHOWN:]
+    printed = redact(f"{finished.stdout}\n{finished.stderr}".strip())[-_OUTPUT_SHOWN:]
     if sandbox is not None and finished.stderr.startswith("bwrap:"):
         raise CallFailed(f"the command could not start in the sandbox: {printed}")
     problem = finished.stopped or f"the command exited with {finished.exit_code}"

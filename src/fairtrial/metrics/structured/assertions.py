@@ -5,6 +5,7 @@ import unicodedata
 from typing import Any
 
 from fairtrial.core.jsontext import as_text
+from fairtrial.core.patterns import search
 from fairtrial.formats.fixture_files import Assertion
 from fairtrial.metrics.checks.matching import compiled, shown
 from fairtrial.metrics.structured.comparison import is_empty
@@ -27,7 +28,7 @@ def subject_of(assertion: Assertion, value: Any) -> Any:
 
 
 def holds(assertion: Assertion, subject: Any) -> bool:
-    """Of an absent field nothing holds, negated or not, except that it is empty."""
+    """If the field is missing, `empty` holds and every other assertion fails, negated or not."""
     if subject is ABSENT:
         return assertion.type == "empty" and not assertion.negate
     return _test(assertion, subject) != assertion.negate
@@ -54,4 +55,4 @@ def _test(assertion: Assertion, subject: Any) -> bool:
         patterns = [re.escape(assertion.substring)]
     else:
         patterns = [re.escape(part) for part in assertion.substrings if part]
-    return all(compiled(pattern, assertion.regex_flags).search(text) for pattern in patterns)
+    return all(search(compiled(pattern), text, assertion.regex_flags) for pattern in patterns)

@@ -1,10 +1,12 @@
 """Grade structured output: decisions by code, prose by a judge."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
 from fairtrial.core.errors import CallFailed, InputError
+from fairtrial.core.patterns import without_blocking
 from fairtrial.core.score import Reading
 from fairtrial.formats.fixture_files import STRUCTURAL_PREFIXES, Assertion
 from fairtrial.metrics.ask import sampled
@@ -26,6 +28,7 @@ _MOST_LISTED = 20
     judge_calls="0, or 1 when prose differs, and 1 for judged assertions",
     prompts=PROMPTS,
     check=rules.check_options,
+    version=2,
 )
 async def fields(
     item: Item,
@@ -40,10 +43,11 @@ async def fields(
     """Whether the answer's JSON has the reference's decisions, and prose that means the same.
 
     Decisions are compared by code: texts ignoring case and spacing, lists in order, and `true`
-    is not `1`. Extra keys are ignored. Prose that differs goes to the judge in one call, unless a
-    decision has failed. An answer that is not JSON is `{"raw_output": text}`. An answer of which
-    nothing was compared cannot pass. A case's own `prose_fields` and `assertions` override the
-    options, and one with `manual: true` is left for a person.
+    is not `1`. An unquoted `9.90` in YAML matches both the number and the text `"9.90"`. Extra
+    keys are ignored. Prose that differs goes to the judge in one call, unless a decision has
+    failed. An answer that is not JSON is `{"raw_output": text}`. An answer of which nothing was
+    compared cannot pass. A case's own `prose_fields` and `assertions` override the options, and
+    one with `manual: true` is left for a person.
 
     Args:
         prose: The keys whose values are prose, at any depth. By default `rationale`, `reason`,
@@ -82,12 +86,14 @@ async def fields(
 
     if isinstance(reference, list):
         expected = rules.with_numbers_of(output.value, expected)
+    if written := item.get("written_reference"):
+        expected = rules.with_spellings_of(output.value, expected, written)
     prose_keys = rules.prose_keys(item.get("prose_fields"), prose, schema_file)
     comparison = Comparison(prose_keys, rules.ignores_missing(missing), exact)
     comparison.compare(_literal_part(expected, defined, comparison), output.value)
     if exact and not named:
         comparison.refuse_extra_keys(expected, output.value)
-    for_judge = _run_assertions(named, expected, output.value, comparison)
+    for_judge = await _run_assertions(named, expected, output.value, comparison)
 
     if comparison.differences:
         return _verdict(comparison.differences)
@@ -126,7 +132,7 @@ def _literal_part(expected: Any, defined: dict[str, Assertion], comparison: Comp
     return literal
 
 
-def _run_assertions(
+async def _run_assertions(
     named: dict[str, Assertion], expected: Any, value: Any, comparison: Comparison
 ) -> dict[str, tuple[str, Any]]:
     """Notes each that code decides, and returns the rubric and subject of the others."""
@@ -136,7 +142,7 @@ def _run_assertions(
         comparison.compared += subject is not ABSENT
         if assertion.type == "judge" and subject is not ABSENT:
             for_judge[key] = (assertion.rubric, subject)
-        elif holds(assertion, subject) != bool(expected[key]):
+        elif await without_blocking(partial(holds, assertion, subject)) != bool(expected[key]):
             comparison.differences[path_to(key)] = _unmet(
                 expected[key], described(assertion, subject)
             )

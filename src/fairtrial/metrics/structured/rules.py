@@ -67,6 +67,24 @@ def with_numbers_of(given: Any, listed: list[Any]) -> list[Any]:
     ]
 
 
+def with_spellings_of(given: Any, expected: Any, written: Any) -> Any:
+    """Return the expected value, with YAML's spelling of each number that the answer gives as text.
+
+    `written` has the shape of `expected`, and holds those spellings.
+    """
+    if isinstance(expected, dict) and isinstance(given, dict) and isinstance(written, dict):
+        return {
+            key: with_spellings_of(given.get(key), value, written.get(key))
+            for key, value in expected.items()
+        }
+    if isinstance(expected, list) and isinstance(given, list) and isinstance(written, list):
+        if len(expected) == len(given) == len(written):
+            return list(map(with_spellings_of, given, expected, written))
+        return expected
+    is_spelled = type(expected) in (int, float) and isinstance(written, str)
+    return written if is_spelled and isinstance(given, str) else expected
+
+
 def prose_keys(own: Any, prose: Sequence[str] | None, schema_file: Path | None) -> Sequence[str]:
     if prose is not None and schema_file is not None:
         raise InputError("prose and schema_file both name the prose fields. Keep one.")
