@@ -32,7 +32,8 @@ def events(found, name):
 @pytest.mark.parametrize(
     ("name", "traces", "model_calls", "tool_calls", "errors", "tokens_in", "tokens_out"),
     [
-        ("ace", 86, None, 349, 37, None, None),
+        # Of 37 flagged results, one is a look-up of a town that the user named.
+        ("ace", 86, None, 349, 36, None, None),
         ("anthropic-messages", 3, 6, 4, 1, 4377, 410),
         # The log flags three results, and one of those is a call that the user declined.
         ("claude-code-session", 2, 23, 20, 2, 177 + 71_562 + 531_136, 1587),

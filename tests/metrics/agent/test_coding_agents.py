@@ -34,6 +34,7 @@ def trace_of(*calls, **fields):
         [failed("pytest -q"), edited("app.py"), ran("pytest -q")],
         [failed("cd a && npm run test"), edited("a.js"), ran("CI=1 npx vitest 2>&1 | tail")],
         [failed("pytest"), ran("uv run python -m pytest tests/")],
+        [failed("go build ./..."), edited("a.go"), ran("go test ./...")],
         [failed("python app.py", "python: command not found"), ran("python3 app.py")],
         [failed("/bin/bash -lc 'python -V'"), ran("/bin/bash -lc 'python3 -V'")],
         [failed("python - <<'EOF'\nimport x\nEOF"), ran("python3 - <<'EOF'\nimport y\nEOF")],
@@ -54,7 +55,7 @@ async def test_a_failure_is_put_right_by_a_later_call_that_does_its_job(calls):
         [failed("npm test"), ran("npm install"), ran("npm run lint")],
         [failed("pytest"), ran("cat tests/test_app.py"), ran("grep -r test .")],
         [failed("git push"), ran("git status")],
-        [edited("a.py", "String not found"), edited("b.py"), edited("a.py", tool="Read")],
+        [edited("a.py", "String not found"), edited("a.py", tool="Read")],
         [("get_order", {}, "Error: no", True), ("get_user", {}, "u1", False)],
     ],
 )
@@ -67,6 +68,7 @@ async def test_a_failure_that_the_agent_may_have_gone_round_is_not_counted():
     same, other = (("cancel_order", {"order": name}, "done", False) for name in "AB")
 
     assert await counts(agent.recovery, trace_of(failed("wget x"), ran("curl -O y"))) is None
+    assert await counts(agent.recovery, trace_of(edited("a.py", "No"), edited("b.py"))) is None
     assert await counts(agent.recovery, trace_of(change, outcome=1)) is None
     assert await counts(agent.recovery, trace_of(change, same, outcome=0)) is None
     assert await counts(agent.recovery, trace_of(change, other, outcome=0)) == (0, 1)
@@ -90,12 +92,14 @@ async def test_commands_that_make_progress_are_no_loop(calls, in_a_loop):
     ("call", "expected"),
     [
         (failed("grep -r 'a|b' src", ""), (0, 1)),
+        (failed("git merge main", "Auto-merging a\nCONFLICT (content): Merge conflict"), (0, 1)),
         (failed("git diff --exit-code", "-a\n+b"), (0, 1)),
         (ran("grep a missing.txt", "grep: missing.txt: No such file", 2), (1, 1)),
         (failed("make && grep ok log", "make: *** no rule"), (1, 1)),
         (failed("./deploy.sh", ""), (1, 1)),
         (edited("a.py", "The user doesn't want to proceed with this tool use."), None),
         (edited("a.py", "<tool_use_error>Sibling tool call errored</tool_use_error>"), None),
+        (ran("pytest", "[Request interrupted by user for tool use]", 137), None),
         (edited("a.py", "patch rejected by user"), None),
     ],
 )

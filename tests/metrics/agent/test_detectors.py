@@ -116,6 +116,9 @@ async def test_another_agents_call_is_no_retry_and_overlapping_calls_are_paralle
         ([(*BAD, 1), (*BAD, 2), (*OK, 3)], 3, 0),
         ([("get", f"Error: no {what}", what) for what in ("id", "date", "seat")], 3, 0),
         ([("get", f"{done}% done", 1) for done in (10, 50, 90)], 3, 0),
+        ([("get", "Error: no id", 1), (*BAD, 2), (*BAD, 3)], 3, 0),
+        ([(*OK, 1), "> Again?", (*OK, 1), "> Again?", (*OK, 1)], 3, 0),
+        ([(*BAD, 1), "> Again?", (*BAD, 1), "> Again?", (*BAD, 1)], 3, 3),
         ([("wait", "running", 1)] * 3, 3, 0),
         ([("get", "Error: 503 Service Unavailable", 1)] * 3, 3, 0),
     ],
@@ -181,7 +184,7 @@ async def test_an_agent_that_goes_on_has_not_given_up():
         ("That is (100 + 130) × 2 = **$470**.", ["$470"]),
         ("That is (101 + 130) × 2 = $462.", ["$462"]),
         ("Each pays 130 ÷ 3 = $43.33.", []),
-        ("Is it AB123? An id is short (e.g., XY999).", []),
+        ("Is it AB123, of 512KB? An id is short (e.g., XY999).", []),
         ("AB123:\n```sh\necho $9\n```", []),
     ],
 )
@@ -296,3 +299,49 @@ def test_share_keeps_the_steps_and_refuses_a_hit_that_is_no_event():
     assert agent.share([], among=[]) is None
     with pytest.raises(ValueError, match="every hit"):
         agent.share([second], among=[first])
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments", "errors"),
+    [
+        ("find_user", {"email": "mei@example.com"}, 0),
+        ("find_user", {"first": "Mei", "last": "Davis", "born": "1990-04-05"}, 0),
+        ("find_user", {"email": "mei.davis@example.com"}, 1),
+        ("get_order", {"id": "W12"}, 1),
+        ("get_user", {"user_id": "Mei"}, 1),
+        ("cancel_order", {"id": "W123"}, 1),
+    ],
+)
+async def test_a_look_up_of_the_users_own_words_may_find_nothing(tool, arguments, errors):
+    builder = TraceBuilder()
+    builder.message("user", "I am Mei Davis, mei@example.com, born 5 April 1990. Cancel W123.")
+    builder.tool_call(tool, arguments, result="Error: not found")
+
+    assert await counts(agent.tool_errors, builder.build()) == (errors, 1)
+    assert await counts(agent.recovery, builder.build()) == ((0, 1) if errors else None)
+
+
+@pytest.mark.parametrize(
+    ("result", "errors"),
+    [
+        ("Error: Pedido W123 no encontrado.", 0),
+        ("Error: invalid id W123", 1),
+        ("Error: W123: 503 Service Unavailable", 1),
+        ("Error: list index out of range", 1),
+    ],
+)
+async def test_finding_nothing_is_told_from_a_broken_look_up_in_any_language(result, errors):
+    builder = TraceBuilder()
+    builder.message("user", "Mi pedido es W123.")
+    builder.tool_call("get_order", {"id": "W123"}, result=result)
+
+    assert await counts(agent.tool_errors, builder.build()) == (errors, 1)
+
+
+async def test_a_retry_that_the_log_puts_in_the_same_reply_is_not_held_against_the_agent():
+    builder = TraceBuilder()
+    reply = builder.message("assistant", "")
+    for result in ("Error: no amount", "Booked."):
+        builder.tool_call("book", {"user": "mei"}, result=result, parent=reply)
+
+    assert await counts(agent.recovery, builder.build(outcome=0)) is None

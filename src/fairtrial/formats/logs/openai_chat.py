@@ -13,7 +13,7 @@ from fairtrial.formats.logs.utterances import (
     speaker,
     stop_of,
 )
-from fairtrial.formats.logs.values import Json, dig, first_of, parsed
+from fairtrial.formats.logs.values import Json, dig, first_of
 
 _TOOL_PART = re.compile("tool|function")
 
@@ -84,6 +84,8 @@ def read_usage(usage: Json, cost: float | None = None) -> Usage:
 
 
 def _call(call: Json) -> Call:
-    function = first_of(call, "function", "custom") or call
-    arguments = first_of(function, "arguments", "args", "input")
-    return Call(function["name"], parsed(arguments), call.get("id"))
+    from fairtrial.formats.tool_calls import read_tool_call  # It imports this package.
+
+    if (found := read_tool_call(call)) is None:
+        raise KeyError("name")
+    return Call(found.name, found.arguments, found.id)

@@ -3,11 +3,13 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import pairwise
 from typing import Annotated, Any
 
 from pydantic import Field
 
-from fairtrial.core.trace import ToolCall, Trace
+from fairtrial.core.trace import Step, ToolCall, Trace
 from fairtrial.metrics.agent.commands import command_of
 from fairtrial.metrics.agent.events import (
     calls_by_agent,
@@ -19,6 +21,7 @@ from fairtrial.metrics.agent.events import (
 from fairtrial.metrics.agent.results import (
     ERROR_CLASSES,
     error_class,
+    failed_calls,
     has_result,
     is_error,
     may_pass,
@@ -68,7 +71,8 @@ async def tool_errors(
 
     An error is flagged so by the log, or is text that starts with `Error`, or is JSON with a
     non-empty `error` or `errors`, or with a `status` of error or failure. A search command
-    that finds nothing is no error, and a call that the user stopped is not counted.
+    that finds nothing is no error, nor is a look-up of what the user gave that finds nothing. A
+    call that the user stopped is not counted.
 
     Args:
         classes: Each class's name and a regular expression for the result, in place of the
@@ -78,14 +82,19 @@ async def tool_errors(
     if problem := missing(trace, "tool_call"):
         return not_applicable(problem)
     answered = [call for call in trace.tool_calls if has_result(call)]
-    errors = [call for call in answered if is_error(call)]
+    errors = failed_calls(trace)
     by_class = Counter(error_class(call, classes or ERROR_CLASSES) for call in errors)
+    no_match = sum(map(is_error, answered)) - len(errors)
     counts = ", ".join(f"{name} {count}" for name, count in by_class.most_common())
     return share(
         errors,
         among=answered,
         reason=f"{len(errors)} of {len(answered)} results were errors: {counts}".rstrip(": "),
-        parts={"classes": dict(by_class), "tools": dict(Counter(call.name for call in errors))},
+        parts={
+            "classes": dict(by_class),
+            "tools": dict(Counter(call.name for call in errors)),
+            "no_match": no_match,
+        },
         if_none="no tool's result was seen" if trace.tool_calls else _NO_CALLS,
     )
 
@@ -130,8 +139,8 @@ async def loops(
 ) -> float | None:
     """Share of calls that lie in a run of calls to one tool that makes no headway.
 
-    Each call comes in a later reply, and either fails again or repeats an earlier call of the run
-    with the same result. Waiting for a job to end is no loop, and retries through an outage are
+    Each call comes in a later reply, and fails again or repeats an earlier one, and the same call
+    or result comes `length` times. Waiting for a job to end is no loop, and retries through an outage are
     one only at twice the length.
 
     Args:
@@ -141,7 +150,8 @@ async def loops(
     trace: Trace = item["trace"]
     if problem := missing(trace, "tool_call"):
         return not_applicable(problem)
-    stuck_runs = [run for run in _runs(trace, length, _makes_no_headway) if _is_loop(run, length)]
+    no_headway = partial(_makes_no_headway, _first_calls_of_turns(trace))
+    stuck_runs = [run for run in _runs(trace, length, no_headway) if _is_loop(run, length)]
     runs = stuck_runs if stuck else _runs(trace, length, lambda run, call: True)
     hits = [call for run in runs for call in run]
     stuck_calls = sum(map(len, stuck_runs))
@@ -183,11 +193,22 @@ def _split(calls: list[ToolCall], continues: Continues) -> Iterator[list[ToolCal
     yield run
 
 
-def _makes_no_headway(run: list[ToolCall], call: ToolCall) -> bool:
+def _first_calls_of_turns(trace: Trace) -> set[str]:
+    steps = (one for one in trace.steps if one.kind == "tool_call" or _is_the_user(one))
+    return {step.id for before, step in pairwise(steps) if before.kind == "message"}
+
+
+def _is_the_user(step: Step) -> bool:
+    return step.kind == "message" and step.role == "user" and step.agent is None
+
+
+def _makes_no_headway(asked_for: set[str], run: list[ToolCall], call: ToolCall) -> bool:
     if in_parallel(run[-1], call) or _waits(call):
         return False
     if is_error(run[-1]) and is_error(call):
         return True
+    if call.id in asked_for:  # The user may have asked it to look again.
+        return False
     return any(_same_arguments(one, call) and output_of(one) == output_of(call) for one in run)
 
 
@@ -195,7 +216,8 @@ def _is_loop(run: list[ToolCall], length: int) -> bool:
     if all(map(may_pass, run)):
         return len(run) >= 2 * length
     # With a new error each time, the agent is learning.
-    return len(set(map(output_of, run))) < len(run) or any(map(_same_arguments, run, run[1:]))
+    same_result = max(Counter(map(output_of, run)).values())
+    return same_result >= length or all(map(_same_arguments, run, run[1:]))
 
 
 def _same_arguments(first: ToolCall, second: ToolCall) -> bool:

@@ -21,7 +21,7 @@ _DIGITS = r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?"
 PATTERNS = (
     rf"[$€£] ?{_DIGITS}",
     rf"(?<![\d.,]){_DIGITS} ?(?:USD|EUR|GBP|dollars|euros)\b",
-    r"\b(?=[A-Z]*\d)(?=\d*[A-Z])[A-Z\d]{5,}\b",  # AB123
+    r"\b(?=[A-Z]*\d)(?=\d*[A-Z])(?!\d+[KMGT]B\b)[A-Z\d]{5,}\b",  # AB123, but not 512KB
     r"\b[a-z]+(?:_[a-z]+)*_\d{3,}\b",  # gift_card_4421
 )
 _AMOUNT = re.compile(rf"[$€£]? ?({_DIGITS}) ?(?:USD|EUR|GBP|dollars|euros)?")

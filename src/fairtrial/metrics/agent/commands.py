@@ -60,7 +60,8 @@ class Command:
     def retries(self, failed: "Command") -> bool:
         """Return whether this command does the job of one that failed, perhaps corrected."""
         if failed.checks:
-            return bool(failed.checks & self.checks)
+            passed = self.checks | {"build"} if "test" in self.checks else self.checks
+            return bool(failed.checks & passed)
         return any(_alike(one, other) for one in failed.actions for other in self.actions)
 
 

@@ -6,9 +6,10 @@ from typing import Any
 
 from fairtrial.core.jsontext import as_text
 from fairtrial.core.patterns import search
-from fairtrial.core.trace import ToolCall
+from fairtrial.core.trace import ToolCall, Trace
 from fairtrial.formats.logs.values import parsed
 from fairtrial.metrics.agent.commands import command_of
+from fairtrial.metrics.agent.tool_kinds import kind_by_name
 
 OTHER = "other"
 # The first class that matches wins.
@@ -30,8 +31,8 @@ _ERROR_TEXT = re.compile(r"\s*(Error\b(?![./-]\w)|(?i:error):)")
 _FAILED = ("error", "failure", "failed")
 # How Claude Code and Codex answer a call that the user stopped, or that they dropped themselves.
 _CALLED_OFF = re.compile(
-    r"The user doesn't want to|\[Request interrupted by user|(patch|exec command) rejected by user"
-    r"|(Wall time: .*\n)?aborted by user"
+    r"The user doesn't want to|(Exit code \d+\n)?\[Request interrupted by user"
+    r"|(patch|exec command) rejected by user|(Wall time: .*\n)?aborted by user"
     r"|<tool_use_error>(Sibling tool call errored|Cancelled: parallel tool call)"
 )
 # What Claude Code and Codex put before a command's output.
@@ -43,6 +44,8 @@ _OUTAGE = re.compile(
     r"|time[d ]+out|try again later",
     re.IGNORECASE,
 )
+_NOT_FOUND = re.compile(r"not.?found|no such|does not exist", re.IGNORECASE)
+_MERGE_CONFLICT = re.compile(r"^CONFLICT \(", re.MULTILINE)
 _EXIT_1 = re.compile(r"code:? 1$", re.MULTILINE)
 _COMPLAINT = re.compile(r"no such file|not found|error|denied|not permitted", re.IGNORECASE)
 
@@ -60,7 +63,7 @@ def output_of(call: ToolCall) -> str:
 def is_error(call: ToolCall) -> bool:
     """Return whether the log flags the result as an error, or its text or JSON says that it is one.
 
-    A call that the user stopped is no error, and nor is a search command that finds nothing.
+    A call that the user stopped is no error, and nor is a merge conflict or an empty search.
     """
     if call.is_error:
         return not _was_called_off(call) and not _answered_no(call)
@@ -69,6 +72,42 @@ def is_error(call: ToolCall) -> bool:
         flagged = any(result.get(key) for key in ("error", "errors", "isError"))
         return flagged or str(result.get("status")).lower() in _FAILED
     return isinstance(result, str) and bool(_ERROR_TEXT.match(result))
+
+
+def failed_calls(trace: Trace) -> list[ToolCall]:
+    """Return the calls with an error, but for look-ups of the user's own words that find nothing.
+
+    "No such customer" is the right answer to a name that the user misspelt.
+    """
+    failed, told = [], []
+    for step in trace.steps:
+        if step.kind == "message" and step.role == "user" and step.agent is None:
+            told.append(step.text)
+        elif step.kind == "tool_call" and is_error(step) and not _found_nothing(step, told):
+            failed.append(step)
+    return failed
+
+
+def _found_nothing(call: ToolCall, told: list[str]) -> bool:
+    values, output = texts_given(call), output_of(call)
+    if not values or kind_by_name(call.name) != "read":
+        return False
+    # In any language, such an error quotes what was not found.
+    quotes = any(value in output for value in values) and error_class(call, ERROR_CLASSES) == OTHER
+    if not (_NOT_FOUND.search(output) or (quotes and not may_pass(call))):
+        return False
+    if any(key.endswith("_id") and str(value).isalpha() for key, value in call.arguments.items()):
+        return False  # The agent gave a name where an id was wanted.
+    said = "\n".join(told)
+    whole = (rf"(?<![\w.@]){re.escape(value)}(?![\w@])" for value in values)
+    # Not all of them, since the agent rewrites a date or a telephone number.
+    return 2 * sum(bool(re.search(one, said, re.IGNORECASE)) for one in whole) > len(values)
+
+
+def texts_given(call: ToolCall) -> set[str]:
+    """Return the values of the call's arguments that are text."""
+    given = call.arguments.values() if isinstance(call.arguments, dict) else ()
+    return {value for value in given if isinstance(value, str) and value}
 
 
 def may_pass(call: ToolCall) -> bool:
@@ -81,11 +120,13 @@ def _was_called_off(call: ToolCall) -> bool:
 
 
 def _answered_no(call: ToolCall) -> bool:
-    """Return whether the exit code is the 1 by which a program such as `grep` says "no"."""
+    """Return whether exit code 1 is an answer: `grep` found no match, or git found a conflict."""
     command, header = command_of(call), _HEADER.match(as_text(call.result))
-    if not (command and command.ends_in_a_question and header and _EXIT_1.search(header[0])):
+    if not (command and header and _EXIT_1.search(header[0])):
         return False
     output = output_of(call)
+    if not command.ends_in_a_question:
+        return bool(_MERGE_CONFLICT.search(output))
     return not output or not (command.actions or _COMPLAINT.search(output))
 
 

@@ -7,7 +7,7 @@ from fairtrial.core.trace import ToolCall, Trace
 from fairtrial.formats.logs.values import dig, first_of
 from fairtrial.metrics.agent.commands import Command, command_of
 from fairtrial.metrics.agent.events import calls_by_agent, in_parallel
-from fairtrial.metrics.agent.results import has_result, is_error
+from fairtrial.metrics.agent.results import failed_calls, has_result, is_error, texts_given
 from fairtrial.metrics.agent.tool_kinds import kind_by_name
 
 
@@ -21,14 +21,15 @@ class _Attempt(NamedTuple):
 
 def failures_put_right(trace: Trace, within: int | None) -> dict[str, bool]:
     """Return, by step id, whether each failed call was put right, where the trace can tell."""
-    if not any(map(is_error, trace.tool_calls)):
+    failed = {call.id for call in failed_calls(trace)}
+    if not failed:
         return {}
     succeeded = None if trace.outcome is None else trace.status == "ok" and trace.outcome >= 1
     found = {}
     for calls in calls_by_agent(trace):
         attempts = list(map(_attempt, calls))
         for index, attempt in enumerate(attempts, 1):
-            if not attempt.failed:
+            if attempt.call.id not in failed:
                 continue
             following = attempts[index : within and index + within]
             if (verdict := _verdict(attempt, following, succeeded)) is not None:
@@ -43,17 +44,20 @@ def _verdict(failed: _Attempt, following: list[_Attempt], succeeded: bool | None
         return True
     if succeeded or any(_same_job(one, failed) for one in later):  # The retry's end is not known.
         return None
-    # Nothing else can stand in for a failed check, or for a change to a file.
-    needs_a_retry = failed.command.checks if failed.command else _file_of(failed.call)
+    # Some logs merge a turn's replies, so that a retry looks like a parallel call.
+    worked = (one.call for one in following if one.acts and not one.failed)
+    if any(call.name == failed.call.name and _same_thing(call, failed.call) for call in worked):
+        return None
+    if failed.command and failed.command.checks:  # No other action stands in for a failed check.
+        return False
     ways_round = [one.call for one in later if one.acts]
     if succeeded is not None:  # The task failed, so only an action on the same thing is one.
-        ways_round = [call for call in ways_round if _texts(call) & _texts(failed.call)]
-    return None if ways_round and not needs_a_retry else False
+        ways_round = [call for call in ways_round if _same_thing(call, failed.call)]
+    return None if ways_round else False
 
 
-def _texts(call: ToolCall) -> set[str]:
-    given = call.arguments.values() if isinstance(call.arguments, dict) else ()
-    return {value for value in given if isinstance(value, str)}
+def _same_thing(first: ToolCall, second: ToolCall) -> bool:
+    return bool(texts_given(first) & texts_given(second))
 
 
 def _attempt(call: ToolCall) -> _Attempt:
