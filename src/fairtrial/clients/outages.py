@@ -181,7 +181,7 @@ def _wrapped(error: BaseException) -> list[BaseException]:
 
 def _rewords_its_context(error: BaseException) -> bool:
     """Tell `except RateLimitError: raise AppError(...)` from a handler that itself goes wrong."""
-    caught = error.__context__ and error.__context__.__traceback__
+    caught = _at(error, "__context__", "__traceback__")
     if caught is None or error.__suppress_context__ or isinstance(error, _BUGS):
         return False
     if type(error).__module__ == "builtins" and type(error) not in (Exception, RuntimeError):

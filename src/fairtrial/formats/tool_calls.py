@@ -83,8 +83,8 @@ def _entries(value: Any) -> Iterator[Json]:
         match parsed(entry):
             case [{"tool": str()} as action, observation] if not _is_call(observation):
                 yield action | {"result": observation}  # LangChain's `intermediate_steps`.
-            case list(inner):
-                yield from _entries(inner)
+            case list(listed):
+                yield from _entries(listed)
             case dict(message) if _is_message(message):
                 # LangChain repeats in `tool_calls` the calls that the content holds.
                 inner = message.get("tool_calls") or message.get("function_call")

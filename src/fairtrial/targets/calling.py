@@ -47,8 +47,12 @@ class UserFunction:
 
     async def call(self, timeout: float, /, *args: Any, **kwargs: Any) -> "Outcome":
         """Call the function with its own copy of the keyword arguments, and return how it went."""
-        call = _Call(functools.partial(self.function, *args, **own_copy(kwargs)), timeout)
-        result, error, seconds = await call.finish(self._is_async)
+        kwargs = own_copy(kwargs) if kwargs else kwargs
+        call = _Call(functools.partial(self.function, *args, **kwargs), timeout, self._is_async)
+        try:
+            result, error, seconds = await call.ended
+        finally:
+            call.abandon()
         if seconds >= timeout:  # Even if it returned: nothing can interrupt one that blocks.
             error = CallTimedOut(f"{self.name} was still running after {timeout:g}s")
         elif error is not None and not isinstance(error, CallError):
@@ -87,29 +91,28 @@ class Outcome(NamedTuple):
 class _Call:
     """One call, in a task of its own, so that it can be left behind if it ignores cancellation."""
 
-    def __init__(self, call: Callable[[], Any], timeout: float) -> None:
+    def __init__(self, call: Callable[[], Any], timeout: float, is_async: bool) -> None:
         self._call = call
         self._timeout = timeout
         self._loop = asyncio.get_running_loop()
-        self._ended: asyncio.Future[Outcome] = self._loop.create_future()
+        self.ended: asyncio.Future[tuple[Any, BaseException | None, float]] = (
+            self._loop.create_future()
+        )
         self._timer = self._loop.call_later(timeout, self._check_time)
         self._seconds: Callable[[], float] = lambda: 0.0
         """Gives its own time so far. A thread keeps that itself, since the loop may be blocked."""
+        self._task = self._loop.create_task(self._settle(is_async))
 
-    async def finish(self, is_async: bool) -> Outcome:
-        task = self._loop.create_task(self._settle(is_async))
-        try:
-            return await self._ended
-        finally:
-            self._timer.cancel()
-            task.cancel()
+    def abandon(self) -> None:
+        self._timer.cancel()
+        self._task.cancel()
 
     def _check_time(self) -> None:
         if (seconds := self._seconds()) < self._timeout:
             left = max(self._timeout - seconds, _SHORTEST_TIMER)
             self._timer = self._loop.call_later(left, self._check_time)
-        elif not self._ended.done():
-            self._ended.set_result(Outcome(None, None, seconds))
+        elif not self.ended.done():
+            self.ended.set_result((None, None, seconds))
 
     async def _settle(self, is_async: bool) -> None:
         try:
@@ -119,15 +122,13 @@ class _Call:
                     stopwatch, before = Stopwatch(), self._seconds()
                     self._seconds = lambda: before + stopwatch.seconds()
                     result = await stopwatch.run(_awaited(result))
-                seconds = self._seconds()
-                self._seconds = lambda: seconds
                 result = plain(result)
         except (KeyboardInterrupt, GeneratorExit):
             raise
         except BaseException as raised:
             result, error = None, raised
-        if not self._ended.done():
-            self._ended.set_result(Outcome(result, error, self._seconds()))
+        if not self.ended.done():
+            self.ended.set_result((result, error, self._seconds()))
 
     def _in_thread(self) -> tuple[Any, BaseException | None]:
         started = perf_counter()
@@ -145,6 +146,8 @@ class _Call:
 async def _awaited(result: Any) -> Any:
     if inspect.isawaitable(result):
         result = await result
+    if type(result) is str:
+        return result
     if inspect.isasyncgen(result):
         return _joined([chunk async for chunk in result])
     return _joined(list(result)) if inspect.isgenerator(result) else result

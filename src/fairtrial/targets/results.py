@@ -154,7 +154,7 @@ def record_tool_calls(trace: TraceBuilder, output: dict[str, Any]) -> None:
     """Write the output's tool calls into the trace. SDKs give `None` when there were none."""
     from fairtrial.formats.tool_calls import read_tool_calls
 
-    calls = next(filter(None, map(output.get, TOOL_CALL_KEYS)), [])
+    calls: Any = next(filter(None, map(output.get, TOOL_CALL_KEYS)), [])
     trace.captured.add("tool_call")
     try:
         found = read_tool_calls(calls)
