@@ -249,8 +249,9 @@ def test_max_cost_is_never_passed_and_the_run_can_be_finished(project, provider,
     assert (capped.code, capped.json["spent"]["target"]["cost_usd"]) == (3, 10)
     assert "--max-cost" in capped.json["stopped"]
     assert fairtrial("run", "--resume", "--max-cost", 25).code == 3
+    assert fairtrial("run", "--resume").code == 3
     assert provider.stats()["requests"] == 25
-    assert fairtrial("run", "--resume").code == 0
+    assert fairtrial("run", "--resume", "--max-cost", 40).code == 0
     assert provider.stats()["requests"] == provider.stats()["distinct_prompts"] == 40
 
 

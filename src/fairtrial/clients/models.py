@@ -13,10 +13,9 @@ from fairtrial.core.budget import Quote
 from fairtrial.core.errors import InputError
 from fairtrial.core.jsontext import fingerprint
 from fairtrial.core.usage import Usage
-from fairtrial.core.watching import WATCHER
 
 # What a reply with no `max_tokens` is allowed for, until dearer ones are seen.
-_LONG_REPLY_TOKENS = 4096
+LONG_REPLY_TOKENS = 16_384
 # For what a provider adds to the input: roles, and its own instructions for tools or a schema.
 _MESSAGE_TOKENS = 16
 _PREAMBLE_TOKENS = 1000
@@ -67,8 +66,6 @@ class ModelClient:
 
     async def chat(self, request: Request) -> Reply:
         """Raises `CallFailed`, `CallTimedOut`, `Unavailable` or `AccessDenied`."""
-        if watcher := WATCHER.get():
-            return await watcher.watch(self.name, request, self._chat(request))
         if WATCHERS.get():
             call = Call(self.name, request, partial(self._quote, request))
             return await send_watched(call, partial(self._chat, request))
@@ -81,7 +78,7 @@ class ModelClient:
         most_input, has_images = _input_bound(request)
         dollars = self._pricing.at_most(
             most_input,
-            _LONG_REPLY_TOKENS if most_output is None else most_output,
+            LONG_REPLY_TOKENS if most_output is None else most_output,
             tier_of(params.get("service_tier"), params.get("speed")),
         )
         is_bound = most_output is not None and not has_images and _ADD_INPUT.isdisjoint(params)
@@ -98,7 +95,9 @@ class ModelClient:
         tier = tier_of(
             said.service_tier or laid.get("service_tier"), said.speed or laid.get("speed")
         )
-        cost = self._pricing.cost(said.tokens, tier) if priced else None
+        cost = (
+            self._pricing.cost(said.tokens, tier) if priced and not said.has_extra_charges else None
+        )
         # OpenRouter's price depends on where it sent the call, so its own figure is the better.
         if self.provider == "openrouter" and not self.settings.price and said.billed_usd:
             cost = said.billed_usd

@@ -26,13 +26,12 @@ CALLS_REACHED = "it reached --max-calls"
 _NO_COUNTS = "its replies have no token counts, so --max-cost cannot be kept"
 
 # Room for dearer replies may reach this far past the cap. The likely costs may not pass it.
-_CEILING = 1.1
-# Room is left for replies this many times dearer than the dearest recent one.
-_DEARER = 2
-# How much of the dearest recent cost is still remembered one call later.
-_MEMORY = 0.95
+_CEILING = 1.02
+# Room is left for replies this many times dearer than the dearest so far. Short replies come back
+# first, so those in flight are dearer than those that have been seen.
+_DEARER = 3
 # Dollars for a long reply from a mid-priced model, for a system whose prices are not known.
-_LONG_REPLY = 0.05
+_LONG_REPLY = 0.15
 # Work whose calls wait for room cannot overspend, so more of it may start on less evidence.
 _METERED_GROWTH = 4
 # After this many replies with no token counts and none with any, the cap cannot be kept.
@@ -72,7 +71,6 @@ class _Costs:
     unknown: int = 0
     total: float = 0.0
     dearest: float = 0.0
-    recent: float = 0.0
     in_flight: int = 0
     quoted: float = 0.0
     bounds_hold: bool = True
@@ -87,10 +85,9 @@ class _Costs:
         self.known += 1
         self.total += cost
         self.dearest = max(self.dearest, cost)
-        self.recent = max(self.recent * _MEMORY, cost)
 
     def at_worst(self, more: int = 0, quoted: float = 0.0) -> float:
-        return max(self.quoted + quoted, (self.in_flight + more) * _DEARER * self.recent)
+        return max(self.quoted + quoted, (self.in_flight + more) * _DEARER * self.dearest)
 
 
 @dataclass(order=True, slots=True)
@@ -175,7 +172,7 @@ class Budget:
         if not any(each.in_flight for each in self._work.values()):
             self._check_room(spent, costs.mean)
         elif self.dollars < math.inf:
-            likely = sum(each.in_flight * each.recent for each in self._work.values())
+            likely = sum(each.in_flight * each.dearest for each in self._work.values())
             if spent >= self.dollars or not _fits(spent + likely + costs.mean, self.dollars):
                 return None
             growth = 1 if reports_cost else _METERED_GROWTH

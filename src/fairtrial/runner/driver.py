@@ -14,7 +14,6 @@ from fairtrial.core.ahead import ahead
 from fairtrial.core.budget import Budget, BudgetSpent, ChildBudget
 from fairtrial.core.case import Case
 from fairtrial.core.errors import AccessDenied
-from fairtrial.core.jsontext import fingerprint
 from fairtrial.core.score import Score
 from fairtrial.core.together import together
 from fairtrial.core.trace import Failure, Trace
@@ -25,7 +24,6 @@ from fairtrial.runner.pacing import Pacer
 from fairtrial.runner.plan import Plan
 from fairtrial.runner.progress import Progress
 from fairtrial.runner.rejections import Commit, Rejections, is_rejection
-from fairtrial.runner.reuse import what_is_asked
 from fairtrial.runner.tasks import LocalTasks, Tasks, WorkersLost
 from fairtrial.store.run import PlannedTrial, StoredRun
 from fairtrial.store.stop_reason import INTERRUPTED
@@ -184,15 +182,13 @@ class Driver:
     async def _play(self, job: _Job) -> None:
         """Play a trial and commit its trace, unless it must wait for a resume."""
         case, trial = job.round.case, job.trial
-        target, key = self._plan.targets[trial.variant], None
-        if trial.variant in self._plan.cached:
-            asked = what_is_asked(case, target.reads)
-            key = fingerprint([target.fingerprint, case.id, asked, trial.repeat])
-            if trace_id := self._run.cached_trace(key):
-                trace = self._run.trace(trace_id)
-                await self._writer.share_trace(trial.slot, trace_id, trace)
-                await self._pass_on(job, trace)
-                return
+        target = self._plan.targets[trial.variant]
+        key = self._plan.cache_key(trial.variant, case, trial.repeat)
+        if key and (trace_id := self._run.cached_trace(key)):
+            trace = self._run.trace(trace_id)
+            await self._writer.share_trace(trial.slot, trace_id, trace)
+            await self._pass_on(job, trace)
+            return
         reports_cost = target.model is None
         if self._budget and not await self._admit(job, trial.variant, reports_cost=reports_cost):
             return

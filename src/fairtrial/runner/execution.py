@@ -47,6 +47,7 @@ async def execute(
             run = stack.enter_context(store.reopen(plan.resumes, plan.record, plan.whole))
         else:
             run = stack.enter_context(store.begin(plan.record, plan.spool, plan.whole))
+        plan.dependencies.begin(run)
         if plan.replaces:
             store.end(plan.replaces, "finished", replaced_by(run.id).text, None)
 
@@ -65,6 +66,7 @@ async def _drive(
     plan: Plan, tasks: Tasks, run: StoredRun, watcher: Watcher | None, max_calls: float | None
 ) -> str | None:
     with closing(RunWriter(run, plan.concurrency)) as writer:
+        writer.new_dependencies = plan.dependencies.take_unsaved
         progress = Progress.of(run, writer.spent)
         if watcher:
             watcher(progress)
@@ -87,4 +89,5 @@ async def _drive(
             raise
         finally:
             await cancel_all([driving])
+        tasks.notices += plan.dependencies.end()
     return None if stop_code(driver.stopped) == "settled" else driver.stopped

@@ -126,6 +126,7 @@ class Suite(Frozen):
     monitor: MonitorSettings | None = Field(None, description="Settings for `run --follow`.")
 
     _path: Path | None = PrivateAttr(None)
+    _base: Path | None = PrivateAttr(None)
     _document: Document | None = PrivateAttr(None)
 
     @model_validator(mode="after")
@@ -141,7 +142,7 @@ class Suite(Frozen):
     @property
     def path(self) -> Path | None:
         """The file that it was read from."""
-        return self._path
+        return self._path and self.folder / self._path.name
 
     @property
     def notices(self) -> tuple[str, ...]:
@@ -150,7 +151,15 @@ class Suite(Frozen):
 
     @property
     def folder(self) -> Path:
-        return self._path.parent if self._path else Path()
+        """The folder that its paths start from. It stays relative for as long as that is right."""
+        folder = self._path.parent if self._path else Path()
+        return folder if self._base in (None, Path.cwd()) else (self._base or Path()) / folder
+
+    def pinned(self) -> Self:
+        """Return a copy whose paths hold, even if the user's code changes the working folder."""
+        copy = self.model_copy()
+        copy._base = Path.cwd()
+        return copy
 
     @property
     def title(self) -> str:
@@ -158,7 +167,9 @@ class Suite(Frozen):
         if self.name or self._path is None:
             return self.name or "evaluation"
         generic = self._path.stem == "suite"
-        return (self._path.resolve().parent.name if generic else "") or self._path.stem
+        return (
+            (self.folder / self._path.name).resolve().parent.name if generic else ""
+        ) or self._path.stem
 
     @property
     def named_variants(self) -> dict[str, Variant]:

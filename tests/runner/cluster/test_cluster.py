@@ -211,3 +211,41 @@ def test_an_address_where_nothing_listens_is_bad_input(project, model, monkeypat
         refused = fairtrial("run", "--cluster", f"tcp://127.0.0.1:{ours.getsockname()[1]}")
 
     assert (refused.code, "no Dask scheduler answers" in refused.err) == (2, True)
+
+
+def test_a_file_that_workers_are_not_sent_is_named_and_is_no_failure(project, cluster, monkeypatch):
+    app = """
+        from pathlib import Path
+
+        def answer(question):
+            name = "../shared.txt" if question == "0 + 1" else "nowhere.txt"
+            return (Path(__file__).parent / name).read_text()
+    """
+    write(project, {"shared.txt": "1", "evals/app.py": app})
+    write_suite(project / "evals", sums(2), target={"function": "app.py:answer"})
+    monkeypatch.chdir(project / "evals")
+    cluster.add_workers(1)
+
+    result = fairtrial("run", "--cluster", cluster.address, "--json")
+
+    trials = result.json["variants"]["default"]["trials"]
+    assert (result.code, trials["unavailable"], trials["failed"]) == (3, 1, 1)
+    said = fairtrial("export").out
+    assert f"not sent {project / 'shared.txt'}" in said
+    assert "only the suite's folder" in said
+    assert (
+        fairtrial("run", "--resume", "--json").json["variants"]["default"]["trials"]["passed"] == 1
+    )
+
+
+def test_a_lost_worker_is_a_notice_in_the_report(project, provider, model, cluster):
+    provider.latency_s = 0.1
+    write_suite(project, sums(200), target=model, concurrency=CONCURRENCY)
+    cluster.add_workers(2)
+    process = run_until(provider, 40, "--cluster", cluster.address, "--max-cost", 1_000_000)
+
+    cluster.workers[0].kill()
+
+    result = finished(process)
+    assert result.code == 0
+    assert any("lost 1 worker" in notice for notice in result.json["notices"])

@@ -105,6 +105,7 @@ class Kit:
                 f"the suite cannot be read ({describe(error)}). Install there what it imports."
             ) from None
         self.suite: Suite = suite
+        suite._base = None
         if suite.path:
             suite._path = folder / suite.path.name
         self.lineup = Lineup(folder, exact=bool(shipment.record.options.get("exact")))
@@ -122,7 +123,12 @@ class Kit:
             name: open_target(suite.variants[name], self.folder, concurrency)
             for name in self._shipment.variants
         }
-        clients = Clients(targets, open_services(suite, self.lineup, share.of(concurrency)))
+        clients = Clients(
+            targets,
+            open_services(
+                suite, self.lineup, share.of(concurrency), self._shipment.record.judge_scope
+            ),
+        )
         # A function that was sent by value has no source to compare, and cannot differ.
         if suite.path and (other := next(self._differences(clients), None)):
             raise InputError(

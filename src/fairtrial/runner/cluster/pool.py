@@ -234,7 +234,7 @@ class Pool:
                 f" The work in flight there, for {count_of(self._repeated, 'trial')}, had to begin "
                 "again. Its calls may have been billed, and are not in the run's costs."
             )
-        self.notices[:] = [notice]
+        self.notices = [notice]
 
     async def _least_busy(self) -> tuple[_Worker, Share]:
         while not self._seated or self._seated != self._ready:
