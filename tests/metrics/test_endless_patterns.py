@@ -71,5 +71,5 @@ async def test_a_search_of_a_file_is_limited():
 
 
 async def test_a_pattern_for_words_that_stalls_python_gets_its_true_result():
-    answer = "The quick brown fox jumps over the lazy dog and then runs far away into the dark green woods!"
+    answer = "The quick brown fox jumps over the lazy dog " * 2 + "away!"
     assert await regex({"answer": answer}, CTX, pattern=r"^(\w+\s?)+$") == 0

@@ -49,6 +49,7 @@ async def passing(answer, references, own=None, **options):
         ("A and B are wrong", None),
         ("A. Hmm, actually C.", None),
         ("A. 3 is too small. B. 4 is too large.", None),
+        ("Answer: B\nNote:\nsome think that A is correct.", None),
         ("A\nB\nC", None),
         ("Answer: A\nAnswer: B", None),
         ("Answer: A\n\nQuestion: And 2+2?\nAnswer: C", None),

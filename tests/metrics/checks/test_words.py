@@ -21,6 +21,7 @@ CTX = EvalContext()
         ("can", "I can’t", 0),
         ("toxic", "non-toxic", 0),
         ("Paris", "_Paris_'s river", 1),
+        ("Paris", {"lines": "Lyon\nParis"}, 1),
         ("$5", "US$5", 1),
         ("कम", "कमी", 0),
         ("да", "когда", 0),

@@ -36,9 +36,8 @@ _BEFORE_A_STATED_VALUE = re.compile(rf"{_ORNAMENT}(?:\$?[A-Za-z] ?={_ORNAMENT})?
 _SENTENCE_END = re.compile(r"[.!?](?:\s|\Z)")
 _LIST_GOES_ON = re.compile(r"[$ ]*(?:[-–,;]|,? ?(?:and|or|to))[$ ]*-?\d")
 # A few words, such as `dollars a day`, `%` or `m/s^2`.
-_UNIT = re.compile(
-    r"""(?:[ /·-]*+(?:[^\s\d\\^=<>+!(){}\[\],;:/·-]++|\([A-Za-z. ]{2,}\)|\^\{?-?\d\}?)){0,5}[\s.]*"""
-)
+_UNIT_PART = r"[^\s\d\\^=<>+!(){}\[\],;:/·-]++|\([A-Za-z. ]{2,}\)|\^\{?-?\d\}?"
+_UNIT = re.compile(rf"(?:[ /·-]*+(?:{_UNIT_PART})){{0,5}}[\s.]*")
 _UNIT_WORD = re.compile(r"[\s$*]*+(°?[^\W\d_]+)")
 _UNITS = {
     spelling: spellings.split()[0]

@@ -16,7 +16,8 @@ _NEARBY = 60
 _LONGEST_CLAUSE = 240
 _FINAL = re.compile(rf"(?:final answers?\W*(?:is|are)?|<answer>|\\boxed){FILLER}\Z", re.IGNORECASE)
 _DECLARED = re.compile(
-    r"""(?:\banswers?[*"]*\s*(?:is|are|would be|:|=)|\b(?:correct|best|right|my) (?:option|choice)"""
+    r"""(?:\banswers?[*"]*\s*(?:is|are|would be|:|=)"""
+    r"|\b(?:correct|best|right|my) (?:option|choice)"
     rf"\W*(?:is)?|\bI (?:would |will )?(?:choose|pick|select)){FILLER}\Z",
     re.IGNORECASE,
 )
@@ -99,6 +100,7 @@ def _not_replaced(standing: list[_Mention], stated: _Mention, reply: str) -> lis
         return standing
     between = reply[last.end : stated.start]
     has_thought_on = any(map(str.strip, between.split("\n")[1:-1]))
+    has_thought_on &= not _APPROVED.match(reply, stated.end)  # "Some think A is correct."
     is_replaced = RETRACTION.search(between) or (
         has_thought_on and stated.strength >= last.strength
     )

@@ -11,10 +11,17 @@ from typing import NamedTuple
 ARITHMETIC = decimal.Context(prec=60, Emax=decimal.MAX_EMAX, Emin=decimal.MIN_EMIN)
 
 SCALES = {
-    "dozen": 12, "hundred": 100, "thousand": 10**3, "lakh": 10**5, "million": 10**6,
-    "crore": 10**7, "billion": 10**9, "bn": 10**9, "trillion": 10**12,
-    "百": 100, "千": 10**3, "万": 10**4, "萬": 10**4, "만": 10**4, "亿": 10**8, "億": 10**8, "억": 10**8,
-}  # fmt: skip
+    **dict.fromkeys(("hundred", "百"), 100),
+    **dict.fromkeys(("thousand", "千"), 10**3),
+    **dict.fromkeys("万萬만", 10**4),
+    **dict.fromkeys("亿億억", 10**8),
+    **dict.fromkeys(("billion", "bn"), 10**9),
+    "dozen": 12,
+    "lakh": 10**5,
+    "million": 10**6,
+    "crore": 10**7,
+    "trillion": 10**12,
+}
 _SCALE = rf"(?i:{'|'.join(SCALES)})s?(?![A-Za-z米克瓦卡])"  # 千米 and 千克 are units.
 _SCALE_LETTERS = {"k": 10**3, "m": 10**6, "b": 10**9}
 
@@ -75,7 +82,9 @@ _ON_THE_LINE = str.maketrans("⁻⁺⁰¹²³⁴⁵⁶⁷⁸⁹", "-+0123456789"
 _VULGAR_FRACTION = re.compile(r"(?:(?<=\d)( ?))?([¼-¾⅐-⅞])")
 _FRACTION_PART = r"\s*(?:\{\s*(-?[\d.]+)\s*\}|(\d))"
 _LATEX_FRACTION = re.compile(rf"(?:(?<=\d)( ?))?\\[cdt]?frac{_FRACTION_PART}{_FRACTION_PART}")
-_LATEX_TEXT = re.compile(r"\\(?:text\w*|math(?:rm|bf|it)|mbox|boldsymbol|bm)\s*\{([^{}]*)\}")
+_LATEX_TEXT = re.compile(
+    r"\\(?:text\w*|math(?:rm|bf|it)|mbox|boldsymbol|bm)\s*\{((?:[^{}]|\{[^{}]*\})*+)\}"
+)
 _LATEX_SIGNS = {
     **dict.fromkeys((r"\!", r"\left", r"\right", r"\displaystyle"), ""),
     **dict.fromkeys((r"\,", r"\;", r"\:", "\\ ", r"\quad", r"\qquad", "\\\\"), " "),

@@ -101,11 +101,12 @@ def _formats() -> Any:
     from jsonschema import FormatChecker
 
     checker = FormatChecker(("date", "email", "ipv4", "ipv6", "uuid"))
-    for name, fits in {
+    ours: dict[str, Callable[[str], object]] = {
         "date-time": _is_date_time,
         "time": lambda text: _is_date_time(f"2000-01-01T{text}"),
         "uri": _URI.fullmatch,
-    }.items():
+    }
+    for name, fits in ours.items():
         checker.checks(name, raises=ValueError)(functools.partial(_if_text, fits))
     return checker
 

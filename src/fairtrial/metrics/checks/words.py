@@ -26,7 +26,8 @@ _WITHIN_A_WORD = (
     r"|(?<=\p{L})(?=\p{M})"
 )
 _NO_START = (
-    rf"{_WITHIN_A_WORD}|(?<=\p{{Hangul}})(?=\p{{Hangul}})"
+    rf"(?<!\\[nrt])(?:{_WITHIN_A_WORD})"  # JSON writes a line break as a backslash and a letter.
+    r"|(?<=\p{Hangul})(?=\p{Hangul})"
     r"|(?<=\d[.,]|(?<![\w)-])-|(?<![\w.])\.)(?=\d)|(?<=\b(?i:non)-)"
 )
 # Korean joins particles to a word's end, so Hangul may follow any word.
