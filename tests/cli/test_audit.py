@@ -35,8 +35,8 @@ def events(found, name):
         # Of 37 flagged results, one is a look-up of a town that the user named.
         ("ace", 86, None, 349, 36, None, None),
         ("anthropic-messages", 3, 6, 4, 1, 4377, 410),
-        # The log flags three results, and one of those is a call that the user declined.
-        ("claude-code-session", 2, 23, 20, 2, 177 + 71_562 + 531_136, 1587),
+        # The log flags three results, of which one was declined, and one is `cat` of no file.
+        ("claude-code-session", 2, 23, 20, 1, 177 + 71_562 + 531_136, 1587),
         ("codex", 4, None, 5 + 1, 1, 76_076, 594),
         ("openinference", 3, 7, 4, 0, 2701, 134),
         ("otel-genai", 6, 17, 12, 0, 15_251, 633),

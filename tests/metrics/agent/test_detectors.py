@@ -338,6 +338,20 @@ async def test_finding_nothing_is_told_from_a_broken_look_up_in_any_language(res
     assert await counts(agent.tool_errors, builder.build()) == (errors, 1)
 
 
+@pytest.mark.parametrize(
+    ("tool", "given", "errors"),
+    [("get_order", "#W9502126", 0), ("cancel_order", "U77", 0), ("cancel_order", "card_77", 1)],
+)
+async def test_an_unknown_id_is_the_agents_error_only_if_the_user_never_gave_it(
+    tool, given, errors
+):
+    builder = TraceBuilder()
+    builder.message("user", "I am U77, my order is 9502126, and my card ends in 77.")
+    builder.tool_call(tool, {"id": given}, result=f"Error: {given} not found")
+
+    assert await counts(agent.tool_errors, builder.build()) == (errors, 1)
+
+
 async def test_a_retry_that_the_log_puts_in_the_same_reply_is_not_held_against_the_agent():
     builder = TraceBuilder()
     reply = builder.message("assistant", "")

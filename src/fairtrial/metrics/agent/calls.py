@@ -140,8 +140,8 @@ async def loops(
     """Share of calls that lie in a run of calls to one tool that makes no headway.
 
     Each call comes in a later reply, and fails again or repeats an earlier one, and the same call
-    or result comes `length` times. Waiting for a job to end is no loop, and retries through an outage are
-    one only at twice the length.
+    or result comes `length` times. Waiting for a job to end is no loop, and retries through an
+    outage are one only at twice the length.
 
     Args:
         length: The shortest run that counts.

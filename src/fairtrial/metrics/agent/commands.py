@@ -10,14 +10,16 @@ from fairtrial.formats.logs.values import first_of
 _SHELL_TOOL = re.compile(r"bash|shell|terminal|exec|command|cmd", re.IGNORECASE)
 _SHELL_WRAPPER = re.compile(r"\S*\b(ba|z|da)?sh\s+-l?c\s+(?=['\"])")
 _HERE_DOCUMENT = re.compile(r"<<-?\s*['\"]?(\w+)['\"]?(.*)\n(?s:.*?)^\1$", re.MULTILINE)
-_REDIRECTION = re.compile(r"\d?>&\d|[\d&]?>>?\s*[^\s;&|]+")
+_QUOTED = r"""'[^']*'|"(?:\\.|[^"\\])*\""""
+_REDIRECTION = re.compile(rf"({_QUOTED})|\d?>&\d|[\d&]?>>?\s*[^\s;&|]+")
 _SUBSTITUTION = re.compile(r"\$\([^()]*\)")
-_WORD = re.compile(r"""(?:'[^']*'|"(?:\\.|[^"\\])*"|[^\s;&|])+|[;&|\n]+""")
+_WORD = re.compile(rf"(?:{_QUOTED}|[^\s;&|])+|[;&|\n]+")
 _LAUNCHERS = re.compile(r"\w+=.*|sudo|env|time|timeout|\d+s?|npx|bunx|uvx?|poetry|run|exec")
 
 # Programs whose exit code 1 means "no": no match, not equal, not installed.
 _QUESTIONS = re.compile(
-    r"(e?grep|rg|diff|cmp|test|\[\[?|which|command|pgrep|lsof|git (grep|diff|check-ignore))( |$)"
+    r"(e?grep|rg|diff|cmp|test|\[\[?|which|command|pgrep|lsof|git (grep|diff|check-ignore)"
+    r"|gh pr checks)( |$)"
 )
 _LOOK_UPS = re.compile(
     r"(cd|ls|cat|head|tail|sed|awk|find|wc|stat|file|pwd|echo|printf|sort|uniq|cut|tr|tee|jq|true"
@@ -85,7 +87,7 @@ def _split(line: str) -> list[list[str]]:
             line = line[wrapper.end() + 1 :]
     programs: list[list[str]] = [[]]
     line = _SUBSTITUTION.sub("_", _HERE_DOCUMENT.sub(r"\2", line))
-    for word in _WORD.findall(_REDIRECTION.sub(" ", line)):
+    for word in _WORD.findall(_REDIRECTION.sub(r"\1", line)):
         if word[0] in ";&|\n":
             programs.append([])
         else:

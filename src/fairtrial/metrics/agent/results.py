@@ -44,9 +44,15 @@ _OUTAGE = re.compile(
     r"|time[d ]+out|try again later",
     re.IGNORECASE,
 )
-_NOT_FOUND = re.compile(r"not.?found|no such|does not exist", re.IGNORECASE)
+_NOT_FOUND = re.compile(
+    r"not.?found|no such|does not exist|not registered|n(o|ão) (encontrad|existe|registrad)"
+    r"|introuvable|nicht gefunden|不存在",
+    re.IGNORECASE,
+)
 _MERGE_CONFLICT = re.compile(r"^CONFLICT \(", re.MULTILINE)
-_EXIT_1 = re.compile(r"code:? 1$", re.MULTILINE)
+_NO_FILE = re.compile(r"no such file|no matches found|cannot find path", re.IGNORECASE)
+# `gh pr checks` exits with 8 while checks are pending.
+_EXIT_NO = re.compile(r"code:? [18]$", re.MULTILINE)
 _COMPLAINT = re.compile(r"no such file|not found|error|denied|not permitted", re.IGNORECASE)
 
 
@@ -75,9 +81,9 @@ def is_error(call: ToolCall) -> bool:
 
 
 def failed_calls(trace: Trace) -> list[ToolCall]:
-    """Return the calls with an error, but for look-ups of the user's own words that find nothing.
+    """Return the calls with an error, but for look-ups whose answer is that nothing is there.
 
-    "No such customer" is the right answer to a name that the user misspelt.
+    "No such customer" answers a name that the user misspelt, as "no such file" answers `ls`.
     """
     failed, told = [], []
     for step in trace.steps:
@@ -90,18 +96,28 @@ def failed_calls(trace: Trace) -> list[ToolCall]:
 
 def _found_nothing(call: ToolCall, told: list[str]) -> bool:
     values, output = texts_given(call), output_of(call)
-    if not values or kind_by_name(call.name) != "read":
-        return False
-    # In any language, such an error quotes what was not found.
-    quotes = any(value in output for value in values) and error_class(call, ERROR_CLASSES) == OTHER
-    if not (_NOT_FOUND.search(output) or (quotes and not may_pass(call))):
+    if command := command_of(call):
+        return not command.actions and bool(_NO_FILE.search(output))
+    quoted = {value for value in values if value in output}
+    if kind_by_name(call.name) != "read":
+        values, nothing = quoted, bool(_NOT_FOUND.search(output))
+    else:  # In any language, such an error quotes what was not found.
+        unexplained = error_class(call, ERROR_CLASSES) == OTHER and not may_pass(call)
+        nothing = bool(_NOT_FOUND.search(output) or (quoted and unexplained))
+    if not (values and nothing):
         return False
     if any(key.endswith("_id") and str(value).isalpha() for key, value in call.arguments.items()):
         return False  # The agent gave a name where an id was wanted.
     said = "\n".join(told)
-    whole = (rf"(?<![\w.@]){re.escape(value)}(?![\w@])" for value in values)
     # Not all of them, since the agent rewrites a date or a telephone number.
-    return 2 * sum(bool(re.search(one, said, re.IGNORECASE)) for one in whole) > len(values)
+    return 2 * sum(_holds(said, value) for value in values) > len(values)
+
+
+def _holds(said: str, value: str) -> bool:
+    """Return whether the text holds the value, or a long id without its prefix, such as `#W`."""
+    bare = re.sub(r"^\W?[A-Z]?(?=\d{6,}$)", "", value)
+    whole = rf"(?<![\w.@])({re.escape(value)}|{re.escape(bare)})(?![\w@])"
+    return bool(re.search(whole, said, re.IGNORECASE))
 
 
 def texts_given(call: ToolCall) -> set[str]:
@@ -120,9 +136,9 @@ def _was_called_off(call: ToolCall) -> bool:
 
 
 def _answered_no(call: ToolCall) -> bool:
-    """Return whether exit code 1 is an answer: `grep` found no match, or git found a conflict."""
+    """Return whether the exit code is an answer: `grep` found no match, or git found a conflict."""
     command, header = command_of(call), _HEADER.match(as_text(call.result))
-    if not (command and header and _EXIT_1.search(header[0])):
+    if not (command and header and _EXIT_NO.search(header[0])):
         return False
     output = output_of(call)
     if not command.ends_in_a_question:
