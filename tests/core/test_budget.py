@@ -107,3 +107,12 @@ async def test_the_oldest_works_call_goes_first_and_a_cancelled_one_takes_no_roo
     assert not waiting[0].done()
     older.release(second, [Usage(cost_usd=0.1)])
     assert await waiting[0]
+
+
+async def test_a_bounded_call_of_unknown_cost_counts_at_its_bound():
+    budget = Budget(100)
+    child = budget.child()
+
+    child.release(await child.reserve(Quote("model", 7, is_bound=True)), [Usage()])
+
+    assert budget.spent == 7

@@ -62,7 +62,7 @@ def spend(project, provider, priced, lengths, concurrency, tool_calls, cap, *fla
     bill = Bill(provider, lengths(concurrency + tool_calls), tool_calls)
     write(project, TOOLS)
     target = priced | ({"tools": ["tools.py:look_up"]} if tool_calls else {})
-    write_suite(project, sums(200 + int(cap * 200)), target=target, concurrency=concurrency)
+    write_suite(project, sums(200 + int(cap * 150)), target=target, concurrency=concurrency)
 
     result = fairtrial("run", "--max-cost", cap, "--json", *flags)
 
@@ -79,7 +79,7 @@ def spend(project, provider, priced, lengths, concurrency, tool_calls, cap, *fla
     return bill
 
 
-@pytest.mark.parametrize("cap", [0.1, 1, pytest.param(100, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("cap", [0.1, 1, pytest.param(200, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("tool_calls", [0, 3])
 @pytest.mark.parametrize("concurrency", [32, 512])
 @pytest.mark.parametrize("lengths", [log_normal, cheap_first, cheap_first_fifty])
@@ -287,3 +287,15 @@ def test_a_function_that_swallows_the_caps_refusal_is_not_scored(project, provid
 
     assert trials_of(report)["not_run"] == 4
     assert provider.stats()["requests"] == report["spent"]["target"]["cost_usd"] == 3
+
+
+def test_an_embedder_with_no_price_is_refused(project, provider):
+    embedder = {"model": "openai/mock", "base_url": provider.url}
+    write(project, {"near.py": "async def near(item, ctx):\n    return 1\n"})
+    target = {"function": "builtins:str"}
+    write_suite(project, sums(2), target=target, embedder=embedder, metrics=["near.py:near"])
+
+    result = fairtrial("run", "--max-cost", 1)
+
+    assert result.code == 2
+    assert "the embedder" in result.err

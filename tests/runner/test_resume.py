@@ -227,7 +227,7 @@ def test_a_resume_scores_errors_again_and_nothing_else(project):
             return 1
 
         def flaky(item):
-            return item["id"] == "q0" or Path("mended").read_text() == ""
+            return item["id"] == "q0" or Path("mended").stat().st_size == 0
     """
     write(project, {"resumed_checks.py": checks})
     metrics = ["resumed_checks.py:steady", "resumed_checks.py:flaky"]

@@ -30,7 +30,7 @@ class _Exit:
         self._code: int | None = None
         self._pid = os.getpid()
         self._real_exit = os._exit
-        os._exit = self._exit  # type: ignore[assignment]
+        os._exit = self._exit
 
     def end_with(self, code: int) -> None:
         """Fix the exit code, and see that the process ends even if a thread does not."""

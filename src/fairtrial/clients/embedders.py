@@ -66,6 +66,11 @@ class RemoteEmbedder:
         )
 
     @property
+    def has_price(self) -> bool:
+        """Whether a cap can hold. Calls whose replies have no token counts count at their most."""
+        return self._pricing.known
+
+    @property
     def priced(self) -> bool:
         return self._format.counts_tokens and self._pricing.known
 
@@ -137,8 +142,7 @@ class RemoteEmbedder:
 
         def quote() -> Quote:
             most = sum(len(text.encode()) + 2 for text in texts)  # A token is at least a byte.
-            dollars = self._pricing.at_most(most, 0) if self.priced else 0.0
-            return Quote(self.fingerprint, dollars, is_bound=True)
+            return Quote(self.fingerprint, self._pricing.at_most(most, 0), is_bound=True)
 
         batch = await send_watched(Call(self._endpoint.model, None, quote), send)
         spent.append(batch.usage)

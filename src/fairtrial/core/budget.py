@@ -23,7 +23,7 @@ T = TypeVar("T")
 # Stores hold these words: see `store/stop_reason.py`.
 CAP_REACHED = "it reached --max-cost"
 CALLS_REACHED = "it reached --max-calls"
-_NO_COUNTS = "its replies have no token counts, so --max-cost cannot be kept"
+_NO_COUNTS = "its replies have no token counts or no price, so --max-cost cannot be kept"
 
 # Room for dearer replies may reach this far past the cap. The likely costs may not pass it.
 _CEILING = 1.02
@@ -103,7 +103,7 @@ class Budget:
 
     Calls with a bound never pass the cap. Other calls start one at a time, and more run at once
     only as their costs are seen, and while the cap has room for much dearer replies. A call of
-    unknown cost counts as the dearest of its kind.
+    unknown cost counts at its bound, or else as the dearest of its kind.
     """
 
     def __init__(self, dollars: float | None = None, calls: float | None = None) -> None:
@@ -248,7 +248,7 @@ class Budget:
         """End a call, and return what it is taken to have cost. `None` means it was not sent."""
         quote = self._reserved.pop(ticket)
         costs = self._calls[quote.kind]
-        before = costs.total + costs.unknown * costs.dearest
+        before = self.spent
         if quote.dollars:
             self._paying -= 1
             if quote.is_bound:
@@ -259,13 +259,15 @@ class Budget:
         costs.ended += paid is not None
         self.calls_left += paid is None
         for usage in paid or ():
-            if usage.cost_usd is None:
+            if usage.cost_usd is None and quote.is_bound:
+                self._charged += quote.dollars
+            elif usage.cost_usd is None:
                 costs.unknown += bool(quote.dollars)
             else:
                 costs.add(usage.cost_usd)
                 # Some servers ignore `max_tokens`, or do not count thinking within it.
                 costs.bounds_hold &= not quote.is_bound or _fits(usage.cost_usd, quote.dollars)
-        return costs.total + costs.unknown * costs.dearest - before
+        return self.spent - before
 
     async def _wait(
         self,

@@ -126,7 +126,7 @@ class _Worker:
         if not error or shipment.files is None:
             return None
         path = unsent_file(error, self.folder, shipment.folder)
-        return path and f"the worker was not sent {path}. {WHAT_IS_SENT} ({error})"
+        return f"the worker was not sent {path}. {WHAT_IS_SENT} ({error})" if path else None
 
     def drop(self) -> None:
         """Hang up, and leave what it was asking for to the other workers."""
