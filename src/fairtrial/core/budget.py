@@ -23,7 +23,7 @@ T = TypeVar("T")
 # Stores hold these words: see `store/stop_reason.py`.
 CAP_REACHED = "it reached --max-cost"
 CALLS_REACHED = "it reached --max-calls"
-_NO_COUNTS = "its replies have no token counts or no price, so --max-cost cannot be kept"
+NO_COSTS = "its replies have no token counts or no price, so --max-cost cannot be kept"
 
 # Room for dearer replies may reach this far past the cap. The likely costs may not pass it.
 _CEILING = 1.02
@@ -132,8 +132,6 @@ class Budget:
     @property
     def exhausted(self) -> str | None:
         """The reason why nothing more may be spent, or `None` while something may."""
-        if any(costs.unknown and not costs.known for costs in self._calls.values()):
-            return _NO_COUNTS
         return self._reached if self.dollars_left <= _ROUNDING else None
 
     @property
@@ -231,7 +229,7 @@ class Budget:
 
     def _check_call(self, quote: Quote, costs: _Costs) -> None:
         if _is_blind(costs):
-            raise BudgetSpent(_NO_COUNTS)
+            raise BudgetSpent(NO_COSTS)
         spent = self.spent
         self._check_room(spent, min(costs.mean, quote.dollars) if quote.is_bound else costs.mean)
         if quote.is_bound and not _fits(spent + self._bounded + quote.dollars, self.dollars):

@@ -13,7 +13,7 @@ from fairtrial.clients.judges import open_judge
 from fairtrial.clients.middleware import Meter, watching
 from fairtrial.core.atomic import write_whole
 from fairtrial.core.blocking import block_on
-from fairtrial.core.budget import Budget, BudgetSpent
+from fairtrial.core.budget import NO_COSTS, Budget, BudgetSpent
 from fairtrial.core.errors import InputError, JudgeError, Unavailable
 from fairtrial.core.secrets import keep_environment_secrets
 from fairtrial.core.usage import Usage
@@ -103,7 +103,9 @@ def propose(
         path.touch(exist_ok=bool(drafts))  # A file that appeared meanwhile is not written over.
         write_whole(path, text)
         drafts, last = drafts + 1, draft
-        if why := budget.exhausted:
+        # A judge that is a command spends out of the budget's sight.
+        is_blind = budget.dollars < math.inf and any(each.cost_usd is None for each in drafting)
+        if why := NO_COSTS if is_blind else budget.exhausted:
             untried = f"this draft was not tried: {why}. To try it: fairtrial audit {path}"
             return Proposal(drafts, [*vetted.problems, untried], stopped_short=True)
         result = run(load_suite(path))
