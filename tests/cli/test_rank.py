@@ -182,3 +182,12 @@ def test_bad_input_is_refused_before_the_judge_is_paid(project, provider, argume
 def test_a_stored_run_takes_no_judge_and_missing_logs_are_named(project):
     assert "only read" in fairtrial("rank", "latest", "--judge", "openai/judge").err
     assert 'no logs at "logs/"' in fairtrial("rank", "logs/").err
+
+
+def test_ranking_logs_stops_at_max_cost_and_goes_on_under_a_higher_one(project, provider):
+    provider.reply = for_provider(likes_length)
+    ranking = ["rank", real_data("interactions"), "--judge", "openai/gpt-4o"]
+
+    assert fairtrial(*ranking, "--max-cost", 0.000001).code == 3
+    assert provider.stats()["requests"] == 1
+    assert fairtrial(*ranking, "--resume", "--max-cost", 100).code == 0
