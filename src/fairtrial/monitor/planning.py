@@ -56,7 +56,7 @@ def plan_following(
     key = "daily_cost"
     try:
         if settings.daily_cost:
-            check_prices({}, services.ctx.client)
+            check_prices({}, services.ctx.client, services.ctx.embedder)
         key = "webhook"
         webhook = address_of(settings.webhook) if settings.webhook else None
         key = "redact"

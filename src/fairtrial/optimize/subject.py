@@ -68,7 +68,7 @@ def find_subject(suite: Suite, choices: Choices, max_cost: float | None, store: 
     proposer = _proposer(suite, settings, choices.proposer)
     writer = open_target(proposer, suite.folder)
     if max_cost:
-        check_prices({"proposer": writer}, None)
+        check_prices({"proposer": writer}, None, None)
 
     alone = _bare(suite, {variant: settings})
     with prepare(alone, RunOptions(max_cost=max_cost), store) as plan:

@@ -144,7 +144,7 @@ async def _ask_for_draft(
     NOTES.set(Notes(spent=drafting))
     try:
         if budget.dollars < math.inf:
-            check_prices({}, judge)
+            check_prices({}, judge, None)
         ctx = EvalContext(client=judge, runs=1)
         told = {"detectors": "\n\n".join(map(_described, DETECTORS))}
         with watching(Meter(budget.child())):
