@@ -1,6 +1,6 @@
 import pytest
 
-from fairtrial import Reading, metric
+from fairtrial import Reading, compare, evaluate, metric
 from fairtrial.analysis.comparing import paired_cases
 from fairtrial.analysis.histogram import histogram
 from fairtrial.analysis.report import sides_of, summary_of
@@ -106,3 +106,18 @@ def test_a_slice_has_its_own_summary_pairs_and_histogram(project):
         counts = [each.count for each in histogram(run, "new", "told")]
         assert counts == [1, 0, 0, 1, 0, 0, 0, 0, 0, 3]
         assert sum(each.count for each in histogram(run, "new", "told", slices["en"])) == 3
+
+
+def test_a_metric_that_compares_variants_is_not_compared_across_other_rivals(project):
+    @metric(needs=("rivals",))
+    def longest(item):
+        return all(len(item["answer"]) >= len(each.answer) for each in item["rivals"].values())
+
+    def run(**variants):
+        return evaluate(["a", "b"], metrics=[longest], variants=variants).id
+
+    first, same = run(ours=str, theirs=repr), run(ours=str, theirs=str)
+    other = run(ours=str, weaker=str)
+
+    assert compare(f"{first}:ours", f"{same}:ours")["longest"].difference == 1
+    assert "the set of variants" in compare(f"{first}:ours", f"{other}:ours")["longest"].problem

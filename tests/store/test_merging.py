@@ -75,7 +75,7 @@ def test_merged_shards_give_the_report_of_one_run(suite):
 
     report = merged(*reversed(STORES))
 
-    assert (report["verdict"], report["spent"]["target"]["cost_usd"]) == ("pass", 60)
+    assert (report["verdict"], report["spent"]["target"]["known_cost_usd"]) == ("pass", 60)
     assert lasting(report) == lasting(whole)
     assert trials("merged.db") == trials("whole.db")
     assert merged(*STORES)["run"] == report["run"]

@@ -231,7 +231,7 @@ def test_a_run_with_no_pass_marks_claims_no_passes(site, store):
 
 def test_passes_that_nothing_checked_are_counted(site, store):
     run = evaluate([{"input": "a", "reference": "a"}, {"input": "b"}], str, ["exact"], store=store)
-    assert "Trials 2 of 2 passed 1 with no pass mark to meet" in site.get(f"/runs/{run.id}").text
+    assert "Trials 2 of 2 passed, 1 with no pass mark to meet" in site.get(f"/runs/{run.id}").text
 
 
 def test_a_judges_raw_reply_and_amounts_are_shown(site, store, monkeypatch):

@@ -117,6 +117,10 @@ async def _score(
     if not ended_well and not metric.definition.reads_trace:
         what = "ran out of time" if trace.status == "timeout" else "failed"
         return _worst(metric.scale, f"the trial {what}")
+    if metric.source.startswith("retrieval.") and trace.started_at is not None:
+        # The system was called, so what the case kept of an earlier search says nothing of it.
+        own = trace.through_turn(metric.turn).output if metric.turn else trace.output
+        item = {key: item[key] for key in item if key in own or key not in RESULTS_OF_A_SEARCH}
     if "rivals" in metric.definition.needs:
         if away := [
             name for name, rival in (rivals or {}).items() if rival.status == "unavailable"

@@ -9,6 +9,7 @@ from fairtrial.render.blocks import TONE_OF_VERDICT, Line
 from fairtrial.render.plain import one_line
 from fairtrial.render.view import cache_note
 from fairtrial.store.run import StoredRun
+from fairtrial.store.stop_reason import stop_code
 
 
 def state_lines(run: StoredRun, report: Report) -> Iterator[Line]:
@@ -57,6 +58,8 @@ def _next_steps(run: StoredRun, report: Report) -> Iterator[str]:
     trials = [own.trials for own in report.variants.values()]
     if source and any(each.unavailable or each.not_run for each in trials):
         yield f"--rescore calls no target. To play the missing trials: --resume --run {source}"
+    elif stop_code(report.stopped) == "max_cost":
+        yield "To finish it, run the suite again with --resume and a higher --max-cost."
     elif is_missing or report.unreachable or not lasting_errors:
         yield "To finish it, run the suite again with --resume."
     elif run.record.judge:

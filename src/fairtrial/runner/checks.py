@@ -101,7 +101,7 @@ def _gives_only_text(settings: object) -> bool:
     return isinstance(settings, CommandSettings) and settings.output == "text"
 
 
-def check_prices(targets: Mapping[str, Target], judge: object) -> None:
+def check_prices(targets: Mapping[str, Target], judge: object, embedder: object) -> None:
     """A cap on cost means nothing for a model with no known price."""
     unpriced = [target.model for target in targets.values() if target.model and not target.priced]
     unpriced += [
@@ -109,6 +109,8 @@ def check_prices(targets: Mapping[str, Target], judge: object) -> None:
     ]
     if getattr(judge, "priced", None) is False and getattr(judge, "provider", None):
         unpriced.append(name_of_judge(judge))
+    if getattr(embedder, "has_price", None) is False:
+        unpriced.append("the embedder")
     if unpriced:
         raise InputError(
             f'--max-cost cannot hold, since the price of "{unpriced[0]}" is not known. '

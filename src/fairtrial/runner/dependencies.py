@@ -166,8 +166,8 @@ class Dependencies:
         if isinstance(settings, FunctionSettings):
             parts = [settings.function]
         elif isinstance(settings, ModelTargetSettings):
-            agents = (settings, *settings.sub_agents.values())
-            parts = [tool for agent in agents for tool in agent.tools]
+            parts = [tool for agent in settings.sub_agents.values() for tool in agent.tools]
+            parts += settings.tools
         for part in parts:
             if isinstance(part, HttpSettings):
                 if (is_local := _is_local(part.http)) or settings.cache:

@@ -19,7 +19,6 @@ from fairtrial.formats.rows import Row
 from fairtrial.formats.trec import TrecFiles, read_trec
 from fairtrial.formats.yamlvalues import NumberText
 from fairtrial.metrics.lineup import Lineup
-from fairtrial.metrics.scoring import RESULTS_OF_A_SEARCH
 from fairtrial.runner.selection import Selection
 from fairtrial.store.spool import Spool
 from fairtrial.suite.model import Suite
@@ -70,7 +69,7 @@ class Intake:
         if is_file or [*reader.columns] != [*reader.columns.values()]:
             self.columns = reader.columns
         self.notices += reader.notices
-        self._note_doubtful_fields(has_target=bool(targets))
+        self._note_doubtful_fields()
         names |= {column for role, column in reader.columns.items() if role != "id"}
         self._check_prompts(suite, targets, names | self.keys)
         if not self.spool.size:
@@ -142,14 +141,10 @@ class Intake:
         if case.reference is not None:
             self.keys.add("reference")
 
-    def _note_doubtful_fields(self, *, has_target: bool) -> None:
+    def _note_doubtful_fields(self) -> None:
         for key in sorted(self.keys - set(_OWN_KEYS)):
             for meant in difflib.get_close_matches(key.lower(), _OWN_KEYS, n=1, cutoff=0.85):
                 self.notices.append(f'"{key}" is kept as a plain field. Did you mean "{meant}"?')
-            if has_target and key in RESULTS_OF_A_SEARCH:
-                self.notices.append(
-                    f'The cases\' own "{key}" is scored wherever the target returns none.'
-                )
 
     def _add_trials(self, trials: Iterable[Trial | Trace]) -> None:
         for number, given in enumerate(trials, start=1):

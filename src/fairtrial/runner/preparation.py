@@ -11,6 +11,7 @@ from fairtrial.analysis.figures import count_of
 from fairtrial.analysis.gates.stopping import may_stop_early
 from fairtrial.core import reads
 from fairtrial.core.errors import InputError
+from fairtrial.core.jsontext import fingerprint
 from fairtrial.metrics.lineup import Lineup
 from fairtrial.runner import checks, provenance, resuming, reuse
 from fairtrial.runner.cluster.folder import hidden_in
@@ -98,7 +99,7 @@ class _Preparation:
         services = open_services(suite, self.lineup, self.concurrency)
         self.dependencies.add_scorers(self.lineup, services.editable_judges)
         if options.max_cost:
-            checks.check_prices(self.targets, services.ctx.client)
+            checks.check_prices(self.targets, services.ctx.client, services.ctx.embedder)
         record = with_gates(self._record(variants, services), suite, self.lineup, self.spool, path)
         whole = None
         if options.shard:
@@ -231,7 +232,7 @@ class _Preparation:
             )
         return RunRecord(
             variants=variants,
-            metrics=self._metrics(services),
+            metrics=self._metrics(services, sorted(variants)),
             judge=services.judge_name,
             judge_scope=services.ctx.cache_scope,
             audit=self._audit(),
@@ -260,11 +261,12 @@ class _Preparation:
         except InputError as error:
             raise error.at(self.suite.place("audit")) from None
 
-    def _metrics(self, services: Services) -> dict[str, MetricRecord]:
+    def _metrics(self, services: Services, variants: list[str]) -> dict[str, MetricRecord]:
         for_all = {metric.name for metric in self.lineup.for_all}
         wanted = for_all.union(
             self.spool.count_listings(), (gate.metric for gate in self.suite.gates)
         )
+        rivals = {"the set of variants": fingerprint(variants)}
         return {
             name: MetricRecord(
                 # A case's options for a metric are part of the case's fingerprint.
@@ -272,7 +274,8 @@ class _Preparation:
                 source=metric.source,
                 scale=metric.scale,
                 per_case=name not in for_all,
-                files=self.dependencies.files_of_metric(name),
+                files=self.dependencies.files_of_metric(name)
+                | (rivals if "rivals" in metric.definition.needs else {}),
             )
             for name, metric in self.lineup.by_name.items()
             if name in wanted

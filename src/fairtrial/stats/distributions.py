@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
     Floats = NDArray[np.float64]
 
+_MOST_SUMMED = 50
 _TINY = 1e-300
 _CLOSE_ENOUGH = 1e-15
 
@@ -56,6 +57,8 @@ def binomial_cdf(hits: int, n: int, rate: float) -> float:
         return 0.0
     if hits >= n:
         return 1.0
+    if n <= _MOST_SUMMED:  # So that a chance such as 1/16 comes out exact.
+        return math.fsum(math.comb(n, k) * rate**k * (1 - rate) ** (n - k) for k in range(hits + 1))
     return _incomplete_beta(n - hits, hits + 1, 1 - rate, rate)
 
 

@@ -35,7 +35,7 @@ class MetricRecord(Frozen):
     per_case: bool = False
     """Only the cases that list it have a score for it."""
     files: dict[str, str] = Field(default_factory=dict)
-    """The hash of each file that a user's metric depends on, and no target does."""
+    """Hashes of what else shapes its values: a user's files that no target uses, or its rivals."""
 
     def is_same_as(self, other: "MetricRecord") -> bool:
         """Whether the two agree in all but their files, which older runs did not record."""

@@ -109,3 +109,37 @@ async def test_commands_that_make_progress_are_no_loop(calls, in_a_loop):
 )
 async def test_a_search_that_finds_nothing_or_a_call_that_never_ran_is_no_error(call, expected):
     assert await counts(agent.tool_errors, trace_of(call)) == expected
+
+
+CODEX_HEADER = "Command: zsh -lc x\nChunk ID: 1\nProcess exited with code 1\nOutput:\n"
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        ("exec_command", {"cmd": "rg -n Widget src"}, CODEX_HEADER, True),
+        failed("which ffmpeg && which ffprobe", "ffmpeg not found"),
+        failed("ls -d .trees 2>/dev/null; ls -d trees 2>/dev/null", ".trees"),
+        failed("git worktree list && ls ../old", "ls: ../old: No such file or directory"),
+        edited("/home/u/memory/MEMORY.md", "File does not exist.", tool="Read"),
+        edited("big.log", "File content (61000 tokens) exceeds maximum allowed", tool="Read"),
+        ("Bash", {"command": "git merge main"}, "Hook PreToolUse:Bash denied this tool", True),
+        edited("a.md", "PreToolUse:Write hook error: [check.py]: not here", tool="Write"),
+    ],
+)
+async def test_a_probe_or_a_call_that_a_hook_stopped_is_no_tool_error(call):
+    assert await counts(agent.tool_errors, trace_of(ran("true"), call)) in ((0, 1), (0, 2))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        failed("make 2>/dev/null"),
+        failed("sed -n 1x a.py", "sed: unknown command"),
+        edited("src/app.py", "File does not exist.", tool="Read"),
+        edited("AGENTS.md", "String to replace not found in file."),
+        ("TeamDelete", {}, '{"success": false}', None),
+    ],
+)
+async def test_a_mistake_that_looks_like_a_probe_is_a_tool_error(call):
+    assert await counts(agent.tool_errors, trace_of(call)) == (1, 1)

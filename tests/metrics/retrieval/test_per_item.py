@@ -2,6 +2,7 @@ import statistics
 
 import pytest
 
+from fairtrial import evaluate
 from fairtrial.core.errors import InputError
 from fairtrial.formats.trec import trec_rows
 from fairtrial.metrics import retrieval
@@ -66,3 +67,12 @@ async def test_latency_reads_the_chosen_stage():
 def test_each_plain_function_names_a_suite_metric():
     functions = [name for name in retrieval.__all__ if name.islower()]
     assert {METRICS[name] for name in functions} == set(METRICS.values())
+
+
+def test_a_cases_old_search_results_are_not_scored_for_a_target_that_returns_none(project):
+    cases = [{"input": "q", "gold": ["a"], "retrieved": ["a"], "answer": "x"}]
+
+    stored = evaluate(cases, None, ["retrieval.mrr"]).metrics["retrieval.mrr"]
+    live = evaluate(cases, str, ["retrieval.mrr"]).metrics["retrieval.mrr"]
+
+    assert (stored.value, live.value, live.errors) == (1, None, 1)

@@ -22,6 +22,7 @@ _JUDGING = ("judge", "judge_cli", "samples", "rubric")
 @click.option("--judge-cli", metavar="CMD", help="For logs: a command that does so.")
 @click.option("--samples", type=click.IntRange(1), metavar="N", help="For logs: ask it N times.")
 @click.option("--rubric", metavar="FILE", help="For logs: your own categories and weights.")
+@click.option("--max-cost", type=float, metavar="USD", help="For logs: stop, resumably, there.")
 @click.option("--resume", is_flag=True, help="For logs: go on with an unfinished ranking.")
 @click.option(
     "--profile",
@@ -61,14 +62,14 @@ def command(
     from fairtrial.cli.presenting import Presenter
     from fairtrial.core.errors import InputError
     from fairtrial.render.summary import header
-    from fairtrial.runner.options import RunOptions
+    from fairtrial.runner.options import make_options
     from fairtrial.store.runs import Store
 
     spare_stored_suites(outputs, store)
     spare_inputs(outputs, [source])
     presenter = Presenter(as_json)
     judging = {name: options.pop(name) for name in _JUDGING}
-    resume = options.pop("resume")
+    running = {name: options.pop(name) for name in ("resume", "max_cost")}
     for path in outputs:
         if path.suffix.lower() not in (".json", ".jsonl"):
             raise InputError("a ranking's file must end in .json or .jsonl.", str(path))
@@ -76,10 +77,10 @@ def command(
     if source == "latest" or not Path(source).exists():
         if not source.isalnum():
             raise InputError(f'there are no logs at "{source}". Name a file or folder of them.')
-        if resume or any(judging.values()):
+        if any((judging | running).values()):
             raise InputError(
                 f'there are no logs at "{source}", and a stored run is only read. Name logs, or '
-                "leave out --judge, --judge-cli, --samples, --rubric and --resume."
+                "leave out --judge, --judge-cli, --samples, --rubric, --max-cost and --resume."
             )
         with Store(store) as opened:
             run = opened.find(source)
@@ -87,7 +88,7 @@ def command(
             raise SystemExit(_present(run, presenter, outputs, options))
 
     suite = _suite_for(Path(source), outputs, options, **judging)
-    launched = carry_out(suite, RunOptions(resume=resume), store, presenter)
+    launched = carry_out(suite, make_options(running), store, presenter)
     with Store(launched.store) as opened:
         code = _present(opened.find(launched.run), presenter, outputs, options)
     raise SystemExit(INTERRUPTED if launched.report is None else code)

@@ -70,9 +70,9 @@ async def tool_errors(
     """Share of tool results that are errors, with a count for each class of error.
 
     An error is flagged so by the log, or is text that starts with `Error`, or is JSON with a
-    non-empty `error` or `errors`, or with a `status` of error or failure. A search command
-    that finds nothing is no error, nor is a look-up of what the user gave that finds nothing. A
-    call that the user stopped is not counted.
+    non-empty `error` or `errors`, a false `success`, or a `status` of error or failure. A search
+    command that finds nothing is no error, nor is a look-up of what the user gave that finds
+    nothing. A call that the user or a hook stopped is not counted.
 
     Args:
         classes: Each class's name and a regular expression for the result, in place of the

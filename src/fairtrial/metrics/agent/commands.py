@@ -23,7 +23,8 @@ _QUESTIONS = re.compile(
 )
 _LOOK_UPS = re.compile(
     r"(cd|ls|cat|head|tail|sed|awk|find|wc|stat|file|pwd|echo|printf|sort|uniq|cut|tr|tee|jq|true"
-    r"|sleep|export|source|(get|select|test)-\w+|git (status|log|show|branch|remote|rev-parse))"
+    r"|sleep|export|source|(get|select|test)-\w+|git (status|log|show|branch|remote|rev-parse)"
+    r"|git worktree list)"
     r"( |$)",
     re.IGNORECASE,
 )

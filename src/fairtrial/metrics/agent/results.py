@@ -29,15 +29,17 @@ ERROR_CLASSES = {
 # Not `Errors: 0`, nor a listing that starts with `Error.tsx`.
 _ERROR_TEXT = re.compile(r"\s*(Error\b(?![./-]\w)|(?i:error):)")
 _FAILED = ("error", "failure", "failed")
-# How Claude Code and Codex answer a call that the user stopped, or that they dropped themselves.
+# How Claude Code and Codex answer a call that the user or the user's hook stopped, or that they
+# dropped themselves.
 _CALLED_OFF = re.compile(
     r"The user doesn't want to|(Exit code \d+\n)?\[Request interrupted by user"
     r"|(patch|exec command) rejected by user|(Wall time: .*\n)?aborted by user"
     r"|<tool_use_error>(Sibling tool call errored|Cancelled: parallel tool call)"
+    r"|(Hook )?PreToolUse:\S+ (denied|hook)|Permission (to use|for) .{1,300}? (has been|was) denied"
 )
 # What Claude Code and Codex put before a command's output.
 _HEADER = re.compile(
-    r"((Chunk ID|Wall time|Original token count|Exit code|Process exited|Output:).*\n?)*"
+    r"((Command:|Chunk ID|Wall time|Original token count|Exit code|Process exited|Output:).*\n?)*"
 )
 _OUTAGE = re.compile(
     r"service unavailable|bad gateway|temporar|overloaded|rate.?limit|too many requests"
@@ -51,6 +53,12 @@ _NOT_FOUND = re.compile(
 )
 _MERGE_CONFLICT = re.compile(r"^CONFLICT \(", re.MULTILINE)
 _NO_FILE = re.compile(r"no such file|no matches found|cannot find path", re.IGNORECASE)
+# A look-up that expects to fail: it hides its complaints, or asks whether a program is there.
+_PROBE = re.compile(r"2> ?/dev/null|\b(which|command -v) ")
+# Agents look for these notes to themselves, which need not exist.
+_NOTES = re.compile(r"\b(MEMORY|CLAUDE|AGENTS)\.md$")
+# How a reader says that a file must be read in parts.
+_TOO_LONG = re.compile(r"File content \(.*\) exceeds maximum")
 # `gh pr checks` exits with 8 while checks are pending.
 _EXIT_NO = re.compile(r"code:? [18]$", re.MULTILINE)
 _COMPLAINT = re.compile(r"no such file|not found|error|denied|not permitted", re.IGNORECASE)
@@ -76,6 +84,7 @@ def is_error(call: ToolCall) -> bool:
     result: Any = parsed(call.result)
     if isinstance(result, dict):
         flagged = any(result.get(key) for key in ("error", "errors", "isError"))
+        flagged |= result.get("success") is False
         return flagged or str(result.get("status")).lower() in _FAILED
     return isinstance(result, str) and bool(_ERROR_TEXT.match(result))
 
@@ -97,7 +106,10 @@ def failed_calls(trace: Trace) -> list[ToolCall]:
 def _found_nothing(call: ToolCall, told: list[str]) -> bool:
     values, output = texts_given(call), output_of(call)
     if command := command_of(call):
-        return not command.actions and bool(_NO_FILE.search(output))
+        is_probe = _PROBE.search(as_text(call.arguments))
+        return not command.actions and bool(is_probe or _NO_FILE.search(output))
+    if _TOO_LONG.match(output) or (any(map(_NOTES.search, values)) and _NOT_FOUND.search(output)):
+        return kind_by_name(call.name) == "read"
     quoted = {value for value in values if value in output}
     if kind_by_name(call.name) != "read":
         values, nothing = quoted, bool(_NOT_FOUND.search(output))

@@ -125,7 +125,7 @@ def _check_command(*, command: Arguments, sandbox: Sandbox | None = None, **_: A
         Bubblewrap(sandbox, Path.cwd())
 
 
-@metric(needs=("workspace",), check=_check_command)
+@metric(needs=("workspace",), check=_check_command, version=2)
 async def command_succeeds(
     item: Item,
     ctx: EvalContext,
