@@ -32,11 +32,9 @@ def events(found, name):
 @pytest.mark.parametrize(
     ("name", "traces", "model_calls", "tool_calls", "errors", "tokens_in", "tokens_out"),
     [
-        # Of 37 flagged results, one is a look-up of a town that the user named.
-        ("ace", 86, None, 349, 36, None, None),
+        ("ace", 86, None, 349, 37, None, None),
         ("anthropic-messages", 3, 6, 4, 1, 4377, 410),
-        # The log flags three results, of which one was declined, and one is `cat` of no file.
-        ("claude-code-session", 2, 23, 20, 1, 177 + 71_562 + 531_136, 1587),
+        ("claude-code-session", 2, 23, 20, 3, 177 + 71_562 + 531_136, 1587),
         ("codex", 4, None, 5 + 1, 1, 76_076, 594),
         ("openinference", 3, 7, 4, 0, 2701, 134),
         ("otel-genai", 6, 17, 12, 0, 15_251, 633),
@@ -87,7 +85,7 @@ def test_confidence_follows_the_number_of_events():
 
 
 def test_the_ranking_leaves_out_what_is_directional_or_at_its_best():
-    assert audit("log.jsonl")["ranking"] == ["agent.loops", "agent.tool_errors"]
+    assert audit("log.jsonl")["ranking"] == ["agent.loops", "agent.bad_calls"]
 
 
 def test_zero_where_higher_is_better_is_ranked_first_and_is_not_at_its_best():

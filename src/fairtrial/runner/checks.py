@@ -21,6 +21,7 @@ _SHOW_MORE = "Name them under an endpoint's `outputs`, give a command another `o
 _READ_TOOL_CALLS = frozenset(
     {"tool_calls", "agent.tool_errors", "agent.loops", "agent.recovery", "agent.single_tool_call"}
     | {"agent.order", "agent.grounded_claims", "agent.over_exploration", "agent.clean_success"}
+    | {"agent.bad_calls"}
 )
 
 

@@ -123,7 +123,7 @@ def test_anthropic_messages(name, counts):
             "full-session-two",
             11,
             {"Read": 3, "Edit": 2, "TodoWrite": 2, "ExitPlanMode": 2, "AskUserQuestion": 1},
-            0,  # Its one flagged result is a call that the user declined.
+            1,
             [2],
             (45, 63095, 307871, 107),
             4,

@@ -4,6 +4,7 @@ import pytest
 
 from fairtrial.core.builder import TraceBuilder
 from fairtrial.metrics import agent
+from fairtrial.metrics.agent.results import failed_calls, ran_to_its_end
 from tests.metrics.agent.test_detectors import counts
 
 
@@ -108,7 +109,10 @@ async def test_commands_that_make_progress_are_no_loop(calls, in_a_loop):
     ],
 )
 async def test_a_search_that_finds_nothing_or_a_call_that_never_ran_is_no_error(call, expected):
-    assert await counts(agent.tool_errors, trace_of(call)) == expected
+    trace = trace_of(call)
+    ended = [each for each in trace.tool_calls if ran_to_its_end(each)]
+
+    assert (len(failed_calls(trace)), len(ended)) == (expected or (0, 0))
 
 
 CODEX_HEADER = "Command: zsh -lc x\nChunk ID: 1\nProcess exited with code 1\nOutput:\n"
@@ -118,6 +122,10 @@ CODEX_HEADER = "Command: zsh -lc x\nChunk ID: 1\nProcess exited with code 1\nOut
     "call",
     [
         ("exec_command", {"cmd": "rg -n Widget src"}, CODEX_HEADER, True),
+        failed("pytest -q", "FileNotFoundError: no such file"),
+        ran("tsc", "tsc: command not found", 127),
+        failed("npm unpublish a", "Refusing to delete the last version"),
+        ("write_stdin", {"session_id": 1}, CODEX_HEADER + "--- FAIL: TestA", True),
         failed("which ffmpeg && which ffprobe", "ffmpeg not found"),
         failed("ls -d .trees 2>/dev/null; ls -d trees 2>/dev/null", ".trees"),
         failed("git worktree list && ls ../old", "ls: ../old: No such file or directory"),
@@ -127,19 +135,18 @@ CODEX_HEADER = "Command: zsh -lc x\nChunk ID: 1\nProcess exited with code 1\nOut
         edited("a.md", "PreToolUse:Write hook error: [check.py]: not here", tool="Write"),
     ],
 )
-async def test_a_probe_or_a_call_that_a_hook_stopped_is_no_tool_error(call):
-    assert await counts(agent.tool_errors, trace_of(ran("true"), call)) in ((0, 1), (0, 2))
+async def test_a_probe_a_verdict_or_a_call_that_a_hook_stopped_is_no_bad_call(call):
+    assert await counts(agent.bad_calls, trace_of(ran("true"), call)) in ((0, 1), (0, 2))
 
 
 @pytest.mark.parametrize(
     "call",
     [
-        failed("make 2>/dev/null"),
+        failed("gh pr diff --stat", "unknown flag: --stat"),
         failed("sed -n 1x a.py", "sed: unknown command"),
         edited("src/app.py", "File does not exist.", tool="Read"),
         edited("AGENTS.md", "String to replace not found in file."),
-        ("TeamDelete", {}, '{"success": false}', None),
     ],
 )
-async def test_a_mistake_that_looks_like_a_probe_is_a_tool_error(call):
-    assert await counts(agent.tool_errors, trace_of(call)) == (1, 1)
+async def test_a_mistake_that_looks_like_a_probe_is_a_bad_call(call):
+    assert await counts(agent.bad_calls, trace_of(call)) == (1, 1)

@@ -40,10 +40,10 @@ async def test_what_was_not_captured_gives_no_number_and_says_why(detector):
     assert notes.why_no_number.endswith("were not captured")
 
 
-def test_all_nine_are_per_event_and_only_order_needs_options():
+def test_all_ten_are_per_event_and_only_order_needs_options():
     detectors = {getattr(agent, name) for name in agent.__all__}
 
-    assert len(detectors) == 9 and detectors - set(agent.DEFAULT_DETECTORS) == {agent.order}
+    assert len(detectors) == 10 and detectors - set(agent.DEFAULT_DETECTORS) == {agent.order}
     assert all(definition_of(one).scale.per_event for one in detectors)
 
 
@@ -317,7 +317,7 @@ async def test_a_look_up_of_the_users_own_words_may_find_nothing(tool, arguments
     builder.message("user", "I am Mei Davis, mei@example.com, born 5 April 1990. Cancel W123.")
     builder.tool_call(tool, arguments, result="Error: not found")
 
-    assert await counts(agent.tool_errors, builder.build()) == (errors, 1)
+    assert await counts(agent.bad_calls, builder.build()) == (errors, 1)
     assert await counts(agent.recovery, builder.build()) == ((0, 1) if errors else None)
 
 
@@ -335,7 +335,7 @@ async def test_finding_nothing_is_told_from_a_broken_look_up_in_any_language(res
     builder.message("user", "Mi pedido es W123.")
     builder.tool_call("get_order", {"id": "W123"}, result=result)
 
-    assert await counts(agent.tool_errors, builder.build()) == (errors, 1)
+    assert await counts(agent.bad_calls, builder.build()) == (errors, 1)
 
 
 @pytest.mark.parametrize(
@@ -349,7 +349,7 @@ async def test_an_unknown_id_is_the_agents_error_only_if_the_user_never_gave_it(
     builder.message("user", "I am U77, my order is 9502126, and my card ends in 77.")
     builder.tool_call(tool, {"id": given}, result=f"Error: {given} not found")
 
-    assert await counts(agent.tool_errors, builder.build()) == (errors, 1)
+    assert await counts(agent.bad_calls, builder.build()) == (errors, 1)
 
 
 async def test_a_retry_that_the_log_puts_in_the_same_reply_is_not_held_against_the_agent():

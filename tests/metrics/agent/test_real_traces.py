@@ -32,9 +32,9 @@ async def pooled(detector, trials, **options):
 async def test_ace(ace):
     assert (await pooled(agent.single_tool_call, ace))[:2] == (191, 257)
     *counts, fired = await pooled(agent.tool_errors, ace)
-    flagged = [list(filter(agent.is_error, trial.trace.tool_calls)) for trial in ace]
-    assert (sum(map(len, flagged)), sum(map(bool, flagged))) == (37, 18)
-    assert counts == [37 - 1, 349]  # One looks up a town that the user named, and finds none.
+    assert (counts, len(fired)) == ([37, 349], 18)
+    # One looks up a town that the user named, and finds none.
+    assert (await pooled(agent.bad_calls, ace))[:2] == (37 - 1, 349)
     recovered, _, fired = await pooled(agent.recovery, ace, within=1)
     assert (recovered, list(dict(fired))) == (3, ["base_96", "base_98", "disambiguation_53"])
     *counts, fired = await pooled(agent.loops, ace, stuck=False)

@@ -21,11 +21,13 @@ from fairtrial.metrics.agent.events import (
 from fairtrial.metrics.agent.results import (
     ERROR_CLASSES,
     error_class,
-    failed_calls,
+    has_failed,
     has_result,
     is_error,
     may_pass,
+    mistaken_calls,
     output_of,
+    ran_to_its_end,
 )
 from fairtrial.metrics.agent.retries import failures_put_right
 from fairtrial.metrics.context import EvalContext
@@ -63,16 +65,14 @@ def _check_classes(classes: dict[str, str] | None = None, **_: Any) -> None:
     check_patterns((classes or {}).values())
 
 
-@metric(needs=("trace",), per_event=True, higher_is_better=False, check=_check_classes, version=2)
+@metric(needs=("trace",), per_event=True, higher_is_better=False, check=_check_classes)
 async def tool_errors(
     item: Item, ctx: EvalContext, *, classes: dict[str, str] | None = None
 ) -> float | None:
     """Share of tool results that are errors, with a count for each class of error.
 
     An error is flagged so by the log, or is text that starts with `Error`, or is JSON with a
-    non-empty `error` or `errors`, a false `success`, or a `status` of error or failure. A search
-    command that finds nothing is no error, nor is a look-up of what the user gave that finds
-    nothing. A call that the user or a hook stopped is not counted.
+    non-empty `error` or `errors`, or with a `status` of error or failure.
 
     Args:
         classes: Each class's name and a regular expression for the result, in place of the
@@ -82,19 +82,34 @@ async def tool_errors(
     if problem := missing(trace, "tool_call"):
         return not_applicable(problem)
     answered = [call for call in trace.tool_calls if has_result(call)]
-    errors = failed_calls(trace)
+    errors = [call for call in answered if is_error(call)]
     by_class = Counter(error_class(call, classes or ERROR_CLASSES) for call in errors)
-    no_match = sum(map(is_error, answered)) - len(errors)
     counts = ", ".join(f"{name} {count}" for name, count in by_class.most_common())
     return share(
         errors,
         among=answered,
         reason=f"{len(errors)} of {len(answered)} results were errors: {counts}".rstrip(": "),
-        parts={
-            "classes": dict(by_class),
-            "tools": dict(Counter(call.name for call in errors)),
-            "no_match": no_match,
-        },
+        parts={"classes": dict(by_class), "tools": dict(Counter(call.name for call in errors))},
+        if_none="no tool's result was seen" if trace.tool_calls else _NO_CALLS,
+    )
+
+
+@metric(needs=("trace",), per_event=True, higher_is_better=False)
+async def bad_calls(item: Item, ctx: EvalContext) -> float | None:
+    """Share of tool calls that the agent got wrong, or that met a broken tool.
+
+    These are the errors of `tool_errors` that show a fault. A failing test or build, a missing
+    program, a search that finds nothing, and a call that the user stopped are left out.
+    """
+    trace: Trace = item["trace"]
+    if problem := missing(trace, "tool_call"):
+        return not_applicable(problem)
+    ended, bad = list(filter(ran_to_its_end, trace.tool_calls)), mistaken_calls(trace)
+    tools = ", ".join(dict.fromkeys(call.name for call in bad))
+    return share(
+        bad,
+        among=ended,
+        reason=f"{len(bad)} of {len(ended)} calls were bad: {tools}".rstrip(": "),
         if_none="no tool's result was seen" if trace.tool_calls else _NO_CALLS,
     )
 
@@ -205,7 +220,7 @@ def _is_the_user(step: Step) -> bool:
 def _makes_no_headway(asked_for: set[str], run: list[ToolCall], call: ToolCall) -> bool:
     if in_parallel(run[-1], call) or _waits(call):
         return False
-    if is_error(run[-1]) and is_error(call):
+    if has_failed(run[-1]) and has_failed(call):
         return True
     if call.id in asked_for:  # The user may have asked it to look again.
         return False
@@ -229,7 +244,7 @@ def _waits(call: ToolCall) -> bool:
     """Return whether the call waits for something to end, which takes the same call many times."""
     command = command_of(call)
     sleeps = command is not None and any(words[0] == "sleep" for words in command.programs)
-    return not is_error(call) and (sleeps or bool(_WAITING_TOOL.search(call.name)))
+    return not has_failed(call) and (sleeps or bool(_WAITING_TOOL.search(call.name)))
 
 
 @metric(needs=("trace",), per_event=True)

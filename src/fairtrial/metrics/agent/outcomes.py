@@ -9,7 +9,7 @@ from pydantic import Field
 
 from fairtrial.core.errors import InputError
 from fairtrial.core.trace import Trace
-from fairtrial.metrics.agent.calls import loops, single_tool_call, tool_errors
+from fairtrial.metrics.agent.calls import bad_calls, loops, single_tool_call, tool_errors
 from fairtrial.metrics.agent.claims import grounded_claims
 from fairtrial.metrics.agent.events import missing, whole_trace
 from fairtrial.metrics.agent.quitting import give_up
@@ -20,10 +20,13 @@ from fairtrial.metrics.notes import not_applicable
 
 _NO_OUTCOME = "the log records no outcome"
 
-Fault = Literal["tool_errors", "loops", "single_tool_call", "give_up", "grounded_claims"]
-_FAULTS: tuple[Fault, ...] = ("tool_errors", "loops")
+Fault = Literal[
+    "bad_calls", "tool_errors", "loops", "single_tool_call", "give_up", "grounded_claims"
+]
+_FAULTS: tuple[Fault, ...] = ("bad_calls", "loops")
 _DETECTORS: dict[str, Callable[..., Any]] = {
-    one.__name__: one for one in (tool_errors, loops, single_tool_call, give_up, grounded_claims)
+    one.__name__: one
+    for one in (bad_calls, tool_errors, loops, single_tool_call, give_up, grounded_claims)
 }
 
 
@@ -96,7 +99,7 @@ async def clean_success(
     Args:
         success_at: The lowest outcome that counts as finished.
         faults: The detectors whose findings are faults, each with no options. By default,
-            `tool_errors` and `loops`.
+            `bad_calls` and `loops`.
     """
     trace: Trace = item["trace"]
     if problem := missing(trace, "message", "tool_call"):

@@ -61,12 +61,25 @@ _NOTES = re.compile(r"\b(MEMORY|CLAUDE|AGENTS)\.md$")
 _TOO_LONG = re.compile(r"File content \(.*\) exceeds maximum")
 # `gh pr checks` exits with 8 while checks are pending.
 _EXIT_NO = re.compile(r"code:? [18]$", re.MULTILINE)
+_EXIT_CODE = re.compile(r"^(Exit code|Process exited with code):? \d", re.MULTILINE)
+_NOT_INSTALLED = re.compile(r"code:? 12[67]$|command not found|not permitted", re.MULTILINE)
+_MISUSE = re.compile(
+    r"usage:|(unknown|unrecogni[sz]ed|invalid|illegal|unexpected) (\w+ )?(flag|option|command"
+    r"|argument|field|revision|token)|syntax ?error|parse error|no such file|no matches found"
+    r"|did not match|is a directory|not a (git repository|directory)",
+    re.IGNORECASE,
+)
 _COMPLAINT = re.compile(r"no such file|not found|error|denied|not permitted", re.IGNORECASE)
 
 
 def has_result(call: ToolCall) -> bool:
-    """Return whether the call ran to a known end. One that the user stopped did not."""
-    return (call.result is not None or call.is_error is not None) and not _was_called_off(call)
+    """Return whether it is known how the call ended."""
+    return call.result is not None or call.is_error is not None
+
+
+def ran_to_its_end(call: ToolCall) -> bool:
+    """Return whether the call has a result, and neither the user nor a hook stopped it."""
+    return has_result(call) and not _was_called_off(call)
 
 
 def output_of(call: ToolCall) -> str:
@@ -75,18 +88,37 @@ def output_of(call: ToolCall) -> str:
 
 
 def is_error(call: ToolCall) -> bool:
-    """Return whether the log flags the result as an error, or its text or JSON says that it is one.
-
-    A call that the user stopped is no error, and nor is a merge conflict or an empty search.
-    """
+    """Return whether the log flags the result as an error, or its text or JSON says so."""
     if call.is_error:
-        return not _was_called_off(call) and not _answered_no(call)
+        return True
     result: Any = parsed(call.result)
     if isinstance(result, dict):
         flagged = any(result.get(key) for key in ("error", "errors", "isError"))
-        flagged |= result.get("success") is False
         return flagged or str(result.get("status")).lower() in _FAILED
     return isinstance(result, str) and bool(_ERROR_TEXT.match(result))
+
+
+def has_failed(call: ToolCall) -> bool:
+    """Return whether the call is an error, but for a stopped one, a conflict or an empty search."""
+    return is_error(call) and not _was_called_off(call) and not _answered_no(call)
+
+
+def mistaken_calls(trace: Trace) -> list[ToolCall]:
+    """Return the failed calls in which the call itself was wrong, or the tool was broken.
+
+    A command's exit code is more often a verdict on the project or the machine, as when a test
+    fails or a program is not installed. So a command counts only if it was told that it is wrong.
+    """
+    return [call for call in failed_calls(trace) if _is_mistake(call)]
+
+
+def _is_mistake(call: ToolCall) -> bool:
+    command, result = command_of(call), as_text(call.result)
+    if command is None:  # With an exit code, it reads the output of an earlier command.
+        return not _EXIT_CODE.search(result[:500])
+    if command.checks or _NOT_INSTALLED.search(result):
+        return False
+    return not _EXIT_CODE.search(result[:500]) or bool(_MISUSE.search(result))
 
 
 def failed_calls(trace: Trace) -> list[ToolCall]:
@@ -98,7 +130,7 @@ def failed_calls(trace: Trace) -> list[ToolCall]:
     for step in trace.steps:
         if step.kind == "message" and step.role == "user" and step.agent is None:
             told.append(step.text)
-        elif step.kind == "tool_call" and is_error(step) and not _found_nothing(step, told):
+        elif step.kind == "tool_call" and has_failed(step) and not _found_nothing(step, told):
             failed.append(step)
     return failed
 
@@ -140,7 +172,7 @@ def texts_given(call: ToolCall) -> set[str]:
 
 def may_pass(call: ToolCall) -> bool:
     """Return whether the error is an outage, after which the same call may well work."""
-    return is_error(call) and bool(_OUTAGE.search(output_of(call)[:200]))
+    return has_failed(call) and bool(_OUTAGE.search(output_of(call)[:200]))
 
 
 def _was_called_off(call: ToolCall) -> bool:

@@ -7,7 +7,7 @@ from fairtrial.core.trace import ToolCall, Trace
 from fairtrial.formats.logs.values import dig, first_of
 from fairtrial.metrics.agent.commands import Command, command_of
 from fairtrial.metrics.agent.events import calls_by_agent, in_parallel
-from fairtrial.metrics.agent.results import failed_calls, has_result, is_error, texts_given
+from fairtrial.metrics.agent.results import failed_calls, has_failed, ran_to_its_end, texts_given
 from fairtrial.metrics.agent.tool_kinds import kind_by_name
 
 
@@ -40,7 +40,7 @@ def failures_put_right(trace: Trace, within: int | None) -> dict[str, bool]:
 def _verdict(failed: _Attempt, following: list[_Attempt], succeeded: bool | None) -> bool | None:
     """Return whether the failure was put right, or `None` if it may not have needed to be."""
     later = [one for one in following if not one.failed and not in_parallel(failed.call, one.call)]
-    if any(has_result(one.call) and _same_job(one, failed) for one in later):
+    if any(ran_to_its_end(one.call) and _same_job(one, failed) for one in later):
         return True
     if succeeded or any(_same_job(one, failed) for one in later):  # The retry's end is not known.
         return None
@@ -63,7 +63,7 @@ def _same_thing(first: ToolCall, second: ToolCall) -> bool:
 def _attempt(call: ToolCall) -> _Attempt:
     command = command_of(call)
     kind = kind_by_name(call.name) if command is None else "write" if command.actions else "read"
-    return _Attempt(call, is_error(call), command, kind == "read", kind == "write")
+    return _Attempt(call, has_failed(call), command, kind == "read", kind == "write")
 
 
 def _same_job(later: _Attempt, failed: _Attempt) -> bool:
