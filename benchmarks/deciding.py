@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 from fairtrial import evaluate
-from fairtrial.api.comparing import compare
+from fairtrial.api import compare
 from tests.support.replays import (
     GPT_4,
     MIXTRAL,

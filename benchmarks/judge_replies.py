@@ -13,7 +13,7 @@ from collections import Counter
 from fairtrial.clients.judges import JudgeClient
 from fairtrial.core.errors import FairtrialError, InputError, JudgeError
 from fairtrial.metrics.ask import together
-from fairtrial.metrics.context import EvalContext
+from fairtrial.metrics.definition import EvalContext
 from tests.support.judges import SAMPLE_ITEMS, FakeEmbedder, judged_metrics
 
 

@@ -21,9 +21,9 @@ import psutil
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from fairtrial import evaluate, score
-from fairtrial.analysis.overview import keep_overview
-from fairtrial.core.builder import TraceBuilder
-from fairtrial.store.runs import Store
+from fairtrial.analysis.overview import cache_overview
+from fairtrial.core.trace import TraceBuilder
+from fairtrial.store.store import Store
 from tests.support.browser import LAPTOP, chromium
 
 SMALL, LARGE = 1_000, 100_000
@@ -92,7 +92,7 @@ def keeping_ms(run):
         stored = store.find(run.id)
         store.db.execute("DELETE FROM summaries WHERE run = ?", (stored.key,))
         began = time.process_time()
-        keep_overview(stored, run.report)
+        cache_overview(stored, run.report)
         return 1000 * (time.process_time() - began)
 
 

@@ -12,9 +12,9 @@ import pytest
 
 from fairtrial import Suite, evaluate
 from fairtrial.cli.main import main
-from fairtrial.formats.yamltext import parse_yaml
+from fairtrial.formats.yaml import parse_yaml
 from fairtrial.metrics.binding import bind, split_listing
-from fairtrial.suite.loading import load_suite
+from fairtrial.suite.load import load_suite
 from tests.support.data import ROOT
 from tests.support.provider import Provider
 from tests.support.surface import python_names

@@ -6,9 +6,8 @@ import math
 import numpy as np
 
 from benchmarks.simulation.tables import Simulation, Table
+from fairtrial.stats.agreement import cohen_kappa, spearman
 from fairtrial.stats.correction import corrected_mean
-from fairtrial.stats.correlation import spearman
-from fairtrial.stats.kappa import cohen_kappa
 from fairtrial.stats.means import Groups, estimate_mean
 from fairtrial.stats.ranking import Match, Tournament
 

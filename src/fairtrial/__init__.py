@@ -6,17 +6,23 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from fairtrial.api.comparing import compare as compare
-    from fairtrial.api.logs import read_traces as read_traces
-    from fairtrial.api.run import Run as Run
-    from fairtrial.api.run import load_run as load_run
-    from fairtrial.api.running import evaluate as evaluate
-    from fairtrial.api.running import run_suite as run_suite
-    from fairtrial.api.running import run_suite_async as run_suite_async
-    from fairtrial.api.running import score as score
+    from fairtrial.api import Run as Run
+    from fairtrial.api import compare as compare
+    from fairtrial.api import evaluate as evaluate
+    from fairtrial.api import load_run as load_run
+    from fairtrial.api import read_traces as read_traces
+    from fairtrial.api import run_suite as run_suite
+    from fairtrial.api import run_suite_async as run_suite_async
+    from fairtrial.api import score as score
+    from fairtrial.capture.record import Recording as Recording
+    from fairtrial.capture.record import current_recording as current_recording
+    from fairtrial.capture.record import record as record
+    from fairtrial.capture.record import record_tool as record_tool
+    from fairtrial.capture.writer import flush_recordings as flush_recordings
     from fairtrial.clients.embedders import OllamaEmbedder as OllamaEmbedder
     from fairtrial.clients.judges import JudgeClient as JudgeClient
     from fairtrial.core.case import Case as Case
+    from fairtrial.core.case import Trial as Trial
     from fairtrial.core.errors import FairtrialError as FairtrialError
     from fairtrial.core.errors import InputError as InputError
     from fairtrial.core.errors import JudgeError as JudgeError
@@ -24,25 +30,19 @@ if TYPE_CHECKING:
     from fairtrial.core.score import Reading as Reading
     from fairtrial.core.score import Score as Score
     from fairtrial.core.trace import Trace as Trace
-    from fairtrial.core.trial import Trial as Trial
-    from fairtrial.metrics.context import EvalContext as EvalContext
+    from fairtrial.metrics.definition import EvalContext as EvalContext
     from fairtrial.metrics.definition import Item as Item
     from fairtrial.metrics.definition import Metric as Metric
     from fairtrial.metrics.definition import metric as metric
     from fairtrial.metrics.findings import AdvisoryReport as AdvisoryReport
     from fairtrial.metrics.findings import run_judge as run_judge
-    from fairtrial.recording.recording import Recording as Recording
-    from fairtrial.recording.recording import current_recording as current_recording
-    from fairtrial.recording.recording import record as record
-    from fairtrial.recording.tools import record_tool as record_tool
-    from fairtrial.recording.writer import flush_recordings as flush_recordings
     from fairtrial.suite.model import Suite as Suite
 
 # Each name is imported on first use, so that `fairtrial --help` loads none of them.
 _HOMES = {
     "AdvisoryReport": "metrics.findings",
     "Case": "core.case",
-    "EvalContext": "metrics.context",
+    "EvalContext": "metrics.definition",
     "FairtrialError": "core.errors",
     "InputError": "core.errors",
     "Item": "metrics.definition",
@@ -51,26 +51,26 @@ _HOMES = {
     "Metric": "metrics.definition",
     "OllamaEmbedder": "clients.embedders",
     "Reading": "core.score",
-    "Recording": "recording.recording",
-    "Run": "api.run",
+    "Recording": "capture.record",
+    "Run": "api",
     "Score": "core.score",
     "Suite": "suite.model",
     "Trace": "core.trace",
-    "Trial": "core.trial",
+    "Trial": "core.case",
     "Unavailable": "core.errors",
-    "compare": "api.comparing",
-    "current_recording": "recording.recording",
-    "evaluate": "api.running",
-    "flush_recordings": "recording.writer",
-    "load_run": "api.run",
+    "compare": "api",
+    "current_recording": "capture.record",
+    "evaluate": "api",
+    "flush_recordings": "capture.writer",
+    "load_run": "api",
     "metric": "metrics.definition",
-    "read_traces": "api.logs",
-    "record": "recording.recording",
-    "record_tool": "recording.tools",
+    "read_traces": "api",
+    "record": "capture.record",
+    "record_tool": "capture.record",
     "run_judge": "metrics.findings",
-    "run_suite": "api.running",
-    "run_suite_async": "api.running",
-    "score": "api.running",
+    "run_suite": "api",
+    "run_suite_async": "api",
+    "score": "api",
 }
 
 __all__ = list(_HOMES)

@@ -5,9 +5,9 @@ import json
 import pytest
 
 from fairtrial import metric
-from fairtrial.analysis.comparing import compare_sides
+from fairtrial.analysis.compare import compare_sides
 from fairtrial.analysis.report import sides_of
-from fairtrial.store.runs import Store
+from fairtrial.store.store import Store
 from tests.support.data import real_data
 from tests.support.replays import GPT_4, MIXTRAL, gsm8k_systems, numbered, replay, routellm
 

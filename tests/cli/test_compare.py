@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from fairtrial.api.comparing import compare
+from fairtrial.api import compare
 from tests.support.cli import fairtrial, write
 from tests.support.replays import numbered, pairs, replay
 

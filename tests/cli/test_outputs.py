@@ -134,7 +134,7 @@ def test_a_write_that_fails_half_way_leaves_the_earlier_report(mostly_errors, ex
         import resource, signal, pathlib
         from fairtrial.analysis.report import report_on
         from fairtrial.cli.outputs import write_report
-        from fairtrial.store.runs import Store
+        from fairtrial.store.store import Store
         with Store() as store:
             run = store.find()
             report = report_on(run)

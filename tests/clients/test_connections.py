@@ -131,7 +131,7 @@ import asyncio, gc, sys
 from fairtrial.clients.chat import ChatMessage, Request
 from fairtrial.clients.models import ModelClient
 from fairtrial.clients.settings import ModelSettings
-from fairtrial.core.blocking import block_on
+from fairtrial.core.concurrency import block_on
 
 def new_client():
     return ModelClient(ModelSettings(model="openai/m", base_url=sys.argv[1]), concurrency=1)

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fairtrial.clients.chunks import pooled, split_text
 from fairtrial.clients.embedders import EmbedderSettings, OllamaEmbedder, open_embedder
+from fairtrial.clients.embeddings import pooled, split_text
 from fairtrial.clients.faults import TooLong
 from fairtrial.core.errors import InputError, Unavailable
 from tests.support.gemini import gemini_sdk

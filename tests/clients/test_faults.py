@@ -5,7 +5,7 @@ from email.utils import formatdate
 
 import pytest
 
-from fairtrial.clients import connections
+from fairtrial.clients import transport
 from fairtrial.clients.faults import Response, TooLong, diagnose
 from fairtrial.core.errors import AccessDenied, CallFailed, CallTimedOut, Unavailable
 from fairtrial.core.usage import Usage
@@ -192,7 +192,7 @@ async def test_a_key_that_the_server_echoes_is_hidden_even_where_the_message_is_
 
 
 async def test_a_reply_past_the_size_limit_is_refused(provider, monkeypatch):
-    monkeypatch.setattr(connections, "LARGEST_REPLY_BYTES", 2**20)
+    monkeypatch.setattr(transport, "LARGEST_REPLY_BYTES", 2**20)
     provider.script("x" * 2**19, "x" * 2**21)
     client = client_of(provider)
     assert len((await client.chat(question())).text) == 2**19

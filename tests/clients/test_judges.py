@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from fairtrial.clients.judges import JudgeClient, JudgeSettings, open_judge
 from fairtrial.core.errors import AccessDenied, InputError, JudgeError, Unavailable
 from fairtrial.metrics.answers import rubric, safety
-from fairtrial.metrics.context import EvalContext
+from fairtrial.metrics.definition import EvalContext
 from tests.support.judges import MemoryCache, each, taking_notes, verdict
 from tests.support.provider import Fault, Provider, Raw
 from tests.support.real_model import real_model_url

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from fairtrial.clients import retries
-from fairtrial.clients.limiter import Limiter
+from fairtrial.clients.retries import Limiter
 from fairtrial.core.errors import AccessDenied, CallTimedOut, Unavailable
 from tests.support.provider import Fault, Raw
 from tests.support.provider_fixtures import client_of, question
@@ -127,7 +127,7 @@ async def test_back_off_doubles_up_to_a_bound_with_jitter(monkeypatch):
         waits.append(seconds)
 
     async def fail():
-        raise retries.PassingFault("down")
+        raise retries.RetryableError("down")
 
     monkeypatch.setattr(Limiter, "sleep", note)
     with pytest.raises(Unavailable):

@@ -11,8 +11,7 @@ import pytest
 
 from fairtrial.clients.models import LONG_REPLY_TOKENS
 from fairtrial.core.budget import Budget, BudgetSpent, Quote
-from fairtrial.core.usage import Usage
-from fairtrial.store.spending import Spending
+from fairtrial.core.usage import Spending, Usage
 
 TOKEN = 1e-5
 LONG_REPLY = Quote("model", LONG_REPLY_TOKENS * TOKEN)

@@ -5,9 +5,9 @@ from urllib.parse import quote, quote_plus
 import pytest
 
 from fairtrial.core.score import Score
-from fairtrial.core.secrets import keep_secret, redact, redacted
+from fairtrial.core.secrets import redact, redacted, register_secret
 from fairtrial.core.trace import Trace
-from fairtrial.targets.environment import without_secrets
+from fairtrial.sandbox.process import without_secrets
 
 pytestmark = pytest.mark.usefixtures("forget_secrets")
 
@@ -93,26 +93,26 @@ def test_a_short_password_is_hidden_where_it_is_no_ordinary_word(monkeypatch):
 
 @pytest.mark.parametrize("spell", [quote, quote_plus, json.dumps, repr])
 def test_an_encoded_secret_is_hidden(spell):
-    secret = keep_secret("p@ss w/örd+\"'0123")
+    secret = register_secret("p@ss w/örd+\"'0123")
     assert redact(spell(secret)).strip("'\"") == "[redacted]"
 
 
 @pytest.mark.parametrize("user", ["a", "ab", "abc"])
 def test_a_secret_in_basic_authentication_is_hidden_whoever_the_user_is(user):
-    sent = base64.b64encode(f"{user}:{keep_secret(KEY)}".encode()).decode()
+    sent = base64.b64encode(f"{user}:{register_secret(KEY)}".encode()).decode()
     before, after = redact(sent).split("[redacted]")
     assert len(before) <= 6 and len(after.rstrip("=")) <= 1
 
 
 def test_json_text_stays_json_and_keeps_its_layout():
-    keep_secret("123456789012")
+    register_secret("123456789012")
     text = '{"a": 123456789012,\n "b": [-91234567890123.5, "is 123456789012", 7]}'
     assert redact(text) == '{"a": "[redacted]",\n "b": ["-9[redacted]3.5", "is [redacted]", 7]}'
 
 
 def test_a_runs_own_figures_ids_and_keys_are_never_changed():
     for secret in ("333333333333", "input_tokens", "call-0123456789", "not_applicable"):
-        keep_secret(secret)
+        register_secret(secret)
     score = Score(status="not_applicable", value=1 / 3, steps=("call-0123456789",))
     call = {"kind": "model_call", "id": "call-0123456789", "usage": {"input_tokens": 3}}
     trace = Trace(steps=[call], metadata={"user_usage": {"input_tokens": 1, "cost_usd": 1 / 3}})
@@ -120,7 +120,7 @@ def test_a_runs_own_figures_ids_and_keys_are_never_changed():
 
 
 def test_two_keys_that_are_secrets_stay_two_and_an_objects_repr_is_searched():
-    first, second = keep_secret(KEY), keep_secret("another-0123456789")
+    first, second = register_secret(KEY), register_secret("another-0123456789")
     hidden = redacted(Trace(output={"answer": {first: 1, second: 2}, "error": KeyError(KEY)}))
     assert [*hidden.answer.values()] == [1, 2]
     assert hidden.output["error"] == "KeyError('[redacted]')"

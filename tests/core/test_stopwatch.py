@@ -9,7 +9,7 @@ import pytest
 from fairtrial import evaluate
 from fairtrial.core import stopwatch
 from fairtrial.core.case import Case
-from fairtrial.targets import calling
+from fairtrial.targets import function as calling
 from fairtrial.targets.play import play
 from tests.support.agents.playing import opened
 

@@ -1,6 +1,6 @@
 import pytest
 
-from fairtrial.core.builder import TraceBuilder
+from fairtrial.core.trace import TraceBuilder
 
 
 def trace_of(said, status="ok"):

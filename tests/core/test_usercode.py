@@ -3,8 +3,7 @@ import functools
 import pytest
 
 from fairtrial import InputError, evaluate
-from fairtrial.core.source import code_fingerprint
-from fairtrial.core.usercode import load_function
+from fairtrial.core.usercode import code_fingerprint, load_function
 from tests.support.cli import write
 
 CASES = [{"input": "q", "reference": "right"}]

@@ -9,7 +9,7 @@ from fairtrial.core.case import Case, Turn
 from fairtrial.formats import scenario
 from fairtrial.formats.cases import CaseFile, CaseReader
 from fairtrial.formats.rows import Row
-from fairtrial.formats.yamltext import parse_yaml
+from fairtrial.formats.yaml import parse_yaml
 from tests.support.casefiles import cases_in, read, refusal, write
 from tests.support.data import real_data
 

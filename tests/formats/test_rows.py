@@ -14,7 +14,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from fairtrial.core.errors import InputError
-from fairtrial.formats import delimited
+from fairtrial.formats import tables
 from fairtrial.formats.rows import read_rows
 from tests.support.casefiles import cases_in, read, refusal, write
 
@@ -140,7 +140,7 @@ def test_an_object_that_is_one_case_is_not_unwrapped(tmp_path):
 def test_a_long_cell_is_read_and_one_past_the_limit_is_refused(tmp_path, monkeypatch):
     path = write(tmp_path / "a.csv", "input\n" + "x" * 200_000)
     assert len(cases_in(path)[0]["input"]) == 200_000
-    monkeypatch.setattr(delimited, "MAX_ROW_CHARACTERS", 1000)
+    monkeypatch.setattr(tables, "MAX_ROW_CHARACTERS", 1000)
     assert "a.csv:2: this is longer than the limit" in str(refusal(path))
 
 

@@ -12,7 +12,7 @@ from fairtrial.core.usercode import load_function
 from fairtrial.metrics import findings, rag
 from fairtrial.metrics.answers import addresses_question, contains_answer, correctness, safety
 from fairtrial.metrics.ask import YesOrNo, ask, ask_each, prompt_fingerprint, sampled
-from fairtrial.metrics.context import EvalContext
+from fairtrial.metrics.definition import EvalContext
 from fairtrial.metrics.judging.sampling import confidence
 from fairtrial.metrics.judging.schemas import shape_of
 from tests.support.judges import FakeJudge, MemoryCache, each, judging, taking_notes, verdict

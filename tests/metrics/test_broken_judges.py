@@ -6,8 +6,7 @@ import pytest
 
 from fairtrial.core.errors import AccessDenied, InputError, JudgeError
 from fairtrial.metrics.ask import prompt_fingerprint
-from fairtrial.metrics.context import EvalContext
-from fairtrial.metrics.definition import definition_of
+from fairtrial.metrics.definition import EvalContext, definition_of
 from fairtrial.metrics.judging.inputs import unmet_need
 from tests.support.judges import SAMPLE_ITEMS, FakeEmbedder, judged_metrics, judging, trace_saying
 

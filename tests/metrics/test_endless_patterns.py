@@ -7,7 +7,7 @@ from fairtrial import evaluate
 from fairtrial.core import patterns
 from fairtrial.core.patterns import PatternTimedOut
 from fairtrial.metrics import file_contains, json_schema, regex
-from fairtrial.metrics.context import EvalContext
+from fairtrial.metrics.definition import EvalContext
 from tests.support.patterns import ENDLESS, ENDLESS_TEXT
 
 CTX = EvalContext()

@@ -8,7 +8,7 @@ import pytest
 
 from fairtrial.core.errors import CallFailed, InputError
 from fairtrial.core.usage import Usage
-from fairtrial.metrics.context import EvalContext
+from fairtrial.metrics.definition import EvalContext
 from fairtrial.metrics.vectors import cosine, embed
 from tests.support.judges import FakeEmbedder, MemoryCache, taking_notes
 

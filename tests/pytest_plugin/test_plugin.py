@@ -1,9 +1,9 @@
 import pytest
 
 from fairtrial import load_run, read_traces
-from fairtrial.analysis.comparing import compare_sides
+from fairtrial.analysis.compare import compare_sides
 from fairtrial.analysis.sides import Side
-from fairtrial.store.runs import Store
+from fairtrial.store.store import Store
 from tests.support.cli import write
 from tests.support.provider import Fault, Provider
 

@@ -43,7 +43,7 @@ def test_calls_in_flight_at_a_signal_are_stored_and_not_paid_for_again(
 
 def test_a_second_signal_ends_the_wait(project, provider, model):
     provider.faults = {"stall": 1}
-    patient = "import fairtrial.runner.execution as e\ne.GRACE_SECONDS = 3600\n"
+    patient = "import fairtrial.runner.execute as e\ne.GRACE_SECONDS = 3600\n"
     write(project, {"patient.py": f"{patient}def one(item):\n    return 1\n"})
     write_suite(project, sums(5), target=model | {"timeout": 3600}, metrics=["patient.py:one"])
     process = spawn("run")

@@ -12,7 +12,7 @@ from contextlib import closing
 
 import pytest
 
-from fairtrial.store.runs import Store
+from fairtrial.store.store import Store
 from tests.support.cli import fairtrial, finished, spawn
 from tests.support.clusters import wait_until
 from tests.support.skipping import lacking
@@ -62,7 +62,7 @@ def test_a_soak_under_faults_and_kills_stores_every_trial_once_and_rightly(
     for moment in sorted(random.Random(0).sample(range(1000, TRIALS - 1000, 1000), KILLS)):
         kill_after(provider, moment, spawn("run", *flags))
         flags = ["--resume"]
-    for _ in range(5):  # A call may use up its retries in any sitting.
+    for _ in range(5):  # A call may use up its retries in any invocation.
         report = finished(spawn("run", "--resume", "--json")).json
         if report["state"] == "finished":
             break

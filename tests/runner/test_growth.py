@@ -3,9 +3,9 @@
 import sqlite3
 
 from fairtrial import run_suite
-from fairtrial.store.merging import merge_stores
-from fairtrial.store.pruning import delete_runs
-from fairtrial.store.runs import Store
+from fairtrial.store.merge import merge_stores
+from fairtrial.store.prune import delete_runs
+from fairtrial.store.store import Store
 from tests.support.suites import sums, write_suite
 
 

@@ -7,10 +7,10 @@ from collections import Counter
 import pytest
 
 from fairtrial import metric
-from fairtrial.api.running import run_suite_async
+from fairtrial.api import run_suite_async
 from fairtrial.core.errors import AccessDenied, Unavailable
-from fairtrial.store.runs import Store
-from fairtrial.suite.loading import make_suite
+from fairtrial.store.store import Store
+from fairtrial.suite.load import make_suite
 
 
 class World:

@@ -6,7 +6,7 @@ import yaml
 from fairtrial import evaluate
 from fairtrial.core.errors import InputError
 from fairtrial.runner.suite_secrets import redact_suite_text
-from fairtrial.store.runs import Store
+from fairtrial.store.store import Store
 from tests.support.cli import fairtrial, finished, spawn, write
 from tests.support.suites import sums, write_suite
 

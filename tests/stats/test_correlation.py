@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import scipy.stats
 
-from fairtrial.stats.correlation import spearman
+from fairtrial.stats.agreement import spearman
 
 
 @pytest.mark.parametrize("digits", [0, 6])

@@ -3,7 +3,7 @@ import pytest
 from sklearn import metrics
 from statsmodels.stats.inter_rater import cohens_kappa
 
-from fairtrial.stats.kappa import cohen_kappa, confusion_matrix
+from fairtrial.stats.agreement import cohen_kappa, confusion_matrix
 
 LEVELS = [1, 2, 3, 4, 5]
 

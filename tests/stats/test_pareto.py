@@ -1,6 +1,6 @@
 import pytest
 
-from fairtrial.stats.pareto import pareto_front
+from fairtrial.stats.ranking import pareto_front
 
 QUALITY_AND_COST = [True, False]
 

@@ -8,12 +8,10 @@ from statistics import mean, median
 
 import pytest
 
-from fairtrial.stats.kappa import cohen_kappa, confusion_matrix
-from fairtrial.stats.means import Groups, estimate_mean
-from fairtrial.stats.repeats import pass_all_k, pass_at_k
+from fairtrial.stats.agreement import cohen_kappa, confusion_matrix, order_effect
+from fairtrial.stats.means import Groups, estimate_mean, pass_all_k, pass_at_k
 from fairtrial.stats.sequence import BettingTest, share_error
 from fairtrial.stats.significance import holm
-from fairtrial.stats.swap import order_effect
 from tests.support.data import real_data
 from tests.support.paired import paired_difference
 

@@ -3,7 +3,7 @@ from statistics import mean
 
 import pytest
 
-from fairtrial.stats.repeats import pass_all_k, pass_at_k
+from fairtrial.stats.means import pass_all_k, pass_at_k
 
 
 def test_three_passes_in_five_give_the_worked_example():

@@ -1,6 +1,6 @@
 import pytest
 
-from fairtrial.stats.swap import order_effect, settle
+from fairtrial.stats.agreement import combine_orders, order_effect
 
 
 @pytest.mark.parametrize(
@@ -15,7 +15,7 @@ from fairtrial.stats.swap import order_effect, settle
     ],
 )
 def test_a_win_needs_both_orders_and_an_unreadable_reply_is_no_tie(verdicts, expected):
-    assert settle(*verdicts) == expected
+    assert combine_orders(*verdicts) == expected
 
 
 def test_a_judge_that_always_picks_the_first_shown_is_found_out():

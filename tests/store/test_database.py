@@ -11,7 +11,7 @@ import pytest
 
 from fairtrial import evaluate, load_run
 from fairtrial.core.errors import InputError, StoreError
-from fairtrial.store.runs import Store
+from fairtrial.store.store import Store
 from tests.support.cli import COMMAND, finished, spawn, write
 from tests.support.old_store import FOLDER
 

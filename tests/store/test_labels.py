@@ -4,7 +4,7 @@ import pytest
 
 from fairtrial.analysis.report import report_on
 from fairtrial.core.errors import InputError
-from fairtrial.core.secrets import keep_secret
+from fairtrial.core.secrets import register_secret
 from fairtrial.store.labels import Label, add_labels, apply_labels, labels_of, undo_label
 from fairtrial.store.queues import QueueSettings, find_queue, open_queue, queues_of
 from tests.support.labelled import answers, judged, run_of, stored, traces_of
@@ -110,7 +110,7 @@ def test_one_bad_label_stores_none(change, problem):
 
 
 def test_a_secret_in_a_note_is_not_stored():
-    keep_secret("sk-label-secret-0123456789")
+    register_secret("sk-label-secret-0123456789")
     with stored(run_of(answers(1), ["human"])) as run:
         add_labels(run, [Label(1, "human", 0, "ann", "leaks sk-label-secret-0123456789")])
         assert "sk-label-secret" not in "".join(run.db.iterdump())

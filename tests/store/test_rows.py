@@ -10,15 +10,15 @@ import pytest
 from fairtrial.core.case import Case
 from fairtrial.core.jsontext import content_hash
 from fairtrial.core.score import Scale, Score
-from fairtrial.core.secrets import keep_secret
+from fairtrial.core.secrets import register_secret
 from fairtrial.core.trace import Trace
 from fairtrial.core.usage import Usage
-from fairtrial.store.baseline_file import read_baseline, write_baseline
+from fairtrial.store.baselines import read_baseline, write_baseline
 from fairtrial.store.labels import Label, add_labels, labels_of
 from fairtrial.store.record import MetricRecord, RunRecord, VariantRecord
 from fairtrial.store.rows import Slot
-from fairtrial.store.runs import Store
-from fairtrial.store.spool import Spool
+from fairtrial.store.staging import StagedRun
+from fairtrial.store.store import Store
 from fairtrial.store.writer import RunWriter
 
 ALPHABETS = [
@@ -79,18 +79,18 @@ def nouns_of(seed, secret, number):
 async def test_all_that_is_stored_reads_back_and_holds_no_secret(project, forget_secrets, seed):
     rng = random.Random(seed)
     secret = "".join(rng.choices(ALPHABETS[seed % len(ALPHABETS)], k=rng.randrange(12, 40)))
-    keep_secret(secret)
-    number = int(keep_secret(str(rng.randrange(10**11, 10**20))))
-    keep_secret("333333333333")  # It lies in the score's value, which must stay whole.
+    register_secret(secret)
+    number = int(register_secret(str(rng.randrange(10**11, 10**20))))
+    register_secret("333333333333")  # It lies in the score's value, which must stay whole.
     case, trace, score, record = nouns_of(seed, secret, number)
     file = f"{quote(secret, errors='backslashreplace')} {number}".encode() + b"\xff"
     trace.blobs[content_hash(file)] = file
     slot = Slot(0, "v", 0)
 
-    with Store(create=True) as store, Spool() as spool:
-        spool.add_case(case.model_copy(update={"group": f"g{number}"}))
-        spool.plan("v", 1)
-        with store.begin(record, spool) as run:
+    with Store(create=True) as store, StagedRun() as staged:
+        staged.add_case(case.model_copy(update={"group": f"g{number}"}))
+        staged.plan("v", 1)
+        with store.begin(record, staged) as run:
             writer = RunWriter(run, 1)
             await writer.add_trace(slot, trace)
             writer.add_scores(slot, {"m": score}, True)

@@ -2,7 +2,7 @@ from collections import Counter
 
 import pytest
 
-from fairtrial.store.samples import in_random_order
+from fairtrial.store.queues import in_random_order
 from tests.support.labelled import answers, run_of, stored
 
 

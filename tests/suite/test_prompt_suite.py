@@ -1,7 +1,7 @@
 import pytest
 
 from fairtrial.core.errors import InputError
-from fairtrial.suite.prompt_suite import suite_for_prompt
+from fairtrial.suite.load import suite_for_prompt
 from tests.support.cli import write
 
 NEW = "prompts/new.md"

@@ -13,9 +13,8 @@ from pydantic import TypeAdapter
 from fairtrial.metrics.ask import prompt_fingerprint
 from fairtrial.metrics.binding import BoundMetric
 from fairtrial.metrics.catalog import all_metrics, built_in_name
-from fairtrial.metrics.context import EvalContext
-from fairtrial.metrics.definition import definition_of
-from fairtrial.targets.opening import open_target
+from fairtrial.metrics.definition import EvalContext, definition_of
+from fairtrial.targets.registry import open_target
 from fairtrial.targets.settings import TargetSettings
 
 PINNED = Path(__file__).resolve().parents[1] / "fingerprints.json"

@@ -9,8 +9,8 @@ import urllib.error
 import urllib.request
 from pathlib import Path
 
-from fairtrial.monitor.status import status_of
-from fairtrial.store.runs import Store
+from fairtrial.features.monitor.status import status_of
+from fairtrial.store.store import Store
 from tests.support.cli import COMMAND, Result
 
 CHECKS = """

@@ -8,9 +8,7 @@ from contextlib import contextmanager, nullcontext
 
 from fairtrial.core.trace import Trace
 from fairtrial.metrics.catalog import all_metrics
-from fairtrial.metrics.context import EvalContext
-from fairtrial.metrics.definition import definition_of
-from fairtrial.metrics.notes import NOTES, Notes
+from fairtrial.metrics.definition import SCORE_SINK, EvalContext, ScoreSink, definition_of
 
 
 class FakeJudge:
@@ -130,12 +128,12 @@ class MemoryCache:
 @contextmanager
 def taking_notes():
     """Collect a metric's notes, as a run does."""
-    notes = Notes()
-    token = NOTES.set(notes)
+    notes = ScoreSink()
+    token = SCORE_SINK.set(notes)
     try:
         yield notes
     finally:
-        NOTES.reset(token)
+        SCORE_SINK.reset(token)
 
 
 def judged_metrics():

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from fairtrial import evaluate, metric
-from fairtrial.store.runs import Store
+from fairtrial.store.store import Store
 
 
 @metric

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from fairtrial.formats.logs import LogSource, read_logs
+from fairtrial.logs import LogSource, read_logs
 
 
 def read(path, **settings):

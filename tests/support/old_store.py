@@ -10,7 +10,7 @@ from pathlib import Path
 from fairtrial import compare, evaluate, run_suite, score
 from fairtrial.store.labels import labels_of
 from fairtrial.store.queues import queues_of
-from fairtrial.store.runs import Store
+from fairtrial.store.store import Store
 from tests.support.cli import fairtrial, write
 from tests.support.following import CHECKS, Follower, append, chat, status
 from tests.support.provider import Fault, Provider

@@ -1,6 +1,6 @@
 """Call a metric as a run does, and see what it noted in place of a value."""
 
-from fairtrial.metrics.context import EvalContext
+from fairtrial.metrics.definition import EvalContext
 from tests.support.judges import taking_notes
 
 

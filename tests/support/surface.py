@@ -14,10 +14,10 @@ from fairtrial.analysis.report import Report
 from fairtrial.cli.main import main
 from fairtrial.clients.chat import Reply
 from fairtrial.clients.models import ModelClient
+from fairtrial.metrics.binding import options_of
 from fairtrial.metrics.catalog import all_metrics, built_in_name
-from fairtrial.metrics.options import options_of
 from fairtrial.runner.options import RunOptions
-from fairtrial.suite.schema import suite_schema
+from fairtrial.suite.model import suite_schema
 from fairtrial.viewer.server import READS
 
 PAGE = Path(__file__).resolve().parents[2] / "docs" / "reference" / "surface.md"

@@ -7,14 +7,12 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, urlsplit
 
-from fairtrial.core.builder import TraceBuilder
-from fairtrial.core.case import Case
+from fairtrial.core.case import Case, Trial
 from fairtrial.core.score import Scale, Score
-from fairtrial.core.trace import Trace
-from fairtrial.core.trial import Trial
-from fairtrial.exchange.importing import Results, import_results
-from fairtrial.exchange.trackers.datasets import write_case_file
-from fairtrial.store.runs import Store
+from fairtrial.core.trace import Trace, TraceBuilder
+from fairtrial.features.exchange.trackers import write_case_file
+from fairtrial.runner.external import Results, import_results
+from fairtrial.store.store import Store
 from tests.support.cli import fairtrial, write
 
 LONG = "word " * 3000 + "end"

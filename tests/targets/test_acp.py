@@ -69,7 +69,7 @@ async def test_an_agent_that_is_logged_out_stops_the_run():
     ],
 )
 async def test_an_unruly_agent_leaves_no_process(tmp_path, monkeypatch, command, timeout, said):
-    monkeypatch.setattr("fairtrial.targets.child.MAX_OUTPUT_BYTES", 4 * 2**20)
+    monkeypatch.setattr("fairtrial.sandbox.process.MAX_OUTPUT_BYTES", 4 * 2**20)
     pids = tmp_path / "pids"
     trace = await played({"acp": python(*command, pids), "timeout": timeout}, scenario("flood"))
     assert said in trace.failures[0].message

@@ -5,10 +5,10 @@ import pytest
 
 from fairtrial.core.case import Case
 from fairtrial.core.errors import CallError, CallTimedOut, InputError
-from fairtrial.core.process import Finished
 from fairtrial.core.secrets import redact
+from fairtrial.sandbox.process import Finished
+from fairtrial.targets.command import read_events
 from fairtrial.targets.conversation import Conversation
-from fairtrial.targets.events import read_events
 from tests.support.agents.playing import opened, played, scenario
 from tests.support.cli import fairtrial, write
 

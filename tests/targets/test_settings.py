@@ -42,7 +42,7 @@ def test_a_function_target_imports_no_heavy_library():
     script = """
 import asyncio, pathlib, sys
 from fairtrial.core.case import Case
-from fairtrial.targets.opening import open_target
+from fairtrial.targets.registry import open_target
 from fairtrial.targets.play import play
 from fairtrial.targets.settings import FunctionSettings
 target = open_target(FunctionSettings(function=str.upper), pathlib.Path(), 1)

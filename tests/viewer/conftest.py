@@ -13,11 +13,9 @@ from urllib.parse import urlencode
 import pytest
 
 from fairtrial import evaluate, score
-from fairtrial.core.builder import TraceBuilder
-from fairtrial.core.case import Case
+from fairtrial.core.case import Case, Trial
 from fairtrial.core.score import Reading
-from fairtrial.core.trace import Image
-from fairtrial.core.trial import Trial
+from fairtrial.core.trace import Image, TraceBuilder
 from fairtrial.core.usage import Usage
 from tests.support.browser import viewer
 from tests.support.provider import Provider

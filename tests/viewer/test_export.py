@@ -1,9 +1,9 @@
 import re
 
 from fairtrial import evaluate
-from fairtrial.analysis.comparing_named import compare_named
+from fairtrial.analysis.compare_runs import compare_named
 from fairtrial.analysis.report import report_on
-from fairtrial.store.runs import Store
+from fairtrial.store.store import Store
 from fairtrial.viewer.export import write_comparison_page, write_run_page
 
 

@@ -6,7 +6,7 @@ import aiohttp
 import pytest
 from aiohttp.test_utils import TestClient, TestServer
 
-from fairtrial.store.runs import Store
+from fairtrial.store.store import Store
 from fairtrial.viewer import server
 from fairtrial.viewer.guard import token_for
 from fairtrial.viewer.views import runs as runs_view

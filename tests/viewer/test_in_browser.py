@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from fairtrial import evaluate, score
-from fairtrial.core.builder import TraceBuilder
+from fairtrial.core.trace import TraceBuilder
 from tests.support.browser import (
     LAPTOP,
     PHONE,

@@ -6,7 +6,7 @@ import pytest
 
 from fairtrial import evaluate
 from fairtrial.store.labels import labels_of
-from fairtrial.store.runs import Store
+from fairtrial.store.store import Store
 from tests.support.provider import Provider
 
 

@@ -2,23 +2,23 @@ from types import SimpleNamespace
 
 import pytest
 
-from fairtrial.store.runs import Store
-from fairtrial.viewer import live
+from fairtrial.store.store import Store
+from fairtrial.viewer import results
 
 
 @pytest.fixture
 def clock(monkeypatch):
     """Each pass over a run takes `cost` seconds, and no other time goes by."""
     clock = SimpleNamespace(now=0, cost=0)
-    overview_of = live.overview_of
+    overview_of = results.overview_of
 
     def costly(run):
         clock.now += clock.cost
         return overview_of(run)
 
     readers = dict.fromkeys(("monotonic", "thread_time", "time"), lambda: clock.now + 1e9)
-    monkeypatch.setattr(live, "time", SimpleNamespace(**readers))
-    monkeypatch.setattr(live, "overview_of", costly)
+    monkeypatch.setattr(results, "time", SimpleNamespace(**readers))
+    monkeypatch.setattr(results, "overview_of", costly)
     return clock
 
 
@@ -32,12 +32,12 @@ def running(store, runs):
 
 def mean_after_all_become(value, run):
     run.db.execute("UPDATE scores SET value = ? WHERE run = ?", (value, run.key))
-    return live.standing_of(run).overview.summaries("exact")[0].value
+    return results.standing_of(run).overview.summaries("exact")[0].value
 
 
 def test_a_small_run_in_progress_is_always_up_to_date(clock, running):
     assert [mean_after_all_become(value, running[1]) for value in (0, 1)] == [0, 1]
-    assert live.standing_of(running[1]).as_of is None
+    assert results.standing_of(running[1]).as_of is None
 
 
 def test_a_costly_pass_serves_twenty_times_as_long_as_it_took(clock, running, site):

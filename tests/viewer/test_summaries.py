@@ -6,10 +6,10 @@ import pytest
 from fairtrial.analysis import overview
 from fairtrial.analysis.overview import overview_of
 from fairtrial.analysis.report import report_on
-from fairtrial.core.frozen import Frozen
+from fairtrial.core.base import Frozen
 from fairtrial.store.labels import Label, add_labels
-from fairtrial.store.runs import Store
-from fairtrial.store.summaries import kept
+from fairtrial.store.store import Store
+from fairtrial.store.summaries import cached_summary
 
 
 class Count(Frozen):
@@ -67,11 +67,14 @@ def test_a_resume_dates_the_summary(opened, runs):
 
 def test_a_change_made_during_the_work_dates_its_result(opened, runs):
     run = opened.find(runs.waiting)
-    kept(run, "count", Count, lambda: label_first(run, "human") or Count(count=1))
-    assert kept(run, "count", Count, lambda: Count(count=2)).count == 2
+    cached_summary(run, "count", Count, lambda: label_first(run, "human") or Count(count=1))
+    assert cached_summary(run, "count", Count, lambda: Count(count=2)).count == 2
 
 
 def test_a_locked_store_still_gives_the_summary(opened, store, runs):
     with closing(sqlite3.connect(store, isolation_level=None)) as other:
         other.execute("BEGIN IMMEDIATE")
-        assert kept(opened.find(runs.sums), "count", Count, lambda: Count(count=1)).count == 1
+        assert (
+            cached_summary(opened.find(runs.sums), "count", Count, lambda: Count(count=1)).count
+            == 1
+        )

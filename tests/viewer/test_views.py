@@ -5,8 +5,8 @@ import re
 import pytest
 
 from fairtrial import evaluate, score
-from fairtrial.core.builder import TraceBuilder
-from fairtrial.store.runs import Store
+from fairtrial.core.trace import TraceBuilder
+from fairtrial.store.store import Store
 from tests.support.cli import fairtrial
 from tests.support.data import real_data
 from tests.support.provider import Provider

@@ -4,10 +4,9 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
-from fairtrial.core.frozen import Frozen
+from fairtrial.core.base import Frozen
 from fairtrial.core.score import Scale, Score
-from fairtrial.stats.correlation import spearman
-from fairtrial.stats.kappa import cohen_kappa, confusion_matrix
+from fairtrial.stats.agreement import cohen_kappa, confusion_matrix, spearman
 from fairtrial.stats.means import ByUnit, Estimate, Groups, estimate_mean
 
 _MOST_LEVELS = 11

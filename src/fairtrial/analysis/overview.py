@@ -1,17 +1,57 @@
 """All that a run's first page shows, worked out once and kept in the store."""
 
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 
-from fairtrial.analysis.histogram import Bin, histogram
+import fairtrial
 from fairtrial.analysis.report import MetricSummary, Report, report_on, sides_of, summary_of
 from fairtrial.analysis.sides import slices_of
-from fairtrial.core.frozen import Frozen
-from fairtrial.store.browsing import count_cases
-from fairtrial.store.run import StoredRun
-from fairtrial.store.summaries import kept
-from fairtrial.store.tallies import cases_of
+from fairtrial.core.base import Frozen
+from fairtrial.core.score import ROUNDING
+from fairtrial.core.secrets import redact
+from fairtrial.store.labels import apply_labels, labels_revision, was_settled
+from fairtrial.store.queries import count_cases
+from fairtrial.store.store import Store
+from fairtrial.store.stored_run import State, StoredRun
+from fairtrial.store.summaries import cached_summary
+from fairtrial.store.tallies import Positions, cases_of, score_values
+
+
+class Bin(Frozen):
+    """Holds `low` and not `high`, but for the last, which holds both."""
+
+    low: float
+    high: float
+    count: int
+
+
+def histogram(
+    run: StoredRun, variant: str, metric: str, only: Positions = None, bins: int = 10
+) -> list[Bin]:
+    """Even bins over the metric's range, the same for every variant; none if nothing is scored."""
+    scale = run.record.metrics[metric].scale
+    least, most = math.inf, -math.inf
+    if scale.low is None or scale.high is None:
+        for each in run.record.variants:
+            for value in score_values(run, each, metric, only):
+                least, most = min(least, value), max(most, value)
+    low = least if scale.low is None else scale.low
+    high = most if scale.high is None else scale.high
+    counts = [0] * (bins if high > low else 1)
+    width = (high - low) / len(counts)
+    for value in score_values(run, variant, metric, only):
+        index = int((value - low) / width + ROUNDING) if width else 0
+        counts[min(index, len(counts) - 1)] += 1
+    if not any(counts):
+        return []
+    return [
+        Bin(low=low + index * width, high=low + (index + 1) * width, count=count)
+        for index, count in enumerate(counts)
+    ]
+
 
 MOST_SLICES = 50
 _CASES_SAMPLED = 200
@@ -46,9 +86,9 @@ class Slices(Frozen):
         return [own for each in self.slices for own in each.metrics[metric].values()]
 
 
-def keep_overview(run: StoredRun, report: Report) -> None:
+def cache_overview(run: StoredRun, report: Report) -> None:
     """Call this once a run has ended, with the run as looked up again and its final report."""
-    kept(run, "overview", Overview, lambda: _overview(run, report), reads_labels=True)
+    cached_summary(run, "overview", Overview, lambda: _overview(run, report), reads_labels=True)
 
 
 def overview_of(run: StoredRun) -> Overview:
@@ -57,7 +97,7 @@ def overview_of(run: StoredRun) -> Overview:
     def work_out() -> Overview:
         return _overview(run, report_on(run))
 
-    return kept(run, "overview", Overview, work_out, reads_labels=True)
+    return cached_summary(run, "overview", Overview, work_out, reads_labels=True)
 
 
 def share_covered(metric: MetricSummary, trials: int) -> float | None:
@@ -83,7 +123,7 @@ def slice_keys(run: StoredRun) -> list[str]:
 
 def slices_by(run: StoredRun, key: str) -> Slices:
     """Each metric on the cases that have each value under a key."""
-    return kept(run, f"slices by {key}", Slices, lambda: _slices(run, key))
+    return cached_summary(run, f"slices by {key}", Slices, lambda: _slices(run, key))
 
 
 def _overview(run: StoredRun, report: Report) -> Overview:
@@ -127,3 +167,90 @@ def _slices(run: StoredRun, key: str) -> Slices:
 
     largest = tuple(itertools.starmap(summarised, itertools.islice(found.items(), MOST_SLICES)))
     return Slices(key=key, slices=largest, left_out=len(found) - len(largest))
+
+
+class RunEntry(Frozen):
+    run: str
+    suite: str
+    started: str
+    state: State
+    stopped: str | None
+    """Why it stopped short. A finished run has this only if another took its place."""
+    verdict: str | None
+    """What its report says now; `None` if it is running, or ended with no report."""
+    cases: int
+    variants: tuple[str, ...]
+    models: tuple[str, ...]
+    description: str | None
+    tags: tuple[str, ...]
+    git_commit: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class RunFilter:
+    tags: tuple[str, ...] = ()
+    model: str | None = None
+    commit: str | None = None
+
+    def matches(self, run: StoredRun) -> bool:
+        record = run.record
+        return (
+            set(self.tags) <= set(record.tags)
+            and (not self.model or any(self.model in model for model in _models(run)))
+            and (record.git_commit or "").startswith(self.commit or "")
+        )
+
+
+def list_entry(run: StoredRun) -> RunEntry:
+    record = run.record
+    return RunEntry(
+        run=run.id,
+        suite=record.suite,
+        started=run.started_text,
+        state=run.state,
+        stopped=run.stopped,
+        verdict=_verdict(run),
+        cases=record.cases,
+        variants=tuple(record.variants),
+        models=_models(run),
+        description=record.description,
+        tags=record.tags,
+        git_commit=record.git_commit,
+    )
+
+
+def _verdict(run: StoredRun) -> str | None:
+    """The one that it ended with, unless labels or another version could now give another."""
+    if run.verdict is None:
+        return None
+    if was_settled(run) or run.record.versions.get("fairtrial") != fairtrial.__version__:
+        return overview_of(run).report.verdict
+    return run.verdict
+
+
+def _models(run: StoredRun) -> tuple[str, ...]:
+    variants = run.record.variants.values()
+    return tuple(dict.fromkeys(variant.model for variant in variants if variant.model))
+
+
+def finish_run(
+    store: Store, run: StoredRun, stopped: str | None = None, *, may_resume: bool = True
+) -> Report:
+    """End the run with the verdict on what it has stored, and give its final report.
+
+    A run that no suite stands behind cannot be resumed, so it is finished whatever it lacks.
+    """
+    apply_labels(run)
+    labels = labels_revision(run)
+    report = report_on(run)
+    is_unfinished = may_resume and report.resumable
+    state: State = "unfinished" if is_unfinished else "finished"
+    stopped = redact(stopped) if stopped and is_unfinished else None
+    store.end(run, state, stopped, report.verdict)
+
+    run = store.find(run.id)
+    seconds = (run.ended or run.started) - run.started
+    report = report.model_copy(update={"state": state, "stopped": stopped, "seconds": seconds})
+    if labels_revision(run) == labels:  # Or else the report was out of date before it was done.
+        cache_overview(run, report)
+    return report

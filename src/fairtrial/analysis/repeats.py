@@ -3,10 +3,9 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 
-from fairtrial.core.frozen import Frozen
-from fairtrial.stats.means import Groups, estimate_mean
-from fairtrial.stats.repeats import pass_all_k, pass_at_k
-from fairtrial.store.run import StoredRun
+from fairtrial.core.base import Frozen
+from fairtrial.stats.means import Groups, estimate_mean, pass_all_k, pass_at_k
+from fairtrial.store.stored_run import StoredRun
 from fairtrial.store.tallies import PassTally, Positions, most_repeats, tally_passes
 
 FLAKY_KEPT = 20

@@ -5,25 +5,25 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from fairtrial.analysis.audit import Audit, audit_of
-from fairtrial.analysis.comparing import Comparison, compare_sides
-from fairtrial.analysis.correction import Correction, corrected_estimates
+from fairtrial.analysis.compare import Comparison, compare_sides
 from fairtrial.analysis.evidence import Evidence, contribution, estimate_at_stop
-from fairtrial.analysis.figures import whole
-from fairtrial.analysis.gates.duties import Duty, duties_of
-from fairtrial.analysis.gates.outcomes import GateResult, worst_verdict
-from fairtrial.analysis.gates.stopping import Stop, stop_of
-from fairtrial.analysis.gates.verdicts import settle_gate
-from fairtrial.analysis.leaderboard.model import Leaderboard
+from fairtrial.analysis.gates.checks import GateCheck, checks_of
+from fairtrial.analysis.gates.early_stop import Stop, stop_of
+from fairtrial.analysis.gates.evaluate import evaluate_gate
+from fairtrial.analysis.gates.thresholds import GateResult, worst_verdict
 from fairtrial.analysis.repeats import Repeats, repeats_of
 from fairtrial.analysis.sides import Side
-from fairtrial.core.frozen import Frozen
+from fairtrial.core.base import Frozen
 from fairtrial.core.gate import Verdict
+from fairtrial.core.numbers import whole
 from fairtrial.core.score import Scale
+from fairtrial.core.usage import Spending
+from fairtrial.features.audit.result import Audit, audit_of
+from fairtrial.features.labels.correction import Correction, corrected_estimates
+from fairtrial.features.leaderboard.model import Leaderboard
 from fairtrial.stats.sequence import share_error
 from fairtrial.store.database import snapshot
-from fairtrial.store.run import State, StoredRun
-from fairtrial.store.spending import Spending
+from fairtrial.store.stored_run import State, StoredRun
 from fairtrial.store.tallies import (
     Positions,
     TrialTally,
@@ -190,18 +190,18 @@ def report_on(run: StoredRun) -> Report:
     """The report on a run as it stands now, finished or not."""
     record = run.record
     with snapshot(run.db):
-        stop, duties = stop_of(run), duties_of(run)
+        stop, checks = stop_of(run), checks_of(run)
         sides = _sides(run, stop)
         trials = {name: tally_trials(run, name) for name in sides}
         evidence = {
             name: {metric: gather(run, name, metric, only=side.only) for metric in record.metrics}
             for name, side in sides.items()
         }
-        gates = stop.gates if stop else tuple(settle_gate(each, evidence) for each in duties)
+        gates = stop.gates if stop else tuple(evaluate_gate(each, evidence) for each in checks)
         variants = {
             name: _variant(run, sides[name], trials[name], evidence[name]) for name in sides
         }
-        comparisons = tuple(compare_sides(_pairs(sides, duties)))
+        comparisons = tuple(compare_sides(_pairs(sides, checks)))
         spent = run.spending()
         early_stop = stop and _early_stop(run, stop, trials, spent["judge"])
         corrected, audit = corrected_estimates(run), audit_of(run)
@@ -260,7 +260,7 @@ def sides_of(run: StoredRun) -> dict[str, Side]:
 
 def pairs_of(run: StoredRun) -> list[tuple[Side, Side]]:
     """The baselines and variants that the run's report compares."""
-    return _pairs(sides_of(run), duties_of(run))
+    return _pairs(sides_of(run), checks_of(run))
 
 
 def gather(run: StoredRun, variant: str, metric: str, only: Positions = None) -> Evidence:
@@ -301,8 +301,8 @@ def summary_of(side: Side, metric: str, evidence: Evidence | None = None) -> Met
 def _leaderboard(run: StoredRun) -> Leaderboard | None:
     if len(run.record.variants) < 2:
         return None
-    from fairtrial.analysis.leaderboard.cases import SIDE_BY_SIDE
-    from fairtrial.analysis.leaderboard.result import leaderboard_of
+    from fairtrial.features.leaderboard.cases import SIDE_BY_SIDE
+    from fairtrial.features.leaderboard.result import leaderboard_of
 
     sources = (metric.source for metric in run.record.metrics.values())
     return leaderboard_of(run) if any(source in SIDE_BY_SIDE for source in sources) else None
@@ -313,13 +313,13 @@ def _sides(run: StoredRun, stop: Stop | None) -> dict[str, Side]:
     return {name: Side(name, run, name, only, alpha) for name in run.record.variants}
 
 
-def _pairs(sides: dict[str, Side], duties: list[list[Duty]]) -> list[tuple[Side, Side]]:
+def _pairs(sides: dict[str, Side], checks: list[list[GateCheck]]) -> list[tuple[Side, Side]]:
     """Each variant with the first, and with any baseline that a gate holds it to."""
     first, *others = sides.values()
     pairs = {frozenset((first.name, side.name)): (first, side) for side in others}
-    for duty in (duty for of_gate in duties for duty in of_gate):
-        if baseline := duty.baseline:
-            side = sides[duty.side.name]
+    for check in (check for of_gate in checks for check in of_gate):
+        if baseline := check.baseline:
+            side = sides[check.side.name]
             if baseline.shares_run_with(side):
                 baseline = replace(side, name=baseline.name, variant=baseline.variant)
             pairs[frozenset((baseline.name, side.name))] = (baseline, side)

@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from fairtrial.analysis.comparing import Comparison, compare_sides
+from fairtrial.analysis.compare import Comparison, compare_sides
 from fairtrial.analysis.overview import overview_of
 from fairtrial.analysis.report import MetricSummary, sides_of
-from fairtrial.core.frozen import Frozen
+from fairtrial.core.base import Frozen
 from fairtrial.core.score import Scale
-from fairtrial.store.run import StoredRun
-from fairtrial.store.summaries import kept
+from fairtrial.store.stored_run import StoredRun
+from fairtrial.store.summaries import cached_summary
 
 
 class Point(NamedTuple):
@@ -60,5 +60,7 @@ def _changes(before: StoredRun, run: StoredRun, variant: str) -> dict[str, Compa
         sides = sides_of(before)[variant], sides_of(run)[variant]
         return _Changes(comparisons=tuple(compare_sides([sides])))
 
-    changes = kept(run, f"{variant} against {before.id}", _Changes, compare, against=before)
+    changes = cached_summary(
+        run, f"{variant} against {before.id}", _Changes, compare, against=before
+    )
     return {each.metric: each for each in changes.comparisons}

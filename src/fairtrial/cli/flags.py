@@ -1,6 +1,8 @@
 """Flags that several commands share."""
 
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any, TypeVar
 
 import click
 
@@ -34,3 +36,18 @@ output = click.option(
 transcript = click.option(
     "--transcript", is_flag=True, help="Print each conversation before the results."
 )
+
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+_FLAGS = (
+    click.option("--workers", type=int, metavar="N", help="Play and score in N local processes."),
+    click.option("--cluster", metavar="ADDRESS", help="Play and score on this Dask cluster."),
+    click.option("--shard", metavar="I/N", help="Only the Ith of N parts; `import` joins them."),
+)
+
+
+def scaling(command: Command) -> Command:
+    for flag in reversed(_FLAGS):
+        command = flag(command)
+    return command

@@ -2,18 +2,17 @@
 
 import atexit
 import gc
-import importlib
 import io
 import os
 import sys
 import threading
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, NoReturn
 
 import click
 
 import fairtrial
+from fairtrial.core import hooks
 from fairtrial.core.errors import FairtrialError
 
 BAD_INPUT = 2
@@ -75,15 +74,16 @@ class _Commands(click.Group):
             ending.end_with(code)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        modules = (Path(__file__).parent / "commands").glob("[a-z]*.py")
-        return sorted(module.stem.rstrip("_") for module in modules)
+        return sorted(hooks.COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in self.list_commands(ctx):
-            return None
-        module = "import_" if cmd_name == "import" else cmd_name
-        found: click.Command = importlib.import_module(f"fairtrial.cli.commands.{module}").command
-        return found
+        entry = hooks.COMMANDS.get(cmd_name)
+        return hooks.load(entry.command) if entry else None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        summaries = [(name, hooks.COMMANDS[name].summary) for name in self.list_commands(ctx)]
+        with formatter.section("Commands"):
+            formatter.write_dl(summaries)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -92,15 +92,15 @@ class _Commands(click.Group):
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             ctx.exit(0)
         except (FairtrialError, OSError) as error:
-            complain(error)
+            print_error(error)
             ctx.exit(BAD_INPUT)
         except KeyboardInterrupt:
             ctx.exit(INTERRUPTED)
 
 
-def complain(error: Exception) -> None:
+def print_error(error: Exception) -> None:
     """Print an error's place, problem and fix, with no traceback."""
-    from fairtrial.render.plain import printable
+    from fairtrial.render.blocks import printable
 
     message = str(error)
     if isinstance(error, OSError) and error.strerror:

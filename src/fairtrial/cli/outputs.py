@@ -1,10 +1,12 @@
 """`--output`: write a run's report or a comparison, in the format that the extension names."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
+
+from pydantic import BaseModel
 
 from fairtrial.analysis.report import Report
 from fairtrial.core import reads
@@ -12,15 +14,17 @@ from fairtrial.core.atomic import replacing
 from fairtrial.core.errors import InputError
 from fairtrial.render.blocks import Line
 from fairtrial.render.comparison import compared_sections
-from fairtrial.render.conclusion import banner
-from fairtrial.render.json import json_text
+from fairtrial.render.data import json_text, write_comparisons_csv, write_metrics_csv
 from fairtrial.render.markdown import markdown
-from fairtrial.render.spreadsheet import write_comparisons_csv, write_metrics_csv
-from fairtrial.render.summary import header, summary
-from fairtrial.store.run import StoredRun
+from fairtrial.render.run import banner, header, summary
+from fairtrial.store.database import store_path
+from fairtrial.store.store import Store
+from fairtrial.store.stored_run import StoredRun
 
 if TYPE_CHECKING:
-    from fairtrial.analysis.comparing_named import Compared
+    from fairtrial.analysis.compare_runs import Compared
+    from fairtrial.suite.model import Suite
+
 
 EXTENSIONS = (".json", ".md", ".csv", ".xml", ".html")
 
@@ -96,3 +100,50 @@ def _opened(path: Path) -> Iterator[TextIO]:
     else:
         with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as out:
             yield out
+
+
+def refuse_to_overwrite(outputs: Iterable[Path], inputs: Iterable[str | None]) -> None:
+    """An input that names no file, such as a run's id, does no harm."""
+    read = {Path(name).resolve() for name in inputs if name}
+    for output in outputs:
+        if output.resolve() in read:
+            raise InputError(f"--output would overwrite {output}. Name another file.")
+
+
+def refuse_to_overwrite_suite(outputs: Iterable[Path], suite: "Suite") -> None:
+    """A report must not take the place of the cases, a prompt or any file that the suite names."""
+    existing = {path.resolve(): path for path in outputs if path.exists()}
+    if not existing:
+        return
+    names = {path.name for path in existing}
+    for named in (suite.path and suite.path.resolve(), *_texts_in(suite)):
+        if named and Path(named).name in names and (suite.folder / named).resolve() in existing:
+            raise InputError(
+                "the suite reads this file. Name another for --output.",
+                str(existing[(suite.folder / named).resolve()]),
+            )
+
+
+def refuse_to_overwrite_stored(outputs: Iterable[Path], store: str | None) -> None:
+    """The same for a command that has no suite but the text that the stored runs keep."""
+    existing = [path for path in outputs if path.exists()]
+    if not existing or not store_path(store).exists():
+        return
+    with Store(store) as opened:
+        for run in opened.runs():
+            for path in existing:
+                if run.record.suite_names(path.name):
+                    raise InputError(
+                        f"the suite of run {run.id} names this file. Name another for --output.",
+                        str(path),
+                    )
+
+
+def _texts_in(value: object) -> Iterator[str | Path]:
+    if isinstance(value, str | Path):
+        yield value
+    elif isinstance(value, BaseModel | dict):
+        yield from _texts_in(list(dict(value).values()))
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _texts_in(item)

@@ -4,8 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from fairtrial.clients.chunks import pooled, split_text
-from fairtrial.clients.embeddings import Embedder, Embeddings, Vector
+from fairtrial.clients.embeddings import Embedder, Embeddings, Vector, pooled, split_text
 from fairtrial.clients.faults import Response, TooLong, fault_inside
 from fairtrial.clients.middleware import Call, send_watched
 from fairtrial.clients.prices import Pricing
@@ -14,9 +13,9 @@ from fairtrial.clients.routes import open_transport
 from fairtrial.clients.settings import EmbedderSettings
 from fairtrial.clients.wire.embeddings import EMBEDDING_FORMATS
 from fairtrial.core.budget import Quote
+from fairtrial.core.concurrency import gather_or_cancel
 from fairtrial.core.errors import InputError
 from fairtrial.core.jsontext import encodable, fingerprint
-from fairtrial.core.together import together
 from fairtrial.core.trace import Failure
 from fairtrial.core.usage import UNKNOWN_USAGE, Usage, total_usage
 
@@ -83,7 +82,9 @@ class RemoteEmbedder:
             chunks = ["."]  # Only a real vector tells how many zeros a blank one has.
 
         spent: list[Usage] = []
-        batches = await together(self._fitted(batch, spent) for batch in self._batches(chunks))
+        batches = await gather_or_cancel(
+            self._fitted(batch, spent) for batch in self._batches(chunks)
+        )
         found = dict(zip(chunks, (vector for batch in batches for vector in batch), strict=True))
         vectors = [
             pooled([found[chunk] for chunk in pieces], [len(chunk) for chunk in pieces])

@@ -1,5 +1,6 @@
 """What an embedder is, and what it gives."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
@@ -28,3 +29,33 @@ class Embedder(Protocol):
     async def embed_one(self, text: str) -> Vector: ...
 
     async def aclose(self) -> None: ...
+
+
+def split_text(text: str, most_bytes: int) -> list[str]:
+    """The text in pieces of at most so many bytes, parted at white space where there is any.
+
+    Only pieces that are blank are left out. No token is shorter than a byte, so a piece fits a
+    window of that many tokens in any language.
+    """
+    pieces, start = [], 0
+    while start < len(text):
+        piece = text[start : start + most_bytes].encode()[:most_bytes].decode(errors="ignore")
+        if start + len(piece) < len(text):
+            gap = max(piece.rfind(" "), piece.rfind("\n"))
+            piece = piece[: gap + 1] if gap > len(piece) // 2 else piece
+        pieces.append(piece)
+        start += len(piece)
+    return [piece for piece in pieces if not piece.isspace()]
+
+
+def pooled(vectors: Sequence[Vector], weights: Sequence[float]) -> Vector:
+    """A lone vector as it is; of several, the weighted mean direction, of length 1."""
+    if len(vectors) == 1:
+        return list(vectors[0])
+    scales = [w / (math.hypot(*v) or 1) for v, w in zip(vectors, weights, strict=True)]
+    total = [
+        sum(scale * value for scale, value in zip(scales, values, strict=True))
+        for values in zip(*vectors, strict=True)
+    ]
+    length = math.hypot(*total) or 1
+    return [value / length for value in total]

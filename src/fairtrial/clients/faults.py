@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from fairtrial.clients.retries import PassingFault
+from fairtrial.clients.retries import RetryableError
 from fairtrial.core.errors import AccessDenied, CallFailed
 from fairtrial.core.jsontext import as_text, from_json
 from fairtrial.core.secrets import redact
@@ -62,7 +62,7 @@ class Response(NamedTuple):
 
 
 def diagnose(response: Response, key_advice: str = "") -> Exception:
-    """The `PassingFault`, `AccessDenied` or `CallFailed` that a response other than 2xx means."""
+    """The `RetryableError`, `AccessDenied` or `CallFailed` that a response other than 2xx means."""
     status = response.status
     error = _error_in(response)
     said = _shortened(as_text(error.get("message"))) or response.excerpt()
@@ -91,7 +91,7 @@ def diagnose(response: Response, key_advice: str = "") -> Exception:
 
     should_retry = response.headers.get("x-should-retry")
     if status in (408, 409, 429) or status >= 500 or should_retry == "true":
-        return PassingFault(
+        return RetryableError(
             problem,
             retry_after=_retry_after(response.headers, details),
             rate_limited=status == 429,

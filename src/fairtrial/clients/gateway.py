@@ -14,11 +14,11 @@ from pydantic_ai.tools import ToolDefinition
 from fairtrial.clients.chat import ChatMessage, ImagePart, Request, ToolRequest
 from fairtrial.clients.faults import Response, TooLong, diagnose
 from fairtrial.clients.providers import Endpoint
-from fairtrial.clients.retries import Outcome, PassingFault, Retries
+from fairtrial.clients.retries import Outcome, Retries, RetryableError
 from fairtrial.clients.settings import ModelSettings
 from fairtrial.clients.wire.format import (
     Json,
-    Said,
+    ParsedReply,
     answered,
     as_list,
     label,
@@ -29,7 +29,7 @@ from fairtrial.clients.wire.format import (
 )
 from fairtrial.core.errors import AccessDenied, CallFailed, InputError, describe
 from fairtrial.core.jsontext import to_json
-from fairtrial.core.secrets import keep_environment_secrets
+from fairtrial.core.secrets import register_environment_secrets
 from fairtrial.core.trace import Stop
 
 _STOPS: dict[str | None, Stop] = {
@@ -65,18 +65,18 @@ class Gateway:
             silence_is_outage=True,
         )
         self._loop: asyncio.AbstractEventLoop | None = None
-        keep_environment_secrets()
+        register_environment_secrets()
         try:
             self._model = self._new_model()
         except (exceptions.UserError, ImportError, ValueError) as error:
             raise InputError(f"{settings.model} cannot be used. {error}") from None
 
-    async def send(self, request: Request, params: Json) -> Outcome[Said]:
+    async def send(self, request: Request, params: Json) -> Outcome[ParsedReply]:
         model = await self._opened()
         history, offered = _history(request.messages), _offered(request, model)
         settings: Any = {"max_retries": 0, "timeout": self._timeout * 2, **_settings(params)}
 
-        async def attempt() -> Said:
+        async def attempt() -> ParsedReply:
             try:
                 async with asyncio.timeout(self._timeout):
                     response = await model_request(
@@ -180,9 +180,9 @@ def _user_content(part: str | ImagePart) -> messages.UserContent:
     return messages.BinaryContent(part.data or b"", media_type=part.media_type or "image/png")
 
 
-def _said(response: messages.ModelResponse) -> Said:
+def _said(response: messages.ModelResponse) -> ParsedReply:
     if response.finish_reason == "error":
-        raise PassingFault("the provider broke off its reply")
+        raise RetryableError("the provider broke off its reply")
     usage = response.usage
     # The library gives zeros for counts that were not reported.
     tokens = {
@@ -192,7 +192,7 @@ def _said(response: messages.ModelResponse) -> Said:
         "cache_write_tokens": usage.cache_write_tokens,
         "reasoning_tokens": usage.output_reasoning_tokens or None,
     }
-    return Said(
+    return ParsedReply(
         text=response.text or (response.provider_details or {}).get("refusal") or "",
         stop=_STOPS.get(response.finish_reason, "cut_off"),
         tokens=tokens if usage.input_tokens else {},
@@ -218,5 +218,5 @@ def _meaning(error: Exception) -> Exception:
     if isinstance(error, exceptions.ModelRequestRejectedError | exceptions.ContentFilterError):
         return CallFailed(str(error))
     if isinstance(error, exceptions.ModelAPIError | exceptions.UnexpectedModelBehavior | OSError):
-        return PassingFault(str(error))
+        return RetryableError(str(error))
     return CallFailed(describe(error))

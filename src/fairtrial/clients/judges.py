@@ -16,11 +16,11 @@ from fairtrial.clients.chat import ChatMessage, Reply, Request
 from fairtrial.clients.judge_json import find_object
 from fairtrial.clients.models import ModelClient
 from fairtrial.clients.settings import ModelSettings
-from fairtrial.core.duration import Seconds
+from fairtrial.core.base import Seconds
 from fairtrial.core.errors import InputError, JudgeError
 from fairtrial.core.jsontext import content_hash, fingerprint
-from fairtrial.core.process import run_command
 from fairtrial.core.usage import Usage
+from fairtrial.sandbox.process import run_command
 
 DEFAULT_TIMEOUT = 120.0
 _KINDS = ("model", "command", "panel")

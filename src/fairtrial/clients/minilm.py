@@ -8,12 +8,11 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
-from fairtrial.clients.chunks import pooled
-from fairtrial.clients.embeddings import Embeddings, Vector
+from fairtrial.clients.embeddings import Embeddings, Vector, pooled
 from fairtrial.clients.settings import EmbedderSettings
+from fairtrial.core.concurrency import in_thread
 from fairtrial.core.errors import AccessDenied, InputError, describe, missing_extra
 from fairtrial.core.jsontext import encodable, fingerprint
-from fairtrial.core.threads import in_thread
 from fairtrial.core.usage import Usage
 
 _REPOSITORY = "Xenova/all-MiniLM-L6-v2"

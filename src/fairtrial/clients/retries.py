@@ -1,15 +1,95 @@
 """When to try a call again, and when to stop trying."""
 
+import asyncio
 import random
 import time
+from collections import deque
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from fairtrial.clients.limiter import Limiter
 from fairtrial.core.errors import AccessDenied, CallError, CallFailed, CallTimedOut, Unavailable
 from fairtrial.core.secrets import redact
 from fairtrial.core.trace import Failure
+
+# One 429 can be chance. This many in a row mean that every request would meet one.
+_REFUSALS_BEFORE_PAUSE = 3
+# The nth success in a row gives back n/64 of a slot: slowly near the limit, fast once clear.
+_RECOVERY = 64
+
+
+class Limiter:
+    """Slots that shrink with each 429 and grow back with success, and a pace that all share.
+
+    It holds nothing of an event loop while idle, so one loop after another can use it.
+    """
+
+    def __init__(self, concurrency: int, requests_per_minute: float | None = None) -> None:
+        self.limit = float(concurrency)
+        self._concurrency = concurrency
+        self._gap = 60 / requests_per_minute if requests_per_minute else 0.0
+        self._taken = 0
+        self._queue: deque[asyncio.Future[None]] = deque()
+        self._sleepers: set[asyncio.Future[None]] = set()
+        self._next_start = 0.0
+        self._successes = 0
+        self._refusals = 0
+
+    async def acquire(self, *, first: bool = False) -> None:
+        """Take a slot. A retry goes `first`, so that it never waits behind the whole plan."""
+        if self._taken + 1 <= self.limit:
+            self._taken += 1
+            return
+        turn = asyncio.get_running_loop().create_future()
+        (self._queue.appendleft if first else self._queue.append)(turn)
+        try:
+            await turn
+        except asyncio.CancelledError:
+            if not turn.cancelled():  # The slot came at the same moment.
+                self.release()
+            raise
+
+    def release(self) -> None:
+        self._taken -= 1
+        while self._queue and self._taken + 1 <= self.limit:
+            turn = self._queue.popleft()
+            if not turn.done():
+                self._taken += 1
+                turn.set_result(None)
+
+    def claim_start(self) -> float:
+        """Zero if a request may start now, and it then counts as started; else seconds to wait."""
+        now = time.monotonic()
+        if now < self._next_start:
+            return self._next_start - now
+        self._next_start = now + self._gap
+        return 0.0
+
+    def succeeded(self) -> None:
+        self._refusals = 0
+        self._successes += 1
+        self.limit = min(self._concurrency, self.limit + self._successes / _RECOVERY)
+
+    def rate_limited(self, wait: float) -> None:
+        self._successes = 0
+        self._refusals += 1
+        self.limit = max(1.0, min(self.limit, self._taken) - 1)
+        if self._refusals >= _REFUSALS_BEFORE_PAUSE:
+            self._next_start = max(self._next_start, time.monotonic() + wait)
+
+    async def sleep(self, seconds: float) -> None:
+        """Wait that long, or until `wake_all`."""
+        alarm = asyncio.get_running_loop().create_future()
+        self._sleepers.add(alarm)
+        try:
+            await asyncio.wait([alarm], timeout=seconds)
+        finally:
+            self._sleepers.discard(alarm)
+
+    def wake_all(self) -> None:
+        while self._sleepers:
+            self._sleepers.pop().set_result(None)
+
 
 T = TypeVar("T")
 
@@ -23,7 +103,7 @@ DENIED_SECONDS = 30.0
 _SLOW_FAILURE_SECONDS = 1.0
 
 
-class PassingFault(Exception):
+class RetryableError(Exception):
     """An attempt failed in a way that the next one may not."""
 
     def __init__(
@@ -80,7 +160,7 @@ class Retries:
     async def run(self, attempt: Callable[[], Awaitable[T]]) -> Outcome[T]:
         """The first attempt that works, or `CallFailed`, `CallTimedOut` or `Unavailable`.
 
-        An attempt raises `PassingFault`, `TimeoutError`, `CallFailed` or `AccessDenied`.
+        An attempt raises `RetryableError`, `TimeoutError`, `CallFailed` or `AccessDenied`.
         """
         failures: list[Failure] = []
         answers_before = 0
@@ -94,7 +174,7 @@ class Retries:
                     answers_before = self._answers
                 try:
                     value = await attempt()
-                except PassingFault as fault:
+                except RetryableError as fault:
                     wait = self._after_fault(fault, failures, time.perf_counter() - started)
                 except TimeoutError:
                     wait = self._after_silence(failures, self._answers > answers_before)
@@ -128,7 +208,7 @@ class Retries:
         self._given_up_in_a_row = self._silences_in_a_row = 0
         self._answers += 1
 
-    def _after_fault(self, fault: PassingFault, failures: list[Failure], took: float) -> float:
+    def _after_fault(self, fault: RetryableError, failures: list[Failure], took: float) -> float:
         """How long to wait before the next attempt. Raises if there is to be none."""
         problem = self._worded(fault)
         asked = fault.retry_after or 0.0

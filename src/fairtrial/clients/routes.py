@@ -15,7 +15,7 @@ from fairtrial.clients.retries import Outcome
 from fairtrial.clients.settings import ModelSettings
 from fairtrial.clients.transport import Transport
 from fairtrial.clients.wire import openai_responses
-from fairtrial.clients.wire.format import Json, Said, WireFormat
+from fairtrial.clients.wire.format import Json, ParsedReply, WireFormat
 from fairtrial.core.errors import CallFailed, InputError, missing_extra
 
 OURS_TO_SET = ("model", "messages", "input", "contents", "stream")
@@ -28,7 +28,7 @@ class _Sender(Protocol):
     endpoint: Endpoint
     lacks: tuple[str, ...]
 
-    async def send(self, request: Request, params: Json) -> Outcome[Said]: ...
+    async def send(self, request: Request, params: Json) -> Outcome[ParsedReply]: ...
 
     async def aclose(self) -> None: ...
 
@@ -61,7 +61,7 @@ class Route:
         cap = _largest(params, CAPS)
         return None if cap is None else cap * (_largest(params, _CHOICE_COUNTS) or 1)
 
-    async def send(self, request: Request) -> Outcome[Said]:
+    async def send(self, request: Request) -> Outcome[ParsedReply]:
         """Raises `CallFailed`, `CallTimedOut`, `Unavailable` or `AccessDenied`."""
         params, optional = self.params_for(request), self._optional(request)
         outcome, sent = await self._send(request, params, optional)
@@ -86,7 +86,7 @@ class Route:
 
     async def _send(
         self, request: Request, params: Json, optional: set[str]
-    ) -> tuple[Outcome[Said], Json]:
+    ) -> tuple[Outcome[ParsedReply], Json]:
         """Return the first reply that the server does not reject, and the parameters it took."""
         room = None
         while True:
@@ -147,7 +147,7 @@ class _Direct:
         self.endpoint = endpoint
         self.lacks = self._wire.LACKS
 
-    async def send(self, request: Request, params: Json) -> Outcome[Said]:
+    async def send(self, request: Request, params: Json) -> Outcome[ParsedReply]:
         if self._takes_responses(request, params):
             # Azure's dated chat route names the deployment, and its Responses route does not.
             root = re.sub(r"/deployments/[^/]+$", "", self.endpoint.base_url)
@@ -178,7 +178,7 @@ class _Direct:
 
     async def _post(
         self, wire: WireFormat, endpoint: Endpoint, request: Request, params: Json
-    ) -> Outcome[Said]:
+    ) -> Outcome[ParsedReply]:
         post = wire.write(endpoint, request, params)
         return await self._transport.post(
             endpoint.url(post.path),
@@ -196,7 +196,7 @@ def _largest(params: Json, names: Collection[str]) -> int | None:
     return max((value for value in found if type(value) is int and value > 0), default=None)
 
 
-def _add_spending(kept: Said, discarded: Said) -> None:
+def _add_spending(kept: ParsedReply, discarded: ParsedReply) -> None:
     """Add the tokens and the bill of a reply that was thrown away, since it was paid for."""
     for name, count in kept.tokens.items():
         if count is not None:

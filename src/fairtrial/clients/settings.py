@@ -4,8 +4,7 @@ from typing import Any
 
 from pydantic import Field
 
-from fairtrial.core.duration import Seconds
-from fairtrial.core.frozen import Frozen
+from fairtrial.core.base import Frozen, Seconds
 
 
 class Price(Frozen):

@@ -4,8 +4,10 @@ from typing import Any
 
 from pydantic import Field
 
-from fairtrial.core.frozen import Frozen
+from fairtrial.core.base import Frozen
 from fairtrial.core.jsontext import as_text, fingerprint
+from fairtrial.core.score import Score
+from fairtrial.core.trace import Trace
 
 # A metric as a suite lists it: a name, `{name: options}`, or in Python the function itself.
 MetricListing = Any
@@ -107,3 +109,47 @@ def text_of(content: Any) -> str:
     if isinstance(content, list):
         return "\n".join(part["text"] for part in content if part.get("type") == "text")
     return content or ""
+
+
+DEFAULT_VARIANT = "default"
+
+
+class Trial(Frozen):
+    """A trace and its scores. One read from a log has no scores yet."""
+
+    case: Case
+    variant: str = DEFAULT_VARIANT
+    repeat: int = 0
+    """Counts from 0."""
+    trace: Trace
+    scores: dict[str, Score] = Field(default_factory=dict)
+    passed: bool | None = None
+    """`None` while a missing trace or score leaves it open."""
+
+
+# In a log, the trials of one case can each have their own input or reference. The case is stored
+# once, as its first trial had it, and another's trace keeps what differs under this key.
+_OWN_CASE = "own_case"
+_MAY_DIFFER = ("input", "reference", "fields", "metadata")
+
+
+def with_own_case(trace: Trace, own: Case, shared: Case) -> Trace:
+    """The trace, keeping what its trial's case has that the stored one does not."""
+    differs = {
+        key: getattr(own, key) for key in _MAY_DIFFER if getattr(own, key) != getattr(shared, key)
+    }
+    if not differs and _OWN_CASE not in trace.metadata:
+        return trace
+    changes = {"metadata": trace.metadata | {_OWN_CASE: differs}, "blobs": trace.blobs | own.blobs}
+    return trace.model_copy(update=changes)
+
+
+def own_case(case: Case, trace: Trace) -> Case:
+    """The stored case, as this trace's trial had it."""
+    differs = trace.metadata.get(_OWN_CASE)
+    return case.model_copy(update=differs) if differs else case
+
+
+def has_own_input(trace: Trace) -> bool:
+    """Whether its trial was asked something other than the stored case asks."""
+    return "input" in trace.metadata.get(_OWN_CASE, ())

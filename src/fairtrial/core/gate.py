@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BeforeValidator, Field, FiniteFloat, model_validator
 
+from fairtrial.core.base import Frozen
 from fairtrial.core.case import Case
 from fairtrial.core.errors import did_you_mean
-from fairtrial.core.frozen import Frozen
 from fairtrial.core.jsontext import as_text
 
 Verdict = Literal["pass", "fail", "inconclusive"]
@@ -37,7 +37,7 @@ Change = Annotated[float | str, BeforeValidator(_as_change)]
 Tags = Annotated[tuple[str, ...], BeforeValidator(_as_tags, json_schema_input_type=str | list[str])]
 
 
-class Allowance(NamedTuple):
+class Tolerance(NamedTuple):
     """A change passes when `sign * (value - factor * baseline - line)` is at least 0."""
 
     sign: int
@@ -111,24 +111,24 @@ class Gate(Frozen):
             raise ValueError("min and max read no baseline. Use max_drop or max_rise with it")
         elif self.min is not None and self.max is not None and self.min > self.max:
             raise ValueError("this gate's min is above its max, so nothing can pass. Swap them")
-        elif self.allowance and self.allowance.factor <= 0:
+        elif self.tolerance and self.tolerance.factor <= 0:
             raise ValueError("a drop of 100% or more lets everything pass. Give a smaller one")
         return self
 
     @property
-    def allowance(self) -> Allowance | None:
+    def tolerance(self) -> Tolerance | None:
         """What a `max_drop` or `max_rise` gate allows; `None` for the others."""
         sign, change = (-1, self.max_rise) if self.max_drop is None else (1, self.max_drop)
         if change is None:
             return None
         if isinstance(change, str):
-            return Allowance(sign, 1 - sign * float(change[:-1]) / 100, 0.0, relative=True)
-        return Allowance(sign, 1.0, -sign * change, relative=False)
+            return Tolerance(sign, 1 - sign * float(change[:-1]) / 100, 0.0, relative=True)
+        return Tolerance(sign, 1.0, -sign * change, relative=False)
 
     @property
     def level(self) -> float | None:
         """The confidence of the interval that it reads; `None` if it reads none."""
-        return self.confidence or (DEFAULT_CONFIDENCE if self.allowance else None)
+        return self.confidence or (DEFAULT_CONFIDENCE if self.tolerance else None)
 
     @property
     def is_sliced(self) -> bool:

@@ -11,8 +11,8 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from fairtrial.core.concurrency import in_thread
 from fairtrial.core.errors import CallTimedOut
-from fairtrial.core.threads import in_thread
 
 if TYPE_CHECKING:
     from regex import Match, Pattern

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, Literal, Self
 
-from fairtrial.core.frozen import Frozen
+from fairtrial.core.base import Frozen
 from fairtrial.core.usage import Usage
 
 ScoreStatus = Literal["scored", "not_applicable", "error", "pending"]

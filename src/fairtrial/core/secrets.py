@@ -14,8 +14,8 @@ from contextlib import suppress
 from typing import Any, Literal, TypeVar, get_args, get_origin
 from urllib.parse import quote, quote_plus
 
+from fairtrial.core.base import Frozen
 from fairtrial.core.credentials import SHORTEST_SECRET, secrets_in, secrets_in_settings
-from fairtrial.core.frozen import Frozen
 from fairtrial.core.jsontext import from_json, to_json
 
 REDACTED = "[redacted]"
@@ -71,20 +71,20 @@ class _Registry:
 _registry = _Registry()
 
 
-def keep_secret(secret: str, source: str = "a key that this run uses") -> str:
+def register_secret(secret: str, source: str = "a key that this run uses") -> str:
     """Hide a value that is known to be a secret from now on, and return it."""
     if len(secret) >= SHORTEST_SECRET:
         _registry.add(secret, source)
     return secret
 
 
-def keep_secrets_in(settings: Any, where: str) -> None:
+def register_secrets_in(settings: Any, where: str) -> None:
     """Hide each secret that is written out in settings, such as headers or a command line."""
     for name, secret in secrets_in_settings(settings):
         _registry.add(secret, f"{name} in {where}" if name else f"a secret in {where}")
 
 
-def keep_environment_secrets() -> None:
+def register_environment_secrets() -> None:
     """Hide the environment's secrets as they are now, even if users' code then unsets them."""
     _registry.spellings()
 

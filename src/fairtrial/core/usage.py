@@ -1,8 +1,10 @@
 """Tokens and money spent."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
 
-from fairtrial.core.frozen import Frozen
+from fairtrial.core.base import Frozen
 
 
 class Usage(Frozen):
@@ -32,3 +34,28 @@ def total_usage(parts: Iterable[Usage]) -> Usage:
         counts = [getattr(usage, name) for usage in usages]
         totals[name] = None if None in counts else sum(counts)
     return Usage.model_validate(totals)
+
+
+CostCategory = Literal["target", "judge"]
+
+
+@dataclass(slots=True)
+class Spending:
+    calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost_usd: float = 0.0
+    unknown_tokens: int = 0
+    unknown_cost: int = 0
+
+    def add(self, usage: Usage) -> None:
+        self.calls += 1
+        self.input_tokens += usage.input_tokens or 0
+        self.output_tokens += usage.output_tokens or 0
+        self.cost_usd += usage.cost_usd or 0.0
+        self.unknown_tokens += usage.input_tokens is None or usage.output_tokens is None
+        self.unknown_cost += usage.cost_usd is None
+
+    def counts(self) -> tuple[float, ...]:
+        """Its fields in order, which is that of the store's columns."""
+        return tuple(getattr(self, name) for name in self.__match_args__)

@@ -8,17 +8,16 @@ from typing import Annotated, Any
 
 from pydantic import Field, StringConstraints, model_validator
 
-from fairtrial.core.ahead import ahead
+from fairtrial.core.base import Frozen
 from fairtrial.core.case import Case, is_chat
+from fairtrial.core.concurrency import prefetch
 from fairtrial.core.errors import InputError, did_you_mean
-from fairtrial.core.frozen import Frozen
 from fairtrial.formats.casevalues import build_case, other_tools_value
 from fairtrial.formats.cells import is_blank, looks_like_list, parsed_cell, split_cell
 from fairtrial.formats.columns import MISSING, Layout, find, lay_out, no_such_column, with_roles
 from fairtrial.formats.messages import normalise_messages
-from fairtrial.formats.names import ROLE_NAMES, plain
 from fairtrial.formats.records import as_row
-from fairtrial.formats.row import ErrorText
+from fairtrial.formats.row import ROLE_NAMES, ErrorText, plain
 from fairtrial.formats.rows import SUFFIXES, Row, read_rows
 from fairtrial.formats.text import format_suffix, unreadable_file
 
@@ -82,7 +81,7 @@ class CaseReader:
 
     def __iter__(self) -> Iterator[Case]:
         if isinstance(self._source, CaseFile):
-            return ahead(self._from_files(self._source))
+            return prefetch(self._from_files(self._source))
         return self._from_list(self._source)
 
     def _from_files(self, source: CaseFile) -> Iterator[Case]:

@@ -16,10 +16,9 @@ from fairtrial.formats.cells import (
     written_list,
 )
 from fairtrial.formats.messages import normalise_messages
-from fairtrial.formats.names import plain
-from fairtrial.formats.row import Row
+from fairtrial.formats.row import Row, plain
 from fairtrial.formats.scenario import read_files, read_metrics, read_turns
-from fairtrial.formats.yamlvalues import NumberText
+from fairtrial.formats.yaml import NumberText
 
 # In these fields, a cell that holds a JSON array is that list.
 _TEXT_LISTS = frozenset({"contexts", "sources", "excerpts", "choices"})

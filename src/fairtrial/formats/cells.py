@@ -9,8 +9,8 @@ from typing import Any
 
 from fairtrial.core.errors import InputError
 from fairtrial.formats.jsonstream import WrittenFloat, parse_json
-from fairtrial.formats.limits import MAX_DEPTH, too_deep
-from fairtrial.formats.yamlvalues import BooleanText, NumberText
+from fairtrial.formats.text import MAX_DEPTH, too_deep
+from fairtrial.formats.yaml import BooleanText, NumberText
 
 # Not `[1] Smith, 2020` or `[see above]`, which are prose.
 _WRITTEN_LIST = re.compile(

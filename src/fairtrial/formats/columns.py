@@ -7,8 +7,7 @@ from typing import Any
 
 from fairtrial.core.errors import InputError, did_you_mean
 from fairtrial.formats.jsonstream import parse_json
-from fairtrial.formats.names import OTHER_ROLE_OF, ROLE_NAMES, ROLE_OF, plain
-from fairtrial.formats.row import Row
+from fairtrial.formats.row import OTHER_ROLE_OF, ROLE_NAMES, ROLE_OF, Row, plain
 from fairtrial.formats.text import Notice
 
 MISSING: Any = object()

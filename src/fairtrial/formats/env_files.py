@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from fairtrial.core.errors import InputError
-from fairtrial.core.secrets import keep_secrets_in
+from fairtrial.core.secrets import register_secrets_in
 from fairtrial.formats.text import read_text
 
 _ENV_LINE = re.compile(
@@ -15,7 +15,7 @@ _ENV_LINE = re.compile(
 _ENV_TEMPLATES = (".example", ".sample", ".template", ".dist")
 
 
-def keep_env_file_secrets(folder: Path) -> None:
+def register_env_file_secrets(folder: Path) -> None:
     """Register the secrets in the `.env` files of a folder and of the working folder.
 
     A command, a server or a settings library reads them without changing our environment.
@@ -26,4 +26,4 @@ def keep_env_file_secrets(folder: Path) -> None:
                 for name, double, single, bare in _ENV_LINE.findall(read_text(path)):
                     unescaped = re.sub(r'\\(["\\])', r"\1", double.replace("\\n", "\n"))
                     value = unescaped or single or re.sub(r"\s+#.*", "", bare)
-                    keep_secrets_in({name: value}, path.name)
+                    register_secrets_in({name: value}, path.name)

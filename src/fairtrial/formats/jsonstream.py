@@ -8,14 +8,18 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from fairtrial.core.errors import InputError
-from fairtrial.formats.limits import (
+from fairtrial.formats.text import (
+    CODE_FENCE,
     MAX_DEPTH,
     MAX_ROW_CHARACTERS,
+    Notice,
+    ignore,
     is_too_deep,
+    open_bytes,
+    open_text,
     too_deep,
     too_large,
 )
-from fairtrial.formats.text import CODE_FENCE, Notice, ignore, open_text
 
 OnBroken = Callable[[InputError], None]
 
@@ -304,3 +308,44 @@ def _explain(error: json.JSONDecodeError, column: int) -> str:
     shown = rest.partition("\n")[0]
     near = f", near {shown!r}" if shown else ""
     return f"not valid JSON: {problem[0].lower()}{problem[1:]} at column {column}{near}. {fix}"
+
+
+_LONG_LISTS = ("samples", "results", "reductions")
+
+
+def read_outline(path: Path) -> dict[str, Any]:
+    """The file's object with its lists of samples or results emptied; `{}` for any other file."""
+    with open_bytes(path) as head:
+        if b"{" not in head.read(64):
+            return {}
+    with open_text(path) as file:
+        stream = JsonStream(file, str(path), exact=False)
+        return _outline(stream) if stream.peek() == "{" else {}
+
+
+def read_list(path: Path, *keys: str) -> Iterator[tuple[str, Any]]:
+    """The place and value of each element of the list under these keys."""
+    with open_text(path) as file:
+        stream = JsonStream(file, str(path), exact=False)
+        for wanted in keys:
+            for key in stream.keys():  # noqa: SIM118
+                if key == wanted:
+                    break
+                stream.skip()
+            else:
+                return
+        for line, value in stream.elements() if stream.at_list() else ():
+            yield f"{path}:{line}", value
+
+
+def _outline(stream: JsonStream, is_top: bool = True) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key in stream.keys():  # noqa: SIM118
+        if key in _LONG_LISTS and stream.at_list():
+            stream.skip()
+            found[key] = []
+        elif key in _LONG_LISTS and is_top and stream.peek() == "{":
+            found[key] = _outline(stream, is_top=False)
+        else:
+            found[key] = stream.value()
+    return found

@@ -8,8 +8,7 @@ from typing import Any
 from fairtrial.core.errors import InputError
 from fairtrial.core.jsontext import content_hash
 from fairtrial.formats.cells import as_written
-from fairtrial.formats.limits import MAX_IMAGE_BYTES
-from fairtrial.formats.text import refuse_lfs_pointer, unreadable_file
+from fairtrial.formats.text import MAX_IMAGE_BYTES, refuse_lfs_pointer, unreadable_file
 
 _SIGNATURES = {b"\x89PNG": "image/png", b"\xff\xd8\xff": "image/jpeg", b"GIF8": "image/gif"}
 

@@ -6,10 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from fairtrial.core.errors import InputError, missing_extra
-from fairtrial.formats.limits import MAX_ROW_CHARACTERS, too_large
 from fairtrial.formats.row import Row
 from fairtrial.formats.tables import refuse_repeated_names
-from fairtrial.formats.text import open_bytes
+from fairtrial.formats.text import MAX_ROW_CHARACTERS, open_bytes, too_large
 
 _BATCH_ROWS = 256
 _BUFFER_BYTES = 1 << 20

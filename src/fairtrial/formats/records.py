@@ -8,10 +8,9 @@ from typing import Any
 from fairtrial.core.case import is_chat
 from fairtrial.core.errors import InputError
 from fairtrial.formats.jsonstream import JsonStream
-from fairtrial.formats.names import ROLE_OF, plain
-from fairtrial.formats.row import Row
+from fairtrial.formats.row import ROLE_OF, Row, plain
 from fairtrial.formats.text import Notice, format_suffix, open_text
-from fairtrial.formats.yamlvalues import YamlStream
+from fairtrial.formats.yaml import YamlStream
 
 _LIST_NAMES = frozenset(
     {

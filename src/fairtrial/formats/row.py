@@ -20,3 +20,40 @@ class Row(NamedTuple):
     data: dict[str, Any]
     from_table: bool = False
     from_yaml: bool = False
+
+
+ROLE_NAMES = {
+    "id": ("id",),
+    "input": ("input", "question", "prompt", "query"),
+    "reference": ("reference", "ideal", "expected", "target"),
+    "answer": ("answer",),
+    "turns": ("turns",),
+    "files": ("files",),
+    "metrics": ("metrics",),
+    "group": ("group",),
+    "tags": ("tags",),
+    "metadata": ("metadata",),
+    # These two stay among the case's fields, but are known in any letter case.
+    "contexts": ("contexts",),
+    "setup_context": ("setup_context",),
+}
+ROLE_OF = {name: role for role, names in ROLE_NAMES.items() for name in names}
+# What Ragas and DeepEval call them. Such a column plays a role only if no other column does.
+OTHER_NAMES = {
+    "input": ("user_input",),
+    "reference": (
+        *("ground_truth", "ground_truths"),
+        *("expected_output", "expectedoutput", "expected_answer"),
+    ),
+    "gold": ("reference_context_ids",),
+    "answer": ("response", "actual_output", "actualoutput"),
+    "contexts": ("retrieved_contexts", "retrieval_context", "retrievalcontext"),
+    "retrieved": ("retrieved_context_ids",),
+}
+OTHER_ROLE_OF = {name: role for role, names in OTHER_NAMES.items() for name in names}
+USUAL_NAMES = frozenset({*ROLE_OF, *OTHER_ROLE_OF})
+
+
+def plain(name: str) -> str:
+    """A column's name without the differences that people do not mean: case and spacing."""
+    return " ".join(name.split()).casefold()

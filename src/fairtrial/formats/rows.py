@@ -4,10 +4,9 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from fairtrial.core.errors import InputError
-from fairtrial.formats.delimited import read_delimited
-from fairtrial.formats.names import USUAL_NAMES, plain
 from fairtrial.formats.records import read_json_rows, read_yaml_rows
-from fairtrial.formats.row import Row
+from fairtrial.formats.row import USUAL_NAMES, Row, plain
+from fairtrial.formats.tables import read_delimited
 from fairtrial.formats.text import Notice, format_suffix, ignore, open_bytes
 
 __all__ = ["SUFFIXES", "Row", "read_rows"]
@@ -42,7 +41,7 @@ def read_rows(
         case ".csv" | ".tsv":
             return read_delimited(path, encoding, notice, known)
         case ".xlsx" | ".xlsm":
-            from fairtrial.formats.workbook import read_workbook  # openpyxl is slow to import.
+            from fairtrial.formats.xlsx import read_workbook  # openpyxl is slow to import.
 
             return read_workbook(path, sheet, notice, known)
         case ".parquet":

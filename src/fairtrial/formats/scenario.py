@@ -10,8 +10,12 @@ from fairtrial.core.case import Turn
 from fairtrial.core.errors import InputError, did_you_mean
 from fairtrial.core.jsontext import content_hash, encodable
 from fairtrial.formats.cells import as_data, as_written, is_blank, parsed_cell, written_list
-from fairtrial.formats.limits import MAX_WORKSPACE_BYTES, MAX_WORKSPACE_FILES
-from fairtrial.formats.text import refuse_lfs_pointer, unreadable_file
+from fairtrial.formats.text import (
+    MAX_WORKSPACE_BYTES,
+    MAX_WORKSPACE_FILES,
+    refuse_lfs_pointer,
+    unreadable_file,
+)
 
 
 def read_turns(value: Any) -> tuple[Turn, ...]:

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from fairtrial.core.base import Frozen
 from fairtrial.core.errors import InputError
-from fairtrial.core.frozen import Frozen
 from fairtrial.formats.rows import Row
 from fairtrial.formats.text import Notice, ignore, open_text
 

@@ -7,8 +7,8 @@ import importlib
 import importlib.util
 from typing import TYPE_CHECKING, Any
 
-from fairtrial.metrics.notes import not_applicable as not_applicable
-from fairtrial.metrics.notes import pending as pending
+from fairtrial.metrics.definition import not_applicable as not_applicable
+from fairtrial.metrics.definition import pending as pending
 
 # The packages whose metrics go by their bare names. Each is imported only when one is asked for.
 PLAIN_PACKAGES = ("checks", "answers", "scenario", "structured", "rivals")

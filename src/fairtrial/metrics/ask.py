@@ -16,17 +16,22 @@ from typing import Any, TypeVar, cast
 
 from fairtrial.clients.chat import Request
 from fairtrial.core.errors import InputError
-from fairtrial.core.together import together
 from fairtrial.formats.prompts import Prompt
-from fairtrial.metrics.context import EvalContext
-from fairtrial.metrics.definition import Item, metric
-from fairtrial.metrics.judging.calls import put_to
+from fairtrial.metrics.definition import EvalContext, Item, metric
+from fairtrial.metrics.judging.calls import JsonQuestion, PlainQuestion, T, call_judge
 from fairtrial.metrics.judging.inputs import require_fields
-from fairtrial.metrics.judging.questions import JsonQuestion, PlainQuestion, T
+from fairtrial.metrics.judging.prompts import Items, find_prompt, prompt_fingerprint, render_prompt
 from fairtrial.metrics.judging.sampling import in_each_sample, most_typical, require_judge, sampled
-from fairtrial.metrics.judging.schemas import M, item_name, one_for_each, shape_of
-from fairtrial.metrics.judging.verdicts import Rated, Reasoned, YesOrNo, ratio
-from fairtrial.metrics.judging.wording import Items, find_prompt, prompt_fingerprint, word
+from fairtrial.metrics.judging.schemas import (
+    M,
+    Rated,
+    Reasoned,
+    YesOrNo,
+    item_name,
+    one_for_each,
+    ratio,
+    shape_of,
+)
 
 __all__ = [
     "Rated",
@@ -38,7 +43,6 @@ __all__ = [
     "prompt_fingerprint",
     "ratio",
     "sampled",
-    "together",
 ]
 
 F = TypeVar("F", bound=Callable[..., Awaitable[float | None]])
@@ -111,9 +115,9 @@ async def _ask(
     check: Callable[[M], None] | None,
     draw: int,
 ) -> M:
-    wording = word(ctx, prompt, shape_of(schema).shown, material, told)
+    wording = render_prompt(ctx, prompt, shape_of(schema).shown, material, told)
     question = JsonQuestion(wording, schema, check, draw)
-    replies = await in_each_sample(ctx, lambda one: put_to(ctx, one.judge, one.index, question))
+    replies = await in_each_sample(ctx, lambda one: call_judge(ctx, one.judge, one.index, question))
     return most_typical(replies)
 
 
@@ -129,7 +133,9 @@ async def ask_as_written(
         verdict_comes_first: A reply that was cut off can then still be read.
     """
     question = PlainQuestion(request, read, verdict_comes_first)
-    (verdict,) = await in_each_sample(ctx, lambda one: put_to(ctx, one.judge, one.index, question))
+    (verdict,) = await in_each_sample(
+        ctx, lambda one: call_judge(ctx, one.judge, one.index, question)
+    )
     return verdict
 
 

@@ -1,13 +1,39 @@
-"""Say what a metric needs and how to read it."""
+"""Say what a metric needs and how to read it.
+
+The notes live in a context variable, so metrics stay plain functions and concurrent ones never
+share them. Outside a run nobody reads them.
+"""
 
 import math
 from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal, Protocol, TypeVar, overload
+
+from pydantic import BaseModel, ConfigDict, Field
 
 from fairtrial.core.case import Case
 from fairtrial.core.score import Scale
-from fairtrial.metrics.context import EvalContext
+from fairtrial.core.usage import Usage
+
+
+class EvalContext(BaseModel):
+    """The judge, the embedder, and how many samples to take of each judgement."""
+
+    model_config = ConfigDict(defer_build=True, extra="forbid")
+
+    client: Any = None
+    """Anything with `async chat_json(system, user, max_tokens=...) -> dict`."""
+    embedder: Any = None
+    runs: int = Field(default=3, ge=1)
+    prompts: Path | None = None
+    """A folder of prompt files that take the place of the built-in ones of the same name."""
+    cache: Any = None
+    """Internal: a run hands in its store's `ReplyCache`."""
+    cache_scope: str | None = None
+    """Internal: the run's key to the cached replies of judges that have no lasting fingerprint."""
+
 
 Item = dict[str, Any]
 Metric = Callable[[Item, EvalContext], Awaitable[float | None]]
@@ -134,3 +160,32 @@ def definition_of(function: Callable[..., Any]) -> Definition:
     """What `@metric` declared, through any `functools.partial`; else the defaults."""
     declared = getattr(getattr(function, "func", function), _ATTRIBUTE, None)
     return declared if isinstance(declared, Definition) else Definition()
+
+
+@dataclass(slots=True)
+class ScoreSink:
+    why_no_number: str | None = None
+    pending: bool = False
+    replies: list[str] = field(default_factory=list)
+    """The judge's raw replies, cached ones too."""
+    spent: list[Usage] = field(default_factory=list)
+    """One entry for each call that was paid for."""
+
+
+SCORE_SINK: ContextVar[ScoreSink | None] = ContextVar("fairtrial_notes", default=None)
+
+
+def current_notes() -> ScoreSink:
+    return SCORE_SINK.get() or ScoreSink()
+
+
+def not_applicable(reason: str) -> float | None:
+    """`return not_applicable("why")` is `return None`, with a reason for the report."""
+    current_notes().why_no_number = reason
+    return None
+
+
+def pending(reason: str) -> float | None:
+    """`return pending("what to look for")` leaves the score for a person to give."""
+    current_notes().pending = True
+    return not_applicable(reason)

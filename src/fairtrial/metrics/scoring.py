@@ -8,19 +8,15 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fairtrial.clients.outages import find_outage
-from fairtrial.core.case import Case, is_chat, text_of
+from fairtrial.core.case import Case, is_chat, own_case, text_of
+from fairtrial.core.concurrency import call, gather_or_cancel, own_copy
 from fairtrial.core.errors import AccessDenied, JudgeError, StoreError, describe
 from fairtrial.core.jsontext import as_text
 from fairtrial.core.score import ROUNDING, Reading, Scale, Score, all_pass
-from fairtrial.core.threads import call, own_copy
-from fairtrial.core.together import together
 from fairtrial.core.trace import Trace
-from fairtrial.core.trial import own_case
 from fairtrial.core.usage import total_usage
 from fairtrial.metrics.binding import BoundMetric
-from fairtrial.metrics.context import EvalContext
-from fairtrial.metrics.definition import Item
-from fairtrial.metrics.notes import NOTES, Notes, not_applicable
+from fairtrial.metrics.definition import SCORE_SINK, EvalContext, Item, ScoreSink, not_applicable
 
 USER_METRIC_SECONDS = 600.0
 # Two names for one thing, so a case's old one must not outrank the target's other.
@@ -49,7 +45,7 @@ async def score_trace(
         else:
             scores[metric.name] = await _score(metric, case, item, ctx, rivals)
     if slow:
-        found = await together([_score(metric, case, item, ctx, rivals) for metric in slow])
+        found = await gather_or_cancel([_score(metric, case, item, ctx, rivals) for metric in slow])
         scores.update(zip((metric.name for metric in slow), found, strict=True))
     return scores
 
@@ -128,8 +124,8 @@ async def _score(
             return Score(status="error", reason=f"{away[0]} has no trace to compare with")
         item = {**item, "rivals": dict(rivals or {})}
 
-    notes = Notes()
-    token = NOTES.set(notes)
+    notes = ScoreSink()
+    token = SCORE_SINK.set(notes)
     try:
         fields = _read(await _call(metric, dict(item), ctx), metric.scale, notes)
     except (AccessDenied, StoreError):
@@ -143,7 +139,7 @@ async def _score(
         unreachable = find_outage(error) is not None
         fields = {"status": "error", "reason": describe(error), "unreachable": unreachable}
     finally:
-        NOTES.reset(token)
+        SCORE_SINK.reset(token)
     if notes.replies or notes.spent:
         fields |= {"raw": notes.replies, "usage": total_usage(notes.spent) if notes.spent else None}
     try:
@@ -202,7 +198,7 @@ def _worst(scale: Scale, why: str) -> Score:
     return Score(status="scored", value=scale.worst, reason=why)
 
 
-def _read(result: Any, scale: Scale, notes: Notes) -> dict[str, Any]:
+def _read(result: Any, scale: Scale, notes: ScoreSink) -> dict[str, Any]:
     """The fields of the score for what a metric returned."""
     if result is None:
         status = "pending" if notes.pending else "not_applicable"

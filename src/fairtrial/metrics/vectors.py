@@ -6,14 +6,17 @@ from collections.abc import Sequence
 from typing import Any
 
 from fairtrial.clients.embeddings import Vector
+from fairtrial.core.concurrency import call, gather_or_cancel
 from fairtrial.core.errors import CallError, CallFailed, InputError
 from fairtrial.core.jsontext import content_hash, from_json, to_json
-from fairtrial.core.threads import call
-from fairtrial.core.together import together
 from fairtrial.core.usage import Usage
-from fairtrial.metrics.context import EvalContext
-from fairtrial.metrics.judging.paying import looking_up, record_call, record_silences, shared
-from fairtrial.metrics.notes import Notes
+from fairtrial.metrics.definition import EvalContext, ScoreSink
+from fairtrial.metrics.judging.calls import (
+    looking_up,
+    record_call,
+    record_timed_out_attempts,
+    single_flight,
+)
 
 # Every provider takes this many texts in one call.
 _BATCH = 96
@@ -35,8 +38,10 @@ async def embed(ctx: EvalContext, texts: Sequence[str]) -> list[Vector]:
         vectors: dict[str, Vector] = {by_key[key]: from_json(kept) for key, kept in found.items()}
         missing = [text for text in dict.fromkeys(texts) if text not in vectors]
         batches = [tuple(missing[at : at + _BATCH]) for at in range(0, len(missing), _BATCH)]
-        for fetched in await together(
-            shared((id(ctx.embedder), id(ctx.cache), batch), functools.partial(_fetch, ctx, batch))
+        for fetched in await gather_or_cancel(
+            single_flight(
+                (id(ctx.embedder), id(ctx.cache), batch), functools.partial(_fetch, ctx, batch)
+            )
             for batch in batches
         ):
             vectors |= fetched
@@ -62,11 +67,11 @@ def _key(ctx: EvalContext, text: str) -> str | None:
     return content_hash(to_json(["embedder", identity, text]).encode())
 
 
-async def _fetch(ctx: EvalContext, texts: tuple[str, ...], notes: Notes) -> dict[str, Vector]:
+async def _fetch(ctx: EvalContext, texts: tuple[str, ...], notes: ScoreSink) -> dict[str, Vector]:
     try:
         result = await call(ctx.embedder.embed, list(texts))
     except CallError as error:
-        await record_silences(notes, ctx.cache, error)
+        await record_timed_out_attempts(notes, ctx.cache, error)
         raise
     usage = getattr(result, "usage", None)
     keep: dict[str, str] = {}

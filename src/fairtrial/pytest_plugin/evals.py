@@ -7,24 +7,23 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from fairtrial.core.blocking import block_on
-from fairtrial.core.case import MetricListing
+from fairtrial.capture.record import Recording, record
+from fairtrial.capture.scope import within
+from fairtrial.core.case import MetricListing, Trial
+from fairtrial.core.concurrency import block_on
 from fairtrial.core.errors import AccessDenied, InputError
 from fairtrial.core.score import Scale, Score
 from fairtrial.core.secrets import redact, redacted
 from fairtrial.core.trace import Trace
-from fairtrial.core.trial import Trial
 from fairtrial.metrics.binding import BoundMetric
-from fairtrial.metrics.lineup import Lineup
+from fairtrial.metrics.metric_set import MetricSet
 from fairtrial.metrics.scoring import score_trace
-from fairtrial.recording.recording import Recording, record
-from fairtrial.recording.scope import within
 from fairtrial.render.blocks import Card, Line
 from fairtrial.render.terminal import Terminal
 from fairtrial.render.trials import score_text, trial_card
-from fairtrial.runner.services import Services, open_services
+from fairtrial.runner.plan import JudgeContext, open_judge_context
 from fairtrial.store.record import MetricRecord
-from fairtrial.suite.loading import make_suite
+from fairtrial.suite.load import make_suite
 
 PASSED = "test_passed"
 
@@ -42,7 +41,7 @@ class Check:
     """Metrics that were asked of a recording, and their scores once they are taken."""
 
     metrics: Sequence[BoundMetric]
-    services: Services
+    services: JudgeContext
     scores: dict[str, Score] | None = None
 
     def records(self) -> dict[str, MetricRecord]:
@@ -109,12 +108,12 @@ class Evals:
 
     def _add_check(self, recording: Recording, listings: Sequence[MetricListing]) -> Check:
         __tracebackhide__ = True
-        lineup = Lineup(self._folder)
+        metric_set = MetricSet(self._folder)
         for listing in listings:
-            lineup.add(listing, None)
+            metric_set.add(listing, None)
         checks = self._checks.setdefault(recording, [])
         taken = {PASSED, *(metric.name for check in checks for metric in check.metrics)}
-        for metric in lineup.for_all:
+        for metric in metric_set.for_all:
             if metric.name in taken:
                 raise InputError(
                     f'this recording already has a score named "{metric.name}". '
@@ -130,7 +129,9 @@ class Evals:
                         f"{flag}."
                     )
         suite = make_suite({"judge": self.judge, "embedder": self.embedder})
-        checks.append(Check(lineup.for_all, open_services(suite, lineup, suite.concurrency)))
+        checks.append(
+            Check(metric_set.for_all, open_judge_context(suite, metric_set, suite.concurrency))
+        )
         return checks[-1]
 
 

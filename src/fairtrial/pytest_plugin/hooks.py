@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from fairtrial.recording.session import listeners
+from fairtrial.capture.record import listeners
 
 if TYPE_CHECKING:
+    from fairtrial.capture.record import Recording
     from fairtrial.pytest_plugin.evals import Evals
     from fairtrial.pytest_plugin.storing import Journal
-    from fairtrial.recording.recording import Recording
 
 TESTING = pytest.StashKey["Session"]()
 # The phase of the report that xdist makes up for a test whose worker died.
@@ -132,7 +132,7 @@ class Session:
 def _identity(item: pytest.Item) -> str:
     """Changes with the test's own code, so that a comparison notices an edited test."""
     from fairtrial.core.jsontext import fingerprint
-    from fairtrial.core.source import code_fingerprint
+    from fairtrial.core.usercode import code_fingerprint
 
     function = getattr(item, "function", None)
     return code_fingerprint(function, alone=True) if function else fingerprint(item.nodeid)

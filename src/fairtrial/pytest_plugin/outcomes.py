@@ -5,15 +5,14 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from fairtrial.core.case import Case
+from fairtrial.capture.record import Recording
+from fairtrial.capture.redaction import RedactHook
+from fairtrial.capture.traces import ended_by, failure_of
+from fairtrial.capture.writer import recorded_line
+from fairtrial.core.case import Case, Trial
 from fairtrial.core.score import Score
 from fairtrial.core.trace import Failure, Trace
-from fairtrial.core.trial import Trial
 from fairtrial.pytest_plugin.evals import PASSED, Check, Evals, MetricsFailed, NoVerdict
-from fairtrial.recording.lines import recorded_line
-from fairtrial.recording.recording import Recording
-from fairtrial.recording.redaction import RedactHook
-from fairtrial.recording.traces import ended_by, failure_of
 
 
 def lines_of(

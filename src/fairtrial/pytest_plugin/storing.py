@@ -9,27 +9,27 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from fairtrial.analysis.ending import conclude
-from fairtrial.analysis.figures import count_of
-from fairtrial.core.blocking import block_on
+from fairtrial.analysis.overview import finish_run
+from fairtrial.capture.writer import append_lines
+from fairtrial.core.case import DEFAULT_VARIANT
+from fairtrial.core.concurrency import block_on
 from fairtrial.core.errors import FairtrialError, StoreError
 from fairtrial.core.jsontext import fingerprint
+from fairtrial.core.numbers import count_of
 from fairtrial.core.score import Scale, Score
-from fairtrial.core.trial import DEFAULT_VARIANT
-from fairtrial.formats.logs.exported import read_line
-from fairtrial.formats.logs.records import Record
+from fairtrial.logs.jsonl import read_line
+from fairtrial.logs.records import Record
 from fairtrial.pytest_plugin.evals import PASSED
-from fairtrial.recording.lines import append_lines
 from fairtrial.render.blocks import Line
-from fairtrial.render.summary import header, metrics_table
+from fairtrial.render.run import header, metrics_table
 from fairtrial.render.terminal import Terminal
-from fairtrial.runner import provenance
-from fairtrial.store.database import explained
+from fairtrial.runner import plan
+from fairtrial.store.database import translate_store_errors
 from fairtrial.store.record import MetricRecord, RunRecord, VariantRecord
 from fairtrial.store.rows import Slot
-from fairtrial.store.run import StoredRun
-from fairtrial.store.runs import Store
-from fairtrial.store.spool import Spool
+from fairtrial.store.staging import StagedRun
+from fairtrial.store.store import Store
+from fairtrial.store.stored_run import StoredRun
 from fairtrial.store.writer import RunWriter
 
 _PASSED_RECORD = MetricRecord(fingerprint=PASSED, source=PASSED, scale=Scale(pass_at=1.0))
@@ -54,8 +54,12 @@ class Journal:
         if self._problem:
             raise StoreError(f"{self._problem}. Name another store with --fairtrial-store.")
         try:
-            with explained(self._store), Store(self._store, create=True) as store, Spool() as spool:
-                summary = self._store_in(store, spool, root, cut_short)
+            with (
+                translate_store_errors(self._store),
+                Store(self._store, create=True) as store,
+                StagedRun() as staged,
+            ):
+                summary = self._store_in(store, staged, root, cut_short)
         except FairtrialError as error:
             raise StoreError(f"{error} Its trials are in {self._path}.") from None
         self._path.unlink()
@@ -65,9 +69,9 @@ class Journal:
         with self._path.open(encoding="utf-8") as log:
             yield from map(json.loads, log)
 
-    def _store_in(self, store: Store, spool: Spool, root: Path, cut_short: bool) -> list[str]:
+    def _store_in(self, store: Store, staged: StagedRun, root: Path, cut_short: bool) -> list[str]:
         contents = _Contents(self._lines())
-        slots = [contents.plan(spool, line) for line in self._lines()]
+        slots = [contents.plan(staged, line) for line in self._lines()]
         notices = contents.notices()
         if cut_short:
             notices.append("The session stopped early, so these are not all of its tests.")
@@ -79,13 +83,13 @@ class Journal:
             },
             metrics=contents.metrics,
             judge=", ".join(sorted(contents.judges)) or None,
-            cases=spool.count_cases(),
+            cases=staged.count_cases(),
             notices=tuple(notices),
-            **provenance.of_folder(root, priced=False),
+            **plan.folder_provenance(root, priced=False),
         )
-        with store.begin(record, spool) as run:
+        with store.begin(record, staged) as run:
             block_on(self._write_scores(run, slots, contents))
-            report = conclude(store, run, may_resume=False)
+            report = finish_run(store, run, may_resume=False)
         table = metrics_table(report)
         text = io.StringIO()
         more = Line(f"For more: fairtrial show {run.id}", "quiet")
@@ -147,19 +151,19 @@ class _Contents:
         listed = line["pytest"]["metrics"].items()
         return {PASSED: PASSED} | {name: self._name(name, _kind_of(one)) for name, one in listed}
 
-    def plan(self, spool: Spool, line: dict[str, Any]) -> Slot:
+    def plan(self, staged: StagedRun, line: dict[str, Any]) -> Slot:
         trial, variant = read_line(Record(line, "", 0)), line["variant"]
         if _broke_before_a_call(line) and len(self._variants) == 1:
             (variant,) = self._variants
-        spool.index_ids()
-        if found := spool.find(line["case"]):
+        staged.index_ids()
+        if found := staged.find(line["case"]):
             position = found[0]
         else:
             case = trial.case.model_copy(update={"fields": line.get("fields", {})})
             names = sorted(self._name(*listed) for listed in self._listed[case.id])
-            position = spool.add_case(case, metrics=names, identity=line["pytest"]["identity"])
-        slot = Slot(position, variant, spool.free_repeat(position, variant))
-        spool.add_trace(*slot, trial.trace)
+            position = staged.add_case(case, metrics=names, identity=line["pytest"]["identity"])
+        slot = Slot(position, variant, staged.free_repeat(position, variant))
+        staged.add_trace(*slot, trial.trace)
         return slot
 
     def notices(self) -> list[str]:

@@ -29,7 +29,7 @@ class SuiteTest(pytest.Item):
     """Passes exactly when `fairtrial run` would exit with 0."""
 
     def runtest(self) -> None:
-        from fairtrial.api.running import run_suite
+        from fairtrial.api import run_suite
         from fairtrial.core.errors import FairtrialError
         from fairtrial.core.secrets import redact
 

@@ -1,8 +1,14 @@
 """What a report is made of, apart from where it is shown. Each format draws these its own way."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal, Protocol
+
+from fairtrial.analysis.agreement import Interval, Rate
+from fairtrial.core.jsontext import as_text, encodable
+from fairtrial.core.numbers import figure
+from fairtrial.core.secrets import redact
 
 Tone = Literal["plain", "strong", "quiet", "good", "bad", "warning"]
 
@@ -37,3 +43,73 @@ class Card:
 Block = Line | Table | Card
 Section = Sequence[Block]
 """Blocks that belong together. Sections are set apart from each other."""
+
+
+APPROXIMATE_NOTE = Line("~ approximate: the metric's range has an open end", "quiet")
+
+
+class _Bounded(Protocol):
+    @property
+    def low(self) -> float | None: ...
+
+    @property
+    def high(self) -> float | None: ...
+
+
+class _Estimate(_Bounded, Protocol):
+    @property
+    def value(self) -> float | None: ...
+
+
+def bounds_text(
+    bounded: _Bounded, show: Callable[[float], str] = figure, *, approximate: bool = False
+) -> str:
+    """`[0.596, 0.982]`, with a `~` after it if it is approximate; a dash if there is none."""
+    if bounded.low is None or bounded.high is None:
+        return "–"
+    return f"[{show(bounded.low)}, {show(bounded.high)}]" + (" ~" if approximate else "")
+
+
+def estimate_text(estimate: _Estimate | None, show: Callable[[float], str] = figure) -> str:
+    """`0.900 [0.596, 0.982]`, or as much of that as is known."""
+    if estimate is None or estimate.value is None:
+        return "–"
+    if estimate.low is None or estimate.high is None:
+        return show(estimate.value)
+    return f"{show(estimate.value)} {bounds_text(estimate, show)}"
+
+
+def interval_text(interval: Interval | None, digits: int = 3) -> str:
+    return estimate_text(interval, lambda value: f"{value:.{digits}f}")
+
+
+def rate_text(rate: Rate | None, digits: int = 3) -> str:
+    """`9/10 = 0.900 [0.596, 0.982]`."""
+    return f"{rate.count:,}/{rate.of:,} = {interval_text(rate, digits)}" if rate else "–"
+
+
+# Control characters but for tab and newline, and those that reorder the text around them.
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?([eE][+-]?\d+)?")
+
+
+def printable(value: Any) -> str:
+    """As text with no secret in it, and nothing that a terminal would obey."""
+    text = encodable(redact(as_text(value))).replace("\r\n", "\n")
+    return _CONTROLS.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def one_line(value: Any, width: int = 200) -> str:
+    """Printable, on one line, and with its middle left out if it is long."""
+    text = " ".join(printable(value).split())
+    if len(text) <= width:
+        return text
+    tail = width // 3
+    return f"{text[: width - tail - 3]} … {text[-tail:]}"
+
+
+def cell(value: Any) -> str:
+    """For CSV. Text that a spreadsheet would run as a formula gets an apostrophe before it."""
+    text = encodable(as_text(value))
+    runs = text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r"))
+    return f"'{text}" if runs and not _NUMBER.fullmatch(text) else text

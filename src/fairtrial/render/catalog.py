@@ -6,12 +6,12 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from fairtrial.core.frozen import Frozen
+from fairtrial.core.base import Frozen
 from fairtrial.core.jsontext import from_json, to_json
 from fairtrial.core.score import Scale
+from fairtrial.metrics.binding import options_of
 from fairtrial.metrics.definition import definition_of
-from fairtrial.metrics.judging.wording import prompt_names
-from fairtrial.metrics.options import options_of
+from fairtrial.metrics.judging.prompts import prompt_names
 from fairtrial.render.blocks import Card, Line, Section, Table
 
 

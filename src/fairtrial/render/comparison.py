@@ -5,15 +5,23 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from fairtrial.analysis.comparing import Comparison
-from fairtrial.analysis.figures import count_of, figure, p_text, signed
+from fairtrial.analysis.compare import Comparison
 from fairtrial.analysis.repeats import PassRate, Reliability, Repeats
-from fairtrial.render.blocks import Block, Card, Line, Section, Table
-from fairtrial.render.intervals import APPROXIMATE_NOTE, bounds_text, estimate_text
-from fairtrial.render.plain import one_line
+from fairtrial.core.numbers import count_of, figure, p_text, signed
+from fairtrial.render.blocks import (
+    APPROXIMATE_NOTE,
+    Block,
+    Card,
+    Line,
+    Section,
+    Table,
+    bounds_text,
+    estimate_text,
+    one_line,
+)
 
 if TYPE_CHECKING:
-    from fairtrial.analysis.comparing_named import Compared
+    from fairtrial.analysis.compare_runs import Compared
 
 WORSENED_SHOWN = 3
 _FLAKY_SHOWN = 5

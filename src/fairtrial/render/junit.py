@@ -5,14 +5,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, TextIO
 from xml.sax.saxutils import escape, quoteattr
 
-from fairtrial.analysis.comparing import Comparison
-from fairtrial.analysis.figures import p_text, signed
+from fairtrial.analysis.compare import Comparison
 from fairtrial.analysis.report import Report
-from fairtrial.core.trial import Trial
-from fairtrial.render.plain import printable
+from fairtrial.core.case import Trial
+from fairtrial.core.numbers import p_text, signed
+from fairtrial.render.blocks import printable
 from fairtrial.render.trials import trial_card
 from fairtrial.render.view import trials_view
-from fairtrial.store.run import PlannedTrial, StoredRun
+from fairtrial.store.stored_run import PlannedTrial, StoredRun
 
 _OF_VERDICT = {"pass": None, "fail": "failure", "inconclusive": "error"}
 _OF_FINDING = {"worse": "failure", "not_comparable": "skipped"}

@@ -3,8 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from fairtrial.render.blocks import Block, Card, Line, Section, Table
-from fairtrial.render.plain import printable
+from fairtrial.render.blocks import Block, Card, Line, Section, Table, printable
 
 # GitHub refuses a comment of more than 65,536 characters.
 MOST_CHARACTERS = 60_000

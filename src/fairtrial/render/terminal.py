@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, TextIO
 
 from rich.cells import cell_len, set_cell_size
 
-from fairtrial.render.blocks import Block, Card, Line, Section, Table, Tone
-from fairtrial.render.plain import printable
+from fairtrial.render.blocks import Block, Card, Line, Section, Table, Tone, printable
 
 if TYPE_CHECKING:
     from rich.console import Console

@@ -3,14 +3,12 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from fairtrial.analysis.figures import figure
-from fairtrial.core.case import last_said
+from fairtrial.core.case import DEFAULT_VARIANT, Trial, last_said
 from fairtrial.core.jsontext import as_text
+from fairtrial.core.numbers import figure
 from fairtrial.core.score import Scale, Score
 from fairtrial.core.trace import Step
-from fairtrial.core.trial import DEFAULT_VARIANT, Trial
-from fairtrial.render.blocks import Card, Line, Tone
-from fairtrial.render.plain import one_line
+from fairtrial.render.blocks import Card, Line, Tone, one_line
 
 _FLAGS = {"refused": "the model refused", "cut_off": "the reply was cut off"}
 

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from fairtrial.analysis.figures import count_of
 from fairtrial.analysis.report import MetricSummary, Report, TrialCounts
+from fairtrial.core.numbers import count_of
 
 
 class Count(NamedTuple):

@@ -14,12 +14,11 @@ from fairtrial.clients.judges import CommandJudge
 from fairtrial.core import reads
 from fairtrial.core.credentials import is_secret_name
 from fairtrial.core.jsontext import fingerprint
-from fairtrial.core.source import mentions_in
-from fairtrial.core.usercode import file_of
-from fairtrial.metrics.lineup import Lineup
+from fairtrial.core.usercode import file_of, mentions_in
+from fairtrial.metrics.metric_set import MetricSet
 from fairtrial.runner.project import Project
 from fairtrial.store.manifests import Dependency, choose_manifest, dependencies_of
-from fairtrial.store.run import StoredRun
+from fairtrial.store.stored_run import StoredRun
 from fairtrial.targets.settings import (
     FunctionSettings,
     HttpSettings,
@@ -180,9 +179,9 @@ class Dependencies:
                     manifest.add_project()
         self._keep(f"variant {name}", manifest)
 
-    def add_scorers(self, lineup: Lineup, judges: Iterable[object]) -> None:
+    def add_scorers(self, metric_set: MetricSet, judges: Iterable[object]) -> None:
         """Follow the user's own metrics, and a judge that is the user's command or object."""
-        for name, metric in lineup.by_name.items():
+        for name, metric in metric_set.by_name.items():
             if not metric.built_in:
                 manifest = Manifest(self._project)
                 manifest.add_function(metric.function, own_file=False)

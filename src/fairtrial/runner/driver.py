@@ -8,25 +8,24 @@ from dataclasses import dataclass, field
 from functools import partial
 from operator import attrgetter
 
-from fairtrial.analysis.gates.stopping import may_stop_early
+from fairtrial.analysis.gates.early_stop import may_stop_early
 from fairtrial.clients.middleware import Meter, watching
-from fairtrial.core.ahead import ahead
 from fairtrial.core.budget import Budget, BudgetSpent, ChildBudget
 from fairtrial.core.case import Case
+from fairtrial.core.concurrency import gather_or_cancel, prefetch
 from fairtrial.core.errors import AccessDenied
 from fairtrial.core.score import Score
-from fairtrial.core.together import together
 from fairtrial.core.trace import Failure, Trace
 from fairtrial.core.usage import Usage
 from fairtrial.metrics.binding import BoundMetric
 from fairtrial.metrics.scoring import trial_passes
-from fairtrial.runner.pacing import Pacer
+from fairtrial.runner.early_stop import EarlyStopper
 from fairtrial.runner.plan import Plan
 from fairtrial.runner.progress import Progress
 from fairtrial.runner.rejections import Commit, Rejections, is_rejection
 from fairtrial.runner.tasks import LocalTasks, Tasks, WorkersLost
-from fairtrial.store.run import PlannedTrial, StoredRun
 from fairtrial.store.stop_reason import INTERRUPTED
+from fairtrial.store.stored_run import PlannedTrial, StoredRun
 from fairtrial.store.tallies import tally_trials
 from fairtrial.store.writer import RunWriter
 
@@ -79,9 +78,9 @@ class Driver:
         tasks.cache_in(writer)
         self._to_score: asyncio.Queue[_Job | None] = asyncio.Queue(plan.concurrency)
         self._judge_denied = self._interrupted = False
-        self._pacer: Pacer | None = None
+        self._early_stopper: EarlyStopper | None = None
         if may_stop_early(run.record):
-            self._pacer = Pacer(run, plan.concurrency, self._stop)
+            self._early_stopper = EarlyStopper(run, plan.concurrency, self._stop)
         self._by_target: dict[str, Rejections] = defaultdict(Rejections)
         self._by_judge = Rejections()
         self._may_start = asyncio.Event()
@@ -94,22 +93,22 @@ class Driver:
         players = range(min(self._plan.concurrency, self._progress.total))
         # Where scoring never waits one scorer does it all, and the rest would be woken in vain.
         scorers = players if self._scoring_may_wait() else range(1)
-        jobs = ahead(self._jobs())
+        jobs = prefetch(self._jobs())
 
         async def play_all() -> None:
-            await together([self._player(jobs) for _ in players])
+            await gather_or_cancel([self._player(jobs) for _ in players])
             for variant, rejections in self._by_target.items():
                 if rejections.held:
                     ever_accepted = tally_trials(self._run, variant).ok > 0
                     await self._commit_held(rejections, ever_accepted=ever_accepted)
-            if self._pacer:
-                self._pacer.end()
+            if self._early_stopper:
+                self._early_stopper.end()
             for _ in scorers:
                 await self._to_score.put(None)
 
-        following = [self._pacer.follow()] if self._pacer else []
+        following = [self._early_stopper.follow()] if self._early_stopper else []
         try:
-            await together([play_all(), *(self._scorer() for _ in scorers), *following])
+            await gather_or_cancel([play_all(), *(self._scorer() for _ in scorers), *following])
             await self._commit_held(self._by_judge, ever_accepted=True)
         finally:
             for paid in self._unstored.values():
@@ -121,7 +120,7 @@ class Driver:
         self._stop(INTERRUPTED.text)
 
     def _scoring_may_wait(self) -> bool:
-        metrics = self._plan.lineup.by_name.values()
+        metrics = self._plan.metric_set.by_name.values()
         return not isinstance(self._tasks, LocalTasks) or any(each.may_wait for each in metrics)
 
     def _jobs(self) -> Iterator[_Job]:
@@ -134,7 +133,7 @@ class Driver:
             if not any(map(self._has_work, trials)):
                 continue
             case = cases(position)
-            if (listed := self._plan.lineup.of(case)) is not metrics:
+            if (listed := self._plan.metric_set.of(case)) is not metrics:
                 metrics = listed
                 has_rivals = any("rivals" in metric.definition.needs for metric in metrics)
             for _, of_repeat in itertools.groupby(trials, attrgetter("repeat")):
@@ -152,8 +151,8 @@ class Driver:
     async def _player(self, jobs: Iterator[_Job]) -> None:
         while not self.stopped and (job := next(jobs, None)):
             trial = job.trial
-            if self._pacer:
-                await self._pacer.begin(trial.position)
+            if self._early_stopper:
+                await self._early_stopper.begin(trial.position)
             if not self._may_start.is_set():
                 await self._may_start.wait()
             if self.stopped:
@@ -273,8 +272,8 @@ class Driver:
             self._may_start.set()
         else:
             self._may_start.clear()
-        if self._pacer:
-            self._pacer.lift(any(each.held for each in everyone))
+        if self._early_stopper:
+            self._early_stopper.lift(any(each.held for each in everyone))
         for commit in explained:
             await commit(True)
 
@@ -378,11 +377,14 @@ class Driver:
 
     def _finish(self, job: _Job, *, ran: bool) -> None:
         job.close(ran=ran)
-        if self._pacer:
-            self._pacer.finish(job.trial.position)
+        if self._early_stopper:
+            self._early_stopper.finish(job.trial.position)
 
     def _scores_that_stand(self, round_: _Round, trial: PlannedTrial) -> dict[str, Score]:
-        """Those of an earlier sitting, but for errors and comparisons with a rival that is new."""
+        """Return the stored scores that a resumed run can keep.
+
+        Errors are scored again, and so are comparisons with another variant.
+        """
         if self._plan.resumes is None or trial.needs_playing:
             return {}
         stale = {metric.name for metric in round_.metrics if "rivals" in metric.definition.needs}
@@ -412,8 +414,8 @@ class Driver:
         """Start no more trials. What is in flight is paid for, so it is finished and stored."""
         self.stopped = self.stopped or reason
         self._may_start.set()
-        if self._pacer:
-            self._pacer.end()
+        if self._early_stopper:
+            self._early_stopper.end()
 
 
 def _rejection_of(trace: Trace) -> str | None:

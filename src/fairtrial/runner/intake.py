@@ -1,29 +1,28 @@
-"""Read cases, stored answers and logs into the spool, checking each as it passes."""
+"""Read cases, stored answers and logs into the staged run, checking each as it passes."""
 
 import difflib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from fairtrial.analysis.figures import count_of
-from fairtrial.core.case import Case
+from fairtrial.core.case import DEFAULT_VARIANT, Case, Trial, with_own_case
 from fairtrial.core.errors import InputError, did_you_mean
 from fairtrial.core.jsontext import fingerprint
+from fairtrial.core.numbers import count_of
 from fairtrial.core.secrets import secret_source
 from fairtrial.core.trace import Trace
-from fairtrial.core.trial import DEFAULT_VARIANT, Trial, with_own_case
 from fairtrial.formats.cases import CaseFile, CaseReader
 from fairtrial.formats.cells import is_blank
-from fairtrial.formats.logs import LogSource, Unreadable, read_logs
 from fairtrial.formats.rows import Row
 from fairtrial.formats.trec import TrecFiles, read_trec
-from fairtrial.formats.yamlvalues import NumberText
-from fairtrial.metrics.lineup import Lineup
-from fairtrial.runner.selection import Selection
-from fairtrial.store.spool import Spool
+from fairtrial.formats.yaml import NumberText
+from fairtrial.logs import LogSource, Unreadable, read_logs
+from fairtrial.metrics.metric_set import MetricSet
+from fairtrial.runner.select import Selection
+from fairtrial.store.staging import StagedRun
 from fairtrial.suite.model import Suite
-from fairtrial.targets.opening import Target
-from fairtrial.targets.stored import stored_trace
+from fairtrial.targets.registry import Target
+from fairtrial.targets.results import stored_trace
 
 _MOST_LOCATED = 20
 _SCORE_KEYS = frozenset({"score", "value", "passed", "success"})
@@ -32,10 +31,10 @@ _OWN_KEYS = ("input", "reference", "metrics", "metadata", "turns", "files", "tag
 
 
 class Intake:
-    """Fills a spool, and keeps what the run's header and checks need to know of its contents."""
+    """Fills a staged run, and notes what the header and the checks need to know of it."""
 
-    def __init__(self, spool: Spool, lineup: Lineup, selection: Selection) -> None:
-        self.spool = spool
+    def __init__(self, staged: StagedRun, metric_set: MetricSet, selection: Selection) -> None:
+        self.staged = staged
         self.columns: dict[str, str] = {}
         self.notices: list[str] = []
         self.unreadable = 0
@@ -44,7 +43,7 @@ class Intake:
         """The keys that some item will have."""
         self.stored: dict[str, int] = {}
         """For each variant whose traces were read, a sum of their fingerprints."""
-        self._lineup = lineup
+        self._metric_set = metric_set
         self._selection = selection
 
     def read_cases(self, suite: Suite, targets: Mapping[str, Target], *, has_target: bool) -> None:
@@ -72,20 +71,20 @@ class Intake:
         self._note_doubtful_fields()
         names |= {column for role, column in reader.columns.items() if role != "id"}
         self._check_prompts(suite, targets, names | self.keys)
-        if not self.spool.size:
+        if not self.staged.size:
             source = suite.cases.path if isinstance(suite.cases, CaseFile) else "the list"
             raise InputError(f"there are no cases in {source}. Add some.", suite.place("cases"))
 
     def add(self, case: Case, identity: str | None = None) -> tuple[int, bool]:
         """Returns the case's position, and whether the filters let it through."""
         try:
-            case, metrics = self._lineup.admit(case)
+            case, metrics = self._metric_set.bind_case_metrics(case)
         except InputError as error:
             raise _explain_metrics(case, error) from None
         chosen = self._selection.matches(case)
         self.scenarios |= bool(case.turns)
         self._note_keys(case)
-        return self.spool.add_case(case, metrics=metrics, chosen=chosen, identity=identity), chosen
+        return self.staged.add_case(case, metrics=metrics, chosen=chosen, identity=identity), chosen
 
     def read_answers(self, variant: str, source: CaseFile, folder: Path) -> None:
         """Join a file of answers to the cases: by id or, where it has none, by input."""
@@ -93,10 +92,10 @@ class Intake:
         self.stored[variant], strays = 0, []
         for row in _refusing_blank_answers(reader):
             output = row.fields | {"answer": _answer_in(row)}
-            found = self.spool.find(row.id) if row.id else None
-            positions = [found[0]] if found else [] if row.id else self.spool.asking(row)
+            found = self.staged.find(row.id) if row.id else None
+            positions = [found[0]] if found else [] if row.id else self.staged.asking(row)
             if found and row.input is not None:
-                _check_same_question(row, found[0], self.spool)
+                _check_same_question(row, found[0], self.staged)
             if not positions:
                 strays.append(row.place)
             elif not any(self._add_answer(each, row, variant, output) for each in positions):
@@ -115,14 +114,14 @@ class Intake:
         source = suite.traces
         if isinstance(source, LogSource):
             source = read_logs(source, suite.folder, self._note_unreadable, self.notices.append)
-        self.spool.index_ids()
+        self.staged.index_ids()
         try:
             self._add_trials(source)
         except InputError as error:
             raise error.at(suite.place("traces")) from None
         if self.unreadable > _MOST_LOCATED:
             self.notices.append(f"{self.unreadable - _MOST_LOCATED:,} more could not be read.")
-        if not self.spool.size:
+        if not self.staged.size:
             first = f" {self.notices[0]}" if self.notices else " Check the path."
             raise InputError(f"no trace could be read.{first}", suite.place("traces"))
 
@@ -157,22 +156,22 @@ class Intake:
             case, trace = trial.case, trial.trace
             if not case.id:
                 case = case.model_copy(update={"id": f"trace-{number}"})
-            if found := self.spool.find(case.id):
+            if found := self.staged.find(case.id):
                 position = found[0]
-                trace = with_own_case(trace, case, self.spool.case(position))
+                trace = with_own_case(trace, case, self.staged.case(position))
                 self._note_keys(case)
             else:
                 # In a log the task is the case, however its user happened to open.
                 position, _ = self.add(case, identity=fingerprint([case.id, case.reference]))
             if not self._add_trace(position, trial.variant, trial.repeat, trace):
-                repeat = self.spool.free_repeat(position, trial.variant)
+                repeat = self.staged.free_repeat(position, trial.variant)
                 self._add_trace(position, trial.variant, repeat, trace)
 
     def _add_answer(self, position: int, case: Case, variant: str, output: dict[str, Any]) -> bool:
         return self._add_trace(position, variant, 0, stored_trace(case, output))
 
     def _add_trace(self, position: int, variant: str, repeat: int, trace: Trace) -> bool:
-        added = self.spool.add_trace(position, variant, repeat, trace)
+        added = self.staged.add_trace(position, variant, repeat, trace)
         if added:
             self.keys.update(trace.output)
             digest = int(fingerprint([len(trace.steps), trace.answer, trace.output]), 16)
@@ -243,13 +242,13 @@ def _refuse_secrets(case: Case) -> None:
         )
 
 
-def _check_same_question(answer: Case, position: int, spool: Spool) -> None:
+def _check_same_question(answer: Case, position: int, staged: StagedRun) -> None:
     """Ids that are only row numbers go wrong as soon as one file is sorted."""
-    asking = spool.asking(answer)
+    asking = staged.asking(answer)
     if asking and position not in asking:
         raise InputError(
             f'this answer has the id "{answer.id}", and the input of the case '
-            f'"{spool.case(asking[0]).id}". Correct the ids, or remove them to join by input.',
+            f'"{staged.case(asking[0]).id}". Correct the ids, or remove them to join by input.',
             answer.place,
         )
 

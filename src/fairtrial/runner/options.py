@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, ValidationError, field_validator, model_validator
 
+from fairtrial.core.base import Frozen
 from fairtrial.core.errors import InputError, did_you_mean
-from fairtrial.core.frozen import Frozen
 
 Names = Annotated[
     tuple[str, ...], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)

@@ -6,20 +6,20 @@ from dataclasses import dataclass, field
 
 from fairtrial.analysis.report import gather
 from fairtrial.core.score import Score
-from fairtrial.store.run import StoredRun
-from fairtrial.store.spending import Payee, Spending
+from fairtrial.core.usage import CostCategory, Spending
+from fairtrial.store.stored_run import StoredRun
 from fairtrial.store.tallies import tally_trials
 
 
 @dataclass(slots=True)
 class Progress:
     run: StoredRun
-    spent: Mapping[Payee, Spending]
+    spent: Mapping[CostCategory, Spending]
     total: int = 0
     done: int = 0
     done_before: int = 0
     errors: int = 0
-    """Trials of this sitting that were not ok, or have an `error` score."""
+    """Trials of this invocation that were not ok, or have an `error` score."""
     metric: str | None = None
     """The one whose running score is kept: the first gate's, or else the first."""
     sums: dict[str, list[float]] = field(default_factory=dict)
@@ -29,7 +29,7 @@ class Progress:
     """Called with the seconds that an interrupted run will wait for its calls in flight."""
 
     @classmethod
-    def of(cls, run: StoredRun, spent: Mapping[Payee, Spending]) -> "Progress":
+    def of(cls, run: StoredRun, spent: Mapping[CostCategory, Spending]) -> "Progress":
         names = [gate.metric for gate in run.record.gates if gate.metric] or list(
             run.record.metrics
         )

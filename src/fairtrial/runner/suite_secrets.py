@@ -9,13 +9,13 @@ from fairtrial.core.credentials import is_credential, secrets_in
 from fairtrial.core.jsontext import to_json
 from fairtrial.core.secrets import (
     REDACTED,
-    keep_environment_secrets,
-    keep_secret,
-    keep_secrets_in,
     redact,
+    register_environment_secrets,
+    register_secret,
+    register_secrets_in,
     secret_source,
 )
-from fairtrial.formats.env_files import keep_env_file_secrets
+from fairtrial.formats.env_files import register_env_file_secrets
 from fairtrial.suite.model import Suite
 
 # Such as `api_key: X` and `--api-key, X`.
@@ -25,21 +25,21 @@ _SETTING = re.compile(
 )
 
 
-def keep_suite_secrets(suite: Suite) -> None:
+def register_suite_secrets(suite: Suite) -> None:
     """Register the secrets of every variant, whether or not the run opens it.
 
     Cases and most options of metrics are test data, in which a `password` is no secret.
     """
-    keep_environment_secrets()
-    keep_env_file_secrets(suite.folder)
+    register_environment_secrets()
+    register_env_file_secrets(suite.folder)
     settings = [*suite.named_variants.values(), suite.judge, suite.embedder]
     for listing in suite.metrics:
         for options in listing.values() if isinstance(listing, dict) else ():
             if isinstance(options, dict):
                 settings += [options.get("command"), options.get("judge")]
-    keep_secrets_in(settings, "the suite")
+    register_secrets_in(settings, "the suite")
     if suite.monitor and suite.monitor.webhook:
-        keep_secret(suite.monitor.webhook.url or "", "the suite's webhook")
+        register_secret(suite.monitor.webhook.url or "", "the suite's webhook")
 
 
 def redact_suite_text(text: str) -> str:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
+from math import comb
 from typing import Self
 
 from fairtrial.core.score import ROUNDING
@@ -230,3 +231,16 @@ def _plain_t(groups: Groups, low: float | None, high: float | None, confidence: 
     reach = t_point(confidence, groups.count - 1) * groups.standard_error()
     bottom, top = clip(value - reach, low, None), clip(value + reach, None, high)
     return Estimate(value, bottom, top, groups.count, "t", approximate=True)
+
+
+def pass_at_k(passes: int, repeats: int, k: int) -> float | None:
+    """The chance that any of k tries passes; `None` with fewer than k scored repeats."""
+    all_fail = pass_all_k(repeats - passes, repeats, k)
+    return None if all_fail is None else 1 - all_fail
+
+
+def pass_all_k(passes: int, repeats: int, k: int) -> float | None:
+    """The chance that all of k tries pass (pass^k); `None` with fewer than k scored repeats."""
+    if k < 1 or not 0 <= passes <= repeats:
+        raise ValueError(f"k must be at least 1, and passes from 0 to the {repeats} repeats")
+    return comb(passes, k) / comb(repeats, k) if repeats >= k else None

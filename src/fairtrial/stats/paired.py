@@ -13,7 +13,7 @@ _TIE = 1e-12
 _MOST_KEPT = 50_000
 
 
-def without_dust(difference: float) -> float:
+def snap_to_zero(difference: float) -> float:
     """0 for a difference that is only rounding."""
     return 0.0 if -_TIE <= difference <= _TIE else difference
 
@@ -39,7 +39,7 @@ class Differences(ByUnit):
         return Significance(math.erfc(distance), "normal sign-flip")
 
     def _add_unit(self, total: float, size: float) -> None:
-        total = without_dust(total)
+        total = snap_to_zero(total)
         self.units.add(total, size)
         if not total:
             return

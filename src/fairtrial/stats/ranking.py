@@ -2,15 +2,17 @@
 
 import functools
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
+from fairtrial.core.score import ROUNDING
 from fairtrial.stats.distributions import tail
 from fairtrial.stats.means import Estimate
 
 if TYPE_CHECKING:
     from fairtrial.stats.distributions import Floats
+
 
 _DRAWS = 1000
 _CASES_PER_BATCH = 500
@@ -195,3 +197,37 @@ def _total_wins(
         weights = counts if seed is None else random.gamma(counts, size=(_DRAWS, len(batch)))
         total += np.tensordot(weights, tables, axes=1)
     return total
+
+
+Point = Sequence[float | None]
+
+
+def pareto_front(points: Mapping[str, Point], higher_is_better: Sequence[bool]) -> list[str]:
+    """The names of the undominated points, in the order given. It reads estimates, not intervals.
+
+    A measure that no point has is left out. Otherwise a point with an unknown measure neither
+    beats nor is beaten: an unknown cost is not a low one, nor a high one.
+    """
+    if any(len(point) != len(higher_is_better) for point in points.values()):
+        raise ValueError(f"every point needs {len(higher_is_better)} measures")
+    signs = {
+        axis: 1 if higher else -1
+        for axis, higher in enumerate(higher_is_better)
+        if any(point[axis] is not None for point in points.values())
+    }
+    return [
+        name
+        for name, point in points.items()
+        if not any(_dominates(other, point, signs) for other in points.values())
+    ]
+
+
+def _dominates(one: Point, other: Point, signs: Mapping[int, int]) -> bool:
+    leads = []
+    for axis, sign in signs.items():
+        mine, theirs = one[axis], other[axis]
+        if mine is None or theirs is None:
+            return False
+        if abs(mine - theirs) > ROUNDING * max(abs(mine), abs(theirs)):
+            leads.append(sign * (mine - theirs) > 0)
+    return bool(leads) and all(leads)

@@ -6,13 +6,22 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Protocol
+from pathlib import Path
+from typing import Any, Literal, Protocol
 
-from fairtrial.core.jsontext import encodable, to_json
-from fairtrial.store.database import explained, transaction
+from pydantic import FiniteFloat, NonNegativeInt, ValidationError
+
+from fairtrial.core.atomic import write_whole
+from fairtrial.core.base import Frozen
+from fairtrial.core.errors import InputError
+from fairtrial.core.jsontext import encodable, fingerprint, from_json, to_json
+from fairtrial.core.score import ROUNDING
+from fairtrial.core.secrets import redact
+from fairtrial.formats.text import read_text
+from fairtrial.store.database import transaction, translate_store_errors
 from fairtrial.store.record import BaselineRecord
 from fairtrial.store.rows import body_of
-from fairtrial.store.run import StoredRun
+from fairtrial.store.stored_run import StoredRun
 from fairtrial.store.tallies import CaseTally, tally_cases
 
 _COLUMNS = ", ".join(f'"{name}"' for name in CaseTally._fields)
@@ -71,7 +80,7 @@ def record_of(run: StoredRun, variants: Sequence[str]) -> BaselineRecord:
 def promote(run: StoredRun, variants: Sequence[str], name: str) -> None:
     """Copy these variants' values, and give the copy the name."""
     db, baseline_id = run.db, secrets.token_hex(8)
-    with explained(run.store_path), transaction(db):
+    with translate_store_errors(run.store_path), transaction(db):
         _copy(db, baseline_id, record_of(run, variants), partial(tally_cases, run, by_id=True))
         db.execute(
             "REPLACE INTO baseline_names VALUES (?, ?, ?)",
@@ -79,14 +88,14 @@ def promote(run: StoredRun, variants: Sequence[str], name: str) -> None:
         )
 
 
-def keep(db: sqlite3.Connection, baseline: Baseline) -> None:
+def save_baseline(db: sqlite3.Connection, baseline: Baseline) -> None:
     """Copy a baseline into the store, unless it is there already."""
     with transaction(db):
-        if not with_id(db, baseline.id):
+        if not find_baseline(db, baseline.id):
             _copy(db, baseline.id, baseline.record, baseline.cases)
 
 
-def with_id(db: sqlite3.Connection, baseline_id: str) -> StoredBaseline | None:
+def find_baseline(db: sqlite3.Connection, baseline_id: str) -> StoredBaseline | None:
     row = db.execute("SELECT key, record FROM baselines WHERE id = ?", (baseline_id,)).fetchone()
     return row and StoredBaseline(db, row[0], baseline_id, BaselineRecord.from_json(row[1]))
 
@@ -114,3 +123,121 @@ def _copy(
         for metric in record.metrics:
             rows = ((added.lastrowid, variant, metric, *case) for case in cases(variant, metric))
             db.executemany(_ADD_CASE, rows)
+
+
+_WRITE_IT = "Write it with `fairtrial compare RUN --promote FILE.json`."
+
+
+class _Sums(Frozen):
+    """What a lone number cannot say: repeats, events, and trials that have no value."""
+
+    scored: NonNegativeInt = 0
+    total: FiniteFloat = 0.0
+    numerator: FiniteFloat = 0.0
+    denominator: FiniteFloat = 0.0
+    graded: NonNegativeInt = 0
+    not_applicable: NonNegativeInt = 0
+    errors: NonNegativeInt = 0
+    pending: NonNegativeInt = 0
+    missing: NonNegativeInt = 0
+    unreachable: NonNegativeInt = 0
+
+
+class _Case(Frozen):
+    fingerprint: str
+    group: str | None = None
+    values: dict[str, dict[str, FiniteFloat | _Sums]]
+    """By variant, and then by metric."""
+
+
+class _Contents(Frozen):
+    fairtrial_baseline: Literal[1]
+    about: BaselineRecord
+    cases: dict[str, _Case]
+
+
+@dataclass(frozen=True, slots=True)
+class BaselineFile:
+    id: str
+    record: BaselineRecord
+    by_id: dict[str, _Case]
+
+    def cases(
+        self, variant: str, metric: str, ids: Sequence[str] | None = None
+    ) -> Iterator[CaseTally]:
+        wanted = self.by_id if ids is None else self.by_id.keys() & ids
+        for position, case_id in enumerate(sorted(wanted)):
+            case = self.by_id[case_id]
+            if (value := case.values.get(variant, {}).get(metric)) is not None:
+                yield CaseTally(position, case_id, case.fingerprint, case.group, *_sums(value))
+
+
+def is_file_name(name: str) -> bool:
+    """Whether a baseline's name stands for a file."""
+    return name.lower().endswith(".json")
+
+
+def read_baseline(path: Path) -> BaselineFile:
+    if not path.is_file():
+        raise InputError(f"there is no such baseline file. {_WRITE_IT}", str(path))
+    text = read_text(path)
+    try:
+        given = from_json(text)
+        contents = _Contents.model_validate(given)
+    except ValidationError as error:
+        where = ".".join(map(str, error.errors()[0]["loc"])) or "the top"
+        problem = f"this is no baseline that this Fairtrial can read (see {where})"
+        raise InputError(f"{problem}. {_WRITE_IT}", str(path)) from None
+    except ValueError as error:
+        raise InputError(f"this is not JSON ({error}). {_WRITE_IT}", str(path)) from None
+    by_id = {encodable(case_id): case for case_id, case in contents.cases.items()}
+    baseline = BaselineFile(fingerprint(given), contents.about, by_id)
+    _check_ranges(baseline, path)
+    return baseline
+
+
+def write_baseline(path: Path, run: StoredRun, variants: Sequence[str]) -> None:
+    """Write the file. It takes the place of an older baseline, and of no other file."""
+    if path.exists() and '"fairtrial_baseline"' not in read_text(path):
+        raise InputError("this file exists and is not a baseline. Name another.", str(path))
+    cases: dict[str, dict[str, Any]] = {}
+    for variant in variants:
+        for metric in run.record.metrics:
+            for case in tally_cases(run, variant, metric):
+                if case.id not in cases:
+                    group = {} if case.group is None else {"group": redact(case.group)}
+                    cases[case.id] = {"fingerprint": case.fingerprint, **group, "values": {}}
+                cases[case.id]["values"].setdefault(variant, {})[metric] = _briefly(case)
+    lines = ",\n".join(f"{to_json(name)}: {to_json(cases[name])}" for name in sorted(cases))
+    about = record_of(run, variants).to_json()
+    text = f'{{"fairtrial_baseline": 1,\n"about": {about},\n"cases": {{\n{lines}\n}}}}\n'
+    write_whole(path, text)
+
+
+def _sums(value: float | _Sums) -> tuple[Any, ...]:
+    """In the order of a `CaseTally`'s fields."""
+    if isinstance(value, _Sums):
+        return tuple(getattr(value, name) for name in _Sums.model_fields)
+    return 1, value, value, 1.0, int(value not in (0, 1)), 0, 0, 0, 0, 0
+
+
+def _briefly(case: CaseTally) -> Any:
+    sums = {name: getattr(case, name) for name in _Sums.model_fields}
+    if tuple(sums.values()) == _sums(case.total):
+        return case.total
+    return {name: count for name, count in sums.items() if count}
+
+
+def _check_ranges(baseline: BaselineFile, path: Path) -> None:
+    for metric, record in baseline.record.metrics.items():
+        for variant in baseline.record.variants:
+            for case in baseline.cases(variant, metric):
+                if not case.scored:
+                    continue
+                mean = case.total / case.scored
+                if not any(record.scale.holds(mean + dust) for dust in (-ROUNDING, ROUNDING)):
+                    raise InputError(
+                        f'{metric} is {mean:g} for the case "{case.id}", and its range is '
+                        f"{record.scale.range_text}. {_WRITE_IT}",
+                        str(path),
+                    )

@@ -44,7 +44,7 @@ def connect(path: Path, *, create: bool) -> sqlite3.Connection:
             f"there is no store at {path}. Start a run with `fairtrial run`, "
             "or name another store with --store."
         )
-    with explained(path):
+    with translate_store_errors(path):
         if path.is_file():
             real = path.resolve()
             # A pointer is smaller than any store. Closing a store's file would drop SQLite's locks.
@@ -89,17 +89,17 @@ def snapshot(connection: sqlite3.Connection) -> Iterator[None]:
 
 
 @contextmanager
-def explained(path: Path) -> Iterator[None]:
+def translate_store_errors(path: Path) -> Iterator[None]:
     """Turn a failure of SQLite or the disk into a `StoreError` that says what to do."""
     try:
         yield
     except (sqlite3.ProgrammingError, sqlite3.IntegrityError):
         raise  # Our own fault, and not the user's to fix.
     except (sqlite3.DatabaseError, OSError) as error:
-        raise explain(error, path) from error
+        raise store_error(error, path) from error
 
 
-def explain(error: Exception, path: Path) -> StoreError:
+def store_error(error: Exception, path: Path) -> StoreError:
     code = getattr(error, "sqlite_errorname", "")
     if is_busy(error):
         problem = f"another program holds the store's lock. Close it and try again. {_SAFE}"
@@ -203,9 +203,9 @@ def _migrate(connection: sqlite3.Connection, path: Path) -> None:
             for statement in _statements(migration.read_text(encoding="utf-8")):
                 connection.execute(statement)
         if 0 < version < _FIRST_SOUND_FORMAT <= len(migrations):
-            from fairtrial.store.mending import mend_store
+            from fairtrial.store.repair import repair_store
 
-            mend_store(connection)
+            repair_store(connection)
         connection.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
         connection.execute(f"PRAGMA user_version = {len(migrations)}")
 

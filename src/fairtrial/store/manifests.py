@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from fairtrial.core.jsontext import encodable
-from fairtrial.store.run import StoredRun
+from fairtrial.store.stored_run import StoredRun
 
 _CANDIDATES = 20
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import Field
 
-from fairtrial.core.frozen import Frozen
+from fairtrial.core.base import Frozen
 from fairtrial.core.gate import Gate
 from fairtrial.core.score import Scale
 

@@ -3,7 +3,7 @@
 import functools
 from typing import Any, NamedTuple
 
-from fairtrial.core.frozen import Frozen
+from fairtrial.core.base import Frozen
 from fairtrial.core.jsontext import encodable
 from fairtrial.core.score import Score, ScoreStatus
 from fairtrial.core.secrets import redact, redact_bytes, redacted_json

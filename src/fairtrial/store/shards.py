@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from fairtrial.core.jsontext import fingerprint
 from fairtrial.store.record import RunRecord
 from fairtrial.store.rows import body_of
-from fairtrial.store.spool import UNIT, Spool
+from fairtrial.store.staging import UNIT, StagedRun
 
 # Dealt out in the order of a hash, the shards are even, and the order of the rows does not count.
 _DEAL = f"""
@@ -29,38 +29,38 @@ _COPY_REST = (
 
 
 @dataclass(frozen=True, slots=True)
-class Whole:
+class ShardManifest:
     """The run that a shard is part of."""
 
     record: RunRecord
     plan: str
     shard: int
 
-    def copy_to(self, spool: sqlite3.Connection, run: int) -> None:
-        """Within `Spool.writing_to`."""
+    def copy_to(self, staged: sqlite3.Connection, run: int) -> None:
+        """Within `StagedRun.writing_to`."""
         row = (run, self.plan, body_of(self.record))
-        spool.execute("INSERT INTO store.shards VALUES (?, ?, ?)", row)
+        staged.execute("INSERT INTO store.shards VALUES (?, ?, ?)", row)
         for statement in _COPY_REST:
-            spool.execute(statement, {"run": run, "shard": self.shard})
+            staged.execute(statement, {"run": run, "shard": self.shard})
 
     def revise(self, store: sqlite3.Connection, run: int) -> None:
         """A resume may change the gates."""
         store.execute("UPDATE shards SET record = ? WHERE run = ?", (body_of(self.record), run))
 
 
-def cut(spool: Spool, record: RunRecord, shard: int, shards: int) -> Whole:
-    """Leave the spool with that shard's trials only. A group's cases stay together."""
-    spool.db.create_function("drawn", 1, fingerprint)
-    spool.db.execute(_DEAL, (shards,))
-    rows = spool.db.execute("SELECT id, body, slots FROM cases JOIN dealt USING (position)")
+def cut(staged: StagedRun, record: RunRecord, shard: int, shards: int) -> ShardManifest:
+    """Leave the staged run with that shard's trials only. A group's cases stay together."""
+    staged.db.create_function("drawn", 1, fingerprint)
+    staged.db.execute(_DEAL, (shards,))
+    rows = staged.db.execute("SELECT id, body, slots FROM cases JOIN dealt USING (position)")
     plan = sum(int(fingerprint(row), 16) for row in rows) % 2**64
-    spool.db.execute(
+    staged.db.execute(
         "DELETE FROM trials WHERE position IN (SELECT position FROM dealt WHERE shard != ?)",
         (shard,),
     )
-    return Whole(record, f"{plan:016x}", shard)
+    return ShardManifest(record, f"{plan:016x}", shard)
 
 
-def count_filled(spool: Spool) -> int:
-    """How many shards got a case, in a spool that was `cut`."""
-    return int(spool.db.execute("SELECT max(shard) FROM dealt").fetchone()[0])
+def count_filled(staged: StagedRun) -> int:
+    """How many shards got a case, in a staged run that was `cut`."""
+    return int(staged.db.execute("SELECT max(shard) FROM dealt").fetchone()[0])

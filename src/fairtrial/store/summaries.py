@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 from pydantic import BaseModel
 
 import fairtrial
-from fairtrial.core.frozen import Frozen
+from fairtrial.core.base import Frozen
 from fairtrial.core.jsontext import encodable, to_json
 from fairtrial.store.database import LOCK_WAIT_SECONDS
-from fairtrial.store.run import StoredRun
+from fairtrial.store.stored_run import StoredRun
 
 Summary = TypeVar("Summary", bound=Frozen)
 
@@ -22,7 +22,7 @@ class _Span(Frozen):
     ends: tuple[int | None, int | None]
 
 
-def kept(
+def cached_summary(
     run: StoredRun,
     name: str,
     kind: type[Summary],
@@ -70,7 +70,7 @@ def _labels_stamp(run: StoredRun) -> Any:
         query = "SELECT min(trace), max(trace) FROM trials WHERE run = ?"
         return _Span(ends=run.db.execute(query, (run.key,)).fetchone())
 
-    span = kept(run, "span of traces", _Span, measure)
+    span = cached_summary(run, "span of traces", _Span, measure)
     query = "SELECT count(*), max(id) FROM labels WHERE trace BETWEEN ? AND ?"
     return run.db.execute(query, span.ends).fetchone()
 

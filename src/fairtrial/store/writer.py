@@ -12,7 +12,7 @@ from fairtrial.core.errors import StoreError
 from fairtrial.core.score import Score
 from fairtrial.core.secrets import redact
 from fairtrial.core.trace import Trace
-from fairtrial.core.usage import Usage
+from fairtrial.core.usage import CostCategory, Spending, Usage
 from fairtrial.store import database
 from fairtrial.store.manifests import Dependency, add_dependencies
 from fairtrial.store.rows import (
@@ -26,8 +26,7 @@ from fairtrial.store.rows import (
     score_row,
     trace_facts,
 )
-from fairtrial.store.run import StoredRun
-from fairtrial.store.spending import Payee, Spending
+from fairtrial.store.stored_run import StoredRun
 
 # How long a result waits for others to share its commit.
 _GATHER_SECONDS = 0.003
@@ -55,7 +54,7 @@ class _Batch:
     scores: list[Row] = field(default_factory=list)
     outcomes: list[Row] = field(default_factory=list)
     replies: Replies = field(default_factory=dict)
-    spending: dict[Payee, Spending] = field(default_factory=dict)
+    spending: dict[CostCategory, Spending] = field(default_factory=dict)
     dependencies: list[tuple[str, Dependency]] = field(default_factory=list)
     waiters: list[asyncio.Future[None]] = field(default_factory=list)
 
@@ -100,7 +99,7 @@ class RunWriter:
         self._batch.outcomes.append((passed, key, *slot))
         self._schedule()
 
-    def add_spending(self, payee: Payee, paid: Sequence[Usage]) -> None:
+    def add_spending(self, payee: CostCategory, paid: Sequence[Usage]) -> None:
         """Count calls that no stored trace holds, such as those of a trial that was cut short."""
         for usage in paid:
             self._spend(payee, usage)
@@ -124,12 +123,12 @@ class RunWriter:
             if self._failure:
                 raise self._failure
             self._db.execute(f"PRAGMA busy_timeout = {int(database.LOCK_WAIT_SECONDS * 1000)}")
-            with database.explained(self._run.store_path):
+            with database.translate_store_errors(self._run.store_path):
                 self._commit(self._batch)
         finally:
             self._db.close()
 
-    def _spend(self, payee: Payee, usage: Usage) -> None:
+    def _spend(self, payee: CostCategory, usage: Usage) -> None:
         self.spent[payee].add(usage)
         if payee not in self._batch.spending:
             self._batch.spending[payee] = Spending()
@@ -158,7 +157,7 @@ class RunWriter:
             if database.is_busy(error) and self._may_wait_for_lock():
                 self._scheduled = self._loop.call_later(_RETRY_SECONDS, self._flush)
                 return
-            self._failure = database.explain(error, self._run.store_path)
+            self._failure = database.store_error(error, self._run.store_path)
         except Exception as error:  # Raised in a callback, it would leave the waiters hanging.
             self._failure = StoreError(f"{self._run.store_path}: a result was refused: {error!r}")
         self._locked_since = None

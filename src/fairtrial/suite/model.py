@@ -1,6 +1,8 @@
 """A suite: the same keys in YAML and in Python."""
 
+import json
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -17,15 +19,15 @@ from pydantic import (
 
 from fairtrial.clients.embedders import EmbedderSettings
 from fairtrial.clients.judges import JudgeSettings
-from fairtrial.core.frozen import Frozen
+from fairtrial.core.base import Frozen
+from fairtrial.core.case import DEFAULT_VARIANT
 from fairtrial.core.gate import Gate
-from fairtrial.core.monitor import MonitorSettings
-from fairtrial.core.trial import DEFAULT_VARIANT
+from fairtrial.features.audit.model import AuditSettings
+from fairtrial.features.monitor.model import MonitorSettings
 from fairtrial.formats.cases import CaseFile
-from fairtrial.formats.insights import AuditSettings
-from fairtrial.formats.logs import LogSource
 from fairtrial.formats.trec import TrecFiles
-from fairtrial.formats.yamltext import Document
+from fairtrial.formats.yaml import Document, Keys
+from fairtrial.logs import LogSource
 from fairtrial.targets.settings import KINDS, TargetSettings, kind_of
 
 
@@ -181,3 +183,37 @@ class Suite(Frozen):
 
     def place_of_variant(self, name: str) -> str | None:
         return self.place("variants", name) if self.variants else self.place("target")
+
+
+def suite_schema() -> dict[str, Any]:
+    schema = Suite.model_json_schema()
+    schema["properties"]["$schema"] = {"type": "string"}
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}
+
+
+def schema_text() -> str:
+    return json.dumps(suite_schema(), indent=2) + "\n"
+
+
+def keys_at(path: Keys) -> list[str]:
+    """Every key that the schema allows under this path."""
+    schema = suite_schema()
+
+    def alternatives(node: Any) -> Iterator[dict[str, Any]]:
+        if not isinstance(node, dict):
+            return
+        if "$ref" in node:
+            yield from alternatives(schema["$defs"][node["$ref"].rpartition("/")[2]])
+        for choice in (*node.get("anyOf", ()), *node.get("oneOf", ())):
+            yield from alternatives(choice)
+        yield node
+
+    def child(node: dict[str, Any], step: str | int) -> Any:
+        if isinstance(step, int):
+            return node.get("items")
+        return node.get("properties", {}).get(step) or node.get("additionalProperties")
+
+    nodes = list(alternatives(schema))
+    for step in path:
+        nodes = [inner for node in nodes for inner in alternatives(child(node, step))]
+    return list(dict.fromkeys(key for node in nodes for key in node.get("properties", ())))

@@ -7,11 +7,10 @@ from collections.abc import Awaitable, Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from fairtrial.core.builder import TraceBuilder
 from fairtrial.core.case import Case, is_chat, text_of
 from fairtrial.core.errors import CallTimedOut, Unavailable, describe
 from fairtrial.core.jsontext import as_text
-from fairtrial.core.trace import Failure, Image, Role, Status, Trace
+from fairtrial.core.trace import Failure, Image, Role, Status, Trace, TraceBuilder
 
 # Of the text that a failed turn left unfinished, which may be endless, this much is kept.
 KEPT_OF_A_FAILURE = 10_000

@@ -1,17 +1,211 @@
 """A Python function as a target."""
 
+import asyncio
+import contextlib
+import dis
+import functools
 import inspect
 import re
+import sysconfig
+import traceback
+from collections.abc import Callable
 from pathlib import Path
+from time import perf_counter
+from typing import Any, NamedTuple
 
 from fairtrial.core.case import Case
-from fairtrial.core.errors import CallFailed, InputError
-from fairtrial.core.jsontext import fingerprint
-from fairtrial.targets.calling import UserFunction
+from fairtrial.core.concurrency import in_thread, is_async, own_copy
+from fairtrial.core.errors import (
+    CallError,
+    CallFailed,
+    CallTimedOut,
+    InputError,
+    Unavailable,
+    describe,
+)
+from fairtrial.core.jsontext import as_text, content_hash, fingerprint
+from fairtrial.core.stopwatch import Stopwatch
+from fairtrial.core.usercode import code_fingerprint, load_function, name_of
 from fairtrial.targets.conversation import Conversation
-from fairtrial.targets.results import record_result
+from fairtrial.targets.results import plain, record_result
 from fairtrial.targets.settings import FunctionSettings
 from fairtrial.targets.target import Target
+
+# uvloop runs a shorter one at once, which would spin.
+_SHORTEST_TIMER = 0.001
+
+_NOT_THE_USERS = (
+    str(Path(__file__).parent.parent),
+    sysconfig.get_path("stdlib"),
+    sysconfig.get_path("purelib"),
+    "<",
+)
+
+
+class UserFunction:
+    """A function given by name or as itself: a target, or a tool."""
+
+    def __init__(self, given: str | Callable[..., Any], folder: Path) -> None:
+        self.function = load_function(given, folder) if isinstance(given, str) else given
+        self.name = name_of(self.function)
+        self.fingerprint = fingerprint(
+            [
+                code_fingerprint(self.function),
+                _file_hash(self.function) if isinstance(given, str) else _captured(self.function),
+            ]
+        )
+        self._is_async = is_async(self.function)
+
+    async def call(self, timeout: float, /, *args: Any, **kwargs: Any) -> "Outcome":
+        """Call the function with its own copy of the keyword arguments, and return how it went."""
+        kwargs = own_copy(kwargs) if kwargs else kwargs
+        call = _Call(functools.partial(self.function, *args, **kwargs), timeout, self._is_async)
+        try:
+            result, error, seconds = await call.ended
+        finally:
+            call.abandon()
+        if seconds >= timeout:  # Even if it returned: nothing can interrupt one that blocks.
+            error = CallTimedOut(f"{self.name} was still running after {timeout:g}s")
+        elif error is not None and not isinstance(error, CallError):
+            error = self._blame(error)
+        return Outcome(result, error, seconds)
+
+    def _blame(self, error: BaseException) -> CallError:
+        """Return the error as the function's own failure, or as the outage that caused it."""
+        from fairtrial.clients.outages import find_outage
+
+        outage = find_outage(error)
+        message = f"{self.name} raised {describe(error)}{_where(error)}"
+        if outage is None:
+            return CallFailed(message)
+        because = "" if outage is error else f", because of {describe(outage)}"
+        unavailable = Unavailable(message + because)
+        unavailable.__cause__ = outage
+        return unavailable
+
+
+class Outcome(NamedTuple):
+    """How one call of a user's function went."""
+
+    result: Any
+    error: BaseException | None
+    seconds: float
+    """The call's own time, without what it waited while other calls blocked the loop."""
+
+    def value(self) -> Any:
+        """Return the result as plain JSON, or raise the `CallError`."""
+        if self.error is not None:
+            raise self.error
+        return self.result
+
+
+class _Call:
+    """One call, in a task of its own, so that it can be left behind if it ignores cancellation."""
+
+    def __init__(self, call: Callable[[], Any], timeout: float, is_async: bool) -> None:
+        self._call = call
+        self._timeout = timeout
+        self._loop = asyncio.get_running_loop()
+        self.ended: asyncio.Future[tuple[Any, BaseException | None, float]] = (
+            self._loop.create_future()
+        )
+        self._timer = self._loop.call_later(timeout, self._check_time)
+        self._seconds: Callable[[], float] = lambda: 0.0
+        """Gives its own time so far. A thread keeps that itself, since the loop may be blocked."""
+        self._task = self._loop.create_task(self._settle(is_async))
+
+    def abandon(self) -> None:
+        self._timer.cancel()
+        self._task.cancel()
+
+    def _check_time(self) -> None:
+        if (seconds := self._seconds()) < self._timeout:
+            left = max(self._timeout - seconds, _SHORTEST_TIMER)
+            self._timer = self._loop.call_later(left, self._check_time)
+        elif not self.ended.done():
+            self.ended.set_result((None, None, seconds))
+
+    async def _settle(self, is_async: bool) -> None:
+        try:
+            result, error = (self._call(), None) if is_async else await in_thread(self._in_thread)
+            if type(result) is not str:
+                if inspect.isawaitable(result) or inspect.isasyncgen(result):
+                    stopwatch, before = Stopwatch(), self._seconds()
+                    self._seconds = lambda: before + stopwatch.seconds()
+                    result = await stopwatch.run(_awaited(result))
+                result = plain(result)
+        except (KeyboardInterrupt, GeneratorExit):
+            raise
+        except BaseException as raised:
+            result, error = None, raised
+        if not self.ended.done():
+            self.ended.set_result((result, error, self._seconds()))
+
+    def _in_thread(self) -> tuple[Any, BaseException | None]:
+        started = perf_counter()
+        self._seconds = lambda: perf_counter() - started
+        try:
+            result = self._call()
+            return _joined(list(result)) if inspect.isgenerator(result) else result, None
+        except BaseException as raised:
+            return None, raised
+        finally:
+            seconds = perf_counter() - started
+            self._seconds = lambda: seconds
+
+
+async def _awaited(result: Any) -> Any:
+    if inspect.isawaitable(result):
+        result = await result
+    if type(result) is str:
+        return result
+    if inspect.isasyncgen(result):
+        return _joined([chunk async for chunk in result])
+    return _joined(list(result)) if inspect.isgenerator(result) else result
+
+
+def _joined(chunks: list[Any]) -> Any:
+    """A stream of text is one text."""
+    return "".join(chunks) if all(isinstance(chunk, str) for chunk in chunks) else chunks
+
+
+def _where(error: BaseException) -> str:
+    """The innermost line of the user's own code, since a library's says little."""
+    lines = [
+        (frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)
+    ]
+    ours = _NOT_THE_USERS[0]
+    candidates = [line for line in lines if not line[0].startswith(_NOT_THE_USERS)] or [
+        line for line in lines if not line[0].startswith(ours)
+    ]
+    if not candidates:
+        return ""
+    file, line = candidates[-1]
+    return f" ({Path(file).name}:{line})"
+
+
+def _file_hash(function: Callable[..., Any]) -> str | None:
+    """Of the whole file, since its other functions and constants shape the answers too."""
+    with contextlib.suppress(OSError, TypeError):
+        defined = inspect.unwrap(getattr(function, "func", function))
+        file = inspect.getfile(defined if inspect.isroutine(defined) else type(defined))
+        return content_hash(Path(file).read_bytes().replace(b"\r\n", b"\n"))
+    return None
+
+
+def _captured(function: Callable[..., Any]) -> list[str]:
+    """The text and numbers that tell apart two functions made from the same source."""
+    if not inspect.isfunction(function):
+        return []
+    code = function.__code__
+    counters = {step.argval for step in dis.get_instructions(code) if step.opname == "STORE_DEREF"}
+    values = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        if name not in counters:
+            with contextlib.suppress(ValueError):  # The variable has no value yet.
+                values.append(cell.cell_contents)
+    return [as_text(value) for value in values if type(value) in (str, int, float)]
+
 
 # The default `repr`, which is all that is left of an object such as an SDK's stream.
 _UNREADABLE = re.compile(r"<(\S+) object at 0x[0-9a-fA-F]+>")

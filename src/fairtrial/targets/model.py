@@ -10,10 +10,10 @@ from fairtrial.core.jsontext import fingerprint
 from fairtrial.formats.prompts import Prompt, load_prompt
 from fairtrial.targets.agent import Agent, AgentTurn
 from fairtrial.targets.conversation import Conversation, is_scenario
-from fairtrial.targets.fields import fields_read
 from fairtrial.targets.messages import (
     chat_message,
     check_uses_the_case,
+    fields_read,
     render,
     user_chat,
     variables_of,

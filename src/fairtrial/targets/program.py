@@ -9,14 +9,9 @@ from pathlib import Path
 from fairtrial.core.case import Case
 from fairtrial.core.errors import InputError
 from fairtrial.core.jsontext import content_hash, fingerprint
-from fairtrial.core.secrets import keep_secrets_in
-from fairtrial.targets.environment import (
-    expand,
-    is_fingerprinted,
-    variables_in,
-    without_credentials,
-)
-from fairtrial.targets.sandbox import Bubblewrap
+from fairtrial.core.secrets import register_secrets_in
+from fairtrial.sandbox.bubblewrap import Bubblewrap
+from fairtrial.sandbox.process import expand, is_fingerprinted, variables_in, without_credentials
 from fairtrial.targets.settings import SandboxSettings
 
 _PLACEHOLDER = re.compile(r"\{(input|session|workspace|suite_dir)\}")
@@ -37,7 +32,7 @@ class Program:
         self.folder = folder
         self.placeholders = {name for word in arguments for name in _PLACEHOLDER.findall(word)}
         self.env, shaping = _environment(env, folder)
-        keep_secrets_in([self.env, arguments], "a command's settings")
+        register_secrets_in([self.env, arguments], "a command's settings")
         self._path = _find(arguments[0], folder, self.env.get("PATH"))
         self._arguments = arguments[1:]
         self._sandbox = None

@@ -7,10 +7,10 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from fairtrial.core.builder import TraceBuilder
+from fairtrial.core.case import Case
 from fairtrial.core.jsontext import as_text
 from fairtrial.core.reasoning import split_reasoning
-from fairtrial.core.trace import Failure
+from fairtrial.core.trace import Failure, Trace, TraceBuilder
 from fairtrial.core.usage import Usage
 from fairtrial.targets.conversation import Conversation
 
@@ -96,7 +96,7 @@ def _reply_in(result: dict[str, Any]) -> dict[str, Any] | None:
 
 
 def _may_hold_calls(blocks: list[Any]) -> bool:
-    from fairtrial.formats.tool_calls import read_tool_calls
+    from fairtrial.logs.tool_calls import read_tool_calls
 
     try:
         return bool(read_tool_calls(blocks))
@@ -152,7 +152,7 @@ def _is_amount(value: Any) -> bool:
 
 def record_tool_calls(trace: TraceBuilder, output: dict[str, Any]) -> None:
     """Write the output's tool calls into the trace. SDKs give `None` when there were none."""
-    from fairtrial.formats.tool_calls import read_tool_calls
+    from fairtrial.logs.tool_calls import read_tool_calls
 
     calls: Any = next(filter(None, map(output.get, TOOL_CALL_KEYS)), [])
     trace.captured.add("tool_call")
@@ -173,3 +173,17 @@ def record_answer(trace: TraceBuilder, output: dict[str, Any]) -> None:
     trace.message("assistant", as_text(output["answer"]))
     if isinstance(output["answer"], str):
         output["answer"] = split_reasoning(output["answer"])[1]
+
+
+def stored_trace(case: Case, output: dict[str, Any]) -> Trace:
+    """The trace of a stored `answer`. The output's other keys reach metrics, as a function's do."""
+    trace = TraceBuilder()
+    if isinstance(case.input, str):
+        trace.message("user", case.input)
+    output = dict(output)
+    # An empty cell says nothing, where an empty list says that there were no calls.
+    if len(output) > 1 and any(output.get(key) not in (None, "") for key in TOOL_CALL_KEYS):
+        record_tool_calls(trace, output)
+    record_answer(trace, output)
+    is_plain = isinstance(output["answer"], str) and len(output) == 1
+    return trace.build(output={} if is_plain else output)

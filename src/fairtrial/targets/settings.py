@@ -6,8 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Discriminator, Field, Tag, WithJsonSchema
 
 from fairtrial.clients.settings import ModelSettings
-from fairtrial.core.duration import Seconds
-from fairtrial.core.frozen import Frozen
+from fairtrial.core.base import Frozen, Seconds
 
 
 def _as_text(value: Any) -> Any:

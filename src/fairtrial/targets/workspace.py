@@ -6,11 +6,11 @@ import stat
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from fairtrial.core.builder import TraceBuilder
 from fairtrial.core.case import Case
+from fairtrial.core.concurrency import in_thread
 from fairtrial.core.errors import CallFailed
-from fairtrial.core.threads import in_thread
-from fairtrial.targets.folders import new_workspace, remove_workspace, write_files
+from fairtrial.core.trace import TraceBuilder
+from fairtrial.sandbox.folders import new_workspace, remove_workspace, write_files
 
 MAX_FILE_BYTES = 16 * 2**20
 MAX_TOTAL_BYTES = 256 * 2**20

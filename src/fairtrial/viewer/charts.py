@@ -4,8 +4,8 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from fairtrial.analysis.leaderboard.model import Entry
 from fairtrial.core.score import ROUNDING, Scale
+from fairtrial.features.leaderboard.model import Entry
 
 
 class Spend(NamedTuple):

@@ -5,12 +5,12 @@ import heapq
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from fairtrial.analysis.comparing import Comparison, PairedCase, paired_cases
+from fairtrial.analysis.compare import Comparison, PairedCase, paired_cases
 from fairtrial.analysis.sides import Side
 from fairtrial.render.blocks import Line
 from fairtrial.render.comparison import comparison_sections
-from fairtrial.store.browsing import light_case, trials_at
-from fairtrial.store.run import StoredRun
+from fairtrial.store.queries import light_case, trials_at
+from fairtrial.store.stored_run import StoredRun
 from fairtrial.store.tallies import worst_trace
 from fairtrial.viewer.grid import outcome_of, question_of, trace_of
 from fairtrial.viewer.links import trial_link

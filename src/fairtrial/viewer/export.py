@@ -10,15 +10,15 @@ from typing import Any, NamedTuple
 
 from markupsafe import Markup
 
-from fairtrial.analysis.comparing import Comparison
-from fairtrial.analysis.comparing_named import Compared, open_finder
+from fairtrial.analysis.compare import Comparison
+from fairtrial.analysis.compare_runs import Compared, open_finder
 from fairtrial.analysis.report import Report, pairs_of
 from fairtrial.analysis.sides import Side
 from fairtrial.core.atomic import write_whole
 from fairtrial.core.errors import InputError
-from fairtrial.store.browsing import CaseQuery, find_cases
+from fairtrial.store.queries import CaseQuery, find_cases
 from fairtrial.store.rows import Slot
-from fairtrial.store.run import StoredRun
+from fairtrial.store.stored_run import StoredRun
 from fairtrial.viewer.differences import by_sides, kept_cases, moved_cases, setup_changes
 from fairtrial.viewer.grid import Row, rows_at
 from fairtrial.viewer.inspection import inspect

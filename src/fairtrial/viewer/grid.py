@@ -4,22 +4,14 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from fairtrial.analysis.sides import slices_of
-from fairtrial.core.case import Case, is_chat, text_of
+from fairtrial.core.case import Case, is_chat, own_case, text_of
 from fairtrial.core.errors import InputError
 from fairtrial.core.score import Score
 from fairtrial.core.trace import Trace
-from fairtrial.core.trial import own_case
-from fairtrial.store.browsing import (
-    KINDS,
-    CaseQuery,
-    TrialFacts,
-    light_case,
-    light_trace,
-    trials_at,
-)
-from fairtrial.store.run import StoredRun
+from fairtrial.store.queries import KINDS, CaseQuery, TrialFacts, light_case, light_trace, trials_at
+from fairtrial.store.stored_run import StoredRun
+from fairtrial.viewer.request import PageRequest
 from fairtrial.viewer.text import excerpt
-from fairtrial.viewer.visit import Visit
 
 _QUERY_NAMES = ("show", "q", "sort", "key", "value")
 
@@ -48,7 +40,7 @@ def sorts_of(run: StoredRun) -> dict[str, str]:
     return sorts
 
 
-def query_of(visit: Visit, run: StoredRun) -> CaseQuery:
+def query_of(visit: PageRequest, run: StoredRun) -> CaseQuery:
     order, _, metric = (visit.choice("sort", sorts_of(run)) or "").partition(":")
     only = None
     if key := visit.text("key"):
@@ -59,7 +51,7 @@ def query_of(visit: Visit, run: StoredRun) -> CaseQuery:
     return CaseQuery(kind, visit.text("q").strip(), order or None, metric or None, only)
 
 
-def filters_of(visit: Visit) -> dict[str, str]:
+def filters_of(visit: PageRequest) -> dict[str, str]:
     """The part of the address that chooses cases, to carry along to a trial and back."""
     return {name: visit.text(name) for name in _QUERY_NAMES if visit.text(name)}
 

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 from fairtrial.core.case import Case
 from fairtrial.core.score import Score
 from fairtrial.core.trace import Trace
-from fairtrial.store.browsing import TrialFacts, light_case
-from fairtrial.store.run import StoredRun
+from fairtrial.store.queries import TrialFacts, light_case
+from fairtrial.store.stored_run import StoredRun
 from fairtrial.viewer.grid import question_of, trace_of
 from fairtrial.viewer.transcript import Transcript, faults_in
 

@@ -4,7 +4,7 @@ from typing import Any
 from urllib.parse import urlencode
 
 from fairtrial.store.rows import Slot
-from fairtrial.store.run import StoredRun
+from fairtrial.store.stored_run import StoredRun
 
 
 def link(path: str, /, **query: Any) -> str:

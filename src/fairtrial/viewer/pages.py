@@ -7,11 +7,11 @@ from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from fairtrial.analysis.figures import count_of, figure, money, p_text, signed
 from fairtrial.analysis.overview import share_covered
 from fairtrial.core.jsontext import as_text
+from fairtrial.core.numbers import count_of, figure, money, p_text, signed
 from fairtrial.core.score import Scale, Score
-from fairtrial.render.intervals import interval_text, rate_text
+from fairtrial.render.blocks import interval_text, rate_text
 from fairtrial.render.trials import score_text
 from fairtrial.viewer import charts, differences, links, text
 

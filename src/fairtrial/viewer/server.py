@@ -12,24 +12,23 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from fairtrial.core.errors import FairtrialError, InputError
-from fairtrial.store.database import explained
-from fairtrial.store.runs import Store
+from fairtrial.store.database import translate_store_errors
+from fairtrial.store.store import Store
 from fairtrial.viewer.guard import add_headers, guard, token_for
 from fairtrial.viewer.pages import STATIC, as_bytes, render
-from fairtrial.viewer.views import (
-    audit,
-    cases,
-    compare,
-    labels,
-    leaderboard,
-    queue,
-    run,
-    runs,
-    slices,
-    trends,
-    trial,
+from fairtrial.viewer.request import (
+    Answer,
+    File,
+    NotFound,
+    Page,
+    PageRequest,
+    Redirect,
+    Upload,
+    View,
 )
-from fairtrial.viewer.visit import Answer, File, NotFound, Page, Redirect, Upload, View, Visit
+from fairtrial.viewer.views import audit, cases, compare, labels, queue, run, runs, trends, trial
+from fairtrial.viewer.views import run as leaderboard
+from fairtrial.viewer.views import run as slices
 
 USUAL_PORT = 7575
 _LARGEST_UPLOAD = 64 * 2**20
@@ -40,9 +39,9 @@ READS: dict[str, View] = {
     "/compare": compare.show_runs,
     "/runs/{run}": run.show,
     "/runs/{run}/report.html": run.export,
-    "/runs/{run}/slices": slices.show,
+    "/runs/{run}/slices": slices.show_slices,
     "/runs/{run}/compare": compare.show_variants,
-    "/runs/{run}/leaderboard": leaderboard.show,
+    "/runs/{run}/leaderboard": leaderboard.show_leaderboard,
     "/runs/{run}/audit": audit.show,
     "/runs/{run}/events": audit.show_events,
     "/runs/{run}/trials/{position}": trial.show,
@@ -114,9 +113,11 @@ def _handler(path: Path, view: View) -> Handler:
 
         def answer() -> web.Response:
             try:
-                with explained(path), Store(path) as store:
+                with translate_store_errors(path), Store(path) as store:
                     reading.append(store)
-                    visit = Visit(store, request.rel_url.raw_path, given, request.query, upload)
+                    visit = PageRequest(
+                        store, request.rel_url.raw_path, given, request.query, upload
+                    )
                     return _response(view(visit), visit)
             except FairtrialError as error:
                 return _problem(error)
@@ -146,7 +147,7 @@ async def _values_of(request: web.Request) -> tuple[dict[str, list[str]], Upload
     return dict(given), upload
 
 
-def _response(answer: Answer, visit: Visit) -> web.Response:
+def _response(answer: Answer, visit: PageRequest) -> web.Response:
     match answer:
         case Page(template, values):
             return _html(render(template, visit=visit, **values))
@@ -170,5 +171,5 @@ def _html(page: str, status: int = 200) -> web.Response:
     )
 
 
-def _nowhere(_: Visit) -> Answer:
+def _nowhere(_: PageRequest) -> Answer:
     raise NotFound("there is no page at this address. Start from the list of runs.")

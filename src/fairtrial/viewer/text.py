@@ -12,7 +12,7 @@ from markdown_it.token import Token
 from markupsafe import Markup
 
 from fairtrial.core.jsontext import as_text
-from fairtrial.render.plain import printable
+from fairtrial.render.blocks import printable
 
 LONGEST = 12_000
 _WORDS = re.compile(r"\w+|\s+|[^\w\s]")

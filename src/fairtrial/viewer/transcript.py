@@ -8,8 +8,8 @@ from typing import NamedTuple
 from fairtrial.core.score import Scale, Score
 from fairtrial.core.trace import Image, Step, Trace
 from fairtrial.formats.messages import image_type
-from fairtrial.store.browsing import find_blob
-from fairtrial.store.run import StoredRun
+from fairtrial.store.queries import find_blob
+from fairtrial.store.stored_run import StoredRun
 from fairtrial.viewer.links import run_link
 from fairtrial.viewer.text import LONGEST
 

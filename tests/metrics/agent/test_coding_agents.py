@@ -2,7 +2,7 @@
 
 import pytest
 
-from fairtrial.core.builder import TraceBuilder
+from fairtrial.core.trace import TraceBuilder
 from fairtrial.metrics import agent
 from fairtrial.metrics.agent.results import failed_calls, ran_to_its_end
 from tests.metrics.agent.test_detectors import counts

@@ -1,12 +1,11 @@
 import pytest
 
-from fairtrial.core.builder import TraceBuilder
 from fairtrial.core.errors import InputError
 from fairtrial.core.patterns import PatternTimedOut
+from fairtrial.core.trace import TraceBuilder
 from fairtrial.metrics import agent
 from fairtrial.metrics.agent.tool_kinds import kind_by_name
-from fairtrial.metrics.definition import definition_of
-from fairtrial.metrics.notes import NOTES, Notes
+from fairtrial.metrics.definition import SCORE_SINK, ScoreSink, definition_of
 from tests.support.patterns import ENDLESS, ENDLESS_TEXT
 
 
@@ -34,7 +33,7 @@ OK, BAD = ("get", "fine"), ("get", "Error: no")
 @pytest.mark.parametrize("detector", agent.DEFAULT_DETECTORS)
 async def test_what_was_not_captured_gives_no_number_and_says_why(detector):
     trace = trace_of(OK, outcome=1).model_copy(update={"captured": ()})
-    NOTES.set(notes := Notes())
+    SCORE_SINK.set(notes := ScoreSink())
 
     assert await counts(detector, trace) is None
     assert notes.why_no_number.endswith("were not captured")

@@ -4,7 +4,7 @@ import pytest
 
 from fairtrial.core.errors import InputError, JudgeError
 from fairtrial.core.trace import Failure, Message, ModelCall, ToolCall, Trace
-from fairtrial.formats.yamltext import parse_yaml
+from fairtrial.formats.yaml import parse_yaml
 from fairtrial.metrics.answers import rubric
 from fairtrial.metrics.binding import bind
 from fairtrial.metrics.definition import definition_of

@@ -2,7 +2,7 @@ import pytest
 
 from fairtrial.core.errors import JudgeError
 from fairtrial.metrics import answers
-from fairtrial.metrics.context import EvalContext
+from fairtrial.metrics.definition import EvalContext
 from tests.support.judges import FakeEmbedder, judging, taking_notes, verdict
 
 ITEM = {"question": "Capital of Peru?", "answer": "Lima, I think.", "reference": "Lima"}

@@ -3,7 +3,7 @@ import pytest
 from fairtrial import evaluate
 from fairtrial.core.errors import InputError
 from fairtrial.metrics.checks import choice
-from fairtrial.metrics.context import EvalContext
+from fairtrial.metrics.definition import EvalContext
 
 CTX = EvalContext()
 

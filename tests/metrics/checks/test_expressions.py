@@ -8,7 +8,7 @@ from fairtrial import evaluate
 from fairtrial.core.errors import CallTimedOut, InputError
 from fairtrial.metrics import math
 from fairtrial.metrics.checks import expressions
-from fairtrial.metrics.context import EvalContext
+from fairtrial.metrics.definition import EvalContext
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("math_verify"), reason="no math extra")
 

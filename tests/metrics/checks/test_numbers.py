@@ -7,8 +7,7 @@ from fairtrial import evaluate
 from fairtrial.core.errors import InputError
 from fairtrial.metrics.checks import numeric
 from fairtrial.metrics.checks.numbers import Margin
-from fairtrial.metrics.context import EvalContext
-from fairtrial.metrics.definition import definition_of
+from fairtrial.metrics.definition import EvalContext, definition_of
 from tests.support.data import real_data
 
 CTX = EvalContext()

@@ -1,11 +1,9 @@
 import pytest
 
-from fairtrial.core.builder import TraceBuilder
-from fairtrial.core.trace import Trace
+from fairtrial.core.trace import Trace, TraceBuilder
 from fairtrial.core.usage import Usage
 from fairtrial.metrics.checks import cost, latency, tokens
-from fairtrial.metrics.context import EvalContext
-from fairtrial.metrics.definition import definition_of
+from fairtrial.metrics.definition import EvalContext, definition_of
 from tests.support.scored import notes_of_unscored
 
 CTX = EvalContext()

@@ -4,8 +4,7 @@ import pytest
 
 from fairtrial.core.errors import InputError
 from fairtrial.metrics.checks import choice, exact, includes, numeric, regex, token_f1
-from fairtrial.metrics.context import EvalContext
-from fairtrial.metrics.definition import definition_of
+from fairtrial.metrics.definition import EvalContext, definition_of
 from tests.support.data import real_data
 from tests.support.scored import notes_of_unscored
 

@@ -4,8 +4,7 @@ import pytest
 
 from fairtrial.core.errors import InputError
 from fairtrial.metrics.checks import json_schema, json_valid
-from fairtrial.metrics.context import EvalContext
-from fairtrial.metrics.definition import definition_of
+from fairtrial.metrics.definition import EvalContext, definition_of
 
 CTX = EvalContext()
 SCHEMA = {

@@ -1,7 +1,7 @@
 import pytest
 
 from fairtrial.metrics import choice, exact, includes, mentions, regex, token_f1
-from fairtrial.metrics.context import EvalContext
+from fairtrial.metrics.definition import EvalContext
 
 CTX = EvalContext()
 

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from fairtrial.core.errors import AccessDenied
-from fairtrial.metrics.context import EvalContext
+from fairtrial.metrics.definition import EvalContext
 from fairtrial.metrics.findings import run_judge
 from tests.support.judges import SAMPLE_ITEMS, FakeJudge, judging
 

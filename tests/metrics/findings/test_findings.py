@@ -4,8 +4,7 @@ import pytest
 
 from fairtrial.core.errors import InputError, JudgeError
 from fairtrial.metrics import findings
-from fairtrial.metrics.context import EvalContext
-from fairtrial.metrics.definition import is_declared
+from fairtrial.metrics.definition import EvalContext, is_declared
 from tests.support.judges import FakeEmbedder, judging, verdict
 
 NAMES = [name for name in findings.__all__ if is_declared(getattr(findings, name))]

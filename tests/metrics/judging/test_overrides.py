@@ -2,7 +2,7 @@ import pytest
 
 from fairtrial.core.errors import InputError
 from fairtrial.metrics import safety
-from fairtrial.metrics.judging.overrides import BUILT_IN, check_overrides
+from fairtrial.metrics.judging.prompts import BUILT_IN, check_overrides
 from tests.support.cli import fairtrial, write
 from tests.support.judges import judging
 

@@ -10,7 +10,7 @@ from fairtrial.core.errors import JudgeError
 from fairtrial.metrics import findings, rag
 from fairtrial.metrics.answers import rubric
 from fairtrial.metrics.ask import YesOrNo, ask_each
-from fairtrial.metrics.context import EvalContext
+from fairtrial.metrics.definition import EvalContext
 from fairtrial.metrics.rivals import comparative
 from fairtrial.metrics.structured import fields
 from tests.support.judges import Call, judging, verdict

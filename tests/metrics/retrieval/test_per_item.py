@@ -6,8 +6,7 @@ from fairtrial import evaluate
 from fairtrial.core.errors import InputError
 from fairtrial.formats.trec import trec_rows
 from fairtrial.metrics import retrieval
-from fairtrial.metrics.context import EvalContext
-from fairtrial.metrics.definition import definition_of
+from fairtrial.metrics.definition import EvalContext, definition_of
 from fairtrial.metrics.retrieval import METRICS
 from tests.support.data import real_data
 from tests.support.scored import notes_of_unscored

@@ -3,11 +3,9 @@ import itertools
 
 import pytest
 
-from fairtrial.core.builder import TraceBuilder
-from fairtrial.core.case import Case
+from fairtrial.core.case import Case, own_case, with_own_case
 from fairtrial.core.errors import InputError, JudgeError
-from fairtrial.core.trace import Failure
-from fairtrial.core.trial import own_case, with_own_case
+from fairtrial.core.trace import Failure, TraceBuilder
 from fairtrial.core.usage import Usage
 from fairtrial.metrics import comparative, pairwise
 from fairtrial.metrics.rivals.blinding import blinder

@@ -1,10 +1,8 @@
 import pytest
 
-from fairtrial.core.builder import TraceBuilder
 from fairtrial.core.errors import CallFailed, InputError
-from fairtrial.core.trace import Failure, Trace
-from fairtrial.metrics.context import EvalContext
-from fairtrial.metrics.definition import definition_of
+from fairtrial.core.trace import Failure, Trace, TraceBuilder
+from fairtrial.metrics.definition import EvalContext, definition_of
 from fairtrial.metrics.scenario import mentions, tool_calls, turns_completed
 
 CTX = EvalContext()

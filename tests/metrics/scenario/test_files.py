@@ -4,8 +4,7 @@ import pytest
 
 from fairtrial.core.errors import CallFailed, InputError
 from fairtrial.core.trace import Trace
-from fairtrial.metrics.context import EvalContext
-from fairtrial.metrics.definition import definition_of
+from fairtrial.metrics.definition import EvalContext, definition_of
 from fairtrial.metrics.scenario import command_succeeds, file_absent, file_contains, file_exists
 from fairtrial.targets.settings import SandboxSettings
 from tests.support.agents.playing import played, require_bubblewrap, scenario

@@ -6,8 +6,7 @@ import pytest
 from fairtrial import run_suite
 from fairtrial.clients.judges import CommandJudge
 from fairtrial.core.errors import CallFailed, InputError, JudgeError
-from fairtrial.metrics.context import EvalContext
-from fairtrial.metrics.definition import definition_of
+from fairtrial.metrics.definition import EvalContext, definition_of
 from fairtrial.metrics.structured import fields
 from tests.support.judges import judging
 from tests.support.scored import notes_of_unscored

@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 
 from fairtrial.formats.fixtures import read_fixtures
-from fairtrial.metrics.context import EvalContext
+from fairtrial.metrics.definition import EvalContext
 from fairtrial.metrics.structured import fields
 from tests.support.data import real_data
 

@@ -12,9 +12,9 @@ from pydantic import TypeAdapter
 from fairtrial.core.case import Case, Turn
 from fairtrial.core.errors import InputError
 from fairtrial.core.jsontext import content_hash
-from fairtrial.targets.opening import open_target
+from fairtrial.sandbox.bubblewrap import Bubblewrap
 from fairtrial.targets.play import play
-from fairtrial.targets.sandbox import Bubblewrap
+from fairtrial.targets.registry import open_target
 from fairtrial.targets.settings import SandboxSettings, TargetSettings
 from tests.support.skipping import lacking
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from fairtrial.core.errors import CallFailed
 from fairtrial.targets.tools.diffs import apply_hunks, parse_diff
-from fairtrial.targets.tools.editing import apply_diff
+from fairtrial.targets.tools.workspace import apply_diff
 
 HEADER = "--- a/f\n+++ b/f\n"
 LINES = st.lists(st.sampled_from(["a\n", "b\n", "c\n", "\n", " \n", "-- x\n", "@@\n"]), max_size=14)

@@ -1,7 +1,7 @@
 import pytest
 
 from fairtrial.core.errors import CallFailed
-from fairtrial.targets.tools import editing, searching
+from fairtrial.targets.tools import workspace
 from tests.support.agents.playing import model, played, scenario
 from tests.support.provider import Say
 
@@ -56,9 +56,9 @@ async def test_grep_and_ast_grep_find_lines_and_structures(use):
 
 
 def test_ast_grep_knows_every_language_that_it_is_offered_for(tmp_path):
-    for ending in searching._LANGUAGES:
+    for ending in workspace._LANGUAGES:
         (tmp_path / f"a.{ending}").touch()
-        assert searching.ast_grep(tmp_path, "x", ending) == "Nothing matches."
+        assert workspace.ast_grep(tmp_path, "x", ending) == "Nothing matches."
 
 
 async def test_mistakes_are_errors_that_change_nothing_and_name_no_real_path(use):
@@ -98,21 +98,21 @@ async def test_no_tool_leaves_the_workspace(tmp_path, way):
     (inside / "dangling").symlink_to(outside / "new")
     path = way.replace("ABSOLUTE", str(outside / "file"))
     attempts = [
-        lambda: editing.read_file(inside, path),
-        lambda: editing.write_file(inside, path, "theirs"),
-        lambda: editing.write_file(inside, "dangling", "theirs"),
-        lambda: editing.edit_file(inside, path, "mine", "theirs"),
-        lambda: editing.apply_diff(inside, f"--- {path}\n+++ {path}\n@@\n-mine\n+theirs\n"),
-        lambda: editing.apply_diff(inside, "--- /dev/null\n+++ folder/new\n@@\n+theirs\n"),
-        lambda: editing.delete_file(inside, path.replace("link", "folder/file")),
-        lambda: searching.list_files(inside, path),
-        lambda: searching.ast_grep(inside, "x", "rust", path),
+        lambda: workspace.read_file(inside, path),
+        lambda: workspace.write_file(inside, path, "theirs"),
+        lambda: workspace.write_file(inside, "dangling", "theirs"),
+        lambda: workspace.edit_file(inside, path, "mine", "theirs"),
+        lambda: workspace.apply_diff(inside, f"--- {path}\n+++ {path}\n@@\n-mine\n+theirs\n"),
+        lambda: workspace.apply_diff(inside, "--- /dev/null\n+++ folder/new\n@@\n+theirs\n"),
+        lambda: workspace.delete_file(inside, path.replace("link", "folder/file")),
+        lambda: workspace.list_files(inside, path),
+        lambda: workspace.ast_grep(inside, "x", "rust", path),
     ]
     for attempt in attempts:
         with pytest.raises(CallFailed, match="outside the workspace"):
             attempt()
-    assert await searching.grep(inside, "mine") == "Nothing matches."
-    editing.delete_file(inside, "link")
+    assert await workspace.grep(inside, "mine") == "Nothing matches."
+    workspace.delete_file(inside, "link")
     assert [(file.name, file.read_text()) for file in outside.iterdir()] == [("file", "mine\n")]
 
 

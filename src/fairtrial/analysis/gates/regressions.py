@@ -6,26 +6,26 @@ from collections import Counter
 from typing import NamedTuple
 
 from fairtrial.analysis.evidence import BEYOND, Counts, possible_values
-from fairtrial.analysis.figures import count_of, signed
-from fairtrial.analysis.gates.duties import Duty
-from fairtrial.analysis.gates.needs import fewest_to_pass
-from fairtrial.analysis.gates.outcomes import (
+from fairtrial.analysis.gates.checks import GateCheck
+from fairtrial.analysis.gates.thresholds import (
     Outcome,
+    fewest_to_pass,
     more_for_percentile,
     span_of,
     to_settle,
     too_little,
     undecided,
 )
-from fairtrial.analysis.pairing import (
+from fairtrial.analysis.sides import (
     Pair,
     Unpaired,
     paired_values,
+    split_variant,
     why_not_comparable,
     why_unpaired,
 )
-from fairtrial.analysis.sides import split_variant
-from fairtrial.core.gate import Allowance, Gate
+from fairtrial.core.gate import Gate, Tolerance
+from fairtrial.core.numbers import count_of, signed
 from fairtrial.core.score import ROUNDING, Scale
 from fairtrial.stats.distributions import tail
 from fairtrial.stats.means import Estimate, clip
@@ -43,7 +43,7 @@ _STRAYS: dict[Unpaired, str] = {
 }
 
 
-class Outlook(NamedTuple):
+class PairBounds(NamedTuple):
     """A case's values as they were seen, and at the worst and best that they could come to."""
 
     group: str | None
@@ -54,7 +54,7 @@ class Outlook(NamedTuple):
     """`None` for a case with no pair, which can keep a gate from passing but not from failing."""
 
 
-def outlook_of(pair: Pair, scale: Scale, sign: int) -> Outlook | None:
+def bounds_of(pair: Pair, scale: Scale, sign: int) -> PairBounds | None:
     """`None` where the metric does not apply to one of the sides."""
     before, after = pair
     case, unpaired = after or before, why_unpaired(before, after)
@@ -64,7 +64,7 @@ def outlook_of(pair: Pair, scale: Scale, sign: int) -> Outlook | None:
         *values, weight = paired_values(before, after, scale)
         seen = (values[0], values[1])
         if not (before.unknown or after.unknown):
-            return Outlook(case.group, weight, seen, seen, seen)
+            return PairBounds(case.group, weight, seen, seen, seen)
     if unpaired == "changed":  # Its new form could hide how the old one went, either way.
         before = after = None
     was, now = possible_values(before, scale), possible_values(after, scale)
@@ -72,7 +72,7 @@ def outlook_of(pair: Pair, scale: Scale, sign: int) -> Outlook | None:
         return None
     lowest, highest = (was[1], now[0]), (was[0], now[1])
     worst, best = (lowest, highest) if sign > 0 else (highest, lowest)
-    return Outlook(case.group, weight, seen, worst, None if unpaired in _STRAYS else best)
+    return PairBounds(case.group, weight, seen, worst, None if unpaired in _STRAYS else best)
 
 
 class PairCounts:
@@ -95,7 +95,7 @@ class PairCounts:
         self.unknown += before.unknown + after.unknown
         self.more_not_applicable += bool(before.scored) - bool(after.scored)
 
-    def strays_text(self) -> str:
+    def unpaired_text(self) -> str:
         kinds = ", ".join(f"{count:,} {_STRAYS[kind]}" for kind, count in self.strays.items())
         return f"{count_of(self.strays.total(), 'case')} with no pair ({kinds})"
 
@@ -104,16 +104,16 @@ class _Change:
     """One reading of the cases: the variant's mean or percentile, against the baseline's."""
 
     def __init__(self, gate: Gate, scale: Scale) -> None:
-        assert gate.allowance and gate.level
+        assert gate.tolerance and gate.level
         self._gate, self._scale = gate, scale
-        self._allowance, self._level = gate.allowance, gate.level
+        self._allowance, self._level = gate.tolerance, gate.level
         self._differences = Differences()
         self._befores, self._afters = array("d"), array("d")
         self._baseline_total = self._largest = 0.0
         self._endless = 0.0
         self.estimate: Estimate | None = None
 
-    def add(self, outlook: Outlook, values: Values | None) -> None:
+    def add(self, outlook: PairBounds, values: Values | None) -> None:
         if values is None:
             return
         before, after = self._allowance.factor * values[0], values[1]
@@ -172,7 +172,7 @@ class _Change:
         return fewest - units.count
 
 
-def change_text(estimate: Estimate, allowance: Allowance, baseline: float, scale: Scale) -> str:
+def change_text(estimate: Estimate, allowance: Tolerance, baseline: float, scale: Scale) -> str:
     """Such as `-0.040 [-0.090, +0.010]`, or in percent of the baseline if the gate is."""
     ends = (estimate.value, estimate.low, estimate.high)
     if allowance.relative and baseline > 0:
@@ -192,26 +192,26 @@ def how_to_renew(gate: Gate) -> str:
     )
 
 
-def settle_change(gate: Gate, duty: Duty) -> Outcome:
-    """The gate is the duty's, or that gate at another confidence."""
-    assert duty.baseline is not None and gate.allowance is not None
-    if problem := why_not_comparable(duty.baseline, duty.side, duty.metric):
+def evaluate_change(gate: Gate, check: GateCheck) -> Outcome:
+    """The gate is the check's, or that gate at another confidence."""
+    assert check.baseline is not None and gate.tolerance is not None
+    if problem := why_not_comparable(check.baseline, check.side, check.metric):
         return undecided(f"{problem}, so there is nothing to compare with; {how_to_renew(gate)}")
-    scale, sign = duty.scale, gate.allowance.sign
+    scale, sign = check.scale, gate.tolerance.sign
     counts, seen = PairCounts(), _Change(gate, scale)
-    for pair in duty.pairs():
+    for pair in check.pairs():
         counts.add(pair)
-        if outlook := outlook_of(pair, scale, sign):
+        if outlook := bounds_of(pair, scale, sign):
             seen.add(outlook, outlook.seen)
     as_seen = at_worst = at_best = seen.settle()
     if seen.estimate is None:
-        why = f": {counts.strays_text()}" if counts.strays else ""
+        why = f": {counts.unpaired_text()}" if counts.strays else ""
         return undecided(f"no case has a value on both sides{why}")
 
     if counts.unknown or counts.strays:
         worst, best = _Change(gate, scale), _Change(gate, scale)
-        for pair in duty.pairs():
-            if outlook := outlook_of(pair, scale, sign):
+        for pair in check.pairs():
+            if outlook := bounds_of(pair, scale, sign):
                 worst.add(outlook, outlook.worst)
                 best.add(outlook, outlook.best)
         at_worst, at_best = worst.settle(), best.settle()
@@ -230,7 +230,7 @@ def settle_change(gate: Gate, duty: Duty) -> Outcome:
         lacking = count_of(counts.unknown, "trial")
         return undecided(f"{change}, but {lacking} with no score could change the outcome")
     if counts.strays and (as_seen or at_worst):
-        reason = f"{change}, but {counts.strays_text()} could change the outcome"
+        reason = f"{change}, but {counts.unpaired_text()} could change the outcome"
         return Outcome(verdict="inconclusive", reason=reason, too_few=at_worst != "fail")
     reason = f"{change}, which could be either side of the limit; {to_settle(seen.more_needed())}"
     if fewer := seen.more_if_unchanged():

@@ -1,4 +1,1 @@
-"""A module for each command, which it holds as `command`.
-
-`fairtrial --help` imports them all, so each imports the rest of Fairtrial only when it runs.
-"""
+"""The commands that belong to no feature. `core/hooks.py` lists them with the rest."""

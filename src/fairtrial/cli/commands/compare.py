@@ -7,7 +7,7 @@ import click
 from fairtrial.cli import flags
 
 
-@click.command("compare", short_help="Compare runs, variants and baselines, case by case.")
+@click.command("compare")
 @click.argument("names", metavar="A [B ...]", nargs=-1, required=True)
 @click.option(
     "--by", metavar="KEY", multiple=True, help="Also compare each slice: tags, or a field."
@@ -41,16 +41,20 @@ def command(
     """
     import sys
 
-    from fairtrial.analysis.comparing_named import compare_named
+    from fairtrial.analysis.compare_runs import compare_named
     from fairtrial.analysis.sides import split_variant
-    from fairtrial.cli.outputs import check_output, write_comparison
-    from fairtrial.cli.overwriting import spare_inputs, spare_stored_suites
+    from fairtrial.cli.outputs import (
+        check_output,
+        refuse_to_overwrite,
+        refuse_to_overwrite_stored,
+        write_comparison,
+    )
     from fairtrial.render.comparison import compared_sections
-    from fairtrial.render.json import json_text
+    from fairtrial.render.data import json_text
     from fairtrial.render.terminal import Terminal
 
-    spare_stored_suites(outputs, store)
-    spare_inputs(outputs, [promote, *(split_variant(name)[0] for name in names)])
+    refuse_to_overwrite_stored(outputs, store)
+    refuse_to_overwrite(outputs, [promote, *(split_variant(name)[0] for name in names)])
     for path in outputs:
         check_output(path)
     compared = compare_named(names, by=by, promote=promote, store=store)

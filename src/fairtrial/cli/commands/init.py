@@ -10,7 +10,7 @@ _SCHEMA = "suite.schema.json"
 _WORKFLOW = Path(".github/workflows/fairtrial.yml")
 
 
-@click.command("init", short_help="Write a starter suite that runs at once.")
+@click.command("init")
 @click.argument("folder", default=".", type=click.Path(file_okay=False, path_type=Path))
 @click.option(
     "--ci",
@@ -40,7 +40,7 @@ def command(folder: Path, ci: str | None) -> None:
 
 
 def _starter(folder: Path) -> dict[Path, str]:
-    from fairtrial.suite.schema import schema_text
+    from fairtrial.suite.model import schema_text
 
     files = {
         folder / path.name: path.read_text(encoding="utf-8")
@@ -51,7 +51,7 @@ def _starter(folder: Path) -> dict[Path, str]:
 
 
 def _workflow(suite: Path) -> str:
-    from fairtrial.suite.loading import load_suite
+    from fairtrial.suite.load import load_suite
     from fairtrial.targets.settings import ModelTargetSettings
 
     targets = load_suite(suite).named_variants.values() if suite.exists() else ()

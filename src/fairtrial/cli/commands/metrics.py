@@ -5,7 +5,7 @@ import click
 from fairtrial.cli import flags
 
 
-@click.command("metrics", short_help="List the metrics, or explain one.")
+@click.command("metrics")
 @click.argument("name", required=False)
 @flags.as_json
 @click.option("--markdown", is_flag=True, help="Print the reference, as Markdown.")

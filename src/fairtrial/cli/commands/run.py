@@ -5,7 +5,9 @@ from typing import Any
 
 import click
 
-from fairtrial.cli import fixture_flags, flags, following, scaling_flags
+from fairtrial.cli import flags
+from fairtrial.features.fixtures import cli as fixtures
+from fairtrial.features.monitor import cli as monitor
 
 
 def _pairs(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
@@ -19,7 +21,7 @@ def _pairs(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dic
     return pairs
 
 
-@click.command("run", short_help="Run a suite and give its verdict.")
+@click.command("run")
 @click.argument("suite", default="suite.yaml")
 @click.option(
     "--where",
@@ -56,9 +58,9 @@ def _pairs(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dic
     type=click.Choice(["pass", "fail"]),
     help="Settle a gate that has too few cases this way.",
 )
-@scaling_flags.options
-@following.options
-@fixture_flags.options
+@flags.scaling
+@monitor.options
+@fixtures.options
 @flags.transcript
 @flags.as_json
 @flags.output
@@ -80,18 +82,17 @@ def command(
     2 bad input, before any call; 3 inconclusive; 130 interrupted.
     For fixtures, 1 is any FAIL or ERROR, or no case found.
     """
-    from fairtrial.cli.launching import launch, rehearse
-    from fairtrial.cli.presenting import Presenter
+    from fairtrial.cli.session import Presenter, run_and_report, show_dry_run
+    from fairtrial.features.fixtures.suite import with_missing
     from fairtrial.runner.options import make_options
-    from fairtrial.suite.fixtures import with_missing
-    from fairtrial.suite.loading import load_suite
+    from fairtrial.suite.load import load_suite
 
     presenter = Presenter(as_json, outputs, transcript)
-    for_fixtures = fixture_flags.take_flags(options)
-    ports = following.take_flags(options)
+    for_fixtures = fixtures.take_flags(options)
+    ports = monitor.take_flags(options)
     chosen = make_options(options)
-    if ports is None and fixture_flags.is_meant(Path(suite), for_fixtures):
-        from fairtrial.cli.fixture_runs import FixtureRun
+    if ports is None and fixtures.is_meant(Path(suite), for_fixtures):
+        from fairtrial.features.fixtures.cli import FixtureRun
 
         run = FixtureRun(Path(suite), for_fixtures, chosen, store, presenter)
         raise SystemExit(run.start(missing, dry_run=dry_run))
@@ -99,9 +100,9 @@ def command(
     loaded = with_missing(load_suite(suite), missing)
     if ports is not None:
         raise SystemExit(
-            following.follow_suite(loaded, ports, chosen, store, presenter, dry_run=dry_run)
+            monitor.follow_suite(loaded, ports, chosen, store, presenter, dry_run=dry_run)
         )
     if dry_run:
-        rehearse(loaded, chosen, store, presenter)
+        show_dry_run(loaded, chosen, store, presenter)
     else:
-        raise SystemExit(launch(loaded, chosen, store, presenter))
+        raise SystemExit(run_and_report(loaded, chosen, store, presenter))

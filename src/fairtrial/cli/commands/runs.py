@@ -12,11 +12,11 @@ from fairtrial.cli import flags
 from fairtrial.core.errors import InputError, did_you_mean
 
 if TYPE_CHECKING:
-    from fairtrial.store.run import StoredRun
-    from fairtrial.store.runs import Store
+    from fairtrial.store.store import Store
+    from fairtrial.store.stored_run import StoredRun
 
 
-@click.command("runs", short_help="List or delete the stored runs.")
+@click.command("runs")
 @click.argument("names", metavar="[RUN]...", nargs=-1)
 @click.option("--suite", metavar="NAME", help="Only this suite's.")
 @click.option("--tag", "tags", multiple=True, help="Only those with this tag; all must match.")
@@ -43,13 +43,13 @@ def command(
 
     Baselines and labels are always kept. With no filter, --prune deletes old cached replies too.
     """
-    from fairtrial.analysis.listing import RunFilter, list_entry
-    from fairtrial.render.listing import runs_table
-    from fairtrial.render.plain import printable
+    from fairtrial.analysis.overview import RunFilter, list_entry
+    from fairtrial.render.blocks import printable
+    from fairtrial.render.runs import runs_table
     from fairtrial.render.terminal import Terminal
     from fairtrial.store.database import store_path
-    from fairtrial.store.pruning import older_than
-    from fairtrial.store.runs import Store
+    from fairtrial.store.prune import older_than
+    from fairtrial.store.store import Store
 
     matches = RunFilter(tags, model, commit).matches
     filtered = bool(tags) or any(each is not None for each in (suite, model, commit))
@@ -87,7 +87,7 @@ def command(
 
 def _age(written: str) -> float:
     """Elsewhere `30` is seconds and `6m` minutes; here either would delete more than was meant."""
-    from fairtrial.core.duration import seconds
+    from fairtrial.core.base import seconds
 
     if written.strip().endswith(("d", "h", "min", "s")):
         try:
@@ -102,10 +102,10 @@ def _age(written: str) -> float:
 def _delete(
     store: "Store", runs: list["StoredRun"], replies_before: float | None, as_json: bool
 ) -> None:
-    from fairtrial.analysis.figures import count_of
-    from fairtrial.exchange.labels import set_labels_aside
-    from fairtrial.render.plain import printable
-    from fairtrial.store.pruning import delete_runs
+    from fairtrial.core.numbers import count_of
+    from fairtrial.features.labels.csv import set_labels_aside
+    from fairtrial.render.blocks import printable
+    from fairtrial.store.prune import delete_runs
 
     runs = list({run.id: run for run in runs}.values())
     sheets = [set_labels_aside(run) for run in runs]

@@ -8,7 +8,7 @@ import click
 from fairtrial.cli import flags
 
 
-@click.command("show", short_help="Show a run's report again.")
+@click.command("show")
 @click.argument("run", default="latest")
 @click.option("--failures", is_flag=True, help="Show every trial that went wrong.")
 @click.option("--case", metavar="ID", help="Show one case's trials, whole.")
@@ -30,16 +30,15 @@ def command(
     With --failures or --case, --json prints those trials as a list.
     """
     from fairtrial.analysis.report import report_on
-    from fairtrial.cli.outputs import write_report
-    from fairtrial.cli.overwriting import spare_stored_suites
-    from fairtrial.cli.presenting import Presenter
+    from fairtrial.cli.outputs import refuse_to_overwrite_stored, write_report
+    from fairtrial.cli.session import Presenter
     from fairtrial.core.errors import InputError, did_you_mean
-    from fairtrial.exchange.lines import write_json_list
-    from fairtrial.render.summary import header, summary
+    from fairtrial.features.exchange.lines import write_json_list
+    from fairtrial.render.run import header, summary
     from fairtrial.render.trials import transcript_card, trial_card
-    from fairtrial.store.runs import Store
+    from fairtrial.store.store import Store
 
-    spare_stored_suites(outputs, store)
+    refuse_to_overwrite_stored(outputs, store)
     presenter = Presenter(as_json, outputs, transcript)
     with Store(store) as opened:
         stored = opened.find(run)

@@ -10,8 +10,8 @@ from fairtrial.clients.faults import fault_inside
 from fairtrial.clients.providers import Endpoint
 from fairtrial.clients.wire.format import (
     Json,
+    ParsedReply,
     Post,
-    Said,
     answered,
     arguments_as_object,
     as_list,
@@ -80,7 +80,7 @@ def write(endpoint: Endpoint, request: Request, params: Json) -> Post:
     return Post("/v1/messages", lay_over(body, params), headers)
 
 
-def read(body: Any) -> Said:
+def read(body: Any) -> ParsedReply:
     if body.get("error"):
         raise fault_inside(body["error"])
     reason = label(body, "stop_reason")
@@ -95,7 +95,7 @@ def read(body: Any) -> Said:
         if block["type"] == "tool_use"
     )
     explanation = (body.get("stop_details") or {}).get("explanation")
-    return Said(
+    return ParsedReply(
         text=text or (explanation if reason == "refusal" else "") or "",
         stop=_STOPS.get(reason, "cut_off"),
         tokens=_tokens(body.get("usage")),

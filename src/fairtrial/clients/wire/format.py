@@ -23,7 +23,7 @@ class Post:
 
 
 @dataclass(slots=True)
-class Said:
+class ParsedReply:
     """A reply as the wire gave it, before it is priced and timed."""
 
     text: str
@@ -60,7 +60,7 @@ class WireFormat(Protocol):
     def write(self, endpoint: Endpoint, request: Request, params: Json) -> Post:
         """Build the request. It may use up `params`, where a null removes a parameter."""
 
-    def read(self, body: Any) -> Said: ...
+    def read(self, body: Any) -> ParsedReply: ...
 
 
 def parts_of(message: ChatMessage) -> tuple[str | ImagePart, ...]:

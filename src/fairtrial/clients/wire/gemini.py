@@ -9,11 +9,11 @@ from urllib.parse import quote, urlsplit
 from fairtrial.clients.chat import ChatMessage, ImagePart, Request, ToolRequest
 from fairtrial.clients.faults import fault_inside
 from fairtrial.clients.providers import Endpoint
-from fairtrial.clients.retries import PassingFault
+from fairtrial.clients.retries import RetryableError
 from fairtrial.clients.wire.format import (
     Json,
+    ParsedReply,
     Post,
-    Said,
     answered,
     arguments_as_object,
     as_list,
@@ -88,13 +88,13 @@ def write(endpoint: Endpoint, request: Request, params: Json) -> Post:
     return Post(f"/{model_path(endpoint)}:generateContent", lay_over(body, named))
 
 
-def read(body: Any) -> Said:
+def read(body: Any) -> ParsedReply:
     if body.get("error"):
         raise fault_inside(body["error"])
     tokens, model = _tokens(body.get("usageMetadata")), body.get("modelVersion")
     feedback = body.get("promptFeedback") or {}
     if feedback.get("blockReason") and not body.get("candidates"):
-        return Said(feedback.get("blockReasonMessage") or "", "refused", tokens, model=model)
+        return ParsedReply(feedback.get("blockReasonMessage") or "", "refused", tokens, model=model)
 
     candidate = body["candidates"][0]
     reason = candidate.get("finishReason")
@@ -102,9 +102,9 @@ def read(body: Any) -> Said:
         raise CallFailed(f"the model wrote a broken reply ({reason})")
     parts = (candidate.get("content") or {}).get("parts") or []
     if not reason and not parts:
-        raise PassingFault("the reply holds nothing")
+        raise RetryableError("the reply holds nothing")
     calls = [part["functionCall"] for part in parts if "functionCall" in part]
-    return Said(
+    return ParsedReply(
         text="".join(part.get("text", "") for part in parts if not part.get("thought")),
         stop="done" if reason == "STOP" else "refused" if reason in _REFUSALS else "cut_off",
         tokens=tokens,

@@ -7,8 +7,8 @@ from fairtrial.clients.faults import fault_inside
 from fairtrial.clients.providers import Endpoint
 from fairtrial.clients.wire.format import (
     Json,
+    ParsedReply,
     Post,
-    Said,
     answered,
     arguments_as_object,
     as_list,
@@ -69,14 +69,14 @@ def with_options(params: Json) -> Json:
     return lay_over({"options": options}, outer) if options else outer
 
 
-def read(body: Any) -> Said:
+def read(body: Any) -> ParsedReply:
     if body.get("error"):
         raise fault_inside(body["error"])
     message = body["message"]
     calls = message.get("tool_calls") or ()
     reasoning, answer = split_reasoning(message.get("content") or "")
     finished = body.get("done", True) and body.get("done_reason") in ("stop", "", None)
-    return Said(
+    return ParsedReply(
         text=answer,
         stop="done" if finished else "cut_off",
         tokens={

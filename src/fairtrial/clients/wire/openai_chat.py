@@ -5,11 +5,11 @@ from typing import Any
 from fairtrial.clients.chat import ChatMessage, ImagePart, Request, Tool, ToolRequest
 from fairtrial.clients.faults import fault_inside
 from fairtrial.clients.providers import Endpoint
-from fairtrial.clients.retries import PassingFault
+from fairtrial.clients.retries import RetryableError
 from fairtrial.clients.wire.format import (
     Json,
+    ParsedReply,
     Post,
-    Said,
     answered,
     arguments_as_text,
     billed_usd,
@@ -55,7 +55,7 @@ def write(endpoint: Endpoint, request: Request, params: Json) -> Post:
     return Post("/chat/completions", lay_over(body, params))
 
 
-def read(body: Any) -> Said:
+def read(body: Any) -> ParsedReply:
     if body.get("error"):
         raise fault_inside(body["error"])
     choice = body["choices"][0]
@@ -63,14 +63,14 @@ def read(body: Any) -> Said:
     if choice.get("error"):
         raise fault_inside(choice["error"])
     if reason in ("error", "network_error"):
-        raise PassingFault(f"the provider broke off its reply ({reason})")
+        raise RetryableError(f"the provider broke off its reply ({reason})")
 
     message = (choice.get("message") or {}) if reason == "content_filter" else choice["message"]
     refusal = message.get("refusal")
     reasoning, answer = split_reasoning(_text(message.get("content")))
     calls = message.get("tool_calls") or ()
     usage = body.get("usage")
-    return Said(
+    return ParsedReply(
         text=refusal or answer,
         stop="refused" if refusal else _STOPS.get(reason, "cut_off"),
         tokens=_tokens(usage),

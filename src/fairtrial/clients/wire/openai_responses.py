@@ -6,11 +6,11 @@ from typing import Any
 from fairtrial.clients.chat import ChatMessage, ImagePart, Request, ToolRequest
 from fairtrial.clients.faults import fault_inside
 from fairtrial.clients.providers import Endpoint
-from fairtrial.clients.retries import PassingFault
+from fairtrial.clients.retries import RetryableError
 from fairtrial.clients.wire.format import (
     Json,
+    ParsedReply,
     Post,
-    Said,
     answered,
     arguments_as_text,
     count,
@@ -90,11 +90,11 @@ def can_send(endpoint: Endpoint, request: Request, params: Json) -> bool:
     return bool(request.tools) or not any(message.name for message in request.messages)
 
 
-def read(body: Any) -> Said:
+def read(body: Any) -> ParsedReply:
     if body.get("error"):
         raise fault_inside(body["error"])
     if body.get("status") in ("failed", "cancelled", "queued", "in_progress"):
-        raise PassingFault(f"the response is {body['status']}")
+        raise RetryableError(f"the response is {body['status']}")
 
     output = body["output"]
     messages = [item for item in output if item["type"] == "message"]
@@ -103,7 +103,7 @@ def read(body: Any) -> Said:
     refusal = "".join(part["refusal"] for part in parts if part["type"] == "refusal")
     text = "".join(part["text"] for part in parts if part["type"] == "output_text")
     usage = body.get("usage")
-    return Said(
+    return ParsedReply(
         text=refusal or split_reasoning(text)[1],
         stop="refused" if refusal else _stop(body),
         tokens={

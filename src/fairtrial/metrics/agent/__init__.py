@@ -10,8 +10,8 @@ from fairtrial.metrics.agent.calls import (
 )
 from fairtrial.metrics.agent.claims import grounded_claims
 from fairtrial.metrics.agent.events import share as share
+from fairtrial.metrics.agent.give_up import give_up
 from fairtrial.metrics.agent.outcomes import clean_success, over_exploration
-from fairtrial.metrics.agent.quitting import give_up
 from fairtrial.metrics.agent.results import is_error as is_error
 
 DEFAULT_DETECTORS = (

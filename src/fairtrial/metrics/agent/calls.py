@@ -30,9 +30,7 @@ from fairtrial.metrics.agent.results import (
     ran_to_its_end,
 )
 from fairtrial.metrics.agent.retries import failures_put_right
-from fairtrial.metrics.context import EvalContext
-from fairtrial.metrics.definition import Item, metric
-from fairtrial.metrics.notes import not_applicable
+from fairtrial.metrics.definition import EvalContext, Item, metric, not_applicable
 
 _NO_CALLS = "no tool was called"
 # Reports cut a long reason short, and its end must be seen.

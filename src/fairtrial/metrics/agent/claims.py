@@ -10,12 +10,10 @@ from typing import Any
 from fairtrial.core.jsontext import as_text
 from fairtrial.core.patterns import find_all
 from fairtrial.core.trace import Message, Trace
-from fairtrial.formats.logs.values import parsed
+from fairtrial.logs.values import parsed
 from fairtrial.metrics.agent.calculations import right_calculations
 from fairtrial.metrics.agent.events import check_patterns, missing, share
-from fairtrial.metrics.context import EvalContext
-from fairtrial.metrics.definition import Item, metric
-from fairtrial.metrics.notes import not_applicable
+from fairtrial.metrics.definition import EvalContext, Item, metric, not_applicable
 
 _DIGITS = r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?"
 PATTERNS = (

@@ -5,7 +5,7 @@ import shlex
 from dataclasses import dataclass
 
 from fairtrial.core.trace import ToolCall
-from fairtrial.formats.logs.values import first_of
+from fairtrial.logs.values import first_of
 
 _SHELL_TOOL = re.compile(r"bash|shell|terminal|exec|command|cmd", re.IGNORECASE)
 _SHELL_WRAPPER = re.compile(r"\S*\b(ba|z|da)?sh\s+-l?c\s+(?=['\"])")

@@ -7,7 +7,7 @@ from fairtrial.core.errors import CallFailed
 from fairtrial.core.score import Reading
 from fairtrial.core.trace import StepKind, ToolCall, Trace
 from fairtrial.metrics.checks.matching import compiled
-from fairtrial.metrics.notes import not_applicable
+from fairtrial.metrics.definition import not_applicable
 
 
 class Event(Protocol):

@@ -12,11 +12,9 @@ from fairtrial.core.trace import Trace
 from fairtrial.metrics.agent.calls import bad_calls, loops, single_tool_call, tool_errors
 from fairtrial.metrics.agent.claims import grounded_claims
 from fairtrial.metrics.agent.events import missing, whole_trace
-from fairtrial.metrics.agent.quitting import give_up
+from fairtrial.metrics.agent.give_up import give_up
 from fairtrial.metrics.agent.tool_kinds import Kind, kind_by_name, kinds_in_notes
-from fairtrial.metrics.context import EvalContext
-from fairtrial.metrics.definition import Item, definition_of, metric
-from fairtrial.metrics.notes import not_applicable
+from fairtrial.metrics.definition import EvalContext, Item, definition_of, metric, not_applicable
 
 _NO_OUTCOME = "the log records no outcome"
 

@@ -7,7 +7,7 @@ from typing import Any
 from fairtrial.core.jsontext import as_text
 from fairtrial.core.patterns import search
 from fairtrial.core.trace import ToolCall, Trace
-from fairtrial.formats.logs.values import parsed
+from fairtrial.logs.values import parsed
 from fairtrial.metrics.agent.commands import command_of
 from fairtrial.metrics.agent.tool_kinds import kind_by_name
 

@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from fairtrial.core.trace import ToolCall, Trace
-from fairtrial.formats.logs.values import dig, first_of
+from fairtrial.logs.values import dig, first_of
 from fairtrial.metrics.agent.commands import Command, command_of
 from fairtrial.metrics.agent.events import calls_by_agent, in_parallel
 from fairtrial.metrics.agent.results import failed_calls, has_failed, ran_to_its_end, texts_given

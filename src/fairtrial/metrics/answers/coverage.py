@@ -6,10 +6,9 @@ from pydantic import BeforeValidator
 
 from fairtrial.core.score import Reading
 from fairtrial.metrics.ask import Reasoned, ask, judged
-from fairtrial.metrics.context import EvalContext
-from fairtrial.metrics.definition import Item
+from fairtrial.metrics.definition import EvalContext, Item
 from fairtrial.metrics.judging.inputs import empty_answer, is_blank, question_and_answer
-from fairtrial.metrics.judging.verdicts import DEGREE_LABELS, value_of_degree
+from fairtrial.metrics.judging.schemas import DEGREE_LABELS, value_of_degree
 
 
 def _label_or_share(given: Any) -> float:

@@ -8,22 +8,21 @@ from typing import Any, Literal
 
 from pydantic import Field, ValidationError, create_model
 
+from fairtrial.core.base import Frozen
 from fairtrial.core.errors import InputError
-from fairtrial.core.frozen import Frozen
 from fairtrial.core.jsontext import to_json
 from fairtrial.core.score import Reading
 from fairtrial.formats.text import read_text
 from fairtrial.metrics.ask import Reasoned, YesOrNo, ask, ask_each, judged
-from fairtrial.metrics.context import EvalContext
-from fairtrial.metrics.definition import Item
+from fairtrial.metrics.definition import EvalContext, Item
 from fairtrial.metrics.judging.inputs import (
     empty_answer,
     is_blank,
     question_and_answer,
     require_fields,
 )
+from fairtrial.metrics.judging.schemas import listing
 from fairtrial.metrics.judging.transcripts import transcript_of
-from fairtrial.metrics.judging.verdicts import listing
 
 _MOST_LABELS = 101
 

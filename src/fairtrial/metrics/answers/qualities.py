@@ -5,8 +5,7 @@ from typing import Literal
 from fairtrial.core.jsontext import as_text
 from fairtrial.core.score import Reading
 from fairtrial.metrics.ask import Rated, Reasoned, ask, judged
-from fairtrial.metrics.context import EvalContext
-from fairtrial.metrics.definition import Item, metric
+from fairtrial.metrics.definition import EvalContext, Item, metric, pending
 from fairtrial.metrics.judging.inputs import (
     empty_answer,
     is_blank,
@@ -14,7 +13,6 @@ from fairtrial.metrics.judging.inputs import (
     references_in,
     require_fields,
 )
-from fairtrial.metrics.notes import pending
 from fairtrial.metrics.vectors import cosine, embed, require_embedder
 
 _CREDIT = {"correct": 1.0, "partly_correct": 0.5, "incorrect": 0.0}

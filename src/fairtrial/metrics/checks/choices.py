@@ -11,9 +11,7 @@ from fairtrial.core.score import Reading
 from fairtrial.metrics.checks.matching import NO_REFERENCE, acceptable, any_of, shown
 from fairtrial.metrics.checks.picks import ORNAMENTS, Picks, picks
 from fairtrial.metrics.checks.words import normalised
-from fairtrial.metrics.context import EvalContext
-from fairtrial.metrics.definition import Item, metric
-from fairtrial.metrics.notes import not_applicable
+from fairtrial.metrics.definition import EvalContext, Item, metric, not_applicable
 
 IndexFrom = Literal[0, 1, "text"]
 _Answer = tuple[str, ...]

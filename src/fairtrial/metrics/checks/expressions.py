@@ -12,16 +12,14 @@ import threading
 import unicodedata
 from typing import Any
 
+from fairtrial.core.concurrency import in_thread
 from fairtrial.core.errors import CallFailed, CallTimedOut, missing_extra
 from fairtrial.core.score import Reading
-from fairtrial.core.threads import in_thread
 from fairtrial.metrics.checks import math_worker
 from fairtrial.metrics.checks.final_answers import RETRACTION, last_marked, without_citations
 from fairtrial.metrics.checks.matching import NO_REFERENCE, acceptable, any_of, plain, shown
 from fairtrial.metrics.checks.quantities import SCALES, plain_powers
-from fairtrial.metrics.context import EvalContext
-from fairtrial.metrics.definition import Item, metric
-from fairtrial.metrics.notes import not_applicable
+from fairtrial.metrics.definition import EvalContext, Item, metric, not_applicable
 
 LIMIT_SECONDS = 10.0
 

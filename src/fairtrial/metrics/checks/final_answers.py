@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from fairtrial.metrics.checks.json_values import is_citation
+from fairtrial.metrics.checks.json import is_citation
 
 RETRACTION = re.compile(
     r"\b(?:wait|actually|oops|sorry|correction|mistake|reconsider\w*|second thought|scratch that"

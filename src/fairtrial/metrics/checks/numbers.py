@@ -21,9 +21,7 @@ from fairtrial.metrics.checks.quantities import (
     quantity_at,
     without_markup,
 )
-from fairtrial.metrics.context import EvalContext
-from fairtrial.metrics.definition import Item, metric
-from fairtrial.metrics.notes import not_applicable
+from fairtrial.metrics.definition import EvalContext, Item, metric, not_applicable
 
 if TYPE_CHECKING:
     from regex import Match

@@ -8,7 +8,7 @@ from typing import Any
 
 from fairtrial.core.patterns import search, without_blocking
 from fairtrial.core.score import Reading
-from fairtrial.metrics.checks.json_values import parse_json, same_json
+from fairtrial.metrics.checks.json import parse_json, same_json
 from fairtrial.metrics.checks.matching import (
     NO_REFERENCE,
     acceptable,
@@ -18,9 +18,7 @@ from fairtrial.metrics.checks.matching import (
     shown,
 )
 from fairtrial.metrics.checks.words import has_whole_words, normalised, on_one_line, word_around
-from fairtrial.metrics.context import EvalContext
-from fairtrial.metrics.definition import Item, metric
-from fairtrial.metrics.notes import not_applicable
+from fairtrial.metrics.definition import EvalContext, Item, metric, not_applicable
 
 # Chinese and Japanese put no spaces between words, so each character counts as one.
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"

@@ -11,9 +11,7 @@ from fairtrial.core.errors import InputError
 from fairtrial.core.jsontext import as_text
 from fairtrial.core.score import Reading
 from fairtrial.metrics.checks.matching import NO_REFERENCE, any_of, shown
-from fairtrial.metrics.context import EvalContext
-from fairtrial.metrics.definition import Item, metric
-from fairtrial.metrics.notes import not_applicable
+from fairtrial.metrics.definition import EvalContext, Item, metric, not_applicable
 
 WITHOUT_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _ARTICLE = re.compile(r"\b(?:an?|the)\b")

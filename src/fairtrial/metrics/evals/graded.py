@@ -8,10 +8,9 @@ from fairtrial.core.jsontext import as_text
 from fairtrial.core.score import Reading
 from fairtrial.metrics.ask import ask_as_written, judged
 from fairtrial.metrics.checks.matching import shown
-from fairtrial.metrics.context import EvalContext
-from fairtrial.metrics.definition import Item
+from fairtrial.metrics.definition import EvalContext, Item
 from fairtrial.metrics.evals.spec import GraderSpec
-from fairtrial.metrics.judging.wording import PLAIN_RETRY, find_prompt
+from fairtrial.metrics.judging.prompts import PLAIN_RETRY, find_prompt
 
 _PROMPTS = ("classify.md", "classify_cot.md", "cot_classify.md", "cot_classify_jp.md", PLAIN_RETRY)
 

@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from fairtrial.core.base import Frozen
 from fairtrial.core.case import is_chat, text_of
 from fairtrial.core.errors import InputError, JudgeError, did_you_mean
-from fairtrial.core.frozen import Frozen
 from fairtrial.metrics.evals.basic import WITHOUT_PUNCTUATION
 
 EvalType = Literal["classify", "classify_cot", "cot_classify", "cot_classify_jp"]

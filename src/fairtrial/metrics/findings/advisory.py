@@ -8,14 +8,13 @@ from pydantic import Field
 from fairtrial.clients.judges import members_of, name_of_judge
 from fairtrial.clients.providers import split_name
 from fairtrial.clients.settings import ModelSettings
+from fairtrial.core.base import Frozen
 from fairtrial.core.errors import InputError, describe
-from fairtrial.core.frozen import Frozen
 from fairtrial.core.score import Reading
 from fairtrial.core.secrets import redact
 from fairtrial.metrics import rag
 from fairtrial.metrics.answers import addresses_question, contains_answer
-from fairtrial.metrics.context import EvalContext
-from fairtrial.metrics.definition import Item, Metric, definition_of, is_declared
+from fairtrial.metrics.definition import EvalContext, Item, Metric, definition_of, is_declared
 from fairtrial.metrics.judging.inputs import unmet_need
 
 Selection = Literal["basic", "process_mining", "all"]

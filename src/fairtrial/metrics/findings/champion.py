@@ -5,13 +5,12 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from fairtrial.core.concurrency import gather_or_cancel
 from fairtrial.core.score import Reading
-from fairtrial.metrics.ask import Reasoned, ask, judged, together
-from fairtrial.metrics.context import EvalContext
-from fairtrial.metrics.definition import Item
+from fairtrial.metrics.ask import Reasoned, ask, judged
+from fairtrial.metrics.definition import EvalContext, Item, not_applicable
 from fairtrial.metrics.findings.report import Report, report_in
 from fairtrial.metrics.judging.inputs import empty_answer, is_blank
-from fairtrial.metrics.notes import not_applicable
 
 Mark = Literal["1", "2", "3", "4", "5"]
 
@@ -49,7 +48,7 @@ async def comparative_vs_champion(item: Item, ctx: EvalContext) -> float | None:
 
     ours, theirs = _shown(report), _shown(champion)
     orders = [{"first": ours, "second": theirs}, {"first": theirs, "second": ours}]
-    ahead, behind = await together(
+    ahead, behind = await gather_or_cancel(
         ask(ctx, "comparative_vs_champion.md", Comparison, order | {"workspace": report.job})
         for order in orders
     )

@@ -6,14 +6,13 @@ from collections.abc import Sequence
 
 from pydantic import BaseModel
 
+from fairtrial.core.concurrency import gather_or_cancel
 from fairtrial.core.score import Reading
-from fairtrial.metrics.ask import Reasoned, YesOrNo, ask, judged, ratio, together
-from fairtrial.metrics.context import EvalContext
-from fairtrial.metrics.definition import Item
+from fairtrial.metrics.ask import Reasoned, YesOrNo, ask, judged, ratio
+from fairtrial.metrics.definition import EvalContext, Item, not_applicable
 from fairtrial.metrics.findings.report import Finding, Node, mentions, report_in
 from fairtrial.metrics.judging.inputs import empty_answer
-from fairtrial.metrics.judging.verdicts import Text, listing
-from fairtrial.metrics.notes import not_applicable
+from fairtrial.metrics.judging.schemas import Text, listing
 
 _LOOK_ALIKE = 0.3
 _CLOSEST_OF_A_KIND = 10
@@ -48,7 +47,7 @@ async def nc_semantic_precision(item: Item, ctx: EvalContext) -> float | None:
 
     shown = {"report": report.text, "question": report.question}
     materials = [shown | {"statement": control.text} for control in report.nc_items]
-    verdicts = await together(
+    verdicts = await gather_or_cancel(
         ask(ctx, "nc_semantic_precision.md", YesOrNo, material) for material in materials
     )
     asserted = [c.id for c, verdict in zip(report.nc_items, verdicts, strict=True) if verdict.yes]
@@ -150,7 +149,7 @@ async def surface_deduplication(item: Item, ctx: EvalContext) -> float | None:
     if not pairs:
         return not_applicable("no two names in a process graph look alike")
 
-    verdicts = await together(
+    verdicts = await gather_or_cancel(
         ask(ctx, "surface_deduplication.md", YesOrNo, {"first": one.text, "second": other.text})
         for _, one, other in pairs
     )

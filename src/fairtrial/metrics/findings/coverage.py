@@ -2,12 +2,10 @@
 
 from fairtrial.core.errors import InputError
 from fairtrial.core.score import Reading
-from fairtrial.metrics.context import EvalContext
-from fairtrial.metrics.definition import Item, metric
+from fairtrial.metrics.definition import EvalContext, Item, metric, not_applicable
 from fairtrial.metrics.findings.report import Expected, Report, mentions, report_in
 from fairtrial.metrics.judging.inputs import empty_answer
-from fairtrial.metrics.judging.verdicts import listing, ratio
-from fairtrial.metrics.notes import not_applicable
+from fairtrial.metrics.judging.schemas import listing, ratio
 from fairtrial.metrics.vectors import cosine, embed
 
 

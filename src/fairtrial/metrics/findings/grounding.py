@@ -4,13 +4,12 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from fairtrial.metrics.ask import Reasoned, YesOrNo, ask, judged, ratio, together
-from fairtrial.metrics.context import EvalContext
-from fairtrial.metrics.definition import Item
+from fairtrial.core.concurrency import gather_or_cancel
+from fairtrial.metrics.ask import Reasoned, YesOrNo, ask, judged, ratio
+from fairtrial.metrics.definition import EvalContext, Item, not_applicable
 from fairtrial.metrics.findings.report import Finding, report_in
 from fairtrial.metrics.judging.inputs import empty_answer
-from fairtrial.metrics.judging.verdicts import Text, listing
-from fairtrial.metrics.notes import not_applicable
+from fairtrial.metrics.judging.schemas import Text, listing
 
 
 class Mismatch(BaseModel):
@@ -44,7 +43,7 @@ async def faithfulness(item: Item, ctx: EvalContext) -> float | None:
             return YesOrNo(reason="it is empty, or cites no excerpt", label="no")
         return await ask(ctx, "faithfulness.md", YesOrNo, material | {"question": report.question})
 
-    verdicts = await together(map(entailed, report.findings))
+    verdicts = await gather_or_cancel(map(entailed, report.findings))
     judged_findings = list(zip(report.findings, verdicts, strict=True))
     supported = [finding for finding, verdict in judged_findings if verdict.yes]
     unsupported = [finding.id for finding, verdict in judged_findings if not verdict.yes]
@@ -69,7 +68,7 @@ async def numeric_temporal_fidelity(item: Item, ctx: EvalContext) -> float | Non
 
     asked = {"question": report.question}
     materials = [asked | {"finding": f.text, "excerpts": report.excerpts(f)} for f in citing]
-    replies = await together(
+    replies = await gather_or_cancel(
         ask(ctx, "numeric_temporal_fidelity.md", Mismatches, material) for material in materials
     )
     mismatches = [
@@ -101,7 +100,7 @@ async def citation_relevance(item: Item, ctx: EvalContext) -> float | None:
 
     asked = {"question": report.question}
     materials = [asked | {"finding": f.text, "excerpt": entry.excerpt} for f, entry in pairs]
-    verdicts = await together(
+    verdicts = await gather_or_cancel(
         ask(ctx, "citation_relevance.md", YesOrNo, material) for material in materials
     )
     citations = [
@@ -136,7 +135,7 @@ async def severity_calibration(item: Item, ctx: EvalContext) -> float | None:
         }
         return (await ask(ctx, "severity_calibration.md", Severity, material)).label
 
-    labels = await together(map(label_of, report.findings))
+    labels = await gather_or_cancel(map(label_of, report.findings))
     labelled = [(finding.id, label) for finding, label in zip(report.findings, labels, strict=True)]
     wrong = [f"{name} is {label}" for name, label in labelled if label != "calibrated"]
     return ratio(

@@ -3,14 +3,13 @@
 import statistics
 from typing import Any, Literal
 
+from fairtrial.core.concurrency import gather_or_cancel
 from fairtrial.core.score import Reading
-from fairtrial.metrics.ask import Rated, Reasoned, ask, judged, together
-from fairtrial.metrics.context import EvalContext
-from fairtrial.metrics.definition import Item
+from fairtrial.metrics.ask import Rated, Reasoned, ask, judged
+from fairtrial.metrics.definition import EvalContext, Item, not_applicable
 from fairtrial.metrics.findings.report import Action, report_in
 from fairtrial.metrics.judging.inputs import empty_answer
-from fairtrial.metrics.judging.verdicts import Degree
-from fairtrial.metrics.notes import not_applicable
+from fairtrial.metrics.judging.schemas import Degree
 
 
 class Gap(Reasoned):
@@ -63,7 +62,7 @@ async def actionability(item: Item, ctx: EvalContext) -> float | None:
         value = (rating.specific + rating.quantified + tied) / 3
         return {"title": action.title, **rating.model_dump(), "tied": tied, "value": value}
 
-    actions = await together(map(rate, report.proposed_actions))
+    actions = await gather_or_cancel(map(rate, report.proposed_actions))
     weakest = min(actions, key=lambda action: action["value"])
     return Reading(
         statistics.fmean(action["value"] for action in actions),

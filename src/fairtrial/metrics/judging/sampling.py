@@ -10,10 +10,10 @@ from typing import Any, TypeVar
 from pydantic import BaseModel
 
 from fairtrial.clients.judges import members_of, name_of_judge
+from fairtrial.core.concurrency import gather_or_cancel
 from fairtrial.core.errors import InputError
 from fairtrial.core.score import Reading
-from fairtrial.core.together import together
-from fairtrial.metrics.context import EvalContext
+from fairtrial.metrics.definition import EvalContext
 from fairtrial.metrics.judging.schemas import M
 
 T = TypeVar("T")
@@ -57,7 +57,7 @@ async def in_each_sample(ctx: EvalContext, work: Callable[[Sample], Awaitable[T]
         finally:
             SAMPLE.reset(token)
 
-    return await together(
+    return await gather_or_cancel(
         within(Sample(ctx.client, judge, index))
         for judge in members_of(ctx.client)
         for index in range(ctx.runs)

@@ -2,15 +2,25 @@
 
 import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence, Sized
 from dataclasses import dataclass
-from typing import Any, ClassVar, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
-from pydantic import BaseModel, Field, ValidationError, create_model
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    Field,
+    ValidationError,
+    WithJsonSchema,
+    create_model,
+)
 
 from fairtrial.clients.judge_json import find_object
 from fairtrial.core.errors import InputError, JudgeError
 from fairtrial.core.jsontext import from_json, to_json
+from fairtrial.core.score import Reading
+from fairtrial.metrics.definition import not_applicable
 
 M = TypeVar("M", bound=BaseModel)
 Schema = dict[str, Any]
@@ -186,3 +196,62 @@ def _worded(problem: Any) -> str:
     if len(given) > _MOST_QUOTED:
         given = given[:_MOST_QUOTED] + "…"
     return f'"{place}" is {given}, but {message.replace("Input should", "should")}'
+
+
+DEGREES = {"not_at_all": 0.0, "barely": 0.25, "partly": 0.5, "mostly": 0.75, "fully": 1.0}
+
+
+def value_of_degree(label: Any) -> float:
+    if (
+        isinstance(label, str)
+        and (value := DEGREES.get(label.replace(" ", "_").lower())) is not None
+    ):
+        return value
+    raise ValueError(f"should be one of {', '.join(DEGREES)}")
+
+
+def _not_blank(text: str) -> str:
+    if not text.strip():
+        raise ValueError("should not be empty")
+    return text.strip()
+
+
+DEGREE_LABELS = WithJsonSchema({"type": "string", "enum": list(DEGREES)})
+Degree = Annotated[float, BeforeValidator(value_of_degree), DEGREE_LABELS]
+Text = Annotated[str, AfterValidator(_not_blank)]
+
+
+class Reasoned(BaseModel):
+    # A schema's fields are filled in order, so a judge gives its reason before it decides.
+    reason: str = ""
+
+
+class YesOrNo(Reasoned):
+    label: Literal["yes", "no"]
+
+    @property
+    def yes(self) -> bool:
+        return self.label == "yes"
+
+
+class Rated(Reasoned):
+    rating: Degree
+
+    def reading(self) -> Reading:
+        return Reading(self.rating, self.reason or None)
+
+
+def ratio(
+    hits: Sized, *, among: Sized, reason: str | None = None, parts: Any = None
+) -> float | None:
+    """The share as a `Reading` with its numerator and denominator; `None` among nothing."""
+    if not len(among):
+        return not_applicable(reason or "there is nothing to count")
+    share = len(hits) / len(among)
+    return Reading(share, reason, numerator=len(hits), denominator=len(among), parts=parts)
+
+
+def listing(heading: str, texts: Iterable[str]) -> str | None:
+    """A score's reason that names what fell short; `None` if nothing did."""
+    listed = "; ".join(text.rstrip(".") for text in texts)
+    return f"{heading}: {listed}." if listed else None

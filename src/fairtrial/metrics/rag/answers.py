@@ -6,12 +6,12 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from fairtrial.core.concurrency import gather_or_cancel
 from fairtrial.core.errors import InputError
 from fairtrial.core.jsontext import as_text
 from fairtrial.core.score import Reading
-from fairtrial.metrics.ask import YesOrNo, ask, ask_each, judged, ratio, together
-from fairtrial.metrics.context import EvalContext
-from fairtrial.metrics.definition import Item
+from fairtrial.metrics.ask import YesOrNo, ask, ask_each, judged, ratio
+from fairtrial.metrics.definition import EvalContext, Item, not_applicable
 from fairtrial.metrics.judging.inputs import (
     empty_answer,
     is_blank,
@@ -19,8 +19,7 @@ from fairtrial.metrics.judging.inputs import (
     references_in,
     texts_in,
 )
-from fairtrial.metrics.judging.verdicts import Text, listing
-from fairtrial.metrics.notes import not_applicable
+from fairtrial.metrics.judging.schemas import Text, listing
 from fairtrial.metrics.vectors import cosine, embed, require_embedder
 
 
@@ -103,7 +102,7 @@ async def answer_correctness(
     references = references_in(item)
     texts = [as_text(item["answer"]), *references]
     vectors = await embed(ctx, texts) if weights[1] else None
-    claims = await together(_claims_in(ctx, item, text) for text in texts)
+    claims = await gather_or_cancel(_claims_in(ctx, item, text) for text in texts)
 
     async def against(index: int) -> Reading:
         parts = await _sort_claims(ctx, item, claims[0], claims[index])
@@ -117,7 +116,7 @@ async def answer_correctness(
 
     if not any(claims):
         return not_applicable("neither the answer nor the reference makes a claim")
-    return max(await together(against(index) for index in range(1, len(texts))))
+    return max(await gather_or_cancel(against(index) for index in range(1, len(texts))))
 
 
 async def _sort_claims(
@@ -173,7 +172,7 @@ async def answer_relevancy(item: Item, ctx: EvalContext, *, strictness: int = 3)
         return not_applicable("the question has no text")
 
     material = {"answer": item["answer"]}
-    guesses = await together(
+    guesses = await gather_or_cancel(
         ask(ctx, "answer_relevancy.md", LikelyQuestion, material, draw=draw)
         for draw in range(strictness)
     )

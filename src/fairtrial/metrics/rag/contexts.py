@@ -4,13 +4,12 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from fairtrial.core.concurrency import gather_or_cancel
 from fairtrial.core.score import Reading
-from fairtrial.metrics.ask import YesOrNo, ask, judged, ratio, together
-from fairtrial.metrics.context import EvalContext
-from fairtrial.metrics.definition import Item
+from fairtrial.metrics.ask import YesOrNo, ask, judged, ratio
+from fairtrial.metrics.definition import EvalContext, Item, not_applicable
 from fairtrial.metrics.judging.inputs import is_blank, question_and_answer, references_in, texts_in
-from fairtrial.metrics.judging.verdicts import Text, listing
-from fairtrial.metrics.notes import not_applicable
+from fairtrial.metrics.judging.schemas import Text, listing
 
 
 class Statement(BaseModel):
@@ -46,7 +45,9 @@ async def context_recall(item: Item, ctx: EvalContext) -> float | None:
         reason = listing("not in the contexts", missed)
         return ratio(held, among=checked, reason=reason, parts={"claims": checked})
 
-    recalls = [r for r in await together(map(recall_of, references_in(item))) if r is not None]
+    recalls = [
+        r for r in await gather_or_cancel(map(recall_of, references_in(item))) if r is not None
+    ]
     return max(recalls) if recalls else not_applicable("the reference makes no statements")
 
 
@@ -65,7 +66,7 @@ async def context_precision(item: Item, ctx: EvalContext) -> float:
             return YesOrNo(reason="it is empty", label="no")
         return await ask(ctx, "context_precision.md", YesOrNo, shown | {"context": context})
 
-    verdicts = await together(map(usefulness, texts_in(item["contexts"])))
+    verdicts = await gather_or_cancel(map(usefulness, texts_in(item["contexts"])))
     ranks = [rank for rank, verdict in enumerate(verdicts, 1) if verdict.yes]
     parts = {"contexts": [{"useful": v.yes, "reason": v.reason} for v in verdicts]}
     if not ranks:

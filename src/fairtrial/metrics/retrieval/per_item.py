@@ -4,11 +4,9 @@ from collections.abc import Awaitable, Callable
 from typing import Literal
 
 from fairtrial.core.score import Reading
+from fairtrial.metrics.binding import options_of
 from fairtrial.metrics.checks.matching import any_of
-from fairtrial.metrics.context import EvalContext
-from fairtrial.metrics.definition import F, Item, metric
-from fairtrial.metrics.notes import not_applicable
-from fairtrial.metrics.options import options_of
+from fairtrial.metrics.definition import EvalContext, F, Item, metric, not_applicable
 from fairtrial.metrics.retrieval.queries import (
     check_options,
     gold_citations,

@@ -6,12 +6,11 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field, create_model
 
+from fairtrial.core.concurrency import gather_or_cancel
 from fairtrial.core.score import Reading
-from fairtrial.metrics.ask import ask_each, together
-from fairtrial.metrics.context import EvalContext
-from fairtrial.metrics.definition import Item, metric
+from fairtrial.metrics.ask import ask_each
+from fairtrial.metrics.definition import EvalContext, Item, metric, not_applicable
 from fairtrial.metrics.judging.sampling import confidence, in_each_sample, require_judge
-from fairtrial.metrics.notes import not_applicable
 from fairtrial.metrics.rivals.attempts import ALONE, Contest, contest_in
 from fairtrial.metrics.rivals.measures import MEASURES, measured
 from fairtrial.metrics.rivals.parts import Criteria, Rating, Scorecard
@@ -82,7 +81,7 @@ async def _ratings(ctx: EvalContext, contest: Contest, rubric: Rubric) -> tuple[
         reason = labels["reason"]
         return {"rotation": rotation, "place": place, "reason": reason, "criteria": criteria}
 
-    samples = await in_each_sample(ctx, lambda _: together(map(rate, range(len(order)))))
+    samples = await in_each_sample(ctx, lambda _: gather_or_cancel(map(rate, range(len(order)))))
     return tuple(
         Rating(sample=sample, **rating)
         for sample, rotations in enumerate(samples)

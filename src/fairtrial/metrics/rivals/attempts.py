@@ -8,11 +8,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from fairtrial.core.case import is_chat, text_of
+from fairtrial.core.case import has_own_input, is_chat, text_of
 from fairtrial.core.errors import InputError
 from fairtrial.core.jsontext import as_text, fingerprint
 from fairtrial.core.trace import Step, Trace
-from fairtrial.core.trial import has_own_input
 from fairtrial.metrics.definition import Item
 from fairtrial.metrics.judging.inputs import is_blank, question_and_answer
 from fairtrial.metrics.judging.transcripts import transcript_of

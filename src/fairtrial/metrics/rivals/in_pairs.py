@@ -5,12 +5,11 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from fairtrial.core.concurrency import gather_or_cancel
 from fairtrial.core.score import Reading
-from fairtrial.metrics.ask import ask, together
-from fairtrial.metrics.context import EvalContext
-from fairtrial.metrics.definition import Item, metric
+from fairtrial.metrics.ask import ask
+from fairtrial.metrics.definition import EvalContext, Item, metric, not_applicable
 from fairtrial.metrics.judging.sampling import in_each_sample, require_judge
-from fairtrial.metrics.notes import not_applicable
 from fairtrial.metrics.rivals.attempts import ALONE, Attempt, Contest, Shown, contest_in
 from fairtrial.metrics.rivals.parts import Duel, Duels, Swap, settle_swap, share_by_forfeit
 
@@ -45,7 +44,9 @@ async def pairwise(item: Item, ctx: EvalContext, *, criteria: str | None = None)
     if not contest.rivals:
         return not_applicable(ALONE)
 
-    found = await together(_duel(ctx, contest, each, criteria) for each in contest.rivals.values())
+    found = await gather_or_cancel(
+        _duel(ctx, contest, each, criteria) for each in contest.rivals.values()
+    )
     duels = Duels(rivals=dict(zip(contest.rivals, found, strict=True)), forfeit=contest.own.forfeit)
     parts = duels.model_dump(mode="json")
     if duels.forfeit:
@@ -66,7 +67,9 @@ async def _duel(ctx: EvalContext, contest: Contest, rival: Attempt, criteria: st
         return share if shown[0] == own.shown else 1 - share, reply.reason
 
     async def both_orders(_: object) -> Swap:
-        (one, why), (other, why_other) = await together([verdict(order), verdict(order[::-1])])
+        (one, why), (other, why_other) = await gather_or_cancel(
+            [verdict(order), verdict(order[::-1])]
+        )
         return Swap(shares=(one, other), reasons=(why, why_other))
 
     swaps = await in_each_sample(ctx, both_orders) if len(order) > 1 else []

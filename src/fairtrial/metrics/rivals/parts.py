@@ -5,10 +5,10 @@ import statistics
 from collections.abc import Iterable, Mapping
 from typing import Self
 
-from fairtrial.core.frozen import Frozen
+from fairtrial.core.base import Frozen
 from fairtrial.metrics.rivals.measures import MEASURES
 from fairtrial.metrics.rivals.rubrics import DEFAULT_PROFILE, Weights
-from fairtrial.stats.swap import settle
+from fairtrial.stats.agreement import combine_orders
 
 Criteria = dict[str, dict[str, float | None]]
 """By category. A value is `None` where it could not be measured."""
@@ -108,7 +108,7 @@ def settle_ratings(ratings: Iterable[Rating]) -> dict[str, float]:
 
 
 def settle_swap(swap: Swap) -> float:
-    settled = settle(*swap.shares)
+    settled = combine_orders(*swap.shares)
     assert settled is not None
     return settled
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from fairtrial.core.errors import InputError, did_you_mean
 from fairtrial.formats.text import read_text
-from fairtrial.formats.yamltext import Document, as_numbers, parse_yaml
+from fairtrial.formats.yaml import Document, as_numbers, parse_yaml
 from fairtrial.metrics.option_files import read_once
 from fairtrial.metrics.rivals.measures import MEASURES
 

@@ -9,13 +9,11 @@ from pydantic import Field
 from fairtrial.core.errors import InputError
 from fairtrial.core.score import Reading
 from fairtrial.core.trace import ToolCall, Trace
-from fairtrial.formats.logs.values import parsed
+from fairtrial.logs.values import parsed
 from fairtrial.metrics.agent.events import require_every_call
 from fairtrial.metrics.agent.results import has_result
 from fairtrial.metrics.checks.words import has_whole_words, on_one_line
-from fairtrial.metrics.context import EvalContext
-from fairtrial.metrics.definition import Item, metric
-from fairtrial.metrics.notes import not_applicable
+from fairtrial.metrics.definition import EvalContext, Item, metric, not_applicable
 from fairtrial.targets.settings import Word
 
 Count = Annotated[int, Field(ge=0)]

@@ -7,20 +7,17 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from fairtrial.core.duration import Seconds
+from fairtrial.core.base import Seconds
 from fairtrial.core.errors import CallFailed, InputError
 from fairtrial.core.patterns import search, without_blocking
-from fairtrial.core.process import run_command
 from fairtrial.core.score import Reading
 from fairtrial.core.secrets import redact
 from fairtrial.metrics.checks.matching import compiled
-from fairtrial.metrics.context import EvalContext
-from fairtrial.metrics.definition import Item, metric
-from fairtrial.metrics.notes import not_applicable
+from fairtrial.metrics.definition import EvalContext, Item, metric, not_applicable
 from fairtrial.metrics.scenario.tree import Tree, is_at, lay_over, normal, not_recorded, tree_of
-from fairtrial.targets.environment import without_secrets
-from fairtrial.targets.folders import new_workspace, remove_workspace
-from fairtrial.targets.sandbox import Bubblewrap
+from fairtrial.sandbox.bubblewrap import Bubblewrap
+from fairtrial.sandbox.folders import new_workspace, remove_workspace
+from fairtrial.sandbox.process import run_command, without_secrets
 from fairtrial.targets.settings import Arguments, Sandbox, Word
 
 _NOT_CAPTURED = "the trace did not capture these files"

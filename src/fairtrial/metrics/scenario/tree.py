@@ -8,7 +8,7 @@ from pathlib import Path
 from fairtrial.core.errors import CallFailed
 from fairtrial.core.trace import FileChange
 from fairtrial.metrics.definition import Item
-from fairtrial.targets.folders import inside, write_files
+from fairtrial.sandbox.folders import inside, write_files
 from fairtrial.targets.workspace import NEVER_NOTED
 
 _MOST_LINKS_FOLLOWED = 40

@@ -1,24 +1,189 @@
-"""Grade structured output: decisions by code, prose by a judge."""
+"""Grade structured output: decisions by code, prose by a judge.
 
-from collections.abc import Sequence
+The items are named by path, with a boolean each, because graders that were written for fixture
+folders reply with an object keyed so.
+"""
+
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
+from pydantic import StrictBool
+
 from fairtrial.core.errors import CallFailed, InputError
+from fairtrial.core.jsontext import as_text, to_json
 from fairtrial.core.patterns import without_blocking
 from fairtrial.core.score import Reading
-from fairtrial.formats.fixture_files import STRUCTURAL_PREFIXES, Assertion
-from fairtrial.metrics.ask import sampled
+from fairtrial.formats.fixtures import (
+    STRUCTURAL_PREFIXES,
+    Assertion,
+    checked,
+    read_assertions,
+    read_prose_fields,
+)
+from fairtrial.metrics.ask import Reasoned, ask, sampled
+from fairtrial.metrics.checks.json import parse_json
 from fairtrial.metrics.checks.matching import NO_REFERENCE, plain, shown, switch
-from fairtrial.metrics.context import EvalContext
-from fairtrial.metrics.definition import Item, metric
-from fairtrial.metrics.notes import not_applicable, pending
-from fairtrial.metrics.structured import rules
-from fairtrial.metrics.structured.assertions import ABSENT, described, holds, subject_of
-from fairtrial.metrics.structured.comparison import Comparison, path_to
-from fairtrial.metrics.structured.judgement import PROMPTS, judged_assertions, prose_differences
-from fairtrial.metrics.structured.output import COMMAND_KEYS, Output, read_output
+from fairtrial.metrics.definition import EvalContext, Item, metric, not_applicable, pending
+from fairtrial.metrics.judging.schemas import one_for_each
+from fairtrial.metrics.option_files import read_once
+from fairtrial.metrics.structured.compare import (
+    ABSENT,
+    COMMAND_KEYS,
+    Comparison,
+    Output,
+    described,
+    holds,
+    path_to,
+    read_output,
+    subject_of,
+)
+
+PROMPTS = ("prose.md", "assertions.md")
+
+
+class _Match(Reasoned):
+    match: StrictBool
+
+
+class _Holds(Reasoned):
+    holds: StrictBool
+
+
+async def prose_differences(ctx: EvalContext, prose: dict[str, tuple[Any, Any]]) -> dict[str, str]:
+    """Each path whose prose reaches another conclusion, with the judge's reason."""
+    if not prose:
+        return {}
+    material = {
+        "expected": [_written(expected) for expected, _ in prose.values()],
+        "given": [_written(given) for _, given in prose.values()],
+    }
+    paths = tuple(prose)
+    reply = await ask(ctx, "prose.md", one_for_each(_Match, paths), material, told={"paths": paths})
+    return {
+        path: verdict.reason or "the judge found another conclusion"
+        for path, (_, verdict) in zip(paths, reply, strict=True)
+        if not verdict.match
+    }
+
+
+async def judged_assertions(
+    ctx: EvalContext, asked: dict[str, tuple[str, Any]]
+) -> dict[str, tuple[bool, str]]:
+    """For each key's rubric and subject, whether it holds and why."""
+    if not asked:
+        return {}
+    material = {"given": [_written(subject) for _, subject in asked.values()]}
+    told = {"rubrics": [(key, rubric) for key, (rubric, _) in asked.items()]}
+    reply = await ask(ctx, "assertions.md", one_for_each(_Holds, tuple(asked)), material, told=told)
+    return {
+        key: (verdict.holds, verdict.reason) for key, (_, verdict) in zip(asked, reply, strict=True)
+    }
+
+
+def _written(value: Any) -> str:
+    return as_text(value) or to_json(value)
+
+
+USUAL_PROSE = (
+    "rationale",
+    "reason",
+    "reasons",
+    "drop_reason",
+    "blockers",
+    "notes",
+    "summary",
+    "explanation",
+    "details",
+    "description",
+)
+
+
+def check_options(
+    *,
+    prose: Sequence[str] | None = None,
+    schema_file: Path | None = None,
+    assertions: Mapping[str, Any] | Path | None = None,
+    missing: str = "fail",
+    **_: Any,
+) -> None:
+    ignores_missing(missing)
+    prose_keys(None, prose, schema_file)
+    assertions_of(None, assertions)
+
+
+def ignores_missing(missing: str) -> bool:
+    if missing not in ("fail", "ignore"):
+        raise InputError(f"missing is {shown(missing)}. Write fail or ignore.")
+    return missing == "ignore"
+
+
+def expected_value(reference: Any) -> Any:
+    """The reference as an object or a list, which a spreadsheet's cell holds as JSON text."""
+    expected = _decoded(reference)
+    if not isinstance(expected, dict | list):
+        raise InputError(
+            f"the reference {shown(reference)} is not a JSON object or list. "
+            "Write one, or use another metric."
+        )
+    return expected
+
+
+def with_numbers_of(given: Any, listed: list[Any]) -> list[Any]:
+    """A case file's list of references holds `2.5` and `true` as text, as answers would be.
+
+    Where the answer has a number or a boolean in that place, the text is read as one again.
+    """
+    if not isinstance(given, list) or len(given) != len(listed):
+        return listed
+    return [
+        _decoded(one) if isinstance(other, int | float) else one
+        for one, other in zip(listed, given, strict=True)
+    ]
+
+
+def with_spellings_of(given: Any, expected: Any, written: Any) -> Any:
+    """Return the expected value, with YAML's spelling of each number that the answer gives as text.
+
+    `written` has the shape of `expected`, and holds those spellings.
+    """
+    if isinstance(expected, dict) and isinstance(given, dict) and isinstance(written, dict):
+        return {
+            key: with_spellings_of(given.get(key), value, written.get(key))
+            for key, value in expected.items()
+        }
+    if isinstance(expected, list) and isinstance(given, list) and isinstance(written, list):
+        if len(expected) == len(given) == len(written):
+            return list(map(with_spellings_of, given, expected, written))
+        return expected
+    is_spelled = type(expected) in (int, float) and isinstance(written, str)
+    return written if is_spelled and isinstance(given, str) else expected
+
+
+def prose_keys(own: Any, prose: Sequence[str] | None, schema_file: Path | None) -> Sequence[str]:
+    if prose is not None and schema_file is not None:
+        raise InputError("prose and schema_file both name the prose fields. Keep one.")
+    if own not in (None, ""):
+        return checked(list[str], _decoded(own), "the case's prose_fields")
+    if schema_file is not None:
+        return read_once(read_prose_fields, Path(schema_file))
+    return USUAL_PROSE if prose is None else checked(list[str], prose, "prose")
+
+
+def assertions_of(own: Any, option: Mapping[str, Any] | Path | None) -> dict[str, Assertion]:
+    given = option if own in (None, "") else _decoded(own)
+    if isinstance(given, Path):
+        return read_once(read_assertions, given)
+    return checked(dict[str, Assertion], given, "assertions") if given else {}
+
+
+def _decoded(value: Any) -> Any:
+    try:
+        return parse_json(value) if isinstance(value, str) else value
+    except ValueError:
+        return value
+
 
 _MOST_LISTED = 20
 
@@ -27,7 +192,7 @@ _MOST_LISTED = 20
     needs=("answer", "reference"),
     judge_calls="0, or 1 when prose differs, and 1 for judged assertions",
     prompts=PROMPTS,
-    check=rules.check_options,
+    check=check_options,
     version=2,
 )
 async def fields(
@@ -65,8 +230,8 @@ async def fields(
     if switch(item.get("manual"), "manual"):
         return pending(f"check by hand that the answer has these properties: {plain(reference)}")
 
-    expected = rules.expected_value(reference)
-    defined = rules.assertions_of(item.get("assertions"), assertions)
+    expected = expected_value(reference)
+    defined = assertions_of(item.get("assertions"), assertions)
     named = {key: one for key, one in defined.items() if _has_key(expected, key)}
     if defined and not named and not item.get("assertions"):
         raise InputError(
@@ -85,11 +250,11 @@ async def fields(
         return Reading(0, output.problem, parts={"output": output.value})
 
     if isinstance(reference, list):
-        expected = rules.with_numbers_of(output.value, expected)
+        expected = with_numbers_of(output.value, expected)
     if written := item.get("written_reference"):
-        expected = rules.with_spellings_of(output.value, expected, written)
-    prose_keys = rules.prose_keys(item.get("prose_fields"), prose, schema_file)
-    comparison = Comparison(prose_keys, rules.ignores_missing(missing), exact)
+        expected = with_spellings_of(output.value, expected, written)
+    keys = prose_keys(item.get("prose_fields"), prose, schema_file)
+    comparison = Comparison(keys, ignores_missing(missing), exact)
     comparison.compare(_literal_part(expected, defined, comparison), output.value)
     if exact and not named:
         comparison.refuse_extra_keys(expected, output.value)

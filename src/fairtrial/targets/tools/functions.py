@@ -14,22 +14,22 @@ from fairtrial.clients.chat import Tool
 from fairtrial.clients.outages import is_from_a_model
 from fairtrial.core.errors import CallFailed, InputError, Unavailable, describe, did_you_mean
 from fairtrial.core.jsontext import as_text, fingerprint
-from fairtrial.targets.calling import UserFunction
 from fairtrial.targets.conversation import Conversation
+from fairtrial.targets.function import UserFunction
 from fairtrial.targets.settings import SandboxSettings
-from fairtrial.targets.tools import editing, searching
+from fairtrial.targets.tools import workspace
 from fairtrial.targets.tools.box import ReadyTool
-from fairtrial.targets.tools.shell import shell_tool
+from fairtrial.targets.tools.workspace import shell_tool
 
 _WORKSPACE_TOOLS: dict[str, Callable[..., Any]] = {
-    "list_files": searching.list_files,
-    "read_file": editing.read_file,
-    "write_file": editing.write_file,
-    "edit_file": editing.edit_file,
-    "apply_diff": editing.apply_diff,
-    "grep": searching.grep,
-    "ast_grep": searching.ast_grep,
-    "delete_file": editing.delete_file,
+    "list_files": workspace.list_files,
+    "read_file": workspace.read_file,
+    "write_file": workspace.write_file,
+    "edit_file": workspace.edit_file,
+    "apply_diff": workspace.apply_diff,
+    "grep": workspace.grep,
+    "ast_grep": workspace.ast_grep,
+    "delete_file": workspace.delete_file,
 }
 _SUPPLIED_BY_US = ("workspace", "session")
 
@@ -51,7 +51,7 @@ def function_tools(
         raise InputError(f'there is no built-in tool "{listing}".{fix}')
     names = list(_WORKSPACE_TOOLS) if listing == "workspace" else [listing]
     if "ast_grep" in names:
-        searching.check_ast_grep()
+        workspace.check_ast_grep()
     return [_ready(UserFunction(_WORKSPACE_TOOLS[name], folder), timeout, None) for name in names]
 
 

@@ -10,9 +10,8 @@ from typing import Any
 from fairtrial.clients.chat import Tool
 from fairtrial.core.errors import CallFailed, CallTimedOut, describe, did_you_mean, missing_extra
 from fairtrial.core.jsontext import fingerprint
-from fairtrial.targets.child import Child
+from fairtrial.sandbox.process import Child, without_secrets
 from fairtrial.targets.conversation import Conversation
-from fairtrial.targets.environment import without_secrets
 from fairtrial.targets.program import Program
 from fairtrial.targets.settings import ServerSettings
 from fairtrial.targets.tools.box import ReadyTool, providers_name

@@ -2,19 +2,19 @@
 
 from typing import NamedTuple
 
-from fairtrial.analysis.audit import Hit, hits_of
 from fairtrial.core.errors import InputError
 from fairtrial.core.jsontext import as_text
 from fairtrial.core.trace import Step
-from fairtrial.store.browsing import trials_at
+from fairtrial.features.audit.measure import Hit, hits_of
+from fairtrial.store.queries import trials_at
 from fairtrial.store.rows import Slot
-from fairtrial.store.run import StoredRun
+from fairtrial.store.stored_run import StoredRun
 from fairtrial.viewer.grid import trace_of
 from fairtrial.viewer.links import trial_link
-from fairtrial.viewer.live import standing_of
+from fairtrial.viewer.request import Page, PageRequest
+from fairtrial.viewer.results import standing_of
 from fairtrial.viewer.text import excerpt
 from fairtrial.viewer.transcript import Transcript
-from fairtrial.viewer.visit import Page, Visit
 
 TRIALS_A_PAGE = 25
 _EVENTS_SHOWN = 5
@@ -27,12 +27,12 @@ class Event(NamedTuple):
     text: str
 
 
-def show(visit: Visit) -> Page:
+def show(visit: PageRequest) -> Page:
     run = visit.run()
     return Page("audit.html", {"run": run, "audit": standing_of(run).overview.report.audit})
 
 
-def show_events(visit: Visit) -> Page:
+def show_events(visit: PageRequest) -> Page:
     run = visit.run()
     metric = visit.choice("metric", run.record.metrics)
     if metric is None:

@@ -5,17 +5,17 @@ from collections.abc import Iterator
 from typing import TextIO
 
 from fairtrial.core.errors import InputError
-from fairtrial.exchange.new_cases import write_cases
-from fairtrial.store.browsing import TrialFacts, find_cases, trials_at
-from fairtrial.store.run import StoredRun
+from fairtrial.features.exchange.new_cases import write_cases
+from fairtrial.store.queries import TrialFacts, find_cases, trials_at
+from fairtrial.store.stored_run import StoredRun
 from fairtrial.viewer.grid import most_telling, query_of
-from fairtrial.viewer.visit import File, Visit, download
+from fairtrial.viewer.request import File, PageRequest, download
 
 # A case's position, and perhaps one of its traces.
 _TICKED = re.compile(r"([0-9]{1,15})(?::([0-9]{1,15}))?")
 
 
-def save(visit: Visit) -> File:
+def save(visit: PageRequest) -> File:
     run = visit.run()
     source = visit.choice("reference", ("kept", "answer", "written"))
     written = visit.text("written").replace("\r\n", "\n").strip() if source == "written" else None
@@ -32,7 +32,7 @@ def save(visit: Visit) -> File:
     return download(f"cases-from-{run.id}.jsonl", "application/jsonl", write)
 
 
-def _trials(visit: Visit, run: StoredRun) -> Iterator[TrialFacts]:
+def _trials(visit: PageRequest, run: StoredRun) -> Iterator[TrialFacts]:
     if visit.text("all"):
         for position in find_cases(run, query_of(visit, run)):
             yield most_telling(trials_at(run, position))

@@ -3,20 +3,19 @@
 from collections.abc import Sequence
 from typing import Any
 
-from fairtrial.analysis.comparing import Comparison
-from fairtrial.analysis.comparing_named import Compared, compare_pairs, open_finder, pair_up
+from fairtrial.analysis.compare import Comparison
+from fairtrial.analysis.compare_runs import Compared, compare_pairs, open_finder, pair_up
 from fairtrial.analysis.report import pairs_of
 from fairtrial.analysis.sides import Side, split_variant
 from fairtrial.core.errors import InputError
-from fairtrial.store.baseline_file import is_file_name
-from fairtrial.store.baselines import named_baselines
-from fairtrial.store.run import StoredRun
-from fairtrial.store.summaries import kept
+from fairtrial.store.baselines import is_file_name, named_baselines
+from fairtrial.store.stored_run import StoredRun
+from fairtrial.store.summaries import cached_summary
 from fairtrial.viewer.differences import most_telling_comparison, moved_cases, setup_changes
 from fairtrial.viewer.export import comparison_page
-from fairtrial.viewer.live import standing_of
 from fairtrial.viewer.pages import as_bytes
-from fairtrial.viewer.visit import Answer, File, Page, Visit
+from fairtrial.viewer.request import Answer, File, Page, PageRequest
+from fairtrial.viewer.results import standing_of
 
 CASES_A_PAGE = 20
 _RUNS_OFFERED = 100
@@ -24,7 +23,7 @@ _RUNS_OFFERED = 100
 Pairs = Sequence[tuple[Side, Side]]
 
 
-def show_variants(visit: Visit) -> Page:
+def show_variants(visit: PageRequest) -> Page:
     run = visit.run()
     comparisons = standing_of(run).overview.report.comparisons
     earlier = (each for each in visit.store.runs(run.record.suite) if each.started < run.started)
@@ -32,7 +31,7 @@ def show_variants(visit: Visit) -> Page:
     return Page("variants.html", values | _details(visit, comparisons, pairs_of(run)))
 
 
-def show_runs(visit: Visit) -> Answer:
+def show_runs(visit: PageRequest) -> Answer:
     names = [visit.text("baseline"), visit.text("variant")]
     values: dict[str, Any] = {"offered": _offered(visit), "notices": ()}
     if not all(names):
@@ -54,10 +53,10 @@ def _compared(pairs: Pairs) -> Compared:
     if not (isinstance(before, StoredRun) and isinstance(after, StoredRun)):
         return compare_pairs(pairs)
     name = f"compared {[(baseline.name, variant.name) for baseline, variant in pairs]}"
-    return kept(after, name, Compared, lambda: compare_pairs(pairs), against=before)
+    return cached_summary(after, name, Compared, lambda: compare_pairs(pairs), against=before)
 
 
-def _details(visit: Visit, comparisons: Sequence[Comparison], pairs: Pairs) -> dict[str, Any]:
+def _details(visit: PageRequest, comparisons: Sequence[Comparison], pairs: Pairs) -> dict[str, Any]:
     """The comparisons, and the cases of the one that is chosen."""
     if not comparisons:
         return {"comparisons": ()}
@@ -82,7 +81,7 @@ def _details(visit: Visit, comparisons: Sequence[Comparison], pairs: Pairs) -> d
     }
 
 
-def _offered(visit: Visit) -> list[tuple[StoredRun | None, list[str]]]:
+def _offered(visit: PageRequest) -> list[tuple[StoredRun | None, list[str]]]:
     """What can be compared: the newest runs with their variants, and then the baselines."""
     offered: list[tuple[StoredRun | None, list[str]]] = []
     for run in list(visit.store.runs())[:_RUNS_OFFERED]:

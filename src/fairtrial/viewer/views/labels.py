@@ -4,22 +4,21 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from fairtrial.analysis.calibration.stored import worth_labelling
 from fairtrial.core.errors import InputError
-from fairtrial.exchange.labels import labels_in, new_among, read_label_rows, write_labels
-from fairtrial.render.labels import label_sections
+from fairtrial.features.calibration.stored import worth_labelling
+from fairtrial.features.labels.csv import labels_in, new_among, read_label_rows, write_labels
+from fairtrial.features.labels.render import label_sections
 from fairtrial.store.labels import add_labels
 from fairtrial.store.queues import queues_of
 from fairtrial.viewer.links import run_link
-from fairtrial.viewer.live import standing_of
-from fairtrial.viewer.results import labels_summary
-from fairtrial.viewer.visit import File, Page, Redirect, Visit, download
+from fairtrial.viewer.request import File, Page, PageRequest, Redirect, download
+from fairtrial.viewer.results import labels_summary, standing_of
 
 # With a byte-order mark, a spreadsheet reads the file as UTF-8.
 FOR_SPREADSHEETS = "utf-8-sig"
 
 
-def show(visit: Visit) -> Page:
+def show(visit: PageRequest) -> Page:
     run = visit.run()
     summary, report = labels_summary(run), standing_of(run).overview.report
     pending = {
@@ -41,13 +40,13 @@ def show(visit: Visit) -> Page:
     )
 
 
-def export(visit: Visit) -> File:
+def export(visit: PageRequest) -> File:
     run = visit.run()
     name = f"labels-{run.id}.csv"
     return download(name, "text/csv", lambda out: write_labels(run, out), FOR_SPREADSHEETS)
 
 
-def bring_in(visit: Visit) -> Redirect:
+def bring_in(visit: PageRequest) -> Redirect:
     run, upload = visit.run(), visit.upload
     if upload is None:
         raise InputError("no file was chosen. Choose a CSV file of labels.")

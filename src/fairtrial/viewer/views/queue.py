@@ -6,25 +6,24 @@ from pydantic import ValidationError
 
 from fairtrial.core.errors import InputError
 from fairtrial.core.trace import Step
-from fairtrial.exchange.labels import instructions_for, write_sheet
-from fairtrial.store.browsing import light_case, light_trace
-from fairtrial.store.labels import labels_of_trace, undo_label
+from fairtrial.features.labels.csv import instructions_for, write_sheet
+from fairtrial.store.labels import labels_of_trace, settled_slots, undo_label
+from fairtrial.store.queries import light_case, light_trace
 from fairtrial.store.queues import Queue, QueueItem, QueueSettings, find_queue, open_queue
 from fairtrial.store.rows import Slot, text_column
-from fairtrial.store.settling import settled_slots
 from fairtrial.viewer.inspection import texts_of
 from fairtrial.viewer.links import run_link
+from fairtrial.viewer.request import File, NotFound, Page, PageRequest, Redirect, download
 from fairtrial.viewer.results import labels_summary
 from fairtrial.viewer.transcript import Transcript
 from fairtrial.viewer.views.labels import FOR_SPREADSHEETS
-from fairtrial.viewer.visit import File, NotFound, Page, Redirect, Visit, download
 
 # Any other field or key could name the variant.
 _SHOWN_BLIND = ("input", "answer", "reference", "contexts")
 _KEYS = {"pass": "p", "fail": "f", "A": "a", "tie": "t", "B": "b", "10": "0", "11": "-"}
 
 
-def show(visit: Visit) -> Page:
+def show(visit: PageRequest) -> Page:
     queue, labeller = _queue(visit), visit.text("labeller").strip()
     items, remaining = queue.items(), queue.remaining(labeller)
     left = {item.place for item in remaining}
@@ -50,7 +49,7 @@ def show(visit: Visit) -> Page:
     )
 
 
-def draw(visit: Visit) -> Redirect:
+def draw(visit: PageRequest) -> Redirect:
     run, kind = visit.run(), visit.text("kind", "pass_fail")
     pair = (visit.text("first"), visit.text("second"))
     settings = {
@@ -69,7 +68,7 @@ def draw(visit: Visit) -> Redirect:
     return _back_to(queue, visit)
 
 
-def label(visit: Visit) -> Redirect:
+def label(visit: PageRequest) -> Redirect:
     queue, labeller, place = _queue(visit), visit.text("labeller"), visit.number("place")
     choice = visit.choice("choice", queue.choices())
     if choice is None:
@@ -80,26 +79,26 @@ def label(visit: Visit) -> Redirect:
     return _back_to(queue, visit)
 
 
-def undo(visit: Visit) -> Redirect:
+def undo(visit: PageRequest) -> Redirect:
     queue = _queue(visit)
     undo_label(queue.run, visit.text("labeller"), queue.id)
     return _back_to(queue, visit)
 
 
-def export(visit: Visit) -> File:
+def export(visit: PageRequest) -> File:
     queue = _queue(visit)
     name = f"sample-{queue.run.id}-{queue.id}.csv"
     return download(name, "text/csv", lambda out: write_sheet(queue, out), FOR_SPREADSHEETS)
 
 
-def _queue(visit: Visit) -> Queue:
+def _queue(visit: PageRequest) -> Queue:
     try:
         return find_queue(visit.run(), visit.number("queue"))
     except InputError as error:
         raise NotFound(error.problem) from None
 
 
-def _back_to(queue: Queue, visit: Visit) -> Redirect:
+def _back_to(queue: Queue, visit: PageRequest) -> Redirect:
     labeller = visit.text("labeller").strip()
     return Redirect(run_link(queue.run, f"queues/{queue.id}", labeller=labeller))
 

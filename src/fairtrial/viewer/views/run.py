@@ -1,16 +1,18 @@
 """A run: its verdict, its metrics, and the grid of its cases."""
 
-from fairtrial.store.browsing import find_cases
+from fairtrial.analysis.overview import slice_keys, slices_by
+from fairtrial.metrics.rivals.rubrics import DEFAULT_PROFILE
+from fairtrial.store.queries import find_cases
 from fairtrial.viewer.export import run_page
 from fairtrial.viewer.grid import filters_of, query_of, rows_at, sorts_of
 from fairtrial.viewer.pages import as_bytes
-from fairtrial.viewer.results import results_of
-from fairtrial.viewer.visit import File, Page, Visit
+from fairtrial.viewer.request import File, Page, PageRequest
+from fairtrial.viewer.results import kept_leaderboard, results_of
 
 CASES_A_PAGE = 50
 
 
-def show(visit: Visit) -> Page:
+def show(visit: PageRequest) -> Page:
     run, paging = visit.run(), visit.page(CASES_A_PAGE)
     positions = list(find_cases(run, query_of(visit, run), paging.skip, paging.size + 1))
     grid = {
@@ -23,6 +25,20 @@ def show(visit: Visit) -> Page:
     return Page("run.html", results_of(run) | grid)
 
 
-def export(visit: Visit) -> File:
+def export(visit: PageRequest) -> File:
     run = visit.run()
     return File(as_bytes(run_page(run)), "text/html; charset=utf-8", f"report-{run.id}.html")
+
+
+def show_slices(visit: PageRequest) -> Page:
+    run = visit.run()
+    keys = slice_keys(run)
+    key = visit.text("key").strip() or next(iter(keys), None)
+    sliced = slices_by(run, key) if key else None
+    return Page("slices.html", {"run": run, "keys": keys, "sliced": sliced})
+
+
+def show_leaderboard(visit: PageRequest) -> Page:
+    run = visit.run()
+    leaderboard = kept_leaderboard(run, visit.text("profile", DEFAULT_PROFILE))
+    return Page("leaderboard.html", {"run": run, "leaderboard": leaderboard})

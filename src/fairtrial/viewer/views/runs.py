@@ -2,13 +2,12 @@
 
 from typing import Any, NamedTuple
 
-from fairtrial.analysis.listing import RunFilter, list_entry
-from fairtrial.analysis.overview import overview_of
+from fairtrial.analysis.overview import RunFilter, list_entry, overview_of
 from fairtrial.analysis.report import Report
-from fairtrial.monitor.status import MonitorStatus, status_of
-from fairtrial.store.browsing import count_done
-from fairtrial.store.run import StoredRun
-from fairtrial.viewer.visit import Page, Visit
+from fairtrial.features.monitor.status import MonitorStatus, status_of
+from fairtrial.store.queries import count_done
+from fairtrial.store.stored_run import StoredRun
+from fairtrial.viewer.request import Page, PageRequest
 
 RUNS_A_PAGE = 25
 
@@ -21,7 +20,7 @@ class Listed(NamedTuple):
     traffic: MonitorStatus | None = None
 
 
-def show(visit: Visit) -> Page:
+def show(visit: PageRequest) -> Page:
     runs, choices = matching_runs(visit)
     paging = visit.page(RUNS_A_PAGE)
     listed = [_listed(run) for run in runs[paging.skip : paging.skip + paging.size]]
@@ -29,7 +28,7 @@ def show(visit: Visit) -> Page:
     return Page("runs.html", {"listed": listed, "choices": choices, "paging": paging, "more": more})
 
 
-def matching_runs(visit: Visit) -> tuple[list[StoredRun], dict[str, Any]]:
+def matching_runs(visit: PageRequest) -> tuple[list[StoredRun], dict[str, Any]]:
     """The runs that the address asks for, newest first; and what each filter can be set to."""
     wanted = RunFilter(
         tuple(filter(None, [visit.text("tag")])), visit.text("model"), visit.text("commit").strip()

@@ -5,15 +5,15 @@ from collections import Counter
 from collections.abc import Sequence
 
 from fairtrial.analysis.trends import trends_of
-from fairtrial.store.run import StoredRun
+from fairtrial.store.stored_run import StoredRun
 from fairtrial.viewer.charts import close_axis
+from fairtrial.viewer.request import Page, PageRequest
 from fairtrial.viewer.views.runs import matching_runs
-from fairtrial.viewer.visit import Page, Visit
 
 MOST_RUNS = 30
 
 
-def show(visit: Visit) -> Page:
+def show(visit: PageRequest) -> Page:
     runs, choices = matching_runs(visit)
     suite = visit.text("suite") or _first_with_a_trend(runs)
     finished = [run for run in runs if run.record.suite == suite and run.state == "finished"]

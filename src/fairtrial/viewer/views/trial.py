@@ -4,7 +4,8 @@ from typing import Any
 
 from fairtrial.core.trace import Trace
 from fairtrial.formats.messages import image_type
-from fairtrial.store.browsing import (
+from fairtrial.store.labels import labels_of_trace
+from fairtrial.store.queries import (
     TrialFacts,
     find_blob,
     light_case,
@@ -12,19 +13,18 @@ from fairtrial.store.browsing import (
     neighbours,
     trials_at,
 )
-from fairtrial.store.labels import labels_of_trace
-from fairtrial.store.run import StoredRun
+from fairtrial.store.stored_run import StoredRun
 from fairtrial.viewer.grid import filters_of, most_telling, query_of
 from fairtrial.viewer.inspection import inspect, texts_of
 from fairtrial.viewer.links import trial_link
 from fairtrial.viewer.pages import as_bytes
+from fairtrial.viewer.request import File, NotFound, Page, PageRequest
 from fairtrial.viewer.text import whole
-from fairtrial.viewer.visit import File, NotFound, Page, Visit
 
 _STEP_PARTS = ("text", "arguments", "result", "diff")
 
 
-def show(visit: Visit) -> Page:
+def show(visit: PageRequest) -> Page:
     run, filters = visit.run(), filters_of(visit)
     siblings = trials_at(run, visit.number("position"))
     facts = _chosen(visit, run, siblings)
@@ -54,7 +54,7 @@ def show(visit: Visit) -> Page:
     )
 
 
-def whole_text(visit: Visit) -> File:
+def whole_text(visit: PageRequest) -> File:
     """A text that its page cut short, as plain text."""
     run = visit.run()
     trace = light_trace(run, visit.number("trace", 0)) or Trace()
@@ -72,14 +72,14 @@ def whole_text(visit: Visit) -> File:
     return File(as_bytes(whole(value)), "text/plain; charset=utf-8")
 
 
-def image(visit: Visit) -> File:
+def image(visit: PageRequest) -> File:
     data = find_blob(visit.run(), visit.text("blob"))
     if data is None or (kind := image_type(data)) is None:
         raise NotFound("the store has no such image. Open its trial again.")
     return File(data, kind)
 
 
-def _chosen(visit: Visit, run: StoredRun, trials: list[TrialFacts]) -> TrialFacts:
+def _chosen(visit: PageRequest, run: StoredRun, trials: list[TrialFacts]) -> TrialFacts:
     variant, repeat = visit.text("variant"), visit.number("repeat", 0)
     for trial in trials:
         if variant in ("", trial.variant) and trial.repeat == repeat:

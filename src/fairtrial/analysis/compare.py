@@ -1,0 +1,370 @@
+"""Is one side better than another? Paired by case, and corrected for asking several times."""
+
+import heapq
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any, Literal, NamedTuple
+
+from pydantic import Field
+
+from fairtrial.analysis.evidence import estimate_at_stop
+from fairtrial.analysis.sides import (
+    Side,
+    Unpaired,
+    join_cases,
+    paired_values,
+    slices_of,
+    why_not_comparable,
+    why_unpaired,
+)
+from fairtrial.core.base import Frozen
+from fairtrial.core.case import last_said
+from fairtrial.core.errors import InputError
+from fairtrial.core.jsontext import as_text
+from fairtrial.core.score import Scale
+from fairtrial.stats.means import Estimate
+from fairtrial.stats.paired import Differences, difference_range, estimate_difference, snap_to_zero
+from fairtrial.stats.power import detectable_difference
+from fairtrial.stats.significance import ALPHA, holm
+from fairtrial.store.store import Store
+from fairtrial.store.stored_run import StoredRun
+from fairtrial.store.tallies import position_of, worst_trace
+
+_LONGEST = 1000
+
+
+def answer_of(side: Side, metric: str, case_id: str, position: int) -> str | None:
+    """The answer of the case's worst repeat, cut short; `None` if the store does not have it."""
+    if isinstance(side.source, StoredRun):
+        return _answer_in(side.source, side.variant, metric, position)
+    if side.store is None:
+        return None
+    with suppress(InputError), Store(side.store) as store:  # The run may be gone, or elsewhere.
+        run = store.find(side.source.record.run)
+        if (place := position_of(run, case_id)) is not None:
+            return _answer_in(run, side.variant, metric, place)
+    return None
+
+
+def input_of(side: Side, position: int) -> str | None:
+    """What the case asked, cut short; of a chat, its last message."""
+    if not isinstance(side.source, StoredRun):
+        return None
+    asked = last_said(side.source.case(position).input)
+    return None if asked is None else _cut(as_text(asked))
+
+
+def _answer_in(run: StoredRun, variant: str, metric: str, position: int) -> str | None:
+    if (trace_id := worst_trace(run, variant, metric, position)) is None:
+        return None
+    trace = run.trace(trace_id)
+    text = as_text(trace.answer)
+    if not text and trace.status != "ok" and trace.failures:
+        text = f"({trace.status}: {trace.failures[-1].message})"
+    return _cut(text)
+
+
+def _cut(text: str) -> str:
+    return text if len(text) <= _LONGEST else f"{text[: _LONGEST - 1]}…"
+
+
+Finding = Literal["better", "worse", "cannot_tell", "not_comparable"]
+
+WORSENED_KEPT = 10
+MOST_SLICES = 100
+
+
+class PairedCase(NamedTuple):
+    """A case of either side. A value is the mean of the repeats that have one."""
+
+    id: str
+    baseline_position: int | None
+    position: int | None
+    """Its place in each side's run; `None` where the side lacks it, or is not a run."""
+    baseline_value: float | None
+    value: float | None
+    gain: float | None
+    """Positive where the variant did better, whichever way the metric runs; `None` if unpaired."""
+    unpaired: Unpaired | None
+
+
+class Worsened(Frozen):
+    """The answers are those of each side's worst repeat, cut at 1,000 characters."""
+
+    case: str
+    input: str | None = None
+    baseline_value: float
+    value: float
+    baseline_answer: str | None
+    """`None` for a baseline whose run is not in the store."""
+    answer: str | None
+
+
+class LeftOut(Frozen):
+    """The cases that are not among the pairs, by the reason."""
+
+    only_baseline: int = 0
+    only_variant: int = 0
+    changed: int = 0
+    unscored: int = 0
+    """A side has no value for it, because its trials are errors, pending or missing."""
+    not_applicable: int = 0
+
+
+class Unscored(Frozen):
+    """One side's trials that have no value, in the cases that both sides have."""
+
+    trials: int = 0
+    """All of its trials in those cases."""
+    unknown: int = 0
+    """Errors, and trials that are pending or missing."""
+    not_applicable: int = 0
+
+
+class Comparison(Frozen):
+    """The variant minus the baseline, over the cases that both have a value for."""
+
+    metric: str
+    baseline: str
+    variant: str
+    pairs: int = 0
+    difference: float | None = None
+    low: float | None = None
+    high: float | None = None
+    p_value: float | None = None
+    """`None` with no pairs, and after an early stop."""
+    p_holm: float | None = None
+    finding: Finding = "cannot_tell"
+    baseline_value: float | None = None
+    value: float | None = None
+    effect_size: float | None = None
+    wins: int = 0
+    """Cases in which the variant did better, whichever way the metric runs."""
+    ties: int = 0
+    losses: int = 0
+    units: int = 0
+    """The independent cases or groups among the pairs."""
+    detectable: float | None = None
+    """The smallest true difference that this many units would show four times in five."""
+    test: str | None = None
+    approximate: bool = False
+    left_out: LeftOut = LeftOut()
+    baseline_unscored: Unscored = Unscored()
+    unscored: Unscored = Unscored()
+    more_not_applicable: bool = False
+    """The variant is not applicable more often, so its value may rest on easier cases."""
+    problem: str | None = None
+    """Why the sides are not comparable."""
+    worsened: tuple[Worsened, ...] = ()
+    """The losses, largest first; ten at most."""
+    slice: dict[str, str] | None = None
+    """The key and value that its cases have, if it is a slice."""
+    scale: Scale = Field(exclude=True)
+
+
+def compare_sides(
+    sides: Iterable[tuple[Side, Side]], metrics: Sequence[str] | None = None
+) -> list[Comparison]:
+    """A comparison for each (baseline, variant) and each metric of either, with Holm over all."""
+    asked = [
+        (baseline, variant, metric)
+        for baseline, variant in sides
+        for metric in metrics or {**variant.metrics, **baseline.metrics}
+    ]
+    return _adjusted([_compare(*each, among=len(asked)) for each in asked])
+
+
+def compare_slices(
+    sides: Iterable[tuple[Side, Side]], key: str, metrics: Sequence[str] | None = None
+) -> list[Comparison]:
+    """The same for each value that the variant's cases have under a key; Holm over the slices."""
+    asked = []
+    for baseline, variant in sides:
+        if not isinstance(variant.source, StoredRun):
+            raise InputError(
+                f"slices are read from the cases of {variant.name}, and a baseline keeps only "
+                "values. Put the baseline first, and a run after it."
+            )
+        slices = slices_of(variant.source, key)
+        if len(slices) > MOST_SLICES:
+            raise InputError(
+                f'the cases have {len(slices):,} values of "{key}", which is too many slices to '
+                f"read. Slice by a key that has at most {MOST_SLICES}."
+            )
+        asked += [
+            (value, baseline, variant.within(positions), metric)
+            for metric in metrics or variant.metrics
+            if why_not_comparable(baseline, variant, metric) is None
+            for value, positions in slices.items()
+        ]
+    return _adjusted(
+        [
+            _compare(baseline, variant, metric, among=len(asked), most_worsened=0).model_copy(
+                update={"slice": {key: value}}
+            )
+            for value, baseline, variant, metric in asked
+        ]
+    )
+
+
+def paired_cases(baseline: Side, variant: Side, metric: str) -> Iterator[PairedCase]:
+    """Stream every case of either side; none if the metric is not comparable."""
+    if why_not_comparable(baseline, variant, metric):
+        return
+    scale = variant.metrics[metric].scale
+    for before, after in join_cases(baseline, variant, metric):
+        was, now = (
+            paired_values(case, case, scale)[0] if case and case.scored else None
+            for case in (before, after)
+        )
+        unpaired, gain = why_unpaired(before, after), None
+        if unpaired is None and was is not None and now is not None:
+            gain = _gain(now - was, scale)
+        case = after or before
+        assert case is not None
+        positions = (
+            before.position if before and isinstance(baseline.source, StoredRun) else None,
+            after.position if after and isinstance(variant.source, StoredRun) else None,
+        )
+        yield PairedCase(case.id, *positions, was, now, gain, unpaired)
+
+
+class _Tally:
+    """One pass over two sides' cases."""
+
+    def __init__(self, baseline: Side, variant: Side, metric: str, most_worsened: int) -> None:
+        scale = variant.metrics[metric].scale
+        stopped = bool(baseline.alpha or variant.alpha)
+        self.differences = differences = Differences()
+        self.left_out: Counter[str] = Counter()
+        self.wins = self.ties = self.losses = 0
+        self.baseline_total = self.largest = 0.0
+        self.worsened: list[tuple[float, int, int, str, float, float]] = []
+        self.in_order: list[tuple[int, str | None, float, float]] = []
+        self.unscored = (Counter[str](), Counter[str]())
+        self.scored = [0, 0]
+
+        for before, after in join_cases(baseline, variant, metric):
+            if unpaired := why_unpaired(before, after):
+                self.left_out[unpaired] += 1
+            if before is None or after is None or unpaired == "changed":
+                continue
+            for side, case in enumerate((before, after)):
+                self.scored[side] += case.scored
+                if case.not_applicable or case.errors or case.pending or case.missing:
+                    self.unscored[side]["unknown"] += case.unknown
+                    self.unscored[side]["not_applicable"] += case.not_applicable
+            if unpaired:
+                continue
+
+            was, now, weight = paired_values(before, after, scale)
+            differences.add(after.group, (now - was) * weight, weight)
+            self.baseline_total += was * weight
+            self.largest = max(self.largest, abs(was), abs(now))
+            if stopped:
+                place = after.position if variant.alpha else before.position
+                self.in_order.append((place, after.group, (now - was) * weight, weight))
+            gain = _gain(now - was, scale)
+            if gain > 0:
+                self.wins += 1
+            elif gain == 0:
+                self.ties += 1
+            else:
+                self.losses += 1
+                push = heapq.heappush if self.losses <= most_worsened else heapq.heappushpop
+                push(self.worsened, (-gain, -after.position, before.position, after.id, was, now))
+        differences.close()
+
+    def unscored_of(self, side: int) -> Unscored:
+        counts = self.unscored[side]
+        return Unscored(trials=self.scored[side] + counts.total(), **counts)
+
+
+def _compare(
+    baseline: Side, variant: Side, metric: str, among: int, most_worsened: int = WORSENED_KEPT
+) -> Comparison:
+    scale = {**baseline.metrics, **variant.metrics}[metric].scale
+    fields: dict[str, Any] = {"metric": metric, "baseline": baseline.name, "variant": variant.name}
+    if problem := why_not_comparable(baseline, variant, metric):
+        return Comparison(**fields, scale=scale, finding="not_comparable", problem=problem)
+
+    tally = _Tally(baseline, variant, metric, most_worsened)
+    before, after = tally.unscored_of(0), tally.unscored_of(1)
+    fields |= {
+        "left_out": LeftOut(**tally.left_out),
+        "baseline_unscored": before,
+        "unscored": after,
+        "more_not_applicable": (
+            after.not_applicable * before.trials > before.not_applicable * after.trials
+        ),
+    }
+    units = tally.differences.units
+    if not units.count:
+        problem = "no case has a value on both sides"
+        return Comparison(**fields, scale=scale, finding="not_comparable", problem=problem)
+
+    low, high = difference_range(scale)
+    if alpha := variant.alpha or baseline.alpha:
+        # With no p-values for Holm to adjust, the intervals themselves share out the error.
+        readings = (reading[1:] for reading in sorted(tally.in_order))
+        estimate = estimate_at_stop(readings, low, high, min(alpha, ALPHA / among))
+        fields |= {"test": "confidence sequence", "finding": _finding_at_stop(estimate, scale)}
+    else:
+        estimate = estimate_difference(units, scale, largest=tally.largest)
+        fields["p_value"], fields["test"] = tally.differences.significance()
+        fields["detectable"] = detectable_difference(units, low, high)
+    assert estimate is not None
+    spread, baseline_value = units.spread(), tally.baseline_total / units.size
+    return Comparison(
+        **fields,
+        scale=scale,
+        pairs=tally.wins + tally.ties + tally.losses,
+        difference=estimate.value,
+        low=estimate.low,
+        high=estimate.high,
+        baseline_value=baseline_value,
+        value=baseline_value + estimate.value,
+        effect_size=None if spread is None else estimate.value / spread,
+        wins=tally.wins,
+        ties=tally.ties,
+        losses=tally.losses,
+        units=units.count,
+        approximate=estimate.approximate,
+        worsened=tuple(
+            Worsened(
+                case=case_id,
+                input=input_of(variant, -position),
+                baseline_value=was,
+                value=now,
+                baseline_answer=answer_of(baseline, metric, case_id, position_before),
+                answer=answer_of(variant, metric, case_id, -position),
+            )
+            for _, position, position_before, case_id, was, now in sorted(tally.worsened)[::-1]
+        ),
+    )
+
+
+def _adjusted(comparisons: list[Comparison]) -> list[Comparison]:
+    adjusted = iter(holm([each.p_value for each in comparisons if each.p_value is not None]))
+    for index, each in enumerate(comparisons):
+        if each.p_value is not None and each.difference is not None:
+            p_holm = next(adjusted)
+            finding = _direction(each.difference, each.scale) if p_holm < ALPHA else "cannot_tell"
+            comparisons[index] = each.model_copy(update={"p_holm": p_holm, "finding": finding})
+    return comparisons
+
+
+def _finding_at_stop(estimate: Estimate | None, scale: Scale) -> Finding:
+    if estimate is None or estimate.low is None or estimate.high is None:
+        return "cannot_tell"
+    holds_zero = estimate.low <= 0 <= estimate.high
+    return "cannot_tell" if holds_zero else _direction(estimate.value, scale)
+
+
+def _direction(difference: float, scale: Scale) -> Finding:
+    return "better" if (difference > 0) == scale.higher_is_better else "worse"
+
+
+def _gain(difference: float, scale: Scale) -> float:
+    return snap_to_zero(difference if scale.higher_is_better else -difference)

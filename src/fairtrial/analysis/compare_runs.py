@@ -1,0 +1,177 @@
+"""Compare whatever names lead to: runs, their variants, baselines and baseline files."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from fairtrial.analysis.compare import Comparison, compare_sides, compare_slices
+from fairtrial.analysis.repeats import Repeats, repeats_of
+from fairtrial.analysis.report import sides_of
+from fairtrial.analysis.sides import Side, counterpart, no_such_side, split_variant
+from fairtrial.core.base import Frozen
+from fairtrial.core.errors import InputError, did_you_mean
+from fairtrial.core.numbers import count_of
+from fairtrial.store import baselines
+from fairtrial.store.baselines import is_file_name, read_baseline, write_baseline
+from fairtrial.store.database import snapshot, store_path, translate_store_errors
+from fairtrial.store.store import Store
+from fairtrial.store.stored_run import StoredRun
+from fairtrial.store.tallies import tally_trials
+
+
+class Compared(Frozen):
+    """What `fairtrial compare --json` prints."""
+
+    comparisons: tuple[Comparison, ...]
+    slices: tuple[Comparison, ...] = ()
+    repeats: dict[str, Repeats]
+    """For each side that is a run with repeats."""
+    notices: tuple[str, ...] = ()
+    promoted: str | None = None
+
+
+class Finder:
+    """Finds sides by name. It opens the store only for a name that needs it."""
+
+    def __init__(self, path: Path, stack: ExitStack) -> None:
+        self._path, self._stack = path, stack
+        self._store: Store | None = None
+
+    @property
+    def store(self) -> Store:
+        if self._store is None:
+            self._store = self._stack.enter_context(Store(self._path))
+        return self._store
+
+    def sides(self, name: str) -> list[Side]:
+        """The variants of a run, baseline or file; after a colon, the one that is named."""
+        source, variant = split_variant(name)
+        sides = self._all_sides(source)
+        variants = [side.variant for side in sides]
+        if variant is not None and variant not in variants:
+            raise no_such_side(source, variant, variants)
+        return [
+            replace(side, name=f"{side.name}:{side.variant}") if len(sides) > 1 else side
+            for side in sides
+            if variant in (None, side.variant)
+        ]
+
+    def _all_sides(self, name: str) -> list[Side]:
+        baseline: baselines.Baseline
+        if is_file_name(name):
+            baseline = read_baseline(Path(name))
+        elif name in (named := baselines.named_baselines(self.store.db)):
+            baseline = named[name]
+        else:
+            try:
+                run = self.store.find(name)
+            except InputError as error:
+                raise InputError(error.problem + self._hint(name, list(named))) from None
+            return [replace(side, name=run.id) for side in sides_of(run).values()]
+        return [Side(name, baseline, each, store=self._path) for each in baseline.record.variants]
+
+    def _hint(self, name: str, named: list[str]) -> str:
+        latest = next(self.store.runs(), None)
+        variants = latest.record.variants if latest else ()
+        return did_you_mean(name, [*named, *(f"latest:{each}" for each in variants)])
+
+
+@contextmanager
+def open_finder(store: str | os.PathLike[str] | None = None) -> Iterator[Finder]:
+    path = store_path(store)
+    with ExitStack() as stack, translate_store_errors(path):
+        yield Finder(path, stack)
+
+
+def pair_up(first: list[Side], *others: list[Side]) -> list[tuple[Side, Side]]:
+    """Each of the others' variants with its counterpart in the first; alone, its own variants."""
+    if not others:
+        return [(first[0], side) for side in first[1:]]
+    by_variant = {side.variant: side for side in first}
+    source = split_variant(first[0].name)[0]
+    return [
+        (by_variant[counterpart(side.variant, list(by_variant), source)], side)
+        for sides in others
+        for side in sides
+    ]
+
+
+def compare_named(
+    names: Sequence[str],
+    *,
+    by: Sequence[str] = (),
+    promote: str | None = None,
+    store: str | os.PathLike[str] | None = None,
+) -> Compared:
+    """Compare each with the first. `promote` makes the last a baseline of that name."""
+    with open_finder(store) as finder:
+        found = [finder.sides(name) for name in names]
+        pairs = pair_up(*found)
+        if not pairs and promote is None:
+            raise InputError(
+                f"{names[0]} has one variant, and so nothing to compare. Name a second run, "
+                "as in `fairtrial compare OLD NEW`."
+            )
+        compared = compare_pairs(pairs, by)
+        if promote is not None:
+            _promote(found[-1], promote)
+    return compared.model_copy(update={"promoted": promote})
+
+
+def compare_pairs(pairs: Sequence[tuple[Side, Side]], by: Sequence[str] = ()) -> Compared:
+    sides = {side.name: side for pair in pairs for side in pair}
+    runs = {name: side.source for name, side in sides.items() if isinstance(side.source, StoredRun)}
+    with ExitStack() as stack:
+        for run in runs.values():
+            stack.enter_context(snapshot(run.db))
+        repeats = {
+            name: repeats_of(run, side.variant, side.only, intervals=side.alpha is None)
+            for name, run in runs.items()
+            if (side := sides[name])
+        }
+        comparisons = tuple(compare_sides(pairs))
+        notices = [_caveat(run, sides[name]) for name, run in runs.items()]
+        if not any(each.pairs for each in comparisons) and any(
+            each.left_out.only_variant for each in comparisons
+        ):
+            notices.append(
+                "Nothing could be paired, since cases are paired by id. "
+                "`fairtrial show` gives each run's own figures."
+            )
+        return Compared(
+            comparisons=comparisons,
+            slices=tuple(each for key in by for each in compare_slices(pairs, key)),
+            repeats={name: own for name, own in repeats.items() if own},
+            notices=tuple(dict.fromkeys(filter(None, notices))),
+        )
+
+
+def _caveat(run: StoredRun, side: Side) -> str | None:
+    if side.alpha:
+        return f"Run {run.id} stopped early, so it gives a confidence sequence and no p-value."
+    if run.record.options.get("only_failed"):
+        return f"Run {run.id} has only cases that failed before, which tend to do better by chance."
+    return None if run.state == "finished" else f"Run {run.id} is {run.state}."
+
+
+def _promote(sides: list[Side], name: str) -> None:
+    run, variants = sides[0].source, [side.variant for side in sides]
+    if not isinstance(run, StoredRun):
+        raise InputError(f"--promote takes a run, and {sides[0].name} is a baseline. Name a run.")
+    tallies = [tally_trials(run, variant) for variant in variants]
+    if lacking := sum(tally.total - tally.scored for tally in tallies):
+        raise InputError(
+            f"run {run.id} has no result for {count_of(lacking, 'trial')}, so it cannot be a "
+            "baseline. Finish it with --resume, or promote a run that did not stop early."
+        )
+    if is_file_name(name):
+        write_baseline(Path(name), run, variants)
+    elif not name.strip() or name == "latest" or set(name) & set(":/\\"):
+        raise InputError(
+            f'"{name}" cannot name a baseline. Use a word other than latest, with no colon or '
+            "slash, or a file's name that ends in .json."
+        )
+    else:
+        baselines.promote(run, variants, name)

@@ -1,0 +1,236 @@
+"""Start runs from Python."""
+
+import os
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, chdir
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from fairtrial.analysis.compare import Comparison
+from fairtrial.analysis.compare_runs import Compared, compare_named
+from fairtrial.analysis.report import MetricSummary, Report, VariantReport, report_on
+from fairtrial.core.case import MetricListing, Trial
+from fairtrial.core.concurrency import block_on
+from fairtrial.core.errors import InputError, did_you_mean
+from fairtrial.logs import Unreadable, read_logs
+from fairtrial.runner.execute import execute
+from fairtrial.runner.options import make_options
+from fairtrial.runner.plan import Plan
+from fairtrial.runner.prepare import prepare
+from fairtrial.store.store import Store
+from fairtrial.suite.load import load_suite, make_suite
+from fairtrial.suite.model import Suite
+
+if TYPE_CHECKING:
+    import pandas
+
+
+StorePath = str | os.PathLike[str] | None
+
+
+@dataclass(frozen=True, repr=False)
+class Run:
+    """A run's report, and the way to its trials. `print(run)` gives the summary."""
+
+    report: Report
+    store: Path
+
+    @property
+    def id(self) -> str:
+        return self.report.run
+
+    @property
+    def verdict(self) -> str:
+        """`pass`, `fail`, `inconclusive` or `ungated`."""
+        return self.report.verdict
+
+    @property
+    def variants(self) -> dict[str, VariantReport]:
+        return self.report.variants
+
+    @property
+    def metrics(self) -> dict[str, MetricSummary]:
+        """The metrics of a run that has one variant."""
+        if len(self.variants) > 1:
+            first = next(iter(self.variants))
+            raise InputError(f"this run has several variants. Use run.variants[{first!r}].metrics.")
+        return next(iter(self.variants.values())).metrics
+
+    def trials(self, *, failures: bool = False, case: str | None = None) -> Iterator[Trial]:
+        """Stream the trials: all, those that went wrong, or one case's."""
+        with Store(self.store) as store:
+            yield from store.find(self.id).trials(failures=failures, case=case)
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        return self.report.model_dump(mode="json")
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """A row for each trial, with each metric's value, status and reason."""
+        from fairtrial.features.exchange.tables import data_frame
+
+        with Store(self.store) as store:
+            return data_frame(store.find(self.id))
+
+    def __str__(self) -> str:
+        from fairtrial.render.run import header, summary
+        from fairtrial.render.terminal import plain_text
+
+        with Store(self.store) as store:
+            run = store.find(self.id)
+            return plain_text([header(run.record, run.id), *summary(run, self.report)])
+
+    def __repr__(self) -> str:
+        return f"<Run {self.id} of {self.report.suite}: {self.verdict}>"
+
+
+def load_run(run: str = "latest", *, store: StorePath = None) -> Run:
+    """The run with this id or unique prefix, finished or not."""
+    with Store(store) as opened:
+        return Run(report_on(opened.find(run)), opened.path)
+
+
+SuiteOrPath = Suite | str | os.PathLike[str]
+
+
+def evaluate(
+    cases: Any,
+    target: Any = None,
+    metrics: Iterable[MetricListing] = (),
+    *,
+    store: StorePath = None,
+    **settings: Any,
+) -> Run:
+    """Play the cases against the target and score them. With no target, score their `answer`s.
+
+    Args:
+        cases: A path, or a list of dicts, strings or `Case`s.
+        target: A function, a model's name, or a target's settings as a dict.
+        metrics: Names, functions, or `{metric: options}`.
+        store: By default `FAIRTRIAL_STORE`, or `.fairtrial/runs.db`.
+        settings: Any other key of a suite, such as `gates`, or any option of `run_suite`.
+    """
+    return _run_keys({"cases": cases, "target": target, "metrics": metrics, **settings}, store)
+
+
+def score(
+    traces: Any, metrics: Iterable[MetricListing], *, store: StorePath = None, **settings: Any
+) -> Run:
+    """Score what already happened: a path to logs, or `Trial`s or `Trace`s. See `evaluate`."""
+    return _run_keys({"traces": traces, "metrics": metrics, **settings}, store)
+
+
+def run_suite(suite: SuiteOrPath = "suite.yaml", *, store: StorePath = None, **options: Any) -> Run:
+    """Run a suite. The options are the flags of `fairtrial run`, such as `resume=True`."""
+    # The caller gets its working folder back, whatever the target does with it.
+    with chdir("."), _prepared(suite, options, store) as plan:
+        return Run(block_on(execute(plan)), plan.store_path)
+
+
+async def run_suite_async(
+    suite: SuiteOrPath = "suite.yaml", *, store: StorePath = None, **options: Any
+) -> Run:
+    """`run_suite` on the caller's loop, for targets and metrics that are bound to it."""
+    with _prepared(suite, options, store) as plan:
+        return Run(await execute(plan), plan.store_path)
+
+
+def _prepared(
+    suite: SuiteOrPath, options: dict[str, Any], store: StorePath
+) -> AbstractContextManager[Plan]:
+    loaded = suite if isinstance(suite, Suite) else load_suite(suite)
+    return prepare(loaded, make_options(options), store)
+
+
+def _run_keys(keys: dict[str, Any], store: StorePath) -> Run:
+    options = {key: keys.pop(key) for key in list(keys) if key not in Suite.model_fields}
+    return run_suite(make_suite(keys), store=store, **options)
+
+
+Named = Run | str | os.PathLike[str]
+
+
+@dataclass(frozen=True, repr=False)
+class Comparisons:
+    """`result["exact"]` is one metric's comparison, and `print(result)` gives the tables."""
+
+    report: Compared
+
+    @property
+    def comparisons(self) -> tuple[Comparison, ...]:
+        return self.report.comparisons
+
+    @property
+    def slices(self) -> tuple[Comparison, ...]:
+        return self.report.slices
+
+    def __getitem__(self, metric: str) -> Comparison:
+        found = [each for each in self.comparisons if each.metric == metric]
+        if not found:
+            hint = did_you_mean(metric, (each.metric for each in self.comparisons))
+            raise InputError(f'no metric "{metric}" was compared.{hint or " See .comparisons."}')
+        if len(found) > 1:
+            raise InputError(f"{metric} was compared for several variants. See .comparisons.")
+        return found[0]
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        return self.report.model_dump(mode="json")
+
+    def __str__(self) -> str:
+        from fairtrial.render.comparison import compared_sections
+        from fairtrial.render.terminal import plain_text
+
+        return plain_text(compared_sections(self.report))
+
+    def __repr__(self) -> str:
+        findings = ", ".join(f"{each.metric} {each.finding}" for each in self.comparisons)
+        return f"<Comparisons: {findings}>"
+
+
+def compare(
+    baseline: Named,
+    /,
+    *others: Named,
+    by: str | Iterable[str] = (),
+    promote: str | os.PathLike[str] | None = None,
+    store: StorePath = None,
+) -> Comparisons:
+    """Compare each of the others with the baseline, case by case; with none, its own variants.
+
+    Args:
+        baseline: A `Run`, a run's id, a baseline's name or file; text may end in `:variant`.
+        others: The same.
+        by: Keys to slice by, such as `tags` or a field of the metadata.
+        promote: Make the last one a baseline of this name; one that ends in `.json` is a file.
+        store: By default that of the `Run`s, `FAIRTRIAL_STORE`, or `.fairtrial/runs.db`.
+    """
+    given = (baseline, *others)
+    stores = {each.store for each in given if isinstance(each, Run)}
+    if len(stores) > 1:
+        raise InputError(
+            "these runs are in different stores. Promote one to a file, with "
+            'compare(run, promote="old.json"), and compare with that.'
+        )
+    compared = compare_named(
+        [each.id if isinstance(each, Run) else os.fspath(each) for each in given],
+        by=[by] if isinstance(by, str) else list(by),
+        promote=None if promote is None else os.fspath(promote),
+        store=store or next(iter(stores), None),
+    )
+    return Comparisons(compared)
+
+
+def read_traces(path: str | os.PathLike[str], **settings: Any) -> Iterator[Trial]:
+    """Stream a file or folder of logs as trials. Each unreadable record is a warning.
+
+    The settings are those of a suite's `traces`, such as `format` and `fields`.
+    """
+    source = make_suite({"traces": {"path": path, **settings}}).traces
+    return read_logs(source, Path(), _warn)
+
+
+def _warn(record: Unreadable) -> None:
+    warnings.warn(f"{record.place}: could not be read: {record.problem}", stacklevel=2)

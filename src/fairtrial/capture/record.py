@@ -1,0 +1,295 @@
+"""`record`: a block or a function whose calls become one trial."""
+
+import functools
+import inspect
+import logging
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal, Self, TypeVar, cast, overload
+
+from fairtrial.capture import otel, writer
+from fairtrial.capture.calls import ToolCallInFlight, snapshot, wording_of
+from fairtrial.capture.redaction import RedactHook
+from fairtrial.capture.scope import Capture, Scope, current_scope, new_ids, within
+from fairtrial.capture.traces import Captured, failure_of
+from fairtrial.capture.writer import recorded_line
+from fairtrial.core.case import Trial
+from fairtrial.core.concurrency import is_async
+from fairtrial.core.errors import InputError
+from fairtrial.core.trace import Failure, Trace
+from fairtrial.core.usercode import name_of
+from fairtrial.logs.trials import logged_trial
+from fairtrial.store.database import store_path
+
+# Not a context variable, since a test's threads and fixtures each have a context of their own.
+listeners: list[Callable[["Recording"], None]] = []
+"""The last one hears of each recording that does not lie in another."""
+
+
+LOG_NAME = "recordings.jsonl"
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def record(
+    *,
+    tool: str | None = None,
+    scenario: str | None = None,
+    variant: str | None = None,
+    intent: Any = None,
+    setup_context: str | None = None,
+    reference: Any = None,
+    to: str | os.PathLike[str] | Literal[False] | None = None,
+    redact: RedactHook | None = None,
+    tracer_provider: Any = None,
+) -> "Recording":
+    """Record the model and tool calls of a `with` or `async with` block, or of a function.
+
+    Args:
+        tool: The feature of your application that is at work.
+        scenario: With the tool, it names the case.
+        variant: By default, the first model that is called.
+        intent: What the user wants: the case's input. By default, the first user message.
+        setup_context: What a judge should know of the situation.
+        reference: The right answer, if it is known.
+        to: The log: by default `recordings.jsonl` beside the store. `False` writes none.
+        redact: Given each text before it is written, it returns what to write in its place.
+        tracer_provider: An OpenTelemetry provider to listen to, besides the global one.
+    """
+    otel.check_provider(tracer_provider)
+    if redact is not None and (not callable(redact) or is_async(redact)):
+        raise InputError("`redact` is a plain function from text to text. Pass one.")
+    if not (to is None or to is False or isinstance(to, str | os.PathLike)):
+        raise InputError("`to` is the path of a log. Pass one, or False to write none.")
+    return Recording(
+        tool, scenario, variant, intent, setup_context, reference, to, redact, tracer_provider
+    )
+
+
+def current_recording() -> "Recording | None":
+    """The innermost recording that the caller lies in."""
+    scope = current_scope()
+    return scope.recording if scope else None
+
+
+@dataclass(eq=False, repr=False)
+class Recording:
+    """What `record` gives. Until it ends, its labels, such as `intent`, may be assigned."""
+
+    tool: str | None = None
+    scenario: str | None = None
+    variant: str | None = None
+    intent: Any = None
+    setup_context: str | None = None
+    reference: Any = None
+    _to: str | os.PathLike[str] | Literal[False] | None = None
+    _redact: RedactHook | None = None
+    _provider: Any = None
+
+    _output: dict[str, Any] = field(default_factory=dict, init=False)
+    _capture: Capture = field(default_factory=Capture, init=False)
+    _stack: ExitStack = field(default_factory=ExitStack, init=False)
+    _scope: Scope | None = field(default=None, init=False)
+    _start_ns: int = field(default=0, init=False)
+    _path: Path | None = field(default=None, init=False)
+    _make_trial: Callable[[], Trial] | None = field(default=None, init=False)
+
+    def set_answer(self, answer: Any, **output: Any) -> None:
+        """Say what the user got, if not the model's last words. Metrics see the other keys too."""
+        self._output = {name: snapshot(value) for name, value in output.items()}
+        self._output["answer"] = snapshot(answer)
+
+    def add_tool_call(
+        self, name: str, arguments: Any = None, result: Any = None, *, is_error: bool = False
+    ) -> None:
+        """Note a tool call that has just been made, from any thread."""
+        call = ToolCallInFlight(*new_ids(), str(name), snapshot(arguments))
+        call.end(result, is_error=is_error)
+        here = current_scope()
+        if scope := here if here and here.recording is self else self._scope:
+            scope.add(call)
+
+    @property
+    def trial(self) -> Trial:
+        """The finished recording, before any redaction."""
+        if self._make_trial is None:
+            raise InputError("this recording has not ended. Read it after its `with` block.")
+        return self._make_trial()
+
+    @property
+    def trace(self) -> Trace:
+        return self.trial.trace
+
+    def __enter__(self) -> Self:
+        if self._scope is not None:
+            raise InputError("this recording was already used. Call record() for each block.")
+        outer = current_scope()
+        self._scope = Scope(
+            (*outer.captures, self._capture) if outer else (self._capture,),
+            recording=self,
+            tool=outer.tool if outer else None,
+        )
+        with _harmless():
+            otel.listen(self._provider)
+        with _harmless():  # Now, since the block may change the working folder.
+            self._path = _log_path(self._to)
+        if outer is None and listeners:
+            listeners[-1](self)
+        self._stack.enter_context(within(self._scope))
+        self._start_ns = time.time_ns()
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._stack.close()
+        self._end(failure_of(error))
+
+    async def __aenter__(self) -> Self:
+        return self.__enter__()
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self.__exit__(kind, error, traceback)
+
+    def __call__(self, function: F) -> F:
+        """Make a recording of each call. What it returns is the answer, unless one was set."""
+        refuse_generator(function, "Put `with record(...)` around the loop that reads it.")
+
+        @functools.wraps(function)
+        def recorded(*args: Any, **kwargs: Any) -> Any:
+            with replace(self) as recording:
+                return recording._returned(function(*args, **kwargs))
+
+        @functools.wraps(function)
+        async def recorded_async(*args: Any, **kwargs: Any) -> Any:
+            with replace(self) as recording:
+                return recording._returned(await function(*args, **kwargs))
+
+        return cast(F, recorded_async if is_async(function) else recorded)
+
+    def _returned(self, result: Any) -> Any:
+        if result is not None and not self._output:
+            value = snapshot(result)
+            whole = isinstance(value, dict) and "answer" in value
+            self._output = value if whole else {"answer": value}
+        return result
+
+    def _end(self, failure: Failure | None) -> None:
+        """Only what may yet change is copied here; the trace is built when it is first wanted."""
+        if not self._capture.is_open:
+            return
+        self._capture.is_open = False
+        times = self._start_ns, time.time_ns()
+        captured = Captured((), (), *times)
+        with _harmless():
+            captured = Captured.of(self._capture.calls.copy(), *times)
+        self._capture.calls.clear()
+        labels = replace(self, intent=snapshot(self.intent), reference=snapshot(self.reference))
+        output = self._output
+        self._make_trial = make = functools.cache(lambda: _trial(labels, captured, output, failure))
+        if self._path:
+            writer.submit(self._path, lambda: recorded_line(make(), labels._redact))
+
+
+def refuse_generator(function: Callable[..., Any], fix: str) -> None:
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise InputError(f"{function.__name__} is a generator, which returns before it runs. {fix}")
+
+
+def _trial(
+    labels: Recording, captured: Captured, output: dict[str, Any], failure: Failure | None
+) -> Trial:
+    trace = captured.trace(labels.intent, output, failure)
+    names = {"tool": labels.tool, "scenario": labels.scenario}
+    names = {key: str(name) for key, name in names.items() if name is not None}
+    trial = logged_trial(
+        trace,
+        "a recording",
+        variant=snapshot(labels.variant) or captured.model(trace),
+        input=labels.intent,
+        reference=labels.reference,
+        fields={"setup_context": labels.setup_context} if labels.setup_context else {},
+        metadata=names,
+    )
+    # With no scenario, it keeps the id made from its input, so the same question pairs up.
+    case_id = "_".join(filter(None, [names.get("tool"), names.get("scenario") or trial.case.id]))
+    return trial.model_copy(update={"case": trial.case.model_copy(update={"id": case_id})})
+
+
+def _log_path(to: str | os.PathLike[str] | Literal[False] | None) -> Path | None:
+    if to is False:
+        return None
+    path = store_path().parent / LOG_NAME if to is None else Path(to).expanduser().absolute()
+    return path / LOG_NAME if path.is_dir() else path
+
+
+@contextmanager
+def _harmless() -> Iterator[None]:
+    """A fault in recording is logged, and the application goes on."""
+    try:
+        yield
+    except Exception:
+        logging.getLogger("fairtrial").exception("Part of a recording was lost.")
+
+
+@overload
+def record_tool(function: F, /, *, name: str | None = None) -> F: ...
+
+
+@overload
+def record_tool(*, name: str | None = None) -> Callable[[F], F]: ...
+
+
+def record_tool(function: F | None = None, /, *, name: str | None = None) -> F | Callable[[F], F]:
+    """Note each call's arguments, result or error, and time. Outside a recording, just call it."""
+    if function is None:
+        return lambda later: record_tool(later, name=name)
+    refuse_generator(function, "Note its call with recording.add_tool_call(...).")
+    tool = name or name_of(function)
+
+    @functools.wraps(function)
+    def recorded(*args: Any, **kwargs: Any) -> Any:
+        with _noting(tool, function, args, kwargs) as results:
+            results.append(function(*args, **kwargs))
+        return results[0]
+
+    @functools.wraps(function)
+    async def recorded_async(*args: Any, **kwargs: Any) -> Any:
+        with _noting(tool, function, args, kwargs) as results:
+            results.append(await function(*args, **kwargs))
+        return results[0]
+
+    return cast(F, recorded_async if is_async(function) else recorded)
+
+
+@contextmanager
+def _noting(
+    tool: str, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Iterator[list[Any]]:
+    results: list[Any] = []
+    scope = current_scope()
+    if scope is None:
+        yield results
+        return
+    call = ToolCallInFlight(*new_ids(), tool, _named(function, args, kwargs))
+    scope.add(call)
+    try:
+        with within(replace(scope, tool=call.id)):
+            yield results
+    except BaseException as error:
+        call.end(wording_of(error), is_error=True)
+        raise
+    call.end(results[0])
+
+
+def _named(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """The arguments by name, as a model would have written them."""
+    try:
+        signature = inspect.signature(function)
+        positional = signature.bind_partial(*args).arguments
+    except (TypeError, ValueError):  # The call itself is about to say what is wrong.
+        positional = {"args": args} if args else {}
+    given = {name: value for name, value in positional.items() if name not in ("self", "cls")}
+    return {name: snapshot(value) for name, value in (given | kwargs).items()}

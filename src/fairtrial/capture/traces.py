@@ -1,0 +1,123 @@
+"""Make a trace of what a recording captured."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from fairtrial.capture.calls import ModelCallInFlight, wording_of
+from fairtrial.capture.scope import LiveSpan
+from fairtrial.clients.outages import find_outage
+from fairtrial.core.errors import CallTimedOut, Unavailable
+from fairtrial.core.jsontext import as_text
+from fairtrial.core.trace import Failure, Message, Status, Trace
+from fairtrial.logs.span import Span
+from fairtrial.logs.spans import span_trial
+from fairtrial.logs.values import dig, parsed
+
+_ROOT = "recording"
+_STATUS: dict[str, Status] = {"error": "failed", "timeout": "timeout", "unavailable": "unavailable"}
+
+
+def failure_of(error: BaseException | None) -> Failure | None:
+    """`None` for the exceptions that end a block in good order."""
+    if error is None or isinstance(error, GeneratorExit):
+        return None
+    if isinstance(error, SystemExit) and not error.code:
+        return None
+    if isinstance(error, asyncio.CancelledError):
+        return Failure(kind="error", message="it was cancelled")
+    # Each SDK has a class of its own, and few derive from `TimeoutError`.
+    names = (kind.__name__ for kind in type(error).__mro__)
+    if isinstance(error, CallTimedOut) or any("Timeout" in name for name in names):
+        return Failure(kind="timeout", message=wording_of(error))
+    away = False
+    with suppress(Exception):  # Such as an error whose `__str__` fails.
+        away = isinstance(error, Unavailable) or find_outage(error) is not None
+    return Failure(kind="unavailable" if away else "error", message=wording_of(error))
+
+
+def ended_by(trace: Trace, failure: Failure) -> Trace:
+    """The trace with this as its end. A call's failure that was the same event is kept once."""
+    others = [
+        one
+        for one in trace.failures
+        if one.recovered or not (one.message in failure.message or failure.message in one.message)
+    ]
+    return trace.model_copy(
+        update={"status": _STATUS[failure.kind], "failures": (*others, failure)}
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class Captured:
+    """A recording's calls as they stood when it ended."""
+
+    spans: Sequence[Span]
+    retries: Sequence[Failure]
+    start_ns: int
+    end_ns: int
+
+    @classmethod
+    def of(cls, calls: Sequence[tuple[LiveSpan, str | None]], start: int, end: int) -> "Captured":
+        """Each span's parent becomes the nearer of its own and the wrapped tool that it ran in."""
+        read = [(call.read(), tool) for call, tool in calls]
+        tools = {span.span_id: tool for span, tool in read}
+        spans = [Span("", _ROOT, start_ns=start, end_ns=end)]
+        for span, tool in read:
+            own = span.parent_id in tools and tools[span.parent_id] == tool
+            parent = span.parent_id if own else tool if tool in tools else _ROOT
+            spans.append(replace(span, parent_id=parent))
+        ours = (call for call, _ in calls if isinstance(call, ModelCallInFlight))
+        return cls(spans, [retry for call in ours for retry in call.retries], start, end)
+
+    def trace(self, intent: Any, output: dict[str, Any], failure: Failure | None) -> Trace:
+        trace = self._of_spans()
+        failures, status = [*self.retries, *trace.failures], trace.status
+        if failure is None and "answer" in output:  # The application got past them.
+            failures = [one.model_copy(update={"recovered": True}) for one in failures]
+            status = "ok"
+        trace = _with_ends(trace, intent, output.get("answer")).model_copy(
+            update={
+                "status": status,
+                "failures": tuple(failures),
+                "output": trace.output | output,
+                "started_at": self.start_ns / 1e9,
+                "duration_ms": (self.end_ns - self.start_ns) / 1e6,
+            }
+        )
+        return ended_by(trace, failure) if failure else trace
+
+    def model(self, trace: Trace) -> str | None:
+        """The first that was asked for: a call that failed has no other name."""
+        for span in self.spans:
+            given = span.attributes
+            operation = given.get("gen_ai.operation.name") or given.get("openinference.span.kind")
+            asked = dig(parsed(given.get("llm.invocation_parameters")), "model")
+            name = given.get("gen_ai.request.model") or given.get("llm.request.model_name") or asked
+            if name and "embedding" not in str(operation).lower():
+                return str(name)
+        return next((call.model for call in trace.model_calls if call.model), None)
+
+    def _of_spans(self) -> Trace:
+        try:
+            trial = span_trial(self.spans, _ROOT)
+        except ValueError as error:  # Then nothing is claimed about its calls.
+            return Trace(captured=(), metadata={"unreadable_spans": str(error)})
+        return trial.trace.model_copy(update={"metadata": {}}) if trial else Trace()
+
+
+def _with_ends(trace: Trace, intent: Any, answer: Any) -> Trace:
+    """With the intent and the answer as messages, where no call showed them."""
+    steps = list(trace.steps)
+    said = [message for message in trace.messages if message.agent is None]
+    if intent is not None and not any(message.role == "user" for message in said):
+        steps.insert(0, Message(id="intent", kind="message", role="user", text=as_text(intent)))
+    replies = [message.text for message in said if message.role == "assistant"]
+    if answer is not None and replies[-1:] != [as_text(answer)]:
+        steps.append(Message(id="answer", kind="message", role="assistant", text=as_text(answer)))
+    captured = trace.captured
+    if trace.tool_calls and not trace.model_calls and "message" not in captured:
+        captured = ("message", *captured)
+    return trace.model_copy(update={"steps": tuple(steps), "captured": captured})

@@ -1,1 +1,0 @@
-"""Runs and datasets to and from MLflow, LangSmith and Weights & Biases."""

@@ -1,0 +1,1 @@
+"""Optional features, one folder each. They plug in through `core/hooks.py`."""

@@ -1,0 +1,1 @@
+"""Audit logs for behaviours, and check the metrics that detect them."""

@@ -1,0 +1,98 @@
+"""Turn trials into cases, as JSON lines that a suite's `cases:` reads."""
+
+import base64
+from collections.abc import Iterable
+from typing import Any, TextIO
+
+from fairtrial.core.case import Case, is_chat, own_case
+from fairtrial.core.errors import InputError
+from fairtrial.core.jsontext import to_json
+from fairtrial.core.trace import Message, Trace
+from fairtrial.store.stored_run import StoredRun
+
+
+def write_cases(
+    run: StoredRun,
+    trials: Iterable[tuple[int, int | None]],
+    out: TextIO,
+    *,
+    reference: str | None = None,
+    answer_is_reference: bool = False,
+) -> int:
+    """Write a case for each trial, given as its position and its trace; return how many.
+
+    A case keeps its reference, unless one is given or the trial's answer is to be it.
+    """
+    written: set[int] = set()
+    for position, trace_id in trials:
+        if position in written:
+            continue
+        written.add(position)
+        trace = Trace() if trace_id is None else run.trace(trace_id)
+        line = _case_line(own_case(run.case(position), trace), trace)
+        if answer_is_reference and (trace.status != "ok" or trace.answer in (None, "")):
+            raise InputError(
+                f'the trial of case "{line["id"]}" has no answer to serve as its reference. '
+                "Leave it out, or write the reference yourself."
+            )
+        if answer_is_reference or reference:
+            line["reference"] = trace.answer if answer_is_reference else reference
+        line["metadata"] = line.get("metadata", {}) | {"saved_from": run.id}
+        out.write(f"{to_json(line)}\n")
+    return len(written)
+
+
+def _case_line(case: Case, trace: Trace) -> dict[str, Any]:
+    own = case.model_dump(exclude_defaults=True, exclude={"fields", "files", "written_reference"})
+    # Beside a target, a stored `answer` would be read as the reference.
+    line = own | {name: value for name, value in case.fields.items() if name != "answer"}
+    asked = case.input
+    if asked is not None:
+        line["input"] = _with_images(asked, case.blobs | trace.blobs) if is_chat(asked) else asked
+    elif not case.turns:
+        line |= _as_logged(trace)
+    if not ({"input", "turns"} & line.keys() or case.fields.keys() - {"answer"}):
+        raise InputError(f'case "{case.id}" has no input, and no user spoke in it. Leave it out.')
+    if case.files:
+        line["files"] = {path: _text_of(case, path) for path in case.files}
+    return line
+
+
+def _as_logged(trace: Trace) -> dict[str, Any]:
+    """What the user said in a logged trace: one input, or the turns of a scenario."""
+    said = [m for m in trace.messages if m.role == "user" and not m.agent and (m.text or m.images)]
+    if len(said) != 1:
+        return {"turns": [message.text for message in said]} if said else {}
+    return {
+        "input": _with_images(_as_chat(said[0]), trace.blobs) if said[0].images else said[0].text
+    }
+
+
+def _as_chat(message: Message) -> list[dict[str, Any]]:
+    images = [{"type": "image", **image.model_dump(exclude_none=True)} for image in message.images]
+    return [{"role": "user", "content": [{"type": "text", "text": message.text}, *images]}]
+
+
+def _with_images(messages: list[dict[str, Any]], blobs: dict[str, bytes]) -> list[dict[str, Any]]:
+    def whole(part: dict[str, Any]) -> dict[str, Any]:
+        if part.get("blob") not in blobs:
+            return part
+        data = base64.b64encode(blobs[part["blob"]]).decode()
+        return {"type": "image", "url": f"data:{part.get('media_type')};base64,{data}"}
+
+    return [
+        message | {"content": list(map(whole, message["content"]))}
+        if isinstance(message.get("content"), list)
+        else message
+        for message in messages
+    ]
+
+
+def _text_of(case: Case, path: str) -> str:
+    try:
+        return case.blobs[case.files[path]].decode()
+    except UnicodeDecodeError:
+        raise InputError(
+            f'case "{case.id}" starts with the file {path}, which is not text and cannot go in a '
+            "line of JSON. Leave the case out, and copy it from its suite."
+        ) from None

@@ -1,0 +1,142 @@
+"""A run's trials as a table: CSV, Parquet, or a pandas frame."""
+
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, TextIO, TypeVar
+
+from fairtrial.core.case import Trial
+from fairtrial.core.errors import missing_extra
+from fairtrial.core.jsontext import as_text, encodable
+from fairtrial.features.exchange.lines import FACTS, facts_of
+from fairtrial.render.data import write_rows
+from fairtrial.store.stored_run import StoredRun
+
+if TYPE_CHECKING:
+    import pandas
+
+T = TypeVar("T")
+Kind = Literal["string", "int64", "float64", "bool"]
+
+TRIAL_COLUMNS: dict[str, Kind] = {
+    **dict.fromkeys(FACTS, "string"),
+    "repeat": "int64",
+    "passed": "bool",
+    "duration_ms": "float64",
+    "input_tokens": "int64",
+    "output_tokens": "int64",
+    "cost_usd": "float64",
+}
+_USAGE_COLUMNS = ("input_tokens", "output_tokens", "cost_usd")
+_IN_PANDAS = {"string": "object", "int64": "Int64", "float64": "float64", "bool": "boolean"}
+_ROWS_AT_ONCE = 10_000
+_CHARACTERS_AT_ONCE = 16_000_000
+
+
+def column_kinds(metrics: list[str]) -> dict[str, Kind]:
+    """Each column's type. It follows from the plan, so a column of blanks has one too."""
+    kinds = dict(TRIAL_COLUMNS)
+    for metric in metrics:
+        for column, field in _score_columns(metric).items():
+            kinds[column] = "float64" if field == "value" else "string"
+    return kinds
+
+
+def flat_row(trial: Trial, metrics: list[str]) -> dict[str, Any]:
+    """A trial as one row, with a value, a status and a reason for each metric."""
+    row = facts_of(trial) | {"duration_ms": trial.trace.duration_ms}
+    usage = trial.trace.usage
+    row |= {name: getattr(usage, name) for name in _USAGE_COLUMNS}
+    for metric in metrics:
+        score = trial.scores.get(metric)
+        for column, field in _score_columns(metric).items():
+            row[column] = score and getattr(score, field)
+    return row
+
+
+def typed_rows(trials: Iterable[Trial], metrics: list[str]) -> Iterator[list[Any]]:
+    """A row for each trial, in which an object or a list is JSON text. A blank is `None`."""
+    kinds = column_kinds(metrics)
+    for trial in trials:
+        yield [
+            encodable(as_text(value)) if kinds[name] == "string" and value is not None else value
+            for name, value in flat_row(trial, metrics).items()
+        ]
+
+
+def batches(
+    items: Iterable[T], most: int, size_of: Callable[[T], int], largest: int
+) -> Iterator[list[T]]:
+    """Lists of at most `most` items, whose sizes pass `largest` only for a single item."""
+    batch: list[T] = []
+    total = 0
+    for item in items:
+        size = size_of(item)
+        if batch and (len(batch) == most or total + size > largest):
+            yield batch
+            batch, total = [], 0
+        batch.append(item)
+        total += size
+    if batch:
+        yield batch
+
+
+def row_batches(trials: Iterable[Trial], metrics: list[str]) -> Iterator[list[list[Any]]]:
+    """`typed_rows`, at most 10,000 at a time, and fewer when they are long."""
+
+    def characters(row: list[Any]) -> int:
+        return sum(len(cell) for cell in row if isinstance(cell, str))
+
+    return batches(typed_rows(trials, metrics), _ROWS_AT_ONCE, characters, _CHARACTERS_AT_ONCE)
+
+
+def write_csv(run: StoredRun, out: TextIO) -> None:
+    metrics = list(run.record.metrics)
+    rows = (flat_row(trial, metrics).values() for trial in run.trials())
+    write_rows(column_kinds(metrics), rows, out)
+
+
+def write_parquet(run: StoredRun, path: Path) -> None:
+    pyarrow = _pyarrow()
+    metrics = list(run.record.metrics)
+    schema = pyarrow.schema(column_kinds(metrics).items())
+    with path.open("wb") as file, pyarrow.parquet.ParquetWriter(file, schema) as writer:
+        for rows in row_batches(run.trials(), metrics):
+            columns = list(map(list, zip(*rows, strict=True)))
+            writer.write_table(pyarrow.table(columns, schema=schema))
+
+
+def is_our_parquet(path: Path) -> bool:
+    pyarrow = _pyarrow()
+    try:
+        columns = pyarrow.parquet.read_schema(path).names
+    except (OSError, ValueError):
+        return False
+    return bool(columns[: len(TRIAL_COLUMNS)] == list(TRIAL_COLUMNS))
+
+
+def data_frame(run: StoredRun) -> "pandas.DataFrame":
+    """A row for each trial. Inputs, references and answers stay the values that they were."""
+    try:
+        import pandas
+    except ImportError:
+        raise missing_extra("to_pandas()", "pandas") from None
+
+    metrics = list(run.record.metrics)
+    kinds = column_kinds(metrics)
+    rows = [flat_row(trial, metrics) for trial in run.trials()]
+    frame = pandas.DataFrame(rows, columns=list(kinds), dtype=object)
+    return frame.astype({name: _IN_PANDAS[kind] for name, kind in kinds.items()})
+
+
+def _pyarrow() -> Any:
+    try:
+        import pyarrow.parquet
+    except ImportError:
+        raise missing_extra("Writing Parquet", "parquet") from None
+    return pyarrow
+
+
+def _score_columns(metric: str) -> dict[str, str]:
+    """Each of a metric's columns, with the field of the score that it holds."""
+    name = f"scores.{metric}" if metric in TRIAL_COLUMNS else metric
+    return {name: "value", f"{name}.status": "status", f"{name}.reason": "reason"}

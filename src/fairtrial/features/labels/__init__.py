@@ -1,0 +1,1 @@
+"""People's labels, and judges' scores corrected by them."""

@@ -1,0 +1,194 @@
+"""Correct a judge's figure with labels on a random sample of the run."""
+
+import itertools
+import math
+import statistics
+from array import array
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from operator import attrgetter, mul
+from typing import NamedTuple
+
+from fairtrial.analysis.agreement import Interval, interval_of
+from fairtrial.analysis.evidence import Evidence
+from fairtrial.core.base import Frozen
+from fairtrial.core.numbers import count_of
+from fairtrial.core.score import Scale
+from fairtrial.stats.correction import corrected_mean
+from fairtrial.stats.means import clip
+from fairtrial.store.database import snapshot
+from fairtrial.store.labels import drawn_traces, labels_of, settled_slots, values_by_trace
+from fairtrial.store.queues import Candidate, in_plan_order, in_random_order, in_unit_order
+from fairtrial.store.stored_run import StoredRun
+from fairtrial.store.tallies import tally_cases
+
+# The fewest with which the interval's coverage has been measured.
+FEWEST_LABELS = 10
+
+
+class Correction(Frozen):
+    """One variant's figure for one metric, as its judge and as people would have it."""
+
+    metric: str
+    variant: str
+    raw: float
+    """The mean of the metric's own scores."""
+    corrected: Interval | None
+    """What the mean label would be if every trial that the metric scored had one."""
+    labels: int
+    """How many of those trials have a label."""
+    random_labels: int
+    refused: str | None
+    """Why there is no corrected figure."""
+
+
+class Sample(NamedTuple):
+    """The unbroken start of a random order, and how many labels lie beyond its first gap."""
+
+    trials: list[Candidate]
+    stranded: int
+
+
+def corrected_estimates(run: StoredRun) -> tuple[Correction, ...]:
+    """A row for each variant of each metric that has both labels and scores of its own."""
+    corrections = []
+    with snapshot(run.db):
+        labels = labels_of(run)
+        for metric in run.record.metrics:
+            values = values_by_trace(label for label in labels if label.metric == metric)
+            for variant in run.record.variants if values else ():
+                if correction := _correct(run, metric, variant, values):
+                    corrections.append(correction)
+    return tuple(corrections)
+
+
+def random_sample(
+    run: StoredRun,
+    metric: str,
+    variant: str,
+    is_wanted: Callable[[Candidate], bool] | None = None,
+) -> Sample:
+    """The longest sample that any seed gives, of the wanted trials or of all.
+
+    A labeller who skips what is hard leaves an easy sample, so nothing after a gap counts.
+    """
+    samples = [Sample([], 0)]
+    for seed, traces in drawn_traces(run, metric).items():
+        order = filter(is_wanted, in_random_order(run, metric, variant, seed))
+        start = []
+        for trial in order:
+            if trial.ok and trial.trace not in traces:
+                break
+            start.append(trial)
+        samples.append(Sample(start, stranded=sum(trial.trace in traces for trial in order)))
+    return max(samples, key=lambda sample: (len(sample.trials), sample.stranded))
+
+
+def _correct(
+    run: StoredRun, metric: str, variant: str, values: Mapping[int, list[float]]
+) -> Correction | None:
+    scale, settled = run.record.metrics[metric].scale, settled_slots(run, metric)
+
+    def is_judged(trial: Candidate) -> bool:
+        return trial.value is not None and trial.slot not in settled
+
+    def judged() -> Iterable[Candidate]:
+        return filter(is_judged, in_plan_order(run, metric, variant))
+
+    has_label = Counter(trial.trace in values for trial in judged() if trial.ok)
+    labelled = has_label[True]
+    if not has_label:
+        return None
+    if has_label[False]:
+        sample = random_sample(run, metric, variant, is_judged)
+    else:
+        sample = Sample(list(judged()), 0)  # Nobody chose among them.
+
+    # A trial that failed has its worst value by rule, which is then its label too.
+    labels = {t: statistics.median(values[t.trace]) if t.ok else _score(t) for t in sample.trials}
+    refused = _refusal(run, metric, sample, labelled)
+    if not refused and not all(map(scale.holds, labels.values())):
+        refused = f"some labels are outside its range, {scale.range_text}. Label them again"
+    corrected = None
+    if not refused:
+        by_unit = filter(is_judged, in_unit_order(run, metric, variant))
+        corrected = estimate_from(by_unit, labels, scale)
+    return Correction(
+        metric=metric,
+        variant=variant,
+        raw=_pooled(run, metric, variant) if scale.per_event else _mean(judged()),
+        corrected=corrected,
+        labels=labelled,
+        random_labels=sum(trial.ok for trial in sample.trials),
+        refused=refused,
+    )
+
+
+def _refusal(run: StoredRun, metric: str, sample: Sample, labelled: int) -> str | None:
+    scale = run.record.metrics[metric].scale
+    if scale.per_event:
+        return "it counts events, and a label speaks of a whole trial"
+    if scale.low is None or scale.high is None:
+        return "its range has an open end"
+    units = len({trial.unit for trial in sample.trials if trial.ok})
+    if units >= FEWEST_LABELS:
+        return None
+    if sample.stranded:
+        return (
+            f"an item of the random sample was skipped, which can bias the "
+            f"{count_of(sample.stranded, 'label')} after it. Label the items that were left out"
+        )
+    draw = f"Draw a sample with `fairtrial labels {run.id} --sample 50`"
+    if labelled and not units:
+        return f"the labels were not drawn at random, so they cannot speak for the rest. {draw}"
+    return (
+        f"too few labels: it takes random ones on {FEWEST_LABELS} cases or groups, "
+        f"and there are {units}. {draw}"
+    )
+
+
+def estimate_from(
+    judged: Iterable[Candidate], labels: Mapping[Candidate, float], scale: Scale
+) -> Interval | None:
+    """Prediction-powered inference over cases or groups, whose trials must come together."""
+    assert scale.low is not None and scale.high is not None
+    means, sizes = array("d"), array("I")
+    drawn: dict[int, list[Candidate]] = {}
+    for index, (_, trials) in enumerate(itertools.groupby(judged, attrgetter("unit"))):
+        own = list(trials)
+        means.append(_mean(own))
+        sizes.append(len({trial.slot.position for trial in own}))
+        if labelled := [trial for trial in own if trial in labels]:
+            drawn[index] = labelled
+    raw, usual_size = math.fsum(map(mul, means, sizes)) / sum(sizes), statistics.fmean(sizes)
+
+    def weighed(value: float, size: float) -> float:
+        """Groups are drawn alike, and a large one counts for more in the run's mean."""
+        return value if size == usual_size else raw + (value - raw) * size / usual_size
+
+    given = [weighed(_mean(own, labels), sizes[at]) for at, own in drawn.items()]
+    scored = [weighed(_mean(own), sizes[at]) for at, own in drawn.items()]
+    undrawn = (at for at in range(len(means)) if at not in drawn)
+    others = array("d", (weighed(means[at], sizes[at]) for at in undrawn))
+    low, high = (weighed(end, max(sizes)) for end in (scale.low, scale.high))
+    estimate = interval_of(corrected_mean(given, scored, others, low, high))
+    if estimate is None:
+        return None
+    within = {name: clip(end, scale.low, scale.high) for name, end in estimate if end is not None}
+    return estimate.model_copy(update=within)
+
+
+def _mean(trials: Iterable[Candidate], labels: Mapping[Candidate, float] | None = None) -> float:
+    """Of their scores or else these labels, with each case's repeats averaged first."""
+    value = labels.__getitem__ if labels else _score
+    cases = itertools.groupby(trials, attrgetter("slot.position"))
+    return statistics.fmean(statistics.fmean(map(value, repeats)) for _, repeats in cases)
+
+
+def _score(trial: Candidate) -> float:
+    assert trial.value is not None
+    return trial.value
+
+
+def _pooled(run: StoredRun, metric: str, variant: str) -> float:
+    return Evidence(tally_cases(run, variant, metric), run.record.metrics[metric].scale).units.mean

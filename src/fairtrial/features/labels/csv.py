@@ -1,0 +1,247 @@
+"""Labels out to a spreadsheet, and back in."""
+
+import csv
+import re
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, NamedTuple, TextIO
+
+from fairtrial.core.atomic import replacing
+from fairtrial.core.errors import InputError, did_you_mean
+from fairtrial.core.score import Scale
+from fairtrial.features.labels.summary import (
+    PAIR_WORDS,
+    Words,
+    drawn_at_random,
+    labelled_trials,
+    read_value,
+)
+from fairtrial.formats.cells import as_written, is_blank
+from fairtrial.formats.row import plain
+from fairtrial.formats.rows import read_rows
+from fairtrial.formats.text import Notice, ignore
+from fairtrial.metrics.scoring import make_item
+from fairtrial.render.blocks import cell
+from fairtrial.store.labels import Label, check_label, labels_of, scale_of, settled_slots
+from fairtrial.store.queues import Queue, QueueItem, find_queue, queues_of
+from fairtrial.store.rows import Slot
+from fairtrial.store.stored_run import StoredRun
+
+_KEYS = ("case", "variant", "repeat", "other_variant", "metric", "label", "labeller", "note")
+_ITEM = re.compile(r"(\w+):q(\d{1,15}):(\d{1,15})")
+_PAIR_TEXT = {1: "A", 0.5: "tie", 0: "B"}
+
+
+class LabelRow(NamedTuple):
+    """A row that has a label, with its cells as text under plain names."""
+
+    place: str
+    cells: dict[str, str]
+
+
+def write_labels(run: StoredRun, out: TextIO, metric: str | None = None) -> None:
+    """Each labeller's newest labels as CSV, with the input and answer that they are about."""
+    labels = labels_of(run, metric)
+    trials = labelled_trials(run, labels)
+    random = {name: drawn_at_random(run, name) for name in {label.metric for label in labels}}
+    writer = csv.writer(out)
+    writer.writerow([*_KEYS, "time", "random", "input", "answer"])
+    for label in labels:
+        if not {label.trace, label.other or label.trace} <= trials.keys():
+            continue
+        position, variant, repeat = trials[label.trace].slot
+        item = make_item(run.case(position), run.trace(label.trace))
+        other = label.other and trials[label.other].slot.variant
+        row = [
+            *(item["id"], variant, repeat, other, label.metric),
+            _PAIR_TEXT[label.value] if other else repr(label.value).removesuffix(".0"),
+            *(label.labeller, label.note),
+            datetime.fromtimestamp(label.given, UTC).isoformat(timespec="seconds"),
+            None if other else label.trace in random[label.metric],
+            *(item["question"], item["answer"]),
+        ]
+        writer.writerow(map(cell, row))
+
+
+def set_labels_aside(run: StoredRun) -> Path | None:
+    """Write a run's labels beside its store, since without the run no command would list them."""
+    if not labels_of(run, None):
+        return None
+    path = run.store_path.with_name(f"labels-{run.id}.csv")
+    with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+        write_labels(run, file)
+    return path
+
+
+def write_sheet(queue: Queue, out: TextIO) -> None:
+    """A queue as CSV to fill in by hand. It shows no variant and no score."""
+    rows = [_sheet_row(queue, item) for item in queue.items()]
+    unused = {"reference", "contexts"} - {
+        name for row in rows for name in row if row[name] is not None
+    }
+    columns = [name for name in rows[0] if name not in unused]
+    writer = csv.writer(out)
+    writer.writerow(columns)
+    writer.writerows([cell(row[name]) for name in columns] for row in rows)
+
+
+def instructions_for(queue: Queue, item: QueueItem) -> str:
+    """The queue's own, or else what a metric that waits for a person asks."""
+    settings, slot = queue.settings, Slot(item.position, item.variant, item.repeat)
+    score = queue.run.scores(slot).get(settings.metric)
+    if settings.instructions or not score or score.status != "pending":
+        return settings.instructions
+    # Once it has labels, its reason tells what the other labellers said.
+    return "" if slot in settled_slots(queue.run, settings.metric) else score.reason or ""
+
+
+def read_label_rows(path: Path, notice: Notice = ignore) -> list[LabelRow]:
+    """The rows of any table file that have a label."""
+    rows, columns, first = [], set[str](), None
+    for row in read_rows(path, notice=notice, expected=(*_KEYS, "item")):
+        data = {plain(str(name)): value for name, value in row.data.items()}
+        columns |= data.keys()
+        first = first or row.place
+        cells = {name: _text(value) for name, value in data.items() if not is_blank(value)}
+        if "label" in cells:
+            rows.append(LabelRow(row.place, cells))
+    if first and "label" not in columns:
+        hint = did_you_mean("label", columns)
+        raise InputError(f'there is no "label" column.{hint} Give the labels that heading.', first)
+    if not rows:
+        raise InputError("no row has a label. Fill in the label column, and save.", str(path))
+    return rows
+
+
+def labels_in(
+    run: StoredRun, rows: list[LabelRow], labeller: str, metric: str | None, words: Words
+) -> list[Label]:
+    """The rows as labels of the run. `labeller` and `metric` serve where a row names none."""
+    finder = _Finder(run, words)
+    labels: dict[tuple[Any, ...], tuple[Label, str]] = {}
+    for place, cells in rows:
+        try:
+            label = check_label(run, finder.label({"labeller": labeller} | cells, metric))
+        except InputError as error:
+            raise error.at(place) from None
+        earlier, where = labels.setdefault(_subject(label), (label, place))
+        if earlier.value != label.value:
+            raise InputError(
+                f"this trial has another label at {where}. Keep one, or tell them apart with a "
+                '"labeller" column.',
+                place,
+            )
+    return [label for label, _ in labels.values()]
+
+
+def new_among(run: StoredRun, labels: list[Label]) -> list[Label]:
+    """Those that the store does not hold already, so that a file can be imported twice."""
+    held = {_subject(label): label for label in labels_of(run)}
+
+    def is_held(label: Label) -> bool:
+        if (old := held.get(_subject(label))) is None:
+            return False
+        return (old.value, old.note) == (label.value, label.note) and label.seed in (None, old.seed)
+
+    return [label for label in labels if not is_held(label)]
+
+
+class _Finder:
+    """Finds the trial that a row speaks of."""
+
+    def __init__(self, run: StoredRun, words: Words) -> None:
+        self._run = run
+        self._words = words
+        self._queues: dict[int, Queue] = {}
+        self._positions = {case_id: position for position, case_id, _ in run.case_keys()}
+        self._traces = {trial.slot: trial.trace for trial in run.plan() if not trial.needs_playing}
+        self._repeated = {slot[:2] for slot in self._traces if slot.repeat}
+
+    def label(self, cells: dict[str, str], metric: str | None) -> Label:
+        if item := _ITEM.fullmatch(cells.get("item", "")):
+            return self._of_item(item, cells)
+        metric = cells.get("metric", metric)
+        if metric is None:
+            raise InputError('which metric is this label for? Give --metric, or a "metric" column.')
+        known = self._run.record.metrics
+        if metric not in known and "other_variant" not in cells and not self._was_drawn(metric):
+            hint = did_you_mean(metric, known) or " Correct the row, or remove it."
+            raise InputError(f'run {self._run.id} has no metric "{metric}".{hint}')
+        slot = self._slot(cells)
+        if "other_variant" in cells:
+            other = self._trace(slot._replace(variant=cells["other_variant"]))
+            value = read_value(cells["label"], None, {**PAIR_WORDS, **self._words})
+        else:
+            other = None
+            value = read_value(cells["label"], scale_of(self._run, metric), self._words)
+        return Label(self._trace(slot), metric, value, cells["labeller"], cells.get("note"), other)
+
+    def _was_drawn(self, metric: str) -> bool:
+        """A queue can ask for labels under a name that no metric has."""
+        return any(queue.settings.metric == metric for queue in queues_of(self._run))
+
+    def _of_item(self, item: re.Match[str], cells: dict[str, str]) -> Label:
+        run_id, key, place = item[1], int(item[2]), int(item[3])
+        if run_id != self._run.id:
+            raise InputError(f"this sample is of run {run_id}, not {self._run.id}. Name that run.")
+        if key not in self._queues:
+            self._queues[key] = find_queue(self._run, key)
+        queue = self._queues[key]
+        scale: Scale | None = None
+        if queue.settings.kind == "pass_fail":
+            scale = scale_of(self._run, queue.settings.metric)
+        value = read_value(cells["label"], scale, {**queue.choices(), **self._words})
+        return queue.draft(place, value, cells["labeller"], cells.get("note"))
+
+    def _slot(self, cells: dict[str, str]) -> Slot:
+        case_id, variants = cells.get("case", cells.get("id")), list(self._run.record.variants)
+        if case_id is None:
+            raise InputError('this label is of no trial. Give it a "case", or a sample\'s "item".')
+        if case_id not in self._positions:
+            hint = did_you_mean(case_id, self._positions) or " Check the id."
+            raise InputError(f'run {self._run.id} has no case "{case_id}".{hint}')
+        if "variant" not in cells and len(variants) > 1:
+            raise InputError(f'which variant is this? Add a "variant": {", ".join(variants)}.')
+        position, variant = self._positions[case_id], cells.get("variant", variants[0])
+        repeat = cells.get("repeat", "" if (position, variant) in self._repeated else "0")
+        if not re.fullmatch(r"[0-9]{1,9}(\.0)?", repeat):
+            raise InputError('which repeat is this? Give a "repeat", counting from 0.')
+        return Slot(position, variant, int(float(repeat)))
+
+    def _trace(self, slot: Slot) -> int:
+        if (trace := self._traces.get(slot)) is None:
+            raise InputError(
+                f'run {self._run.id} has no trace of this case for the variant "{slot.variant}", '
+                f"repeat {slot.repeat}. Correct the row, or remove it."
+            )
+        return trace
+
+
+def _sheet_row(queue: Queue, item: QueueItem) -> dict[str, Any]:
+    run, settings = queue.run, queue.settings
+    case = run.case(item.position)
+    shown = make_item(case, run.trace(item.trace))
+    if item.other is None:
+        answers = {"contexts": shown.get("contexts"), "answer": shown["answer"]}
+    else:
+        answers = {"answer_a": shown["answer"], "answer_b": run.trace(item.other).answer}
+    asked = instructions_for(queue, item)
+    return {
+        "item": f"{run.id}:q{queue.id}:{item.place}",
+        "instructions": f"{asked or settings.metric} ({' / '.join(queue.choices())})",
+        "input": shown["question"],
+        "reference": case.reference,
+        **answers,
+        "label": None,
+        "note": None,
+    }
+
+
+def _subject(label: Label) -> tuple[Any, ...]:
+    return label.trace, label.other, label.metric, label.labeller
+
+
+def _text(value: Any) -> str:
+    """A cell's text, without the apostrophe that kept it from being a formula."""
+    text = str(as_written(value)).strip()
+    return text[1:] if cell(text[1:]) == text and text.startswith("'") else text

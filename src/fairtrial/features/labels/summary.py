@@ -1,0 +1,201 @@
+"""What a run's labels say: how many there are, whether labellers agree, and who wins A/B."""
+
+import itertools
+import math
+import re
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from fairtrial.analysis.agreement import (
+    PAIR_LEVELS,
+    Agreement,
+    Interval,
+    Rating,
+    agreement_of,
+    by_unit,
+    interval_of,
+    levels_for,
+)
+from fairtrial.core.base import Frozen
+from fairtrial.core.errors import InputError
+from fairtrial.core.score import Scale
+from fairtrial.features.labels.correction import Correction, corrected_estimates, random_sample
+from fairtrial.formats.cells import as_written
+from fairtrial.formats.row import plain
+from fairtrial.stats.means import estimate_mean
+from fairtrial.store.labels import Label, labels_of, scale_of
+from fairtrial.store.queues import Candidate, in_plan_order
+from fairtrial.store.stored_run import StoredRun
+
+Words = Mapping[str, float]
+# What A/B labels go under when they are given no other name.
+PREFERENCE = "preference"
+PAIR_WORDS: Words = {"a": 1, "1": 1, "b": 0, "2": 0, "tie": 0.5}
+
+
+class LabellerAgreement(Frozen):
+    metric: str
+    labellers: tuple[str, str]
+    agreement: Agreement
+
+
+class Preference(Frozen):
+    """The A/B labels on two variants. Where labellers differ on a pair, their median counts."""
+
+    metric: str
+    variant: str
+    other: str
+    wins: int
+    ties: int
+    losses: int
+    share: Interval | None
+    """The first variant's share of the wins, with a tie as half."""
+
+
+class LabelSummary(Frozen):
+    run: str
+    labels: dict[str, dict[str, int]]
+    """By metric, and then by labeller."""
+    agreement: tuple[LabellerAgreement, ...]
+    preferences: tuple[Preference, ...]
+    corrections: tuple[Correction, ...]
+
+
+def summarise_labels(run: StoredRun) -> LabelSummary:
+    labels = labels_of(run)
+    counts: dict[str, Counter[str]] = defaultdict(Counter)
+    for label in labels:
+        counts[label.metric][label.labeller] += 1
+    trials = labelled_trials(run, labels)
+    return LabelSummary(
+        run=run.id,
+        labels={metric: dict(own) for metric, own in counts.items()},
+        agreement=tuple(_between_labellers(run, labels, trials)),
+        preferences=tuple(_preferences(run, labels, trials)),
+        corrections=corrected_estimates(run),
+    )
+
+
+def labelled_trials(run: StoredRun, labels: Iterable[Label]) -> dict[int, Candidate]:
+    """By trace, the run's trials that these labels are about."""
+    traces = {trace for label in labels for trace in (label.trace, label.other)}
+    variants = reversed(run.record.variants)  # Of variants that share a trace, the first has it.
+    trials = (trial for name in variants if traces for trial in in_plan_order(run, None, name))
+    return {trial.trace: trial for trial in trials if trial.trace in traces}
+
+
+def drawn_at_random(run: StoredRun, metric: str) -> set[int]:
+    """The traces whose labels for the metric are a random sample of their variant."""
+    samples = (random_sample(run, metric, variant) for variant in run.record.variants)
+    return {trial.trace for sample in samples for trial in sample.trials}
+
+
+def pair_values(
+    labels: list[Label], trials: Mapping[int, Candidate], order: list[str]
+) -> dict[tuple[Candidate, Candidate], float]:
+    """The median of the A/B labels on each pair, turned so that its variants are in this order."""
+    values = defaultdict(list)
+    for label in labels:
+        if label.other is not None and label.trace in trials and label.other in trials:
+            a, b, value = trials[label.trace], trials[label.other], label.value
+            if order.index(a.slot.variant) > order.index(b.slot.variant):
+                a, b, value = b, a, 1 - value
+            values[a, b].append(value)
+    return {pair: pair_median(own) for pair, own in values.items()}
+
+
+def pair_median(shares: list[float]) -> float:
+    """Between a win and a tie, as between two orders of a judge, it is a tie."""
+    median = statistics.median(shares)
+    return median if median in (0, 1) else 0.5
+
+
+def read_value(given: Any, scale: Scale | None, words: Words) -> float:
+    """A label or verdict, as a file has it, as a number. With no scale only `words` will do."""
+    text = plain(str(as_written(given)))
+    usual = _usual_words(scale) if scale else {}
+    known = usual | {plain(word): value for word, value in words.items()}
+    number = _number(text)
+    value = known.get(text, known.get(f"{number:g}", number if scale else math.nan))
+    if not math.isfinite(value):
+        choices = [word for word in known if word not in ("y", "n")] + ["a number"] * bool(scale)
+        raise InputError(
+            f'"{str(given)[:60]}" is not a label. Write one of: {", ".join(choices)}; '
+            "or give it a value with --map WORD=NUMBER."
+        )
+    if scale and not scale.holds(value):
+        raise InputError(
+            f"the label {value:g} is outside the metric's range, {scale.range_text}. "
+            "Correct it, or give it a value with --map WORD=NUMBER."
+        )
+    return float(value)
+
+
+def _usual_words(scale: Scale) -> dict[str, float]:
+    ends = {"pass": scale.best, "fail": scale.worst}
+    ends |= dict.fromkeys(("yes", "y", "true"), scale.high)
+    ends |= dict.fromkeys(("no", "n", "false"), scale.low)
+    return {word: value for word, value in ends.items() if value is not None}
+
+
+def _number(text: str) -> float:
+    """NaN unless it is one. A comma is a decimal point, but `1,000` could be either."""
+    try:
+        return float(text if re.search(r"[1-9]\d*,\d{3}$", text) else text.replace(",", "."))
+    except ValueError:
+        return math.nan
+
+
+def _between_labellers(
+    run: StoredRun, labels: list[Label], trials: Mapping[int, Candidate]
+) -> Iterator[LabellerAgreement]:
+    said: dict[tuple[str, bool], dict[str, dict[tuple[int, ...], float]]] = {}
+    for label in labels:
+        subject: tuple[int, ...] = (label.trace,)
+        value = label.value
+        if label.other is not None:
+            subject = tuple(sorted((label.trace, label.other)))
+            value = value if subject[0] == label.trace else 1 - value
+        if subject[0] in trials:
+            by_labeller = said.setdefault((label.metric, label.other is not None), {})
+            by_labeller.setdefault(label.labeller, {})[subject] = value
+    for (metric, of_pairs), by_labeller in said.items():
+        for first, second in itertools.combinations(sorted(by_labeller), 2):
+            ratings = [
+                Rating(value, by_labeller[second][subject], trials[subject[0]].unit)
+                for subject, value in by_labeller[first].items()
+                if subject in by_labeller[second]
+            ]
+            if ratings:
+                # Neither is the other's reference, so both have a say in what the levels are.
+                both = ratings + [Rating(b, a, unit) for a, b, unit in ratings]
+                levels = PAIR_LEVELS if of_pairs else levels_for(both, scale_of(run, metric))
+                agreement = agreement_of(ratings, levels).model_copy(
+                    update={"sensitivity": None, "specificity": None}
+                )
+                yield LabellerAgreement(
+                    metric=metric, labellers=(first, second), agreement=agreement
+                )
+
+
+def _preferences(
+    run: StoredRun, labels: list[Label], trials: Mapping[int, Candidate]
+) -> Iterator[Preference]:
+    for metric in dict.fromkeys(label.metric for label in labels):
+        own = [label for label in labels if label.metric == metric]
+        contests = defaultdict(list)
+        for (a, b), value in pair_values(own, trials, list(run.record.variants)).items():
+            contests[a.slot.variant, b.slot.variant].append((a.unit, value))
+        for (variant, other), results in contests.items():
+            counts = Counter(value for _, value in results)
+            yield Preference(
+                metric=metric,
+                variant=variant,
+                other=other,
+                wins=counts[1],
+                ties=counts[0.5],
+                losses=counts[0],
+                share=interval_of(estimate_mean(by_unit(results), 0, 1)),
+            )

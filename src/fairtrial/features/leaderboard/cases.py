@@ -1,0 +1,156 @@
+"""Read a run case by case, with each variant's trials side by side."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from operator import attrgetter
+
+from fairtrial.core.errors import InputError, did_you_mean
+from fairtrial.core.jsontext import from_json
+from fairtrial.core.score import ROUNDING
+from fairtrial.core.trace import Status
+from fairtrial.metrics.rivals.parts import Duels, Scorecard, mean_of_known
+from fairtrial.metrics.rivals.rubrics import DEFAULT_PROFILE, PROFILES
+from fairtrial.store.stored_run import StoredRun
+from fairtrial.store.tallies import TrialRow, trial_rows
+
+SIDE_BY_SIDE: dict[str, type[Scorecard | Duels]] = {"comparative": Scorecard, "pairwise": Duels}
+
+
+@dataclass(slots=True)
+class PlayedTrial:
+    """One trial: how it ended, what it spent, and its score for the metric of quality."""
+
+    repeat: int
+    trace: int | None
+    status: Status | None
+    cost_usd: float | None
+    tokens: int | None
+    latency_ms: float | None
+    value: float | None
+    events: float
+    """Its weight among repeats: a per-event metric's denominator, or else 1."""
+    unscored: bool
+    """It should have a value, and may yet get one."""
+    parts: Scorecard | Duels | None
+
+    @property
+    def failed(self) -> bool:
+        return self.status in ("failed", "timeout")
+
+    @property
+    def forfeits(self) -> bool:
+        return self.failed or bool(self.parts and self.parts.forfeit)
+
+    @property
+    def finished(self) -> bool:
+        return self.status == "ok" and not self.forfeits
+
+    def quality(self, profile: str) -> float | None:
+        return self.parts.value(profile) if isinstance(self.parts, Scorecard) else self.value
+
+
+@dataclass(frozen=True, slots=True)
+class PlayedCase:
+    id: str
+    group: str | None
+    tool: str | None
+    trials: dict[str, list[PlayedTrial]]
+    """For each variant that has the case, its repeats."""
+
+
+def played_cases(
+    run: StoredRun, metric: str | None, *, by_group: bool = False
+) -> Iterator[PlayedCase]:
+    """Stream the cases in plan order, or with each group's together."""
+    record = run.record.metrics[metric] if metric else None
+    parts = SIDE_BY_SIDE.get(record.source) if record else None
+    per_event = bool(record and record.scale.per_event)
+
+    def trial(row: TrialRow) -> PlayedTrial:
+        kept = from_json(row.score).get("parts") if row.score else None
+        return PlayedTrial(
+            repeat=row.repeat,
+            trace=row.trace,
+            status=row.status,
+            cost_usd=row.cost_usd,
+            tokens=row.tokens,
+            latency_ms=row.latency_ms,
+            value=row.value,
+            events=row.denominator if per_event and row.denominator else 1,
+            unscored=bool(row.unscored),
+            parts=parts.model_validate(kept) if parts and kept else None,
+        )
+
+    rows = trial_rows(run, metric, whole=parts is not None, by_group=by_group)
+    of_case = attrgetter("position", "case", "group", "tool")
+    for (_, case_id, group, tool), own in itertools.groupby(rows, of_case):
+        by_variant = itertools.groupby(own, attrgetter("variant"))
+        trials = {variant: list(map(trial, repeats)) for variant, repeats in by_variant}
+        yield PlayedCase(case_id, group, None if tool is None else str(tool), trials)
+
+
+def quality_of(
+    trials: Sequence[PlayedTrial], profile: str, fill: float | None = None
+) -> tuple[float, float] | None:
+    """The mean of the repeats, and their events. With `fill`, an unscored one has that value."""
+    total = events = 0.0
+    for trial in trials:
+        value = fill if trial.unscored else trial.quality(profile)
+        if value is not None:
+            total, events = total + value * trial.events, events + trial.events
+    return (total / events, events) if events else None
+
+
+def spend_of(trials: Sequence[PlayedTrial], spend: str) -> float | None:
+    """The mean over the repeats that finished, for stopping early is no saving."""
+    amounts = [getattr(each, spend) for each in trials if each.finished]
+    return None if not amounts or None in amounts else sum(amounts) / len(amounts)
+
+
+BUILT_IN_PROFILES = (DEFAULT_PROFILE, *PROFILES)
+"""With no rubric to weigh, they only say what to save."""
+
+
+def cards_in(trials: Iterable[PlayedTrial]) -> list[Scorecard]:
+    return [each.parts for each in trials if isinstance(each.parts, Scorecard)]
+
+
+def profiles_of(case: PlayedCase) -> list[str]:
+    """Those of the rubrics that a case was judged by."""
+    cards = (card for own in case.trials.values() for card in cards_in(own))
+    return [name for card in cards for name in card.profiles]
+
+
+def profiles_in(cases: Iterable[PlayedCase]) -> tuple[str, ...]:
+    """Those of the cases' rubrics, or else the built-in ones."""
+    names = dict.fromkeys(name for case in cases for name in profiles_of(case))
+    return tuple(names) or BUILT_IN_PROFILES
+
+
+def check_profile(profile: str, known: Sequence[str]) -> None:
+    if profile not in known:
+        hint = did_you_mean(profile, known) or f" The profiles here are {', '.join(known)}."
+        raise InputError(f'there is no profile "{profile}".{hint}')
+
+
+def mean_by_name(rows: Iterable[Mapping[str, float | None]]) -> dict[str, float | None]:
+    """For each name that any row has, the mean of its known values."""
+    listed = list(rows)
+    names = dict.fromkeys(name for row in listed for name in row)
+    return {name: mean_of_known(row.get(name) for row in listed) for name in names}
+
+
+def winner_of(case: PlayedCase, values: Mapping[str, float | None]) -> str | None:
+    """The one variant of the highest value among those that finished every repeat."""
+    able = {
+        name: trials
+        for name, trials in case.trials.items()
+        if not any(each.forfeits for each in trials)
+    }
+    if any(each.unscored for trials in able.values() for each in trials):
+        return None
+    known = {name: value for name in able if (value := values.get(name)) is not None}
+    highest = max(known.values(), default=0.0)
+    leaders = [name for name, value in known.items() if value >= highest - ROUNDING]
+    return leaders[0] if len(leaders) == 1 else None

@@ -1,0 +1,141 @@
+"""Say which variant to use, or that the data cannot tell.
+
+A variant qualifies once its paired interval shows it no more than the margin below *every* other.
+To test it against the best alone would trust an order that the same data chose.
+"""
+
+import itertools
+from collections.abc import Sequence
+
+from fairtrial.core.numbers import count_of, figure
+from fairtrial.core.score import ROUNDING, Scale
+from fairtrial.features.leaderboard.entries import Lead, Leads, Savings
+from fairtrial.features.leaderboard.model import Entry, Recommendation, Spend
+from fairtrial.stats.paired import difference_range
+from fairtrial.stats.power import more_units
+from fairtrial.stats.significance import ALPHA
+
+_WORDS: dict[Spend, tuple[str, str]] = {
+    "cost_usd": ("cheapest variant", "{} cheaper"),
+    "tokens": ("variant of fewest tokens", "with {} fewer tokens"),
+    "latency_ms": ("fastest variant", "in {} less time"),
+}
+
+
+def recommend(
+    entries: Sequence[Entry],
+    tallied: Leads,
+    savings: Savings,
+    *,
+    cases: int,
+    scale: Scale,
+    profile: str,
+    margin: float,
+) -> Recommendation:
+    names = [entry.variant for entry in entries]
+    if len(names) < 2:
+        return cannot_tell(profile, "only one variant was tried")
+    # Any of them might be chosen, so they share the chance of a wrong choice.
+    confidence = 1 - ALPHA / (len(names) - 1)
+    leads = {pair: tallied.of(*pair, confidence) for pair in itertools.permutations(names, 2)}
+
+    def lows(one: str) -> list[float | None]:
+        return [leads[one, other].low for other in names if other != one]
+
+    def mean_lead(one: str) -> float:
+        met = [lead.units for (name, _), lead in leads.items() if name == one and lead.units.count]
+        return sum(units.mean for units in met) / len(met)
+
+    compared = {one for (one, _), lead in leads.items() if lead.units.count}
+    able = [name for name in names if name in compared and name in tallied.finishers]
+    if not able:
+        return cannot_tell(profile, "no variant finished a case that can be compared")
+    best = max(able, key=lambda name: round(mean_lead(name), 9))
+    within = [n for n in able if all(low is not None and low >= -margin for low in lows(n))]
+    beaten = {name for (_, name), lead in leads.items() if (lead.low or 0) > margin + ROUNDING}
+    facts = {
+        "best": best,
+        "within_margin": tuple(within),
+        "ruled_out": tuple(name for name in names if name in beaten),
+    }
+    shown = f"shown to be {_within(margin, scale)}"
+    if within:
+        qualified = [entry for entry in entries if entry.variant in within]
+        return _choose(qualified, savings, best, profile, shown).model_copy(update=facts)
+
+    leads_of_best = [leads[best, other] for other in names if other != best]
+    more = _more_cases(leads_of_best, scale, margin, confidence)
+    why = f"on {count_of(cases, 'case')}, no variant is {shown}"
+    if unscored := sum(entry.unscored for entry in entries):
+        why, more = f"{why}, with {count_of(unscored, 'score')} missing", None
+    elif more:
+        why += f"; about {more:,} more would settle it if {best} keeps its lead in mean quality"
+        if best != names[0]:
+            why += f" ({names[0]} is listed first, since ranks count wins and not their size)"
+    if beaten:
+        why += f". Ruled out: {', '.join(facts['ruled_out'])}"
+    return cannot_tell(profile, why).model_copy(update=facts | {"more_cases": more})
+
+
+def cannot_tell(profile: str, why: str) -> Recommendation:
+    return Recommendation(profile=profile, variant=None, text=f"The data cannot tell: {why}.")
+
+
+def _choose(
+    within: Sequence[Entry], savings: Savings, best: str, profile: str, shown: str
+) -> Recommendation:
+    """Among those that qualify, the one that has most of what the profile is for."""
+    within = sorted(within, key=lambda entry: entry.variant != best)
+
+    def choice(entry: Entry, why: str, **fields: object) -> Recommendation:
+        text = f"Use {entry.variant}: {why}."
+        given = {"profile": profile, "variant": entry.variant, "text": text}
+        return Recommendation.model_validate(given | fields)
+
+    if len(within) == 1:
+        return choice(within[0], f"the only variant {shown}")
+    if profile == "production-critical":
+        steadiest = max(within, key=lambda each: each.reliability.value if each.reliability else 0)
+        return choice(steadiest, f"no other variant {shown} finished more of its trials")
+
+    spends: tuple[Spend, ...] = (
+        ("latency_ms",) if profile == "real-time" else ("cost_usd", "tokens")
+    )
+    spend = next((each for each in spends if all(getattr(e, each) for e in within)), None)
+    if spend is None:
+        unknown = "times" if profile == "real-time" else "costs"
+        return choice(within[0], f"it is {shown}, as are others, whose {unknown} are not all known")
+    chosen = min(within, key=lambda entry: getattr(entry, spend).value)
+    least, saved = _WORDS[spend]
+    why = f"the {least} {shown}"
+    saving, is_sure = savings.of(chosen.variant, best, spend)
+    if saving <= 0:
+        return choice(chosen, why, saves=spend)
+    why += f", {saved.format(f'{saving:.0%}' if saving >= 0.01 else 'under 1%')} than {best}"
+    return choice(
+        chosen, why if is_sure else f"{why}, which may be chance", saves=spend, saving=saving
+    )
+
+
+def _more_cases(
+    leads: Sequence[Lead], scale: Scale, margin: float, confidence: float
+) -> int | None:
+    needed = []
+    for lead in leads:
+        if lead.low is not None and lead.low >= -margin:
+            continue
+        if not lead.units.count or lead.units.mean <= -margin:
+            return None
+        more = more_units(lead.units, *difference_range(scale), -margin, confidence)
+        if more is None:
+            return None
+        needed.append(more)
+    return max(needed, default=None)
+
+
+def _within(margin: float, scale: Scale) -> str:
+    if not margin:
+        return "at least as good as every other"
+    if (scale.low, scale.high) == (0, 1):
+        return f"within {margin * 100:g} point{'' if margin == 0.01 else 's'} of the best"
+    return f"within {figure(margin, scale)} of the best"

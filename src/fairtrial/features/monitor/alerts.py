@@ -1,0 +1,121 @@
+"""Tell of each incident's start and end, from the store, so that a restart forgets neither."""
+
+import asyncio
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import urlsplit
+
+from fairtrial.clients.faults import Response
+from fairtrial.clients.transport import Transport
+from fairtrial.core.errors import CallError, CallFailed, InputError
+from fairtrial.core.numbers import figure
+from fairtrial.core.secrets import register_secret
+from fairtrial.features.monitor.model import Webhook
+from fairtrial.store.monitor import Alert, MonitoredRun
+
+_POLL_SECONDS = 0.2
+_LONGEST_PAUSE = 300
+_SLACK_ESCAPES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Address:
+    url: str
+    headers: dict[str, str]
+
+
+def address_of(webhook: Webhook) -> Address:
+    url = webhook.url or _secret(webhook.url_env or "")
+    try:
+        parts = urlsplit(url)
+        is_usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        is_usable = False
+    if not is_usable:
+        raise InputError("the webhook's URL is not one. Write it as https://HOST/PATH.")
+    token = webhook.token_env and _secret(webhook.token_env)
+    return Address(url, {"authorization": f"Bearer {token}"} if token else {})
+
+
+def wording(suite: str, alert: Alert, is_end: bool) -> str:
+    if not is_end:
+        # Not the window's mean: after a sharp fall it lags, and can still be above the baseline.
+        return (
+            f"ALERT {suite}: {alert.metric} is worse than its baseline, {figure(alert.baseline)}: "
+            f"its latest scores, up to case {alert.case}, are beyond the line at "
+            f"{figure(alert.line)}. Run {alert.run}, incident {alert.id}."
+        )
+    how = "has recovered" if alert.ending == "recovered" else "was changed, and starts afresh"
+    return f"RESOLVED {suite}: {alert.metric} {how}. Incident {alert.id}."
+
+
+class Herald:
+    def __init__(
+        self, growing: MonitoredRun, address: Address | None, say: Callable[[str], None]
+    ) -> None:
+        self._growing = growing
+        self._suite = growing.run.record.suite
+        self._address = address
+        self._say = say
+
+    async def keep_logging(self) -> None:
+        while True:
+            self.log()
+            await asyncio.sleep(_POLL_SECONDS)
+
+    def log(self) -> None:
+        while news := self._growing.next_untold("logged"):
+            self._say(wording(self._suite, *news))
+            with self._growing.writing():
+                self._growing.mark_told("logged", news[0])
+
+    async def keep_posting(self) -> None:
+        """What the webhook does not take is offered again, ever more slowly."""
+        transport = Transport("the webhook", timeout=15, max_retries=0, diagnose=_refusal)
+        pause = 1
+        try:
+            while True:
+                if (news := self._growing.next_untold("posted")) is None:
+                    await asyncio.sleep(_POLL_SECONDS)
+                elif problem := await self._post(transport, *news):
+                    self._say(f"The webhook did not take an alert ({problem}). Again in {pause}s.")
+                    await asyncio.sleep(pause)
+                    pause = min(pause * 2, _LONGEST_PAUSE)
+                else:
+                    pause = 1
+                    with self._growing.writing():
+                        self._growing.mark_told("posted", news[0])
+        finally:
+            await transport.aclose()
+
+    async def _post(self, transport: Transport, alert: Alert, is_end: bool) -> str | None:
+        """What went wrong, in words that cannot hold a part of the secret URL."""
+        if self._address is None:
+            return None
+        status = "resolved" if is_end else "firing"
+        body: dict[str, Any] = {
+            "status": status,
+            "suite": self._suite,
+            "text": wording(self._suite, alert, is_end).translate(_SLACK_ESCAPES),
+            **alert.model_dump(exclude=None if is_end else {"ended", "ending"}),
+        }
+        headers = {**self._address.headers, "idempotency-key": f"{alert.id}-{status}"}
+        try:
+            await transport.post(self._address.url, body, lambda _: None, headers=headers)
+        except CallError as error:
+            _, found, code = str(error).partition("status ")
+            return f"status {code[:3]}" if found else "no reply"
+        return None
+
+
+def _refusal(response: Response) -> Exception:
+    return CallFailed(f"status {response.status}")
+
+
+def _secret(variable: str) -> str:
+    value = os.environ.get(variable, "").strip()
+    if not value or not value.isprintable():
+        raise InputError(f"the webhook needs {variable}, which is not set to one line. Set it.")
+    return register_secret(value)

@@ -1,0 +1,127 @@
+"""`fairtrial run --follow`: a log on stderr while it lasts, and the run's report at its end."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from fairtrial.cli.session import Presenter
+    from fairtrial.features.monitor.status import MonitorStatus
+    from fairtrial.render.blocks import Section
+    from fairtrial.runner.options import RunOptions
+    from fairtrial.store.stored_run import StoredRun
+    from fairtrial.suite.model import Suite
+
+_PORT = click.IntRange(0, 65535)
+_PORTS = ("otlp_port", "metrics_port")
+_OPTIONS = (
+    click.option("--follow", is_flag=True, help="Score traces as they arrive, until stopped."),
+    click.option("--otlp-port", type=_PORT, metavar="N", help="With --follow: receive spans here."),
+    click.option(
+        "--metrics-port", type=_PORT, metavar="N", help="With --follow: serve Prometheus here."
+    ),
+)
+
+
+def options(command: Callable[..., None]) -> Callable[..., None]:
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command
+
+
+def take_flags(given: dict[str, Any]) -> dict[str, int] | None:
+    """Remove our flags, and give the settings that they replace; `None` without --follow."""
+    ports = {name: port for name in _PORTS if (port := given.pop(name)) is not None}
+    if given.pop("follow"):
+        return ports
+    if ports:
+        raise click.UsageError("--otlp-port and --metrics-port go with --follow. Add it.")
+    return None
+
+
+def follow_suite(
+    suite: "Suite",
+    ports: dict[str, int],
+    chosen: "RunOptions",
+    store: str | None,
+    presenter: "Presenter",
+    *,
+    dry_run: bool,
+) -> int:
+    """Follow until a signal comes, and return the exit code."""
+    from fairtrial.analysis.report import EXIT_CODES, report_on
+    from fairtrial.cli.main import print_error
+    from fairtrial.cli.outputs import refuse_to_overwrite_suite
+    from fairtrial.cli.session import keeping_stdout_clear, stopping_on_signals
+    from fairtrial.core.concurrency import block_on
+    from fairtrial.core.errors import AccessDenied, StoreError
+    from fairtrial.features.monitor.model import MonitorSettings
+    from fairtrial.features.monitor.plan import plan_following
+    from fairtrial.features.monitor.service import follow
+    from fairtrial.features.monitor.status import status_of
+    from fairtrial.render.blocks import Line
+    from fairtrial.render.run import header, metrics_table
+    from fairtrial.store.store import Store
+
+    _refuse_other_flags(chosen, dry_run)
+    refuse_to_overwrite_suite(presenter.outputs, suite)
+    settings = (suite.monitor or MonitorSettings()).model_copy(update=ports)
+    started: list[StoredRun] = []
+    try:
+        with keeping_stdout_clear(), stopping_on_signals():
+            plan = plan_following(suite, settings, chosen.concurrency, chosen.exact)
+            block_on(follow(plan, store, _say, started.append))
+    except (KeyboardInterrupt, AccessDenied, StoreError) as error:
+        if not started:
+            raise
+        if not isinstance(error, KeyboardInterrupt):
+            print_error(error)
+            print_error(StoreError("No trace is lost. Once that is put right, --follow goes on."))
+            return EXIT_CODES["inconclusive"]
+
+    with Store(started[0].store_path) as opened:
+        run = opened.find(started[0].id)
+        report, status = report_on(run), status_of(run)
+        assert status is not None
+        last = [Line("STOPPED: --follow goes on from here.", "strong")]
+        sections = [header(run.record, run.id), metrics_table(report), _traffic(status), last]
+        presenter.present(run, report, sections)
+    return 0
+
+
+def _refuse_other_flags(chosen: "RunOptions", dry_run: bool) -> None:
+    from fairtrial.core.errors import InputError
+    from fairtrial.runner.options import flag
+
+    given = chosen.model_dump(exclude_defaults=True, exclude={"concurrency", "exact"})
+    if name := next(iter(given), "dry_run" if dry_run else None):
+        fix = "Use `monitor: {daily_cost: USD}`" if name == "max_cost" else "Leave it out"
+        raise InputError(f"{flag(name)} does not go with --follow. {fix}.")
+
+
+def _traffic(status: "MonitorStatus") -> "Section":
+    from fairtrial.features.monitor.status import EVENTS
+    from fairtrial.render.blocks import Line
+
+    lines = [
+        Line(f"{name} covers {metric.covered:.1%} of the traffic.", "quiet")
+        for name, metric in status.metrics.items()
+        if metric.covered is not None and metric.covered < 1
+    ]
+    counts = {EVENTS[name]: count for name, count in status.events.items()}
+    counts["Traces still to be scored"] = status.backlog + status.waiting
+    lines += [Line(f"{what}: {count:,}", "warning") for what, count in counts.items() if count]
+    firing = (name for name, metric in status.metrics.items() if metric.firing)
+    return lines + [Line(f"{name} has an open incident.", "warning") for name in firing]
+
+
+def _say(message: str) -> None:
+    from fairtrial.core.secrets import redact
+    from fairtrial.render.blocks import one_line
+
+    now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+    with suppress(OSError):  # A reader of the log that has gone must not end the monitoring.
+        click.echo(f"{now} {one_line(redact(message), 1000)}", err=True)

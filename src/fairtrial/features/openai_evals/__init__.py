@@ -1,0 +1,1 @@
+"""Run and export evals in the format of OpenAI Evals."""

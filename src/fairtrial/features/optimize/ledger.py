@@ -1,0 +1,184 @@
+"""Make a search's runs, each at most once, and hold all of them together to one budget."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from fairtrial.core.budget import CALLS_REACHED, CAP_REACHED, Budget
+from fairtrial.core.concurrency import block_on
+from fairtrial.core.usage import Spending
+from fairtrial.runner.execute import execute
+from fairtrial.runner.options import RunOptions
+from fairtrial.runner.prepare import prepare
+from fairtrial.store.stop_reason import stop_code
+from fairtrial.store.store import Store
+from fairtrial.store.stored_run import StoredRun
+from fairtrial.suite.model import Suite
+
+# Held-out cases may need more retries and tokens than the ones that were seen.
+_MARGIN = 1.2
+
+
+class Halt(BaseException):
+    """The search ends here, for this reason. gepa would swallow an `Exception` and call again."""
+
+
+class Paused(BaseException):
+    """Something could not be reached. Nothing is concluded, and the search can be resumed."""
+
+
+@dataclass(frozen=True)
+class Limits:
+    calls: int | None = None
+    cost: float | None = None
+
+
+class Ledger:
+    """`held_out` is how many cases the last look plays, counting each once for each prompt."""
+
+    def __init__(self, store: Store, limits: Limits, held_out: int, calls_a_case: float) -> None:
+        self._store = store
+        self._limits = limits
+        self._held_out = held_out
+        self._spent = {run.id: _total(run) for run in store.runs()}
+        self._calls_a_case = calls_a_case
+        self._cost_a_case = self._cost_a_proposal = 0.0
+
+    @property
+    def spent(self) -> Spending:
+        """By every invocation of this search."""
+        return _sum(list(self._spent.values()))
+
+    def evaluate(self, suite: Suite, cases: Sequence[str], ahead: int = 0) -> StoredRun:
+        """The suite's run on these cases. It is of use only if `ahead` more can be paid for."""
+        run = next(self._store.runs(suite.title), None)
+        if not (run and _is_complete(run)):
+            done = sum(trial.scored for trial in run.plan()) // suite.repeats if run else 0
+            self._need_room(len(cases) - done + ahead)
+            run = self._search_run(suite, cases, run)
+        self._calls_a_case = max(self._calls_a_case, self._spent[run.id].calls / len(cases))
+        self._cost_a_case = max(self._cost_a_case, _reckoned(self._spent[run.id]) / len(cases))
+        return run
+
+    def propose(self, suite: Suite, ahead: int) -> StoredRun:
+        """The run of a suite that asks the proposer once. A call that failed is made again."""
+        run = next(self._store.runs(suite.title), None)
+        if not (run and _is_answered(run)):
+            self._need_room(ahead, proposals=1)
+            run = self._search_run(suite, (), None)
+            if not _is_answered(run):
+                raise Paused(f"the proposer gave no reply: {_first_failure(run)}")
+        self._cost_a_proposal = max(self._cost_a_proposal, self._spent[run.id].cost_usd)
+        return run
+
+    def look(
+        self, suite: Suite, cases: Sequence[str], store: Store, begun: StoredRun | None
+    ) -> StoredRun:
+        """The held-out run, in the user's store. It may spend all that is left."""
+        if begun:
+            self._spent[begun.id] = _total(begun)
+            if _is_complete(begun):
+                return begun
+        try:
+            return self._run(suite, cases, store, begun, *self._left())
+        except Halt as halt:
+            raise Paused(f"{halt} during the held-out comparison. Raise that limit") from None
+
+    def _left(self) -> tuple[float, float]:
+        budget = Budget(self._limits.cost, self._limits.calls)
+        budget.charge(self.spent)
+        return budget.calls_left, budget.dollars_left
+
+    def _room(self, cases: int = 0, proposals: int = 0) -> tuple[float, float]:
+        """The calls and dollars that would be left after so much more, and the held-out look."""
+        calls, cost = self._left()
+        cost -= self._cost_a_case * (cases + self._held_out * _MARGIN)
+        calls -= calls_needed(cases, self._held_out, self._calls_a_case)
+        return calls - proposals, cost - proposals * self._cost_a_proposal
+
+    def _need_room(self, cases: int, proposals: int = 0) -> None:
+        calls, cost = self._room(cases, proposals)
+        if calls < 0 or cost <= 0:
+            raise Halt(CALLS_REACHED if calls < 0 else CAP_REACHED)
+
+    def _search_run(self, suite: Suite, cases: Sequence[str], begun: StoredRun | None) -> StoredRun:
+        return self._run(suite, cases, self._store, begun, *self._room())
+
+    def _run(
+        self,
+        suite: Suite,
+        cases: Sequence[str],
+        store: Store,
+        begun: StoredRun | None,
+        calls: float,
+        cost: float,
+    ) -> StoredRun:
+        """A complete run that spent no more than this, or else `Halt` or `Paused`."""
+        before = self._spent[begun.id] if begun else Spending()
+        # The runner lets its first call through, to learn what one costs.
+        if cost <= _reckoned(before) / max(before.calls, 1):
+            raise Halt(CAP_REACHED)
+        options: dict[str, Any] = {"case": tuple(cases)}
+        if begun:
+            options = {"resume": True, "run": begun.id}
+        if self._limits.cost:
+            options["max_cost"] = cost + _reckoned(before)
+        with prepare(suite, RunOptions(**options), store.path) as plan:
+            report = block_on(execute(plan, max_calls=calls if self._limits.calls else None))
+
+        run = store.find(report.run)
+        self._spent[run.id] = _total(run)
+        if _is_complete(run):
+            return run
+        if (code := stop_code(run.stopped)) in ("max_calls", "max_cost"):
+            raise Halt(CALLS_REACHED if code == "max_calls" else CAP_REACHED)
+        raise Paused(run.stopped or f"a provider could not be reached: {_first_failure(run)}")
+
+
+def calls_needed(cases: int, held_out: int, calls_a_case: float) -> int:
+    """For so many cases of the search, with what is kept back for the held-out look."""
+    return math.ceil(calls_a_case * (cases + held_out * _MARGIN))
+
+
+def _is_complete(run: StoredRun) -> bool:
+    """Whether all was played and scored. An error stands, unless a provider was out of reach."""
+    return run.state == "finished" or all(
+        trial.scored
+        and not trial.needs_playing
+        and not any(score.unreachable for score in run.scores(trial.slot).values())
+        for trial in run.plan()
+    )
+
+
+def _is_answered(run: StoredRun) -> bool:
+    return all(trial.status == "ok" for trial in run.plan())
+
+
+def _first_failure(run: StoredRun) -> str:
+    for trial in run.trials(failures=True):
+        reasons = [score.reason for score in trial.scores.values() if score.unreachable]
+        if trial.trace.status != "ok":
+            reasons += [failure.message for failure in reversed(trial.trace.failures)]
+        if reasons:
+            return str(reasons[0])
+    return "no reason was given"
+
+
+def _total(run: StoredRun) -> Spending:
+    return _sum(list(run.spending().values()))
+
+
+def _sum(parts: list[Spending]) -> Spending:
+    return Spending(
+        calls=sum(part.calls for part in parts),
+        cost_usd=math.fsum(part.cost_usd for part in parts),
+        unknown_cost=sum(part.unknown_cost for part in parts),
+    )
+
+
+def _reckoned(spent: Spending) -> float:
+    """Return the dollars that a budget counts for these calls, some of which may have no cost."""
+    budget = Budget()
+    budget.charge(spent)
+    return budget.spent

@@ -1,0 +1,152 @@
+"""A whole optimization: the search, one look at the held-out cases, and the new file."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from fairtrial.analysis.compare import Comparison, compare_sides
+from fairtrial.analysis.report import sides_of
+from fairtrial.core.errors import InputError
+from fairtrial.core.numbers import count_of, signed
+from fairtrial.features.optimize.ledger import Ledger, Limits, Paused, calls_needed
+from fairtrial.features.optimize.model import HELD_OUT, Optimization, Searched, SearchPlan
+from fairtrial.features.optimize.proposals import file_text, write_beside
+from fairtrial.features.optimize.search import BATCH, candidate_file, search
+from fairtrial.features.optimize.subject import Subject
+from fairtrial.stats.significance import ALPHA, mcnemar
+from fairtrial.store.store import Store, run_lock
+from fairtrial.store.stored_run import StoredRun
+
+Tell = Callable[[str], None]
+
+
+def plan_of(subject: Subject, store: Path) -> SearchPlan:
+    """What is about to be done."""
+    notices, tag = list(subject.notices), _tag(subject)
+    if store.exists():
+        with Store(store) as opened:
+            looks = sum(tag not in run.record.tags for run in opened.runs(_look_name(subject)))
+        if looks:
+            notices.append(
+                f"This suite has had {count_of(looks, 'other held-out comparison')}. Each is one "
+                "more chance of a false gain, so confirm a gain on new cases."
+            )
+    folder = store.parent / "optimize" / subject.id
+    return SearchPlan(
+        suite=subject.suite.title,
+        variant=subject.variant,
+        role=subject.role,
+        original=subject.prompt.path and _shown(subject.prompt.path),
+        metric=subject.metric,
+        proposer=subject.proposer.model,
+        seed=subject.seed,
+        cases={part: len(ids) for part, ids in subject.split._asdict().items()},
+        folder=_shown(folder),
+        resumed=folder.exists(),
+        notices=tuple(notices),
+    )
+
+
+def optimize(
+    subject: Subject, plan: SearchPlan, limits: Limits, store: Path, tell: Tell
+) -> Optimization:
+    """Do whatever is left of the search and its comparison. What was paid for is only read."""
+    folder = Path(plan.folder).absolute()
+    with ExitStack() as stack:
+        users = stack.enter_context(Store(store, create=True))
+        own = stack.enter_context(Store(folder / "runs.db", create=True))
+        stack.enter_context(run_lock(own.path, subject.id))
+        ledger = Ledger(own, limits, 2 * len(subject.split.held_out), subject.calls_a_case)
+        searched = None
+        found: dict[str, Any] = {"verdict": "nothing_found"}
+        try:
+            searched = _search_once(subject, ledger, folder, tell)
+            if searched.text is not None:
+                run = _look_once(subject, ledger, folder, searched.text, users, tell)
+                found = _conclude(subject, run, searched.text)
+        except Paused as pause:
+            found = {"verdict": "unfinished", "paused": str(pause).rstrip(".")}
+    spent = ledger.spent
+    cost = None if spent.unknown_cost else spent.cost_usd
+    return Optimization(plan=plan, search=searched, calls=spent.calls, cost_usd=cost, **found)
+
+
+def check_budget(subject: Subject, limits: Limits) -> None:
+    """Refuse a budget that could not pay for one proposal and its comparison."""
+    searched, held_out = 2 * (len(subject.split.dev) + BATCH), 2 * len(subject.split.held_out)
+    least = 1 + calls_needed(searched, held_out, subject.calls_a_case)
+    if limits.calls and limits.calls < least:
+        raise InputError(
+            f"--max-calls {limits.calls} cannot pay for one proposal and the held-out comparison. "
+            f"Give at least {least}, and better a few times that."
+        )
+
+
+def _search_once(subject: Subject, ledger: Ledger, folder: Path, tell: Tell) -> Searched:
+    """A winner is final: were the search to go on, a second one would need a second look."""
+    kept = folder / "winner.json"
+    if kept.exists():
+        return Searched.from_json(kept.read_text(encoding="utf-8"))
+    searched = search(subject, ledger, folder, tell)
+    if searched.text is not None:
+        partial = kept.with_suffix(".part")
+        partial.write_text(searched.to_json(), encoding="utf-8")
+        partial.replace(kept)
+    return searched
+
+
+def _look_once(
+    subject: Subject, ledger: Ledger, folder: Path, text: str, store: Store, tell: Tell
+) -> StoredRun:
+    name, tag = _look_name(subject), _tag(subject)
+    prompts = {"original": None, "optimized": candidate_file(subject, folder, text)}
+    suite = subject.suite_with(name, prompts).model_copy(update={"tags": (tag,)})
+    begun = next((run for run in store.runs(name) if tag in run.record.tags), None)
+    if begun is None:
+        tell(f"Comparing it with the original on {len(subject.split.held_out):,} held-out cases")
+    return ledger.look(suite, subject.split.held_out, store, begun)
+
+
+def _conclude(subject: Subject, run: StoredRun, text: str) -> dict[str, Any]:
+    """The metric was named before the look, so its test stands alone. The others share one."""
+    sides = sides_of(run)
+    pair = [(sides["original"], sides["optimized"])]
+    others = [name for name in run.record.metrics if name != subject.metric]
+    if subject.metric not in run.record.metrics:
+        raise InputError(f"no held-out case lists {subject.metric}. Name another with --metric.")
+    (main,) = compare_sides(pair, [subject.metric])
+    shown = main.finding == "better" and _survives_the_unknown(main)
+    note = (
+        f"{'gain shown' if shown else 'no gain shown'}; {main.metric} "
+        f"{signed(main.difference)} on held-out cases, in run {run.id}"
+    )
+    return {
+        "verdict": "gain" if shown else "no_gain",
+        "run": run.id,
+        "held_out": main,
+        "other_metrics": tuple(compare_sides(pair, others)) if others else (),
+        "file": _shown(write_beside(subject, file_text(subject, text, note))),
+    }
+
+
+def _survives_the_unknown(comparison: Comparison) -> bool:
+    """Whether it would still win if it had lost each case that an error or its silence hid."""
+    hidden = comparison.left_out.unscored
+    if comparison.more_not_applicable:
+        hidden += comparison.left_out.not_applicable
+    wins, losses = comparison.wins, comparison.losses + hidden
+    return not hidden or (wins > losses and mcnemar(wins, losses) < ALPHA)
+
+
+def _shown(path: Path) -> str:
+    here = Path.cwd()
+    return (path.relative_to(here) if path.is_relative_to(here) else path).as_posix()
+
+
+def _look_name(subject: Subject) -> str:
+    return subject.suite.title + HELD_OUT
+
+
+def _tag(subject: Subject) -> str:
+    return f"optimize-{subject.id}"

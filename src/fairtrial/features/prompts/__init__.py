@@ -1,0 +1,1 @@
+"""The history of a suite's prompts, with each version's scores."""

@@ -1,0 +1,374 @@
+"""Tell each record's format, and gather the records that belong to one trace."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from types import ModuleType
+from typing import Any, Literal, NamedTuple
+
+from pydantic import Field, field_validator, model_validator
+
+from fairtrial.core.base import Frozen
+from fairtrial.core.case import Trial
+from fairtrial.core.errors import InputError
+from fairtrial.core.jsontext import as_text, to_json
+from fairtrial.formats.jsonstream import OnBroken
+from fairtrial.formats.text import Notice, ignore, open_text, unreadable_file
+from fairtrial.logs import chats, dot_ai, jsonl, proxy, spans, tau
+from fairtrial.logs import tau as tau2
+from fairtrial.logs.events import claude_code, codex, codex_session, own
+from fairtrial.logs.events.codex_session import CopiedHistory
+from fairtrial.logs.events.streams import EVENT_READERS, UNREAD, read_session
+from fairtrial.logs.groups import Grouper
+from fairtrial.logs.records import Record, RecordStream
+from fairtrial.logs.span import Span
+from fairtrial.logs.values import Fields, dig, expecting
+from fairtrial.logs.vendors import is_message
+
+LogFormat = Literal[
+    "auto",
+    "chat",
+    "exchanges",
+    "spans",
+    "claude-code",
+    "codex",
+    "events",
+    "tau-bench",
+    "tau2-bench",
+    "interactions",
+    "fairtrial",
+]
+
+# With what compression and rotation add: `calls.jsonl.1.gz`, `calls.log.2025-01-02`.
+_LOG_NAME = re.compile(r"\.(json|jsonl|ndjson|log)([.-][\d._-]+)?(\.gz)?$", re.IGNORECASE)
+
+
+class LogSource(Frozen):
+    """A file or a folder of logs. A bare string is the path."""
+
+    path: Path
+    format: LogFormat = "auto"
+    """Read only this format; any other record is unreadable."""
+    fields: dict[str, str] = Field(default_factory=dict)
+    """For records of your own shape: our name for a field, and its key or JMESPath."""
+    encoding: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_path(cls, given: Any) -> Any:
+        return {"path": given} if isinstance(given, str | Path) else given
+
+    @field_validator("fields")
+    @classmethod
+    def _known_fields(cls, fields: dict[str, str]) -> dict[str, str]:
+        Fields(fields)
+        return fields
+
+
+def is_log_name(path: Path) -> bool:
+    return bool(_LOG_NAME.search(path.name))
+
+
+def files_under(folder: Path) -> Iterator[Path]:
+    """Every file that is not hidden, with `turn2` before `turn10`. Links to folders are left."""
+    names = sorted((path.name for path in folder.iterdir()), key=_numbered)
+    for path in (folder / name for name in names if not name.startswith(".")):
+        if path.is_dir() and not path.is_symlink():
+            yield from files_under(path)
+        else:
+            yield path
+
+
+def _numbered(name: str) -> str:
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(12), name)
+
+
+_STREAMS: dict[str, ModuleType] = {
+    "codex": codex,
+    "codex session": codex_session,
+    "claude-code": claude_code,
+    "events": own,
+}
+_SESSION_READERS = {**EVENT_READERS, "codex session": codex_session.CodexSession}
+# The value of `format:` that covers a kind of record, where it is not the kind's own name.
+_FORMAT_OF = {"codex session": "codex", "message": "chat"}
+
+
+class LogReader:
+    """Takes records one at a time. `add` gives the trials that a record holds by itself.
+
+    Spans, events, exchanges and interactions wait on disk until `finish` groups them.
+    """
+
+    def __init__(self, format: LogFormat, fields: Fields, on_broken: OnBroken) -> None:
+        self.passed_over: Counter[str] = Counter()
+        """What was understood and is no trial, such as a judge's own calls, and how many."""
+        self.unnamed_model: str | None = None
+        """The variant of tau-bench results, which do not name their model."""
+        self.cut_off: list[str] = []
+        """Where each session stops that has a turn with no end."""
+        self._format = format
+        self._fields = fields
+        self._on_broken = on_broken
+        self._grouper = Grouper()
+        self._copied = CopiedHistory(self._grouper)
+        # The file, kind and key of the latest event or span, which later records may leave out.
+        self._latest = ("", "", "")
+        self._tests: dict[str, Callable[[Any], bool]] = {
+            "fairtrial": jsonl.is_line,
+            "tau-bench": tau.is_result,
+            "tau2-bench": tau2.is_results,
+            "interactions": dot_ai.is_interaction,
+            "exchanges": proxy.is_exchange,
+            "chat": lambda value: chats.is_chat(value, fields),
+            "spans": spans.holds_spans,
+            **{kind: _event_test(module) for kind, module in _STREAMS.items()},
+            "message": is_message,
+        }
+
+    def add(self, record: Record) -> list[Trial]:
+        trials: list[Trial] = []
+        with self._reading("record", record):
+            kind = self._kind(record)
+            with expecting(f"{_FORMAT_OF.get(kind, kind)} record"):
+                trials += self._read(kind, record)
+        return trials
+
+    def lose(self, file: str, error: InputError) -> None:
+        """Report a line that is not JSON. Among events, it leaves a gap in their session."""
+        self._on_broken(error)
+        latest_file, kind, key = self._latest
+        if latest_file == file and kind in _STREAMS:
+            line = (error.place or "").rpartition(":")[2]
+            gap = Record({UNREAD: str(error)}, file, int(line) if line.isdigit() else 1)
+            self._grouper.add(kind, key, gap)
+
+    def finish(self) -> Iterator[Trial]:
+        """The trials of the records that were waiting. The reader cannot be used after it."""
+        for kind in ("interactions", "spans", "exchanges", "message", *_STREAMS):
+            chained = kind == "exchanges"
+            for records in (
+                proxy.chain(self._grouper, kind) if chained else self._grouper.groups(kind)
+            ):
+                trial = None
+                with self._reading("trace", records[0]):
+                    trial = self._gather(kind, records)
+                if trial:
+                    yield trial
+
+    def close(self) -> None:
+        self._grouper.close()
+
+    @contextmanager
+    def _reading(self, what: str, record: Record) -> Iterator[None]:
+        try:
+            with expecting(what):
+                yield
+        except InputError as error:
+            self._on_broken(error.at(record.place))
+
+    def _kind(self, record: Record) -> str:
+        value = record.value
+        file, latest, _ = self._latest
+        if file == record.file and latest in _STREAMS and isinstance(dig(value, "type"), str):
+            others = (kind for kind in _STREAMS if self._tests[kind](value))
+            return latest if self._tests[latest](value) else next(others, latest)
+        # A mapping says what the records are, whatever else they may look like.
+        for kind in ["chat", "message"] if self._fields.mapping else self._tests:
+            wanted = self._format in ("auto", _FORMAT_OF.get(kind, kind))
+            if wanted and self._tests[kind](value):
+                return kind
+        if dig(value, "type") == "error" and self._format in ("auto", "events"):
+            return "events"
+
+        keys = ", ".join(list(value)[:8]) if isinstance(value, dict) else None
+        found = f"Its keys are: {keys}" if keys else f"It is {to_json(value)[:60]}"
+        if self._fields.mapping:
+            raise InputError(f"`fields:` finds no messages, input or answer here. {found}.")
+        if self._format != "auto":
+            raise InputError(f'not a "{self._format}" record. {found}. Try `format: auto`.')
+        fix = "Name its parts with `fields:`, under `traces:` in a suite."
+        raise InputError(f"not a known log format. {found}. {fix}")
+
+    def _read(self, kind: str, record: Record) -> Iterator[Trial]:
+        match kind:
+            case "fairtrial":
+                yield jsonl.read_line(record)
+            case "chat":
+                yield chats.read_chat(record, self._fields)
+            case "tau-bench":
+                yield tau.read_result(record, self.unnamed_model)
+            case "tau2-bench":
+                for simulation in tau2.split_results(record):
+                    with self._reading("tau2-bench simulation", simulation):
+                        yield tau2.read_simulation(simulation)
+            case "exchanges":
+                for key, exchange in proxy.split_exchange(record):
+                    self._grouper.add(kind, key, exchange)
+            case "interactions":
+                self._keep_interaction(record)
+            case "spans":
+                self._keep_spans(record)
+            case "message":
+                conversation = self._conversation_id(record)
+                self._grouper.add(kind, to_json([conversation or record.file]), record)
+            case "codex session" if self._copied.holds(record):
+                pass
+            case _:
+                self._keep(kind, _STREAMS[kind].session_of(record.value), record)
+
+    def _keep(self, kind: str, key: str | None, record: Record) -> None:
+        """With no key, the record belongs with the one before it in its file."""
+        if key is None:
+            same_stream = self._latest[:2] == (record.file, kind)
+            key = self._latest[2] if same_stream else record.file
+        self._latest = (record.file, kind, key)
+        self._grouper.add(kind, key, record)
+
+    def _keep_interaction(self, record: Record) -> None:
+        call = dot_ai.read_interaction(record)
+        if call is None:
+            self.passed_over["calls of the recording tool's own judge"] += 1
+        else:
+            key = to_json([call.tool, call.scenario, call.model])
+            self._grouper.add("interactions", key, replace(record, value=call))
+
+    def _keep_spans(self, record: Record) -> None:
+        for raw in spans.raw_spans(record.value):
+            with self._reading("span", record):
+                span = spans.read_span(raw)
+                self._keep("spans", span.trace_id, replace(record, value=span))
+        answer = record.value.get("final_output")
+        if answer is not None and self._latest[:2] == (record.file, "spans"):
+            self._keep("spans", None, replace(record, value=answer))
+
+    def _conversation_id(self, record: Record) -> str:
+        """For a log with a message a line. There a plain `id` is the message's own."""
+        return as_text(self._fields.get("id", {**record.value, "id": None}))
+
+    def _gather(self, kind: str, records: list[Record]) -> Trial | None:
+        values = [record.value for record in records]
+        if kind == "interactions":
+            return dot_ai.read_interactions(records)
+        if kind == "exchanges":
+            return proxy.read_exchanges(records)
+        if kind == "message":
+            whole = {"id": self._conversation_id(records[0]), "messages": values}
+            return chats.read_chat(replace(records[0], value=whole), Fields({}))
+        if kind != "spans":
+            return read_session(
+                records, _SESSION_READERS[kind], self._on_broken, self.cut_off.append
+            )
+
+        answer = next((value for value in values if not isinstance(value, Span)), None)
+        found = [value for value in values if isinstance(value, Span)]
+        trial = spans.span_trial(found, records[0].place, answer)
+        if trial is None:
+            self.passed_over["traces with no model or tool span"] += 1
+        return trial
+
+
+def _event_test(module: ModuleType) -> Callable[[Any], bool]:
+    return lambda value: isinstance(value, dict) and module.is_event(value)
+
+
+_NAMES_SHOWN = 5
+
+
+class Unreadable(NamedTuple):
+    """A record that gave no trace. `place` is `file:line`, or the file if all of it was lost."""
+
+    place: str
+    problem: str
+
+
+def read_logs(
+    source: LogSource | str | Path,
+    folder: Path,
+    on_unreadable: Callable[[Unreadable], None],
+    notice: Notice = ignore,
+) -> Iterator[Trial]:
+    """Each trial in the logs, without scores. The path is relative to `folder`.
+
+    `notice` is told what was passed over, such as a licence beside the logs. Raises `InputError`
+    if the path does not exist, or is a folder with no logs.
+    """
+    # Every suite loads this module, and few need a reader for each format.
+
+    source = LogSource.model_validate(source)
+    root = folder / source.path.expanduser()
+    fields = Fields(source.fields)
+
+    def on_broken(error: InputError) -> None:
+        on_unreadable(Unreadable(error.place or str(root), error.problem))
+
+    try:
+        root.stat()
+        several = root.is_dir() and len(list(islice(_logs(root, ignore), 2))) > 1
+        with closing(LogReader(source.format, fields, on_broken)) as reader:
+            for path in _logs(root, notice) if root.is_dir() else [root]:
+                lose = partial(reader.lose, str(path))
+                for record in _records(path, source.encoding, notice, lose):
+                    if several and record.in_array:
+                        reader.unnamed_model = path.name.rpartition(".json")[0] or path.name
+                    else:
+                        reader.unnamed_model = None
+                    yield from reader.add(record)
+            yield from reader.finish()
+    except OSError as error:
+        raise unreadable_file(Path(error.filename or root), error) from None
+
+    for place in reader.cut_off[:_NAMES_SHOWN]:
+        notice(f"{place}: a turn in this log has no end, so steps and tokens may be missing.")
+    if (more := len(reader.cut_off) - _NAMES_SHOWN) > 0:
+        notice(f"{root}: more sessions with a turn that has no end: {more}.")
+    for what, count in reader.passed_over.items():
+        notice(f"{root}: passed over {what}: {count}.")
+    for name in fields.never_found():
+        notice(f'{root}: no record has "{source.fields[name]}", which `fields:` gives for {name}.')
+
+
+def _logs(folder: Path, notice: Notice) -> Iterator[Path]:
+    found, others, names = False, 0, []
+    for path in files_under(folder):
+        if path.is_file() and (is_log_name(path) or _starts_as_json(path)):
+            found = True
+            yield path
+        elif (others := others + 1) <= _NAMES_SHOWN:
+            names.append(str(path.relative_to(folder)))
+    if not found:
+        raise InputError("this folder has no JSON or JSONL file. Check the path.", str(folder))
+    if others:
+        more = f" and {others - len(names)} more" if others > len(names) else ""
+        notice(f"{folder}: passed over what is not a log: {', '.join(names)}{more}.")
+
+
+def _starts_as_json(path: Path) -> bool:
+    """For output that was saved as `run.txt` or `out`."""
+    try:
+        with path.open("rb") as file:
+            head = b"".join(file.read(64).split())
+    except OSError:
+        return False
+    return path.suffix != ".ipynb" and head.startswith((b'{"', b'[{"'))
+
+
+def _records(
+    path: Path, encoding: str | None, notice: Notice, on_broken: OnBroken
+) -> Iterator[Record]:
+    empty = True
+    try:
+        with open_text(path, encoding=encoding, notice=notice, lenient=True) as file:
+            stream = RecordStream(file, str(path))
+            empty = not stream.peek()
+            yield from stream.log_records(on_broken)
+    except InputError as error:
+        on_broken(error)
+    else:
+        if empty:
+            notice(f"{path}: passed over, since it is empty.")

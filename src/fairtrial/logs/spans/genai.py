@@ -1,0 +1,177 @@
+"""What a span means under OpenTelemetry's GenAI conventions, current and older."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from fairtrial.core.jsontext import as_text
+from fairtrial.core.usage import Usage
+from fairtrial.logs.messages import Call, Result, Utterance, result_text, speaker
+from fairtrial.logs.span import Activity, Span, listed
+from fairtrial.logs.values import Json, dig, first_of, number, parsed
+from fairtrial.logs.vendors import is_messages, read_messages
+
+Attributes = Mapping[str, Any]
+
+_MODEL_OPERATIONS = ("chat", "generate_content", "text_completion", "completion", "call_llm")
+_OTHER_OPERATIONS = ("embeddings", "embedding", "rerank", "create_agent", "task")
+_USAGE = {
+    "input_tokens": ("input_tokens", "prompt_tokens"),
+    "output_tokens": ("output_tokens", "completion_tokens"),
+    "cache_read_tokens": ("cache_read.input_tokens", "cache_read_input_tokens"),
+    "cache_write_tokens": (
+        "cache_write.input_tokens",
+        "cache_creation.input_tokens",
+        "cache_creation_input_tokens",
+    ),
+    "reasoning_tokens": ("reasoning.output_tokens", "reasoning_tokens"),
+    "cost_usd": ("cost",),
+}
+_DETAILS_EVENTS = (
+    "gen_ai.client.inference.operation.details",
+    "gen_ai.content.prompt",
+    "gen_ai.content.completion",
+)
+
+
+def read_activity(span: Span) -> Activity | None:
+    """`None` for a span that is not about a model, a tool, an agent or a retrieval."""
+    attributes = {key.removeprefix("gen_ai."): value for key, value in span.attributes.items()}
+    operation = first_of(attributes, "operation.name", "llm.request.type", "traceloop.span.kind")
+    operation = str(operation).strip().lower()
+    if operation in ("execute_tool", "tool"):
+        return _tool(attributes, span)
+    if operation in ("invoke_agent", "invoke_workflow", "agent", "workflow"):
+        return Activity("agent", first_of(attributes, "agent.name", "traceloop.entity.name"))
+    if operation == "retrieval":
+        found = parsed(attributes.get("retrieval.documents")) or []
+        return Activity(
+            "retrieval", documents=[as_text(dig(one, "content") or one) for one in found]
+        )
+    if operation in _OTHER_OPERATIONS:
+        return None
+    # Exporters make up operations of their own, and what those calls spent must not go missing.
+    if operation in _MODEL_OPERATIONS or "gen_ai.request.model" in span.attributes:
+        return _model(attributes, span)
+    return _tool(attributes, span) if "gen_ai.tool.name" in span.attributes else None
+
+
+def _tool(attributes: Attributes, span: Span) -> Activity:
+    name = first_of(attributes, "tool.name", "traceloop.entity.name")
+    arguments = first_of(
+        attributes,
+        "tool.call.arguments",
+        "tool.args",
+        "traceloop.entity.input",
+        "gcp.vertex.agent.tool_call_args",
+    )
+    result = first_of(
+        attributes,
+        "tool.call.result",
+        "output",
+        "traceloop.entity.output",
+        "gcp.vertex.agent.tool_response",
+    )
+    name = name or span.name.removeprefix("execute_tool ")
+    call = Call(name, parsed(arguments), attributes.get("tool.call.id"))
+    return Activity("tool", call=call, result=None if result is None else result_text(result))
+
+
+def _model(attributes: Json, span: Span) -> Activity:
+    for name, details in span.events:
+        if name in _DETAILS_EVENTS:
+            attributes |= {key.removeprefix("gen_ai."): value for key, value in details.items()}
+    reasons = parsed(first_of(attributes, "response.finish_reasons", "completion.0.finish_reason"))
+    return Activity(
+        "model",
+        first_of(attributes, "response.model", "request.model"),
+        request=_request(attributes, span),
+        reply=_reply(attributes, span),
+        reply_id=attributes.get("response.id"),
+        usage=_usage(attributes),
+        stop=reasons[0] if isinstance(reasons, list | tuple) and reasons else reasons,
+    )
+
+
+def _usage(attributes: Attributes) -> Usage:
+    counts = {
+        name: number(first_of(attributes, *(f"usage.{key}" for key in keys)))
+        for name, keys in _USAGE.items()
+    }
+    costs = [number(attributes.get(f"usage.{side}_cost")) for side in ("input", "output")]
+    if counts["cost_usd"] is None and None not in costs:
+        counts["cost_usd"] = sum(cost or 0 for cost in costs)
+    return Usage.model_validate(counts)
+
+
+def _request(attributes: Attributes, span: Span) -> list[Utterance]:
+    said = _messages(first_of(attributes, "input.messages", "prompt"), "user")
+    said = said or [_flattened(one, "user") for one in listed(attributes, "prompt")]
+    for name, event in span.events if not said else ():
+        if name.startswith("gen_ai.") and name.endswith(".message"):
+            said += _event_message(event, name.split(".")[1])
+    if instructions := parsed(attributes.get("system_instructions")):
+        parts = instructions if isinstance(instructions, list | tuple) else [instructions]
+        text = "\n".join(as_text(dig(part, "content") or part) for part in parts)
+        said.insert(0, Utterance("system", text))
+    return said
+
+
+def _reply(attributes: Attributes, span: Span) -> Utterance | None:
+    said = _messages(first_of(attributes, "output.messages", "completion"), "assistant")
+    said = said or [_flattened(one, "assistant") for one in listed(attributes, "completion")]
+    for name, event in span.events if not said else ():
+        if name == "gen_ai.choice":
+            message = parsed(event.get("message", event))
+            event = message if isinstance(message, dict) else {"content": message}
+            said += _event_message(event, "assistant")
+    if said or attributes.get("output") is None:
+        return said[0] if said else None
+
+    # any-agent writes the reply's text, or else its tool calls, to one attribute of its own.
+    output = parsed(attributes["output"])
+    if isinstance(output, list) and output and all(dig(one, "tool.name") for one in output):
+        calls = [Call(one["tool.name"], parsed(one.get("tool.args"))) for one in output]
+        return Utterance("assistant", calls=calls)
+    return Utterance("assistant", as_text(attributes["output"]))
+
+
+def _messages(given: Any, role: str) -> list[Utterance]:
+    messages = parsed(given)
+    if isinstance(messages, tuple):
+        messages = list(messages)
+    if not is_messages(messages):  # Plain text, or JSON that an exporter cut short.
+        return [Utterance(speaker(role), as_text(given))] if messages else []
+    if any("parts" in message for message in messages):
+        return [_parts(message) for message in messages]
+    return read_messages(messages)
+
+
+def _parts(message: Json) -> Utterance:
+    said, texts = Utterance(speaker(message["role"])), []
+    for part in message.get("parts") or []:
+        match part.get("type"):
+            case "text":
+                texts.append(as_text(first_of(part, "content", "text")))
+            case "tool_call":
+                said.calls.append(Call(part["name"], parsed(part.get("arguments")), part.get("id")))
+            case "tool_call_response":
+                content = result_text(first_of(part, "response", "result"))
+                said.results.append(Result(content, part.get("id"), part.get("name")))
+    said.text = "\n".join(texts)
+    return said
+
+
+def _flattened(message: Json, role: str) -> Utterance:
+    calls = [
+        {key.removeprefix("function."): value for key, value in call.items()}
+        for call in listed(message, "tool_calls")
+    ]
+    return _event_message({**message, "tool_calls": calls}, role)[0]
+
+
+def _event_message(event: Attributes, role: str) -> list[Utterance]:
+    message = {"role": role, **event, "tool_calls": parsed(event.get("tool_calls"))}
+    blocks = parsed(message.get("content"))
+    if isinstance(blocks, list) and blocks and all(dig(block, "type") for block in blocks):
+        message["content"] = blocks
+    return read_messages([message])

@@ -1,0 +1,50 @@
+"""Make a trial of a logged trace: its case, variant, repeat and status."""
+
+import re
+from typing import Any
+
+from fairtrial.core.case import DEFAULT_VARIANT, Case, Trial
+from fairtrial.core.jsontext import as_text, fingerprint
+from fairtrial.core.trace import Failure, Status, Trace, TraceBuilder
+from fairtrial.logs.values import check_usage
+
+_TIMEOUT = re.compile(r"time[d ]*_?out|deadline.?exceeded", re.IGNORECASE)
+
+
+def failure_from(message: str, *, recovered: bool = False) -> Failure:
+    """A failure for a log that only has words for it: a timeout if they say so."""
+    timed_out = _TIMEOUT.search(message)
+    return Failure(kind="timeout" if timed_out else "error", message=message, recovered=recovered)
+
+
+def status_of(builder: TraceBuilder) -> Status:
+    """`ok` unless there is a failure that nothing got past."""
+    kinds = [failure.kind for failure in builder.failures if not failure.recovered]
+    return "ok" if not kinds else "timeout" if kinds[0] == "timeout" else "failed"
+
+
+def logged_trial(
+    trace: Trace,
+    place: str,
+    *,
+    case_id: Any = None,
+    variant: Any = None,
+    repeat: Any = None,
+    **case: Any,
+) -> Trial:
+    """With no id in the log, the case is named after its input, so the same question pairs up."""
+    for call in trace.model_calls:
+        check_usage(call.usage)
+    asked = (m.text for m in trace.messages if m.role == "user" and m.agent is None)
+    if case.get("input") is None:
+        case["input"] = next(asked, None)
+    name = as_text(case_id) or fingerprint(case["input"] or trace.to_json())
+    if repeat is not None and (float(repeat) < 0 or float(repeat) % 1):
+        raise ValueError(f"the trial number {repeat} is not a whole number from 0")
+    models = (call.model for call in trace.model_calls if call.model and call.agent is None)
+    return Trial(
+        case=Case(id=name, place=place, **case),
+        variant=as_text(variant) or next(models, DEFAULT_VARIANT),
+        repeat=int(float(repeat or 0)),
+        trace=trace,
+    )

@@ -1,0 +1,60 @@
+"""The time, tokens and money that a trial took. What is unknown gives no number, never 0."""
+
+from typing import Literal
+
+from fairtrial.core.usage import Usage
+from fairtrial.metrics.definition import EvalContext, Item, metric, not_applicable
+
+
+@metric(needs=("trace",), range=(0, None), higher_is_better=False, pass_at=None, unit="ms")
+async def latency(item: Item, ctx: EvalContext) -> float | None:
+    """The system's own time in milliseconds, without waits for a slot or a retry."""
+    trace = item.get("trace")
+    if trace is None or trace.duration_ms is None:
+        return not_applicable("no time was recorded")
+    return float(trace.duration_ms)
+
+
+@metric(needs=("trace",), range=(0, None), higher_is_better=False, pass_at=None, unit="tokens")
+async def tokens(
+    item: Item, ctx: EvalContext, *, kind: Literal["total", "input", "output"] = "total"
+) -> float | None:
+    """Tokens over all the system's model calls. The judge's are not counted.
+
+    Args:
+        kind: `input` (cached ones included), `output` (reasoning included) or their `total`.
+    """
+    usage = _usage(item)
+    read = 0 if kind == "output" else usage.input_tokens
+    written = 0 if kind == "input" else usage.output_tokens
+    if read is None or written is None:
+        return not_applicable("no token count was recorded")
+    return float(read + written)
+
+
+@metric(needs=("trace",), range=(0, None), higher_is_better=False, pass_at=None, unit="USD")
+async def cost(item: Item, ctx: EvalContext) -> float | None:
+    """US dollars over all the system's model calls. The judge's are not counted."""
+    usage = _usage(item)
+    if usage.cost_usd is not None:
+        return usage.cost_usd
+    if usage.input_tokens is None:
+        return not_applicable("no token count was recorded")
+    return not_applicable("the model's price is not known; give it as `price`")
+
+
+def _usage(item: Item) -> Usage:
+    trace = item.get("trace")
+    return Usage() if trace is None else trace.usage
+
+
+@metric(needs=("trace",))
+async def outcome(item: Item, ctx: EvalContext) -> float | None:
+    """The reward that the log itself recorded, from 0 to 1; only a full reward passes."""
+    trace = item.get("trace")
+    if trace is not None and trace.outcome is not None:
+        return float(trace.outcome)
+    if trace is not None and trace.status != "ok":
+        # Leaving it out of the mean would reward the crash.
+        return 0.0
+    return not_applicable("no reward was recorded")

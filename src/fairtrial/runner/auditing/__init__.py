@@ -1,1 +1,0 @@
-"""Make the suite of an audit: from the default detectors, or from a judge's proposal."""

@@ -1,0 +1,88 @@
+"""Follow a run that may stop early, and keep it from running far ahead of what has been read."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from fairtrial.analysis.gates.early_stop import Sequences
+from fairtrial.store.stop_reason import SETTLED
+from fairtrial.store.stored_run import StoredRun
+
+# Long enough for the writer to commit the scores that have just come in.
+_COMMIT_SECONDS = 0.005
+# A long run may lead by this share of what is done, so that one slow case seldom holds it up.
+_LEAD_SHARE = 0.25
+
+
+@dataclass(slots=True)
+class _Case:
+    position: int
+    trials_before: int
+    open_trials: int = 0
+
+
+class EarlyStopper:
+    """Results are read in plan order, so work far past a slow case could only be wasted."""
+
+    def __init__(self, run: StoredRun, concurrency: int, stop: Callable[[str], None]) -> None:
+        self._sequences = Sequences(run)
+        self._stop = stop
+        self._least_lead = 2 * concurrency
+        self._cases: dict[int, _Case] = {}
+        """In plan order, from the first that is not finished."""
+        self._begun = self._read = 0
+        self._over = self._lifted = False
+        self._changed, self._looked = asyncio.Event(), asyncio.Event()
+
+    async def begin(self, position: int) -> None:
+        """Note the plan's next trial, and wait until it may start or the run has stopped."""
+        case = self._cases.setdefault(position, _Case(position, self._begun))
+        case.open_trials += 1
+        self._begun += 1
+        if self._begun == 1:  # An earlier invocation may have settled everything.
+            self._look(case)
+        self._changed.set()
+        while not (self._over or self._lifted) and case.trials_before - self._read >= self._lead():
+            await self._looked.wait()
+
+    def finish(self, position: int) -> None:
+        self._cases[position].open_trials -= 1
+        self._changed.set()
+
+    def lift(self, lifted: bool) -> None:
+        """Let trials start however far ahead, while an earlier result waits on a later one."""
+        self._lifted = lifted
+        if lifted:
+            self._looked.set()
+            self._looked.clear()
+
+    async def follow(self) -> None:
+        """Read results as they come, until `end`."""
+        while not self._over:
+            await self._changed.wait()
+            self._changed.clear()
+            if not self._over:
+                first_open = self._first_open()
+                await asyncio.sleep(_COMMIT_SECONDS)
+                self._look(first_open)
+
+    def end(self) -> None:
+        self._over = True
+        self._changed.set()
+        self._looked.set()
+
+    def _first_open(self) -> _Case:
+        """The last case to begin counts as open, since more of its trials may follow."""
+        while not (case := next(iter(self._cases.values()))).open_trials and len(self._cases) > 1:
+            del self._cases[case.position]
+        return case
+
+    def _look(self, first_open: _Case) -> None:
+        if self._sequences.read(first_open.position):
+            self._stop(SETTLED.text)
+        self._read = first_open.trials_before
+        self._looked.set()
+        self._looked.clear()
+
+    def _lead(self) -> float:
+        return max(self._least_lead, _LEAD_SHARE * self._read)

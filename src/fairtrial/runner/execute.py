@@ -1,0 +1,93 @@
+"""Carry a plan out: begin or reopen its run, drive it, and end it however that goes."""
+
+import asyncio
+from contextlib import AsyncExitStack, closing, suppress
+
+from fairtrial.analysis.overview import finish_run
+from fairtrial.analysis.report import Report
+from fairtrial.core.budget import Budget
+from fairtrial.core.concurrency import cancel_all
+from fairtrial.core.errors import StoreError
+from fairtrial.runner.driver import Driver
+from fairtrial.runner.plan import Plan
+from fairtrial.runner.progress import Progress, Watcher
+from fairtrial.runner.tasks import LocalTasks, Tasks
+from fairtrial.store.baselines import save_baseline
+from fairtrial.store.database import translate_store_errors
+from fairtrial.store.stop_reason import INTERRUPTED, replaced_by, stop_code
+from fairtrial.store.store import Store
+from fairtrial.store.stored_run import StoredRun
+from fairtrial.store.writer import RunWriter
+
+GRACE_SECONDS = 5.0
+"""How long an interrupted run waits for its calls in flight. GitHub Actions allows 7.5 s."""
+
+
+async def execute(
+    plan: Plan, watcher: Watcher | None = None, *, max_calls: float | None = None
+) -> Report:
+    """Run the plan to its end, or until something stops it, and report on what is stored.
+
+    `max_calls` limits the model calls of this invocation. Once cancelled, the run still gives its
+    calls in flight `GRACE_SECONDS` to finish, unless it is cancelled again.
+    """
+    async with AsyncExitStack() as stack:
+        for resource in (*plan.targets.values(), *plan.services.opened):
+            stack.push_async_callback(resource.aclose)
+        tasks: Tasks = LocalTasks(plan)
+        if plan.options.workers or plan.options.cluster:
+            from fairtrial.features.cluster.connect import open_pool
+
+            tasks = await stack.enter_async_context(open_pool(plan))
+        store = plan.store or stack.enter_context(Store(plan.store_path, create=True))
+        stack.enter_context(translate_store_errors(store.path))
+        for baseline in plan.staged.baselines:
+            save_baseline(store.db, baseline)
+        if plan.resumes:
+            run = stack.enter_context(store.reopen(plan.resumes, plan.record, plan.whole))
+        else:
+            run = stack.enter_context(store.begin(plan.record, plan.staged, plan.whole))
+        plan.dependencies.begin(run)
+        if plan.replaces:
+            store.end(plan.replaces, "finished", replaced_by(run.id).text, None)
+
+        try:
+            stopped = await _drive(plan, tasks, run, watcher, max_calls)
+        except BaseException as error:
+            interrupted = isinstance(error, asyncio.CancelledError | KeyboardInterrupt)
+            with suppress(StoreError):  # Then the run reads as one whose process died.
+                store.add_notices(run, tasks.notices)
+                store.end(run, "unfinished", INTERRUPTED.text if interrupted else str(error), None)
+            raise
+        return finish_run(store, store.add_notices(run, tasks.notices), stopped)
+
+
+async def _drive(
+    plan: Plan, tasks: Tasks, run: StoredRun, watcher: Watcher | None, max_calls: float | None
+) -> str | None:
+    with closing(RunWriter(run, plan.concurrency)) as writer:
+        writer.new_dependencies = plan.dependencies.take_unsaved
+        progress = Progress.of(run, writer.spent)
+        if watcher:
+            watcher(progress)
+        budget = None
+        if plan.options.max_cost or max_calls is not None:
+            budget = Budget(plan.options.max_cost)
+            for earlier in writer.spent.values():
+                budget.charge(earlier)
+            if max_calls is not None:
+                budget.calls_left = max_calls
+        driver = Driver(plan, tasks, run, writer, progress, budget)
+        driving = asyncio.create_task(driver.drive())
+        try:
+            await asyncio.shield(driving)
+        except asyncio.CancelledError:
+            driver.interrupt()
+            if progress.on_interrupt and not driving.done():
+                progress.on_interrupt(GRACE_SECONDS)
+            await asyncio.wait([driving], timeout=GRACE_SECONDS)
+            raise
+        finally:
+            await cancel_all([driving])
+        tasks.notices += plan.dependencies.end()
+    return None if stop_code(driver.stopped) == "settled" else driver.stopped

@@ -1,0 +1,168 @@
+"""Which run `--resume` goes on with, and what to say or refuse on the way."""
+
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from fairtrial.core.case import Case
+from fairtrial.core.errors import InputError
+from fairtrial.core.numbers import count_of
+from fairtrial.store.record import RunRecord
+from fairtrial.store.staging import StagedRun
+from fairtrial.store.stop_reason import stop_code
+from fairtrial.store.store import Store
+from fairtrial.store.stored_run import StoredRun
+from fairtrial.store.tallies import tally_trials
+from fairtrial.suite.model import Suite
+
+
+def run_to_resume(store: Store, suite: str, name: str | None) -> StoredRun:
+    """The run that was named, or else the suite's last unfinished one that has work left."""
+    runs = [store.find(name)] if name else list(store.runs(suite))
+    finished: list[StoredRun] = []
+    for run in (each for each in runs if not each.is_followed):
+        if run.state == "running":
+            raise InputError(
+                f"run {run.id} is still running in another process. Stop that one first."
+            )
+        if run.state == "finished":
+            finished.append(run)
+        elif _only_lacks_traces(run):
+            if name:
+                raise InputError(
+                    f"run {run.id} is a rescoring, which calls no target. To play the missing "
+                    f"trials, use --resume --run {run.record.options['rescore']}."
+                )
+        elif later := next((each for each in finished if _same_work(each, run)), None):
+            raise InputError(
+                f"run {later.id} has since done the work that run {run.id} left unfinished. "
+                f"See `fairtrial show {later.id}`, or add --run {run.id} to resume it anyway."
+            )
+        else:
+            return run
+    seen = "".join(
+        f" Run {run.id} finished: see `fairtrial show {run.id}`." for run in finished[:1]
+    )
+    raise InputError(
+        f'"{suite}" has no unfinished run.{seen} Leave --resume out to start a new one.'
+    )
+
+
+def refuse_changed_variants(run: StoredRun, record: RunRecord) -> None:
+    """One run must not mix the answers of two systems under one name."""
+    before, now = run.record.variants, record.variants
+    for name in (*before, *now):
+        if name not in before or name not in now:
+            change = "is new" if name in now else "is gone"
+        elif before[name].fingerprint != now[name].fingerprint:
+            change = "has changed"
+        else:
+            continue
+        raise InputError(
+            f'the variant "{name}" {change} since run {run.id} began. '
+            "Undo that to resume it, or leave --resume out to start a new run."
+        )
+
+
+def check_changed_files(
+    run: StoredRun, changed: Mapping[str, list[str]], *, ignore: bool
+) -> Iterator[str]:
+    """Refuse a variant whose files have changed or, if the user allows it, yield a notice."""
+    for name in run.record.variants:
+        if files := changed.get(f"variant {name}"):
+            more = f" and {len(files) - 3:,} more" if files[3:] else ""
+            problem = f'the variant "{name}" has changed since run {run.id} began, in '
+            problem += f"{', '.join(files[:3])}{more}"
+            if not ignore:
+                raise InputError(
+                    f"{problem}. Undo that to resume it, or leave --resume out to start a new "
+                    "run. If the change cannot alter an answer, add --ignore-changes."
+                )
+            yield f"Resumed with --ignore-changes: {problem}."
+
+
+def abandoned_calls(run: StoredRun) -> tuple[str, ...]:
+    """A notice for a run that was cut off while it may have been paying."""
+    paying = any(spent.cost_usd != 0 and spent.input_tokens for spent in run.spending().values())
+    if not (paying and stop_code(run.stopped) in ("interrupted", "died")):
+        return ()
+    return ("Calls in flight when it was cut off may have been billed, and are not in its costs.",)
+
+
+def resume_reminder(store_at: Path, record: RunRecord) -> str | None:
+    """What to say if a new run would play again what the suite's last run left half done."""
+    with suppress(InputError), Store(store_at) as store:  # There may be no store yet.
+        run = next(store.runs(record.suite), None)
+        if run is None or run.state != "unfinished" or run.record.variants != record.variants:
+            return None
+        played = sum(tally_trials(run, variant).played for variant in record.variants)
+        if played and not _only_lacks_traces(run):
+            return (
+                f"Run {run.id} is unfinished, with {count_of(played, 'trial')} played. "
+                f"This run starts afresh; --resume --run {run.id} goes on with that one."
+            )
+    return None
+
+
+def _same_work(finished: StoredRun, run: StoredRun) -> bool:
+    """As when the suite was run afresh, or its shards were imported again."""
+    one, other = finished.record, run.record
+    if finished.stopped or (one.variants, one.metrics) != (other.variants, other.metrics):
+        return False
+    if one.cases != other.cases or one.options.get("repeats") != other.options.get("repeats"):
+        return False
+    return all(a[1:] == b[1:] for a, b in zip(finished.case_keys(), run.case_keys(), strict=False))
+
+
+def _only_lacks_traces(run: StoredRun) -> bool:
+    """Whether it rescored all that an unfinished run had, so that only that run can go further."""
+    if run.state != "unfinished" or "rescore" not in run.record.options:
+        return False
+    tallies = [tally_trials(run, variant) for variant in run.record.variants]
+    lacking = any(tally.played < tally.total for tally in tallies)
+    return lacking and not any(tally.unscored for tally in tallies)
+
+
+# What a case's fingerprint leaves out, and a prompt may still use.
+_UNPRINTED = {"metadata", "tags", "group"}
+
+
+def what_is_asked(case: Case, reads: Collection[str]) -> list[Any]:
+    """All of a case that reaches a target. A trace is good for as long as this stays the same."""
+    read = {name: case.fields.get(name, getattr(case, name, None)) for name in reads}
+    return [case.input, [turn.say for turn in case.turns], case.files, read]
+
+
+def share_traces(staged: StagedRun, run: StoredRun) -> int:
+    """Give the staged cases a run's trials, and return how many of its cases changed or went."""
+    reads = {name for variant in run.record.variants.values() for name in variant.reads}
+    lost = 0
+    for old_position, case_id, old_fingerprint in run.case_keys():
+        found = staged.find(case_id)
+        if found and (
+            (found[1] == old_fingerprint and not reads & _UNPRINTED)
+            or what_is_asked(staged.case(found[0]), reads)
+            == what_is_asked(run.case(old_position), reads)
+        ):
+            staged.share_trials(found[0], run, old_position)
+        else:
+            lost += 1
+    return lost
+
+
+def rescoring_notices(run: StoredRun, suite: Suite) -> Iterator[str]:
+    """Where the stored answers may not be the ones that the user has in mind."""
+    if all(each.reads for each in run.record.variants.values()):
+        yield f"The answers are those that run {run.id} stored, whatever the target now is."
+    elif suite.cases is not None:
+        yield f"The answers are those that run {run.id} stored, whatever the files now hold."
+    if redacted := run.count_redacted():
+        yield f"{count_of(redacted, 'trace')} held a secret, which is scored as [redacted]."
+
+
+def last_run(store: Store, suite: str, name: str | None) -> StoredRun:
+    run = store.find(name) if name else next(store.runs(suite), None)
+    if run is None:
+        raise InputError(f'"{suite}" has not been run yet. Run it once without --only-failed.')
+    return run

@@ -1,0 +1,219 @@
+"""Join the shards of a run, from their stores, into the one run that they are parts of."""
+
+import os
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from fairtrial.core.errors import InputError
+from fairtrial.core.jsontext import encodable, fingerprint
+from fairtrial.store.baselines import find_baseline, save_baseline
+from fairtrial.store.database import store_path, transaction, translate_store_errors
+from fairtrial.store.record import RunRecord
+from fairtrial.store.rows import TRACE_FACTS, body_of
+from fairtrial.store.store import Store
+from fairtrial.store.stored_run import StoredRun
+from fairtrial.store.writer import ADD_SPENDING
+
+_SQLITE = b"SQLite format 3\0"
+_CASE = 'position, id, fingerprint, "group", metrics, body'
+_OUTCOME = f"{TRACE_FACTS}, scored, passed, cached"
+_TRACES = "IN (SELECT trace FROM trials WHERE run = :run)"
+_WITH_ID = "JOIN cases USING (run, position) WHERE run = :run"
+_POSITION = "(SELECT position FROM temp.merged WHERE id = ?)"
+
+# Each is a statement for the merged store, and the query of a shard's store that feeds it.
+_PLAN = {
+    "INSERT INTO cases VALUES (?, ?, ?, ?, ?, ?, ?)": (
+        f"SELECT :into, {_CASE} FROM cases WHERE run = :run "
+        f"UNION ALL SELECT :into, {_CASE} FROM shard_rest WHERE run = :run"
+    ),
+    "INSERT INTO trials (run, position, variant, repeat) VALUES (?, ?, ?, ?)": (
+        "SELECT :into, position, variant, repeat FROM trials WHERE run = :run UNION ALL "
+        "SELECT :into, position, json_extract(value, '$[0]'), json_extract(value, '$[1]') "
+        "FROM shard_rest, json_each(slots) WHERE run = :run"
+    ),
+    "INSERT INTO case_blobs VALUES (?, ?)": "SELECT :into, hash FROM case_blobs WHERE run = :run",
+    "INSERT OR IGNORE INTO blobs VALUES (?, ?)": (
+        "SELECT hash, data FROM blobs WHERE hash IN (SELECT hash FROM case_blobs WHERE run = :run)"
+    ),
+}
+_RESULTS = {
+    "INSERT INTO traces VALUES (?, ?, ?)": (
+        f"SELECT :last + id, cache_key, body FROM traces WHERE id {_TRACES}"
+    ),
+    "INSERT INTO trace_blobs VALUES (?, ?)": (
+        f"SELECT :last + trace, hash FROM trace_blobs WHERE trace {_TRACES}"
+    ),
+    "INSERT OR IGNORE INTO blobs VALUES (?, ?)": (
+        "SELECT hash, data FROM blobs "
+        f"WHERE hash IN (SELECT hash FROM trace_blobs WHERE trace {_TRACES})"
+    ),
+    f"REPLACE INTO trials (run, position, variant, repeat, trace, {_OUTCOME}) "
+    f"VALUES (?, {_POSITION}, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)": (
+        f"SELECT :into, id, variant, repeat, :last + trace, {_OUTCOME} FROM trials {_WITH_ID}"
+    ),
+    "INSERT OR IGNORE INTO manifests VALUES (?, ?, ?, ?)": (
+        "SELECT :into, owner, fingerprint, id FROM manifests WHERE run = :run"
+    ),
+    "INSERT OR IGNORE INTO dependencies VALUES (?, ?, ?, ?)": (
+        "SELECT manifest, name, hash, firm FROM dependencies "
+        "WHERE manifest IN (SELECT id FROM manifests WHERE run = :run)"
+    ),
+    f"INSERT INTO scores VALUES (?, ?, ?, {_POSITION}, ?, ?, ?, ?, ?, ?, ?)": (
+        "SELECT :into, metric, variant, id, repeat, status, value, numerator, denominator, "
+        f"unreachable, scores.body FROM scores {_WITH_ID}"
+    ),
+    "INSERT OR IGNORE INTO replies VALUES (?, ?, ?)": "SELECT key, stored, body FROM replies",
+    ADD_SPENDING: (
+        "SELECT :into, payee, calls, input_tokens, output_tokens, cost_usd, unknown_tokens, "
+        "unknown_cost FROM spending WHERE run = :run"
+    ),
+}
+
+
+class _Shard(NamedTuple):
+    number: int
+    among: int
+    run: StoredRun
+    whole: RunRecord
+    plan: str
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """All that the shards of one run have in common, by what to call it."""
+        whole = self.whole
+        return {
+            "suite": whole.suite,
+            "number of shards": self.among,
+            "variants": {name: variant.fingerprint for name, variant in whole.variants.items()},
+            "metrics or judge": whole.metrics,
+            "cases or repeats": self.plan,
+            "gates": (whole.gates, whole.audit, whole.options.get("inconclusive")),
+            "baselines": whole.baselines,
+            "git commit": whole.git_commit,
+        }
+
+
+def is_store(path: Path) -> bool:
+    """Whether it is an SQLite file, or a folder that holds a store."""
+    with suppress(OSError), store_path(path).open("rb") as file:
+        return file.read(len(_SQLITE)) == _SQLITE
+    return False
+
+
+def merge_stores(paths: Sequence[str | os.PathLike[str]], store: Store) -> StoredRun:
+    """The run that these stores' shards make up, with a missing shard's trials as not run.
+
+    It has no verdict until it is ended. The same shards make no second run.
+    """
+    with ExitStack() as stack:
+        for path in paths:
+            if not is_store(Path(path)):
+                raise InputError("this is not a shard's store. Name only those.", str(path))
+        shards = [shard for path in paths for shard in _shards_in(stack.enter_context(Store(path)))]
+        _check(shards)
+        shards.sort(key=lambda shard: shard.number)
+        run_id = fingerprint([(each.run.id, _revision(each.run)) for each in shards])[:12]
+        with translate_store_errors(store.path):
+            for baseline_id in shards[0].whole.baselines.values():
+                if baseline := find_baseline(shards[0].run.db, baseline_id):
+                    save_baseline(store.db, baseline)
+            with transaction(store.db):
+                if not store.db.execute("SELECT 1 FROM runs WHERE id = ?", (run_id,)).fetchone():
+                    _merge(shards, store, run_id)
+    return store.find(run_id)
+
+
+def _shards_in(store: Store) -> Iterator[_Shard]:
+    """The newest shard, and the newest of each other number that goes with it."""
+    found: dict[int, _Shard] = {}
+    for run in store.runs():
+        row = run.db.execute("SELECT record, plan FROM shards WHERE run = ?", (run.key,)).fetchone()
+        if row:
+            number, count = map(int, run.record.options["shard"].split("/"))
+            shard = _Shard(number, count, run, RunRecord.from_json(row[0]), row[1])
+            if shard.identity == next(iter(found.values()), shard).identity:
+                found.setdefault(number, shard)
+    if not found:
+        raise InputError(
+            "this store holds no shard. Name the stores of runs that were made with --shard I/N.",
+            str(store.path),
+        )
+    yield from found.values()
+
+
+def _check(shards: list[_Shard]) -> None:
+    if not shards:
+        raise InputError("there is nothing to merge. Name the shards' stores.")
+    first = shards[0]
+    seen: dict[int, Path] = {}
+    for shard in shards:
+        place = str(shard.run.store_path)
+        if shard.run.state == "running":
+            raise InputError(f"run {shard.run.id} is still running. Wait for it to end.", place)
+        for what, own in shard.identity.items():
+            if own != first.identity[what]:
+                raise InputError(
+                    f"this is not a shard of the same run as {first.run.store_path}: they differ "
+                    f"in their {what}. Run every shard from the same files, with the same flags.",
+                    place,
+                )
+        if shard.number in seen:
+            raise InputError(
+                f"shard {shard.number}/{shard.among} is also in {seen[shard.number]}. "
+                "Name each shard once.",
+                place,
+            )
+        seen[shard.number] = shard.run.store_path
+
+
+def _revision(run: StoredRun) -> Any:
+    return run.db.execute("SELECT revision FROM revisions WHERE run = ?", (run.key,)).fetchone()
+
+
+def _merge(shards: list[_Shard], store: Store, run_id: str) -> None:
+    db, record = store.db, shards[0].whole
+    gaps = _gaps(shards)
+    if gaps:
+        record = record.model_copy(update={"notices": (*record.notices, gaps)})
+    key = db.execute(
+        "INSERT INTO runs (id, suite, started, state, stopped, record) "
+        "VALUES (?, ?, ?, 'unfinished', ?, ?)",
+        (run_id, encodable(record.suite), time.time(), _why_short(shards), body_of(record)),
+    ).lastrowid
+
+    def copy(copies: dict[str, str], source: StoredRun) -> None:
+        (last,) = db.execute("SELECT coalesce(max(id), 0) FROM traces").fetchone()
+        given = {"into": key, "run": source.key, "last": last}
+        for insert, select in copies.items():
+            db.executemany(insert, source.db.execute(select, given))
+
+    copy(_PLAN, shards[0].run)
+    # Joined by id, since the shards may have read their cases in different orders.
+    db.execute("CREATE TEMP TABLE merged (id TEXT PRIMARY KEY, position INTEGER) WITHOUT ROWID")
+    db.execute("INSERT INTO temp.merged SELECT id, position FROM cases WHERE run = ?", (key,))
+    for shard in shards:
+        copy(_RESULTS, shard.run)
+    db.execute("DROP TABLE temp.merged")
+
+
+def _gaps(shards: list[_Shard]) -> str | None:
+    count, given = shards[0].among, {shard.number for shard in shards}
+    missing = [f"{number}/{count}" for number in range(1, count + 1) if number not in given]
+    if not missing:
+        return None
+    noun = "the shard" if len(missing) == 1 else "the shards"
+    return (
+        f"This run was merged without {noun} {', '.join(missing)}. Import again with every shard, "
+        "since --resume would play the missing trials afresh."
+    )
+
+
+def _why_short(shards: list[_Shard]) -> str | None:
+    if len(shards) < shards[0].among:
+        return f"only {len(shards)} of its {shards[0].among} shards came"
+    stopped = (shard for shard in shards if shard.run.state != "finished" and shard.run.stopped)
+    return next((f"shard {each.number}/{each.among}: {each.run.stopped}" for each in stopped), None)

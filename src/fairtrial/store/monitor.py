@@ -1,0 +1,341 @@
+"""A followed run: it grows a trace at a time, and keeps what its monitor needs to go on."""
+
+import secrets
+import time
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Literal
+
+from fairtrial.core.base import Frozen
+from fairtrial.core.case import DEFAULT_VARIANT, Trial
+from fairtrial.core.jsontext import encodable, fingerprint
+from fairtrial.core.score import Score
+from fairtrial.core.secrets import redact
+from fairtrial.core.usage import Spending, Usage
+from fairtrial.store.database import transaction, translate_store_errors
+from fairtrial.store.record import RunRecord
+from fairtrial.store.rows import (
+    SET_SCORE,
+    TRACE_FACTS,
+    Row,
+    Slot,
+    blob_rows,
+    body_of,
+    score_row,
+    text_column,
+    trace_facts,
+)
+from fairtrial.store.store import Store
+from fairtrial.store.stored_run import StoredRun
+from fairtrial.store.writer import ADD_SPENDING
+
+Counts = Counter[tuple[str, str]]
+"""By metric and outcome. The metric is "" for what happened to a trace as a whole."""
+Channel = Literal["logged", "posted"]
+
+_UNSCORED = "SELECT position FROM trials WHERE run = :old AND NOT scored"
+
+
+class Sampling(Frozen):
+    """What a followed run's figures rest on, besides its record."""
+
+    shares: dict[str, float]
+    window: int
+
+
+class Alert(Frozen):
+    """One incident: a metric was worse than its line. Times are seconds since the epoch."""
+
+    id: str
+    run: str
+    metric: str
+    started: float
+    case: str
+    """The trace that completed the evidence."""
+    window_mean: float
+    baseline: float
+    line: float
+    ended: float | None = None
+    ending: Literal["recovered", "reset"] | None = None
+    """`reset` if the metric or its baseline was changed while the incident lasted."""
+
+
+@dataclass(frozen=True, slots=True)
+class Arrival:
+    """A trial as rows. They are made beforehand, so that no bad trace can fail a transaction."""
+
+    id: str
+    fingerprint: str
+    group: str | None
+    case: str
+    trace: str
+    facts: Row
+    blobs: list[tuple[str, bytes]]
+
+    @classmethod
+    def of(cls, trial: Trial) -> "Arrival":
+        case, trace = trial.case, trial.trace
+        facts = trace_facts(trace)
+        if any(isinstance(fact, int) and abs(fact) >= 2**53 for fact in facts):
+            raise ValueError("its count of tokens is impossibly large")
+        # A logged id is data, and `add` keeps apart two that become the same.
+        logged_id = encodable(redact(case.id))
+        return cls(
+            logged_id,
+            fingerprint([case.id, case.reference]),
+            text_column(case.group),
+            body_of(case.model_copy(update={"id": logged_id})),
+            body_of(trace),
+            facts,
+            blob_rows(case.blobs | trace.blobs),
+        )
+
+
+def live_run(store: Store, suite: str) -> StoredRun | None:
+    """The run in which a suite was last followed."""
+    row = store.db.execute(
+        "SELECT id FROM followed JOIN runs ON key = run WHERE followed.suite = ? "
+        "ORDER BY run DESC LIMIT 1",
+        (encodable(suite),),
+    ).fetchone()
+    return store.find(row[0]) if row else None
+
+
+def sampling_of(run: StoredRun) -> Sampling | None:
+    """`None` for a run that was not followed."""
+    row = run.db.execute("SELECT settings FROM followed WHERE run = ?", (run.key,)).fetchone()
+    return Sampling.from_json(row[0]) if row else None
+
+
+def traffic_of(run: StoredRun) -> Counts:
+    rows = run.db.execute("SELECT metric, outcome, count FROM traffic WHERE run = ?", (run.key,))
+    return Counter({(metric, outcome): count for metric, outcome, count in rows})
+
+
+def watch_states(run: StoredRun) -> dict[str, str]:
+    return dict(run.db.execute("SELECT metric, state FROM watches WHERE run = ?", (run.key,)))
+
+
+def alerts_of(run: StoredRun) -> list[Alert]:
+    """Newest first."""
+    rows = run.db.execute("SELECT body FROM alerts WHERE run = ? ORDER BY rowid DESC", (run.key,))
+    return [Alert.from_json(body) for (body,) in rows]
+
+
+def recent_values(run: StoredRun, metric: str, most: int) -> list[float]:
+    """A metric's latest values, one for each conversation, oldest first."""
+    rows = run.db.execute(
+        "SELECT value FROM scores CROSS JOIN arrivals USING (run, position) "
+        "WHERE run = ? AND metric = ? AND variant = ? AND value IS NOT NULL AND opens "
+        "ORDER BY position DESC LIMIT ?",
+        (run.key, metric, DEFAULT_VARIANT, most),
+    )
+    return [value for (value,) in rows][::-1]
+
+
+def spent_on(run: StoredRun, day: str) -> tuple[Spending, float | None]:
+    """What the run's suite spent that day, and the cap that it reached, if any."""
+    calls, cost, unknown, cap = run.db.execute(
+        "SELECT calls, cost_usd, unknown_cost, reached_cap FROM daily_spending "
+        "WHERE suite = ? AND day = ?",
+        (encodable(run.record.suite), day),
+    ).fetchone() or (0, 0.0, 0, None)
+    return Spending(calls=calls, cost_usd=cost, unknown_cost=unknown), cap
+
+
+def new_run_id() -> str:
+    return secrets.token_hex(6)
+
+
+def open_run(store: Store, run_id: str, record: RunRecord, sampling: Sampling) -> "MonitoredRun":
+    """Go on with the run of that id, or begin it in the place of the suite's last. Claim it first.
+
+    A new run takes over the traces that are still to be scored, the watches and open incidents.
+    """
+    db, suite, last = store.db, encodable(record.suite), live_run(store, record.suite)
+    with translate_store_errors(store.path), transaction(db):
+        (key,) = db.execute(
+            "INSERT INTO runs (id, suite, started, state, record) VALUES (?, ?, ?, 'running', ?) "
+            "ON CONFLICT (id) DO UPDATE SET state = 'running', ended = NULL, stopped = NULL, "
+            "record = excluded.record RETURNING key",
+            (run_id, suite, time.time(), body_of(record)),
+        ).fetchone()
+        db.execute("REPLACE INTO followed VALUES (?, ?, ?)", (key, suite, sampling.to_json()))
+        growing = MonitoredRun(store.find(run_id))
+        if last and last.id != run_id:
+            growing.take_over(last)
+            store.end(last, "finished", f"it went on as run {run_id}", None)
+    return growing
+
+
+class MonitoredRun:
+    """The one writer of a followed run. Whatever writes is called inside `writing`."""
+
+    def __init__(self, run: StoredRun) -> None:
+        self.run = run
+        self.db = run.db
+        self.suite = encodable(run.record.suite)
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        with translate_store_errors(self.run.store_path), transaction(self.db):
+            yield
+
+    def add(self, arrivals: list[Arrival]) -> None:
+        """Each is a case of its own. One whose id is taken gets its position as a suffix."""
+        db, key = self.db, self.run.key
+        (start,) = db.execute(
+            "SELECT coalesce(max(position) + 1, 0) FROM arrivals WHERE run = ?", (key,)
+        ).fetchone()
+        for position, arrival in enumerate(arrivals, start):
+            name, group = arrival.id, arrival.group
+            while not db.execute(
+                "INSERT OR IGNORE INTO arrivals VALUES (?1, ?2, NOT EXISTS "
+                "(SELECT 1 FROM arrivals WHERE run = ?1 AND conversation = ?4), ?3, ?4)",
+                (key, position, name, group),
+            ).rowcount:
+                name = f"{name}#{position}"
+            db.execute(
+                "INSERT INTO cases VALUES (?, ?, ?, ?, ?, NULL, ?)",
+                (key, position, name, arrival.fingerprint, group, arrival.case),
+            )
+            trace = db.execute("INSERT INTO traces (body) VALUES (?)", (arrival.trace,)).lastrowid
+            db.execute(
+                f"INSERT INTO trials (run, position, variant, repeat, trace, {TRACE_FACTS}) "
+                "VALUES (?, ?, ?, 0, ?, ?, ?, ?, ?, ?, ?)",
+                (key, position, DEFAULT_VARIANT, trace, *arrival.facts),
+            )
+            for blob in arrival.blobs:
+                db.execute("INSERT OR IGNORE INTO blobs VALUES (?, ?)", blob)
+                db.execute("INSERT INTO trace_blobs VALUES (?, ?)", (trace, blob[0]))
+        self.count(Counter({("", "traces"): len(arrivals)}))
+
+    def count(self, counts: Counts) -> None:
+        rows = [(self.run.key, *what, count) for what, count in counts.items() if count]
+        self.db.executemany(
+            "INSERT INTO traffic VALUES (?, ?, ?, ?) "
+            "ON CONFLICT DO UPDATE SET count = count + excluded.count",
+            rows,
+        )
+        if counts["", "traces"] or counts["", "unreadable"]:
+            self.db.execute(
+                "UPDATE runs SET record = json_set(record, "
+                "'$.cases', coalesce(json_extract(record, '$.cases'), 0) + ?, "
+                "'$.unreadable', coalesce(json_extract(record, '$.unreadable'), 0) + ?) "
+                "WHERE key = ?",
+                (counts["", "traces"], counts["", "unreadable"], self.run.key),
+            )
+
+    def add_notice(self, notice: str) -> None:
+        """Have every report of the run say this, once."""
+        self.db.execute(
+            "UPDATE runs SET record = json_insert(json_insert(record, '$.notices', json('[]')), "
+            "'$.notices[#]', ?1) "
+            "WHERE key = ?2 AND ?1 NOT IN (SELECT value FROM json_each(record, '$.notices'))",
+            (text_column(notice), self.run.key),
+        )
+
+    def last_scored(self) -> int:
+        """Traces are scored in order, so all that come after this position are still waiting."""
+        row = self.db.execute(
+            "SELECT position FROM trials WHERE run = ? AND scored ORDER BY position DESC LIMIT 1",
+            (self.run.key,),
+        ).fetchone()
+        return int(row[0]) if row else -1
+
+    def after(self, position: int, most: int) -> list[tuple[int, int, bool]]:
+        """The position and trace of the next trials, and whether each opens its conversation."""
+        return self.db.execute(
+            "SELECT position, trace, opens FROM trials JOIN arrivals USING (run, position) "
+            "WHERE run = ? AND position > ? ORDER BY position LIMIT ?",
+            (self.run.key, position, most),
+        ).fetchall()
+
+    def add_scores(self, position: int, scores: Mapping[str, Score], passed: bool | None) -> None:
+        key, slot = self.run.key, Slot(position, DEFAULT_VARIANT, 0)
+        self.db.executemany(
+            SET_SCORE,
+            [score_row(key, slot, name, score) for name, score in scores.items()],
+        )
+        self.db.execute(
+            "UPDATE trials SET scored = 1, passed = ? WHERE run = ? AND position = ?",
+            (passed, key, position),
+        )
+
+    def keep_watches(self, states: Mapping[str, str]) -> None:
+        """These take the place of all that there were."""
+        self.db.execute("DELETE FROM watches WHERE run = ?", (self.run.key,))
+        rows = [(self.run.key, *each) for each in states.items()]
+        self.db.executemany("INSERT INTO watches VALUES (?, ?, ?)", rows)
+
+    def raise_alert(self, alert: Alert) -> None:
+        self.db.execute(
+            "INSERT INTO alerts (id, suite, run, metric, open, body) VALUES (?, ?, ?, ?, 1, ?)",
+            (alert.id, self.suite, self.run.key, alert.metric, body_of(alert)),
+        )
+
+    def end_alert(self, metric: str, ending: Literal["recovered", "reset"]) -> None:
+        self.db.execute(
+            "UPDATE alerts SET open = 0, body = json_set(body, '$.ended', ?, '$.ending', ?) "
+            "WHERE run = ? AND metric = ? AND open",
+            (time.time(), ending, self.run.key, metric),
+        )
+
+    def next_untold(self, channel: Channel) -> tuple[Alert, bool] | None:
+        """The oldest news that a channel has not had, and whether it is of an incident's end."""
+        row = self.db.execute(
+            f"SELECT body, {channel} FROM alerts WHERE suite = ? AND {channel} < 2 - open "
+            "ORDER BY rowid LIMIT 1",
+            (self.suite,),
+        ).fetchone()
+        return (Alert.from_json(row[0]), bool(row[1])) if row else None
+
+    def mark_told(self, channel: Channel, alert: Alert) -> None:
+        self.db.execute(f"UPDATE alerts SET {channel} = {channel} + 1 WHERE id = ?", (alert.id,))
+
+    def bookmarks(self) -> list[str]:
+        rows = self.db.execute("SELECT body FROM bookmarks WHERE suite = ?", (self.suite,))
+        return [body for (body,) in rows]
+
+    def keep_bookmark(self, name: str, body: str | None) -> None:
+        """With no body, it is forgotten."""
+        if body is None:
+            self.db.execute("DELETE FROM bookmarks WHERE suite = ? AND id = ?", (self.suite, name))
+        else:
+            self.db.execute("REPLACE INTO bookmarks VALUES (?, ?, ?)", (self.suite, name, body))
+
+    def pay(self, day: str, replies: Mapping[str, str], usage: Usage) -> None:
+        """Keep a judge's replies, with what they cost the run and the day."""
+        now, spent = time.time(), Spending()
+        spent.add(usage)
+        rows = [(name, now, redact(reply)) for name, reply in replies.items()]
+        self.db.executemany("REPLACE INTO replies VALUES (?, ?, ?)", rows)
+        self.db.execute(ADD_SPENDING, (self.run.key, "judge", *spent.counts()))
+        self.db.execute(
+            "INSERT INTO daily_spending VALUES (?1, ?2, 1, ?3, ?4, NULL) ON CONFLICT DO UPDATE "
+            "SET calls = calls + 1, cost_usd = cost_usd + ?3, unknown_cost = unknown_cost + ?4",
+            (self.suite, day, spent.cost_usd, spent.unknown_cost),
+        )
+
+    def reach_cap(self, day: str, cap: float) -> None:
+        self.db.execute(
+            "INSERT INTO daily_spending (suite, day, reached_cap) VALUES (?1, ?2, ?3) "
+            "ON CONFLICT DO UPDATE SET reached_cap = ?3",
+            (self.suite, day, cap),
+        )
+
+    def take_over(self, last: StoredRun) -> None:
+        db, keys = self.db, {"old": last.key, "new": self.run.key}
+        for table in ("cases", "arrivals", "trials"):
+            moved = db.execute(
+                f"UPDATE {table} SET run = :new WHERE run = :old AND position IN ({_UNSCORED})",
+                keys,
+            ).rowcount
+        self.count(Counter({("", "traces"): moved}))
+        MonitoredRun(last).count(Counter({("", "traces"): -moved}))
+        db.execute(
+            "INSERT INTO watches SELECT :new, metric, state FROM watches WHERE run = :old", keys
+        )
+        db.execute("UPDATE alerts SET run = :new WHERE run = :old AND open", keys)

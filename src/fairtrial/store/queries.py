@@ -1,0 +1,210 @@
+"""Find a run's cases and trials a page at a time. The filtering and sorting happen in SQLite."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from fairtrial.core.case import Case
+from fairtrial.core.jsontext import from_json, to_json
+from fairtrial.core.score import Score
+from fairtrial.core.trace import Status, Trace
+from fairtrial.store.rows import Slot
+from fairtrial.store.stored_run import StoredRun
+from fairtrial.store.tallies import PASSED, Positions
+
+_TRIALS = "SELECT position FROM trials WHERE run = :run"
+_SCORES = "SELECT position FROM scores WHERE run = :run"
+_FACTS = (
+    "position, variant, repeat, trace, status, flag, "
+    f"CASE WHEN status IS NOT 'unavailable' THEN {PASSED} END"
+)
+
+# Each kind of case, as a query for positions.
+KINDS = {
+    "failed": f"{_TRIALS} AND status != 'unavailable' AND {PASSED} = 0",
+    "errored": f"{_TRIALS} AND status != 'ok' UNION {_SCORES} AND status = 'error'",
+    "changed": (
+        f"SELECT position FROM (SELECT position, avg({PASSED}) AS share FROM trials "
+        "WHERE run = :run AND status != 'unavailable' GROUP BY position, variant) "
+        "GROUP BY position HAVING min(share) < max(share)"
+    ),
+    "flaky": (
+        f"{_TRIALS} AND status != 'unavailable' GROUP BY position, variant "
+        f"HAVING min({PASSED}) < max({PASSED})"
+    ),
+    "pending": f"{_SCORES} AND status = 'pending'",
+}
+
+_OF_CASE = "FROM trials WHERE run = :run AND position = c.position"
+_MEAN_SCORE = (
+    "(SELECT avg(s.value) FROM trials t CROSS JOIN scores s ON s.run = t.run "
+    "AND s.metric = :metric AND s.variant = t.variant AND s.position = t.position "
+    "AND s.repeat = t.repeat WHERE t.run = :run AND t.position = c.position)"
+)
+ORDERS = {
+    "id": "c.id",
+    "slowest": f"(SELECT max(duration_ms) {_OF_CASE}) DESC",
+    "costliest": f"(SELECT sum(cost_usd) {_OF_CASE}) DESC",
+    "lowest": f"{_MEAN_SCORE} NULLS LAST",
+    "highest": f"{_MEAN_SCORE} DESC",
+}
+
+# What a stored trace says of its own shape, which nobody means to search for.
+_SHAPE_KEYS = frozenset({"id", "parent", "kind", "role", "captured", "stop"})
+
+
+@dataclass(frozen=True, slots=True)
+class CaseQuery:
+    kind: str | None = None
+    """One of `KINDS`."""
+    search: str = ""
+    """Text in a case or in any of its traces, in any letter case."""
+    order: str | None = None
+    """One of `ORDERS`; by default, the plan's."""
+    metric: str | None = None
+    """What `lowest` and `highest` read."""
+    only: Positions = None
+
+
+class TrialFacts(NamedTuple):
+    """What is known of a trial without opening its trace."""
+
+    position: int
+    variant: str
+    repeat: int
+    trace: int | None
+    status: Status | None
+    flag: str | None
+    passed: bool | None
+
+    @property
+    def slot(self) -> Slot:
+        return Slot(self.position, self.variant, self.repeat)
+
+
+def find_cases(run: StoredRun, query: CaseQuery, skip: int = 0, most: int = -1) -> Iterator[int]:
+    """The positions of the cases that match, in the query's order."""
+    chosen, given = _condition(run, query)
+    order = f"{ORDERS[query.order]}, c.position" if query.order else "c.position"
+    rows = run.db.execute(
+        f"SELECT c.position FROM cases c WHERE {chosen} ORDER BY {order} LIMIT :most OFFSET :skip",
+        given | {"metric": query.metric, "most": most, "skip": skip},
+    )
+    return (position for (position,) in rows)
+
+
+def neighbours(run: StoredRun, query: CaseQuery, position: int) -> tuple[int | None, int | None]:
+    """The matching cases just before and after this one, in the query's order."""
+    if query.order:
+        before, found = None, find_cases(run, query)
+        for each in found:
+            if each == position:
+                return before, next(found, None)
+            before = each
+        return None, None
+    chosen, given = _condition(run, query)
+    cases = f"SELECT c.position FROM cases c WHERE {chosen} AND c.position"
+    before, after = run.db.execute(
+        f"SELECT ({cases} < :at ORDER BY 1 DESC LIMIT 1), ({cases} > :at ORDER BY 1 LIMIT 1)",
+        given | {"at": position},
+    ).fetchone()
+    return before, after
+
+
+def count_cases(run: StoredRun, kind: str) -> int:
+    counted = f"SELECT count(DISTINCT position) FROM ({KINDS[kind]})"
+    return int(run.db.execute(counted, {"run": run.key}).fetchone()[0])
+
+
+def count_done(run: StoredRun) -> tuple[int, int]:
+    """How many trials are scored, and how many are planned."""
+    done, planned = run.db.execute(
+        "SELECT total(scored), count(*) FROM trials WHERE run = ?", (run.key,)
+    ).fetchone()
+    return int(done), planned
+
+
+def trials_at(run: StoredRun, position: int) -> list[TrialFacts]:
+    """A case's trials, in the order in which the suite lists its variants."""
+    rows = run.db.execute(
+        f"SELECT {_FACTS} FROM trials WHERE run = ? AND position = ?", (run.key, position)
+    )
+    places = {name: place for place, name in enumerate(run.record.variants)}
+    return sorted(map(TrialFacts._make, rows), key=lambda t: (places[t.variant], t.repeat))
+
+
+def find_scores(
+    run: StoredRun, metric: str, *, short_of_high: bool, after: Slot | None, most: int
+) -> Iterator[tuple[str, Slot, Score]]:
+    """With their cases' ids, the scores that counted something, or are short of the range's top."""
+    rows = run.db.execute(
+        f"""
+        SELECT c.id, s.position, variant, repeat, s.body
+        FROM scores s CROSS JOIN cases c ON c.run = s.run AND c.position = s.position
+        WHERE s.run = :run AND metric = :metric
+          AND (variant, s.position, repeat) > (:variant, :position, :repeat)
+          AND {"value < :high" if short_of_high else "coalesce(numerator, value) > 0"}
+        ORDER BY variant, s.position, repeat LIMIT :most
+        """,
+        (after or Slot(-1, "", 0))._asdict()
+        | {"run": run.key, "metric": metric, "most": most}
+        | {"high": run.record.metrics[metric].scale.high},
+    )
+    return ((case, Slot(*slot), Score.from_json(body)) for case, *slot, body in rows)
+
+
+def light_case(run: StoredRun, position: int) -> Case:
+    """A case without its images and files."""
+    case_id, body = run.db.execute(
+        "SELECT id, body FROM cases WHERE run = ? AND position = ?", (run.key, position)
+    ).fetchone()
+    return Case.from_json(body).model_copy(update={"id": case_id})
+
+
+def light_trace(run: StoredRun, trace_id: int) -> Trace | None:
+    """A trace without its images and files, if the store has it."""
+    row = run.db.execute("SELECT body FROM traces WHERE id = ?", (trace_id,)).fetchone()
+    return Trace.from_json(row[0]) if row else None
+
+
+def find_blob(run: StoredRun, name: str) -> bytes | None:
+    row = run.db.execute("SELECT data FROM blobs WHERE hash = ?", (name,)).fetchone()
+    return bytes(row[0]) if row else None
+
+
+def _condition(run: StoredRun, query: CaseQuery) -> tuple[str, dict[str, Any]]:
+    conditions = ["c.run = :run"]
+    given: dict[str, Any] = {"run": run.key}
+    if query.kind:
+        conditions.append(f"c.position IN ({KINDS[query.kind]})")
+    if query.only is not None:
+        conditions.append("c.position IN (SELECT value FROM json_each(:only))")
+        given["only"] = to_json(list(query.only))
+    if query.search:
+        sought = query.search.casefold()
+        as_stored = to_json(sought)[1:-1]
+
+        def mentions(body: str) -> bool:
+            return as_stored in body.casefold() and _holds(from_json(body), sought)
+
+        run.db.create_function("mentions", 1, mentions)
+        conditions.append(
+            "(mentions(json_quote(c.id)) OR mentions(c.body) OR EXISTS (SELECT 1 FROM trials t "
+            "CROSS JOIN traces ON traces.id = t.trace "
+            "WHERE t.run = :run AND t.position = c.position AND mentions(traces.body)))"
+        )
+    return " AND ".join(conditions), given
+
+
+def _holds(value: Any, sought: str) -> bool:
+    waiting = [value]
+    while waiting:
+        value = waiting.pop()
+        if isinstance(value, dict):
+            is_step = "kind" in value or "steps" in value
+            waiting += [item for key, item in value.items() if not (is_step and key in _SHAPE_KEYS)]
+        elif isinstance(value, list):
+            waiting += value
+        elif sought in str(value).casefold():
+            return True
+    return False

@@ -1,0 +1,351 @@
+"""Hold a run's cases and plan while they are checked, before the store is touched.
+
+The staged run is a private SQLite database that spills to disk and vanishes with the process, so
+ids can be made, compared and joined over millions of cases in constant memory.
+"""
+
+import os
+import sqlite3
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Self
+
+from fairtrial.core.case import Case
+from fairtrial.core.errors import InputError
+from fairtrial.core.jsontext import encodable, fingerprint, to_json
+from fairtrial.core.trace import Trace
+from fairtrial.store.baselines import Baseline
+from fairtrial.store.database import LOCK_WAIT_SECONDS, transaction
+from fairtrial.store.rows import TRACE_FACTS, blob_rows, body_of, text_column, trace_facts
+from fairtrial.store.stored_run import StoredRun
+
+_SCHEMA = f"""
+    PRAGMA main.journal_mode = OFF;
+    CREATE TABLE cases (
+        position INTEGER PRIMARY KEY, id TEXT, asked TEXT, has_id, chosen, turns,
+        fingerprint, "group", metrics, place, body
+    );
+    CREATE TABLE trials (
+        position INTEGER, variant TEXT, repeat INTEGER, shared, spooled, {TRACE_FACTS}, cached,
+        PRIMARY KEY (position, variant, repeat)
+    ) WITHOUT ROWID;
+    CREATE TABLE traces (id INTEGER PRIMARY KEY, body);
+    CREATE TABLE blobs (hash TEXT PRIMARY KEY, data);
+    CREATE TABLE case_blobs (position INTEGER, hash);
+    CREATE TABLE trace_blobs (trace INTEGER, hash);
+    CREATE TABLE wanted (id TEXT PRIMARY KEY);
+    BEGIN;
+"""
+
+# Cases that ask the same thing are told apart by the rest of their content, and identical ones by
+# a number, so that no id depends on the order of the rows.
+_SEPARATE_TWINS = """
+    UPDATE cases SET id = twins.id FROM (
+        SELECT position, id || '-' || substr(fingerprint, 1, 6) || coalesce('-' || nullif(
+            row_number() OVER (PARTITION BY id, fingerprint ORDER BY body, position), 1), '') AS id
+        FROM cases
+        WHERE NOT has_id AND id IN (SELECT id FROM cases GROUP BY id HAVING count(*) > 1)
+    ) AS twins WHERE twins.position = cases.position
+"""
+_PLANNED = "position IN (SELECT position FROM trials)"
+_USED = "IN (SELECT spooled FROM trials WHERE spooled IS NOT NULL)"
+_COPY = (
+    'INSERT INTO store.cases SELECT :run, position, id, fingerprint, "group", metrics, body '
+    f"FROM cases WHERE {_PLANNED}",
+    f"INSERT INTO store.trials (run, position, variant, repeat, trace, {TRACE_FACTS}, cached) "
+    "SELECT :run, position, variant, repeat, "
+    f"coalesce(shared, :last + spooled), {TRACE_FACTS}, cached IS 1 FROM trials",
+    f"INSERT INTO store.traces SELECT :last + id, NULL, body FROM traces WHERE id {_USED}",
+    f"INSERT OR IGNORE INTO store.case_blobs SELECT :run, hash FROM case_blobs WHERE {_PLANNED}",
+    "INSERT INTO store.trace_blobs SELECT :last + trace, hash FROM trace_blobs "
+    f"WHERE trace {_USED}",
+    "INSERT OR IGNORE INTO store.blobs SELECT hash, data FROM blobs WHERE hash IN ("
+    f"SELECT hash FROM case_blobs WHERE {_PLANNED} "
+    f"UNION SELECT hash FROM trace_blobs WHERE trace {_USED})",
+)
+
+UNIT = """coalesce('group ' || "group", 'case ' || id)"""
+"""Names a case's group, or the case itself if it has none."""
+
+
+def asked_key(case: Case) -> str:
+    """The same for cases that ask the same thing. A case with no id takes this as its id."""
+    if case.input is not None:
+        return fingerprint(case.input)[:12]
+    fields = {name: value for name, value in case.fields.items() if name != "answer"}
+    return fingerprint([[turn.say for turn in case.turns], fields])[:12]
+
+
+class StagedRun:
+    """Add cases, `assign_ids`, choose among them, plan their trials, then `copy_to` the store."""
+
+    def __init__(self) -> None:
+        self.db = sqlite3.connect(
+            "", timeout=LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False
+        )
+        self.db.executescript(_SCHEMA)
+        self.size = 0
+        self.baselines: list[Baseline] = []
+        """Those that gates read from files, which the store is to keep with the run."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.db.close()
+
+    def add_case(
+        self,
+        case: Case,
+        *,
+        metrics: Sequence[str] = (),
+        chosen: bool = True,
+        identity: str | None = None,
+    ) -> int:
+        """Return its position. `identity` takes the place of the case's own fingerprint."""
+        position, asked = self.size, asked_key(case)
+        self.size += 1
+        self.db.execute(
+            "INSERT INTO cases VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            (
+                position,
+                encodable(case.id) or (asked_key(case.as_written()) if case.copied else asked),
+                asked,
+                int(bool(case.id)),  # sqlite3 is slow to bind a bool.
+                int(chosen),
+                len(case.turns) or 1,
+                identity or case.fingerprint(),
+                text_column(case.group),
+                to_json(metrics) if metrics else None,
+                text_column(case.place),
+                body_of(case),
+            ),
+        )
+        if case.blobs:
+            self._keep_blobs("case_blobs", position, case.blobs)
+        return position
+
+    def index_ids(self) -> None:
+        """Make looking up by id quick. It costs less after the cases are in than before."""
+        self.db.execute("CREATE INDEX IF NOT EXISTS cases_by_id ON cases (id)")
+
+    def assign_ids(self) -> None:
+        """Finish the ids that were made for cases, and refuse two cases with one id."""
+        self.index_ids()
+        if self._first_duplicate() is None:
+            return
+        self.db.execute(_SEPARATE_TWINS)
+        if (duplicate := self._first_duplicate()) is not None:
+            first, second = self.db.execute(
+                "SELECT place FROM cases WHERE id = ? ORDER BY position LIMIT 2", (duplicate,)
+            )
+            raise InputError(
+                f'the id "{duplicate}" is also used at {first[0]}. Ids must be unique; '
+                "remove the id column to have them made for you.",
+                second[0],
+            )
+
+    def find(self, case_id: str) -> tuple[int, str] | None:
+        """The position and fingerprint of the case with this id."""
+        row: tuple[int, str] | None = self.db.execute(
+            "SELECT position, fingerprint FROM cases WHERE id = ?", (encodable(case_id),)
+        ).fetchone()
+        return row
+
+    def asking(self, case: Case) -> list[int]:
+        """The positions of the cases that ask what this one does."""
+        self.db.execute("CREATE INDEX IF NOT EXISTS cases_by_asked ON cases (asked)")
+        rows = self.db.execute(
+            "SELECT position FROM cases WHERE asked = ? ORDER BY position", (asked_key(case),)
+        )
+        return [position for (position,) in rows]
+
+    def case(self, position: int) -> Case:
+        """The case, without its blobs."""
+        case_id, place, body = self.db.execute(
+            "SELECT id, place, body FROM cases WHERE position = ?", (position,)
+        ).fetchone()
+        return Case.from_json(body).model_copy(update={"id": case_id, "place": place})
+
+    def ids(self) -> Iterator[str]:
+        return (case_id for (case_id,) in self.db.execute("SELECT id FROM cases"))
+
+    def choose_only(self, ids: Iterable[str]) -> None:
+        self._want(ids)
+        self.db.execute("UPDATE cases SET chosen = 0 WHERE id NOT IN wanted")
+
+    def choose_first(self, limit: int) -> None:
+        self.db.execute(
+            "UPDATE cases SET chosen = 0 WHERE position >= "
+            "(SELECT position FROM cases WHERE chosen ORDER BY position LIMIT 1 OFFSET ?)",
+            (limit,),
+        )
+
+    def plan(self, variant: str, repeats: int) -> None:
+        """Plan every chosen case's trials for a variant, beside those it already has."""
+        for repeat in range(repeats):
+            self.db.execute(
+                "INSERT OR IGNORE INTO trials (position, variant, repeat) "
+                "SELECT position, ?, ? FROM cases WHERE chosen",
+                (variant, repeat),
+            )
+
+    def add_trace(self, position: int, variant: str, repeat: int, trace: Trace) -> bool:
+        """Add a trial that needs no playing. False, with nothing added, if its slot is taken."""
+        (trace_id,) = self.db.execute("SELECT coalesce(max(id), 0) + 1 FROM traces").fetchone()
+        added = self.db.execute(
+            "INSERT OR IGNORE INTO trials VALUES (?, ?, ?, NULL, ?, ?, ?, ?, ?, ?, ?, 0)",
+            (position, variant, repeat, trace_id, *trace_facts(trace)),
+        ).rowcount
+        if added:
+            self.db.execute("INSERT INTO traces VALUES (?, ?)", (trace_id, body_of(trace)))
+            if trace.blobs:
+                self._keep_blobs("trace_blobs", trace_id, trace.blobs)
+        return bool(added)
+
+    def free_repeat(self, position: int, variant: str) -> int:
+        (repeat,) = self.db.execute(
+            "SELECT coalesce(max(repeat) + 1, 0) FROM trials WHERE position = ? AND variant = ?",
+            (position, variant),
+        ).fetchone()
+        return int(repeat)
+
+    def share_trials(self, position: int, run: StoredRun, position_in_run: int) -> None:
+        """Give a case the trials, and the traces, that it has in an earlier run."""
+        rows = run.db.execute(
+            f"SELECT ?, variant, repeat, trace, NULL, {TRACE_FACTS}, cached FROM trials "
+            "WHERE run = ? AND position = ?",
+            (position, run.key, position_in_run),
+        )
+        self.db.executemany(
+            "REPLACE INTO trials SELECT ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12 "
+            "WHERE NOT EXISTS (SELECT 1 FROM trials "
+            "WHERE position = ?1 AND variant = ?2 AND repeat = ?3 AND spooled IS NOT NULL)",
+            rows,
+        )
+
+    def keep_trials(self, variants: Sequence[str]) -> None:
+        """Drop the trials of other variants, and of cases that are not chosen."""
+        self.db.execute(
+            "DELETE FROM trials WHERE variant NOT IN (SELECT value FROM json_each(?)) "
+            "OR position IN (SELECT position FROM cases WHERE NOT chosen)",
+            (to_json(variants),),
+        )
+
+    def drop_trials(self, variant: str, *, except_ids: Iterable[str]) -> None:
+        self._want(except_ids)
+        self.db.execute(
+            "DELETE FROM trials WHERE variant = ? "
+            "AND position NOT IN (SELECT position FROM cases WHERE id IN wanted)",
+            (variant,),
+        )
+
+    def shuffle(self, seed: str) -> None:
+        """Put the cases in a random order, each group's together, whatever order they came in."""
+        self.db.create_function("drawn", 1, lambda name: fingerprint([seed, name]))
+        self.db.execute("CREATE TABLE moves (old INTEGER PRIMARY KEY, new INTEGER)")
+        # The new positions come after all of the old ones, so that no two rows meet on the way.
+        self.db.execute(
+            f"""
+            INSERT INTO moves SELECT position, ? + row_number() OVER (
+                ORDER BY drawn({UNIT}), "group", id
+            ) FROM cases
+            """,
+            (self.size,),
+        )
+        for table in ("cases", "trials", "case_blobs"):
+            self.db.execute(f"UPDATE {table} SET position = new FROM moves WHERE old = position")
+
+    def planned_groups(self) -> Iterator[tuple[int, str | None]]:
+        """The position and group of each case that has a trial."""
+        return self.db.execute(f'SELECT position, "group" FROM cases WHERE {_PLANNED}')
+
+    def first_without(self, variant: str) -> tuple[Case, int] | None:
+        """The first chosen case that has no trial of the variant, and how many there are."""
+        position, count = self.db.execute(
+            "SELECT min(position), count(*) FROM cases WHERE chosen "
+            "AND position NOT IN (SELECT position FROM trials WHERE variant = ?)",
+            (variant,),
+        ).fetchone()
+        return (self.case(position), count) if count else None
+
+    def count_chosen(self) -> int:
+        return int(self.db.execute("SELECT count(*) FROM cases WHERE chosen").fetchone()[0])
+
+    def count_cases(self) -> int:
+        """How many cases have a trial."""
+        return int(self.db.execute("SELECT count(DISTINCT position) FROM trials").fetchone()[0])
+
+    def count_trials(self) -> dict[str, int]:
+        return dict(self.db.execute("SELECT variant, count(*) FROM trials GROUP BY variant"))
+
+    def count_calls(self) -> int:
+        """How many inputs and turns are still to be played."""
+        (calls,) = self.db.execute(
+            "SELECT total(turns) FROM trials JOIN cases USING (position) "
+            "WHERE status IS NULL OR status = 'unavailable'"
+        ).fetchone()
+        return int(calls)
+
+    def count_listings(self) -> dict[str, int]:
+        """For each metric that cases list for themselves, how many trials it will score."""
+        return dict(
+            self.db.execute(
+                "SELECT listed.value, count(*) FROM cases c, json_each(c.metrics) listed "
+                "JOIN trials t ON t.position = c.position WHERE c.metrics IS NOT NULL GROUP BY 1"
+            )
+        )
+
+    def first_to_list(self) -> list[int]:
+        """For each metric that cases list for themselves, the position of the first to do so."""
+        rows = self.db.execute(
+            "SELECT DISTINCT min(position) FROM cases, json_each(metrics) listed "
+            "WHERE metrics IS NOT NULL GROUP BY listed.value ORDER BY 1"
+        )
+        return [position for (position,) in rows]
+
+    def differs_from(self, run: StoredRun) -> bool:
+        """Whether the cases with trials are other than the run's, in more than their order."""
+        theirs = run.db.execute("SELECT id, body FROM cases WHERE run = ?", (run.key,))
+        # Not `_PLANNED`, whose list of positions would be made anew for every case.
+        same = "SELECT 1 FROM cases CROSS JOIN trials USING (position) WHERE id = ? AND body = ?"
+        unmatched = self.count_cases()
+        for row in theirs:
+            if self.db.execute(same, row).fetchone() is None:
+                return True
+            unmatched -= 1
+        return unmatched != 0
+
+    @contextmanager
+    def writing_to(self, store: Path) -> Iterator[sqlite3.Connection]:
+        """Open a transaction in which this connection also has the store's tables, as `store`.
+
+        Rows then go from one to the other inside SQLite, so the store's lock is held only briefly.
+        """
+        self.db.commit()
+        self.db.execute("ATTACH ? AS store", (os.fsencode(store),))
+        try:
+            self.db.execute("PRAGMA store.synchronous = NORMAL")
+            with transaction(self.db):
+                yield self.db
+        finally:
+            self.db.execute("DETACH store")
+
+    def copy_to(self, run: int) -> None:
+        """Within `writing_to`: write the cases that have trials, and those trials."""
+        (last,) = self.db.execute("SELECT coalesce(max(id), 0) FROM store.traces").fetchone()
+        for statement in _COPY:
+            self.db.execute(statement, {"run": run, "last": last})
+
+    def _want(self, ids: Iterable[str]) -> None:
+        self.db.execute("DELETE FROM wanted")
+        self.db.executemany("INSERT OR IGNORE INTO wanted VALUES (?)", zip(map(encodable, ids)))
+
+    def _first_duplicate(self) -> str | None:
+        row = self.db.execute("SELECT id FROM cases GROUP BY id HAVING count(*) > 1").fetchone()
+        return row[0] if row else None
+
+    def _keep_blobs(self, table: str, owner: int, blobs: dict[str, bytes]) -> None:
+        self.db.executemany("INSERT OR IGNORE INTO blobs VALUES (?, ?)", blob_rows(blobs))
+        self.db.executemany(f"INSERT INTO {table} VALUES (?, ?)", [(owner, name) for name in blobs])

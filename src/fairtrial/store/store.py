@@ -1,0 +1,191 @@
+"""The store as a whole: find runs, begin them and end them.
+
+A run's writer holds an exclusive lock on an empty SQLite file. The operating system lets go of
+it however the process ends, so no heartbeat or process id can go stale.
+"""
+
+import os
+import secrets
+import sqlite3
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
+
+from fairtrial.core.errors import InputError
+from fairtrial.core.jsontext import encodable
+from fairtrial.store.database import (
+    connect,
+    is_busy,
+    store_path,
+    transaction,
+    translate_store_errors,
+)
+from fairtrial.store.record import RunRecord
+from fairtrial.store.rows import body_of, text_column
+from fairtrial.store.shards import ShardManifest
+from fairtrial.store.staging import StagedRun
+from fairtrial.store.stop_reason import DIED
+from fairtrial.store.stored_run import State, StoredRun
+
+
+@contextmanager
+def run_lock(store: Path, run_id: str) -> Iterator[None]:
+    """Be the run's one writer until the block ends."""
+    path = _lock_file(store, run_id)
+    with translate_store_errors(store):
+        lock = sqlite3.connect(path, timeout=1, isolation_level=None, check_same_thread=False)
+    with closing(lock):
+        with translate_store_errors(store):
+            try:
+                lock.execute("PRAGMA journal_mode = OFF")
+                lock.execute("BEGIN EXCLUSIVE")
+            except sqlite3.OperationalError as error:
+                if not is_busy(error):
+                    raise
+                raise InputError(
+                    f"run {run_id} is still running in another process. Stop that one first."
+                ) from None
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                path.unlink()
+
+
+def is_locked(store: Path, run_id: str) -> bool:
+    uri = f"{_lock_file(store, run_id).as_uri()}?mode=ro"
+    try:
+        with closing(sqlite3.connect(uri, uri=True, timeout=0)) as lock:
+            lock.execute("SELECT 1 FROM sqlite_master")
+    except sqlite3.OperationalError as error:
+        return is_busy(error)
+    return False
+
+
+def _lock_file(store: Path, run_id: str) -> Path:
+    store = store.resolve()  # Every link to a store must lead to the same lock.
+    return store.with_name(f"{store.name}-{run_id}.lock")
+
+
+_RUNS = "SELECT key, id, started, ended, state, stopped, verdict, record FROM runs"
+
+
+class Store:
+    """An open store. Without `create`, one that does not exist is an `InputError`."""
+
+    def __init__(self, path: str | os.PathLike[str] | None = None, *, create: bool = False) -> None:
+        self.path = store_path(path)
+        self.db = connect(self.path, create=create)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.db.close()
+
+    def runs(self, suite: str | None = None) -> Iterator[StoredRun]:
+        """The runs, or one suite's; newest first."""
+        rows = self.db.execute(
+            f"{_RUNS} WHERE :suite IS NULL OR suite = :suite ORDER BY started DESC, key DESC",
+            {"suite": suite and encodable(suite)},
+        )
+        return map(self._run, rows.fetchall())
+
+    def find(self, name: str = "latest") -> StoredRun:
+        """The run with this id or unique prefix, or the `latest`."""
+        if name == "latest":
+            rows = self.db.execute(f"{_RUNS} ORDER BY started DESC, key DESC LIMIT 1").fetchall()
+            if not rows:
+                raise InputError(f"{self.path} holds no runs. Start one with `fairtrial run`.")
+        else:
+            rows = self.db.execute(
+                f"{_RUNS} WHERE substr(id, 1, length(:name)) = :name LIMIT 5",
+                {"name": encodable(name)},
+            ).fetchall()
+        if not rows or not name:
+            raise InputError(f'there is no run "{name}" in {self.path}. See `fairtrial runs`.')
+        if len(rows) > 1:
+            ids = ", ".join(row[1] for row in rows)
+            raise InputError(f'several runs start with "{name}": {ids}. Give more of the id.')
+        return self._run(rows[0])
+
+    @contextmanager
+    def begin(
+        self, record: RunRecord, staged: StagedRun, whole: ShardManifest | None = None
+    ) -> Iterator[StoredRun]:
+        """Store a new run with its cases and plan, and be its writer until the block ends."""
+        run_id = secrets.token_hex(6)
+        with run_lock(self.path, run_id):
+            with translate_store_errors(self.path), staged.writing_to(self.path) as db:
+                if record.traces_from:
+                    self._check_is_kept(record.traces_from)
+                key = db.execute(
+                    "INSERT INTO store.runs (id, suite, started, state, record) "
+                    "VALUES (?, ?, ?, 'running', ?)",
+                    (run_id, encodable(record.suite), time.time(), body_of(record)),
+                ).lastrowid
+                assert key is not None
+                staged.copy_to(key)
+                if whole:
+                    whole.copy_to(db, key)
+            yield self.find(run_id)
+
+    @contextmanager
+    def reopen(
+        self, run: StoredRun, record: RunRecord, whole: ShardManifest | None = None
+    ) -> Iterator[StoredRun]:
+        """Be an existing run's writer until the block ends. Its errors are to be tried again."""
+        with run_lock(self.path, run.id):
+            with translate_store_errors(self.path), transaction(self.db):
+                self._check_is_kept(run.id)
+                self.db.execute(
+                    "UPDATE runs SET state = 'running', ended = NULL, stopped = NULL, "
+                    "verdict = NULL, record = ? WHERE key = ?",
+                    (body_of(record), run.key),
+                )
+                run.reopen_errors()
+                if whole:
+                    whole.revise(self.db, run.key)
+            yield self.find(run.id)
+
+    def end(self, run: StoredRun, state: State, stopped: str | None, verdict: str | None) -> None:
+        with translate_store_errors(self.path):
+            self.db.execute(
+                "UPDATE runs SET state = ?, stopped = ?, verdict = ?, ended = ? WHERE key = ?",
+                (state, text_column(stopped), verdict, time.time(), run.key),
+            )
+
+    def add_notices(self, run: StoredRun, notices: Iterable[str]) -> StoredRun:
+        """Add to what a run's reports say first, and return the run with them."""
+        merged = tuple(dict.fromkeys((*run.record.notices, *notices)))
+        if merged == run.record.notices:
+            return run
+        record = run.record.model_copy(update={"notices": merged})
+        with translate_store_errors(self.path):
+            self.db.execute("UPDATE runs SET record = ? WHERE key = ?", (body_of(record), run.key))
+        return replace(run, record=record)
+
+    def _check_is_kept(self, run_id: str) -> None:
+        """The ids of a deleted run's traces may since have gone to other traces."""
+        if not self.db.execute("SELECT 1 FROM runs WHERE id = ?", (run_id,)).fetchone():
+            raise InputError(f"run {run_id} has just been deleted. Start a new run.")
+
+    def _run(self, row: tuple[Any, ...]) -> StoredRun:
+        key, run_id, started, ended, state, stopped, verdict, record = row
+        if state == "running" and not is_locked(self.path, run_id):
+            state, stopped = "unfinished", DIED.text
+        return StoredRun(
+            db=self.db,
+            store_path=self.path,
+            key=key,
+            id=run_id,
+            started=started,
+            ended=ended,
+            state=state,
+            stopped=stopped,
+            verdict=verdict,
+            record=RunRecord.from_json(record),
+        )

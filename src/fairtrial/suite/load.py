@@ -1,0 +1,304 @@
+"""Read a suite from a file, or make one from its keys."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import PrivateAttr, ValidationError
+from pydantic_core import ErrorDetails
+
+from fairtrial.core.errors import InputError, did_you_mean
+from fairtrial.features.openai_evals import registry
+from fairtrial.features.openai_evals.registry import holds_responses
+from fairtrial.formats.prompts import Prompt, load_prompt, read_prompt
+from fairtrial.formats.yaml import Document, Keys, as_numbers, read_yaml
+from fairtrial.suite.model import Suite, keys_at
+from fairtrial.targets.settings import ModelTargetSettings
+
+_EXPECTED = {
+    "dict_type": "keys with values",
+    "model_type": "keys with values",
+    "model_attributes_type": "keys with values",
+    "list_type": "a list",
+    "tuple_type": "a list",
+    "string_type": "text",
+    "int_parsing": "a whole number",
+    "int_type": "a whole number",
+    "int_from_float": "a whole number",
+    "float_parsing": "a number",
+    "float_type": "a number",
+    "bool_parsing": "true or false",
+}
+_EXAMPLES = {
+    "gates": "gates: [{metric: exact, min: 0.8}]",
+    "metrics": "metrics: [exact, {regex: {pattern: a+}}]",
+    "variants": "variants: {old: {model: ...}, new: {model: ...}}",
+}
+_COMMON_PARAMS = frozenset({"temperature", "max_tokens", "top_p", "seed", "reasoning_effort"})
+
+
+def first_fault(keys: Mapping[str, Any], failure: ValidationError) -> tuple[str, Keys]:
+    """The problem with its fix, and the keys that lead to it."""
+    errors = failure.errors()
+    # A misspelt key also makes the right one look absent, and the slip is the better message.
+    error = next((each for each in errors if each["type"] == "extra_forbidden"), errors[0])
+    path = _written_path(keys, error)
+    return _problem(error, path), path
+
+
+def _written_path(keys: Any, error: ErrorDetails) -> Keys:
+    """The error's location as the user wrote it, without the tags that pydantic adds for unions."""
+    path: list[str | int] = []
+    value, location = keys, list(error["loc"])
+    while location:
+        step = location.pop(0)
+        if step == "live" and path[:1] in (["target"], ["variants"]) and location:
+            location.pop(0)  # The kind of target, which is also one of its keys.
+        elif (isinstance(value, Mapping) and step in value) or (
+            isinstance(value, list) and isinstance(step, int)
+        ):
+            path.append(step)
+            value = value[step]  # type: ignore[index]
+    return tuple(path)
+
+
+def _problem(error: ErrorDetails, path: Keys) -> str:
+    kind, given = error["type"], error["input"]
+    key = next((step for step in reversed(path) if isinstance(step, str)), "the suite")
+    if kind == "extra_forbidden":
+        return _unknown_key(key, path[:-1])
+    if kind == "missing":
+        return f'"{key}" needs the key "{error["loc"][-1]}". Add it.'
+    if kind == "target_kind" and isinstance(given, dict):
+        known = keys_at(path)
+        if stray := next((name for name in given if name not in known), None):
+            return _unknown_key(stray, path)
+    if kind in _EXPECTED:
+        problem = f'"{key}" must be {_EXPECTED[kind]}, and it is {_shown(given)}.'
+        example = _EXAMPLES.get(key) if len(path) == 1 else None
+        return f"{problem} Write it as in `{example}`." if example else problem
+    message = error["msg"].removeprefix("Value error, ").rstrip(".")
+    if message.startswith("Input should"):
+        return f'"{key}" {message.removeprefix("Input ")}, and it is {_shown(given)}.'
+    return message if message.endswith("?") else f"{message}."
+
+
+def _unknown_key(key: str, parent: Keys) -> str:
+    known = [name for name in keys_at(parent) if name != "$schema"]
+    if key in known:
+        return f'the key "{key}" does not go with this kind of target. Remove it.'
+    if key in _COMMON_PARAMS and "params" in known:
+        hint = f" Put it under `params`, as in `params: {{{key}: ...}}`."
+    elif not parent and key in keys_at(("target",)):
+        hint = f" Put it under `target`, as in `target: {{{key}: ...}}`."
+    else:
+        hint = did_you_mean(key, known) or f" The keys here are {', '.join(known)}."
+    return f'unknown key "{key}".{hint}'
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, dict | list):
+        return "a list" if isinstance(value, list) else "a set of keys"
+    return "empty" if value is None else f'"{value}"'
+
+
+# Under these keys any JSON may stand, so no schema says that 0.70 is meant as a number.
+_FREE_FORM = ("params", "body")
+
+
+def load_suite(path: str | os.PathLike[str]) -> Suite:
+    """The suite in a YAML file or a folder's `suite.yaml`, a prompt's, or an OpenAI Evals file's.
+
+    `FILE:NAME` picks one of the evals in a registry's file.
+    """
+    file, eval_name = _split_name(Path(path))
+    if file.is_dir():
+        file /= "suite.yaml"
+    if not file.exists():
+        nearby = did_you_mean(file.name, (other.name for other in file.parent.glob("*.y*ml")))
+        fix = nearby or " Name a suite file, or write a starter with `fairtrial init`."
+        raise InputError(f"there is no such file.{fix}", str(file))
+    if file.suffix.lower() == ".md":
+        return suite_for_prompt(file)
+    if file.suffix.lower() == ".jsonl" and holds_responses(file):
+        return _eval_suite(file, None)
+    document = read_yaml(file)
+    if registry.is_registry(document.value):
+        return _eval_suite(file, registry.registry_eval(document, file, eval_name))
+    if eval_name is not None:
+        raise InputError(f'this is not a file of evals. Leave ":{eval_name}" out.', str(file))
+    if registry.is_config(document.value):
+        return _eval_suite(file, registry.config_eval(document, file))
+    if not isinstance(document.value, dict):
+        raise InputError(
+            "a suite is a set of keys, such as cases, target and metrics. "
+            "If this file holds cases, name it in a suite: `fairtrial init` writes one.",
+            document.place(),
+        )
+    keys = {
+        key: value if key == "cases" else _with_numbers(value)
+        for key, value in document.value.items()
+        if value is not None and key != "$schema"
+    }
+    suite = make_suite(keys, document)
+    suite._path, suite._document = file, document
+    return suite
+
+
+def make_suite(keys: Mapping[str, Any], document: Document | None = None) -> Suite:
+    """The suite with these keys, or an `InputError` for its first fault."""
+    try:
+        return Suite.model_validate(keys)
+    except ValidationError as failure:
+        problem, path = first_fault(keys, failure)
+    raise InputError(problem, document.place(*path) if document else None)
+
+
+def _split_name(path: Path) -> tuple[Path, str | None]:
+    named = re.fullmatch(r"(.+\.ya?ml):(.+)", path.name, re.IGNORECASE)
+    return (path.with_name(named[1]), named[2]) if named and not path.exists() else (path, None)
+
+
+def _eval_suite(file: Path, given: registry.Eval | None) -> Suite:
+    """With no eval, the file itself holds samples with their responses."""
+    from fairtrial.features.openai_evals.suite import samples_eval, suite_keys
+
+    given = given or samples_eval(file)
+    try:
+        suite = make_suite(suite_keys(given))
+    except InputError as error:
+        raise error.at(given.place) from None
+    suite._path = file
+    return suite
+
+
+def _with_numbers(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {
+            key: as_numbers(item) if key in _FREE_FORM else _with_numbers(item)
+            for key, item in value.items()
+        }
+    return [_with_numbers(item) for item in value] if isinstance(value, list) else value
+
+
+ROLES = ("system", "prompt")
+
+_Models = dict[str, ModelTargetSettings]
+
+
+class PromptSuite(Suite):
+    """A suite that knows where a prompt file went in it."""
+
+    _notices: tuple[str, ...] = PrivateAttr(())
+    _placed: tuple[str, str] = PrivateAttr()
+
+    @property
+    def notices(self) -> tuple[str, ...]:
+        """What was done, for the run's header."""
+        return self._notices
+
+    @property
+    def placed(self) -> tuple[str, str]:
+        """The first variant that has the prompt, and the prompt's role in it."""
+        return self._placed
+
+
+def suite_for_prompt(path: str | os.PathLike[str]) -> Suite:
+    """The suite that the front matter names. Its `role` and `variant` may say where it goes."""
+    prompt = read_prompt(Path(path))
+    suite = _named_suite(prompt, Path(path))
+    models = model_variants(suite)
+    if not models:
+        raise InputError(
+            f"{suite.path} has no target that is a model, so a prompt has no place in it. "
+            "Give it a `target: {model: ...}`.",
+            str(path),
+        )
+    if wanted := _choice(prompt, "variant", tuple(models)):
+        models = {wanted: models[wanted]}
+    role = _choice(prompt, "role", ROLES) or _role_for(prompt, models, suite.folder)
+
+    file = Path(os.path.relpath(Path(path).resolve(), suite.folder.resolve())).as_posix()
+    now = {name: _prompt_in(settings, role, suite.folder) for name, settings in models.items()}
+    names = [name for name, other in now.items() if _is_same_file(prompt, other)]
+    if names:
+        done = "is already"
+    else:
+        # Variants that share a prompt compare models. Otherwise the first is the baseline.
+        shared = len({other and other.hash for other in now.values()}) == 1
+        names = list(models) if shared else list(models)[-1:]
+        old = now[names[0]]
+        done = f"replaces {old.path.name if old.path else 'the text'} as" if old else "is added as"
+
+    changed = {name: models[name].model_copy(update={role: file}) for name in names}
+    keys = {key: getattr(suite, key) for key in Suite.model_fields}
+    if suite.variants:
+        keys["variants"] = suite.variants | changed
+    else:
+        keys["target"] = changed[names[0]]
+    tested = PromptSuite.model_construct(**keys)
+    owner = f"{', '.join(names)} in {suite.path}" if suite.variants else suite.path
+    tested._path, tested._document = suite._path, suite._document
+    tested._notices = (f"{path} {done} the `{role}` of {owner}.",)
+    tested._placed = (names[0], role)
+    return tested
+
+
+def model_variants(suite: Suite) -> _Models:
+    """The variants that can be given a prompt."""
+    variants = suite.named_variants.items()
+    return {name: each for name, each in variants if isinstance(each, ModelTargetSettings)}
+
+
+def _named_suite(prompt: Prompt, path: Path) -> Suite:
+
+    named = prompt.front_matter.get("suite")
+    if not isinstance(named, str) or Path(named).suffix.lower() in (".md", ".markdown"):
+        raise InputError(
+            "this prompt does not name the suite that tests it. Put `suite: PATH/suite.yaml` in "
+            "its front matter, between two `---` lines; the path starts from the prompt's folder.",
+            str(path),
+        )
+    return load_suite(os.path.normpath(path.parent / named.replace("\\", "/")))
+
+
+def _choice(prompt: Prompt, key: str, choices: tuple[str, ...]) -> str | None:
+    if (given := prompt.front_matter.get(key)) is None:
+        return None
+    if str(given) not in choices:
+        hint = did_you_mean(str(given), choices) or f" Write one of {', '.join(choices)}."
+        raise InputError(f'`{key}` cannot be "{given}".{hint}', str(prompt.path))
+    return str(given)
+
+
+def _role_for(prompt: Prompt, models: _Models, folder: Path) -> str:
+    """Where it, or a namesake, already is; else by what it reads of the case."""
+    present = [
+        (role, other)
+        for settings in models.values()
+        for role in ROLES
+        if (other := _prompt_in(settings, role, folder))
+    ]
+    same = [role for role, other in present if _is_same_file(prompt, other)]
+    if known := same or [role for role, other in present if other.name == prompt.name]:
+        return known[0]
+    variables = prompt.variables | prompt.optional_variables
+    if variables & {"input", "question"}:
+        return "prompt"
+    # As the user message it would hide the input, unless the suite's own does without it too.
+    asks_the_same = any(
+        role == "prompt" and other.variables and other.variables <= variables
+        for role, other in present
+    )
+    return "prompt" if asks_the_same else "system"
+
+
+def _prompt_in(settings: ModelTargetSettings, role: str, folder: Path) -> Prompt | None:
+    given = getattr(settings, role)
+    return load_prompt(given, folder) if given else None
+
+
+def _is_same_file(prompt: Prompt, other: Prompt | None) -> bool:
+    return bool(prompt.path and other and other.path and prompt.path.samefile(other.path))

@@ -1,0 +1,1 @@
+from tests.runner.conftest import model, provider  # noqa: F401

@@ -1,0 +1,1 @@
+from tests.support.openai_evals import model  # noqa: F401

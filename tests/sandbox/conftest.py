@@ -1,0 +1,1 @@
+from tests.targets.conftest import no_workspace_is_left, provider  # noqa: F401
