@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from fairtrial.analysis.compare import Comparison
 from fairtrial.analysis.compare_runs import Compared, compare_named
 from fairtrial.analysis.report import MetricSummary, Report, VariantReport, report_on
+from fairtrial.core import hooks
 from fairtrial.core.case import MetricListing, Trial
 from fairtrial.core.concurrency import block_on
 from fairtrial.core.errors import InputError, did_you_mean
@@ -69,10 +70,9 @@ class Run:
 
     def to_pandas(self) -> "pandas.DataFrame":
         """A row for each trial, with each metric's value, status and reason."""
-        from fairtrial.features.exchange.tables import data_frame
-
         with Store(self.store) as store:
-            return data_frame(store.find(self.id))
+            frame: pandas.DataFrame = hooks.load(hooks.WRITERS["data frame"])(store.find(self.id))
+        return frame
 
     def __str__(self) -> str:
         from fairtrial.render.run import header, summary

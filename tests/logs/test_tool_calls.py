@@ -8,8 +8,8 @@ from openai.types import chat, responses
 from pydantic_ai import messages as pydantic_ai
 
 from fairtrial import evaluate
+from fairtrial.core.jsontext import plain
 from fairtrial.logs.tool_calls import read_tool_calls
-from fairtrial.targets.results import plain
 
 ALL = {"all": True}
 TEXT = json.dumps(ALL)

@@ -6,7 +6,8 @@ from fairtrial.analysis.report import report_on
 from fairtrial.core.errors import InputError
 from fairtrial.core.secrets import register_secret
 from fairtrial.store.labels import Label, add_labels, apply_labels, labels_of, undo_label
-from fairtrial.store.queues import QueueSettings, find_queue, open_queue, queues_of
+from fairtrial.store.queues import find_queue, open_queue, queues_of
+from fairtrial.store.record import QueueSettings
 from tests.support.labelled import answers, judged, run_of, stored, traces_of
 
 pytestmark = pytest.mark.usefixtures("project")

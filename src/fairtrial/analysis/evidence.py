@@ -5,6 +5,7 @@ from array import array
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from fairtrial.core.base import Frozen
 from fairtrial.core.score import Scale
 from fairtrial.stats.means import ByUnit, Estimate, estimate_mean
 from fairtrial.stats.quantiles import estimate_quantile
@@ -141,3 +142,11 @@ def estimate_at_stop(
     if low is None or high is None:
         return Estimate(sum(totals) / sum(sizes), None, None, len(units), "confidence sequence")
     return sequence_interval(totals, low, high, alpha, sizes=sizes, largest=max(sizes))
+
+
+class Interval(Frozen):
+    """A value with its 95% interval."""
+
+    value: float
+    low: float | None
+    high: float | None

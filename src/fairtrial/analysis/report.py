@@ -13,13 +13,14 @@ from fairtrial.analysis.gates.evaluate import evaluate_gate
 from fairtrial.analysis.gates.thresholds import GateResult, worst_verdict
 from fairtrial.analysis.repeats import Repeats, repeats_of
 from fairtrial.analysis.sides import Side
+from fairtrial.core import hooks
 from fairtrial.core.base import Frozen
 from fairtrial.core.gate import Verdict
 from fairtrial.core.numbers import whole
 from fairtrial.core.score import Scale
 from fairtrial.core.usage import Spending
-from fairtrial.features.audit.result import Audit, audit_of
-from fairtrial.features.labels.correction import Correction, corrected_estimates
+from fairtrial.features.audit.model import Audit
+from fairtrial.features.labels.model import Correction
 from fairtrial.features.leaderboard.model import Leaderboard
 from fairtrial.stats.sequence import share_error
 from fairtrial.store.database import snapshot
@@ -204,8 +205,11 @@ def report_on(run: StoredRun) -> Report:
         comparisons = tuple(compare_sides(_pairs(sides, checks)))
         spent = run.spending()
         early_stop = stop and _early_stop(run, stop, trials, spent["judge"])
-        corrected, audit = corrected_estimates(run), audit_of(run)
-        leaderboard = _leaderboard(run)
+        sections = {
+            name: hooks.load(section.compute)(run)
+            for name, section in hooks.REPORT_SECTIONS.items()
+            if hooks.load(section.applies)(run)
+        }
         erring = {name for own in evidence.values() for name in own if own[name].counts.errors}
         unjudged = tuple(name for name in erring if record.judge and judge_never_replied(run, name))
         paid = {payee: Spent(calls=own.calls, **_usage(own)) for payee, own in spent.items()}
@@ -213,8 +217,7 @@ def report_on(run: StoredRun) -> Report:
             unknown = dict.fromkeys(("calls", "input_tokens", "output_tokens", "cost_usd"))
             paid["target"] = paid["target"].model_copy(update=unknown)
     verdicts = [gate.verdict for gate in gates]
-    if audit and audit.broken:
-        verdicts.append("fail")
+    verdicts += filter(None, (getattr(each, "verdict", None) for each in sections.values()))
     unreachable = sum(each.counts.unreachable for own in evidence.values() for each in own.values())
     sound = (
         all(tally.scored == tally.total for tally in trials.values())
@@ -228,9 +231,6 @@ def report_on(run: StoredRun) -> Report:
         variants=variants,
         comparisons=comparisons,
         gates=gates,
-        corrected=corrected,
-        audit=audit,
-        leaderboard=leaderboard,
         spent=paid,
         state=run.state,
         stopped=run.stopped,
@@ -250,6 +250,7 @@ def report_on(run: StoredRun) -> Report:
         sound=sound,
         unreachable=unreachable,
         unjudged=unjudged,
+        **sections,
     )
 
 
@@ -296,16 +297,6 @@ def summary_of(side: Side, metric: str, evidence: Evidence | None = None) -> Met
         denominator=denominator,
         approximate=bool(estimate and estimate.approximate),
     )
-
-
-def _leaderboard(run: StoredRun) -> Leaderboard | None:
-    if len(run.record.variants) < 2:
-        return None
-    from fairtrial.features.leaderboard.cases import SIDE_BY_SIDE
-    from fairtrial.features.leaderboard.result import leaderboard_of
-
-    sources = (metric.source for metric in run.record.metrics.values())
-    return leaderboard_of(run) if any(source in SIDE_BY_SIDE for source in sources) else None
 
 
 def _sides(run: StoredRun, stop: Stop | None) -> dict[str, Side]:

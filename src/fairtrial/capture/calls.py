@@ -6,11 +6,10 @@ from typing import Any
 
 from fairtrial.clients.chat import ChatMessage, Reply, Request
 from fairtrial.core.errors import describe
-from fairtrial.core.jsontext import as_text, to_json
+from fairtrial.core.jsontext import as_text, plain, to_json
 from fairtrial.core.trace import Failure
-from fairtrial.features.exchange.otel_spans import usage_attributes
 from fairtrial.logs.span import Span
-from fairtrial.targets.results import plain
+from fairtrial.logs.spans.genai import usage_attributes
 
 _FINISH_REASONS = {"done": "stop", "cut_off": "length", "refused": "refusal"}
 

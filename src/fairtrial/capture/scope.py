@@ -11,9 +11,8 @@ from typing import Any, Protocol, cast
 from fairtrial.capture.calls import ModelCallInFlight
 from fairtrial.clients.chat import Reply
 from fairtrial.clients.middleware import Call, R, watching
+from fairtrial.core.score import SCORING
 from fairtrial.logs.span import Span
-from fairtrial.metrics.definition import SCORE_SINK
-from fairtrial.metrics.judging.sampling import SAMPLE
 
 
 class LiveSpan(Protocol):
@@ -30,11 +29,6 @@ class Capture:
     is_open: bool = True
 
 
-def _scoring() -> tuple[Any, Any]:
-    """Changes on entering a metric that a run calls, or any metric's judgement."""
-    return SCORE_SINK.get(), SAMPLE.get()
-
-
 @dataclass(frozen=True, slots=True)
 class Scope:
     captures: tuple[Capture, ...]
@@ -42,7 +36,7 @@ class Scope:
     recording: Any
     """The innermost."""
     tool: str | None = None
-    scoring: tuple[Any, Any] = field(default_factory=_scoring)
+    scoring: object = field(default_factory=SCORING.get)
 
     def add(self, call: LiveSpan) -> None:
         for capture in self.captures:
@@ -81,7 +75,7 @@ def current_scope() -> Scope | None:
     scope = _SCOPE.get()
     if scope is None or not any(capture.is_open for capture in scope.captures):
         return None
-    return scope if all(a is b for a, b in zip(scope.scoring, _scoring(), strict=True)) else None
+    return scope if scope.scoring is SCORING.get() else None
 
 
 @contextmanager

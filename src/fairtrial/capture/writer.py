@@ -20,8 +20,8 @@ from fairtrial.capture.redaction import RedactHook, RedactionFailed, Redactor
 from fairtrial.core.case import Trial
 from fairtrial.core.jsontext import strict_json
 from fairtrial.core.secrets import redacted
-from fairtrial.features.exchange.lines import trial_line
 from fairtrial.formats.env_files import register_env_file_secrets
+from fairtrial.logs.jsonl import trial_line
 from fairtrial.store.database import make_folder
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TextIO
 from pydantic import BaseModel
 
 from fairtrial.analysis.report import Report
-from fairtrial.core import reads
+from fairtrial.core import hooks, reads
 from fairtrial.core.atomic import replacing
 from fairtrial.core.errors import InputError
 from fairtrial.render.blocks import Line
@@ -43,9 +43,7 @@ def check_output(path: Path) -> None:
 
 def write_report(path: Path, run: StoredRun, report: Report) -> None:
     if _format_of(path) == ".html":
-        from fairtrial.viewer.export import write_run_page
-
-        write_run_page(path, run, report)
+        hooks.load(hooks.WRITERS["run page"])(path, run, report)
         return
     with _opened(path) as out:
         match _format_of(path):
@@ -64,9 +62,7 @@ def write_report(path: Path, run: StoredRun, report: Report) -> None:
 
 def write_comparison(path: Path, compared: "Compared", store: str | None) -> None:
     if _format_of(path) == ".html":
-        from fairtrial.viewer.export import write_comparison_page
-
-        write_comparison_page(path, compared, store)
+        hooks.load(hooks.WRITERS["comparison page"])(path, compared, store)
         return
     with _opened(path) as out:
         match _format_of(path):

@@ -31,6 +31,7 @@ from fairtrial.runner.progress import Progress
 from fairtrial.runner.resume import resume_reminder
 from fairtrial.store.store import Store
 from fairtrial.store.stored_run import StoredRun
+from fairtrial.suite.load import load_suite, with_missing
 from fairtrial.suite.model import Suite
 
 
@@ -126,6 +127,20 @@ def _plain_lines(progress: Progress) -> Iterator[None]:
         over.set()
         printer.join()
         print(progress_text(progress), file=stream, flush=True)
+
+
+class RunRequest(NamedTuple):
+    """What `fairtrial run` was asked to do, apart from the flags of its modes."""
+
+    path: str
+    options: RunOptions
+    store: str | None
+    presenter: Presenter
+    missing: str | None
+    dry_run: bool
+
+    def load_suite(self) -> Suite:
+        return with_missing(load_suite(self.path), self.missing)
 
 
 class StartedRun(NamedTuple):

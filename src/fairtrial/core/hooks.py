@@ -5,7 +5,9 @@ the code below `features` never imports one, and a run loads only the features t
 """
 
 import importlib
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
 
 
 def load(name: str) -> Any:
@@ -52,3 +54,98 @@ COMMANDS = {
     "show": Command("cli.commands.show:command", "Show a run's report again."),
     "view": Command("viewer.cli:command", "Open the runs in a browser, to read and label them."),
 }
+
+
+class Flag(NamedTuple):
+    """A flag that a run mode adds to `fairtrial run`. Without `metavar`, it takes no value."""
+
+    name: str
+    help: str
+    metavar: str | None = None
+    parse: Callable[[str], Any] = str
+    """Raises `ValueError`, with the problem and the fix, for a bad value."""
+
+
+class RunMode(NamedTuple):
+    """Another way for `fairtrial run` to go, such as `--follow`."""
+
+    flags: tuple[Flag, ...]
+    claims: Callable[[Path, Mapping[str, Any]], bool]
+    """Whether the path and its flags' values call for this mode."""
+    run: str
+    """Takes a `RunRequest` and its flags' values, and returns the exit code."""
+
+
+RUN_MODES = ("features.monitor.model:RUN_MODE", "features.fixtures.model:RUN_MODE")
+"""Each names a `RunMode`. The first that claims a command line runs it."""
+
+
+class SuiteLoader(NamedTuple):
+    """Reads another tool's file as a suite."""
+
+    claims: str
+    """Takes the file and its YAML value, or `None` for JSON lines; says whether to try `load`."""
+    load: str
+    """Takes the file, its YAML document and the NAME of `FILE:NAME`; returns a suite or `None`."""
+
+
+SUITE_LOADERS = (
+    SuiteLoader("features.openai_evals.model:claims", "features.openai_evals.suite:load_eval"),
+)
+
+
+class ReportSection(NamedTuple):
+    """A part of a run's report. Its key in `REPORT_SECTIONS` is its field in `Report`."""
+
+    applies: str
+    """Takes a stored run, and says whether it has this section."""
+    compute: str
+    """Takes a stored run, and returns the field's value. Its `verdict`, if any, joins the run's."""
+    render: str
+    """Takes that value, and returns sections of blocks."""
+    place: Literal["after metrics", "after comparisons", "in place of the results"]
+
+
+REPORT_SECTIONS = {
+    "corrected": ReportSection(
+        "features.labels.model:has_labels",
+        "features.labels.correction:corrected_estimates",
+        "features.labels.render:correction_sections",
+        "after metrics",
+    ),
+    "audit": ReportSection(
+        "features.audit.model:is_audited",
+        "features.audit.result:audit_of",
+        "features.audit.render:audit_sections",
+        "in place of the results",
+    ),
+    "leaderboard": ReportSection(
+        "features.leaderboard.model:is_side_by_side",
+        "features.leaderboard.result:leaderboard_of",
+        "features.leaderboard.render:brief_sections",
+        "after comparisons",
+    ),
+}
+
+
+class Executor(NamedTuple):
+    """Plays and scores elsewhere. Its key in `EXECUTORS` is the run option that chooses it."""
+
+    open: str
+    """Takes a plan, and is an async context manager that gives `Tasks`."""
+    notices: str | None = None
+    """Takes the suite, and returns what the run's report should say first."""
+
+
+EXECUTORS = {
+    "workers": Executor("features.cluster.connect:open_pool"),
+    "cluster": Executor("features.cluster.connect:open_pool", "features.cluster.folder:unsent"),
+}
+
+WRITERS = {
+    "run page": "viewer.export:write_run_page",
+    "comparison page": "viewer.export:write_comparison_page",
+    "data frame": "features.exchange.tables:data_frame",
+    "labels": "features.labels.csv:set_labels_aside",
+}
+"""What the kernel writes in a format that a feature or the viewer knows."""

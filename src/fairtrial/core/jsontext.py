@@ -1,10 +1,12 @@
 """Values to and from JSON text, and their fingerprints."""
 
+import dataclasses
 import hashlib
 import json
 from typing import Any
 
 import pydantic_core
+from pydantic_core import to_jsonable_python
 
 _CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=repr)
 
@@ -60,3 +62,26 @@ def fingerprint(value: Any) -> str:
 def content_hash(data: bytes) -> str:
     """The name under which an image or a file's contents is kept."""
     return hashlib.sha256(data).hexdigest()
+
+
+def plain(value: Any) -> Any:
+    """The value as it will come back from the store: only what JSON can hold."""
+    if type(value) is str:
+        return value
+    try:
+        value = to_jsonable_python(value, fallback=_unknown, by_alias=False)
+        json.dumps(value)  # Python refuses to write an integer of thousands of digits.
+        return value
+    except ValueError:  # Such as bytes that are not text, or a lone surrogate.
+        return json.loads(json.dumps(value, default=_unknown))
+
+
+def _unknown(value: Any) -> Any:
+    if hasattr(value, "tolist"):  # Arrays and numbers of numpy and its kin.
+        return value.tolist()
+    # These come here only if they hold bytes, such as the signature of Gemini's thoughts.
+    if hasattr(value, "model_dump"):
+        return value.model_dump(by_alias=False)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return repr(value)

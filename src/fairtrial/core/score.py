@@ -1,6 +1,7 @@
 """What metrics give: a reading from the function, a score in the store."""
 
 from collections.abc import Iterable
+from contextvars import ContextVar
 from typing import Any, Literal, Self
 
 from fairtrial.core.base import Frozen
@@ -119,3 +120,7 @@ def all_pass(outcomes: Iterable[bool | None]) -> bool | None:
 
 # Floating-point dust must not decide a verdict: 0.1 + 0.7 meets a mark of 0.8.
 ROUNDING = 1e-9
+
+
+SCORING: ContextVar[object] = ContextVar("fairtrial_scoring", default=None)
+"""Takes a new value on entering a metric or a judgement, whose calls are not the system's."""

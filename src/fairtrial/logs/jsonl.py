@@ -1,8 +1,10 @@
-"""The lines that `fairtrial export --format jsonl` prints."""
+"""Write a trial as a line of JSON, and read such a line back as a log."""
 
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, TextIO
 
 from fairtrial.core.case import Trial
+from fairtrial.core.jsontext import strict_json
 from fairtrial.core.trace import Trace
 from fairtrial.logs.records import Record
 from fairtrial.logs.trials import logged_trial
@@ -33,3 +35,36 @@ def read_line(record: Record) -> Trial:
         reference=line.get("reference"),
         **{key: line[key] for key in ("group", "tags", "metadata", "fields") if line.get(key)},
     )
+
+
+FACTS = ("case", "variant", "repeat", "status", "passed", "input", "reference", "answer")
+
+
+def facts_of(trial: Trial) -> dict[str, Any]:
+    """What every format says of a trial, by the names in `FACTS`."""
+    case, trace = trial.case, trial.trace
+    which = (case.id, trial.variant, trial.repeat)
+    outcome = (trace.status, trial.passed, case.input, case.reference, trace.answer)
+    return dict(zip(FACTS, (*which, *outcome), strict=True))
+
+
+def trial_line(trial: Trial) -> dict[str, Any]:
+    """The object that `export --format jsonl` prints for a trial."""
+    case, trace = trial.case, trial.trace
+    return {
+        **facts_of(trial),
+        "scores": {
+            name: {"status": score.status, "value": score.value, "reason": score.reason}
+            | score.model_dump(exclude_defaults=True)
+            for name, score in trial.scores.items()
+        },
+        "trace": trace.model_dump() | {"usage": trace.usage.model_dump()},
+        **case.model_dump(include={"group", "tags", "metadata", "fields"}, exclude_defaults=True),
+    }
+
+
+def write_json_list(trials: Iterable[Trial], out: TextIO) -> None:
+    out.write("[")
+    for index, trial in enumerate(trials):
+        out.write(f"{',' if index else ''}\n{strict_json(trial_line(trial))}")
+    out.write("\n]\n")

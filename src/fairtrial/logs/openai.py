@@ -7,6 +7,7 @@ from typing import Any
 from fairtrial.core.jsontext import as_text
 from fairtrial.core.usage import Usage
 from fairtrial.logs.messages import Call, Result, Utterance, result_text, speaker, stop_of
+from fairtrial.logs.tool_calls import read_tool_call
 from fairtrial.logs.values import Json, dig, first_of, parsed
 
 _TOOL_PART = re.compile("tool|function")
@@ -78,8 +79,6 @@ def read_usage(usage: Json, cost: float | None = None) -> Usage:
 
 
 def _chat_call(call: Json) -> Call:
-    from fairtrial.logs.tool_calls import read_tool_call  # It imports this package.
-
     if (found := read_tool_call(call)) is None:
         raise KeyError("name")
     return Call(found.name, found.arguments, found.id)

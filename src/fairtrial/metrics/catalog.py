@@ -22,7 +22,7 @@ def find_metric(name: str, folder: Path) -> Function:
         return load_function(name, folder)
     family = name.partition(".")[0]
     for package in (family,) if family in _FAMILIES else PLAIN_PACKAGES:
-        if found := _metrics_of(package).get(name):
+        if found := metrics_of(package).get(name):
             return found
     if found := _from_entry_points(name).get(name):
         return found
@@ -33,7 +33,7 @@ def all_metrics() -> dict[str, Function]:
     """Every built-in metric, and those that other packages add."""
     built_in: dict[str, Function] = {}
     for package in (*PLAIN_PACKAGES, *_FAMILIES):
-        for name, function in _metrics_of(package).items():
+        for name, function in metrics_of(package).items():
             if function not in built_in.values():  # A second name for one metric is an alias.
                 built_in[name] = function
     added = _from_entry_points()
@@ -45,10 +45,11 @@ def built_in_name(function: Function) -> str | None:
     parts = getattr(function, "__module__", "").split(".")
     if parts[:2] != ["fairtrial", "metrics"] or parts[2] not in (*PLAIN_PACKAGES, *_FAMILIES):
         return None
-    return next((name for name, own in _metrics_of(parts[2]).items() if own is function), None)
+    return next((name for name, own in metrics_of(parts[2]).items() if own is function), None)
 
 
-def _metrics_of(package: str) -> dict[str, Function]:
+def metrics_of(package: str) -> dict[str, Function]:
+    """Return the metrics in one folder under `metrics`, by the names that suites use."""
     module = importlib.import_module(f"fairtrial.metrics.{package}")
     members = getattr(module, "METRICS", None) or {
         name: getattr(module, name) for name in module.__all__

@@ -12,7 +12,7 @@ from fairtrial.core.case import Case, is_chat, own_case, text_of
 from fairtrial.core.concurrency import call, gather_or_cancel, own_copy
 from fairtrial.core.errors import AccessDenied, JudgeError, StoreError, describe
 from fairtrial.core.jsontext import as_text
-from fairtrial.core.score import ROUNDING, Reading, Scale, Score, all_pass
+from fairtrial.core.score import ROUNDING, SCORING, Reading, Scale, Score, all_pass
 from fairtrial.core.trace import Trace
 from fairtrial.core.usage import total_usage
 from fairtrial.metrics.binding import BoundMetric
@@ -125,7 +125,7 @@ async def _score(
         item = {**item, "rivals": dict(rivals or {})}
 
     notes = ScoreSink()
-    token = SCORE_SINK.set(notes)
+    token, scoring = SCORE_SINK.set(notes), SCORING.set(notes)
     try:
         fields = _read(await _call(metric, dict(item), ctx), metric.scale, notes)
     except (AccessDenied, StoreError):
@@ -140,6 +140,7 @@ async def _score(
         fields = {"status": "error", "reason": describe(error), "unreachable": unreachable}
     finally:
         SCORE_SINK.reset(token)
+        SCORING.reset(scoring)
     if notes.replies or notes.spent:
         fields |= {"raw": notes.replies, "usage": total_usage(notes.spent) if notes.spent else None}
     try:

@@ -5,11 +5,9 @@ from collections.abc import Iterator
 from functools import partial
 
 from fairtrial.analysis.report import EarlyStop, MetricSummary, Report, UsageSummary
+from fairtrial.core import hooks
 from fairtrial.core.numbers import count_of, figure, money
 from fairtrial.core.score import Scale
-from fairtrial.features.audit.render import audit_banner, audit_sections
-from fairtrial.features.labels.render import correction_section
-from fairtrial.features.leaderboard.render import leaderboard_sections
 from fairtrial.render.blocks import (
     APPROXIMATE_NOTE,
     TONE_OF_VERDICT,
@@ -47,7 +45,9 @@ def state_lines(run: StoredRun, report: Report) -> Iterator[Line]:
 def banner(report: Report) -> Line:
     """The verdict in one line."""
     if report.audit and (report.audit.broken or not (report.gates or report.exit_code)):
-        return audit_banner(report.audit)
+        if report.audit.broken:
+            return Line(f"FAIL: {report.audit.headline}", "bad")
+        return Line(f"DONE: {report.audit.headline}", "strong")
     if report.verdict != "ungated":
         text = one_line(_deciding_gates(report))
         if report.verdict == "pass" and report.broken_metrics:
@@ -174,8 +174,8 @@ def header(record: RunRecord, run_id: str | None) -> Section:
 
 def summary(run: StoredRun, report: Report, *, failures: int = FAILURES_SHOWN) -> Iterator[Section]:
     """Everything after the header."""
-    if report.audit:
-        yield from audit_sections(report.audit)
+    if instead := list(_feature_sections(report, "in place of the results")):
+        yield from instead
         yield list(_spending_lines(report))
     else:
         yield from _results(run, report, failures)
@@ -191,14 +191,19 @@ def _results(run: StoredRun, report: Report, failures: int) -> Iterator[Section]
         yield from _first_failures(run, report, failures)
         yield from worsened_sections(report.comparisons, failures)
     yield metrics_table(report)
-    yield correction_section(report.corrected)
+    yield from _feature_sections(report, "after metrics")
     if report.has_pass_marks:
         repeats = {name: own.repeats for name, own in report.variants.items() if own.repeats}
         yield from repeats_sections(repeats)
     yield from comparison_sections(report.comparisons)
-    if report.leaderboard:
-        yield from leaderboard_sections(report.leaderboard, details=False)
+    yield from _feature_sections(report, "after comparisons")
     yield [*_variant_lines(report), *_spending_lines(report)]
+
+
+def _feature_sections(report: Report, place: str) -> Iterator[Section]:
+    for name, section in hooks.REPORT_SECTIONS.items():
+        if section.place == place and (value := getattr(report, name)):
+            yield from hooks.load(section.render)(value)
 
 
 def _first_failures(run: StoredRun, report: Report, most: int) -> Iterator[Section]:

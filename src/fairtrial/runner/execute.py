@@ -5,6 +5,7 @@ from contextlib import AsyncExitStack, closing, suppress
 
 from fairtrial.analysis.overview import finish_run
 from fairtrial.analysis.report import Report
+from fairtrial.core import hooks
 from fairtrial.core.budget import Budget
 from fairtrial.core.concurrency import cancel_all
 from fairtrial.core.errors import StoreError
@@ -35,10 +36,8 @@ async def execute(
         for resource in (*plan.targets.values(), *plan.services.opened):
             stack.push_async_callback(resource.aclose)
         tasks: Tasks = LocalTasks(plan)
-        if plan.options.workers or plan.options.cluster:
-            from fairtrial.features.cluster.connect import open_pool
-
-            tasks = await stack.enter_async_context(open_pool(plan))
+        if executor := plan.options.executor:
+            tasks = await stack.enter_async_context(hooks.load(executor.open)(plan))
         store = plan.store or stack.enter_context(Store(plan.store_path, create=True))
         stack.enter_context(translate_store_errors(store.path))
         for baseline in plan.staged.baselines:

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, ValidationError, field_validator, model_validator
 
+from fairtrial.core import hooks
 from fairtrial.core.base import Frozen
 from fairtrial.core.errors import InputError, did_you_mean
 
@@ -79,6 +80,11 @@ class RunOptions(Frozen):
             if self.shard and getattr(self, name):
                 raise ValueError(f"{flag(name)} needs the whole run, and --shard has a part of it")
         return self
+
+    @property
+    def executor(self) -> hooks.Executor | None:
+        """What plays and scores, if this process does not."""
+        return next((each for name, each in hooks.EXECUTORS.items() if getattr(self, name)), None)
 
     def to_store(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude_defaults=True, exclude=_NOT_STORED)

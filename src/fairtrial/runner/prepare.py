@@ -9,12 +9,10 @@ from typing import Any
 
 from fairtrial.analysis.gates.early_stop import may_stop_early
 from fairtrial.clients.judges import name_of_judge
-from fairtrial.core import reads
+from fairtrial.core import hooks, reads
 from fairtrial.core.errors import InputError, did_you_mean
 from fairtrial.core.jsontext import fingerprint
 from fairtrial.core.numbers import count_of
-from fairtrial.features.cluster.folder import hidden_in
-from fairtrial.features.openai_evals.suite import with_models
 from fairtrial.metrics.binding import BoundMetric
 from fairtrial.metrics.metric_set import MetricSet
 from fairtrial.runner import plan as provenance
@@ -192,7 +190,7 @@ class _Preparation:
             options = options.model_copy(update={"run": self.earlier.id})
 
         rescoring = self.earlier.record if self.earlier and options.rescore else None
-        suite, self.models = with_models(suite, options.model, rescoring)
+        suite, self.models = suite.with_models(options.model, rescoring)
         self.suite, self.options, self.store, self.staged = suite, options, store, staged
         self.concurrency = options.concurrency or suite.concurrency
         self.metric_set = MetricSet(suite.folder.absolute(), exact=options.exact)
@@ -201,9 +199,7 @@ class _Preparation:
         self.notices = list(suite.notices)
         self.targets: dict[str, Target] = {}
         self.cached: set[str] = set()
-        self.dependencies = Dependencies(
-            project, in_workers=bool(options.workers or options.cluster)
-        )
+        self.dependencies = Dependencies(project, in_workers=bool(options.executor))
 
     def plan(self, path: Path) -> Plan:
         suite, options = self.suite, self.options
@@ -364,18 +360,15 @@ class _Preparation:
             options=self.options.to_store(),
             traces_from=self.options.rescore,
             columns=self.intake.columns,
-            notices=(*self.intake.notices, *self.notices, *self._unsent),
+            notices=(*self.intake.notices, *self.notices, *self._executor_notices),
             unreadable=self.intake.unreadable,
             **provenance.suite_provenance(suite, priced=priced),
         )
 
     @cached_property
-    def _unsent(self) -> tuple[str, ...]:
-        """Code that falls back on a default for a missing file would score otherwise there."""
-        if not self.options.cluster or not (hidden := hidden_in(self.suite.folder)):
-            return ()
-        more = f" and {len(hidden) - 5:,} more" if hidden[5:] else ""
-        return (f"The cluster's workers do not get {', '.join(hidden[:5])}{more}.",)
+    def _executor_notices(self) -> tuple[str, ...]:
+        executor = self.options.executor
+        return hooks.load(executor.notices)(self.suite) if executor and executor.notices else ()
 
     def _audit(self) -> dict[str, Any] | None:
         audit = getattr(self.suite, "audit", None)
@@ -428,7 +421,7 @@ class _Preparation:
         if changed is None:
             changes = {name: getattr(record, name) for name in ("gates", "options", "judge_scope")}
             changes["baselines"] = baselines
-            notices = (*run.record.notices, *abandoned, *self._unsent)
+            notices = (*run.record.notices, *abandoned, *self._executor_notices)
             changes["notices"] = tuple(dict.fromkeys(notices))
             return run.record.model_copy(update=changes), True
         notice = (

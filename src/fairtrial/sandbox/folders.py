@@ -46,3 +46,7 @@ def write_files(workspace: Path, files: Mapping[str, bytes]) -> None:
         file.write_bytes(data)
         if data.startswith(b"#!"):
             file.chmod(0o755)
+
+
+# Any run of Python leaves these about, and a step for each would bury the work.
+NEVER_NOTED = "__pycache__"

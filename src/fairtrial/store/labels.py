@@ -216,7 +216,7 @@ def undo_label(run: StoredRun, labeller: str, queue: int | None = None) -> Label
 
 def labels_of(run: StoredRun, metric: str | None = None) -> list[Label]:
     """Each labeller's newest labels of the run's traces, oldest first; pairs among them."""
-    if not run.db.execute("SELECT 1 FROM labels LIMIT 1").fetchone():
+    if not run.store_has_labels:
         return []
     rows = run.db.execute(
         f"SELECT {_COLUMNS} FROM labels WHERE (:metric IS NULL OR metric = :metric) "

@@ -15,7 +15,7 @@ from fairtrial.core.score import Score
 from fairtrial.core.secrets import redact
 from fairtrial.core.usage import Spending, Usage
 from fairtrial.store.database import transaction, translate_store_errors
-from fairtrial.store.record import RunRecord
+from fairtrial.store.record import Alert, RunRecord
 from fairtrial.store.rows import (
     SET_SCORE,
     TRACE_FACTS,
@@ -43,23 +43,6 @@ class Sampling(Frozen):
 
     shares: dict[str, float]
     window: int
-
-
-class Alert(Frozen):
-    """One incident: a metric was worse than its line. Times are seconds since the epoch."""
-
-    id: str
-    run: str
-    metric: str
-    started: float
-    case: str
-    """The trace that completed the evidence."""
-    window_mean: float
-    baseline: float
-    line: float
-    ended: float | None = None
-    ending: Literal["recovered", "reset"] | None = None
-    """`reset` if the metric or its baseline was changed while the incident lasted."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,15 +4,13 @@ import itertools
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from pydantic import Field
-
-from fairtrial.core.base import Frozen
 from fairtrial.core.errors import InputError, did_you_mean
 from fairtrial.core.jsontext import fingerprint
 from fairtrial.store.database import transaction, translate_store_errors
 from fairtrial.store.labels import Label, add_labels, scale_of
+from fairtrial.store.record import QueueSettings
 from fairtrial.store.rows import Slot, body_of, text_column
 from fairtrial.store.stored_run import StoredRun
 
@@ -81,22 +79,6 @@ def _candidates(
 
 
 _ITEM = "place, position, repeat, variant, trace, other_variant, other"
-
-
-class QueueSettings(Frozen):
-    metric: str = Field(min_length=1)
-    """A metric of the run, or any other name for what is being labelled."""
-    kind: Literal["pass_fail", "scale", "ab"] = "pass_fail"
-    instructions: str = ""
-    size: int = Field(30, ge=1)
-    """Trials of each variant, or pairs."""
-    seed: int = Field(0, ge=0, lt=2**53)
-    levels: int = Field(5, ge=2, le=11)
-    """For a scale: how many even steps lead from the metric's worst value to its best."""
-    variants: tuple[str, ...] = ()
-    """By default all of them; for A/B, the first two."""
-    only_pending: bool = False
-    """Only trials that wait for a person. They are no random sample of the run."""
 
 
 class QueueItem(NamedTuple):

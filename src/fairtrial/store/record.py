@@ -1,7 +1,7 @@
-"""What a run says about itself: all that is needed to report on it without its suite."""
+"""The records that the store keeps as JSON: of a run, a baseline, a queue and an alert."""
 
 import re
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -100,3 +100,36 @@ class BaselineRecord(Frozen):
     git_commit: str | None = None
     variants: tuple[str, ...]
     metrics: dict[str, MetricRecord]
+
+
+class QueueSettings(Frozen):
+    metric: str = Field(min_length=1)
+    """A metric of the run, or any other name for what is being labelled."""
+    kind: Literal["pass_fail", "scale", "ab"] = "pass_fail"
+    instructions: str = ""
+    size: int = Field(30, ge=1)
+    """Trials of each variant, or pairs."""
+    seed: int = Field(0, ge=0, lt=2**53)
+    levels: int = Field(5, ge=2, le=11)
+    """For a scale: how many even steps lead from the metric's worst value to its best."""
+    variants: tuple[str, ...] = ()
+    """By default all of them; for A/B, the first two."""
+    only_pending: bool = False
+    """Only trials that wait for a person. They are no random sample of the run."""
+
+
+class Alert(Frozen):
+    """One incident: a metric was worse than its line. Times are seconds since the epoch."""
+
+    id: str
+    run: str
+    metric: str
+    started: float
+    case: str
+    """The trace that completed the evidence."""
+    window_mean: float
+    baseline: float
+    line: float
+    ended: float | None = None
+    ending: Literal["recovered", "reset"] | None = None
+    """`reset` if the metric or its baseline was changed while the incident lasted."""

@@ -15,9 +15,7 @@ from fairtrial.core.jsontext import from_json, to_json
 from fairtrial.core.score import Score
 from fairtrial.core.secrets import REDACTED, mend_json
 from fairtrial.core.trace import Failure, Trace
-from fairtrial.store.monitor import Alert
-from fairtrial.store.queues import QueueSettings
-from fairtrial.store.record import BaselineRecord, RunRecord
+from fairtrial.store.record import Alert, BaselineRecord, QueueSettings, RunRecord
 
 _NOUNS: list[tuple[str, str, type[Frozen]]] = [
     ("runs", "record", RunRecord),

@@ -70,6 +70,10 @@ class StoredRun:
         """Whether `--follow` writes it, so that it has no plan to resume."""
         return bool(self.db.execute("SELECT 1 FROM followed WHERE run = ?", (self.key,)).fetchone())
 
+    @property
+    def store_has_labels(self) -> bool:
+        return bool(self.db.execute("SELECT 1 FROM labels LIMIT 1").fetchone())
+
     def plan(self) -> Iterator[PlannedTrial]:
         """Every trial, case by case. No query stays open, so the run may be written meanwhile."""
         after: tuple[int, str, int] = (-1, "", 0)

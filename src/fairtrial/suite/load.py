@@ -9,11 +9,11 @@ from typing import Any
 from pydantic import PrivateAttr, ValidationError
 from pydantic_core import ErrorDetails
 
+from fairtrial.core import hooks
 from fairtrial.core.errors import InputError, did_you_mean
-from fairtrial.features.openai_evals import registry
-from fairtrial.features.openai_evals.registry import holds_responses
 from fairtrial.formats.prompts import Prompt, load_prompt, read_prompt
 from fairtrial.formats.yaml import Document, Keys, as_numbers, read_yaml
+from fairtrial.metrics.binding import split_listing
 from fairtrial.suite.model import Suite, keys_at
 from fairtrial.targets.settings import ModelTargetSettings
 
@@ -122,15 +122,15 @@ def load_suite(path: str | os.PathLike[str]) -> Suite:
         raise InputError(f"there is no such file.{fix}", str(file))
     if file.suffix.lower() == ".md":
         return suite_for_prompt(file)
-    if file.suffix.lower() == ".jsonl" and holds_responses(file):
-        return _eval_suite(file, None)
-    document = read_yaml(file)
-    if registry.is_registry(document.value):
-        return _eval_suite(file, registry.registry_eval(document, file, eval_name))
+    document = None if file.suffix.lower() == ".jsonl" else read_yaml(file)
+    for loader in hooks.SUITE_LOADERS:
+        if hooks.load(loader.claims)(file, document and document.value):
+            loaded: Suite | None = hooks.load(loader.load)(file, document, eval_name)
+            if loaded:
+                return loaded
     if eval_name is not None:
         raise InputError(f'this is not a file of evals. Leave ":{eval_name}" out.', str(file))
-    if registry.is_config(document.value):
-        return _eval_suite(file, registry.config_eval(document, file))
+    document = document or read_yaml(file)
     if not isinstance(document.value, dict):
         raise InputError(
             "a suite is a set of keys, such as cases, target and metrics. "
@@ -147,10 +147,12 @@ def load_suite(path: str | os.PathLike[str]) -> Suite:
     return suite
 
 
-def make_suite(keys: Mapping[str, Any], document: Document | None = None) -> Suite:
+def make_suite(
+    keys: Mapping[str, Any], document: Document | None = None, *, kind: type[Suite] = Suite
+) -> Suite:
     """The suite with these keys, or an `InputError` for its first fault."""
     try:
-        return Suite.model_validate(keys)
+        return kind.model_validate(keys)
     except ValidationError as failure:
         problem, path = first_fault(keys, failure)
     raise InputError(problem, document.place(*path) if document else None)
@@ -159,19 +161,6 @@ def make_suite(keys: Mapping[str, Any], document: Document | None = None) -> Sui
 def _split_name(path: Path) -> tuple[Path, str | None]:
     named = re.fullmatch(r"(.+\.ya?ml):(.+)", path.name, re.IGNORECASE)
     return (path.with_name(named[1]), named[2]) if named and not path.exists() else (path, None)
-
-
-def _eval_suite(file: Path, given: registry.Eval | None) -> Suite:
-    """With no eval, the file itself holds samples with their responses."""
-    from fairtrial.features.openai_evals.suite import samples_eval, suite_keys
-
-    given = given or samples_eval(file)
-    try:
-        suite = make_suite(suite_keys(given))
-    except InputError as error:
-        raise error.at(given.place) from None
-    suite._path = file
-    return suite
 
 
 def _with_numbers(value: Any) -> Any:
@@ -302,3 +291,24 @@ def _prompt_in(settings: ModelTargetSettings, role: str, folder: Path) -> Prompt
 
 def _is_same_file(prompt: Prompt, other: Prompt | None) -> bool:
     return bool(prompt.path and other and other.path and prompt.path.samefile(other.path))
+
+
+def with_missing(suite: Suite, missing: str | None) -> Suite:
+    """The suite with that option set wherever its `metrics` list `fields`."""
+    if missing is None:
+        return suite
+    listings, found = [], False
+    for index, listing in enumerate(suite.metrics):
+        try:
+            name, options = split_listing(listing)
+        except InputError as error:
+            raise error.at(suite.place("metrics", index)) from None
+        found |= name == "fields"
+        listings.append({name: options | {"missing": missing}} if name == "fields" else listing)
+    if not found:
+        raise InputError(
+            "--missing sets an option of `fields`, which this suite's metrics do not list. "
+            "Leave it out, or write `missing:` where a case lists that metric.",
+            suite.place("metrics"),
+        )
+    return suite.model_copy(update={"metrics": tuple(listings)})

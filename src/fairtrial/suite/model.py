@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -28,6 +28,7 @@ from fairtrial.formats.cases import CaseFile
 from fairtrial.formats.trec import TrecFiles
 from fairtrial.formats.yaml import Document, Keys
 from fairtrial.logs import LogSource
+from fairtrial.store.record import RunRecord
 from fairtrial.targets.settings import KINDS, TargetSettings, kind_of
 
 
@@ -176,6 +177,12 @@ class Suite(Frozen):
     @property
     def named_variants(self) -> dict[str, Variant]:
         return {DEFAULT_VARIANT: self.target} if self.target is not None else self.variants
+
+    def with_models(
+        self, models: Sequence[str], rescoring: RunRecord | None
+    ) -> tuple["Suite", tuple[str, ...]]:
+        """Return the suite as `--model` completes it, and the models that replace its targets'."""
+        return self, () if rescoring else tuple(models)
 
     def place(self, *keys: str | int) -> str | None:
         """`file:line` of a key, if the suite came from a file."""

@@ -17,7 +17,7 @@ from fairtrial.core.errors import (
     Unavailable,
     missing_extra,
 )
-from fairtrial.core.jsontext import as_text, fingerprint
+from fairtrial.core.jsontext import as_text, fingerprint, plain
 from fairtrial.core.secrets import redact
 from fairtrial.core.usage import Usage
 from fairtrial.logs.messages import stop_of
@@ -25,7 +25,6 @@ from fairtrial.logs.values import spent_since
 from fairtrial.sandbox.process import Child
 from fairtrial.targets.conversation import KEPT_OF_A_FAILURE, Conversation
 from fairtrial.targets.program import Program
-from fairtrial.targets.results import plain
 from fairtrial.targets.settings import AcpSettings
 from fairtrial.targets.target import Target
 

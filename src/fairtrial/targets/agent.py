@@ -10,7 +10,8 @@ from fairtrial.core.jsontext import as_text
 from fairtrial.formats.prompts import Prompt
 from fairtrial.targets.conversation import Conversation
 from fairtrial.targets.messages import render
-from fairtrial.targets.tools.box import ReadyTool, Toolbox
+from fairtrial.targets.tools.box import Toolbox
+from fairtrial.targets.tools.tool import ReadyTool
 
 MAX_RESULT_CHARACTERS = 100_000
 

@@ -23,11 +23,11 @@ from fairtrial.core.errors import (
     Unavailable,
     describe,
 )
-from fairtrial.core.jsontext import as_text, content_hash, fingerprint
+from fairtrial.core.jsontext import as_text, content_hash, fingerprint, plain
 from fairtrial.core.stopwatch import Stopwatch
 from fairtrial.core.usercode import code_fingerprint, load_function, name_of
 from fairtrial.targets.conversation import Conversation
-from fairtrial.targets.results import plain, record_result
+from fairtrial.targets.results import record_result
 from fairtrial.targets.settings import FunctionSettings
 from fairtrial.targets.target import Target
 

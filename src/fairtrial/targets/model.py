@@ -20,7 +20,8 @@ from fairtrial.targets.messages import (
 )
 from fairtrial.targets.settings import ModelTargetSettings
 from fairtrial.targets.target import Target
-from fairtrial.targets.tools.box import Toolbox, check_name
+from fairtrial.targets.tools.box import Toolbox
+from fairtrial.targets.tools.tool import check_name
 
 
 def open_model(settings: ModelTargetSettings, folder: Path, concurrency: int) -> Target:

@@ -1,11 +1,6 @@
 """Read what a function, an endpoint or a command gave back."""
 
-import dataclasses
-import json
 from typing import Any
-
-from pydantic import BaseModel
-from pydantic_core import to_jsonable_python
 
 from fairtrial.core.case import Case
 from fairtrial.core.jsontext import as_text
@@ -18,29 +13,6 @@ TOOL_CALL_KEYS = ("tool_calls", "tools_called", "toolCalls", "toolsCalled")
 """The keys of a result, or columns of stored answers, that hold tool calls."""
 
 _OPENAI_NAMES = {"prompt_tokens": "input_tokens", "completion_tokens": "output_tokens"}
-
-
-def plain(value: Any) -> Any:
-    """The value as it will come back from the store: only what JSON can hold."""
-    if type(value) is str:
-        return value
-    try:
-        value = to_jsonable_python(value, fallback=_unknown, by_alias=False)
-        json.dumps(value)  # Python refuses to write an integer of thousands of digits.
-        return value
-    except ValueError:  # Such as bytes that are not text, or a lone surrogate.
-        return json.loads(json.dumps(value, default=_unknown))
-
-
-def _unknown(value: Any) -> Any:
-    if hasattr(value, "tolist"):  # Arrays and numbers of numpy and its kin.
-        return value.tolist()
-    # These come here only if they hold bytes, such as the signature of Gemini's thoughts.
-    if isinstance(value, BaseModel):
-        return value.model_dump(by_alias=False)
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    return repr(value)
 
 
 def record_result(conversation: Conversation, result: Any) -> None:

@@ -10,7 +10,7 @@ from fairtrial.core.case import Case
 from fairtrial.core.concurrency import in_thread
 from fairtrial.core.errors import CallFailed
 from fairtrial.core.trace import TraceBuilder
-from fairtrial.sandbox.folders import new_workspace, remove_workspace, write_files
+from fairtrial.sandbox.folders import NEVER_NOTED, new_workspace, remove_workspace, write_files
 
 MAX_FILE_BYTES = 16 * 2**20
 MAX_TOTAL_BYTES = 256 * 2**20
@@ -19,8 +19,6 @@ MAX_FILES = 20_000
 _MAX_DIFFED_BYTES = 200_000
 # Tools fill these as a side effect, with far more than the work itself.
 SKIPPED_FOLDERS = frozenset({".git", "__pycache__", "node_modules"})
-# Any run of Python leaves these about, and a step for each would bury the work.
-NEVER_NOTED = "__pycache__"
 _SKIPPED_IF_HOLDING = frozenset({"CACHEDIR.TAG", "pyvenv.cfg"})
 
 

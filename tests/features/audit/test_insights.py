@@ -3,7 +3,8 @@ import json
 import pytest
 
 from fairtrial.core.errors import InputError
-from fairtrial.features.audit.model import Insight, read_insights
+from fairtrial.features.audit.insights import read_insights
+from fairtrial.features.audit.model import Insight
 
 SUMMARY = """\
 # Insights

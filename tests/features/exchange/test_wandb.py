@@ -13,6 +13,8 @@ from fairtrial.features.exchange import wandb as wandb_import
 from tests.support.cli import fairtrial
 from tests.support.trackers import LONG, cases_from, imported, played, trials_in
 
+pytestmark = pytest.mark.usefixtures("no_hosted_service")
+
 _BLOCK, _HEADER = 32768, 7
 
 

@@ -8,7 +8,8 @@ from fairtrial.features.labels.correction import corrected_estimates, estimate_f
 from fairtrial.features.labels.render import correction_section
 from fairtrial.stats.correction import corrected_mean
 from fairtrial.store.labels import Label, add_labels
-from fairtrial.store.queues import Candidate, QueueSettings, open_queue
+from fairtrial.store.queues import Candidate, open_queue
+from fairtrial.store.record import QueueSettings
 from fairtrial.store.rows import Slot
 from tests.support.labelled import answers, run_of, stored, traces_of
 

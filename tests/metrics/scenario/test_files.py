@@ -6,7 +6,7 @@ from fairtrial.core.errors import CallFailed, InputError
 from fairtrial.core.trace import Trace
 from fairtrial.metrics.definition import EvalContext, definition_of
 from fairtrial.metrics.scenario import command_succeeds, file_absent, file_contains, file_exists
-from fairtrial.targets.settings import SandboxSettings
+from fairtrial.sandbox.settings import SandboxSettings
 from tests.support.agents.playing import played, require_bubblewrap, scenario
 
 CTX = EvalContext()

@@ -13,9 +13,10 @@ from fairtrial.core.case import Case, Turn
 from fairtrial.core.errors import InputError
 from fairtrial.core.jsontext import content_hash
 from fairtrial.sandbox.bubblewrap import Bubblewrap
+from fairtrial.sandbox.settings import SandboxSettings
 from fairtrial.targets.play import play
 from fairtrial.targets.registry import open_target
-from fairtrial.targets.settings import SandboxSettings, TargetSettings
+from fairtrial.targets.settings import TargetSettings
 from tests.support.skipping import lacking
 
 HERE = Path(__file__).parent

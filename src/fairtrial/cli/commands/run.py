@@ -1,13 +1,16 @@
 """`fairtrial run`."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
 from fairtrial.cli import flags
-from fairtrial.features.fixtures import cli as fixtures
-from fairtrial.features.monitor import cli as monitor
+from fairtrial.cli.session import Presenter, RunRequest, run_and_report, show_dry_run
+from fairtrial.core import hooks
+from fairtrial.runner.options import flag, make_options
 
 
 def _pairs(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
@@ -19,6 +22,24 @@ def _pairs(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dic
         if pairs.setdefault(key, value) != value:
             raise click.BadParameter(f'"{key}" is given two values. Give one.')
     return pairs
+
+
+_MODES: list[hooks.RunMode] = list(map(hooks.load, hooks.RUN_MODES))
+
+
+def _flags_of_modes(command: Callable[..., None]) -> Callable[..., None]:
+    for each in reversed([each for mode in _MODES for each in mode.flags]):
+        valued = {"metavar": each.metavar, "callback": partial(_parsed, each)}
+        kind: dict[str, Any] = valued if each.metavar else {"is_flag": True}
+        command = click.option(flag(each.name), help=each.help, **kind)(command)
+    return command
+
+
+def _parsed(declared: hooks.Flag, _: click.Context, __: click.Parameter, given: str | None) -> Any:
+    try:
+        return None if given is None else declared.parse(given)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
 
 
 @click.command("run")
@@ -59,8 +80,7 @@ def _pairs(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dic
     help="Settle a gate that has too few cases this way.",
 )
 @flags.scaling
-@monitor.options
-@fixtures.options
+@_flags_of_modes
 @flags.transcript
 @flags.as_json
 @flags.output
@@ -82,27 +102,13 @@ def command(
     2 bad input, before any call; 3 inconclusive; 130 interrupted.
     For fixtures, 1 is any FAIL or ERROR, or no case found.
     """
-    from fairtrial.cli.session import Presenter, run_and_report, show_dry_run
-    from fairtrial.features.fixtures.suite import with_missing
-    from fairtrial.runner.options import make_options
-    from fairtrial.suite.load import load_suite
-
     presenter = Presenter(as_json, outputs, transcript)
-    for_fixtures = fixtures.take_flags(options)
-    ports = monitor.take_flags(options)
-    chosen = make_options(options)
-    if ports is None and fixtures.is_meant(Path(suite), for_fixtures):
-        from fairtrial.features.fixtures.cli import FixtureRun
-
-        run = FixtureRun(Path(suite), for_fixtures, chosen, store, presenter)
-        raise SystemExit(run.start(missing, dry_run=dry_run))
-
-    loaded = with_missing(load_suite(suite), missing)
-    if ports is not None:
-        raise SystemExit(
-            monitor.follow_suite(loaded, ports, chosen, store, presenter, dry_run=dry_run)
-        )
+    given = [{each.name: options.pop(each.name) for each in mode.flags} for mode in _MODES]
+    request = RunRequest(suite, make_options(options), store, presenter, missing, dry_run)
+    for mode, values in zip(_MODES, given, strict=True):
+        if mode.claims(Path(suite), values):
+            raise SystemExit(hooks.load(mode.run)(request, values))
     if dry_run:
-        show_dry_run(loaded, chosen, store, presenter)
+        show_dry_run(request.load_suite(), request.options, store, presenter)
     else:
-        raise SystemExit(run_and_report(loaded, chosen, store, presenter))
+        raise SystemExit(run_and_report(request.load_suite(), request.options, store, presenter))

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from fairtrial.cli import flags
+from fairtrial.core import hooks
 from fairtrial.core.errors import InputError, did_you_mean
 
 if TYPE_CHECKING:
@@ -103,12 +104,11 @@ def _delete(
     store: "Store", runs: list["StoredRun"], replies_before: float | None, as_json: bool
 ) -> None:
     from fairtrial.core.numbers import count_of
-    from fairtrial.features.labels.csv import set_labels_aside
     from fairtrial.render.blocks import printable
     from fairtrial.store.prune import delete_runs
 
     runs = list({run.id: run for run in runs}.values())
-    sheets = [set_labels_aside(run) for run in runs]
+    sheets = [hooks.load(hooks.WRITERS["labels"])(run) for run in runs]
     deleted = delete_runs(store, runs, replies_before=replies_before)
     if as_json:
         click.echo(json.dumps(deleted._asdict(), indent=2))

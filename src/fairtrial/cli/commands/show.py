@@ -33,7 +33,7 @@ def command(
     from fairtrial.cli.outputs import refuse_to_overwrite_stored, write_report
     from fairtrial.cli.session import Presenter
     from fairtrial.core.errors import InputError, did_you_mean
-    from fairtrial.features.exchange.lines import write_json_list
+    from fairtrial.logs.jsonl import write_json_list
     from fairtrial.render.run import header, summary
     from fairtrial.render.trials import transcript_card, trial_card
     from fairtrial.store.store import Store

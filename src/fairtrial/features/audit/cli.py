@@ -14,8 +14,8 @@ from fairtrial.core.budget import Budget
 from fairtrial.core.errors import InputError
 from fairtrial.core.numbers import count_of, money
 from fairtrial.core.usage import Spending, Usage
+from fairtrial.features.audit.model import Audit
 from fairtrial.features.audit.render import write_baseline_metrics
-from fairtrial.features.audit.result import Audit
 from fairtrial.render.blocks import Line, one_line
 from fairtrial.runner.options import RunOptions
 from fairtrial.store.store import Store

@@ -6,36 +6,26 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import combinations, groupby
 from operator import attrgetter
-from typing import Literal
 
 from fairtrial.analysis.evidence import Evidence
-from fairtrial.core.base import Frozen
 from fairtrial.core.errors import did_you_mean
 from fairtrial.core.numbers import whole
 from fairtrial.core.score import ROUNDING, Score
 from fairtrial.core.trace import Trace
 from fairtrial.core.usage import Usage
-from fairtrial.features.audit.model import AuditRules
+from fairtrial.features.audit.model import (
+    AuditedMetric,
+    AuditRules,
+    Hit,
+    Overlap,
+    Relation,
+    Totals,
+)
 from fairtrial.store.queries import find_scores
 from fairtrial.store.record import MetricRecord
 from fairtrial.store.rows import Slot
 from fairtrial.store.stored_run import StoredRun
 from fairtrial.store.tallies import CaseTally, tally_cases
-
-
-class Hit(Frozen):
-    """A trial in which a metric counted something."""
-
-    case: str
-    position: int
-    variant: str
-    repeat: int
-    steps: tuple[str, ...]
-    reason: str | None
-
-    @property
-    def slot(self) -> Slot:
-        return Slot(self.position, self.variant, self.repeat)
 
 
 def hits_of(
@@ -61,40 +51,8 @@ def _hit(case: str, slot: Slot, score: Score, misses: bool) -> Hit:
     return Hit(case=case, **slot._asdict(), steps=tuple(steps) or score.steps, reason=score.reason)
 
 
-Confidence = Literal["full", "directional-only", "not-observed"]
-
 _EXAMPLES = 3
 _FIRST_COUNT = CaseTally._fields.index("scored")
-
-
-class AuditedMetric(Frozen):
-    source: str
-    value: float | None
-    low: float | None
-    high: float | None
-    """The 95% interval, in which a case with all its traces is one unit of evidence."""
-    numerator: int | float
-    denominator: int | float
-    confidence: Confidence
-    higher_is_better: bool
-    shortfall: float | None
-    """How far the value is from the best, as a share of the range; `None` for an open range."""
-    extreme: bool
-    """At either end of its range."""
-    at_best: bool
-    justification: str | None
-    traces_hit: int
-    not_applicable: int
-    unscored: int
-    """Traces whose score is an error, pending or missing. They are in no count above."""
-    why_not: str | None
-    """Why a trace was left out, for the first that was."""
-    breakdown: dict[str, dict[str, int]]
-    """For `agent.tool_errors`, its errors by class and by tool."""
-    examples: tuple[Hit, ...]
-    """The first traces in which something went wrong."""
-    caution: str | None = None
-    """Why the value may come of a mistake in the metric's options."""
 
 
 @dataclass(slots=True)
@@ -188,31 +146,6 @@ def _pooled(run: StoredRun, metric: str) -> Iterator[CaseTally]:
         yield case if per_event else case._replace(numerator=case.total, denominator=case.scored)
 
 
-class Totals(Frozen):
-    """A total is `None` if some trace did not capture it. `at_least` then sums the others."""
-
-    traces: int
-    unreadable: int
-    messages: int | None = None
-    """System, user and assistant messages. What a log calls a tool message is a tool result."""
-    model_calls: int | None = None
-    tool_calls: int | None = None
-    tool_results: int | None = None
-    file_changes: int | None = None
-    traces_without_tool_calls: int | None = None
-    successes: int | None = None
-    """Traces whose logged outcome is 1 or more."""
-    input_tokens: int | None = None
-    output_tokens: int | None = None
-    cache_read_tokens: int | None = None
-    cache_write_tokens: int | None = None
-    reasoning_tokens: int | None = None
-    cost_usd: float | None = None
-    at_least: dict[str, int | float]
-    messages_by_role: dict[str, int]
-    calls_by_tool: dict[str, int]
-
-
 class Census:
     """Adds up traces, one at a time."""
 
@@ -272,41 +205,6 @@ def _counts(trace: Trace) -> Iterator[tuple[str, float | None]]:
     yield "successes", None if trace.outcome is None else trace.outcome >= 1
     usage = trace.usage
     yield from ((name, getattr(usage, name)) for name in Usage.model_fields)
-
-
-Relation = Literal["same", "first-in-second", "second-in-first", "distinct", "no-hits"]
-
-
-class Overlap(Frozen):
-    first: str
-    second: str
-    shared: int
-    """Steps that are in both denominators."""
-    overlap: float
-    """`shared` over the smaller denominator."""
-    hits: Relation
-    """Whether one's hits are a subset of the other's; `no-hits` if either has none."""
-    quiet: bool
-    """Both are built-in detectors under their own names, which are known to share events."""
-    opposed: bool = False
-    """A hit is a fault in one and a success in the other, so neither can stand for the other."""
-
-    @property
-    def redundant(self) -> bool:
-        return self.hits not in ("distinct", "no-hits") and not self.opposed
-
-    def __str__(self) -> str:
-        first, second = self.first, self.second
-        hits = {
-            "same": "their hits are the same, so keep one",
-            "first-in-second": f"the hits of {first} are a subset of those of {second}",
-            "second-in-first": f"the hits of {second} are a subset of those of {first}",
-            "distinct": "neither's hits are a subset of the other's, so both can stay",
-            "no-hits": "one has no hits to compare",
-        }[self.hits]
-        if self.opposed and self.hits != "no-hits":
-            hits = "one counts faults and the other successes, so both can stay"
-        return f"{first} and {second} share {self.overlap:.0%} of their events; {hits}"
 
 
 class Overlaps:

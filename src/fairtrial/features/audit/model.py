@@ -1,17 +1,16 @@
-"""What an audit holds its metrics to."""
+"""An audit's settings and its results."""
 
-import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
+from fairtrial.core import hooks
 from fairtrial.core.base import Frozen
-from fairtrial.core.errors import InputError, did_you_mean
-from fairtrial.core.jsontext import as_text
-from fairtrial.formats.rows import Row, read_rows
-from fairtrial.formats.text import format_suffix, read_text
+from fairtrial.core.numbers import count_of
+from fairtrial.store.rows import Slot
+from fairtrial.store.stored_run import StoredRun
 
 Classification = Literal["qualitative-only", "insufficient-data", "needs-ground-truth"]
 
@@ -89,16 +88,6 @@ class AuditRecord(AuditRules):
     insights: tuple[Insight, ...] = ()
 
 
-_COLUMNS = ("id", "section", "title", "content", "status", "evidence")
-_HEADING = re.compile(r"#{1,6}\s*\**insight\**\s*:\**\s*(.*?)[\s#]*", re.IGNORECASE)
-_DASH = re.compile(r"\s*—\s*|\s+(?:–|--?)\s+")
-_LABEL = re.compile(r"(?:[-*+]\s+)?\*\*([^*]+?)(?::\*\*|\*\*\s*:)\s*(.*)")
-_BULLET = re.compile(r"^(?:[-*+]|\d+\.)\s+")
-_COLOUR = re.compile(r"\x1b\[[\d;]*m")
-_RULE = re.compile(r"-{3,}|\*{3,}|_{3,}")
-_NOT_THE_INSIGHT = ("confidence", "helpful/harmful")
-
-
 class AuditSettings(AuditRules):
     """A suite's `audit`."""
 
@@ -106,117 +95,185 @@ class AuditSettings(AuditRules):
     notes: Path | None = Field(None, description="Notes on the domain, for --propose.")
 
     def to_store(self, folder: Path, metrics: Collection[str]) -> dict[str, Any]:
-        """An `AuditRecord` as JSON. Raises `InputError` for a name that stands for nothing."""
-        insights = read_insights(folder / self.insights) if self.insights else ()
-        if self.notes:
-            read_text(folder / self.notes)
-        ids = [insight.id for insight in insights]
-        _check_names("unranked", "metric", self.unranked, metrics)
-        _check_names("justify", "metric", self.justify, metrics)
-        _check_names("expect", "metric", self.expect, metrics)
-        _check_names("measures", "metric", self.measures.values(), metrics)
-        _check_names("measures", "insight", self.measures, ids)
-        _check_names("unmeasurable", "insight", self.unmeasurable, ids)
-        if both := self.measures.keys() & self.unmeasurable.keys():
-            raise InputError(f'"{min(both)}" is under both measures and unmeasurable. Keep one.')
-        rules = {name: getattr(self, name) for name in AuditRules.model_fields}
-        return AuditRecord(**rules, insights=insights).model_dump(mode="json")
-
-
-def _check_names(key: str, noun: str, names: Iterable[str], known: Collection[str]) -> None:
-    for name in names:
-        if name not in known:
-            choices = f" The {noun}s are {', '.join(known)}." if known else f" Add `{noun}s:`."
-            hint = did_you_mean(name, known) or choices
-            raise InputError(f'{key} names the {noun} "{name}", and there is none.{hint}')
-
-
-def read_insights(path: Path) -> tuple[Insight, ...]:
-    """The insights in a Markdown summary, or in the rows of a JSON, YAML or CSV file."""
-    if format_suffix(path) in (".md", ".markdown", ".txt"):
-        found = _from_markdown(path)
-    else:
-        found = ((row.place, _from_row(row)) for row in read_rows(path, expected=_COLUMNS))
-    insights: dict[str, Insight] = {}
-    for place, insight in found:
-        if not insight.id:
-            raise InputError("this insight has no id. Give it one.", place)
-        if not insight.title:
-            raise InputError("this insight says nothing. Give it a title or content.", place)
-        if insight.id in insights:
-            raise InputError(f'a second insight has the id "{insight.id}". Change one.', place)
-        insights[insight.id] = insight
-    if not insights:
-        raise InputError(
-            'there is no insight here. In Markdown each starts with "## Insight: ID — TITLE"; '
-            "in JSON each is an object with id, section and content.",
-            str(path),
+        """Return these settings as a run keeps them, with the insights read from their file."""
+        record: dict[str, Any] = hooks.load("features.audit.insights:audit_record")(
+            self, folder, metrics
         )
-    return tuple(insights.values())
+        return record
 
 
-def _from_row(row: Row) -> Insight:
-    cells = {key.strip().lower(): value for key, value in row.data.items()}
+class Hit(Frozen):
+    """A trial in which a metric counted something."""
 
-    def text(key: str) -> str:
-        return as_text(cells.get(key)).strip()
+    case: str
+    position: int
+    variant: str
+    repeat: int
+    steps: tuple[str, ...]
+    reason: str | None
 
-    evidence = cells.get("evidence")
-    listed = evidence if isinstance(evidence, list) else [evidence]
-    return Insight(
-        id=text("id"),
-        title=text("section") or text("title") or text("content").partition("\n")[0],
-        text=text("content"),
-        status=text("status") or None,
-        evidence=tuple(filter(None, map(as_text, listed))),
-    )
+    @property
+    def slot(self) -> Slot:
+        return Slot(self.position, self.variant, self.repeat)
 
 
-def _from_markdown(path: Path) -> Iterator[tuple[str, Insight]]:
-    blocks: list[tuple[int, str, list[str]]] = []
-    is_open = fenced = False
-    for number, raw in enumerate(re.split(r"\r\n?|\n", read_text(path)), 1):
-        line = " ".join(_COLOUR.sub("", raw).split())
-        fenced ^= line.startswith("```") and line.count("```") == 1
-        if not fenced and (heading := _HEADING.fullmatch(line)):
-            blocks.append((number, heading[1], []))
-            is_open = True
-        elif not fenced and re.match(r"#{1,6}\s*insight\s+\S*\d", line, re.IGNORECASE):
-            problem = 'this heading is not quite an insight\'s. Write "## Insight: ID — TITLE".'
-            raise InputError(problem, f"{path}:{number}")
-        elif not fenced and _RULE.fullmatch(line):
-            is_open = False
-        elif is_open and line:
-            blocks[-1][2].append(line)
-        elif not fenced and blocks and line.lower().startswith("**status"):
-            problem = 'this status belongs to no insight. Put "## Insight: ID — TITLE" above it.'
-            raise InputError(problem, f"{path}:{number}")
-    if fenced:
-        raise InputError("a ``` block is never closed, and may hide insights. Close it.", str(path))
-    for number, title, lines in blocks:
-        yield f"{path}:{number}", _from_block(title, lines)
+Confidence = Literal["full", "directional-only", "not-observed"]
 
 
-def _from_block(heading: str, lines: list[str]) -> Insight:
-    name, *title = _DASH.split(heading, maxsplit=1)
-    label, status = "", None
-    text: list[str] = []
-    evidence: list[str] = []
-    for line in lines:
-        content = line
-        if labelled := _LABEL.fullmatch(line):
-            label, content = labelled[1].strip().lower(), labelled[2]
-        if labelled and label == "status":
-            status = content
-        elif label == "evidence":
-            evidence.append(_BULLET.sub("", content))
-        elif not (labelled and label in _NOT_THE_INSIGHT):
-            text.append(content)
-    said = "\n".join(filter(None, text))
-    return Insight(
-        id=name.strip("`*[] "),
-        title="".join(title).strip("* ") or said.partition("\n")[0],
-        text=said,
-        status=status,
-        evidence=tuple(filter(None, evidence)),
-    )
+class AuditedMetric(Frozen):
+    source: str
+    value: float | None
+    low: float | None
+    high: float | None
+    """The 95% interval, in which a case with all its traces is one unit of evidence."""
+    numerator: int | float
+    denominator: int | float
+    confidence: Confidence
+    higher_is_better: bool
+    shortfall: float | None
+    """How far the value is from the best, as a share of the range; `None` for an open range."""
+    extreme: bool
+    """At either end of its range."""
+    at_best: bool
+    justification: str | None
+    traces_hit: int
+    not_applicable: int
+    unscored: int
+    """Traces whose score is an error, pending or missing. They are in no count above."""
+    why_not: str | None
+    """Why a trace was left out, for the first that was."""
+    breakdown: dict[str, dict[str, int]]
+    """For `agent.tool_errors`, its errors by class and by tool."""
+    examples: tuple[Hit, ...]
+    """The first traces in which something went wrong."""
+    caution: str | None = None
+    """Why the value may come of a mistake in the metric's options."""
+
+
+class Totals(Frozen):
+    """A total is `None` if some trace did not capture it. `at_least` then sums the others."""
+
+    traces: int
+    unreadable: int
+    messages: int | None = None
+    """System, user and assistant messages. What a log calls a tool message is a tool result."""
+    model_calls: int | None = None
+    tool_calls: int | None = None
+    tool_results: int | None = None
+    file_changes: int | None = None
+    traces_without_tool_calls: int | None = None
+    successes: int | None = None
+    """Traces whose logged outcome is 1 or more."""
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cache_read_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    reasoning_tokens: int | None = None
+    cost_usd: float | None = None
+    at_least: dict[str, int | float]
+    messages_by_role: dict[str, int]
+    calls_by_tool: dict[str, int]
+
+
+Relation = Literal["same", "first-in-second", "second-in-first", "distinct", "no-hits"]
+
+
+class Overlap(Frozen):
+    first: str
+    second: str
+    shared: int
+    """Steps that are in both denominators."""
+    overlap: float
+    """`shared` over the smaller denominator."""
+    hits: Relation
+    """Whether one's hits are a subset of the other's; `no-hits` if either has none."""
+    quiet: bool
+    """Both are built-in detectors under their own names, which are known to share events."""
+    opposed: bool = False
+    """A hit is a fault in one and a success in the other, so neither can stand for the other."""
+
+    @property
+    def redundant(self) -> bool:
+        return self.hits not in ("distinct", "no-hits") and not self.opposed
+
+    def __str__(self) -> str:
+        first, second = self.first, self.second
+        hits = {
+            "same": "their hits are the same, so keep one",
+            "first-in-second": f"the hits of {first} are a subset of those of {second}",
+            "second-in-first": f"the hits of {second} are a subset of those of {first}",
+            "distinct": "neither's hits are a subset of the other's, so both can stay",
+            "no-hits": "one has no hits to compare",
+        }[self.hits]
+        if self.opposed and self.hits != "no-hits":
+            hits = "one counts faults and the other successes, so both can stay"
+        return f"{first} and {second} share {self.overlap:.0%} of their events; {hits}"
+
+
+class Expectation(Frozen):
+    metric: str
+    trace: KnownTrace
+    must_fire: bool
+    problem: str | None
+    """`None` when it holds. One that cannot be checked does not hold."""
+
+    def __str__(self) -> str:
+        wanted = f"{self.metric} must {'' if self.must_fire else 'not '}fire on {self.trace}"
+        return f"{wanted}, but {self.problem}" if self.problem else wanted
+
+
+class MappedInsight(Frozen):
+    """An insight's metric, or else a `reason`, with a `classification` if it is unmeasurable."""
+
+    id: str
+    title: str
+    metric: str | None = None
+    classification: Classification | None = None
+    reason: str | None = None
+    guessed: bool = False
+    """The suite does not place it, so it was placed by its words."""
+    attempted: bool = True
+    """False if nothing placed it, so that it is not known whether it can be measured."""
+
+    @property
+    def warning(self) -> str | None:
+        return None if self.attempted else f"insight {self.id} was not attempted. {self.reason}"
+
+
+class Audit(Frozen):
+    read: Totals
+    pooled: tuple[str, ...]
+    """The variants that every figure here is pooled over."""
+    min_events: int
+    max_overlap: float
+    metrics: dict[str, AuditedMetric]
+    ranking: tuple[str, ...]
+    """What most needs fixing, first. No metric with few events, or at its best, is in it."""
+    unranked: tuple[str, ...]
+    """The metrics that would be ranked, but are only counted."""
+    overlaps: tuple[Overlap, ...]
+    expectations: tuple[Expectation, ...]
+    insights: tuple[MappedInsight, ...]
+    warnings: tuple[str, ...]
+
+    @property
+    def broken(self) -> list[Expectation]:
+        """The expectations that do not hold. Any one of them fails the run."""
+        return [each for each in self.expectations if each.problem]
+
+    @property
+    def verdict(self) -> Literal["fail"] | None:
+        return "fail" if self.broken else None
+
+    @property
+    def headline(self) -> str:
+        """The outcome in one line."""
+        if broken := self.broken:
+            return f"{len(broken):,} of {count_of(len(self.expectations), 'expectation')} broke"
+        advice = f"look at {self.ranking[0]} first" if self.ranking else "no metric is ranked"
+        return f"audited {count_of(self.read.traces, 'trace')}; {advice}"
+
+
+def is_audited(run: StoredRun) -> bool:
+    """Return whether the run's suite has an `audit`."""
+    return run.record.audit is not None

@@ -27,8 +27,8 @@ from fairtrial.core.errors import InputError, JudgeError, Unavailable
 from fairtrial.core.jsontext import encodable
 from fairtrial.core.secrets import redact, register_environment_secrets
 from fairtrial.core.usage import Usage
-from fairtrial.features.audit.model import Classification, read_insights
-from fairtrial.features.audit.result import Audit
+from fairtrial.features.audit.insights import read_insights
+from fairtrial.features.audit.model import Audit, Classification
 from fairtrial.features.audit.suite import (
     SUITE_SUFFIXES,
     UNRANKED,

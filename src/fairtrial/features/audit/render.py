@@ -7,9 +7,7 @@ from typing import Any
 
 from fairtrial.core.atomic import write_whole
 from fairtrial.core.numbers import count_of, figure, money
-from fairtrial.features.audit.measure import AuditedMetric, Hit
-from fairtrial.features.audit.result import MappedInsight
-from fairtrial.features.audit.result import Audit
+from fairtrial.features.audit.model import Audit, AuditedMetric, Hit, MappedInsight
 from fairtrial.render.blocks import Line, Section, Table, bounds_text, one_line
 
 _MOST_LISTED = 6
@@ -26,15 +24,6 @@ def audit_sections(audit: Audit) -> Iterator[Section]:
     """Everything but a banner."""
     sections = (_read, _metrics, _ranking, _insights, _checks)
     return filter(None, (section(audit) for section in sections))
-
-
-def audit_banner(audit: Audit) -> Line:
-    """The outcome in one line."""
-    if broken := audit.broken:
-        expectations = count_of(len(audit.expectations), "expectation")
-        return Line(f"FAIL: {len(broken):,} of {expectations} broke", "bad")
-    advice = f"look at {audit.ranking[0]} first" if audit.ranking else "no metric is ranked"
-    return Line(f"DONE: audited {count_of(audit.read.traces, 'trace')}; {advice}", "strong")
 
 
 def _read(audit: Audit) -> Section:

@@ -10,7 +10,6 @@ from typing import NamedTuple
 from fairtrial.analysis.agreement import (
     PAIR_LEVELS,
     Agreement,
-    Interval,
     Levels,
     Rate,
     Rating,
@@ -20,6 +19,7 @@ from fairtrial.analysis.agreement import (
     levels_for,
     rate_of,
 )
+from fairtrial.analysis.evidence import Interval
 from fairtrial.core.base import Frozen
 from fairtrial.core.score import Scale
 from fairtrial.stats.agreement import combine_orders, order_effect

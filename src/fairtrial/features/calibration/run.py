@@ -17,14 +17,12 @@ from fairtrial.features.calibration.stored import (
     column_labels,
     judged_in,
     label_in,
-    labelled_metric,
     labels_for,
     no_labels_in,
-    one_metric,
 )
 from fairtrial.features.labels import cli
 from fairtrial.features.labels.csv import labels_in, read_label_rows
-from fairtrial.features.labels.summary import Words, read_value
+from fairtrial.features.labels.summary import Words, labelled_metric, one_metric, read_value
 from fairtrial.formats.cases import CaseReader
 from fairtrial.formats.rows import SUFFIXES
 from fairtrial.formats.trec import TrecFiles

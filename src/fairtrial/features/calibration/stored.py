@@ -32,34 +32,6 @@ from fairtrial.store.queues import Candidate, in_plan_order
 from fairtrial.store.stored_run import StoredRun
 
 
-def labelled_metric(run: StoredRun, name: str | None) -> str:
-    """The metric that was named; else the only judged one, or the only one but for amounts."""
-    names = list(run.record.metrics)
-    return one_metric(names, name, names if name or len(names) < 2 else worth_labelling(run))
-
-
-def worth_labelling(run: StoredRun) -> list[str]:
-    """The metrics that a judge or a person gives or, if there are none, all but the amounts."""
-    metrics, known = run.record.metrics, all_metrics()
-    return [
-        own
-        for own, metric in metrics.items()
-        if metric.source == "human"
-        or (metric.source in known and definition_of(known[metric.source]).prompts)
-    ] or [own for own, metric in metrics.items() if metric.scale.unit is None]
-
-
-def one_metric(names: list[str], name: str | None, likely: list[str]) -> str:
-    if name is None and len(likely) == 1:
-        return likely[0]
-    if name is not None and name in names:
-        return name
-    choices = f" Give --metric one of: {', '.join(names)}." if names else " Add one to the suite."
-    if name is None:
-        raise InputError(f"which metric are the labels for?{choices}")
-    raise InputError(f'there is no metric "{name}" here.{did_you_mean(name, names) or choices}')
-
-
 def label_in(case: Case, column: str, output: Mapping[str, Any] | None = None) -> Any:
     """What a column holds, beside the answer or else in the case; `None` if it is blank."""
     own = {"reference": case.reference, "metadata": case.metadata}

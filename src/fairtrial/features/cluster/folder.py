@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fairtrial.core.errors import InputError
+from fairtrial.suite.model import Suite
 
 MOST_BYTES = 50 * 10**6
 MOST_FILES = 10_000
@@ -156,3 +157,11 @@ def _forget_modules(folder: str) -> None:
         sys.modules.pop(name, None)
     sys.path[:] = [entry for entry in sys.path if not str(entry).startswith(folder)]
     importlib.invalidate_caches()
+
+
+def unsent(suite: Suite) -> tuple[str, ...]:
+    """Name the hidden files that workers lack, since code may fall back on a default for one."""
+    if not (hidden := hidden_in(suite.folder)):
+        return ()
+    more = f" and {len(hidden) - 5:,} more" if hidden[5:] else ""
+    return (f"The cluster's workers do not get {', '.join(hidden[:5])}{more}.",)

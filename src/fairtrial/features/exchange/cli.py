@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TextIO
 import click
 
 from fairtrial.cli import flags
+from fairtrial.core import hooks
 from fairtrial.core.errors import InputError
 from fairtrial.features.exchange.tables import TRIAL_COLUMNS, is_our_parquet
 from fairtrial.store.stored_run import StoredRun
@@ -32,7 +33,7 @@ class Format(NamedTuple):
 
 _OF_A_TRACKER = ("endpoint", "project")
 FORMATS = {
-    "jsonl": Format("stream", "exchange.lines:write_jsonl"),
+    "jsonl": Format("stream", "exchange.tables:write_jsonl"),
     "csv": Format("stream", "exchange.tables:write_csv"),
     "parquet": Format("file", "exchange.tables:write_parquet"),
     "experiment": Format("stream", "exchange.experiment:write_experiment", ("variant",)),
@@ -78,8 +79,7 @@ def export_command(
     options = {option: value for option, value in given.items() if value is not None}
     chosen = _OTLP_ENDPOINT if name == "otel" and "endpoint" in options else FORMATS[name]
     _check(name, chosen, output, options)
-    module, _, function = chosen.function.partition(":")
-    write = getattr(importlib.import_module(f"fairtrial.features.{module}"), function)
+    write = hooks.load(f"features.{chosen.function}")
 
     with Store(store) as opened:
         stored = opened.find(run)

@@ -16,7 +16,6 @@ from fairtrial.core.errors import CallFailed, InputError, missing_extra
 from fairtrial.core.jsontext import encodable, from_json, to_json
 from fairtrial.core.score import Score
 from fairtrial.core.secrets import redact, register_environment_secrets
-from fairtrial.features.exchange.lines import facts_of
 from fairtrial.features.exchange.new_cases import write_cases
 from fairtrial.features.exchange.otel_spans import OPERATION, trial_spans
 from fairtrial.features.exchange.tables import batches
@@ -40,6 +39,7 @@ from fairtrial.features.exchange.trackers import (
     with_gaps_marked,
     without_traces,
 )
+from fairtrial.logs.jsonl import facts_of
 from fairtrial.logs.span import Span
 from fairtrial.logs.values import Json, parsed
 from fairtrial.runner.external import Results, reading

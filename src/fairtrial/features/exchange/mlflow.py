@@ -17,7 +17,6 @@ from fairtrial.core.errors import CallFailed, InputError, did_you_mean, missing_
 from fairtrial.core.jsontext import as_text, encodable, fingerprint, to_json
 from fairtrial.core.score import Score
 from fairtrial.core.secrets import redact, register_environment_secrets
-from fairtrial.features.exchange.lines import facts_of
 from fairtrial.features.exchange.otel import (
     LARGEST_REQUEST,
     characters_in,
@@ -46,6 +45,7 @@ from fairtrial.features.exchange.trackers import (
     write_archive,
 )
 from fairtrial.formats.row import ROLE_NAMES
+from fairtrial.logs.jsonl import facts_of
 from fairtrial.logs.span import Span
 from fairtrial.render.data import json_text
 from fairtrial.runner.external import Results

@@ -8,19 +8,13 @@ from typing import Any
 from fairtrial.core.case import Trial
 from fairtrial.core.jsontext import as_text, to_json
 from fairtrial.core.trace import Image, Message, ModelCall, Step, ToolCall
-from fairtrial.core.usage import Usage
-from fairtrial.features.exchange.lines import facts_of
+from fairtrial.logs.jsonl import facts_of
 from fairtrial.logs.span import Span
+from fairtrial.logs.spans.genai import usage_attributes
 from fairtrial.logs.values import Json
 from fairtrial.store.stored_run import StoredRun
 
 OPERATION = "gen_ai.operation.name"
-_USAGE_NAMES = {
-    "cache_read_tokens": "cache_read.input_tokens",
-    "cache_write_tokens": "cache_write.input_tokens",
-    "reasoning_tokens": "reasoning.output_tokens",
-    "cost_usd": "cost",
-}
 _FINISH = {
     "done": "stop",
     "tool_calls": "tool_call",
@@ -38,10 +32,6 @@ def trial_spans(run: StoredRun, trial: Trial) -> list[Span]:
     for index, step in enumerate(steps):
         writer.add(step, steps[index + 1 : index + 2])
     return writer.finish()
-
-
-def usage_attributes(usage: Usage) -> Json:
-    return {f"gen_ai.usage.{_USAGE_NAMES.get(name, name)}": count for name, count in usage}
 
 
 def _trace_id(run: StoredRun, trial: Trial) -> str:

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any, Literal, TextIO, TypeVar
 
 from fairtrial.core.case import Trial
 from fairtrial.core.errors import missing_extra
-from fairtrial.core.jsontext import as_text, encodable
-from fairtrial.features.exchange.lines import FACTS, facts_of
+from fairtrial.core.jsontext import as_text, encodable, strict_json
+from fairtrial.logs.jsonl import FACTS, facts_of, trial_line
 from fairtrial.render.data import write_rows
 from fairtrial.store.stored_run import StoredRun
 
@@ -140,3 +140,8 @@ def _score_columns(metric: str) -> dict[str, str]:
     """Each of a metric's columns, with the field of the score that it holds."""
     name = f"scores.{metric}" if metric in TRIAL_COLUMNS else metric
     return {name: "value", f"{name}.status": "status", f"{name}.reason": "reason"}
+
+
+def write_jsonl(run: StoredRun, out: TextIO) -> None:
+    for trial in run.trials():
+        out.write(f"{strict_json(trial_line(trial))}\n")

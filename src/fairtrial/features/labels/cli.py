@@ -139,10 +139,10 @@ def _draw(
     run: "StoredRun", metric: str | None, sample: dict[str, Any], output: Path | None
 ) -> None:
     from fairtrial.core.numbers import count_of
-    from fairtrial.features.calibration.stored import labelled_metric
     from fairtrial.features.labels.csv import write_sheet
-    from fairtrial.features.labels.summary import PREFERENCE
-    from fairtrial.store.queues import QueueSettings, open_queue
+    from fairtrial.features.labels.summary import PREFERENCE, labelled_metric
+    from fairtrial.store.queues import open_queue
+    from fairtrial.store.record import QueueSettings
 
     kind = sample.pop("kind", "pass-fail").replace("-", "_")
     metric = (metric or PREFERENCE) if kind == "ab" else labelled_metric(run, metric)
@@ -160,8 +160,8 @@ def _import(
     run: "StoredRun", file: Path, labeller: str, metric: str | None, words: dict[str, float]
 ) -> None:
     from fairtrial.core.numbers import count_of
-    from fairtrial.features.calibration.stored import labelled_metric
     from fairtrial.features.labels.csv import labels_in, new_among, read_label_rows
+    from fairtrial.features.labels.summary import labelled_metric
     from fairtrial.store.labels import add_labels
 
     rows = read_label_rows(file, tell)

@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterable, Mapping
 from operator import attrgetter, mul
 from typing import NamedTuple
 
-from fairtrial.analysis.agreement import Interval, interval_of
-from fairtrial.analysis.evidence import Evidence
-from fairtrial.core.base import Frozen
+from fairtrial.analysis.agreement import interval_of
+from fairtrial.analysis.evidence import Evidence, Interval
 from fairtrial.core.numbers import count_of
 from fairtrial.core.score import Scale
+from fairtrial.features.labels.model import Correction
 from fairtrial.stats.correction import corrected_mean
 from fairtrial.stats.means import clip
 from fairtrial.store.database import snapshot
@@ -24,22 +24,6 @@ from fairtrial.store.tallies import tally_cases
 
 # The fewest with which the interval's coverage has been measured.
 FEWEST_LABELS = 10
-
-
-class Correction(Frozen):
-    """One variant's figure for one metric, as its judge and as people would have it."""
-
-    metric: str
-    variant: str
-    raw: float
-    """The mean of the metric's own scores."""
-    corrected: Interval | None
-    """What the mean label would be if every trial that the metric scored had one."""
-    labels: int
-    """How many of those trials have a label."""
-    random_labels: int
-    refused: str | None
-    """Why there is no corrected figure."""
 
 
 class Sample(NamedTuple):

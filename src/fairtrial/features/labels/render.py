@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from fairtrial.core.numbers import count_of, figure
-from fairtrial.features.labels.correction import Correction
+from fairtrial.features.labels.model import Correction
 from fairtrial.features.labels.summary import LabelSummary
 from fairtrial.render.blocks import Block, Line, Section, Table, interval_text, rate_text
 
@@ -29,6 +29,10 @@ def correction_section(corrections: Sequence[Correction]) -> Section:
         for each in corrections
         if each.refused
     ]
+
+
+def correction_sections(corrections: Sequence[Correction]) -> Iterator[Section]:
+    yield correction_section(corrections)
 
 
 def label_sections(summary: LabelSummary) -> Iterator[Section]:

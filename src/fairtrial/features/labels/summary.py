@@ -11,19 +11,22 @@ from typing import Any
 from fairtrial.analysis.agreement import (
     PAIR_LEVELS,
     Agreement,
-    Interval,
     Rating,
     agreement_of,
     by_unit,
     interval_of,
     levels_for,
 )
+from fairtrial.analysis.evidence import Interval
 from fairtrial.core.base import Frozen
-from fairtrial.core.errors import InputError
+from fairtrial.core.errors import InputError, did_you_mean
 from fairtrial.core.score import Scale
-from fairtrial.features.labels.correction import Correction, corrected_estimates, random_sample
+from fairtrial.features.labels.correction import corrected_estimates, random_sample
+from fairtrial.features.labels.model import Correction
 from fairtrial.formats.cells import as_written
 from fairtrial.formats.row import plain
+from fairtrial.metrics.catalog import all_metrics
+from fairtrial.metrics.definition import definition_of
 from fairtrial.stats.means import estimate_mean
 from fairtrial.store.labels import Label, labels_of, scale_of
 from fairtrial.store.queues import Candidate, in_plan_order
@@ -199,3 +202,31 @@ def _preferences(
                 losses=counts[0],
                 share=interval_of(estimate_mean(by_unit(results), 0, 1)),
             )
+
+
+def labelled_metric(run: StoredRun, name: str | None) -> str:
+    """The metric that was named; else the only judged one, or the only one but for amounts."""
+    names = list(run.record.metrics)
+    return one_metric(names, name, names if name or len(names) < 2 else worth_labelling(run))
+
+
+def worth_labelling(run: StoredRun) -> list[str]:
+    """The metrics that a judge or a person gives or, if there are none, all but the amounts."""
+    metrics, known = run.record.metrics, all_metrics()
+    return [
+        own
+        for own, metric in metrics.items()
+        if metric.source == "human"
+        or (metric.source in known and definition_of(known[metric.source]).prompts)
+    ] or [own for own, metric in metrics.items() if metric.scale.unit is None]
+
+
+def one_metric(names: list[str], name: str | None, likely: list[str]) -> str:
+    if name is None and len(likely) == 1:
+        return likely[0]
+    if name is not None and name in names:
+        return name
+    choices = f" Give --metric one of: {', '.join(names)}." if names else " Add one to the suite."
+    if name is None:
+        raise InputError(f"which metric are the labels for?{choices}")
+    raise InputError(f'there is no metric "{name}" here.{did_you_mean(name, names) or choices}')

@@ -6,6 +6,7 @@ from fairtrial.core.base import Frozen
 from fairtrial.core.score import Scale
 from fairtrial.core.trace import Status
 from fairtrial.stats.means import Estimate
+from fairtrial.store.stored_run import StoredRun
 
 Spend = Literal["cost_usd", "tokens", "latency_ms"]
 SPENDS: tuple[Spend, ...] = get_args(Spend)
@@ -152,3 +153,9 @@ class Leaderboard(Frozen):
     notices: tuple[str, ...]
     """The run's own, such as where a record could not be read."""
     caveats: tuple[str, ...]
+
+
+def is_side_by_side(run: StoredRun) -> bool:
+    """Return whether a metric of the run judges its variants against each other."""
+    sources = {metric.source for metric in run.record.metrics.values()}
+    return len(run.record.variants) > 1 and not sources.isdisjoint(("comparative", "pairwise"))

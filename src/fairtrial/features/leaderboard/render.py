@@ -28,6 +28,11 @@ _MOST_SHOWN = 20
 _UNKNOWN = "–"
 
 
+def brief_sections(leaderboard: Leaderboard) -> Iterator[Section]:
+    """Draw the leaderboard as a part of a run's report."""
+    return leaderboard_sections(leaderboard, details=False)
+
+
 def leaderboard_sections(leaderboard: Leaderboard, *, details: bool = True) -> Iterator[Section]:
     """Without `details`, it leaves out the failures and the winner of each case."""
     if details:

@@ -13,7 +13,8 @@ from fairtrial.core.errors import CallError, CallFailed, InputError
 from fairtrial.core.numbers import figure
 from fairtrial.core.secrets import register_secret
 from fairtrial.features.monitor.model import Webhook
-from fairtrial.store.monitor import Alert, MonitoredRun
+from fairtrial.store.monitor import MonitoredRun
+from fairtrial.store.record import Alert
 
 _POLL_SECONDS = 0.2
 _LONGEST_PAUSE = 300

@@ -1,56 +1,22 @@
 """`fairtrial run --follow`: a log on stderr while it lasts, and the run's report at its end."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from fairtrial.cli.session import RunRequest
+
 if TYPE_CHECKING:
-    from fairtrial.cli.session import Presenter
     from fairtrial.features.monitor.status import MonitorStatus
     from fairtrial.render.blocks import Section
     from fairtrial.runner.options import RunOptions
     from fairtrial.store.stored_run import StoredRun
-    from fairtrial.suite.model import Suite
-
-_PORT = click.IntRange(0, 65535)
-_PORTS = ("otlp_port", "metrics_port")
-_OPTIONS = (
-    click.option("--follow", is_flag=True, help="Score traces as they arrive, until stopped."),
-    click.option("--otlp-port", type=_PORT, metavar="N", help="With --follow: receive spans here."),
-    click.option(
-        "--metrics-port", type=_PORT, metavar="N", help="With --follow: serve Prometheus here."
-    ),
-)
 
 
-def options(command: Callable[..., None]) -> Callable[..., None]:
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command
-
-
-def take_flags(given: dict[str, Any]) -> dict[str, int] | None:
-    """Remove our flags, and give the settings that they replace; `None` without --follow."""
-    ports = {name: port for name in _PORTS if (port := given.pop(name)) is not None}
-    if given.pop("follow"):
-        return ports
-    if ports:
-        raise click.UsageError("--otlp-port and --metrics-port go with --follow. Add it.")
-    return None
-
-
-def follow_suite(
-    suite: "Suite",
-    ports: dict[str, int],
-    chosen: "RunOptions",
-    store: str | None,
-    presenter: "Presenter",
-    *,
-    dry_run: bool,
-) -> int:
+def follow_suite(request: RunRequest, flags: Mapping[str, Any]) -> int:
     """Follow until a signal comes, and return the exit code."""
     from fairtrial.analysis.report import EXIT_CODES, report_on
     from fairtrial.cli.main import print_error
@@ -66,14 +32,16 @@ def follow_suite(
     from fairtrial.render.run import header, metrics_table
     from fairtrial.store.store import Store
 
-    _refuse_other_flags(chosen, dry_run)
+    suite, chosen, presenter = request.load_suite(), request.options, request.presenter
+    ports = {name: port for name, port in flags.items() if name != "follow" and port is not None}
+    _refuse_other_flags(chosen, request.dry_run)
     refuse_to_overwrite_suite(presenter.outputs, suite)
     settings = (suite.monitor or MonitorSettings()).model_copy(update=ports)
     started: list[StoredRun] = []
     try:
         with keeping_stdout_clear(), stopping_on_signals():
             plan = plan_following(suite, settings, chosen.concurrency, chosen.exact)
-            block_on(follow(plan, store, _say, started.append))
+            block_on(follow(plan, request.store, _say, started.append))
     except (KeyboardInterrupt, AccessDenied, StoreError) as error:
         if not started:
             raise

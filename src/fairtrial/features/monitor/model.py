@@ -1,10 +1,14 @@
 """The settings of a suite's `monitor:` key."""
 
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from fairtrial.core.base import Frozen, Seconds
+from fairtrial.core.errors import InputError
+from fairtrial.core.hooks import Flag, RunMode
 
 BASELINE_TRACES = 2000
 
@@ -59,3 +63,26 @@ class MonitorSettings(Frozen):
                 "Give a number from 10 to 1000000"
             )
         return given
+
+
+def _port(given: str) -> int:
+    if not given.isdecimal() or int(given) > 65535:
+        raise ValueError("give a port from 0 to 65535.")
+    return int(given)
+
+
+def _claims(path: Path, flags: Mapping[str, Any]) -> bool:
+    if not flags["follow"] and (flags["otlp_port"], flags["metrics_port"]) != (None, None):
+        raise InputError("--otlp-port and --metrics-port go with --follow. Add it.")
+    return bool(flags["follow"])
+
+
+RUN_MODE = RunMode(
+    flags=(
+        Flag("follow", "Score traces as they arrive, until stopped."),
+        Flag("otlp_port", "With --follow: receive spans here.", "N", _port),
+        Flag("metrics_port", "With --follow: serve Prometheus here.", "N", _port),
+    ),
+    claims=_claims,
+    run="features.monitor.cli:follow_suite",
+)

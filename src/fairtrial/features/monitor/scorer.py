@@ -24,7 +24,8 @@ from fairtrial.features.monitor.status import today
 from fairtrial.features.monitor.watch import Watch
 from fairtrial.metrics.binding import BoundMetric
 from fairtrial.metrics.scoring import score_trace, trial_passes
-from fairtrial.store.monitor import Alert, Counts, MonitoredRun, spent_on
+from fairtrial.store.monitor import Counts, MonitoredRun, spent_on
+from fairtrial.store.record import Alert
 from fairtrial.store.stop_reason import stop_code
 
 

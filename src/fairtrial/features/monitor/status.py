@@ -6,7 +6,8 @@ from fairtrial.core.base import Frozen
 from fairtrial.features.monitor.watch import WatchState, mean_of
 from fairtrial.store import monitor
 from fairtrial.store.database import snapshot
-from fairtrial.store.monitor import Alert, Counts, Sampling
+from fairtrial.store.monitor import Counts, Sampling
+from fairtrial.store.record import Alert
 from fairtrial.store.spans import count_waiting
 from fairtrial.store.stored_run import StoredRun
 

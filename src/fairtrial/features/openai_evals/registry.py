@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from fairtrial.core.case import Case, is_chat
 from fairtrial.core.errors import InputError, did_you_mean
+from fairtrial.features.openai_evals.model import is_spec
 from fairtrial.formats.casevalues import build_case
 from fairtrial.formats.cells import as_data, as_written
 from fairtrial.formats.jsonstream import read_json_values
@@ -67,14 +68,6 @@ class Eval:
         )
 
 
-def is_registry(value: Any) -> bool:
-    return isinstance(value, dict) and not is_config(value) and any(map(_is_spec, value.values()))
-
-
-def is_config(value: Any) -> bool:
-    return isinstance(value, dict) and bool({"eval_spec", "completion_fns"} & value.keys())
-
-
 def registry_eval(document: Document, path: Path, name: str | None) -> Eval:
     """The eval of that name, or the file's only one."""
     entries = document.value
@@ -131,12 +124,8 @@ def config_eval(document: Document, path: Path) -> Eval:
     )
 
 
-def _is_spec(entry: Any) -> bool:
-    return isinstance(entry, dict) and isinstance(entry.get("class", entry.get("cls")), str)
-
-
 def _class_and_args(entry: Any, place: str) -> tuple[str, dict[str, Any]]:
-    if not _is_spec(entry) or not isinstance(entry.get("args") or {}, dict):
+    if not is_spec(entry) or not isinstance(entry.get("args") or {}, dict):
         raise InputError('an eval needs a "class", and "args" with names. Add them.', place)
     return entry.get("class", entry.get("cls")), entry.get("args") or {}
 

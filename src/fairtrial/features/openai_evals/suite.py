@@ -11,14 +11,16 @@ from fairtrial.clients.judges import JudgeSettings
 from fairtrial.core.case import Case, MetricListing, Trial
 from fairtrial.core.errors import InputError, did_you_mean
 from fairtrial.features.openai_evals import registry as samples
+from fairtrial.features.openai_evals.model import is_registry
 from fairtrial.features.openai_evals.registry import Eval, SampleStream
 from fairtrial.formats.cells import as_data
 from fairtrial.formats.row import Row
-from fairtrial.formats.yaml import as_numbers
+from fairtrial.formats.yaml import Document, as_numbers
 from fairtrial.metrics import evals
 from fairtrial.metrics.evals.basic import parsed_ideal
 from fairtrial.metrics.evals.spec import GraderSpec
 from fairtrial.store.record import RunRecord
+from fairtrial.suite.load import make_suite
 from fairtrial.suite.model import Suite
 from fairtrial.targets.results import stored_trace
 
@@ -26,32 +28,55 @@ from fairtrial.targets.results import stored_trace
 UNNAMED = "unnamed: add --model"
 
 
-def with_models(
-    suite: Suite, models: Sequence[str], rescoring: RunRecord | None = None
-) -> tuple[Suite, tuple[str, ...]]:
-    """The suite as `--model` completes it, and the models that are to replace its targets'.
+class EvalSuite(Suite):
+    """An eval, which may leave its model and its grader to `--model`."""
 
-    An eval that leaves its grader open gets the last model, or the judge of the run to rescore.
-    Where only stored completions are graded, no model is a target. Any other suite is unchanged.
-    """
-    needs_grader = isinstance(suite.judge, JudgeSettings) and suite.judge.model == UNNAMED
-    if rescoring and not needs_grader:
-        return suite, ()
-    if rescoring and rescoring.judge:
-        models = (rescoring.judge,)
-    if not models and (needs_grader or getattr(suite.target, "model", None) == UNNAMED):
-        raise InputError(
-            "an eval names no model. Add --model, as in `--model openai/gpt-6.1-sol`.",
-            str(suite.path),
-        )
-    if models and isinstance(suite.cases, SampleStream) and suite.variants:
-        # A config's variants are named after their models, so others cannot take their names.
-        first = next(iter(suite.variants.values()))
-        return suite.model_copy(update={"target": first, "variants": {}}), tuple(models)
-    if not needs_grader:
-        return suite, tuple(models)
-    graded = suite.model_copy(update={"judge": JudgeSettings(model=models[-1])})
-    return graded, () if suite.traces is not None else tuple(models)
+    def with_models(
+        self, models: Sequence[str], rescoring: RunRecord | None
+    ) -> tuple[Suite, tuple[str, ...]]:
+        """Give the eval its models.
+
+        An eval that leaves its grader open gets the last model, or the judge of the run to rescore.
+        Where only stored completions are graded, no model is a target.
+        """
+        needs_grader = isinstance(self.judge, JudgeSettings) and self.judge.model == UNNAMED
+        if rescoring and not needs_grader:
+            return self, ()
+        if rescoring and rescoring.judge:
+            models = (rescoring.judge,)
+        if not models and (needs_grader or getattr(self.target, "model", None) == UNNAMED):
+            raise InputError(
+                "an eval names no model. Add --model, as in `--model openai/gpt-6.1-sol`.",
+                str(self.path),
+            )
+        if models and isinstance(self.cases, SampleStream) and self.variants:
+            # A config's variants are named after their models, so others cannot take their names.
+            first = next(iter(self.variants.values()))
+            return self.model_copy(update={"target": first, "variants": {}}), tuple(models)
+        if not needs_grader:
+            return self, tuple(models)
+        graded = self.model_copy(update={"judge": JudgeSettings(model=models[-1])})
+        return graded, () if self.traces is not None else tuple(models)
+
+
+def load_eval(file: Path, document: Document | None, name: str | None) -> Suite | None:
+    """Return the suite of a registry's eval, of a config, or of samples with stored responses."""
+    if document is None:
+        if not samples.holds_responses(file):
+            return None
+        given = samples_eval(file)
+    elif is_registry(document.value):
+        given = samples.registry_eval(document, file, name)
+    elif name is None:
+        given = samples.config_eval(document, file)
+    else:
+        return None
+    try:
+        suite = make_suite(suite_keys(given), kind=EvalSuite)
+    except InputError as error:
+        raise error.at(given.place) from None
+    suite._path = file
+    return suite
 
 
 class EvalClass(NamedTuple):

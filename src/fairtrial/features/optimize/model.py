@@ -5,9 +5,6 @@ from typing import Literal
 from fairtrial.analysis.compare import Comparison
 from fairtrial.core.base import Frozen
 
-HELD_OUT = " (held-out)"
-"""Follows the suite's name in the run with which an optimization ends."""
-
 
 class SearchPlan(Frozen):
     suite: str

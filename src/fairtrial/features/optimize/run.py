@@ -10,10 +10,11 @@ from fairtrial.analysis.report import sides_of
 from fairtrial.core.errors import InputError
 from fairtrial.core.numbers import count_of, signed
 from fairtrial.features.optimize.ledger import Ledger, Limits, Paused, calls_needed
-from fairtrial.features.optimize.model import HELD_OUT, Optimization, Searched, SearchPlan
+from fairtrial.features.optimize.model import Optimization, Searched, SearchPlan
 from fairtrial.features.optimize.proposals import file_text, write_beside
 from fairtrial.features.optimize.search import BATCH, candidate_file, search
 from fairtrial.features.optimize.subject import Subject
+from fairtrial.features.prompts.history import HELD_OUT
 from fairtrial.stats.significance import ALPHA, mcnemar
 from fairtrial.store.store import Store, run_lock
 from fairtrial.store.stored_run import StoredRun

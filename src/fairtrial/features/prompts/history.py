@@ -9,7 +9,6 @@ from fairtrial.analysis.overview import overview_of
 from fairtrial.analysis.report import MetricSummary, Report
 from fairtrial.core.base import Frozen
 from fairtrial.core.errors import InputError, did_you_mean
-from fairtrial.features.optimize.model import HELD_OUT
 from fairtrial.store.record import PromptRecord
 from fairtrial.store.store import Store
 from fairtrial.store.stored_run import State, StoredRun
@@ -158,3 +157,7 @@ def _clashes(versions: list[PromptVersion]) -> Iterator[str]:
                 f'version "{label}" names {len(found)} different contents: {", ".join(found)}. '
                 "Change `version` whenever the text or the params change."
             )
+
+
+HELD_OUT = " (held-out)"
+"""Follows the suite's name in the run with which an optimization ends."""

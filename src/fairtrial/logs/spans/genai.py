@@ -175,3 +175,15 @@ def _event_message(event: Attributes, role: str) -> list[Utterance]:
     if isinstance(blocks, list) and blocks and all(dig(block, "type") for block in blocks):
         message["content"] = blocks
     return read_messages([message])
+
+
+_USAGE_NAMES = {
+    "cache_read_tokens": "cache_read.input_tokens",
+    "cache_write_tokens": "cache_write.input_tokens",
+    "reasoning_tokens": "reasoning.output_tokens",
+    "cost_usd": "cost",
+}
+
+
+def usage_attributes(usage: Usage) -> Json:
+    return {f"gen_ai.usage.{_USAGE_NAMES.get(name, name)}": count for name, count in usage}

@@ -14,7 +14,8 @@ from fairtrial.core.score import Reading
 from fairtrial.core.secrets import redact
 from fairtrial.metrics import rag
 from fairtrial.metrics.answers import addresses_question, contains_answer
-from fairtrial.metrics.definition import EvalContext, Item, Metric, definition_of, is_declared
+from fairtrial.metrics.catalog import metrics_of
+from fairtrial.metrics.definition import EvalContext, Item, Metric, definition_of
 from fairtrial.metrics.judging.inputs import unmet_need
 
 Selection = Literal["basic", "process_mining", "all"]
@@ -73,10 +74,7 @@ async def run_judge(
 
 
 def _chosen(selection: Selection, item: Item, ctx: EvalContext) -> dict[str, Metric]:
-    from fairtrial.metrics import findings  # Which imports this module.
-
-    own = {name: getattr(findings, name) for name in findings.__all__}
-    own = {name: function for name, function in own.items() if is_declared(function)}
+    own = {name.partition(".")[2]: each for name, each in metrics_of("findings").items()}
     basic: dict[str, Metric] = {
         "contains_answer": contains_answer,
         "addresses_question": addresses_question,

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from fairtrial.clients.judges import members_of, name_of_judge
 from fairtrial.core.concurrency import gather_or_cancel
 from fairtrial.core.errors import InputError
-from fairtrial.core.score import Reading
+from fairtrial.core.score import SCORING, Reading
 from fairtrial.metrics.definition import EvalContext
 from fairtrial.metrics.judging.schemas import M
 
@@ -51,11 +51,12 @@ async def in_each_sample(ctx: EvalContext, work: Callable[[Sample], Awaitable[T]
         return [await work(current)]
 
     async def within(sample: Sample) -> T:
-        token = SAMPLE.set(sample)
+        token, scoring = SAMPLE.set(sample), SCORING.set(sample)
         try:
             return await work(sample)
         finally:
             SAMPLE.reset(token)
+            SCORING.reset(scoring)
 
     return await gather_or_cancel(
         within(Sample(ctx.client, judge, index))

@@ -14,7 +14,7 @@ from fairtrial.metrics.agent.events import require_every_call
 from fairtrial.metrics.agent.results import has_result
 from fairtrial.metrics.checks.words import has_whole_words, on_one_line
 from fairtrial.metrics.definition import EvalContext, Item, metric, not_applicable
-from fairtrial.targets.settings import Word
+from fairtrial.sandbox.settings import Word
 
 Count = Annotated[int, Field(ge=0)]
 

@@ -18,7 +18,7 @@ from fairtrial.metrics.scenario.tree import Tree, is_at, lay_over, normal, not_r
 from fairtrial.sandbox.bubblewrap import Bubblewrap
 from fairtrial.sandbox.folders import new_workspace, remove_workspace
 from fairtrial.sandbox.process import run_command, without_secrets
-from fairtrial.targets.settings import Arguments, Sandbox, Word
+from fairtrial.sandbox.settings import Arguments, Sandbox, Word
 
 _NOT_CAPTURED = "the trace did not capture these files"
 _OUTPUT_SHOWN = 2000

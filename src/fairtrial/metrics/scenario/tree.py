@@ -8,8 +8,7 @@ from pathlib import Path
 from fairtrial.core.errors import CallFailed
 from fairtrial.core.trace import FileChange
 from fairtrial.metrics.definition import Item
-from fairtrial.sandbox.folders import inside, write_files
-from fairtrial.targets.workspace import NEVER_NOTED
+from fairtrial.sandbox.folders import NEVER_NOTED, inside, write_files
 
 _MOST_LINKS_FOLLOWED = 40
 

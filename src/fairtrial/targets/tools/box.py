@@ -1,31 +1,18 @@
 """The tools of one agent, from a suite's `tools:` list."""
 
-import re
-from collections.abc import Awaitable, Callable, Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from fairtrial.clients.chat import Tool
 from fairtrial.core.case import Case
 from fairtrial.core.errors import CallFailed, InputError
+from fairtrial.sandbox.settings import SandboxSettings
 from fairtrial.targets.conversation import Conversation
-from fairtrial.targets.settings import SandboxSettings, ServerSettings, ToolListing
+from fairtrial.targets.settings import ServerSettings, ToolListing
+from fairtrial.targets.tools.tool import ReadyTool, check_name
 
 if TYPE_CHECKING:
     from fairtrial.targets.tools.mcp_server import McpServer
-
-# The strictest of the providers' rules.
-_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
-
-
-@dataclass(frozen=True, slots=True)
-class ReadyTool:
-    definition: Tool
-    run: Callable[[dict[str, Any], Conversation], Awaitable[Any]]
-    """Gives plain JSON. Raises `CallFailed` or `CallTimedOut` with words for the model."""
-    wants_workspace: bool = False
-    fingerprint: str = ""
 
 
 class Toolbox:
@@ -76,17 +63,3 @@ class Toolbox:
                     raise CallFailed(f'two tools are named "{name}". Leave one out with `only`.')
                 tools[name] = tool
         return tools
-
-
-def check_name(name: str, kind: str) -> str:
-    if not _NAME.fullmatch(name):
-        raise InputError(
-            f'providers refuse "{name}" as the name of a {kind}. '
-            "Use up to 64 letters, digits, _ and -, starting with a letter."
-        )
-    return name
-
-
-def providers_name(name: str) -> str:
-    """A server's name for a tool, such as `files.read`, as providers accept it."""
-    return re.sub(r"[^A-Za-z0-9_-]", "_", name if _NAME.match(name) else f"_{name}")[:64]

@@ -14,11 +14,11 @@ from fairtrial.clients.chat import Tool
 from fairtrial.clients.outages import is_from_a_model
 from fairtrial.core.errors import CallFailed, InputError, Unavailable, describe, did_you_mean
 from fairtrial.core.jsontext import as_text, fingerprint
+from fairtrial.sandbox.settings import SandboxSettings
 from fairtrial.targets.conversation import Conversation
 from fairtrial.targets.function import UserFunction
-from fairtrial.targets.settings import SandboxSettings
 from fairtrial.targets.tools import workspace
-from fairtrial.targets.tools.box import ReadyTool
+from fairtrial.targets.tools.tool import ReadyTool
 from fairtrial.targets.tools.workspace import shell_tool
 
 _WORKSPACE_TOOLS: dict[str, Callable[..., Any]] = {

@@ -14,7 +14,7 @@ from fairtrial.sandbox.process import Child, without_secrets
 from fairtrial.targets.conversation import Conversation
 from fairtrial.targets.program import Program
 from fairtrial.targets.settings import ServerSettings
-from fairtrial.targets.tools.box import ReadyTool, providers_name
+from fairtrial.targets.tools.tool import ReadyTool, providers_name
 
 try:
     import anyio

@@ -16,7 +16,7 @@ from fairtrial.sandbox import process
 from fairtrial.sandbox.bubblewrap import Bubblewrap
 from fairtrial.sandbox.folders import inside
 from fairtrial.sandbox.process import run_command, without_secrets
-from fairtrial.targets.settings import SandboxSettings
+from fairtrial.sandbox.settings import SandboxSettings
 from fairtrial.targets.tools import matcher
 from fairtrial.targets.tools.diffs import apply_hunks, parse_diff
 from fairtrial.targets.workspace import MAX_FILE_BYTES, walk_files

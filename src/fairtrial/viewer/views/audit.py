@@ -5,7 +5,8 @@ from typing import NamedTuple
 from fairtrial.core.errors import InputError
 from fairtrial.core.jsontext import as_text
 from fairtrial.core.trace import Step
-from fairtrial.features.audit.measure import Hit, hits_of
+from fairtrial.features.audit.measure import hits_of
+from fairtrial.features.audit.model import Hit
 from fairtrial.store.queries import trials_at
 from fairtrial.store.rows import Slot
 from fairtrial.store.stored_run import StoredRun

@@ -5,9 +5,9 @@ import tempfile
 from pathlib import Path
 
 from fairtrial.core.errors import InputError
-from fairtrial.features.calibration.stored import worth_labelling
 from fairtrial.features.labels.csv import labels_in, new_among, read_label_rows, write_labels
 from fairtrial.features.labels.render import label_sections
+from fairtrial.features.labels.summary import worth_labelling
 from fairtrial.store.labels import add_labels
 from fairtrial.store.queues import queues_of
 from fairtrial.viewer.links import run_link

@@ -9,7 +9,8 @@ from fairtrial.core.trace import Step
 from fairtrial.features.labels.csv import instructions_for, write_sheet
 from fairtrial.store.labels import labels_of_trace, settled_slots, undo_label
 from fairtrial.store.queries import light_case, light_trace
-from fairtrial.store.queues import Queue, QueueItem, QueueSettings, find_queue, open_queue
+from fairtrial.store.queues import Queue, QueueItem, find_queue, open_queue
+from fairtrial.store.record import QueueSettings
 from fairtrial.store.rows import Slot, text_column
 from fairtrial.viewer.inspection import texts_of
 from fairtrial.viewer.links import run_link
