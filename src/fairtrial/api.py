@@ -15,7 +15,6 @@ from fairtrial.core import hooks
 from fairtrial.core.case import MetricListing, Trial
 from fairtrial.core.concurrency import block_on
 from fairtrial.core.errors import InputError, did_you_mean
-from fairtrial.logs import Unreadable, read_logs
 from fairtrial.runner.execute import execute
 from fairtrial.runner.options import make_options
 from fairtrial.runner.plan import Plan
@@ -26,6 +25,8 @@ from fairtrial.suite.model import Suite
 
 if TYPE_CHECKING:
     import pandas
+
+    from fairtrial.logs.reader import Unreadable
 
 
 StorePath = str | os.PathLike[str] | None
@@ -228,9 +229,11 @@ def read_traces(path: str | os.PathLike[str], **settings: Any) -> Iterator[Trial
 
     The settings are those of a suite's `traces`, such as `format` and `fields`.
     """
+    from fairtrial.logs.reader import read_logs
+
     source = make_suite({"traces": {"path": path, **settings}}).traces
     return read_logs(source, Path(), _warn)
 
 
-def _warn(record: Unreadable) -> None:
+def _warn(record: "Unreadable") -> None:
     warnings.warn(f"{record.place}: could not be read: {record.problem}", stacklevel=2)

@@ -9,7 +9,7 @@ from fairtrial.capture.redaction import Redactor
 from fairtrial.core.trace import Trace
 from fairtrial.features.monitor.intake import Parser
 from fairtrial.features.monitor.tail import Line
-from fairtrial.logs import LogSource
+from fairtrial.logs.settings import LogSource
 
 
 def hide(text):

@@ -5,9 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fairtrial.clients.embedders import EmbedderSettings, OllamaEmbedder, open_embedder
+from fairtrial.clients.embedders import OllamaEmbedder, open_embedder
 from fairtrial.clients.embeddings import pooled, split_text
 from fairtrial.clients.faults import TooLong
+from fairtrial.clients.settings import EmbedderSettings
 from fairtrial.core.errors import InputError, Unavailable
 from tests.support.gemini import gemini_sdk
 from tests.support.provider import Fault, Raw

@@ -5,7 +5,8 @@ from unittest.mock import AsyncMock
 import pytest
 from pydantic import ValidationError
 
-from fairtrial.clients.judges import JudgeClient, JudgeSettings, open_judge
+from fairtrial.clients.judges import JudgeClient, open_judge
+from fairtrial.clients.settings import JudgeSettings
 from fairtrial.core.errors import AccessDenied, InputError, JudgeError, Unavailable
 from fairtrial.metrics.answers import rubric, safety
 from fairtrial.metrics.definition import EvalContext

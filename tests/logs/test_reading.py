@@ -10,7 +10,9 @@ from pydantic import ValidationError
 
 from fairtrial.core.errors import InputError
 from fairtrial.core.trace import Trace
-from fairtrial.logs import LogSource, read_logs, records
+from fairtrial.logs import records
+from fairtrial.logs.reader import read_logs
+from fairtrial.logs.settings import LogSource
 from tests.support import logs
 from tests.support.logs import FORMATS, read, trials_in, write_lines
 

@@ -1,7 +1,7 @@
 import pytest
 
 from fairtrial.core.errors import InputError
-from fairtrial.suite.load import suite_for_prompt
+from fairtrial.suite.load import load_suite
 from tests.support.cli import write
 
 NEW = "prompts/new.md"
@@ -16,7 +16,7 @@ def placed(project, targets, text, front=""):
             NEW: f"---\nsuite: ../suite.yaml\n{front}\n---\n{text}",
         },
     )
-    suite = suite_for_prompt(NEW)
+    suite = load_suite(NEW)
     assert (suite.title, suite.place("cases")) == ("shop", "suite.yaml:2")
     where = [
         f"{name}.{role}"
@@ -84,4 +84,4 @@ def test_a_prompt_with_no_place_is_refused(project, targets, front, message):
 def test_a_prompt_must_name_a_suite(project, front):
     write(project, {"p.md": f"{front}Be brief."})
     with pytest.raises(InputError, match="does not name the suite"):
-        suite_for_prompt("p.md")
+        load_suite("p.md")

@@ -3,7 +3,8 @@
 import json
 from pathlib import Path
 
-from fairtrial.logs import LogSource, read_logs
+from fairtrial.logs.reader import read_logs
+from fairtrial.logs.settings import LogSource
 
 
 def read(path, **settings):

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
-from fairtrial.analysis.evidence import Interval
+from fairtrial.analysis.evidence import Interval, Rate
 from fairtrial.core.base import Frozen
 from fairtrial.core.score import Scale, Score
 from fairtrial.stats.agreement import cohen_kappa, confusion_matrix, spearman
@@ -13,11 +13,6 @@ from fairtrial.stats.means import ByUnit, Estimate, Groups, estimate_mean
 _MOST_LEVELS = 11
 # A third typed as 0.33 is still a third.
 _NEAR_A_LEVEL = 0.005
-
-
-class Rate(Interval):
-    count: int
-    of: int
 
 
 class Rating(NamedTuple):

@@ -150,3 +150,8 @@ class Interval(Frozen):
     value: float
     low: float | None
     high: float | None
+
+
+class Rate(Interval):
+    count: int
+    of: int

@@ -15,7 +15,6 @@ from fairtrial.core.errors import InputError
 from fairtrial.render.blocks import Line
 from fairtrial.render.comparison import compared_sections
 from fairtrial.render.data import json_text, write_comparisons_csv, write_metrics_csv
-from fairtrial.render.markdown import markdown
 from fairtrial.render.run import banner, header, summary
 from fairtrial.store.database import store_path
 from fairtrial.store.store import Store
@@ -48,6 +47,8 @@ def write_report(path: Path, run: StoredRun, report: Report) -> None:
     with _opened(path) as out:
         match _format_of(path):
             case ".md":
+                from fairtrial.render.markdown import markdown
+
                 sections = [header(run.record, run.id), *summary(run, report)]
                 out.write(markdown(banner(report), sections))
             case ".csv":
@@ -67,6 +68,8 @@ def write_comparison(path: Path, compared: "Compared", store: str | None) -> Non
     with _opened(path) as out:
         match _format_of(path):
             case ".md":
+                from fairtrial.render.markdown import markdown
+
                 out.write(markdown(Line("Comparison"), compared_sections(compared)))
             case ".csv":
                 write_comparisons_csv([*compared.comparisons, *compared.slices], out)

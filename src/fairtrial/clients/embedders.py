@@ -19,7 +19,7 @@ from fairtrial.core.jsontext import encodable, fingerprint
 from fairtrial.core.trace import Failure
 from fairtrial.core.usage import UNKNOWN_USAGE, Usage, total_usage
 
-__all__ = ["Embedder", "EmbedderSettings", "Embeddings", "OllamaEmbedder", "open_embedder"]
+__all__ = ["Embedder", "Embeddings", "OllamaEmbedder", "open_embedder"]
 
 # Below this, a text's length cannot be why it is rejected.
 _SHORTEST_CHUNK_BYTES = 64

@@ -1,8 +1,10 @@
 """A model, as a suite describes it."""
 
-from typing import Any
+import shlex
+from pathlib import Path
+from typing import Any, Self
 
-from pydantic import Field
+from pydantic import Field, field_validator, model_validator
 
 from fairtrial.core.base import Frozen, Seconds
 
@@ -40,3 +42,58 @@ class EmbedderSettings(ModelSettings):
 
     dimensions: int | None = Field(default=None, ge=1)
     """Shorter vectors, from a model that offers them."""
+
+
+DEFAULT_TIMEOUT = 120.0
+
+
+_KINDS = ("model", "command", "panel")
+
+
+_NOT_FOR_THE_MODEL = {"command", "panel", "samples", "prompts", "cache"}
+
+
+class JudgeSettings(ModelSettings):
+    """A suite's `judge`: a `model`, a `command` or a `panel`. A bare string names a model."""
+
+    model: str = ""
+    command: tuple[str, ...] = ()
+    """Gets the prompt on stdin and prints its reply. It runs with no shell."""
+    panel: tuple["JudgeSettings", ...] = ()
+    """Judges that vote."""
+    samples: int = Field(default=1, ge=1)
+    """How many times each judgement is made."""
+    prompts: Path | None = None
+    """A folder of prompt files that take the place of the built-in ones of the same name."""
+    cache: bool = False
+    """For a command: later runs reuse its replies, while it and the files it names are the same."""
+    timeout: Seconds = DEFAULT_TIMEOUT
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_a_name(cls, given: Any) -> Any:
+        return {"model": given} if isinstance(given, str) else given
+
+    @field_validator("command", mode="before")
+    @classmethod
+    def _as_words(cls, given: Any) -> Any:
+        if isinstance(given, list):
+            return [str(word) if type(word) in (int, float) else word for word in given]
+        return shlex.split(given) if isinstance(given, str) else given
+
+    @model_validator(mode="after")
+    def _is_one_kind(self) -> Self:
+        kinds = [kind for kind in _KINDS if getattr(self, kind)]
+        if len(kinds) != 1:
+            raise ValueError("a judge is one of model, command and panel. Give exactly one")
+        changed = self.model_dump(exclude_defaults=True).keys()
+        if not self.model and (stray := sorted(changed - _NOT_FOR_THE_MODEL - {"timeout"})):
+            raise ValueError(f'"{stray[0]}" is for a model, not a {kinds[0]}. Move or remove it')
+        if self.cache and not self.command:
+            raise ValueError(f'"cache" is for a command, not a {kinds[0]}. Move or remove it')
+        if any(member.panel or member.samples > 1 or member.prompts for member in self.panel):
+            raise ValueError(
+                "a panel's member has no panel, samples or prompts of its own. "
+                "Put those beside the panel"
+            )
+        return self

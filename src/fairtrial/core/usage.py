@@ -1,8 +1,9 @@
 """Tokens and money spent."""
 
-from collections.abc import Iterable
+from collections.abc import Awaitable, Iterable, Sequence
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, Protocol
 
 from fairtrial.core.base import Frozen
 
@@ -59,3 +60,21 @@ class Spending:
     def counts(self) -> tuple[float, ...]:
         """Its fields in order, which is that of the store's columns."""
         return tuple(getattr(self, name) for name in self.__match_args__)
+
+
+Replies = dict[str, str]
+"""Replies' texts, by the keys of their requests."""
+
+
+class ReplyCache(Protocol):
+    def looking_up(self, keys: Sequence[str]) -> AbstractAsyncContextManager[Replies]:
+        """Gives the replies that are kept under these keys. Ask for the others within the block.
+
+        Where several workers share the cache, one that wants the same waits for the block to end.
+        """
+
+    def put(self, replies: Replies, spent: Usage) -> Awaitable[None]:
+        """Record one paid call, and keep what it gave. Await the result for its commit.
+
+        Pass no replies for a call that was paid for and gave nothing usable.
+        """

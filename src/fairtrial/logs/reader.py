@@ -9,11 +9,8 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 from types import ModuleType
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
-from pydantic import Field, field_validator, model_validator
-
-from fairtrial.core.base import Frozen
 from fairtrial.core.case import Trial
 from fairtrial.core.errors import InputError
 from fairtrial.core.jsontext import as_text, to_json
@@ -26,48 +23,13 @@ from fairtrial.logs.events.codex_session import CopiedHistory
 from fairtrial.logs.events.streams import EVENT_READERS, UNREAD, read_session
 from fairtrial.logs.groups import Grouper
 from fairtrial.logs.records import Record, RecordStream
+from fairtrial.logs.settings import LogFormat, LogSource
 from fairtrial.logs.span import Span
 from fairtrial.logs.values import Fields, dig, expecting
 from fairtrial.logs.vendors import is_message
 
-LogFormat = Literal[
-    "auto",
-    "chat",
-    "exchanges",
-    "spans",
-    "claude-code",
-    "codex",
-    "events",
-    "tau-bench",
-    "tau2-bench",
-    "interactions",
-    "fairtrial",
-]
-
 # With what compression and rotation add: `calls.jsonl.1.gz`, `calls.log.2025-01-02`.
 _LOG_NAME = re.compile(r"\.(json|jsonl|ndjson|log)([.-][\d._-]+)?(\.gz)?$", re.IGNORECASE)
-
-
-class LogSource(Frozen):
-    """A file or a folder of logs. A bare string is the path."""
-
-    path: Path
-    format: LogFormat = "auto"
-    """Read only this format; any other record is unreadable."""
-    fields: dict[str, str] = Field(default_factory=dict)
-    """For records of your own shape: our name for a field, and its key or JMESPath."""
-    encoding: str | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_path(cls, given: Any) -> Any:
-        return {"path": given} if isinstance(given, str | Path) else given
-
-    @field_validator("fields")
-    @classmethod
-    def _known_fields(cls, fields: dict[str, str]) -> dict[str, str]:
-        Fields(fields)
-        return fields
 
 
 def is_log_name(path: Path) -> bool:

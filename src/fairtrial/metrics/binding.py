@@ -7,7 +7,7 @@ import typing
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
@@ -16,6 +16,7 @@ from fairtrial.core.errors import InputError, did_you_mean
 from fairtrial.core.jsontext import content_hash, fingerprint
 from fairtrial.core.score import Scale
 from fairtrial.core.usercode import code_fingerprint, name_of
+from fairtrial.formats.text import unreadable_file
 from fairtrial.formats.yaml import as_numbers
 from fairtrial.metrics.catalog import built_in_name, find_metric
 from fairtrial.metrics.definition import Definition, definition_of
@@ -238,3 +239,21 @@ def _identity(option: Any) -> Any:
             if file.is_file() and "__pycache__" not in file.parts
         }
     return code_fingerprint(option) if callable(option) else option
+
+
+T = TypeVar("T")
+
+
+def read_once(read: Callable[[Path], T], path: Path) -> T:
+    """Read an option's file, such as a schema, and again only after an edit, as in a notebook."""
+    try:
+        status = path.stat()
+    except OSError as error:
+        raise unreadable_file(path, error) from None
+    contents: T = _read(read, path, (status.st_ino, status.st_mtime_ns, status.st_size))
+    return contents
+
+
+@functools.lru_cache(maxsize=256)
+def _read(read: Callable[[Path], Any], path: Path, _version: object) -> Any:
+    return read(path)

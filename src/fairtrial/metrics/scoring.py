@@ -7,7 +7,6 @@ import numbers
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from fairtrial.clients.outages import find_outage
 from fairtrial.core.case import Case, is_chat, own_case, text_of
 from fairtrial.core.concurrency import call, gather_or_cancel, own_copy
 from fairtrial.core.errors import AccessDenied, JudgeError, StoreError, describe
@@ -136,6 +135,8 @@ async def _score(
             raise
         if isinstance(error, JudgeError) and error.raw and error.raw not in notes.replies:
             notes.replies.append(error.raw)
+        from fairtrial.clients.outages import find_outage
+
         unreachable = find_outage(error) is not None
         fields = {"status": "error", "reason": describe(error), "unreachable": unreachable}
     finally:

@@ -21,7 +21,7 @@ from fairtrial.metrics.scoring import score_trace
 from fairtrial.render.blocks import Card, Line
 from fairtrial.render.terminal import Terminal
 from fairtrial.render.trials import score_text, trial_card
-from fairtrial.runner.plan import JudgeContext, open_judge_context
+from fairtrial.runner.judges import JudgeContext, open_judge_context
 from fairtrial.store.record import MetricRecord
 from fairtrial.suite.load import make_suite
 

@@ -5,8 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
-from fairtrial.analysis.agreement import Rate
-from fairtrial.analysis.evidence import Interval
+from fairtrial.analysis.evidence import Interval, Rate
 from fairtrial.core.jsontext import as_text, encodable
 from fairtrial.core.numbers import figure
 from fairtrial.core.secrets import redact

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from fairtrial.clients.judges import CommandJudge
 from fairtrial.core import reads
 from fairtrial.core.credentials import is_secret_name
 from fairtrial.core.jsontext import fingerprint
@@ -188,6 +187,8 @@ class Dependencies:
                 self._keep(f"metric {name}", manifest)
         manifest = Manifest(self._project)
         for judge in judges:
+            from fairtrial.clients.judges import CommandJudge
+
             if isinstance(judge, CommandJudge):
                 manifest.add_project()
             else:

@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fairtrial.core.case import DEFAULT_VARIANT, Case, Trial, with_own_case
 from fairtrial.core.errors import InputError, did_you_mean
@@ -16,13 +16,16 @@ from fairtrial.formats.cells import is_blank
 from fairtrial.formats.rows import Row
 from fairtrial.formats.trec import TrecFiles, read_trec
 from fairtrial.formats.yaml import NumberText
-from fairtrial.logs import LogSource, Unreadable, read_logs
+from fairtrial.logs.settings import LogSource
 from fairtrial.metrics.metric_set import MetricSet
 from fairtrial.runner.select import Selection
 from fairtrial.store.staging import StagedRun
 from fairtrial.suite.model import Suite
 from fairtrial.targets.registry import Target
 from fairtrial.targets.results import stored_trace
+
+if TYPE_CHECKING:
+    from fairtrial.logs.reader import Unreadable
 
 _MOST_LOCATED = 20
 _SCORE_KEYS = frozenset({"score", "value", "passed", "success"})
@@ -113,6 +116,8 @@ class Intake:
     def read_logs(self, suite: Suite) -> None:
         source = suite.traces
         if isinstance(source, LogSource):
+            from fairtrial.logs.reader import read_logs
+
             source = read_logs(source, suite.folder, self._note_unreadable, self.notices.append)
         self.staged.index_ids()
         try:
@@ -178,7 +183,7 @@ class Intake:
             self.stored[variant] = (self.stored.get(variant, 0) + digest) % 2**64
         return added
 
-    def _note_unreadable(self, record: Unreadable) -> None:
+    def _note_unreadable(self, record: "Unreadable") -> None:
         self.unreadable += 1
         if self.unreadable <= _MOST_LOCATED:
             self.notices.append(f"{record.place}: could not be read: {record.problem}")

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from fairtrial.analysis.gates.early_stop import may_stop_early
-from fairtrial.clients.judges import name_of_judge
 from fairtrial.core import hooks, reads
 from fairtrial.core.errors import InputError, did_you_mean
 from fairtrial.core.jsontext import fingerprint
@@ -20,8 +19,9 @@ from fairtrial.runner import resume
 from fairtrial.runner.check_gates import with_gates
 from fairtrial.runner.dependencies import Dependencies
 from fairtrial.runner.intake import Intake
+from fairtrial.runner.judges import JudgeContext, open_judge_context
 from fairtrial.runner.options import RunOptions
-from fairtrial.runner.plan import JudgeContext, Plan, open_judge_context
+from fairtrial.runner.plan import Plan
 from fairtrial.runner.project import Project
 from fairtrial.runner.select import Selection, as_shard, chosen_variants, variants_of
 from fairtrial.runner.suite_secrets import register_suite_secrets
@@ -140,6 +140,8 @@ def check_prices(targets: Mapping[str, Target], judge: object, embedder: object)
         "the simulated user" for each in targets.values() if each.user and not each.user.priced
     ]
     if getattr(judge, "priced", None) is False and getattr(judge, "provider", None):
+        from fairtrial.clients.judges import name_of_judge
+
         unpriced.append(name_of_judge(judge))
     if getattr(embedder, "has_price", None) is False:
         unpriced.append("the embedder")

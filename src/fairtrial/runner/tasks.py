@@ -3,11 +3,11 @@
 from collections.abc import Awaitable, Mapping, Sequence
 from typing import Protocol
 
-from fairtrial.core.cache import ReplyCache
 from fairtrial.core.case import Case
 from fairtrial.core.errors import FairtrialError
 from fairtrial.core.score import Score
 from fairtrial.core.trace import Trace
+from fairtrial.core.usage import ReplyCache
 from fairtrial.metrics.binding import BoundMetric
 from fairtrial.metrics.scoring import score_trace
 from fairtrial.runner.plan import Plan

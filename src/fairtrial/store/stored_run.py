@@ -7,13 +7,12 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from fairtrial.core.cache import Replies
 from fairtrial.core.case import Case, Trial, is_chat, own_case
 from fairtrial.core.jsontext import encodable, from_json
 from fairtrial.core.score import Score
 from fairtrial.core.secrets import REDACTED, redacted
 from fairtrial.core.trace import Status, Trace
-from fairtrial.core.usage import CostCategory, Spending
+from fairtrial.core.usage import CostCategory, Replies, Spending
 from fairtrial.store.record import RunRecord
 from fairtrial.store.rows import Slot
 

@@ -7,12 +7,11 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 
-from fairtrial.core.cache import Replies
 from fairtrial.core.errors import StoreError
 from fairtrial.core.score import Score
 from fairtrial.core.secrets import redact
 from fairtrial.core.trace import Trace
-from fairtrial.core.usage import CostCategory, Spending, Usage
+from fairtrial.core.usage import CostCategory, Replies, Spending, Usage
 from fairtrial.store import database
 from fairtrial.store.manifests import Dependency, add_dependencies
 from fairtrial.store.rows import (

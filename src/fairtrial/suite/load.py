@@ -6,16 +6,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pydantic import PrivateAttr, ValidationError
+from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from fairtrial.core import hooks
 from fairtrial.core.errors import InputError, did_you_mean
-from fairtrial.formats.prompts import Prompt, load_prompt, read_prompt
 from fairtrial.formats.yaml import Document, Keys, as_numbers, read_yaml
 from fairtrial.metrics.binding import split_listing
 from fairtrial.suite.model import Suite, keys_at
-from fairtrial.targets.settings import ModelTargetSettings
 
 _EXPECTED = {
     "dict_type": "keys with values",
@@ -121,7 +119,9 @@ def load_suite(path: str | os.PathLike[str]) -> Suite:
         fix = nearby or " Name a suite file, or write a starter with `fairtrial init`."
         raise InputError(f"there is no such file.{fix}", str(file))
     if file.suffix.lower() == ".md":
-        return suite_for_prompt(file)
+        from fairtrial.suite.prompt_suite import suite_for_prompt
+
+        return suite_for_prompt(file, load_suite)
     document = None if file.suffix.lower() == ".jsonl" else read_yaml(file)
     for loader in hooks.SUITE_LOADERS:
         if hooks.load(loader.claims)(file, document and document.value):
@@ -170,127 +170,6 @@ def _with_numbers(value: Any) -> Any:
             for key, item in value.items()
         }
     return [_with_numbers(item) for item in value] if isinstance(value, list) else value
-
-
-ROLES = ("system", "prompt")
-
-_Models = dict[str, ModelTargetSettings]
-
-
-class PromptSuite(Suite):
-    """A suite that knows where a prompt file went in it."""
-
-    _notices: tuple[str, ...] = PrivateAttr(())
-    _placed: tuple[str, str] = PrivateAttr()
-
-    @property
-    def notices(self) -> tuple[str, ...]:
-        """What was done, for the run's header."""
-        return self._notices
-
-    @property
-    def placed(self) -> tuple[str, str]:
-        """The first variant that has the prompt, and the prompt's role in it."""
-        return self._placed
-
-
-def suite_for_prompt(path: str | os.PathLike[str]) -> Suite:
-    """The suite that the front matter names. Its `role` and `variant` may say where it goes."""
-    prompt = read_prompt(Path(path))
-    suite = _named_suite(prompt, Path(path))
-    models = model_variants(suite)
-    if not models:
-        raise InputError(
-            f"{suite.path} has no target that is a model, so a prompt has no place in it. "
-            "Give it a `target: {model: ...}`.",
-            str(path),
-        )
-    if wanted := _choice(prompt, "variant", tuple(models)):
-        models = {wanted: models[wanted]}
-    role = _choice(prompt, "role", ROLES) or _role_for(prompt, models, suite.folder)
-
-    file = Path(os.path.relpath(Path(path).resolve(), suite.folder.resolve())).as_posix()
-    now = {name: _prompt_in(settings, role, suite.folder) for name, settings in models.items()}
-    names = [name for name, other in now.items() if _is_same_file(prompt, other)]
-    if names:
-        done = "is already"
-    else:
-        # Variants that share a prompt compare models. Otherwise the first is the baseline.
-        shared = len({other and other.hash for other in now.values()}) == 1
-        names = list(models) if shared else list(models)[-1:]
-        old = now[names[0]]
-        done = f"replaces {old.path.name if old.path else 'the text'} as" if old else "is added as"
-
-    changed = {name: models[name].model_copy(update={role: file}) for name in names}
-    keys = {key: getattr(suite, key) for key in Suite.model_fields}
-    if suite.variants:
-        keys["variants"] = suite.variants | changed
-    else:
-        keys["target"] = changed[names[0]]
-    tested = PromptSuite.model_construct(**keys)
-    owner = f"{', '.join(names)} in {suite.path}" if suite.variants else suite.path
-    tested._path, tested._document = suite._path, suite._document
-    tested._notices = (f"{path} {done} the `{role}` of {owner}.",)
-    tested._placed = (names[0], role)
-    return tested
-
-
-def model_variants(suite: Suite) -> _Models:
-    """The variants that can be given a prompt."""
-    variants = suite.named_variants.items()
-    return {name: each for name, each in variants if isinstance(each, ModelTargetSettings)}
-
-
-def _named_suite(prompt: Prompt, path: Path) -> Suite:
-
-    named = prompt.front_matter.get("suite")
-    if not isinstance(named, str) or Path(named).suffix.lower() in (".md", ".markdown"):
-        raise InputError(
-            "this prompt does not name the suite that tests it. Put `suite: PATH/suite.yaml` in "
-            "its front matter, between two `---` lines; the path starts from the prompt's folder.",
-            str(path),
-        )
-    return load_suite(os.path.normpath(path.parent / named.replace("\\", "/")))
-
-
-def _choice(prompt: Prompt, key: str, choices: tuple[str, ...]) -> str | None:
-    if (given := prompt.front_matter.get(key)) is None:
-        return None
-    if str(given) not in choices:
-        hint = did_you_mean(str(given), choices) or f" Write one of {', '.join(choices)}."
-        raise InputError(f'`{key}` cannot be "{given}".{hint}', str(prompt.path))
-    return str(given)
-
-
-def _role_for(prompt: Prompt, models: _Models, folder: Path) -> str:
-    """Where it, or a namesake, already is; else by what it reads of the case."""
-    present = [
-        (role, other)
-        for settings in models.values()
-        for role in ROLES
-        if (other := _prompt_in(settings, role, folder))
-    ]
-    same = [role for role, other in present if _is_same_file(prompt, other)]
-    if known := same or [role for role, other in present if other.name == prompt.name]:
-        return known[0]
-    variables = prompt.variables | prompt.optional_variables
-    if variables & {"input", "question"}:
-        return "prompt"
-    # As the user message it would hide the input, unless the suite's own does without it too.
-    asks_the_same = any(
-        role == "prompt" and other.variables and other.variables <= variables
-        for role, other in present
-    )
-    return "prompt" if asks_the_same else "system"
-
-
-def _prompt_in(settings: ModelTargetSettings, role: str, folder: Path) -> Prompt | None:
-    given = getattr(settings, role)
-    return load_prompt(given, folder) if given else None
-
-
-def _is_same_file(prompt: Prompt, other: Prompt | None) -> bool:
-    return bool(prompt.path and other and other.path and prompt.path.samefile(other.path))
 
 
 def with_missing(suite: Suite, missing: str | None) -> Suite:

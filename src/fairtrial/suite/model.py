@@ -17,8 +17,7 @@ from pydantic import (
     model_validator,
 )
 
-from fairtrial.clients.embedders import EmbedderSettings
-from fairtrial.clients.judges import JudgeSettings
+from fairtrial.clients.settings import EmbedderSettings, JudgeSettings
 from fairtrial.core.base import Frozen
 from fairtrial.core.case import DEFAULT_VARIANT
 from fairtrial.core.gate import Gate
@@ -27,7 +26,7 @@ from fairtrial.features.monitor.model import MonitorSettings
 from fairtrial.formats.cases import CaseFile
 from fairtrial.formats.trec import TrecFiles
 from fairtrial.formats.yaml import Document, Keys
-from fairtrial.logs import LogSource
+from fairtrial.logs.settings import LogSource
 from fairtrial.store.record import RunRecord
 from fairtrial.targets.settings import KINDS, TargetSettings, kind_of
 

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
+from typing import TYPE_CHECKING
 
 from fairtrial.core.case import Case, is_chat
 from fairtrial.core.errors import AccessDenied, CallFailed, Unavailable
@@ -9,7 +10,9 @@ from fairtrial.core.jsontext import as_text
 from fairtrial.core.trace import Trace
 from fairtrial.targets.conversation import Conversation
 from fairtrial.targets.target import Target
-from fairtrial.targets.workspace import Workspace
+
+if TYPE_CHECKING:
+    from fairtrial.targets.workspace import Workspace
 
 
 async def play(target: Target, case: Case) -> Trace:
@@ -20,6 +23,8 @@ async def play(target: Target, case: Case) -> Trace:
     completed = 0
     try:
         if target.system.wants_workspace(case):
+            from fairtrial.targets.workspace import Workspace
+
             try:
                 workspace = Workspace(conversation.trace)
                 workspace.fill(case)
@@ -47,7 +52,7 @@ async def play(target: Target, case: Case) -> Trace:
 
 
 async def _exchange(
-    target: Target, conversation: Conversation, workspace: Workspace | None
+    target: Target, conversation: Conversation, workspace: "Workspace | None"
 ) -> None:
     if workspace is None:
         await target.system.reply(conversation)
@@ -77,7 +82,7 @@ async def _user_turns(target: Target, conversation: Conversation) -> AsyncIterat
 
 
 async def _play_turn(
-    target: Target, conversation: Conversation, workspace: Workspace | None, said: str
+    target: Target, conversation: Conversation, workspace: "Workspace | None", said: str
 ) -> None:
     trace, history = conversation.trace, conversation.history
     assert history is not None
@@ -113,7 +118,7 @@ def _mark_unknown_spend(conversation: Conversation) -> None:
                 trace.model_call(turn=turn, calls=None)
 
 
-async def _tidy_up(conversation: Conversation, workspace: Workspace | None) -> None:
+async def _tidy_up(conversation: Conversation, workspace: "Workspace | None") -> None:
     try:
         closings = (close() for close in conversation.closers)
         await asyncio.gather(*closings, return_exceptions=True)

@@ -11,7 +11,8 @@ from fairtrial import evaluate
 from fairtrial.core.case import Case, Trial
 from fairtrial.core.trace import Failure, TraceBuilder
 from fairtrial.core.usage import Usage
-from fairtrial.logs import LogSource, read_logs
+from fairtrial.logs.reader import read_logs
+from fairtrial.logs.settings import LogSource
 from fairtrial.runner.external import Results, import_results
 from fairtrial.store.store import Store
 from tests.support.cli import fairtrial

@@ -9,7 +9,7 @@ from fairtrial.core.case import Case
 from fairtrial.core.trace import Trace
 from fairtrial.features.monitor.intake import Haul, Parser
 from fairtrial.features.monitor.tail import Line
-from fairtrial.logs import LogSource
+from fairtrial.logs.settings import LogSource
 from tests.support.following import chat
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from fairtrial.core.case import MetricListing
 from fairtrial.core.errors import InputError
 from fairtrial.features.audit.model import AuditSettings
-from fairtrial.logs import LogSource
+from fairtrial.logs.settings import LogSource
 from fairtrial.metrics.agent import COUNTED_ONLY, DEFAULT_DETECTORS
 from fairtrial.metrics.agent.tool_kinds import kinds_in_notes
 from fairtrial.metrics.binding import split_listing

@@ -11,7 +11,6 @@ from fairtrial.analysis.agreement import (
     PAIR_LEVELS,
     Agreement,
     Levels,
-    Rate,
     Rating,
     agreement_of,
     by_unit,
@@ -19,7 +18,7 @@ from fairtrial.analysis.agreement import (
     levels_for,
     rate_of,
 )
-from fairtrial.analysis.evidence import Interval
+from fairtrial.analysis.evidence import Interval, Rate
 from fairtrial.core.base import Frozen
 from fairtrial.core.score import Scale
 from fairtrial.stats.agreement import combine_orders, order_effect

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from fairtrial.analysis.agreement import PAIR_LEVELS, Agreement, Rate
-from fairtrial.analysis.evidence import Interval
+from fairtrial.analysis.agreement import PAIR_LEVELS, Agreement
+from fairtrial.analysis.evidence import Interval, Rate
 from fairtrial.core.numbers import count_of, money
 from fairtrial.features.calibration.judges import (
     Calibration,

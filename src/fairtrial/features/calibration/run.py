@@ -8,7 +8,7 @@ import click
 
 from fairtrial.cli.main import INTERRUPTED
 from fairtrial.cli.session import Presenter, check_suite, run_with_progress, show_dry_run
-from fairtrial.clients.judges import JudgeSettings
+from fairtrial.clients.settings import JudgeSettings
 from fairtrial.core.errors import InputError
 from fairtrial.core.score import Scale
 from fairtrial.features.calibration.judges import Judged

@@ -13,14 +13,13 @@ from typing import Any
 import fairtrial
 from fairtrial.clients.middleware import CallBudget, current_budget
 from fairtrial.core.budget import Quote
-from fairtrial.core.cache import Replies, ReplyCache
 from fairtrial.core.case import Case
 from fairtrial.core.concurrency import in_thread
 from fairtrial.core.errors import CallFailed, InputError, describe
 from fairtrial.core.numbers import count_of
 from fairtrial.core.score import Score
 from fairtrial.core.trace import Trace
-from fairtrial.core.usage import UNKNOWN_USAGE, Usage
+from fairtrial.core.usage import UNKNOWN_USAGE, Replies, ReplyCache, Usage
 from fairtrial.features.cluster.folder import WHAT_IS_SENT, unsent_file
 from fairtrial.features.cluster.line import Line, LineClosed
 from fairtrial.features.cluster.replies import Desk

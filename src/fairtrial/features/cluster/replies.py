@@ -7,9 +7,8 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
 from fairtrial.core.budget import Quote
-from fairtrial.core.cache import Replies, ReplyCache
 from fairtrial.core.secrets import redact
-from fairtrial.core.usage import Usage
+from fairtrial.core.usage import Replies, ReplyCache, Usage
 from fairtrial.features.cluster.line import Line
 
 

@@ -12,7 +12,8 @@ from fairtrial.core.case import Case
 from fairtrial.core.errors import InputError, describe
 from fairtrial.features.cluster.folder import ShippedFile, pack, unpacked
 from fairtrial.metrics.metric_set import MetricSet
-from fairtrial.runner.plan import JudgeContext, Plan, open_judge_context
+from fairtrial.runner.judges import JudgeContext, open_judge_context
+from fairtrial.runner.plan import Plan
 from fairtrial.runner.select import variants_of
 from fairtrial.store.record import RunRecord
 from fairtrial.suite.model import Suite

@@ -19,9 +19,10 @@ from fairtrial.core.secrets import redact_data
 from fairtrial.features.monitor.logfile import LONGEST_LINE
 from fairtrial.features.monitor.model import MonitorSettings
 from fairtrial.features.monitor.tail import Bookmark, Line, Tail
-from fairtrial.logs import LogSource, chats, jsonl, proxy, spans
+from fairtrial.logs import chats, jsonl, proxy, spans
 from fairtrial.logs.reader import LogReader
 from fairtrial.logs.records import Record
+from fairtrial.logs.settings import LogSource
 from fairtrial.logs.span import Span
 from fairtrial.logs.values import Fields, Json, expecting, first_of
 from fairtrial.store.monitor import Arrival, Counts, MonitoredRun

@@ -13,10 +13,10 @@ from fairtrial.features.monitor.alerts import Address, address_of
 from fairtrial.features.monitor.intake import FOLLOWED_FORMATS
 from fairtrial.features.monitor.model import MonitorSettings
 from fairtrial.features.monitor.watch import can_watch
-from fairtrial.logs import LogSource
+from fairtrial.logs.settings import LogSource
 from fairtrial.metrics.metric_set import MetricSet
 from fairtrial.runner import plan
-from fairtrial.runner.plan import JudgeContext, open_judge_context
+from fairtrial.runner.judges import JudgeContext, open_judge_context
 from fairtrial.runner.prepare import check_prices
 from fairtrial.runner.suite_secrets import register_suite_secrets
 from fairtrial.store.record import MetricRecord, RunRecord, VariantRecord

@@ -12,13 +12,12 @@ from typing import NamedTuple
 
 from fairtrial.clients.middleware import Meter, watching
 from fairtrial.core.budget import Budget, BudgetSpent
-from fairtrial.core.cache import Replies
 from fairtrial.core.case import Case
 from fairtrial.core.jsontext import encodable
 from fairtrial.core.numbers import figure, money
 from fairtrial.core.score import Score
 from fairtrial.core.trace import Trace
-from fairtrial.core.usage import Usage
+from fairtrial.core.usage import Replies, Usage
 from fairtrial.features.monitor.plan import FollowPlan
 from fairtrial.features.monitor.status import today
 from fairtrial.features.monitor.watch import Watch

@@ -23,7 +23,7 @@ from fairtrial.features.monitor.servers import (
     traces_route,
 )
 from fairtrial.features.monitor.status import status_of
-from fairtrial.logs import LogSource
+from fairtrial.logs.settings import LogSource
 from fairtrial.store.database import translate_store_errors
 from fairtrial.store.monitor import Sampling, live_run, new_run_id, open_run, sampling_of
 from fairtrial.store.record import RunRecord

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
-from fairtrial.clients.judges import JudgeSettings
+from fairtrial.clients.settings import JudgeSettings
 from fairtrial.core.case import Case, MetricListing, Trial
 from fairtrial.core.errors import InputError, did_you_mean
 from fairtrial.features.openai_evals import registry as samples

@@ -16,8 +16,8 @@ from fairtrial.runner.plan import Plan
 from fairtrial.runner.prepare import check_prices, prepare
 from fairtrial.runner.resume import what_is_asked
 from fairtrial.runner.select import no_such_variant, variants_of
-from fairtrial.suite.load import ROLES, PromptSuite, model_variants
 from fairtrial.suite.model import Suite
+from fairtrial.suite.prompt_suite import ROLES, PromptSuite, model_variants
 from fairtrial.targets.registry import open_target
 from fairtrial.targets.settings import ModelTargetSettings
 

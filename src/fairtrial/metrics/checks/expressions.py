@@ -10,12 +10,12 @@ import subprocess
 import sys
 import threading
 import unicodedata
+from pathlib import Path
 from typing import Any
 
 from fairtrial.core.concurrency import in_thread
 from fairtrial.core.errors import CallFailed, CallTimedOut, missing_extra
 from fairtrial.core.score import Reading
-from fairtrial.metrics.checks import math_worker
 from fairtrial.metrics.checks.final_answers import RETRACTION, last_marked, without_citations
 from fairtrial.metrics.checks.matching import NO_REFERENCE, acceptable, any_of, plain, shown
 from fairtrial.metrics.checks.quantities import SCALES, plain_powers
@@ -185,7 +185,7 @@ class _Worker:
             self._started_by = os.getpid()
             self._process = subprocess.Popen(
                 # With -P, this folder's numbers.py does not hide Python's.
-                [sys.executable, "-P", "-W", "ignore", math_worker.__file__],
+                [sys.executable, "-P", "-W", "ignore", Path(__file__).with_name("math_worker.py")],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,

@@ -16,8 +16,8 @@ from fairtrial.core.patterns import search, without_blocking
 from fairtrial.core.reasoning import split_reasoning
 from fairtrial.core.score import Reading
 from fairtrial.core.secrets import redact
+from fairtrial.metrics.binding import read_once
 from fairtrial.metrics.definition import EvalContext, Item, metric
-from fairtrial.metrics.option_files import read_once
 
 _FENCED = re.compile(r"```[\w-]*[ \t]*\r?\n(.*?)```", re.DOTALL)
 _OPENING = re.compile(r'\{\s*["}]|\[\s*(?:["\[\]{\d-]|true|false|null)')

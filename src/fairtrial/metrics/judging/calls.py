@@ -17,7 +17,6 @@ from fairtrial.clients.judges import (
     members_of,
     takes_schema,
 )
-from fairtrial.core.cache import Replies, ReplyCache
 from fairtrial.core.concurrency import call, cancel_all
 from fairtrial.core.errors import (
     AccessDenied,
@@ -28,7 +27,7 @@ from fairtrial.core.errors import (
     describe,
 )
 from fairtrial.core.jsontext import as_text, content_hash, encodable, to_json
-from fairtrial.core.usage import UNKNOWN_USAGE, Usage
+from fairtrial.core.usage import UNKNOWN_USAGE, Replies, ReplyCache, Usage
 from fairtrial.metrics.definition import EvalContext, ScoreSink, current_notes
 from fairtrial.metrics.judging.prompts import PLAIN_RETRY, RETRY, JudgePrompt, find_prompt
 from fairtrial.metrics.judging.schemas import M, read_reply, shape_of

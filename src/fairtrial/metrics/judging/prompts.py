@@ -12,9 +12,9 @@ from typing import Any
 from fairtrial.core.errors import InputError, nearest
 from fairtrial.core.jsontext import as_text, encodable, fingerprint
 from fairtrial.formats.prompts import Prompt, read_prompt
+from fairtrial.metrics.binding import read_once
 from fairtrial.metrics.definition import EvalContext, definition_of
 from fairtrial.metrics.judging.schemas import item_name
-from fairtrial.metrics.option_files import read_once
 
 BUILT_IN = Path(__file__).resolve().parents[1]
 

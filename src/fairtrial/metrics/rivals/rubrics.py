@@ -10,7 +10,7 @@ from typing import Any
 from fairtrial.core.errors import InputError, did_you_mean
 from fairtrial.formats.text import read_text
 from fairtrial.formats.yaml import Document, as_numbers, parse_yaml
-from fairtrial.metrics.option_files import read_once
+from fairtrial.metrics.binding import read_once
 from fairtrial.metrics.rivals.measures import MEASURES
 
 Weights = dict[str, float]

@@ -23,11 +23,11 @@ from fairtrial.formats.fixtures import (
     read_prose_fields,
 )
 from fairtrial.metrics.ask import Reasoned, ask, sampled
+from fairtrial.metrics.binding import read_once
 from fairtrial.metrics.checks.json import parse_json
 from fairtrial.metrics.checks.matching import NO_REFERENCE, plain, shown, switch
 from fairtrial.metrics.definition import EvalContext, Item, metric, not_applicable, pending
 from fairtrial.metrics.judging.schemas import one_for_each
-from fairtrial.metrics.option_files import read_once
 from fairtrial.metrics.structured.compare import (
     ABSENT,
     COMMAND_KEYS,
