@@ -5,6 +5,7 @@ share them. Outside a run nobody reads them.
 """
 
 import math
+import re
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -60,7 +61,12 @@ class Definition:
     needs: tuple[str, ...] = ()
     scale: Scale = field(default_factory=lambda: Scale(pass_at=1.0))
     uses: tuple[str, ...] = ()
-    judge_calls: int | str = "0"
+    judge_calls: str = "0"
+    """The judge calls of one sample, in words for the manual. Code reads the next two fields."""
+    min_calls: int = 0
+    """The fewest judge calls that one sample of a trial makes."""
+    min_calls_per_rival: int = 0
+    """The judge calls that one sample adds for each other variant."""
     prompts: tuple[str, ...] = ()
     check: Callable[..., None] | None = None
     version: int = 1
@@ -105,7 +111,7 @@ def metric(
     per_event: bool = False,
     unit: str | None = None,
     uses: tuple[str, ...] = (),
-    judge_calls: int | str = "0",
+    judge_calls: int | str = 0,
     prompts: tuple[str, ...] = (),
     check: Callable[..., None] | None = None,
     version: int = 1,
@@ -140,15 +146,33 @@ def metric(
         per_event=per_event,
         unit=unit,
     )
+    min_calls, min_calls_per_rival = _parse_judge_calls(judge_calls)
+    definition = Definition(
+        needs=needs,
+        scale=scale,
+        uses=uses,
+        judge_calls=str(judge_calls),
+        min_calls=min_calls,
+        min_calls_per_rival=min_calls_per_rival,
+        prompts=prompts,
+        check=check,
+        version=version,
+        check_cases=check_cases,
+    )
 
     def declare(function: F) -> F:
-        definition = Definition(
-            needs, scale, uses, judge_calls, prompts, check, version, check_cases
-        )
         setattr(function, _ATTRIBUTE, definition)
         return function
 
     return declare if function is None else declare(function)
+
+
+def _parse_judge_calls(declared: int | str) -> tuple[int, int]:
+    """Return the fewest calls for each trial, and for each rival, that `judge_calls` declares."""
+    found = re.match(r"(\d+)( for each other variant)?", str(declared))
+    if not found:
+        return 0, 0
+    return (0, int(found[1])) if found[2] else (int(found[1]), 0)
 
 
 def is_declared(function: object) -> bool:
