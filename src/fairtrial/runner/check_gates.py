@@ -15,7 +15,7 @@ from fairtrial.core.score import Scale
 from fairtrial.metrics.metric_set import MetricSet
 from fairtrial.runner.select import no_such_variant
 from fairtrial.stats.power import MOST_UNITS
-from fairtrial.store.baselines import Baseline, is_file_name, named_baselines, read_baseline
+from fairtrial.store.baselines import Baseline, is_file_name, read_baseline
 from fairtrial.store.record import RunRecord
 from fairtrial.store.staging import StagedRun
 from fairtrial.store.store import Store
@@ -136,7 +136,7 @@ class _Gating:
         named = {}
         if self._store.exists():
             with Store(self._store) as store:
-                named = named_baselines(store.db)
+                named = store.baselines()
         if name not in named:
             raise InputError(
                 f'"{name}" is neither a variant nor a baseline in {self._store}.'

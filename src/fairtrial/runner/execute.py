@@ -13,7 +13,6 @@ from fairtrial.runner.driver import Driver
 from fairtrial.runner.plan import Plan
 from fairtrial.runner.progress import Progress, Watcher
 from fairtrial.runner.tasks import LocalTasks, Tasks
-from fairtrial.store.baselines import save_baseline
 from fairtrial.store.database import translate_store_errors
 from fairtrial.store.stop_reason import INTERRUPTED, replaced_by, stop_code
 from fairtrial.store.store import Store
@@ -41,7 +40,7 @@ async def execute(
         store = plan.store or stack.enter_context(Store(plan.store_path, create=True))
         stack.enter_context(translate_store_errors(store.path))
         for baseline in plan.staged.baselines:
-            save_baseline(store.db, baseline)
+            store.save_baseline(baseline)
         if plan.resumes:
             run = stack.enter_context(store.reopen(plan.resumes, plan.record, plan.whole))
         else:

@@ -100,6 +100,11 @@ def find_baseline(db: sqlite3.Connection, baseline_id: str) -> StoredBaseline | 
     return row and StoredBaseline(db, row[0], baseline_id, BaselineRecord.from_json(row[1]))
 
 
+def pinned_baseline(run: StoredRun, name: str) -> StoredBaseline | None:
+    """Return the baseline that a gate's `baseline` named when the run began."""
+    return find_baseline(run.db, run.record.baselines[name])
+
+
 def named_baselines(db: sqlite3.Connection) -> dict[str, StoredBaseline]:
     """Each name with the baseline that was last promoted to it."""
     rows = db.execute(

@@ -16,6 +16,7 @@ from typing import Any, Self
 
 from fairtrial.core.errors import InputError
 from fairtrial.core.jsontext import encodable
+from fairtrial.store.baselines import Baseline, StoredBaseline, named_baselines, save_baseline
 from fairtrial.store.database import (
     connect,
     is_busy,
@@ -85,6 +86,15 @@ class Store:
 
     def __exit__(self, *_: object) -> None:
         self.db.close()
+
+    def interrupt(self) -> None:
+        """Abort the query that another thread is running, unless the store is already closed."""
+        with suppress(sqlite3.ProgrammingError):
+            self.db.interrupt()
+
+    def baselines(self) -> dict[str, StoredBaseline]:
+        """Return the named baselines, each as it was last promoted."""
+        return named_baselines(self.db)
 
     def runs(self, suite: str | None = None) -> Iterator[StoredRun]:
         """The runs, or one suite's; newest first."""
@@ -157,6 +167,10 @@ class Store:
                 "UPDATE runs SET state = ?, stopped = ?, verdict = ?, ended = ? WHERE key = ?",
                 (state, text_column(stopped), verdict, time.time(), run.key),
             )
+
+    def save_baseline(self, baseline: Baseline) -> None:
+        """Copy a baseline into the store, unless the store already has it."""
+        save_baseline(self.db, baseline)
 
     def add_notices(self, run: StoredRun, notices: Iterable[str]) -> StoredRun:
         """Add to what a run's reports say first, and return the run with them."""

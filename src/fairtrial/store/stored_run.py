@@ -2,6 +2,7 @@
 
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -13,6 +14,7 @@ from fairtrial.core.score import Score
 from fairtrial.core.secrets import REDACTED, redacted
 from fairtrial.core.trace import Status, Trace
 from fairtrial.core.usage import CostCategory, Replies, Spending
+from fairtrial.store import database
 from fairtrial.store.record import RunRecord
 from fairtrial.store.rows import Slot
 
@@ -72,6 +74,10 @@ class StoredRun:
     @property
     def store_has_labels(self) -> bool:
         return bool(self.db.execute("SELECT 1 FROM labels LIMIT 1").fetchone())
+
+    def snapshot(self) -> AbstractContextManager[None]:
+        """Return a block in which every read sees the store at one moment."""
+        return database.snapshot(self.db)
 
     def plan(self) -> Iterator[PlannedTrial]:
         """Every trial, case by case. No query stays open, so the run may be written meanwhile."""

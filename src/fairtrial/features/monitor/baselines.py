@@ -18,7 +18,7 @@ from fairtrial.core.numbers import figure
 from fairtrial.features.monitor.model import BASELINE_TRACES
 from fairtrial.features.monitor.plan import FollowPlan
 from fairtrial.features.monitor.watch import Watch, WatchState, can_watch, with_baseline
-from fairtrial.store.baselines import is_file_name, named_baselines, read_baseline
+from fairtrial.store.baselines import is_file_name, read_baseline
 from fairtrial.store.monitor import MonitoredRun, recent_values, watch_states
 from fairtrial.store.record import MetricRecord
 from fairtrial.store.store import Store
@@ -30,7 +30,7 @@ def find_baseline(store: Store, plan: FollowPlan) -> Side | None:
         return None
     name, variant = split_variant(given)
     try:
-        named = named_baselines(store.db)
+        named = store.baselines()
         if is_file_name(name) or name in named:
             baseline = named.get(name) or read_baseline(plan.suite.folder / name)
             return baseline_side(baseline, name, variant, against=DEFAULT_VARIANT)

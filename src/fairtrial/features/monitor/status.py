@@ -5,7 +5,6 @@ from datetime import UTC, datetime
 from fairtrial.core.base import Frozen
 from fairtrial.features.monitor.watch import WatchState, mean_of
 from fairtrial.store import monitor
-from fairtrial.store.database import snapshot
 from fairtrial.store.monitor import Counts, Sampling
 from fairtrial.store.record import Alert
 from fairtrial.store.spans import count_waiting
@@ -66,7 +65,7 @@ def today() -> str:
 
 def status_of(run: StoredRun) -> MonitorStatus | None:
     """`None` for a run that was not followed. Its cost does not grow with the run."""
-    with snapshot(run.db):
+    with run.snapshot():
         sampling = monitor.sampling_of(run)
         if sampling is None:
             return None
