@@ -158,6 +158,11 @@ class Trace(Frozen):
         return [step for step in self.steps if step.kind == "message"]
 
     @property
+    def user_messages(self) -> list[Message]:
+        """Return the user's messages to the main agent, without the tasks given to sub-agents."""
+        return [step for step in self.messages if step.role == "user" and step.agent is None]
+
+    @property
     def model_calls(self) -> list[ModelCall]:
         return [step for step in self.steps if step.kind == "model_call"]
 
