@@ -11,6 +11,8 @@ from fairtrial.core.errors import did_you_mean
 from fairtrial.core.jsontext import as_text
 
 Verdict = Literal["pass", "fail", "inconclusive"]
+GateKind = Literal["all_pass", "limit", "change"]
+"""To add a kind of gate, follow the steps in `analysis/gates/__init__.py`."""
 
 DEFAULT_CONFIDENCE = 0.95
 
@@ -114,6 +116,11 @@ class Gate(Frozen):
         elif self.tolerance and self.tolerance.factor <= 0:
             raise ValueError("a drop of 100% or more lets everything pass. Give a smaller one")
         return self
+
+    @property
+    def kind(self) -> GateKind:
+        """Return which condition the gate sets."""
+        return "all_pass" if self.all_pass else "change" if self.tolerance else "limit"
 
     @property
     def tolerance(self) -> Tolerance | None:

@@ -196,7 +196,9 @@ class ScoreSink:
     """One entry for each call that was paid for."""
 
 
-SCORE_SINK: ContextVar[ScoreSink | None] = ContextVar("fairtrial_notes", default=None)
+SCORE_SINK: ContextVar[ScoreSink | None] = ContextVar("fairtrial_sink", default=None)
+CURRENT_METRIC: ContextVar[Callable[..., Any] | None] = ContextVar("fairtrial_metric", default=None)
+"""The metric function that is being computed. `ask` looks for prompt files beside it."""
 
 
 def current_notes() -> ScoreSink:

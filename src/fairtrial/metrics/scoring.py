@@ -15,7 +15,14 @@ from fairtrial.core.score import ROUNDING, SCORING, Reading, Scale, Score, all_p
 from fairtrial.core.trace import Trace
 from fairtrial.core.usage import total_usage
 from fairtrial.metrics.binding import BoundMetric
-from fairtrial.metrics.definition import SCORE_SINK, EvalContext, Item, ScoreSink, not_applicable
+from fairtrial.metrics.definition import (
+    CURRENT_METRIC,
+    SCORE_SINK,
+    EvalContext,
+    Item,
+    ScoreSink,
+    not_applicable,
+)
 
 USER_METRIC_SECONDS = 600.0
 # Two names for one thing, so a case's old one must not outrank the target's other.
@@ -89,8 +96,8 @@ def _question(case: Case, asked: Any, trace: Trace) -> str:
         said = [message for message in asked if message["role"] == "user"] or asked
         return text_of(said[-1].get("content"))
     if asked is None:  # The last thing that the user said, or was to say.
-        heard = [m.text for m in trace.messages if m.role == "user" and m.agent is None]
-        return heard[-1] if heard else case.turns[0].say if case.turns else ""
+        heard = trace.user_messages
+        return heard[-1].text if heard else case.turns[0].say if case.turns else ""
     return as_text(asked)
 
 
@@ -125,6 +132,7 @@ async def _score(
 
     notes = ScoreSink()
     token, scoring = SCORE_SINK.set(notes), SCORING.set(notes)
+    current = CURRENT_METRIC.set(metric.function)
     try:
         fields = _read(await _call(metric, dict(item), ctx), metric.scale, notes)
     except (AccessDenied, StoreError):
@@ -142,6 +150,7 @@ async def _score(
     finally:
         SCORE_SINK.reset(token)
         SCORING.reset(scoring)
+        CURRENT_METRIC.reset(current)
     if notes.replies or notes.spent:
         fields |= {"raw": notes.replies, "usage": total_usage(notes.spent) if notes.spent else None}
     try:
