@@ -46,6 +46,10 @@ class TooLong(CallFailed):
     """The request does not fit the model's window."""
 
 
+class QuotaSpent(AccessDenied):
+    """The account's quota or credit is used up."""
+
+
 class Response(NamedTuple):
     status: int
     headers: Mapping[str, str]
@@ -78,7 +82,7 @@ def diagnose(response: Response, key_advice: str = "") -> Exception:
             "so that no key goes elsewhere; give the address that answers"
         )
     if status == 402 or codes & _SPENT_CODES or _SPENT_WORDS.search(said) or _daily(details):
-        return AccessDenied(f"the quota or credit is spent ({problem})")
+        return QuotaSpent(f"the quota or credit is spent ({problem})")
     if status == 403 and _moderated(error):
         return CallFailed(problem)
     if status in (401, 403, 407) or "API_KEY_INVALID" in codes:
