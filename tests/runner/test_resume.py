@@ -103,7 +103,7 @@ def test_an_interrupt_exits_130_with_a_report_and_can_be_resumed(
     interrupted = finished(process)
 
     assert interrupted.code == 130
-    assert "it was interrupted" in interrupted.out
+    assert "Stopped: the run was interrupted" in interrupted.out
     assert "Traceback" not in interrupted.err
     resumed = fairtrial("run", "--resume")
     assert (resumed.code, "may have been billed" in resumed.out) == (0, True)

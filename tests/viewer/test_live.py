@@ -32,12 +32,12 @@ def running(store, runs):
 
 def mean_after_all_become(value, run):
     run.db.execute("UPDATE scores SET value = ? WHERE run = ?", (value, run.key))
-    return results.standing_of(run).overview.summaries("exact")[0].value
+    return results.snapshot_of(run).overview.summaries("exact")[0].value
 
 
 def test_a_small_run_in_progress_is_always_up_to_date(clock, running):
     assert [mean_after_all_become(value, running[1]) for value in (0, 1)] == [0, 1]
-    assert results.standing_of(running[1]).as_of is None
+    assert results.snapshot_of(running[1]).as_of is None
 
 
 def test_a_costly_pass_serves_twenty_times_as_long_as_it_took(clock, running, site):

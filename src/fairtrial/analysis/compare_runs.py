@@ -15,7 +15,7 @@ from fairtrial.core.errors import InputError, did_you_mean
 from fairtrial.core.numbers import count_of
 from fairtrial.store import baselines
 from fairtrial.store.baselines import is_file_name, read_baseline, write_baseline
-from fairtrial.store.database import snapshot, store_path, translate_store_errors
+from fairtrial.store.database import store_path, translate_store_errors
 from fairtrial.store.store import Store
 from fairtrial.store.stored_run import StoredRun
 from fairtrial.store.tallies import tally_trials
@@ -62,7 +62,7 @@ class Finder:
         baseline: baselines.Baseline
         if is_file_name(name):
             baseline = read_baseline(Path(name))
-        elif name in (named := baselines.named_baselines(self.store.db)):
+        elif name in (named := self.store.baselines()):
             baseline = named[name]
         else:
             try:
@@ -125,7 +125,7 @@ def compare_pairs(pairs: Sequence[tuple[Side, Side]], by: Sequence[str] = ()) ->
     runs = {name: side.source for name, side in sides.items() if isinstance(side.source, StoredRun)}
     with ExitStack() as stack:
         for run in runs.values():
-            stack.enter_context(snapshot(run.db))
+            stack.enter_context(run.snapshot())
         repeats = {
             name: repeats_of(run, side.variant, side.only, intervals=side.alpha is None)
             for name, run in runs.items()

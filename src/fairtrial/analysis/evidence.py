@@ -99,12 +99,10 @@ def contribution(case: CaseTally, scale: Scale, fill: float | None = None) -> tu
     return (total / repeats, 1) if repeats else (0.0, 0)
 
 
-def ends_of(scale: Scale) -> tuple[float, float]:
-    """Its lowest and highest value, infinite where the range is open."""
-    return (
-        -math.inf if scale.low is None else scale.low,
-        math.inf if scale.high is None else scale.high,
-    )
+def ends_of(span: Scale | Estimate | None) -> tuple[float, float]:
+    """Return the ends of a range or an interval. An open or unknown end is infinite."""
+    low, high = (None, None) if span is None else (span.low, span.high)
+    return -math.inf if low is None else low, math.inf if high is None else high
 
 
 def possible_values(case: CaseTally | None, scale: Scale) -> tuple[float, float] | None:

@@ -100,12 +100,6 @@ def overview_of(run: StoredRun) -> Overview:
     return cached_summary(run, "overview", Overview, work_out, reads_labels=True)
 
 
-def share_covered(metric: MetricSummary, trials: int) -> float | None:
-    """The share of trials that a metric was given, where it was sampled or only some list it."""
-    given = metric.scored + metric.not_applicable + metric.errors + metric.pending + metric.missing
-    return given / trials if given < trials else None
-
-
 def slice_keys(run: StoredRun) -> list[str]:
     """The keys under which the first cases have short values that some of them share."""
     values: dict[str, list[str]] = defaultdict(list)
@@ -139,18 +133,15 @@ def _overview(run: StoredRun, report: Report) -> Overview:
 
 def _kinds(run: StoredRun, report: Report) -> dict[str, int]:
     """The report often shows that there are none of a kind, which saves a pass over the run."""
-    variants = report.variants.values()
-    metrics = [metric for variant in variants for metric in variant.metrics.values()]
-    some_failed = any(own.trials.passed < own.trials.total for own in variants)
-    some_broke = any(own.trials.ok < own.trials.total for own in variants)
+    some_failed = report.count("passed") < report.count("total")
     # With no pass mark, "0 failed" would read as good news.
     may_have = {"failed": some_failed} if report.has_pass_marks else {}
-    may_have["errored"] = some_broke or any(metric.errors for metric in metrics)
-    if "failed" in may_have and len(variants) > 1:
+    may_have["errored"] = report.count("ok") < report.count("total") or report.errors > 0
+    if "failed" in may_have and len(report.variants) > 1:
         may_have["changed"] = some_failed
-    if "failed" in may_have and any(own.repeats for own in variants):
+    if report.repeats:
         may_have["flaky"] = some_failed
-    if any(metric.pending for metric in metrics):
+    if any(summary.pending for summary in report.summaries):
         may_have["pending"] = True
     return {kind: count_cases(run, kind) if maybe else 0 for kind, maybe in may_have.items()}
 

@@ -7,10 +7,9 @@ from pydantic import Field
 
 from fairtrial.analysis.compare import Comparison, compare_sides
 from fairtrial.analysis.evidence import Evidence, contribution, estimate_at_stop
-from fairtrial.analysis.gates.checks import GateCheck, checks_of
+from fairtrial.analysis.gates.checks import GateCheck, GateResult, checks_of, worst_verdict
 from fairtrial.analysis.gates.early_stop import Stop, stop_of
 from fairtrial.analysis.gates.evaluate import evaluate_gate
-from fairtrial.analysis.gates.thresholds import GateResult, worst_verdict
 from fairtrial.analysis.repeats import Repeats, repeats_of
 from fairtrial.analysis.sides import Side
 from fairtrial.core import hooks
@@ -23,7 +22,6 @@ from fairtrial.features.audit.model import Audit
 from fairtrial.features.labels.model import Correction
 from fairtrial.features.leaderboard.model import Leaderboard
 from fairtrial.stats.sequence import share_error
-from fairtrial.store.database import snapshot
 from fairtrial.store.stored_run import State, StoredRun
 from fairtrial.store.tallies import (
     Positions,
@@ -145,10 +143,32 @@ class Report(Frozen):
     sound: bool = Field(exclude=True)
     """It ran to its end, reached every provider, and some trial was ok."""
     unreachable: int = Field(0, exclude=True)
-    """How many of the errors are those of a judge that could not be reached."""
-
+    """How many of the errors came from a judge that could not be reached."""
     unjudged: tuple[str, ...] = Field((), exclude=True)
     """The metrics that asked the judge, and never had a usable reply."""
+
+    def count(self, kind: str) -> int:
+        """Return one of the `TrialCounts`, such as `passed`, summed over the variants."""
+        return sum(getattr(variant.trials, kind) for variant in self.variants.values())
+
+    @property
+    def summaries(self) -> list[MetricSummary]:
+        return [each for variant in self.variants.values() for each in variant.metrics.values()]
+
+    @property
+    def errors(self) -> int:
+        return sum(summary.errors for summary in self.summaries)
+
+    @property
+    def repeats(self) -> dict[str, Repeats]:
+        """Return each variant's repeats, unless no metric has a pass mark to count them by."""
+        repeats = {name: own.repeats for name, own in self.variants.items() if own.repeats}
+        return repeats if self.has_pass_marks else {}
+
+    @property
+    def sections(self) -> dict[str, Any]:
+        """Return the features' sections that this run has, by their keys in `REPORT_SECTIONS`."""
+        return {name: value for name in hooks.REPORT_SECTIONS if (value := getattr(self, name))}
 
     @property
     def has_pass_marks(self) -> bool:
@@ -179,18 +199,15 @@ class Report(Frozen):
     @property
     def resumable(self) -> bool:
         """Whether some trial is still to be played or scored, or has an error to try again."""
-        return self.early_stop is None and any(
-            variant.trials.unavailable
-            or variant.trials.not_run
-            or any(metric.errors or metric.missing for metric in variant.metrics.values())
-            for variant in self.variants.values()
-        )
+        unplayed = self.count("unavailable") + self.count("not_run")
+        unscored = self.errors + sum(summary.missing for summary in self.summaries)
+        return self.early_stop is None and unplayed + unscored > 0
 
 
 def report_on(run: StoredRun) -> Report:
     """The report on a run as it stands now, finished or not."""
     record = run.record
-    with snapshot(run.db):
+    with run.snapshot():
         stop, checks = stop_of(run), checks_of(run)
         sides = _sides(run, stop)
         trials = {name: tally_trials(run, name) for name in sides}
@@ -212,7 +229,7 @@ def report_on(run: StoredRun) -> Report:
         }
         erring = {name for own in evidence.values() for name in own if own[name].counts.errors}
         unjudged = tuple(name for name in erring if record.judge and judge_never_replied(run, name))
-        paid = {payee: Spent(calls=own.calls, **_usage(own)) for payee, own in spent.items()}
+        paid = {name: Spent(calls=own.calls, **_usage(own)) for name, own in spent.items()}
         if has_unmetered_trials(run):
             unknown = dict.fromkeys(("calls", "input_tokens", "output_tokens", "cost_usd"))
             paid["target"] = paid["target"].model_copy(update=unknown)

@@ -117,6 +117,12 @@ def split_variant(name: str) -> tuple[str, str | None]:
 Pair = tuple[CaseTally | None, CaseTally | None]
 """A case as the baseline and as the variant have it."""
 Unpaired = Literal["only_baseline", "only_variant", "changed", "unscored", "not_applicable"]
+UNMATCHED = {
+    "only_baseline": "only in the baseline",
+    "only_variant": "not in the baseline",
+    "changed": "changed",
+}
+"""The words for a case that the two sides do not share."""
 
 
 def join_cases(baseline: Side, variant: Side, metric: str) -> Iterator[Pair]:
@@ -128,13 +134,13 @@ def join_cases(baseline: Side, variant: Side, metric: str) -> Iterator[Pair]:
     if same_run:
         baseline = replace(baseline, only=variant.only)
     key = attrgetter("position" if same_run else "id")
-    wants_strays = same_run or variant.only is None
+    wants_unpaired = same_run or variant.only is None
     befores = baseline.cases(metric, by_id=not same_run)
     before = next(befores, None)
     for after in variant.cases(metric, by_id=not same_run):
         place = key(after)
         while before and key(before) < place:
-            if wants_strays:
+            if wants_unpaired:
                 yield before, None
             before = next(befores, None)
         if before and key(before) == place:
@@ -142,7 +148,7 @@ def join_cases(baseline: Side, variant: Side, metric: str) -> Iterator[Pair]:
             before = next(befores, None)
         else:
             yield None, after
-    while before and wants_strays:
+    while before and wants_unpaired:
         yield before, None
         before = next(befores, None)
 

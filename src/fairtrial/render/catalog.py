@@ -6,6 +6,8 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from pydantic import Field
+
 from fairtrial.core.base import Frozen
 from fairtrial.core.jsontext import from_json, to_json
 from fairtrial.core.score import Scale
@@ -31,6 +33,7 @@ class MetricEntry(Frozen):
     scale: Scale
     judge_calls: str
     """For each sample."""
+    fewest_calls: int = Field(exclude=True)
     prompts: tuple[str, ...]
     options: dict[str, MetricOption]
 
@@ -46,11 +49,12 @@ def entry_for(name: str, function: Callable[..., Any]) -> MetricEntry:
     return MetricEntry(
         name=name,
         summary=" ".join(summary.split()),
-        description=_arguments_as_list(rest),
+        description=_sections_as_markdown(rest),
         needs=definition.needs,
         uses=definition.uses,
         scale=definition.scale,
         judge_calls=definition.judge_calls,
+        fewest_calls=definition.min_calls + definition.min_calls_per_rival,
         prompts=prompt_names(function),
         options=options,
     )
@@ -122,15 +126,15 @@ def _range(scale: Scale) -> str:
 
 
 def _fewest_calls(entry: MetricEntry) -> str:
-    calls = entry.judge_calls
-    return calls if calls.isdecimal() else re.sub(r"^(\d+).*", r"\1+", calls)
+    return entry.judge_calls if entry.judge_calls.isdecimal() else f"{entry.fewest_calls}+"
 
 
-def _arguments_as_list(text: str) -> str:
+def _sections_as_markdown(text: str) -> str:
     """A docstring's `Args:` section as a Markdown list."""
 
     def as_list(section: re.Match[str]) -> str:
         items = re.sub(r"(?m)^ {4}(\w+):", r"- `\1`:", section[1])
         return re.sub(r"(?m)^ {4,}", "  ", items)
 
+    text = re.sub(r"(?m)^Example:\n {4}(.+)", r"Example: `\1`", text)
     return re.sub(r"(?m)^Args:\n((?: {4}.*\n?)+)", as_list, text).strip()

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from fairtrial.analysis.compare import Comparison
 from fairtrial.analysis.repeats import PassRate, Reliability, Repeats
+from fairtrial.analysis.sides import UNMATCHED
 from fairtrial.core.numbers import count_of, figure, p_text, signed
 from fairtrial.render.blocks import (
     APPROXIMATE_NOTE,
@@ -25,10 +26,7 @@ if TYPE_CHECKING:
 
 WORSENED_SHOWN = 3
 _FLAKY_SHOWN = 5
-_LEFT_OUT = {
-    "only_baseline": "only in the baseline",
-    "only_variant": "not in the baseline",
-    "changed": "changed",
+_LEFT_OUT = UNMATCHED | {
     "unscored": "with no score on one side or both",
     "not_applicable": "not applicable on one side or both",
 }

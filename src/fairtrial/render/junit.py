@@ -11,7 +11,7 @@ from fairtrial.core.case import Trial
 from fairtrial.core.numbers import p_text, signed
 from fairtrial.render.blocks import printable
 from fairtrial.render.trials import trial_card
-from fairtrial.render.view import trials_view
+from fairtrial.render.view import view_of
 from fairtrial.store.stored_run import PlannedTrial, StoredRun
 
 _OF_VERDICT = {"pass": None, "fail": "failure", "inconclusive": "error"}
@@ -36,15 +36,17 @@ def write_junit(run: StoredRun, report: Report, out: TextIO) -> None:
     gates = [_Test(gate.gate, _OF_VERDICT[gate.verdict], gate.reason) for gate in report.gates]
     if gates:
         _write_suite(out, f"{report.suite}.gates", (gate.outcome for gate in gates), gates)
+    view = view_of(report)
     for name, variant in report.variants.items():
-        properties: dict[str, object] = {"trials": str(trials_view(report, name))}
+        properties: dict[str, object] = {"verdict": view.banner.text}
+        properties["trials"] = str(view.counts[name])
         properties |= {
             f"{metric}.{key}": value
             for metric, summary in variant.metrics.items()
             for key, value in summary.model_dump(exclude_none=True).items()
         }
-        outcomes = map(_outcome, _planned(run, name))
-        tests = (_test_of(run, report, planned) for planned in _planned(run, name))
+        outcomes = map(_outcome, _counted(run, report, name))
+        tests = (_test_of(run, report, planned) for planned in _counted(run, report, name))
         _write_suite(out, f"{report.suite}.{name}", outcomes, tests, properties)
     out.write("</testsuites>\n")
 
@@ -64,8 +66,11 @@ def write_comparisons_junit(comparisons: Sequence[Comparison], out: TextIO) -> N
     out.write("</testsuites>\n")
 
 
-def _planned(run: StoredRun, variant: str) -> Iterator[PlannedTrial]:
-    return (planned for planned in run.plan() if planned.variant == variant)
+def _counted(run: StoredRun, report: Report, variant: str) -> Iterator[PlannedTrial]:
+    """Yield a variant's trials, less the trials that an early stop saved."""
+    for planned in run.plan():
+        if planned.variant == variant and (planned.status or not report.early_stop):
+            yield planned
 
 
 def _outcome(planned: PlannedTrial) -> str | None:

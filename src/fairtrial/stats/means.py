@@ -10,7 +10,7 @@ from fairtrial.core.score import ROUNDING
 from fairtrial.stats.distributions import t_point, z_point
 
 # A spread this small beside the value is floating-point dust, not variation.
-_DUST = 1e-14
+_RELATIVE_ROUNDING = 1e-14
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,7 +102,7 @@ class Groups:
 
     def spread(self) -> float | None:
         """The standard deviation of a unit; `None` while no two units differ."""
-        if self.count < 2 or self.standard_error() <= _DUST * abs(self.mean):
+        if self.count < 2 or self.standard_error() <= _RELATIVE_ROUNDING * abs(self.mean):
             return None
         return self.standard_error() * math.sqrt(self.count)
 

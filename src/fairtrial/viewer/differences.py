@@ -84,7 +84,7 @@ def moved_cases(
         yield _moved(case.id, values, before or _Found(kept.get(case.id)), after or _Found(None))
 
 
-def kept_cases(comparison: Comparison) -> Iterator[Moved]:
+def stored_cases(comparison: Comparison) -> Iterator[Moved]:
     """The worsened cases that a comparison holds itself, for when its runs are not at hand."""
     for case in comparison.worsened:
         values = case.baseline_value, case.value

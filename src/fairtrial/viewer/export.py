@@ -19,11 +19,11 @@ from fairtrial.core.errors import InputError
 from fairtrial.store.queries import CaseQuery, find_cases
 from fairtrial.store.rows import Slot
 from fairtrial.store.stored_run import StoredRun
-from fairtrial.viewer.differences import by_sides, kept_cases, moved_cases, setup_changes
+from fairtrial.viewer.differences import by_sides, moved_cases, setup_changes, stored_cases
 from fairtrial.viewer.grid import Row, rows_at
 from fairtrial.viewer.inspection import inspect
 from fairtrial.viewer.pages import STATIC, as_bytes, render
-from fairtrial.viewer.results import kept_leaderboard, results_of
+from fairtrial.viewer.results import cached_leaderboard, results_of
 
 MOST_CELLS = 400
 MOST_STEPS = 200
@@ -69,7 +69,7 @@ def run_page(run: StoredRun, report: Report | None = None) -> str:
         rows=rows,
         trials=_trials(run, rows),
         audit=results["report"].audit,
-        leaderboard=kept_leaderboard(run),
+        leaderboard=cached_leaderboard(run),
         most_steps=MOST_STEPS,
     )
 
@@ -122,7 +122,7 @@ def _differences(comparisons: Sequence[Comparison], pairs: Pairs) -> dict[str, A
     for each in losing[:_MOST_COMPARISONS]:
         pair = sides.get((each.baseline, each.variant))
         cases = pair and moved_cases(each, *pair, better=False, skip=0, most=_MOST_WORSENED)
-        worsened.append((each, list(cases or kept_cases(each))))
+        worsened.append((each, list(cases or stored_cases(each))))
     return {
         "worsened": worsened,
         "unshown": len(losing) - len(worsened),

@@ -40,20 +40,20 @@ def sorts_of(run: StoredRun) -> dict[str, str]:
     return sorts
 
 
-def query_of(visit: PageRequest, run: StoredRun) -> CaseQuery:
-    order, _, metric = (visit.choice("sort", sorts_of(run)) or "").partition(":")
+def query_of(request: PageRequest, run: StoredRun) -> CaseQuery:
+    order, _, metric = (request.choice("sort", sorts_of(run)) or "").partition(":")
     only = None
-    if key := visit.text("key"):
-        only = slices_of(run, key).get(visit.text("value"))
+    if key := request.text("key"):
+        only = slices_of(run, key).get(request.text("value"))
         if only is None:
             raise InputError(f'no case has this value of "{key}". Choose one from the slices.')
-    kind = visit.choice("show", KINDS)
-    return CaseQuery(kind, visit.text("q").strip(), order or None, metric or None, only)
+    kind = request.choice("show", KINDS)
+    return CaseQuery(kind, request.text("q").strip(), order or None, metric or None, only)
 
 
-def filters_of(visit: PageRequest) -> dict[str, str]:
+def filters_of(request: PageRequest) -> dict[str, str]:
     """The part of the address that chooses cases, to carry along to a trial and back."""
-    return {name: visit.text(name) for name in _QUERY_NAMES if visit.text(name)}
+    return {name: request.text(name) for name in _QUERY_NAMES if request.text(name)}
 
 
 def rows_at(run: StoredRun, positions: Iterable[int]) -> Iterator[Row]:
@@ -88,7 +88,7 @@ def question_of(case: Case, trace: Trace) -> Any:
         return text_of(said[-1].get("content"))
     if asked is not None:
         return asked
-    heard = (m.text for m in trace.messages if m.role == "user" and m.agent is None)
+    heard = (message.text for message in trace.user_messages)
     return case.turns[0].say if case.turns else next(heard, None)
 
 

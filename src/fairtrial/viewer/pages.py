@@ -7,7 +7,6 @@ from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from fairtrial.analysis.overview import share_covered
 from fairtrial.core.jsontext import as_text
 from fairtrial.core.numbers import count_of, figure, money, p_text, signed
 from fairtrial.core.score import Scale, Score
@@ -39,7 +38,7 @@ def _environment(exported: bool) -> Environment:
         auto_reload=False,
     )
     shared = (
-        *(count_of, figure, money, p_text, signed, interval_text, rate_text, share_covered),
+        *(count_of, figure, money, p_text, signed, interval_text, rate_text),
         *(links.link, links.run_link, links.trial_link, charts.axis_for, charts.axis_around_zero),
         charts.close_axis,
         charts.spends_known,

@@ -2,10 +2,9 @@
 
 import asyncio
 import errno
-import sqlite3
 from collections import defaultdict
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 from aiohttp import web
@@ -115,10 +114,10 @@ def _handler(path: Path, view: View) -> Handler:
             try:
                 with translate_store_errors(path), Store(path) as store:
                     reading.append(store)
-                    visit = PageRequest(
+                    page_request = PageRequest(
                         store, request.rel_url.raw_path, given, request.query, upload
                     )
-                    return _response(view(visit), visit)
+                    return _response(view(page_request), page_request)
             except FairtrialError as error:
                 return _problem(error)
 
@@ -126,8 +125,7 @@ def _handler(path: Path, view: View) -> Handler:
             return await asyncio.to_thread(answer)
         except asyncio.CancelledError:  # The reader has gone, and a slow query need not finish.
             if reading and request.method == "GET":
-                with suppress(sqlite3.ProgrammingError):
-                    reading[0].db.interrupt()
+                reading[0].interrupt()
             raise
 
     return handle
@@ -147,10 +145,10 @@ async def _values_of(request: web.Request) -> tuple[dict[str, list[str]], Upload
     return dict(given), upload
 
 
-def _response(answer: Answer, visit: PageRequest) -> web.Response:
+def _response(answer: Answer, request: PageRequest) -> web.Response:
     match answer:
         case Page(template, values):
-            return _html(render(template, visit=visit, **values))
+            return _html(render(template, request=request, **values))
         case Redirect(to):
             return web.Response(status=303, headers={"Location": to})
         case File(body, media_type, save_as):

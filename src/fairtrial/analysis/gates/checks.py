@@ -1,15 +1,24 @@
-"""What each gate asks of each variant: on which cases, and against which baseline."""
+"""What every kind of gate shares: a `GateCheck` goes in, and an `Outcome` comes out."""
 
+import math
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
+from pydantic import Field
+
+from fairtrial.analysis.evidence import Counts, Evidence
 from fairtrial.analysis.sides import Pair, Side, baseline_side, join_cases, split_variant
-from fairtrial.core.gate import Gate
-from fairtrial.core.score import Scale
-from fairtrial.store.baselines import find_baseline
+from fairtrial.core.base import Frozen
+from fairtrial.core.gate import Gate, Verdict
+from fairtrial.core.numbers import count_of
+from fairtrial.core.score import ROUNDING, Scale
+from fairtrial.store.baselines import pinned_baseline
 from fairtrial.store.stored_run import StoredRun
 from fairtrial.store.tallies import Positions, cases_of
+
+MIN_SCORED_SHARE = 0.5
+MIN_EVENTS = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +30,8 @@ class GateCheck:
     side: Side
     """The variant, narrowed to the gate's slice."""
     baseline: Side | None
+    gathered: Mapping[str, Evidence] | None = None
+    """By metric, the variant's evidence over all cases, if the report has already read it."""
 
     @property
     def metric(self) -> str:
@@ -30,6 +41,13 @@ class GateCheck:
     @property
     def scale(self) -> Scale:
         return self.side.metrics[self.metric].scale
+
+    def evidence(self, metric: str, fill: float | None = None) -> Evidence:
+        """Return a metric's evidence in the slice, with each unknown score at `fill` if given."""
+        gate, side = self.gate, self.side
+        if self.gathered and fill is None and not gate.is_sliced and not gate.percentile:
+            return self.gathered[metric]
+        return Evidence(side.cases(metric), side.metrics[metric].scale, fill, gate.percentile)
 
     def pairs(self) -> Iterator[Pair]:
         """The slice's cases with the baseline's, and the baseline's cases that the run has lost."""
@@ -69,8 +87,81 @@ def _baseline(run: StoredRun, gate: Gate, variant: str) -> Side | None:
         return None
     if gate.baseline not in run.record.baselines:
         return Side(gate.baseline, run, gate.baseline)
-    pinned = find_baseline(run.db, run.record.baselines[gate.baseline])
+    pinned, names = pinned_baseline(run, gate.baseline), split_variant(gate.baseline)
     assert pinned is not None
-    return baseline_side(
-        pinned, *split_variant(gate.baseline), against=variant, store=run.store_path
+    return baseline_side(pinned, *names, against=variant, store=run.store_path)
+
+
+class Outcome(Frozen):
+    verdict: Verdict
+    reason: str
+    too_few: bool = Field(False, exclude=True)
+    """Inconclusive only because the interval is too wide."""
+    waived: bool = False
+    """Not shown either way: `--inconclusive` gave it its verdict."""
+
+
+class GateResult(Frozen):
+    """A gate's worst outcome over the variants that it holds for."""
+
+    gate: str
+    verdict: Verdict
+    reason: str
+    variants: dict[str, Outcome]
+
+
+def worst_verdict(verdicts: Iterable[Verdict]) -> Verdict:
+    seen = set(verdicts)
+    return "fail" if "fail" in seen else "inconclusive" if "inconclusive" in seen else "pass"
+
+
+def over_variants(gate: Gate, outcomes: dict[str, Outcome]) -> GateResult:
+    """`named` puts each variant's name before its reason."""
+    verdict = worst_verdict(outcome.verdict for outcome in outcomes.values())
+    reasons = [
+        f"{name}: {outcome.reason}" if len(outcomes) > 1 else outcome.reason
+        for name, outcome in outcomes.items()
+        if outcome.verdict == verdict
+    ]
+    return GateResult(gate=str(gate), verdict=verdict, reason="; ".join(reasons), variants=outcomes)
+
+
+def why_too_few_scored(
+    gate: Gate, counts: Counts, scale: Scale, *, counting_unknown: bool = False
+) -> str | None:
+    """Why too little was scored to decide on, if so: a system must not win by saying nothing."""
+    least = gate.min_scored
+    if scale.per_event and (least is None or least > 1):
+        least = MIN_EVENTS if least is None else least
+        if counts.denominator >= least:
+            return None
+        return f"it rests on {count_of(counts.denominator, 'event')}, and needs {least:g}"
+    if least is None and scale.unit and counts.not_applicable and not counting_unknown:
+        # Time, tokens and money always apply: where there is no number, it was not recorded.
+        return (
+            f"it is not known for {counts.not_applicable:,} of {count_of(counts.trials, 'trial')}"
+        )
+    least = MIN_SCORED_SHARE if least is None else least
+    needed = math.ceil(least * counts.trials - ROUNDING) if least <= 1 else least
+    if counts.scored + (counts.unknown if counting_unknown else 0) >= needed:
+        return None
+    return (
+        f"only {counts.scored:,} of {count_of(counts.trials, 'trial')} were scored"
+        f"{unscored_text(counts)}, and it needs {needed:,.0f}"
     )
+
+
+def unscored_text(counts: Counts) -> str:
+    """Such as ` (2 errors, 9 not applicable)`."""
+    kinds = [
+        count_of(counts.errors, "error") if counts.errors else "",
+        f"{counts.pending:,} pending" if counts.pending else "",
+        f"{counts.missing:,} not yet played or scored" if counts.missing else "",
+        f"{counts.not_applicable:,} not applicable" if counts.not_applicable else "",
+    ]
+    listed = ", ".join(filter(None, kinds))
+    return f" ({listed})" if listed else ""
+
+
+def undecided(reason: str) -> Outcome:
+    return Outcome(verdict="inconclusive", reason=reason)

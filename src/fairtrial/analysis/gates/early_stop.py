@@ -5,22 +5,24 @@ to the same verdict.
 """
 
 import itertools
+from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from fairtrial.analysis.evidence import Counts, estimate_at_stop, possible_values
-from fairtrial.analysis.gates.checks import GateCheck, checks_of
-from fairtrial.analysis.gates.regressions import PairCounts, bounds_of, change_text
-from fairtrial.analysis.gates.thresholds import (
+from fairtrial.analysis.gates.checks import (
+    GateCheck,
     GateResult,
     Outcome,
+    checks_of,
     over_variants,
-    too_little,
     undecided,
+    why_too_few_scored,
 )
+from fairtrial.analysis.gates.regressions import PairCounts, bounds_of, change_text
 from fairtrial.analysis.sides import Pair, why_not_comparable
-from fairtrial.core.gate import DEFAULT_CONFIDENCE, Gate, Verdict
+from fairtrial.core.gate import DEFAULT_CONFIDENCE, Gate, GateKind, Verdict
 from fairtrial.core.numbers import count_of, figure
 from fairtrial.stats.paired import difference_range
 from fairtrial.stats.sequence import BettingTest, share_error
@@ -34,6 +36,8 @@ _Unit = list[CaseTally]
 def why_unstoppable(record: RunRecord) -> str | None:
     """Why some gate cannot be settled before the run's end, if so."""
     for gate in record.gates:
+        if gate.kind not in SEQUENTIAL_TESTS:
+            return f'the gate "{gate}" is settled only at the end of a run'
         if gate.metric is None:
             continue
         scale = record.metrics[gate.metric].scale
@@ -67,7 +71,7 @@ class _Bound:
         return "fail" if self._best.side == bad else None
 
 
-class _Follower:
+class _SequentialTest(ABC):
     """One check's sequence. Its outcome, once it has one, stays."""
 
     def __init__(self, check: GateCheck) -> None:
@@ -75,10 +79,9 @@ class _Follower:
         self.outcome: Outcome | None = None
         self.alpha, _ = share_error(check.gate.level or DEFAULT_CONFIDENCE)
 
+    @abstractmethod
     def read(self, positions: range) -> None:
-        side = self.check.side.within(positions)
-        if tally_trials(self.check.run, side.variant, side.only).did_not_pass:
-            self.outcome = Outcome(verdict="fail", reason="a trial did not pass")
+        """Read the next cases, and set `outcome` if they decide the check."""
 
     def units(self, positions: range) -> Iterator[_Unit]:
         """The cases there, a group's together, for as long as the check is not settled."""
@@ -104,7 +107,14 @@ class _Follower:
         return _Bound(sign, line, tests)
 
 
-class _LimitFollower(_Follower):
+class _AllPassTest(_SequentialTest):
+    def read(self, positions: range) -> None:
+        side = self.check.side.within(positions)
+        if tally_trials(self.check.run, side.variant, side.only).did_not_pass:
+            self.outcome = Outcome(verdict="fail", reason="a trial did not pass")
+
+
+class _LimitTest(_SequentialTest):
     def __init__(self, check: GateCheck) -> None:
         super().__init__(check)
         gate, scale = check.gate, check.scale
@@ -134,7 +144,9 @@ class _LimitFollower(_Follower):
         failed = [bound for bound in self._bounds if bound.verdict == "fail"]
         if not failed and any(bound.verdict is None for bound in self._bounds):
             return
-        if too_little(self.gate, self._counts, self.check.scale, counting_unknown=bool(failed)):
+        if why_too_few_scored(
+            self.gate, self._counts, self.check.scale, counting_unknown=bool(failed)
+        ):
             return
         sides = " and ".join(
             f"{'above' if (bound.sign > 0) != bool(failed) else 'below'} {bound.line:g}"
@@ -149,12 +161,12 @@ class _LimitFollower(_Follower):
         )
 
 
-class _ChangeFollower(_Follower):
+class _ChangeTest(_SequentialTest):
     def __init__(self, check: GateCheck) -> None:
         super().__init__(check)
         assert check.baseline is not None and check.gate.tolerance is not None
-        self._baseline, self._allowance = check.baseline, check.gate.tolerance
-        sign, factor, line, _ = self._allowance
+        self._baseline, self._tolerance = check.baseline, check.gate.tolerance
+        sign, factor, line, _ = self._tolerance
         self._ends = difference_range(check.scale, factor)
         self._bound = self.bound(sign, line, self._ends, whole_run=False)
         self._comparable = why_not_comparable(check.baseline, check.side, check.metric) is None
@@ -181,35 +193,44 @@ class _ChangeFollower(_Follower):
         return {case.id: case for case in baseline.source.cases(baseline.variant, metric, ids)}
 
     def _add(self, pairs: Iterable[Pair]) -> None:
-        sign, factor, _, _ = self._allowance
+        sign, factor, _, _ = self._tolerance
         readings: tuple[list[float], ...] = ([], [], [])
         for pair in pairs:
             self._counts.add(pair)
-            if (outlook := bounds_of(pair, self.check.scale, sign)) is None:
+            if (bounds := bounds_of(pair, self.check.scale, sign)) is None:
                 continue
-            views = (outlook.seen, outlook.worst, outlook.best)
+            views = (bounds.seen, bounds.worst, bounds.best)
             for reading, values in zip(readings, views, strict=True):
                 if values:
                     reading.append(values[1] - factor * values[0])
-            if outlook.seen:
-                self._seen.append((outlook.group, readings[0][-1], 1))
-                self._baseline_total += outlook.seen[0]
+            if bounds.seen:
+                self._seen.append((bounds.group, readings[0][-1], 1))
+                self._baseline_total += bounds.seen[0]
         self._bound.add(*readings)
 
     def _decide(self) -> None:
         verdict, scale = self._bound.verdict, self.check.scale
         if verdict is None or (verdict == "pass" and not self._may_pass):
             return
-        if too_little(self.gate, self._counts.trials, scale, counting_unknown=verdict == "fail"):
+        if why_too_few_scored(
+            self.gate, self._counts.trials, scale, counting_unknown=verdict == "fail"
+        ):
             return
         if estimate := estimate_at_stop(self._seen, *self._ends, self.alpha):
             baseline = self._baseline_total / len(self._seen)
             self.outcome = Outcome(
                 verdict=verdict,
                 reason=f"after {count_of(len(self._seen), 'pair')} the change is "
-                f"{change_text(estimate, self._allowance, baseline, scale)}, "
+                f"{change_text(estimate, self._tolerance, baseline, scale)}, "
                 f"all of it {'within' if verdict == 'pass' else 'past'} the limit",
             )
+
+
+SEQUENTIAL_TESTS: dict[GateKind, Callable[[GateCheck], _SequentialTest]] = {
+    "all_pass": _AllPassTest,
+    "limit": _LimitTest,
+    "change": _ChangeTest,
+}
 
 
 class Sequences:
@@ -219,7 +240,10 @@ class Sequences:
         self.read_to = 0
         """The position of the first case that has not been read."""
         self._run = run
-        self._followers = [[_follower_of(check) for check in checks] for checks in checks_of(run)]
+        self._tests = [
+            [SEQUENTIAL_TESTS[check.gate.kind](check) for check in checks]
+            for checks in checks_of(run)
+        ]
 
     def read(self, before: int) -> bool:
         """Read the finished cases before a position, and say whether every gate is settled."""
@@ -227,21 +251,17 @@ class Sequences:
         end = before if unfinished is None else min(before, unfinished)
         end = start_of_group(self._run, end, self.read_to)
         if end > self.read_to:
-            for follower in itertools.chain.from_iterable(self._followers):
-                if follower.outcome is None:
-                    follower.read(range(self.read_to, end))
+            for test in itertools.chain.from_iterable(self._tests):
+                if test.outcome is None:
+                    test.read(range(self.read_to, end))
             self.read_to = end
-        return all(map(_is_settled, self._followers))
+        return all(map(_is_decided, self._tests))
 
     def results(self) -> tuple[GateResult, ...]:
         left_open = undecided("it was not settled when the run stopped")
         return tuple(
-            over_variants(
-                gate,
-                {each.check.side.name: each.outcome or left_open for each in followers},
-                named=len(followers) > 1,
-            )
-            for gate, followers in zip(self._run.record.gates, self._followers, strict=True)
+            over_variants(gate, {each.check.side.name: each.outcome or left_open for each in tests})
+            for gate, tests in zip(self._run.record.gates, self._tests, strict=True)
         )
 
 
@@ -269,14 +289,8 @@ def at_last_look(gate: Gate, record: RunRecord) -> Gate:
     return gate.model_copy(update={"confidence": share_error(gate.level)[1]})
 
 
-def _follower_of(check: GateCheck) -> _Follower:
-    if check.gate.all_pass:
-        return _Follower(check)
-    return _ChangeFollower(check) if check.baseline else _LimitFollower(check)
-
-
-def _is_settled(followers: list[_Follower]) -> bool:
-    verdicts = {each.outcome.verdict if each.outcome else None for each in followers}
+def _is_decided(tests: list[_SequentialTest]) -> bool:
+    verdicts = {each.outcome.verdict if each.outcome else None for each in tests}
     return "fail" in verdicts or verdicts == {"pass"}
 
 

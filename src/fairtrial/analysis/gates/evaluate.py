@@ -1,56 +1,33 @@
-"""Settle each of a run's gates, for each variant that it holds for."""
+"""Evaluate a gate at the end of a run, by the function for the gate's kind."""
 
-from collections.abc import Mapping
-from functools import partial
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 from fairtrial.analysis.evidence import Evidence
-from fairtrial.analysis.gates.checks import GateCheck
+from fairtrial.analysis.gates.checks import GateCheck, GateResult, Outcome, over_variants
 from fairtrial.analysis.gates.early_stop import at_last_look
 from fairtrial.analysis.gates.regressions import evaluate_change
-from fairtrial.analysis.gates.thresholds import (
-    GateResult,
-    Outcome,
-    evaluate_all_pass,
-    evaluate_limit,
-    over_variants,
-    undecided,
-)
-from fairtrial.store.tallies import tally_trials
+from fairtrial.analysis.gates.thresholds import evaluate_all_pass, evaluate_limit
+from fairtrial.core.gate import GateKind
+
+EVALUATORS: dict[GateKind, Callable[[GateCheck], Outcome]] = {
+    "all_pass": evaluate_all_pass,
+    "limit": evaluate_limit,
+    "change": evaluate_change,
+}
 
 
 def evaluate_gate(
-    checks: list[GateCheck], known: Mapping[str, Mapping[str, Evidence]]
+    checks: list[GateCheck], gathered: Mapping[str, Mapping[str, Evidence]]
 ) -> GateResult:
-    """`known` is each variant's evidence over all its cases, which need not be gathered twice."""
-    outcomes = {
-        check.side.name: _as_told(check, _settle(check, known[check.side.name])) for check in checks
-    }
-    return over_variants(checks[0].gate, outcomes, named=len(checks) > 1)
-
-
-def _settle(check: GateCheck, known: Mapping[str, Evidence]) -> Outcome:
-    gate, side = at_last_look(check.gate, check.run.record), check.side
-    if gate.tolerance:
-        return evaluate_change(gate, check)
-
-    def gather(metric: str, fill: float | None = None) -> Evidence:
-        if fill is None and not gate.is_sliced and not gate.percentile:
-            return known[metric]
-        return Evidence(side.cases(metric), side.metrics[metric].scale, fill, gate.percentile)
-
-    if gate.all_pass:
-        trials = tally_trials(check.run, side.variant, side.only)
-        return evaluate_all_pass(gate, trials, {metric: gather(metric) for metric in side.metrics})
-    seen = gather(check.metric)
-    if not seen.counts.trials:
-        return undecided(f"none of its cases has the metric {check.metric}")
-    return evaluate_limit(gate, seen, partial(gather, check.metric))
-
-
-def _as_told(check: GateCheck, outcome: Outcome) -> Outcome:
-    """`--inconclusive` settles a gate that lacks only cases."""
-    told = check.run.record.options.get("inconclusive")
-    if not (told and outcome.too_few):
-        return outcome
-    reason = f"{outcome.reason}; --inconclusive makes that a {told}"
-    return Outcome(verdict=told, reason=reason, waived=True)
+    """Return a gate's result. `gathered` is the report's evidence, by variant and by metric."""
+    outcomes = {}
+    for check in checks:
+        name, record = check.side.name, check.run.record
+        gate = at_last_look(check.gate, record)
+        outcome = EVALUATORS[gate.kind](replace(check, gate=gate, gathered=gathered[name]))
+        if outcome.too_few and (verdict := record.options.get("inconclusive")):
+            reason = f"{outcome.reason}; --inconclusive makes that a {verdict}"
+            outcome = Outcome(verdict=verdict, reason=reason, waived=True)
+        outcomes[name] = outcome
+    return over_variants(checks[0].gate, outcomes)

@@ -5,18 +5,11 @@ from array import array
 from collections import Counter
 from typing import NamedTuple
 
-from fairtrial.analysis.evidence import BEYOND, Counts, possible_values
-from fairtrial.analysis.gates.checks import GateCheck
-from fairtrial.analysis.gates.thresholds import (
-    Outcome,
-    fewest_to_pass,
-    more_for_percentile,
-    span_of,
-    to_settle,
-    too_little,
-    undecided,
-)
+from fairtrial.analysis.evidence import BEYOND, Counts, ends_of, possible_values
+from fairtrial.analysis.gates.checks import GateCheck, Outcome, undecided, why_too_few_scored
+from fairtrial.analysis.gates.thresholds import fewest_to_pass, more_cases_text, more_for_percentile
 from fairtrial.analysis.sides import (
+    UNMATCHED,
     Pair,
     Unpaired,
     paired_values,
@@ -24,7 +17,7 @@ from fairtrial.analysis.sides import (
     why_not_comparable,
     why_unpaired,
 )
-from fairtrial.core.gate import Gate, Tolerance
+from fairtrial.core.gate import Gate, Tolerance, Verdict
 from fairtrial.core.numbers import count_of, signed
 from fairtrial.core.score import ROUNDING, Scale
 from fairtrial.stats.distributions import tail
@@ -35,12 +28,6 @@ from fairtrial.stats.quantiles import estimate_quantile, quantile_difference
 
 Values = tuple[float, float]
 """The baseline's, and the variant's."""
-
-_STRAYS: dict[Unpaired, str] = {
-    "only_baseline": "only in the baseline",
-    "only_variant": "not in the baseline",
-    "changed": "changed",
-}
 
 
 class PairBounds(NamedTuple):
@@ -72,7 +59,7 @@ def bounds_of(pair: Pair, scale: Scale, sign: int) -> PairBounds | None:
         return None
     lowest, highest = (was[1], now[0]), (was[0], now[1])
     worst, best = (lowest, highest) if sign > 0 else (highest, lowest)
-    return PairBounds(case.group, weight, seen, worst, None if unpaired in _STRAYS else best)
+    return PairBounds(case.group, weight, seen, worst, None if unpaired in UNMATCHED else best)
 
 
 class PairCounts:
@@ -80,7 +67,7 @@ class PairCounts:
 
     def __init__(self) -> None:
         self.trials = Counts()
-        self.strays: Counter[Unpaired] = Counter()
+        self.unpaired: Counter[Unpaired] = Counter()
         self.unknown = 0
         self.more_not_applicable = 0
 
@@ -89,15 +76,15 @@ class PairCounts:
         unpaired = why_unpaired(before, after)
         if before is None or after is None or unpaired == "changed":
             assert unpaired is not None
-            self.strays[unpaired] += 1
+            self.unpaired[unpaired] += 1
             return
         self.trials.add(before if after.scored and not before.scored else after)
         self.unknown += before.unknown + after.unknown
         self.more_not_applicable += bool(before.scored) - bool(after.scored)
 
     def unpaired_text(self) -> str:
-        kinds = ", ".join(f"{count:,} {_STRAYS[kind]}" for kind, count in self.strays.items())
-        return f"{count_of(self.strays.total(), 'case')} with no pair ({kinds})"
+        kinds = ", ".join(f"{count:,} {UNMATCHED[kind]}" for kind, count in self.unpaired.items())
+        return f"{count_of(self.unpaired.total(), 'case')} with no pair ({kinds})"
 
 
 class _Change:
@@ -106,30 +93,30 @@ class _Change:
     def __init__(self, gate: Gate, scale: Scale) -> None:
         assert gate.tolerance and gate.level
         self._gate, self._scale = gate, scale
-        self._allowance, self._level = gate.tolerance, gate.level
+        self._tolerance, self._level = gate.tolerance, gate.level
         self._differences = Differences()
         self._befores, self._afters = array("d"), array("d")
         self._baseline_total = self._largest = 0.0
-        self._endless = 0.0
+        self._infinite = 0.0
         self.estimate: Estimate | None = None
 
-    def add(self, outlook: PairBounds, values: Values | None) -> None:
+    def add(self, bounds: PairBounds, values: Values | None) -> None:
         if values is None:
             return
-        before, after = self._allowance.factor * values[0], values[1]
+        before, after = self._tolerance.factor * values[0], values[1]
         if self._gate.percentile:
             self._befores.append(clip(before, -BEYOND, BEYOND))
             self._afters.append(clip(after, -BEYOND, BEYOND))
         elif math.isinf(after - before):
-            self._endless = after - before
+            self._infinite = after - before
         else:
-            self._differences.add(outlook.group, (after - before) * outlook.weight, outlook.weight)
-            self._baseline_total += values[0] * outlook.weight
+            self._differences.add(bounds.group, (after - before) * bounds.weight, bounds.weight)
+            self._baseline_total += values[0] * bounds.weight
             self._largest = max(self._largest, abs(values[0]), abs(after))
 
-    def settle(self) -> str | None:
+    def verdict(self) -> Verdict | None:
         """`pass` or `fail` if all of the interval is on one side of the line."""
-        sign, factor, line, _ = self._allowance
+        sign, factor, line, _ = self._tolerance
         if percentile := self._gate.percentile:
             sides = self._befores, self._afters
             self.estimate = quantile_difference(*sides, percentile / 100, self._level)
@@ -138,7 +125,7 @@ class _Change:
             self.estimate = estimate_difference(
                 units, self._scale, self._level, largest=self._largest, factor=factor
             )
-        ends = (self._endless, self._endless) if self._endless else span_of(self.estimate)
+        ends = (self._infinite, self._infinite) if self._infinite else ends_of(self.estimate)
         least, most = sorted(sign * (end - line) for end in ends)
         return "pass" if least >= -ROUNDING else "fail" if most < -ROUNDING else None
 
@@ -146,14 +133,14 @@ class _Change:
         assert self.estimate is not None
         if self._gate.percentile:
             found = estimate_quantile(self._befores, self._gate.percentile / 100)
-            baseline = found.value / self._allowance.factor if found else 0
+            baseline = found.value / self._tolerance.factor if found else 0
         else:
             baseline = self._baseline_total / self._differences.units.size
-        return change_text(self.estimate, self._allowance, baseline, self._scale)
+        return change_text(self.estimate, self._tolerance, baseline, self._scale)
 
     def more_needed(self) -> int | None:
         assert self.estimate is not None
-        _, factor, line, _ = self._allowance
+        _, factor, line, _ = self._tolerance
         if percentile := self._gate.percentile:
             return more_for_percentile(self.estimate, line, percentile, 1 - tail(self._level))
         units, scale = self._differences.units, self._scale
@@ -164,7 +151,7 @@ class _Change:
     def more_if_unchanged(self) -> int | None:
         """With no difference seen, `more_needed` allows for ones that may never come."""
         units = self._differences.units
-        if self._gate.percentile or self._allowance.relative or units.spread() or units.mean:
+        if self._gate.percentile or self._tolerance.relative or units.spread() or units.mean:
             return None
         fewest, more = fewest_to_pass(self._gate, self._scale), self.more_needed()
         if fewest is None or fewest <= units.count or (more and more <= fewest - units.count):
@@ -172,11 +159,11 @@ class _Change:
         return fewest - units.count
 
 
-def change_text(estimate: Estimate, allowance: Tolerance, baseline: float, scale: Scale) -> str:
+def change_text(estimate: Estimate, tolerance: Tolerance, baseline: float, scale: Scale) -> str:
     """Such as `-0.040 [-0.090, +0.010]`, or in percent of the baseline if the gate is."""
     ends = (estimate.value, estimate.low, estimate.high)
-    if allowance.relative and baseline > 0:
-        shares = (None if end is None else end / baseline + allowance.factor - 1 for end in ends)
+    if tolerance.relative and baseline > 0:
+        shares = (None if end is None else end / baseline + tolerance.factor - 1 for end in ends)
         value, low, high = ("–" if share is None else f"{share:+.1%}" for share in shares)
     else:
         value, low, high = (signed(end, scale) for end in ends)
@@ -192,8 +179,9 @@ def how_to_renew(gate: Gate) -> str:
     )
 
 
-def evaluate_change(gate: Gate, check: GateCheck) -> Outcome:
-    """The gate is the check's, or that gate at another confidence."""
+def evaluate_change(check: GateCheck) -> Outcome:
+    """Return the outcome of a `max_drop` or `max_rise` gate."""
+    gate = check.gate
     assert check.baseline is not None and gate.tolerance is not None
     if problem := why_not_comparable(check.baseline, check.side, check.metric):
         return undecided(f"{problem}, so there is nothing to compare with; {how_to_renew(gate)}")
@@ -201,44 +189,47 @@ def evaluate_change(gate: Gate, check: GateCheck) -> Outcome:
     counts, seen = PairCounts(), _Change(gate, scale)
     for pair in check.pairs():
         counts.add(pair)
-        if outlook := bounds_of(pair, scale, sign):
-            seen.add(outlook, outlook.seen)
-    as_seen = at_worst = at_best = seen.settle()
+        if bounds := bounds_of(pair, scale, sign):
+            seen.add(bounds, bounds.seen)
+    as_seen = at_worst = at_best = seen.verdict()
     if seen.estimate is None:
-        why = f": {counts.unpaired_text()}" if counts.strays else ""
+        why = f": {counts.unpaired_text()}" if counts.unpaired else ""
         return undecided(f"no case has a value on both sides{why}")
 
-    if counts.unknown or counts.strays:
+    if counts.unknown or counts.unpaired:
         worst, best = _Change(gate, scale), _Change(gate, scale)
         for pair in check.pairs():
-            if outlook := bounds_of(pair, scale, sign):
-                worst.add(outlook, outlook.worst)
-                best.add(outlook, outlook.best)
-        at_worst, at_best = worst.settle(), best.settle()
+            if bounds := bounds_of(pair, scale, sign):
+                worst.add(bounds, bounds.worst)
+                best.add(bounds, bounds.best)
+        at_worst, at_best = worst.verdict(), best.verdict()
 
     fails = as_seen == at_best == "fail"
-    if shortfall := too_little(gate, counts.trials, scale, counting_unknown=fails):
+    if shortfall := why_too_few_scored(gate, counts.trials, scale, counting_unknown=fails):
         return undecided(f"in the pairs, {shortfall}")
     change = f"the change is {seen.text()}"
     if fails:
         return Outcome(verdict="fail", reason=f"{change}, all of it past the limit")
     if as_seen == at_worst == "pass":
         return Outcome(
-            verdict="pass", reason=f"{change}, all of it within the limit{_flag(counts)}"
+            verdict="pass",
+            reason=f"{change}, all of it within the limit{_applicability_note(counts)}",
         )
     if counts.unknown and (as_seen or at_worst or at_best):
         lacking = count_of(counts.unknown, "trial")
         return undecided(f"{change}, but {lacking} with no score could change the outcome")
-    if counts.strays and (as_seen or at_worst):
+    if counts.unpaired and (as_seen or at_worst):
         reason = f"{change}, but {counts.unpaired_text()} could change the outcome"
         return Outcome(verdict="inconclusive", reason=reason, too_few=at_worst != "fail")
-    reason = f"{change}, which could be either side of the limit; {to_settle(seen.more_needed())}"
+    reason = (
+        f"{change}, which could be either side of the limit; {more_cases_text(seen.more_needed())}"
+    )
     if fewer := seen.more_if_unchanged():
         reason += f", or {fewer:,} if none of them differs either"
     return Outcome(verdict="inconclusive", reason=reason, too_few=True)
 
 
-def _flag(counts: PairCounts) -> str:
+def _applicability_note(counts: PairCounts) -> str:
     if counts.more_not_applicable <= 0 or counts.unknown:
         return ""
     return f" (but it is not applicable in {count_of(counts.more_not_applicable, 'more case')})"

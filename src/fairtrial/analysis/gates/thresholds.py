@@ -2,76 +2,48 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Mapping
 
-from pydantic import Field
-
-from fairtrial.analysis.evidence import BEYOND, Counts, Evidence, ends_of
-from fairtrial.core.base import Frozen
+from fairtrial.analysis.evidence import BEYOND, Evidence, ends_of
+from fairtrial.analysis.gates.checks import (
+    GateCheck,
+    Outcome,
+    undecided,
+    unscored_text,
+    why_too_few_scored,
+)
 from fairtrial.core.gate import Gate, Verdict
 from fairtrial.core.numbers import count_of, figure, figure_beside
 from fairtrial.core.score import ROUNDING, Scale
 from fairtrial.stats.distributions import tail, z_point
 from fairtrial.stats.means import Estimate, clip, wilson
 from fairtrial.stats.power import MOST_UNITS, fewest_units, more_units, units_needed
-from fairtrial.store.tallies import TrialTally
-
-MIN_SCORED_SHARE = 0.5
-MIN_EVENTS = 5
+from fairtrial.store.tallies import tally_trials
 
 
-class Outcome(Frozen):
-    verdict: Verdict
-    reason: str
-    too_few: bool = Field(False, exclude=True)
-    """Inconclusive only because the interval is too wide."""
-    waived: bool = False
-    """Not shown either way: `--inconclusive` gave it its verdict."""
-
-
-class GateResult(Frozen):
-    """A gate's worst outcome over the variants that it holds for."""
-
-    gate: str
-    verdict: Verdict
-    reason: str
-    variants: dict[str, Outcome]
-
-
-def worst_verdict(verdicts: Iterable[Verdict]) -> Verdict:
-    seen = set(verdicts)
-    return "fail" if "fail" in seen else "inconclusive" if "inconclusive" in seen else "pass"
-
-
-def over_variants(gate: Gate, outcomes: dict[str, Outcome], *, named: bool) -> GateResult:
-    """`named` puts each variant's name before its reason."""
-    verdict = worst_verdict(outcome.verdict for outcome in outcomes.values())
-    reasons = [
-        f"{name}: {outcome.reason}" if named else outcome.reason
-        for name, outcome in outcomes.items()
-        if outcome.verdict == verdict
-    ]
-    return GateResult(gate=str(gate), verdict=verdict, reason="; ".join(reasons), variants=outcomes)
-
-
-def evaluate_all_pass(gate: Gate, trials: TrialTally, metrics: Mapping[str, Evidence]) -> Outcome:
+def evaluate_all_pass(check: GateCheck) -> Outcome:
+    """Return the outcome of an `all_pass` gate."""
+    trials = tally_trials(check.run, check.side.variant, check.side.only)
     of_all = f"of {count_of(trials.total, 'trial')}"
     if trials.did_not_pass:
         return Outcome(verdict="fail", reason=f"{trials.did_not_pass:,} {of_all} did not pass")
     if lacking := trials.total - trials.passed:
         return undecided(f"{lacking:,} {of_all} lack a trace or a score, and could still fail")
-    for name, evidence in metrics.items():
-        decides = evidence.scale.pass_at is not None and not evidence.scale.per_event
-        if decides and (shortfall := too_little(gate, evidence.counts, evidence.scale)):
+    for name, metric in check.side.metrics.items():
+        if metric.scale.pass_at is None or metric.scale.per_event:
+            continue
+        if shortfall := why_too_few_scored(check.gate, check.evidence(name).counts, metric.scale):
             return undecided(f"{name}: {shortfall}")
     if not trials.total:
         return undecided("there were no trials")
     return Outcome(verdict="pass", reason=f"{trials.passed:,} {of_all} passed")
 
 
-def evaluate_limit(gate: Gate, seen: Evidence, filled: Callable[[float], Evidence]) -> Outcome:
-    """A `min` or `max` gate. `filled` gives the evidence with every unknown score at a value."""
+def evaluate_limit(check: GateCheck) -> Outcome:
+    """Return the outcome of a `min` or `max` gate."""
+    gate, seen = check.gate, check.evidence(check.metric)
     counts, scale = seen.counts, seen.scale
+    if not counts.trials:
+        return undecided(f"none of its cases has the metric {check.metric}")
     floor = -math.inf if gate.min is None else gate.min - ROUNDING
     ceiling = math.inf if gate.max is None else gate.max + ROUNDING
 
@@ -80,18 +52,20 @@ def evaluate_limit(gate: Gate, seen: Evidence, filled: Callable[[float], Evidenc
         # The unknown scores could all be at either end. A trace could hold any number of events.
         ends = [clip(end, -BEYOND, BEYOND) if gate.percentile else end for end in ends_of(scale)]
         at_least, at_most = (
-            (end, end) if scale.per_event or math.isinf(end) else _span(gate, filled(end))
+            (end, end)
+            if scale.per_event or math.isinf(end)
+            else _span(gate, check.evidence(check.metric, fill=end))
             for end in ends
         )
     lowest, highest = at_least[0], at_most[1]
 
     fails = highest < floor or lowest > ceiling
-    if shortfall := too_little(gate, counts, scale, counting_unknown=fails):
+    if shortfall := why_too_few_scored(gate, counts, scale, counting_unknown=fails):
         return undecided(shortfall)
     if fails:
-        return Outcome(verdict="fail", reason=_comparison(gate, seen, "fail"))
+        return Outcome(verdict="fail", reason=_decided_reason(gate, seen, "fail"))
     if floor <= lowest and highest <= ceiling:
-        return Outcome(verdict="pass", reason=_comparison(gate, seen, "pass"))
+        return Outcome(verdict="pass", reason=_decided_reason(gate, seen, "pass"))
     if not counts.scored:
         return undecided(f"no trial has a score{unscored_text(counts)}")
     could_fail = at_least[1] < floor or at_most[0] > ceiling
@@ -101,32 +75,7 @@ def evaluate_limit(gate: Gate, seen: Evidence, filled: Callable[[float], Evidenc
             f"{count_of(counts.unknown, 'trial')} with no score{unscored_text(counts)} "
             "could change the outcome"
         )
-    return Outcome(verdict="inconclusive", reason=_too_wide(gate, seen), too_few=True)
-
-
-def too_little(
-    gate: Gate, counts: Counts, scale: Scale, *, counting_unknown: bool = False
-) -> str | None:
-    """Why too little was scored to decide on, if so: a system must not win by saying nothing."""
-    least = gate.min_scored
-    if scale.per_event and (least is None or least > 1):
-        least = MIN_EVENTS if least is None else least
-        if counts.denominator >= least:
-            return None
-        return f"it rests on {count_of(counts.denominator, 'event')}, and needs {least:g}"
-    if least is None and scale.unit and counts.not_applicable and not counting_unknown:
-        # Time, tokens and money always apply: where there is no number, it was not recorded.
-        return (
-            f"it is not known for {counts.not_applicable:,} of {count_of(counts.trials, 'trial')}"
-        )
-    least = MIN_SCORED_SHARE if least is None else least
-    needed = math.ceil(least * counts.trials - ROUNDING) if least <= 1 else least
-    if counts.scored + (counts.unknown if counting_unknown else 0) >= needed:
-        return None
-    return (
-        f"only {counts.scored:,} of {count_of(counts.trials, 'trial')} were scored"
-        f"{unscored_text(counts)}, and it needs {needed:,.0f}"
-    )
+    return Outcome(verdict="inconclusive", reason=_too_wide_reason(gate, seen), too_few=True)
 
 
 def _span(gate: Gate, evidence: Evidence) -> tuple[float, float]:
@@ -137,18 +86,11 @@ def _span(gate: Gate, evidence: Evidence) -> tuple[float, float]:
     if estimate and gate.confidence is None:
         return estimate.value, estimate.value
     least, most = ends_of(evidence.scale)
-    low, high = span_of(estimate)
+    low, high = ends_of(estimate)
     return (max(low, least), min(high, most)) if gate.percentile else (low, high)
 
 
-def span_of(estimate: Estimate | None) -> tuple[float, float]:
-    """An interval's ends, infinite where the data cannot give one."""
-    if estimate is None:
-        return -math.inf, math.inf
-    return _or(estimate.low, -math.inf), _or(estimate.high, math.inf)
-
-
-def _comparison(gate: Gate, seen: Evidence, verdict: Verdict) -> str:
+def _decided_reason(gate: Gate, seen: Evidence, verdict: Verdict) -> str:
     estimate = seen.estimate(gate.confidence or 0.95)
     if estimate is None:
         return f"no score could change the outcome{unscored_text(seen.counts)}"
@@ -167,7 +109,7 @@ def _comparison(gate: Gate, seen: Evidence, verdict: Verdict) -> str:
     return reason
 
 
-def _too_wide(gate: Gate, seen: Evidence) -> str:
+def _too_wide_reason(gate: Gate, seen: Evidence) -> str:
     assert gate.confidence is not None
     estimate = seen.estimate(gate.confidence)
     if estimate is None or (None in (estimate.low, estimate.high) and not gate.percentile):
@@ -177,7 +119,8 @@ def _too_wide(gate: Gate, seen: Evidence) -> str:
         more = more_for_percentile(estimate, limit, gate.percentile, gate.confidence)
     else:
         more = more_units(seen.units, seen.scale.low, seen.scale.high, limit, gate.confidence)
-    return f"[{figure(estimate.low)}, {figure(estimate.high)}] holds {limit:g}; {to_settle(more)}"
+    interval = f"[{figure(estimate.low)}, {figure(estimate.high)}]"
+    return f"{interval} holds {limit:g}; {more_cases_text(more)}"
 
 
 def fewest_for_percentile(percentile: float, confidence: float) -> int:
@@ -198,7 +141,7 @@ def more_for_percentile(
     return None if needed is None else max(1, needed - estimate.units)
 
 
-def to_settle(more: int | None) -> str:
+def more_cases_text(more: int | None) -> str:
     """How many more cases an inconclusive interval needs, in words."""
     if more is None:
         return f"settling it would take more than {MOST_UNITS:,} cases"
@@ -210,41 +153,21 @@ def _nearest_limit(gate: Gate, value: float) -> float:
     return min(limits, key=lambda limit: abs(limit - value))
 
 
-def unscored_text(counts: Counts) -> str:
-    """Such as ` (2 errors, 9 not applicable)`."""
-    kinds = [
-        count_of(counts.errors, "error") if counts.errors else "",
-        f"{counts.pending:,} pending" if counts.pending else "",
-        f"{counts.missing:,} not yet played or scored" if counts.missing else "",
-        f"{counts.not_applicable:,} not applicable" if counts.not_applicable else "",
-    ]
-    listed = ", ".join(filter(None, kinds))
-    return f" ({listed})" if listed else ""
-
-
-def undecided(reason: str) -> Outcome:
-    return Outcome(verdict="inconclusive", reason=reason)
-
-
-def _or(value: float | None, otherwise: float) -> float:
-    return otherwise if value is None else value
-
-
 def fewest_to_pass(gate: Gate, scale: Scale) -> int | None:
     """The fewest cases or groups for perfect results, or unchanged ones, to pass an interval gate.
 
     `None` past `MOST_UNITS`.
     """
-    level, allowance = gate.level, gate.tolerance
+    level, tolerance = gate.level, gate.tolerance
     assert level is not None
     if gate.percentile:
-        return fewest_for_percentile(gate.percentile, 1 - tail(level) if allowance else level)
+        return fewest_for_percentile(gate.percentile, 1 - tail(level) if tolerance else level)
     if scale.low is None or scale.high is None:
         return 2
     span = scale.high - scale.low
-    if allowance:
-        amount = abs(allowance.line) + abs(1 - allowance.factor) * scale.high
-        return fewest_units(amount, span * (1 + allowance.factor) / 2, level)
+    if tolerance:
+        amount = abs(tolerance.line) + abs(1 - tolerance.factor) * scale.high
+        return fewest_units(amount, span * (1 + tolerance.factor) / 2, level)
 
     # How far up the range, or down it, the interval's near end must reach.
     reach = max(

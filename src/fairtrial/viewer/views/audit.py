@@ -13,7 +13,7 @@ from fairtrial.store.stored_run import StoredRun
 from fairtrial.viewer.grid import trace_of
 from fairtrial.viewer.links import trial_link
 from fairtrial.viewer.request import Page, PageRequest
-from fairtrial.viewer.results import standing_of
+from fairtrial.viewer.results import snapshot_of
 from fairtrial.viewer.text import excerpt
 from fairtrial.viewer.transcript import Transcript
 
@@ -28,20 +28,20 @@ class Event(NamedTuple):
     text: str
 
 
-def show(visit: PageRequest) -> Page:
-    run = visit.run()
-    return Page("audit.html", {"run": run, "audit": standing_of(run).overview.report.audit})
+def show(request: PageRequest) -> Page:
+    run = request.run()
+    return Page("audit.html", {"run": run, "audit": snapshot_of(run).overview.report.audit})
 
 
-def show_events(visit: PageRequest) -> Page:
-    run = visit.run()
-    metric = visit.choice("metric", run.record.metrics)
+def show_events(request: PageRequest) -> Page:
+    run = request.run()
+    metric = request.choice("metric", run.record.metrics)
     if metric is None:
         raise InputError("no metric is named. Choose one from the run's page.")
-    faults = visit.choice("show", ("faults", "hits")) != "hits"
+    faults = request.choice("show", ("faults", "hits")) != "hits"
     after = None
-    if variant := visit.text("variant"):
-        after = Slot(visit.number("position"), variant, visit.number("repeat", 0))
+    if variant := request.text("variant"):
+        after = Slot(request.number("position"), variant, request.number("repeat", 0))
     hits = hits_of(run, metric, faults=faults, after=after, limit=TRIALS_A_PAGE + 1)
     return Page(
         "events.html",

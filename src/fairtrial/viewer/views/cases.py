@@ -15,15 +15,15 @@ from fairtrial.viewer.request import File, PageRequest, download
 _TICKED = re.compile(r"([0-9]{1,15})(?::([0-9]{1,15}))?")
 
 
-def save(visit: PageRequest) -> File:
-    run = visit.run()
-    source = visit.choice("reference", ("kept", "answer", "written"))
-    written = visit.text("written").replace("\r\n", "\n").strip() if source == "written" else None
+def save(request: PageRequest) -> File:
+    run = request.run()
+    source = request.choice("reference", ("kept", "answer", "written"))
+    written = request.text("written").replace("\r\n", "\n").strip() if source == "written" else None
     if written == "":
         raise InputError("the reference is empty. Write one, or keep the case's own.")
 
     def write(out: TextIO) -> None:
-        trials = ((trial.position, trial.trace) for trial in _trials(visit, run))
+        trials = ((trial.position, trial.trace) for trial in _trials(request, run))
         if not write_cases(
             run, trials, out, reference=written, answer_is_reference=source == "answer"
         ):
@@ -32,12 +32,12 @@ def save(visit: PageRequest) -> File:
     return download(f"cases-from-{run.id}.jsonl", "application/jsonl", write)
 
 
-def _trials(visit: PageRequest, run: StoredRun) -> Iterator[TrialFacts]:
-    if visit.text("all"):
-        for position in find_cases(run, query_of(visit, run)):
+def _trials(request: PageRequest, run: StoredRun) -> Iterator[TrialFacts]:
+    if request.text("all"):
+        for position in find_cases(run, query_of(request, run)):
             yield most_telling(trials_at(run, position))
         return
-    for ticked in visit.given.get("case", []):
+    for ticked in request.given.get("case", []):
         found = _TICKED.fullmatch(ticked)
         trials = trials_at(run, int(found[1])) if found else []
         if found and found[2]:

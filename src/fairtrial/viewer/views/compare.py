@@ -8,14 +8,14 @@ from fairtrial.analysis.compare_runs import Compared, compare_pairs, open_finder
 from fairtrial.analysis.report import pairs_of
 from fairtrial.analysis.sides import Side, split_variant
 from fairtrial.core.errors import InputError
-from fairtrial.store.baselines import is_file_name, named_baselines
+from fairtrial.store.baselines import is_file_name
 from fairtrial.store.stored_run import StoredRun
 from fairtrial.store.summaries import cached_summary
 from fairtrial.viewer.differences import most_telling_comparison, moved_cases, setup_changes
 from fairtrial.viewer.export import comparison_page
 from fairtrial.viewer.pages import as_bytes
 from fairtrial.viewer.request import Answer, File, Page, PageRequest
-from fairtrial.viewer.results import standing_of
+from fairtrial.viewer.results import snapshot_of
 
 CASES_A_PAGE = 20
 _RUNS_OFFERED = 100
@@ -23,29 +23,29 @@ _RUNS_OFFERED = 100
 Pairs = Sequence[tuple[Side, Side]]
 
 
-def show_variants(visit: PageRequest) -> Page:
-    run = visit.run()
-    comparisons = standing_of(run).overview.report.comparisons
-    earlier = (each for each in visit.store.runs(run.record.suite) if each.started < run.started)
+def show_variants(request: PageRequest) -> Page:
+    run = request.run()
+    comparisons = snapshot_of(run).overview.report.comparisons
+    earlier = (each for each in request.store.runs(run.record.suite) if each.started < run.started)
     values = {"run": run, "earlier": next(earlier, None)}
-    return Page("variants.html", values | _details(visit, comparisons, pairs_of(run)))
+    return Page("variants.html", values | _details(request, comparisons, pairs_of(run)))
 
 
-def show_runs(visit: PageRequest) -> Answer:
-    names = [visit.text("baseline"), visit.text("variant")]
-    values: dict[str, Any] = {"offered": _offered(visit), "notices": ()}
+def show_runs(request: PageRequest) -> Answer:
+    names = [request.text("baseline"), request.text("variant")]
+    values: dict[str, Any] = {"offered": _offered(request), "notices": ()}
     if not all(names):
-        return Page("compare.html", values | _details(visit, (), ()))
+        return Page("compare.html", values | _details(request, (), ()))
     if any(is_file_name(split_variant(name)[0]) for name in names):
         raise InputError("the viewer opens no baseline files. Use `fairtrial compare` for that.")
-    with open_finder(visit.store.path) as finder:
+    with open_finder(request.store.path) as finder:
         pairs = pair_up(*map(finder.sides, names))
         compared = _compared(pairs)
-        if visit.text("export"):
+        if request.text("export"):
             page = comparison_page(compared, pairs)
             return File(as_bytes(page), "text/html; charset=utf-8", "comparison.html")
         values["notices"] = compared.notices
-        return Page("compare.html", values | _details(visit, compared.comparisons, pairs))
+        return Page("compare.html", values | _details(request, compared.comparisons, pairs))
 
 
 def _compared(pairs: Pairs) -> Compared:
@@ -56,18 +56,20 @@ def _compared(pairs: Pairs) -> Compared:
     return cached_summary(after, name, Compared, lambda: compare_pairs(pairs), against=before)
 
 
-def _details(visit: PageRequest, comparisons: Sequence[Comparison], pairs: Pairs) -> dict[str, Any]:
+def _details(
+    request: PageRequest, comparisons: Sequence[Comparison], pairs: Pairs
+) -> dict[str, Any]:
     """The comparisons, and the cases of the one that is chosen."""
     if not comparisons:
         return {"comparisons": ()}
-    place = visit.number("row", most_telling_comparison(comparisons))
+    place = request.number("row", most_telling_comparison(comparisons))
     if place >= len(comparisons):
         raise InputError("there is no such comparison. Choose one from the table.")
-    chosen, paging = comparisons[place], visit.page(CASES_A_PAGE)
+    chosen, paging = comparisons[place], request.page(CASES_A_PAGE)
     sides = next(
         pair for pair in pairs if (pair[0].name, pair[1].name) == (chosen.baseline, chosen.variant)
     )
-    direction = visit.choice("show", ("worse", "better"))
+    direction = request.choice("show", ("worse", "better"))
     better = direction == "better" if direction else bool(chosen.wins and not chosen.losses)
     moved = moved_cases(chosen, *sides, better=better, skip=paging.skip, most=paging.size)
     return {
@@ -81,12 +83,12 @@ def _details(visit: PageRequest, comparisons: Sequence[Comparison], pairs: Pairs
     }
 
 
-def _offered(visit: PageRequest) -> list[tuple[StoredRun | None, list[str]]]:
+def _offered(request: PageRequest) -> list[tuple[StoredRun | None, list[str]]]:
     """What can be compared: the newest runs with their variants, and then the baselines."""
     offered: list[tuple[StoredRun | None, list[str]]] = []
-    for run in list(visit.store.runs())[:_RUNS_OFFERED]:
+    for run in list(request.store.runs())[:_RUNS_OFFERED]:
         variants = run.record.variants if len(run.record.variants) > 1 else ()
         offered.append((run, [run.id, *(f"{run.id}:{name}" for name in variants)]))
-    if baselines := list(named_baselines(visit.store.db)):
+    if baselines := list(request.store.baselines()):
         offered.append((None, baselines))
     return offered

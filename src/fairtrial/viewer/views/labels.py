@@ -12,15 +12,15 @@ from fairtrial.store.labels import add_labels
 from fairtrial.store.queues import queues_of
 from fairtrial.viewer.links import run_link
 from fairtrial.viewer.request import File, Page, PageRequest, Redirect, download
-from fairtrial.viewer.results import labels_summary, standing_of
+from fairtrial.viewer.results import labels_summary, snapshot_of
 
 # With a byte-order mark, a spreadsheet reads the file as UTF-8.
 FOR_SPREADSHEETS = "utf-8-sig"
 
 
-def show(visit: PageRequest) -> Page:
-    run = visit.run()
-    summary, report = labels_summary(run), standing_of(run).overview.report
+def show(request: PageRequest) -> Page:
+    run = request.run()
+    summary, report = labels_summary(run), snapshot_of(run).overview.report
     pending = {
         metric: sum(variant.metrics[metric].pending for variant in report.variants.values())
         for metric in report.scales
@@ -35,19 +35,19 @@ def show(visit: PageRequest) -> Page:
             "pending": pending,
             "offered": list(dict.fromkeys([*worth_labelling(run), *run.record.metrics])),
             "queues": [(q, len(q.items()), len(q.remaining())) for q in queues_of(run)],
-            "stored": visit.number("stored") if visit.text("stored") else None,
+            "stored": request.number("stored") if request.text("stored") else None,
         },
     )
 
 
-def export(visit: PageRequest) -> File:
-    run = visit.run()
+def export(request: PageRequest) -> File:
+    run = request.run()
     name = f"labels-{run.id}.csv"
     return download(name, "text/csv", lambda out: write_labels(run, out), FOR_SPREADSHEETS)
 
 
-def bring_in(visit: PageRequest) -> Redirect:
-    run, upload = visit.run(), visit.upload
+def bring_in(request: PageRequest) -> Redirect:
+    run, upload = request.run(), request.upload
     if upload is None:
         raise InputError("no file was chosen. Choose a CSV file of labels.")
     with tempfile.TemporaryDirectory() as folder:
@@ -59,7 +59,9 @@ def bring_in(visit: PageRequest) -> Redirect:
             shutil.copyfileobj(upload.file, copy)
         try:
             rows = read_label_rows(path)
-            labels = labels_in(run, rows, visit.text("labeller"), visit.text("metric") or None, {})
+            labels = labels_in(
+                run, rows, request.text("labeller"), request.text("metric") or None, {}
+            )
         except InputError as error:
             raise InputError(str(error).replace(str(path), upload.name)) from None
     return Redirect(run_link(run, "labels", stored=len(add_labels(run, new_among(run, labels)))))

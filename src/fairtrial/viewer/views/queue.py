@@ -24,8 +24,8 @@ _SHOWN_BLIND = ("input", "answer", "reference", "contexts")
 _KEYS = {"pass": "p", "fail": "f", "A": "a", "tie": "t", "B": "b", "10": "0", "11": "-"}
 
 
-def show(visit: PageRequest) -> Page:
-    queue, labeller = _queue(visit), visit.text("labeller").strip()
+def show(request: PageRequest) -> Page:
+    queue, labeller = _queue(request), request.text("labeller").strip()
     items, remaining = queue.items(), queue.remaining(labeller)
     left = {item.place for item in remaining}
     last = next((item for item in reversed(items) if item.place not in left), None)
@@ -50,57 +50,57 @@ def show(visit: PageRequest) -> Page:
     )
 
 
-def draw(visit: PageRequest) -> Redirect:
-    run, kind = visit.run(), visit.text("kind", "pass_fail")
-    pair = (visit.text("first"), visit.text("second"))
+def draw(request: PageRequest) -> Redirect:
+    run, kind = request.run(), request.text("kind", "pass_fail")
+    pair = (request.text("first"), request.text("second"))
     settings = {
-        "metric": visit.text("name").strip() or visit.text("metric"),
+        "metric": request.text("name").strip() or request.text("metric"),
         "kind": kind,
-        "instructions": visit.text("instructions").strip(),
+        "instructions": request.text("instructions").strip(),
         "variants": pair if kind == "ab" and all(pair) else (),
-        "only_pending": kind != "ab" and bool(visit.text("only_pending")),
-        **{name: visit.number(name) for name in ("size", "seed", "levels") if visit.text(name)},
+        "only_pending": kind != "ab" and bool(request.text("only_pending")),
+        **{name: request.number(name) for name in ("size", "seed", "levels") if request.text(name)},
     }
     try:
         queue = open_queue(run, QueueSettings.model_validate(settings))
     except ValidationError as error:
         first = error.errors()[0]
         raise InputError(f"{first['loc'][0]}: {first['msg']}. Go back and correct it.") from None
-    return _back_to(queue, visit)
+    return _back_to(queue, request)
 
 
-def label(visit: PageRequest) -> Redirect:
-    queue, labeller, place = _queue(visit), visit.text("labeller"), visit.number("place")
-    choice = visit.choice("choice", queue.choices())
+def label(request: PageRequest) -> Redirect:
+    queue, labeller, place = _queue(request), request.text("labeller"), request.number("place")
+    choice = request.choice("choice", queue.choices())
     if choice is None:
         raise InputError("no label was chosen. Go back and choose one.")
     # A form sent twice must not leave two labels, of which an undo would take back only one.
     if queue.item(place) in queue.remaining(labeller):
-        queue.label(place, queue.choices()[choice], labeller, visit.text("note").strip())
-    return _back_to(queue, visit)
+        queue.label(place, queue.choices()[choice], labeller, request.text("note").strip())
+    return _back_to(queue, request)
 
 
-def undo(visit: PageRequest) -> Redirect:
-    queue = _queue(visit)
-    undo_label(queue.run, visit.text("labeller"), queue.id)
-    return _back_to(queue, visit)
+def undo(request: PageRequest) -> Redirect:
+    queue = _queue(request)
+    undo_label(queue.run, request.text("labeller"), queue.id)
+    return _back_to(queue, request)
 
 
-def export(visit: PageRequest) -> File:
-    queue = _queue(visit)
+def export(request: PageRequest) -> File:
+    queue = _queue(request)
     name = f"sample-{queue.run.id}-{queue.id}.csv"
     return download(name, "text/csv", lambda out: write_sheet(queue, out), FOR_SPREADSHEETS)
 
 
-def _queue(visit: PageRequest) -> Queue:
+def _queue(request: PageRequest) -> Queue:
     try:
-        return find_queue(visit.run(), visit.number("queue"))
+        return find_queue(request.run(), request.number("queue"))
     except InputError as error:
         raise NotFound(error.problem) from None
 
 
-def _back_to(queue: Queue, visit: PageRequest) -> Redirect:
-    labeller = visit.text("labeller").strip()
+def _back_to(queue: Queue, request: PageRequest) -> Redirect:
+    labeller = request.text("labeller").strip()
     return Redirect(run_link(queue.run, f"queues/{queue.id}", labeller=labeller))
 
 

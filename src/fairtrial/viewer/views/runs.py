@@ -20,23 +20,25 @@ class Listed(NamedTuple):
     traffic: MonitorStatus | None = None
 
 
-def show(visit: PageRequest) -> Page:
-    runs, choices = matching_runs(visit)
-    paging = visit.page(RUNS_A_PAGE)
+def show(request: PageRequest) -> Page:
+    runs, choices = matching_runs(request)
+    paging = request.page(RUNS_A_PAGE)
     listed = [_listed(run) for run in runs[paging.skip : paging.skip + paging.size]]
     more = len(runs) > paging.skip + paging.size
     return Page("runs.html", {"listed": listed, "choices": choices, "paging": paging, "more": more})
 
 
-def matching_runs(visit: PageRequest) -> tuple[list[StoredRun], dict[str, Any]]:
+def matching_runs(request: PageRequest) -> tuple[list[StoredRun], dict[str, Any]]:
     """The runs that the address asks for, newest first; and what each filter can be set to."""
     wanted = RunFilter(
-        tuple(filter(None, [visit.text("tag")])), visit.text("model"), visit.text("commit").strip()
+        tuple(filter(None, [request.text("tag")])),
+        request.text("model"),
+        request.text("commit").strip(),
     )
-    words = visit.text("q").casefold().split()
+    words = request.text("q").casefold().split()
     choices: dict[str, set[str]] = {"suite": set(), "tag": set(), "model": set()}
     runs = []
-    for run in visit.store.runs():
+    for run in request.store.runs():
         entry = list_entry(run)
         choices["suite"].add(entry.suite)
         choices["tag"].update(entry.tags)
@@ -44,7 +46,7 @@ def matching_runs(visit: PageRequest) -> tuple[list[StoredRun], dict[str, Any]]:
         facts = (entry.run, entry.suite, entry.description, entry.verdict, entry.git_commit)
         said = " ".join(filter(None, (*facts, *entry.variants, *entry.models, *entry.tags)))
         if (
-            visit.text("suite") in ("", entry.suite)
+            request.text("suite") in ("", entry.suite)
             and wanted.matches(run)
             and all(word in said.casefold() for word in words)
         ):

@@ -13,9 +13,9 @@ from fairtrial.viewer.views.runs import matching_runs
 MOST_RUNS = 30
 
 
-def show(visit: PageRequest) -> Page:
-    runs, choices = matching_runs(visit)
-    suite = visit.text("suite") or _first_with_a_trend(runs)
+def show(request: PageRequest) -> Page:
+    runs, choices = matching_runs(request)
+    suite = request.text("suite") or _first_with_a_trend(runs)
     finished = [run for run in runs if run.record.suite == suite and run.state == "finished"]
     shown = finished[:MOST_RUNS][::-1]
     metrics = []

@@ -24,11 +24,11 @@ from fairtrial.viewer.text import whole
 _STEP_PARTS = ("text", "arguments", "result", "diff")
 
 
-def show(visit: PageRequest) -> Page:
-    run, filters = visit.run(), filters_of(visit)
-    siblings = trials_at(run, visit.number("position"))
-    facts = _chosen(visit, run, siblings)
-    trial = inspect(run, facts, page=max(1, visit.number("page", 1)))
+def show(request: PageRequest) -> Page:
+    run, filters = request.run(), filters_of(request)
+    siblings = trials_at(run, request.number("position"))
+    facts = _chosen(request, run, siblings)
+    trial = inspect(run, facts, page=max(1, request.number("page", 1)))
 
     def link_to(position: int | None) -> str | None:
         if position is None:
@@ -38,7 +38,7 @@ def show(visit: PageRequest) -> Page:
         own = [each for each in trials if each.variant == facts.variant and "show" not in filters]
         return trial_link(run, most_telling(own or trials).slot, **filters)
 
-    previous, following = map(link_to, neighbours(run, query_of(visit, run), facts.position))
+    previous, following = map(link_to, neighbours(run, query_of(request, run), facts.position))
     return Page(
         "trial.html",
         {
@@ -49,38 +49,38 @@ def show(visit: PageRequest) -> Page:
             "filters": filters,
             "previous": previous,
             "following": following,
-            "plain": bool(visit.text("plain")),
+            "plain": bool(request.text("plain")),
         },
     )
 
 
-def whole_text(visit: PageRequest) -> File:
+def whole_text(request: PageRequest) -> File:
     """A text that its page cut short, as plain text."""
-    run = visit.run()
-    trace = light_trace(run, visit.number("trace", 0)) or Trace()
+    run = request.run()
+    trace = light_trace(run, request.number("trace", 0)) or Trace()
     value: Any = None
-    if 0 < (step := visit.number("step", 0)) <= len(trace.steps):
-        value = getattr(trace.steps[step - 1], visit.choice("part", _STEP_PARTS) or "text", None)
-    elif trials := trials_at(run, visit.number("position", 0)):
-        if metric := visit.text("metric"):
-            score = run.scores(_chosen(visit, run, trials).slot).get(metric)
+    if 0 < (step := request.number("step", 0)) <= len(trace.steps):
+        value = getattr(trace.steps[step - 1], request.choice("part", _STEP_PARTS) or "text", None)
+    elif trials := trials_at(run, request.number("position", 0)):
+        if metric := request.text("metric"):
+            score = run.scores(_chosen(request, run, trials).slot).get(metric)
             value = score and score.model_dump(exclude_defaults=True)
         else:
-            value = texts_of(light_case(run, trials[0].position), trace).get(visit.text("part"))
+            value = texts_of(light_case(run, trials[0].position), trace).get(request.text("part"))
     if value is None:
         raise NotFound(f"run {run.id} has no such text. Open its trial again.")
     return File(as_bytes(whole(value)), "text/plain; charset=utf-8")
 
 
-def image(visit: PageRequest) -> File:
-    data = find_blob(visit.run(), visit.text("blob"))
+def image(request: PageRequest) -> File:
+    data = find_blob(request.run(), request.text("blob"))
     if data is None or (kind := image_type(data)) is None:
         raise NotFound("the store has no such image. Open its trial again.")
     return File(data, kind)
 
 
-def _chosen(visit: PageRequest, run: StoredRun, trials: list[TrialFacts]) -> TrialFacts:
-    variant, repeat = visit.text("variant"), visit.number("repeat", 0)
+def _chosen(request: PageRequest, run: StoredRun, trials: list[TrialFacts]) -> TrialFacts:
+    variant, repeat = request.text("variant"), request.number("repeat", 0)
     for trial in trials:
         if variant in ("", trial.variant) and trial.repeat == repeat:
             return trial
