@@ -21,6 +21,8 @@ from tests.support.trackers import (
     trials_in,
 )
 
+pytestmark = pytest.mark.usefixtures("no_hosted_service")
+
 
 @pytest.fixture
 def server(project, no_hosted_service):

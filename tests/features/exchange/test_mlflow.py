@@ -28,7 +28,7 @@ from tests.support.trackers import (
     trials_in,
 )
 
-pytestmark = pytest.mark.timeout(900)
+pytestmark = [pytest.mark.timeout(900), pytest.mark.usefixtures("no_hosted_service")]
 
 # The `mlflow` extra brings none of these.
 _WITHOUT_PANDAS = """

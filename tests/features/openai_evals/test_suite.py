@@ -4,7 +4,7 @@ import pytest
 
 from fairtrial import run_suite
 from fairtrial.core.errors import InputError
-from fairtrial.features.openai_evals.suite import CLASSIFY, MATCH, with_models
+from fairtrial.features.openai_evals.suite import CLASSIFY, MATCH
 from fairtrial.metrics.evals.spec import GraderSpec
 from fairtrial.suite.load import load_suite
 from tests.support.cli import fairtrial, write
@@ -283,7 +283,7 @@ def test_an_ordinary_suite_is_left_as_it_is(project):
     write(project, {"suite.yaml": "cases: [hello]\ntarget: {model: openai/a}"})
     suite = load_suite("suite.yaml")
 
-    assert with_models(suite, ("openai/b",)) == (suite, ("openai/b",))
+    assert suite.with_models(("openai/b",), None) == (suite, ("openai/b",))
 
 
 PLAIN = [

@@ -1,7 +1,7 @@
 import pytest
 
 from fairtrial import EvalContext, Trace
-from fairtrial.metrics.checks import usage
+from fairtrial.metrics.checks import outcome
 
 
 @pytest.mark.parametrize(
@@ -14,4 +14,4 @@ from fairtrial.metrics.checks import usage
     ],
 )
 async def test_it_is_the_logs_reward_and_a_crash_with_none_is_zero(trace, expected):
-    assert await usage({"trace": trace}, EvalContext()) == expected
+    assert await outcome({"trace": trace}, EvalContext()) == expected
