@@ -1,4 +1,4 @@
-"""Start runs from Python."""
+"""The Python API: start, load and compare runs, and read logs."""
 
 import os
 import warnings
@@ -34,43 +34,65 @@ StorePath = str | os.PathLike[str] | None
 
 @dataclass(frozen=True, repr=False)
 class Run:
-    """A run's report, and the way to its trials. `print(run)` gives the summary."""
+    """A run's report, with access to the stored trials. `print(run)` shows the summary."""
 
     report: Report
     store: Path
 
     @property
     def id(self) -> str:
+        """Return the id under which the run is stored."""
         return self.report.run
 
     @property
     def verdict(self) -> str:
-        """`pass`, `fail`, `inconclusive` or `ungated`."""
+        """Return `pass`, `fail`, `inconclusive` or `ungated`."""
         return self.report.verdict
 
     @property
     def variants(self) -> dict[str, VariantReport]:
+        """Return each variant's report, by name."""
         return self.report.variants
 
     @property
     def metrics(self) -> dict[str, MetricSummary]:
-        """The metrics of a run that has one variant."""
+        """Return each metric's summary, by name. Raises `InputError` with several variants."""
         if len(self.variants) > 1:
             first = next(iter(self.variants))
             raise InputError(f"this run has several variants. Use run.variants[{first!r}].metrics.")
         return next(iter(self.variants.values())).metrics
 
     def trials(self, *, failures: bool = False, case: str | None = None) -> Iterator[Trial]:
-        """Stream the trials: all, those that went wrong, or one case's."""
+        """Stream the run's trials from the store.
+
+        Args:
+            failures: Yield only the trials that went wrong.
+            case: Yield only the trials of the case with this id.
+
+        Example:
+            >>> run = fairtrial.evaluate([{"input": "a", "reference": "b"}], str.upper, ["exact"])
+            >>> [trial.trace.answer for trial in run.trials(failures=True)]
+            ['A']
+        """
         with Store(self.store) as store:
             yield from store.find(self.id).trials(failures=failures, case=case)
 
     def to_dict(self) -> dict[str, Any]:
-        """What `--json` prints."""
+        """Return the report as the data that `--json` prints.
+
+        Example:
+            >>> fairtrial.evaluate(["a"], str.upper, ["latency"]).to_dict()["verdict"]
+            'ungated'
+        """
         return self.report.model_dump(mode="json")
 
     def to_pandas(self) -> "pandas.DataFrame":
-        """A row for each trial, with each metric's value, status and reason."""
+        """Return a data frame with a row for each trial, and each score's value, status and reason.
+
+        Example:
+            >>> len(fairtrial.evaluate(["a", "b"], str.upper, ["latency"]).to_pandas())
+            2
+        """
         with Store(self.store) as store:
             frame: pandas.DataFrame = hooks.load(hooks.WRITERS["data frame"])(store.find(self.id))
         return frame
@@ -88,7 +110,17 @@ class Run:
 
 
 def load_run(run: str = "latest", *, store: StorePath = None) -> Run:
-    """The run with this id or unique prefix, finished or not."""
+    """Load a stored run, finished or not.
+
+    Args:
+        run: The run's id, a unique prefix of the id, or `latest`.
+        store: The store's file. By default `FAIRTRIAL_STORE`, or `.fairtrial/runs.db`.
+
+    Example:
+        >>> run = fairtrial.evaluate(["a"], str.upper, ["latency"])
+        >>> fairtrial.load_run().id == run.id
+        True
+    """
     with Store(store) as opened:
         return Run(report_on(opened.find(run)), opened.path)
 
@@ -104,14 +136,20 @@ def evaluate(
     store: StorePath = None,
     **settings: Any,
 ) -> Run:
-    """Play the cases against the target and score them. With no target, score their `answer`s.
+    """Run cases through a target, score the answers, and return the stored run.
 
     Args:
         cases: A path, or a list of dicts, strings or `Case`s.
-        target: A function, a model's name, or a target's settings as a dict.
+        target: A function, a model's name, or a target's settings as a dict. With no target, each
+            case's own `answer` is scored.
         metrics: Names, functions, or `{metric: options}`.
-        store: By default `FAIRTRIAL_STORE`, or `.fairtrial/runs.db`.
+        store: The store's file. By default `FAIRTRIAL_STORE`, or `.fairtrial/runs.db`.
         settings: Any other key of a suite, such as `gates`, or any option of `run_suite`.
+
+    Example:
+        >>> run = fairtrial.evaluate([{"input": "a", "reference": "A"}], str.upper, ["exact"])
+        >>> run.metrics["exact"].value
+        1.0
     """
     return _run_keys({"cases": cases, "target": target, "metrics": metrics, **settings}, store)
 
@@ -119,12 +157,35 @@ def evaluate(
 def score(
     traces: Any, metrics: Iterable[MetricListing], *, store: StorePath = None, **settings: Any
 ) -> Run:
-    """Score what already happened: a path to logs, or `Trial`s or `Trace`s. See `evaluate`."""
+    """Score traces that already exist, without calling a target, and return the stored run.
+
+    Args:
+        traces: A path to logs, or `Trial`s or `Trace`s.
+        metrics: Names, functions, or `{metric: options}`.
+        store: The store's file. By default `FAIRTRIAL_STORE`, or `.fairtrial/runs.db`.
+        settings: Any other key of a suite, such as `gates`, or any option of `run_suite`.
+
+    Example:
+        >>> traces = [fairtrial.Trace(output={"answer": "[1, 2]"})]
+        >>> fairtrial.score(traces, ["json_valid"]).metrics["json_valid"].value
+        1.0
+    """
     return _run_keys({"traces": traces, "metrics": metrics, **settings}, store)
 
 
 def run_suite(suite: SuiteOrPath = "suite.yaml", *, store: StorePath = None, **options: Any) -> Run:
-    """Run a suite. The options are the flags of `fairtrial run`, such as `resume=True`."""
+    """Run a suite, as `fairtrial run` does, and return the stored run.
+
+    Args:
+        suite: A `Suite`, or the path of a suite's file or folder.
+        store: The store's file. By default `FAIRTRIAL_STORE`, or `.fairtrial/runs.db`.
+        options: The flags of `fairtrial run`, such as `limit=10` or `resume=True`.
+
+    Example:
+        >>> suite = fairtrial.Suite(cases=["[]"], target=str, metrics="json_valid")
+        >>> fairtrial.run_suite(suite, repeats=2).metrics["json_valid"].value
+        1.0
+    """
     # The caller gets its working folder back, whatever the target does with it.
     with chdir("."), _prepared(suite, options, store) as plan:
         return Run(block_on(execute(plan)), plan.store_path)
@@ -133,7 +194,18 @@ def run_suite(suite: SuiteOrPath = "suite.yaml", *, store: StorePath = None, **o
 async def run_suite_async(
     suite: SuiteOrPath = "suite.yaml", *, store: StorePath = None, **options: Any
 ) -> Run:
-    """`run_suite` on the caller's loop, for targets and metrics that are bound to it."""
+    """Run a suite on the caller's event loop, for targets and metrics that are bound to that loop.
+
+    Args:
+        suite: A `Suite`, or the path of a suite's file or folder.
+        store: The store's file. By default `FAIRTRIAL_STORE`, or `.fairtrial/runs.db`.
+        options: The flags of `fairtrial run`, such as `limit=10` or `resume=True`.
+
+    Example:
+        >>> suite = fairtrial.Suite(cases=["[]"], target=str, metrics="json_valid")
+        >>> asyncio.run(fairtrial.run_suite_async(suite)).verdict
+        'ungated'
+    """
     with _prepared(suite, options, store) as plan:
         return Run(await execute(plan), plan.store_path)
 
@@ -155,7 +227,7 @@ Named = Run | str | os.PathLike[str]
 
 @dataclass(frozen=True, repr=False)
 class Comparisons:
-    """`result["exact"]` is one metric's comparison, and `print(result)` gives the tables."""
+    """The result of `compare`. Index it by a metric's name, or print it to see the tables."""
 
     report: Compared
 
@@ -177,7 +249,7 @@ class Comparisons:
         return found[0]
 
     def to_dict(self) -> dict[str, Any]:
-        """What `--json` prints."""
+        """Return the comparisons as the data that `--json` prints."""
         return self.report.model_dump(mode="json")
 
     def __str__(self) -> str:
@@ -199,14 +271,20 @@ def compare(
     promote: str | os.PathLike[str] | None = None,
     store: StorePath = None,
 ) -> Comparisons:
-    """Compare each of the others with the baseline, case by case; with none, its own variants.
+    """Compare runs with a baseline case by case, or compare the variants of a single run.
 
     Args:
-        baseline: A `Run`, a run's id, a baseline's name or file; text may end in `:variant`.
-        others: The same.
+        baseline: A `Run`, a run's id, or a baseline's name or file. Text may end in `:variant`.
+        others: The runs to compare with the baseline, named in the same ways.
         by: Keys to slice by, such as `tags` or a field of the metadata.
-        promote: Make the last one a baseline of this name; one that ends in `.json` is a file.
+        promote: Save the last run as a baseline of this name, or as a file if it ends in `.json`.
         store: By default that of the `Run`s, `FAIRTRIAL_STORE`, or `.fairtrial/runs.db`.
+
+    Example:
+        >>> cases = [{"input": word, "reference": word.upper()} for word in "abcdefgh"]
+        >>> old = fairtrial.evaluate(cases, str.lower, ["exact"])
+        >>> fairtrial.compare(old, fairtrial.evaluate(cases, str.upper, ["exact"]))
+        <Comparisons: exact better>
     """
     given = (baseline, *others)
     stores = {each.store for each in given if isinstance(each, Run)}
@@ -225,9 +303,17 @@ def compare(
 
 
 def read_traces(path: str | os.PathLike[str], **settings: Any) -> Iterator[Trial]:
-    """Stream a file or folder of logs as trials. Each unreadable record is a warning.
+    """Stream a file or folder of logs as trials, with a warning for each unreadable record.
 
-    The settings are those of a suite's `traces`, such as `format` and `fields`.
+    Args:
+        path: The file or folder.
+        settings: The other keys of a suite's `traces`, such as `format` and `fields`.
+
+    Example:
+        >>> with open("log.jsonl", "w") as log:
+        ...     print('{"messages": [{"role": "assistant", "content": "Hello"}]}', file=log)
+        >>> [trial.trace.answer for trial in fairtrial.read_traces("log.jsonl")]
+        ['Hello']
     """
     from fairtrial.logs.reader import read_logs
 

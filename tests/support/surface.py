@@ -34,7 +34,7 @@ _CHOSEN = {
     "fairtrial.clients.models": ("ModelClient",),
     "fairtrial.clients.settings": ("ModelSettings",),
 }
-_MADE_BY_USERS = (
+MADE_BY_USERS = (
     "JudgeClient",
     "OllamaEmbedder",
     "Reading",
@@ -43,7 +43,7 @@ _MADE_BY_USERS = (
     "Request",
 )
 _INTERNAL = ("EvalContext.cache", "ChatMessage.native")
-_MEMBERS = {
+MEMBERS = {
     fairtrial.Run: "report store id verdict variants metrics trials to_dict to_pandas",
     fairtrial.Trace: "answer messages model_calls tool_calls usage workspace",
     fairtrial.Recording: "trial trace set_answer add_tool_call",
@@ -77,14 +77,14 @@ def _arguments():
 def _takes(member):
     if hasattr(member, "model_fields"):
         return list(member.model_fields)
-    if inspect.isfunction(member) or member.__name__ in _MADE_BY_USERS:
+    if inspect.isfunction(member) or member.__name__ in MADE_BY_USERS:
         parameters = inspect.signature(member).parameters.values()
         return [each.name for each in parameters if each.kind != each.VAR_KEYWORD]
     return []
 
 
 def _members():
-    for owner, names in _MEMBERS.items():
+    for owner, names in MEMBERS.items():
         fields = getattr(owner, "__dataclass_fields__", ())
         yield owner.__name__, [name for name in names.split() if name in (*dir(owner), *fields)]
 

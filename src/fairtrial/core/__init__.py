@@ -1,1 +1,1 @@
-"""The nouns, the errors, and the plumbing that every other package stands on."""
+"""The data types, errors and basic services that every other package imports."""

@@ -1,4 +1,4 @@
-"""Write a file whole or not at all."""
+"""Write files atomically, so that a reader never sees half a file."""
 
 import secrets
 import shutil
@@ -9,7 +9,7 @@ from pathlib import Path
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a draft to write, which takes the path's place only if the block ends well."""
+    """Yield a temporary path to write, and move the file onto `path` if the block succeeds."""
     if path.is_relative_to("/dev") or (path.exists() and not path.is_file()):
         yield path  # A pipe or a device cannot be replaced.
         return
@@ -26,6 +26,6 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def write_whole(path: Path, content: str | bytes) -> None:
-    """Replace a file's contents at one stroke. Text is written as UTF-8."""
+    """Replace a file's contents atomically. Text is written as UTF-8."""
     with replacing(path) as draft:
         draft.write_bytes(content.encode() if isinstance(content, str) else content)

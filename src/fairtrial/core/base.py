@@ -1,4 +1,4 @@
-"""The base of every noun and every block of settings."""
+"""Base types for stored data and settings: the `Frozen` model, and durations in `Seconds`."""
 
 import math
 import re
@@ -10,14 +10,14 @@ from fairtrial.core.jsontext import from_json, to_json
 
 
 class Frozen(BaseModel):
-    """Immutable data that refuses unknown keys. Validators are built on first use."""
+    """A pydantic model that is immutable and refuses unknown keys. Validators are built lazily."""
 
     model_config = ConfigDict(
         frozen=True, extra="forbid", defer_build=True, ser_json_inf_nan="constants"
     )
 
     def to_json(self) -> str:
-        """Compact JSON that leaves defaults out, so a stored default must never change."""
+        """Return compact JSON without default values. A stored default must thus never change."""
         try:
             # What `model_dump_json` calls, without the cost of its dozen other arguments.
             serializer = self.__pydantic_serializer__
@@ -38,7 +38,7 @@ _SECONDS_IN = {"ms": 0.001, "s": 1, None: 1, "m": 60, "min": 60, "h": 3600, "d":
 
 
 def seconds(written: Any) -> float:
-    """`90s`, `500ms`, `2m`, `1h`, `7d` or a bare number of seconds, above zero."""
+    """Parse a positive duration: `90s`, `500ms`, `2m`, `1h`, `7d` or a number of seconds."""
     if isinstance(written, int | float) and not isinstance(written, bool):
         length = float(written)
     elif isinstance(written, str) and (match := _WRITTEN.fullmatch(written)):

@@ -16,6 +16,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from fairtrial.core.errors import AccessDenied
+from fairtrial.core.numbers import money
 from fairtrial.core.usage import Usage
 
 T = TypeVar("T")
@@ -25,17 +26,17 @@ CAP_REACHED = "it reached --max-cost"
 CALLS_REACHED = "it reached --max-calls"
 NO_COSTS = "its replies have no token counts or no price, so --max-cost cannot be kept"
 
-# Room for dearer replies may reach this far past the cap. The likely costs may not pass it.
+# Room for costlier replies may reach this far past the cap. The likely costs may not pass it.
 _CEILING = 1.02
-# Room is left for replies this many times dearer than the dearest so far. Short replies come back
-# first, so those in flight are dearer than those that have been seen.
-_DEARER = 3
+# Room is left for replies this many times the highest cost so far. Short replies come back first,
+# so the replies in flight cost more than the replies that have been seen.
+_SAFETY_FACTOR = 3
 # Dollars for a long reply from a mid-priced model, for a system whose prices are not known.
 _LONG_REPLY = 0.15
 # Work whose calls wait for room cannot overspend, so more of it may start on less evidence.
 _METERED_GROWTH = 4
 # After this many replies with no token counts and none with any, the cap cannot be kept.
-_BLIND_CALLS = 3
+_MAX_UNPRICED_CALLS = 3
 _ROUNDING = 1e-12
 
 
@@ -44,7 +45,7 @@ class BudgetSpent(AccessDenied):
 
 
 class Quote(NamedTuple):
-    """What a call may cost, before it is sent."""
+    """An estimate of a call's cost, made before the call is sent."""
 
     kind: str
     """Calls of one kind are expected to cost alike."""
@@ -62,15 +63,15 @@ class Totals(Protocol):
 
 @dataclass(slots=True)
 class _Costs:
-    """What one kind of call or work has cost, and how much of it is in flight."""
+    """Tracks the costs seen for one kind of call or work, and the number in flight."""
 
     prior: float
-    """Stands for the mean until a cost is seen."""
+    """Used in place of the mean until a cost is seen."""
     ended: int = 0
     known: int = 0
     unknown: int = 0
     total: float = 0.0
-    dearest: float = 0.0
+    max_cost: float = 0.0
     in_flight: int = 0
     quoted: float = 0.0
     bounds_hold: bool = True
@@ -84,10 +85,10 @@ class _Costs:
     def add(self, cost: float) -> None:
         self.known += 1
         self.total += cost
-        self.dearest = max(self.dearest, cost)
+        self.max_cost = max(self.max_cost, cost)
 
-    def at_worst(self, more: int = 0, quoted: float = 0.0) -> float:
-        return max(self.quoted + quoted, (self.in_flight + more) * _DEARER * self.dearest)
+    def worst_case(self, more: int = 0, quoted: float = 0.0) -> float:
+        return max(self.quoted + quoted, (self.in_flight + more) * _SAFETY_FACTOR * self.max_cost)
 
 
 @dataclass(order=True, slots=True)
@@ -95,15 +96,15 @@ class _Waiter:
     rank: tuple[int, int]
     admit: Callable[[], Any] = field(compare=False)
     """Returns `None` while there is no room, and raises `BudgetSpent` if there never will be."""
-    turn: "Future[Any]" = field(compare=False, default_factory=Future)
+    future: "Future[Any]" = field(compare=False, default_factory=Future)
 
 
 class Budget:
-    """A cap on dollars and calls, shared by everything in flight. Any thread may use it.
+    """A cap on dollars and calls, shared by everything in flight. It is thread-safe.
 
     Calls with a bound never pass the cap. Other calls start one at a time, and more run at once
-    only as their costs are seen, and while the cap has room for much dearer replies. A call of
-    unknown cost counts at its bound, or else as the dearest of its kind.
+    only as their costs are seen, and while the cap has room for much costlier replies. A call of
+    unknown cost counts at its bound, or else at the highest cost of its kind.
     """
 
     def __init__(self, dollars: float | None = None, calls: float | None = None) -> None:
@@ -122,7 +123,7 @@ class Budget:
     @property
     def spent(self) -> float:
         return self._charged + sum(
-            costs.total + costs.unknown * costs.dearest for costs in self._calls.values()
+            costs.total + costs.unknown * costs.max_cost for costs in self._calls.values()
         )
 
     @property
@@ -131,17 +132,17 @@ class Budget:
 
     @property
     def exhausted(self) -> str | None:
-        """The reason why nothing more may be spent, or `None` while something may."""
+        """Return why nothing more may be spent, or `None` while dollars remain."""
         return self._reached if self.dollars_left <= _ROUNDING else None
 
     @property
     def _reached(self) -> str:
-        return f"{CAP_REACHED}, {_dollars(self.dollars)}"
+        return f"{CAP_REACHED}, {money(self.dollars)}"
 
     def charge(self, earlier: Totals) -> None:
         """Count what was spent elsewhere, as by an earlier invocation of the same run.
 
-        Totals do not tell the dearest call, so a call of unknown cost counts as an average one.
+        Totals do not give the highest cost, so a call of unknown cost counts at the mean.
         """
         known = earlier.calls - earlier.unknown_cost
         mean = earlier.cost_usd / known if known else 0.0
@@ -161,7 +162,7 @@ class Budget:
         )
 
     def child(self) -> "ChildBudget":
-        """Return a budget for work that starts at once. Its calls still wait for room."""
+        """Return a child budget for work that starts at once. Each call still waits for room."""
         return ChildBudget(self, next(self._numbers), None, reports_cost=False)
 
     def _admit_work(self, kind: str, reports_cost: bool) -> "ChildBudget | None":
@@ -170,14 +171,14 @@ class Budget:
         if not any(each.in_flight for each in self._work.values()):
             self._check_room(spent, costs.mean)
         elif self.dollars < math.inf:
-            likely = sum(each.in_flight * each.dearest for each in self._work.values())
+            likely = sum(each.in_flight * each.max_cost for each in self._work.values())
             if spent >= self.dollars or not _fits(spent + likely + costs.mean, self.dollars):
                 return None
             growth = 1 if reports_cost else _METERED_GROWTH
             if costs.in_flight >= max(1, growth * costs.ended) and not costs.is_free:
                 return None
-            more = costs.at_worst(1, quoted) - costs.at_worst()
-            if reports_cost and spent + self._at_worst() + more > self.dollars * _CEILING:
+            more = costs.worst_case(1, quoted) - costs.worst_case()
+            if reports_cost and spent + self._worst_case() + more > self.dollars * _CEILING:
                 return None
         costs.in_flight += 1
         costs.quoted += quoted
@@ -210,32 +211,32 @@ class Budget:
 
     def _has_room_beside_others(self, quote: Quote, costs: _Costs) -> bool:
         spent = self.spent
-        if _is_blind(costs):
+        if _has_no_known_cost(costs):
             return False
         if quote.is_bound:
-            return _fits(spent + self._at_worst() + quote.dollars, self.dollars)
+            return _fits(spent + self._worst_case() + quote.dollars, self.dollars)
         likely = self._bounded + sum(each.in_flight * each.mean for each in self._calls.values())
-        more = costs.at_worst(1, quote.dollars) - costs.at_worst()
+        more = costs.worst_case(1, quote.dollars) - costs.worst_case()
         return (
             costs.in_flight < max(1, costs.ended)
             and _fits(spent + likely + costs.mean, self.dollars)
-            and _fits(spent + self._at_worst() + more, self.dollars * _CEILING)
+            and _fits(spent + self._worst_case() + more, self.dollars * _CEILING)
         )
 
-    def _at_worst(self) -> float:
-        """Return the most that everything in flight is taken to cost."""
+    def _worst_case(self) -> float:
+        """Return the worst-case cost of everything in flight."""
         unseen = [costs for (_, reports_cost), costs in self._work.items() if reports_cost]
-        return self._bounded + sum(each.at_worst() for each in (*self._calls.values(), *unseen))
+        return self._bounded + sum(each.worst_case() for each in (*self._calls.values(), *unseen))
 
     def _check_call(self, quote: Quote, costs: _Costs) -> None:
-        if _is_blind(costs):
+        if _has_no_known_cost(costs):
             raise BudgetSpent(NO_COSTS)
         spent = self.spent
         self._check_room(spent, min(costs.mean, quote.dollars) if quote.is_bound else costs.mean)
         if quote.is_bound and not _fits(spent + self._bounded + quote.dollars, self.dollars):
             raise BudgetSpent(
                 f"{self._reached}: the next call could cost "
-                f"{_dollars(quote.dollars)}, given its input and any `max_tokens`"
+                f"{money(quote.dollars)}, given its input and any `max_tokens`"
             )
 
     def _check_room(self, spent: float, cost: float) -> None:
@@ -243,7 +244,7 @@ class Budget:
             raise BudgetSpent(self._reached)
 
     def _release(self, ticket: int, paid: Sequence[Usage] | None) -> float:
-        """End a call, and return what it is taken to have cost. `None` means it was not sent."""
+        """End a call and return the cost charged. `paid` is `None` if the call was not sent."""
         quote = self._reserved.pop(ticket)
         costs = self._calls[quote.kind]
         before = self.spent
@@ -281,11 +282,11 @@ class Budget:
             heapq.heappush(queue, waiter)
             self._wake()
         try:
-            result: T = await asyncio.shield(asyncio.wrap_future(waiter.turn))
+            result: T = await asyncio.shield(asyncio.wrap_future(waiter.future))
         except asyncio.CancelledError:
             with self._lock:
-                if not waiter.turn.cancel() and not waiter.turn.exception():
-                    undo(waiter.turn.result())  # The room came at the same moment.
+                if not waiter.future.cancel() and not waiter.future.exception():
+                    undo(waiter.future.result())  # The room came at the same moment.
                 self._wake()
             raise
         return result
@@ -293,19 +294,19 @@ class Budget:
     def _wake(self) -> None:
         for queue in (self._waiting_calls, self._waiting_work):
             while queue:
-                turn = queue[0].turn
+                future = queue[0].future
                 try:
-                    if not turn.cancelled():
+                    if not future.cancelled():
                         if (admitted := queue[0].admit()) is None:
                             break
-                        turn.set_result(admitted)
+                        future.set_result(admitted)
                 except BudgetSpent as refusal:
-                    turn.set_exception(refusal)
+                    future.set_exception(refusal)
                 heapq.heappop(queue)
 
 
 class ChildBudget:
-    """One piece of work's share of a `Budget`. The oldest work's calls go first, so it finishes."""
+    """The share of a `Budget` for one piece of work. The oldest work's calls are admitted first."""
 
     def __init__(
         self,
@@ -316,7 +317,7 @@ class ChildBudget:
         quoted: float = 0.0,
     ) -> None:
         self.paid: list[Usage] = []
-        """One for each call that was seen."""
+        """The usage of each call that was seen."""
         self.refusal: BudgetSpent | None = None
         """Set once a call is refused, even if the work's own code swallows the error."""
         self._parent = parent
@@ -327,7 +328,7 @@ class ChildBudget:
         self._spent = 0.0
 
     async def reserve(self, quote: Quote) -> int:
-        """Wait for room for one call and return the ticket to `release`, or raise `BudgetSpent`."""
+        """Wait for room for a call and return the ticket to `release`, or raise `BudgetSpent`."""
         parent = self._parent
         try:
             if self._reports_cost:
@@ -358,7 +359,7 @@ class ChildBudget:
             self._parent._wake()
 
     def report(self, paid: Sequence[Usage]) -> None:
-        """Count what the work says that it has spent, less the calls that were seen."""
+        """Charge the spending that the work reports, less the calls that were already seen."""
         with self._parent._lock:
             unknown = sum(usage.cost_usd is None for usage in paid) if self._reports_cost else 0
             told = sum(usage.cost_usd or 0.0 for usage in paid)
@@ -371,7 +372,7 @@ class ChildBudget:
         self._reports_cost = False
 
     def close(self, *, ran: bool = False) -> None:
-        """End the work. Only work that `ran` to its end tells what such work costs."""
+        """End the work. The cost informs later estimates only if the work `ran` to the end."""
         with self._parent._lock:
             if costs := self._costs:
                 self._costs = None
@@ -387,9 +388,5 @@ def _fits(dollars: float, cap: float) -> bool:
     return dollars <= cap + _ROUNDING
 
 
-def _is_blind(costs: _Costs) -> bool:
-    return not costs.known and costs.unknown >= _BLIND_CALLS
-
-
-def _dollars(amount: float) -> str:
-    return f"${amount:,.{2 if amount >= 1 else 4 if amount >= 0.001 else 6}f}"
+def _has_no_known_cost(costs: _Costs) -> bool:
+    return not costs.known and costs.unknown >= _MAX_UNPRICED_CALLS

@@ -1,4 +1,4 @@
-"""A case: one thing to try."""
+"""Cases, which say what to try, and trials, which pair a case with a trace and scores."""
 
 from typing import Any
 
@@ -14,14 +14,14 @@ MetricListing = Any
 
 
 class Turn(Frozen):
-    """One thing that the user says in a scenario, and what must hold after it."""
+    """A user's message in a scenario, with the metrics to score after the reply."""
 
     say: str
     metrics: tuple[MetricListing, ...] = ()
 
 
 class Case(Frozen):
-    """One thing to try. `reference` and `setup_context` reach judges, never the target.
+    """An input to try, with what is expected. The target never sees `reference` or `setup_context`.
 
     `input` is text, an object, or chat messages: `[{"role": ..., "content": ...}]`, where
     content is text or a list of `{"type": "text", "text": ...}` and
@@ -46,13 +46,12 @@ class Case(Frozen):
     blobs: dict[str, bytes] = Field(default_factory=dict, exclude=True, repr=False)
     """Images and file contents by hash. The store keeps each once, apart from the case."""
     place: str | None = Field(default=None, exclude=True, repr=False)
-    """Where it was read, as `file:line`."""
-
+    """The file and line that the case was read from, as `file:line`."""
     copied: tuple[str, ...] = Field(default=(), exclude=True, repr=False)
     """The roles that the reader copied from a field, such as `reference` from `ground_truth`."""
 
     def as_written(self) -> "Case":
-        """Return the case without its copied roles. Ids and fingerprints are made from this."""
+        """Return the case without copied roles, as ids and fingerprints need to see it."""
         if not self.copied:
             return self
         fields = {name: value for name, value in self.fields.items() if name not in self.copied}
@@ -60,7 +59,7 @@ class Case(Frozen):
         return self.model_copy(update={**emptied, "fields": fields, "copied": ()})
 
     def fingerprint(self) -> str:
-        """Changes with what is asked or expected; not with tags, metadata or a stored answer."""
+        """Hash what is asked and expected, ignoring tags, metadata and any stored answer."""
         if self.copied:
             return self.as_written().fingerprint()
         fields = {name: value for name, value in self.fields.items() if name != "answer"}
@@ -68,7 +67,7 @@ class Case(Frozen):
         return fingerprint([self.input, turns, self.reference, self.files, self.metrics, fields])
 
     def values_of(self, key: str) -> list[str]:
-        """As text, what it has under a name or dotted path: in itself, its fields or its metadata.
+        """Return the values under a name or dotted path of the case, fields or metadata, as text.
 
         A list gives each of its items. Filters and slices read cases through this.
         """
@@ -91,7 +90,7 @@ def _at_path(value: Any, path: str) -> Any:
 
 
 def is_chat(value: Any) -> bool:
-    """Whether an input is a list of chat messages."""
+    """Return whether an input is a list of chat messages."""
     return (
         isinstance(value, list)
         and bool(value)
@@ -99,13 +98,13 @@ def is_chat(value: Any) -> bool:
     )
 
 
-def last_said(asked: Any) -> Any:
-    """An input as it is or, of a chat, the text of its last message."""
-    return text_of(asked[-1].get("content")) if is_chat(asked) else asked
+def last_said(case_input: Any) -> Any:
+    """Return the text of a chat's last message, or any other input unchanged."""
+    return text_of(case_input[-1].get("content")) if is_chat(case_input) else case_input
 
 
 def text_of(content: Any) -> str:
-    """The text of one chat message's content, without its images."""
+    """Return the text in a chat message's content, without images."""
     if isinstance(content, list):
         return "\n".join(part["text"] for part in content if part.get("type") == "text")
     return content or ""
@@ -115,7 +114,7 @@ DEFAULT_VARIANT = "default"
 
 
 class Trial(Frozen):
-    """A trace and its scores. One read from a log has no scores yet."""
+    """An attempt at a case: the trace and its scores. A trial read from a log has no scores yet."""
 
     case: Case
     variant: str = DEFAULT_VARIANT
@@ -124,7 +123,7 @@ class Trial(Frozen):
     trace: Trace
     scores: dict[str, Score] = Field(default_factory=dict)
     passed: bool | None = None
-    """`None` while a missing trace or score leaves it open."""
+    """`None` while a missing trace or score leaves the outcome undecided."""
 
 
 # In a log, the trials of one case can each have their own input or reference. The case is stored
@@ -134,7 +133,7 @@ _MAY_DIFFER = ("input", "reference", "fields", "metadata")
 
 
 def with_own_case(trace: Trace, own: Case, shared: Case) -> Trace:
-    """The trace, keeping what its trial's case has that the stored one does not."""
+    """Return the trace with a record of how the trial's case differs from the stored case."""
     differs = {
         key: getattr(own, key) for key in _MAY_DIFFER if getattr(own, key) != getattr(shared, key)
     }
@@ -145,11 +144,11 @@ def with_own_case(trace: Trace, own: Case, shared: Case) -> Trace:
 
 
 def own_case(case: Case, trace: Trace) -> Case:
-    """The stored case, as this trace's trial had it."""
+    """Return the stored case with the differences that `with_own_case` recorded in the trace."""
     differs = trace.metadata.get(_OWN_CASE)
     return case.model_copy(update=differs) if differs else case
 
 
 def has_own_input(trace: Trace) -> bool:
-    """Whether its trial was asked something other than the stored case asks."""
+    """Return whether a trace's trial had a different input from the stored case."""
     return "input" in trace.metadata.get(_OWN_CASE, ())

@@ -1,4 +1,4 @@
-"""Call users' blocking functions without blocking the loop."""
+"""Bridge blocking and async code: worker threads, event loops and groups of tasks."""
 
 import asyncio
 import contextlib
@@ -9,13 +9,13 @@ import os
 import queue
 import threading
 import time
-from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from fairtrial.core.errors import JudgeError
 from fairtrial.core.stopwatch import Stopwatch
+from fairtrial.core.usercode import own_copy as own_copy
 
 _IDLE_SECONDS = 30
 
@@ -25,25 +25,10 @@ _idle: list[None] = []
 
 
 def is_async(function: Callable[..., Any]) -> bool:
-    """Whether calling it gives a coroutine, as with an object whose `__call__` is async."""
+    """Return whether a call gives a coroutine, as with an object whose `__call__` is async."""
     return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(
         type(function).__call__
     )
-
-
-def own_copy(value: Any) -> Any:
-    """Copy the lists, dicts and sets in a value, so that a user's function can change them.
-
-    Any other object, such as an SDK's client, is meant to be shared and is left as it is.
-    """
-    if isinstance(value, dict) and type(value).__module__ in ("builtins", "collections"):
-        copied = value.copy()
-        for key, item in value.items():
-            copied[key] = own_copy(item)
-        return copied
-    if type(value) in (list, tuple):
-        return type(value)(map(own_copy, value))
-    return value.copy() if type(value) in (set, bytearray, deque) else value
 
 
 async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -56,7 +41,7 @@ async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> An
 
 
 def in_thread(function: Callable[[], Any]) -> "asyncio.Future[Any]":
-    """Run it in a daemon thread, starting one if none is idle.
+    """Run a function in a daemon thread, and start a new thread if none is idle.
 
     The standard pool will not do: a function that hangs past its timeout would keep its place
     in the pool, and then keep the process from ending.
@@ -75,7 +60,7 @@ def in_thread(function: Callable[[], Any]) -> "asyncio.Future[Any]":
             error = RuntimeError(repr(raised))
         _idle.append(None)
         with contextlib.suppress(RuntimeError):  # The loop has closed; nobody is waiting.
-            future.get_loop().call_soon_threadsafe(_settle, future, result, error)
+            future.get_loop().call_soon_threadsafe(_resolve, future, result, error)
 
     if not _claim_idle_thread():
         _watch_for_forks()
@@ -92,7 +77,7 @@ def _forget_threads() -> None:
 
 @functools.cache
 def _watch_for_forks() -> None:
-    """A forked process has none of our threads, and would wait for an idle one for ever."""
+    """Reset the pool in a forked child, which would wait for ever for the parent's threads."""
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=_forget_threads)
 
@@ -114,7 +99,7 @@ def _serve() -> None:
                 return
 
 
-def _settle(future: "asyncio.Future[Any]", result: Any, error: Exception | None) -> None:
+def _resolve(future: "asyncio.Future[Any]", result: Any, error: Exception | None) -> None:
     if future.cancelled():
         return
     if error is None:
@@ -127,7 +112,7 @@ T = TypeVar("T")
 
 
 def block_on(work: Coroutine[Any, Any, T]) -> T:
-    """Run it on a loop of our own: in this thread, or in another if a loop already runs here."""
+    """Run a coroutine to completion on a new loop, in another thread if a loop is running here."""
     try:
         asyncio.get_running_loop()
     except RuntimeError:
@@ -139,7 +124,7 @@ def block_on(work: Coroutine[Any, Any, T]) -> T:
 
 
 class _UnjoinedThreads(ThreadPoolExecutor):
-    """The loop's threads. One that a target left hanging must not hold the report back."""
+    """An executor that never waits at shutdown, so that a hung target cannot delay the report."""
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         super().shutdown(wait=False, cancel_futures=True)
@@ -182,10 +167,11 @@ def _in_another_thread(work: Coroutine[Any, Any, T]) -> T:
 
 
 async def gather_or_cancel(calls: Iterable[Awaitable[T]]) -> list[T]:
-    """Each call's result, in order; or the first error, once no call is running.
+    """Await calls concurrently and return the results in order, or raise the first error.
 
-    After a `JudgeError` the others finish, since they are being paid for and a resumed run will
-    find them in the cache. Any other error, such as `AccessDenied`, cancels them.
+    The error is raised only once no call is running. After a `JudgeError` the other calls finish,
+    since they are paid for and a resumed run will find them in the cache. Any other error, such as
+    `AccessDenied`, cancels them.
     """
     waiting = list(calls)
     if len(waiting) == 1:
@@ -205,7 +191,7 @@ async def gather_or_cancel(calls: Iterable[Awaitable[T]]) -> list[T]:
 
 
 async def cancel_all(tasks: "list[asyncio.Task[Any]]") -> None:
-    """Returns once they have all ended."""
+    """Cancel the tasks, and wait until all have ended."""
     for task in tasks:
         task.cancel()
     await asyncio.gather(*tasks, return_exceptions=True)

@@ -1,4 +1,4 @@
-"""The one rule for what is a secret, read from a value and the name that it goes by.
+"""Decide what is a secret, from a value and its name.
 
 The name may be a variable's, a header's, a query parameter's, a setting's or a flag's.
 """
@@ -59,13 +59,13 @@ _ASSIGNMENT = re.compile(
 
 
 def is_secret_name(name: str) -> bool:
-    """Return whether a name is of the kind that secrets have, whatever its value is."""
+    """Return whether a name looks like a secret's name, whatever the value."""
     words = _words(name)
     return any(kind.search(words) for kind in (_PASSWORD_NAME, _ACCESS_NAME, _KEY_NAME))
 
 
 def is_credential(name: str, value: str) -> bool:
-    """Return whether the whole value grants access, even if it is too short to search for."""
+    """Return whether the whole value grants access, even when too short to search for."""
     scheme = _SCHEME.fullmatch(value)
     if _VENDORS_KEY.fullmatch(value) or (scheme and scheme[1] == "Bearer"):
         return True
@@ -86,7 +86,7 @@ def is_credential(name: str, value: str) -> bool:
 
 
 def secrets_in(name: str, value: str) -> Iterator[str]:
-    """Yield each text to hide: the value if it is a credential, and any that lies inside it.
+    """Yield each text to hide: a value that is a credential, and any credential inside the value.
 
     For example, `secrets_in("DATABASE_URL", "postgres://app:s3cr3t-pw@db/shop")` yields the
     password.
@@ -129,7 +129,7 @@ def _flag_of(before: Any, word: Any) -> str:
 
 
 def _parts_of_credential(name: str, value: str) -> Iterator[str]:
-    """A server may echo the token of `Bearer TOKEN`, one cookie, or one key of a list."""
+    """Yield the parts that a server may echo alone: a bearer token, a cookie, a key of a list."""
     words, parts = _words(name), [value]
     if scheme := _SCHEME.fullmatch(value):
         parts = [scheme[2]]
@@ -161,5 +161,5 @@ def _words(name: str) -> str:
 
 
 def _is_file(value: str) -> bool:
-    """GOOGLE_APPLICATION_CREDENTIALS says where a secret is, and is not one."""
+    """Return whether a value is a file's path, as GOOGLE_APPLICATION_CREDENTIALS is."""
     return "/" in value.replace("\\", "/") and os.path.isfile(value)  # noqa: PTH113 (never raises)

@@ -1,4 +1,4 @@
-"""What can go wrong. Each error has one row in the status table, or one exit code."""
+"""Fairtrial's exceptions. Each maps to a status of a trial or score, or to an exit code."""
 
 import difflib
 from collections.abc import Iterable
@@ -21,12 +21,12 @@ class InputError(FairtrialError, ValueError):
         self.place = place
 
     def at(self, place: str | None) -> "InputError":
-        """This error, given a place if it had none."""
+        """Return this error, with `place` added if the error has no place yet."""
         return self if self.place else InputError(self.problem, place)
 
 
 class StoreError(FairtrialError):
-    """The store cannot be read or written. What it already holds is safe."""
+    """The store cannot be read or written. The data already stored is safe."""
 
 
 class CallError(FairtrialError):
@@ -40,6 +40,10 @@ class CallError(FairtrialError):
 
 class CallFailed(CallError):
     """The system crashed, or its request was rejected. A trial is `failed`; a score, `error`."""
+
+
+class Rejected(CallFailed):
+    """The server rejected the request with HTTP 400 or 422."""
 
 
 class CallTimedOut(CallError):
@@ -66,28 +70,39 @@ class JudgeError(FairtrialError):
         self.raw = raw
 
 
+def is_rejected(error: BaseException | None) -> bool:
+    """Return whether an error is a `Rejected`, or was caused by a `Rejected`."""
+    seen = set()
+    while error is not None and id(error) not in seen:
+        if isinstance(error, Rejected):
+            return True
+        seen.add(id(error))
+        error = error.__cause__ or error.__context__
+    return False
+
+
 def nearest(word: str, choices: Iterable[str]) -> str | None:
-    """The choice that the word is most likely a slip for, if any is near."""
+    """Return the choice that a word most likely misspells, or `None` if no choice is close."""
     by_lower = {choice.lower(): choice for choice in choices}
     matches = difflib.get_close_matches(word.lower(), by_lower, n=1)
     return by_lower[matches[0]] if matches else None
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
-    """` Did you mean "x"?` for the nearest choice, or nothing when none is near."""
+    """Return ` Did you mean "x"?` for the nearest choice, or an empty string if none is close."""
     meant = nearest(word, choices)
     return "" if meant is None else f' Did you mean "{meant}"?'
 
 
 def describe(error: BaseException) -> str:
-    """Our own errors as they are worded; any other with its type in front."""
+    """Return an error's message, prefixed with the type unless the error is Fairtrial's own."""
     if isinstance(error, FairtrialError):
         return str(error)
     return f"{type(error).__name__}: {error}".removesuffix(": ")
 
 
 def missing_extra(feature: str, extra: str) -> InputError:
-    """The error for a feature whose optional library is not installed."""
+    """Return the error for a feature whose optional library is not installed."""
     return InputError(
         f'{feature} needs the "{extra}" extra. Install it from a checkout of Fairtrial: '
         f'pip install ".[{extra}]"'

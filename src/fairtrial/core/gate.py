@@ -1,4 +1,4 @@
-"""A gate: a condition that decides a run's verdict."""
+"""Gates: the conditions that decide a run's verdict."""
 
 import math
 from typing import Annotated, Any, Literal, NamedTuple, Self
@@ -124,7 +124,7 @@ class Gate(Frozen):
 
     @property
     def tolerance(self) -> Tolerance | None:
-        """What a `max_drop` or `max_rise` gate allows; `None` for the others."""
+        """Return the change that a `max_drop` or `max_rise` gate allows; else `None`."""
         sign, change = (-1, self.max_rise) if self.max_drop is None else (1, self.max_drop)
         if change is None:
             return None
@@ -134,7 +134,7 @@ class Gate(Frozen):
 
     @property
     def level(self) -> float | None:
-        """The confidence of the interval that it reads; `None` if it reads none."""
+        """Return the confidence level of the gate's interval, or `None` if no interval is used."""
         return self.confidence or (DEFAULT_CONFIDENCE if self.tolerance else None)
 
     @property
@@ -142,7 +142,7 @@ class Gate(Frozen):
         return bool(self.where or self.tag)
 
     def covers(self, case: Case) -> bool:
-        """Whether the case is in its slice."""
+        """Return whether a case matches the gate's `where` and `tag`."""
         wanted = [*self.where.items(), *(("tags", tag) for tag in self.tag)]
         return all(as_text(value) in case.values_of(key) for key, value in wanted)
 

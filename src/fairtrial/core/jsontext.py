@@ -1,4 +1,4 @@
-"""Values to and from JSON text, and their fingerprints."""
+"""Convert values to and from JSON text, and hash them."""
 
 import dataclasses
 import hashlib
@@ -12,7 +12,7 @@ _CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"), default=rep
 
 
 def to_json(value: Any) -> str:
-    """Compact JSON that always encodes as UTF-8. What JSON cannot hold becomes its `repr`."""
+    """Return compact JSON that encodes as UTF-8. A value that JSON cannot hold becomes a `repr`."""
     try:
         return pydantic_core.to_json(value, fallback=repr).decode()
     except ValueError:  # A lone surrogate, which only the standard library can write.
@@ -20,7 +20,7 @@ def to_json(value: Any) -> str:
 
 
 def strict_json(value: Any) -> str:
-    """ASCII JSON that any reader takes: NaN and infinity, which are not JSON, become `null`."""
+    """Return ASCII JSON that any parser accepts, with `null` in place of NaN and infinity."""
     try:
         return json.dumps(value, allow_nan=False)
     except (ValueError, TypeError):
@@ -39,19 +39,19 @@ def from_json(text: str | bytes) -> Any:
 
 
 def as_text(value: Any) -> str:
-    """Text as it is, nothing for `None`, and any other value as readable JSON."""
+    """Return text unchanged, an empty string for `None`, and any other value as readable JSON."""
     if isinstance(value, str):
         return value
     return "" if value is None else json.dumps(value, ensure_ascii=False, default=repr)
 
 
 def encodable(text: str) -> str:
-    """The text with each lone surrogate written as its escape, so that it fits in UTF-8."""
+    """Return the text with each lone surrogate escaped, so that UTF-8 can encode the result."""
     return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
 
 def fingerprint(value: Any) -> str:
-    """Sixteen hex digits that change when the value does, whatever the order of its keys."""
+    """Hash a value to sixteen hex digits. The order of keys makes no difference."""
     try:
         canonical = _CANONICAL.encode(value)
     except TypeError:  # Keys of mixed types do not sort until JSON has made them text.
@@ -60,12 +60,12 @@ def fingerprint(value: Any) -> str:
 
 
 def content_hash(data: bytes) -> str:
-    """The name under which an image or a file's contents is kept."""
+    """Return the SHA-256 under which an image or a file's contents is stored."""
     return hashlib.sha256(data).hexdigest()
 
 
 def plain(value: Any) -> Any:
-    """The value as it will come back from the store: only what JSON can hold."""
+    """Convert a value to plain JSON data, as the store would give it back."""
     if type(value) is str:
         return value
     try:

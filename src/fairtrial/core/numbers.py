@@ -1,10 +1,10 @@
-"""Write numbers for people, the same way in every reason and report."""
+"""Format numbers the same way in every reason and report."""
 
 from fairtrial.core.score import Scale
 
 
 def figure(value: float | None, scale: Scale | None = None) -> str:
-    """Three decimals for a score, and about three significant digits for an amount."""
+    """Format a score with three decimals, and an amount with about three significant digits."""
     if value is None:
         return "–"
     unit = scale.unit if scale else None
@@ -15,7 +15,7 @@ def figure(value: float | None, scale: Scale | None = None) -> str:
 
 
 def figure_beside(value: float, limit: float) -> str:
-    """With enough digits to tell it from a limit that it is close to."""
+    """Format a value with enough digits to show which side of a nearby limit the value is on."""
     for digits in range(0 if abs(value) >= 100 else 3, 10):
         shown = round(value, digits)
         if shown and (shown - limit) * (value - limit) > 0:
@@ -30,12 +30,12 @@ def money(dollars: float) -> str:
 
 
 def count_of(count: float, noun: str) -> str:
-    """`1 case`, `2,000 cases`."""
+    """Format a count with a noun, as in `1 case` or `2,000 cases`."""
     return f"{count:,.0f} {noun}{'' if count == 1 else 's'}"
 
 
 def signed(value: float | None, scale: Scale | None = None) -> str:
-    """A difference, with its sign."""
+    """Format a difference with a plus or minus sign."""
     if value is None:
         return "–"
     return ("-" if value < 0 else "+") + figure(abs(value), scale)
@@ -48,5 +48,5 @@ def p_text(p_value: float | None) -> str:
 
 
 def whole(number: float) -> int | float:
-    """A count as an `int` if it is one, so that JSON says `80` and not `80.0`."""
+    """Return a whole number as an `int`, so that JSON says `80` and not `80.0`."""
     return number if number % 1 else int(number)

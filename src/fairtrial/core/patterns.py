@@ -60,7 +60,7 @@ def find_all(pattern: str, text: str, flags: int = 0) -> "list[Match[str]]":
 
 
 async def without_blocking(work: Callable[[], T]) -> T:
-    """Call a function that searches, and call it again in a thread if a search is slow.
+    """Call a function that searches, and retry in a thread if a search is slow.
 
     A slow search on the event loop would add to the latency of every trial in flight.
     """

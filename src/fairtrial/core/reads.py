@@ -1,10 +1,13 @@
-"""See which files users' code reads, through Python's audit events.
+"""Find what users' code depends on, by watching it run and by parsing its source.
 
-A read belongs to the user's module nearest to it on the stack, and so to everything that imports
-that module. A loader that remembers what it read therefore counts for all of its callers.
+Python's audit events show which files are read. A read belongs to the user's module nearest to it
+on the stack, and so to everything that imports that module. A loader that caches what it read
+therefore counts for all of its callers.
 """
 
+import ast
 import functools
+import importlib.util
 import os
 import re
 import site
@@ -13,8 +16,9 @@ import sys
 import sysconfig
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
+from importlib.machinery import PathFinder
 from pathlib import Path
 from types import FrameType
 from typing import Any, Literal, NamedTuple
@@ -31,8 +35,11 @@ _PACKAGE = str(Path(__file__).parent.parent) + os.sep
 _OUR_READERS = _PACKAGE + "formats" + os.sep
 _NOT_READING = ("<frozen importlib", "tokenize.py", "linecache.py")
 _SETTING = re.compile(r"^(?:export )?\s*(\w+)\s*=(.*)", re.MULTILINE)
+_ENVIRONMENT = re.compile(r"(environ|environ\.get|getenv)$")
+_FILE_NAME = re.compile(r"[\w./-]{1,200}\.[A-Za-z]\w{0,9}")
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _WRITING = os.O_WRONLY | os.O_RDWR
-_MOST_HASHED_BYTES = 16 * 2**20
+_MAX_HASHED_BYTES = 16 * 2**20
 _KINDS: dict[str, Kind] = {
     "exec": "module",
     "open": "file",
@@ -64,7 +71,7 @@ _projects: list[str] = []
 
 @contextmanager
 def watching(project: Path) -> Iterator[None]:
-    """Note reads in this block, from when `listen` is first called.
+    """Record the reads made in this block, once `listen` has been called.
 
     Outside the project, only a lasting file that the user's code itself asks for counts.
     """
@@ -77,25 +84,25 @@ def watching(project: Path) -> Iterator[None]:
 
 @functools.cache
 def listen() -> None:
-    """Install the audit hook. It cannot be removed, so only a run of users' code asks for it."""
+    """Install the audit hook. A hook cannot be removed, so call this only to run users' code."""
     _libraries(), _scratch()  # Working these out opens files.
     sys.addaudithook(_hook)
 
 
 def is_users(file: str) -> bool:
-    """Whether a source file is neither Python's, nor an installed package's, nor Fairtrial's."""
+    """Return whether a source file is the user's: not Python's, a package's or Fairtrial's."""
     return not file.startswith(_libraries()) and file.endswith(".py")
 
 
 def hash_as_read(path: str) -> str:
-    """Return the hash that a file had when this process last read it, or else has now."""
+    """Return a file's hash when this process last read the file, or else the current hash."""
     if path not in _as_read:
         _rehash(path)
     return _as_read[path][1]
 
 
 def hash_now(path: str) -> str:
-    """Return a hash of a file's contents or of a folder's names, as they are on the disk."""
+    """Hash a file's current contents, or the names in a folder."""
     try:
         file = Path(path)
         facts = file.stat()
@@ -104,7 +111,7 @@ def hash_now(path: str) -> str:
             return fingerprint(sorted(name for name in names if not name.startswith((".", "__"))))
         if not stat.S_ISREG(facts.st_mode):
             return "special"
-        if facts.st_size > _MOST_HASHED_BYTES:
+        if facts.st_size > _MAX_HASHED_BYTES:
             return f"{facts.st_size}@{facts.st_mtime_ns}"
         data = file.read_bytes().replace(b"\r\n", b"\n")
     except (OSError, ValueError):
@@ -131,10 +138,10 @@ def _hook(event: str, arguments: tuple[Any, ...]) -> None:
     if event in _KINDS and _projects:
         # An error here would be raised from the user's own call.
         with suppress(OSError, ValueError, TypeError, AttributeError):
-            _note(event, arguments, sys._getframe(1))
+            _record_event(event, arguments, sys._getframe(1))
 
 
-def _note(event: str, arguments: tuple[Any, ...], frame: FrameType) -> None:
+def _record_event(event: str, arguments: tuple[Any, ...], frame: FrameType) -> None:
     kind = _KINDS[event]
     if kind == "module":
         if is_users(path := arguments[0].co_filename):
@@ -181,7 +188,7 @@ def _reader(frame: FrameType | None) -> tuple[str | None, bool]:
 
 
 def _rehash(path: str) -> bool:
-    """Bring a file's hash up to date, and return whether it changed."""
+    """Update a file's cached hash, and return whether the hash changed."""
     try:
         facts = Path(path).stat()
         stamp: object = (facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns)
@@ -191,3 +198,78 @@ def _rehash(path: str) -> bool:
     if before is None or before[0] != stamp:
         _as_read[path] = (stamp, hash_now(path))
     return before is not None and before[1] != _as_read[path][1]
+
+
+def late_imports(file: Path, names: Collection[str]) -> Iterator[tuple[str, int]]:
+    """Yield the name and line of each module in `names` that a file imports inside a function."""
+    try:
+        tree = ast.parse(file.read_bytes())
+    except (OSError, SyntaxError, ValueError):
+        return
+    functions = (node for node in ast.walk(tree) if isinstance(node, _FUNCTIONS))
+    for node in (inner for function in functions for inner in ast.walk(function)):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            modules = [node.module] if isinstance(node, ast.ImportFrom) else []
+            for module in modules or [alias.name for alias in node.names]:
+                if (name := (module or "").partition(".")[0]) in names:
+                    yield name, node.lineno
+
+
+class Mentions(NamedTuple):
+    """The modules, variables and files that a module's source names."""
+
+    modules: list[str]
+    """The files of the user's modules that are imported."""
+    variables: set[str]
+    """The environment variables that are read."""
+    file_names: set[str]
+    """The string literals that look like file names."""
+
+
+def mentions_in(file: Path) -> Mentions:
+    """Parse a module for imports, environment variables and file names, without running code."""
+    found = Mentions([], set(), set())
+    try:
+        tree = ast.parse(file.read_bytes())
+    except (OSError, SyntaxError, ValueError):
+        return found
+    for node in ast.walk(tree):
+        match node:
+            case ast.Import(names=names):
+                for alias in names:
+                    found.modules.extend(_files_of(alias.name.split("."), None, file))
+            case ast.ImportFrom(module=module, names=names, level=level):
+                start = [str(file.parents[level - 1])] if 0 < level <= len(file.parents) else None
+                package = module.split(".") if module else []
+                for alias in names:
+                    found.modules.extend(_files_of([*package, alias.name], start, file))
+            case (
+                ast.Call(func=source, args=[ast.Constant(value=str(name)), *_])
+                | ast.Subscript(value=source, slice=ast.Constant(value=str(name)))
+            ) if name.isupper() and _ENVIRONMENT.search(ast.unparse(source)):
+                found.variables.add(name)
+            case ast.Constant(value=str(text)) if _FILE_NAME.fullmatch(text):
+                found.file_names.add(text)
+    return found
+
+
+def _files_of(parts: list[str], folders: list[str] | None, importer: Path) -> Iterator[str]:
+    """Yield the user's files that importing a dotted name runs, outermost package first."""
+    for part in parts:
+        try:
+            if folders is not None:
+                spec = PathFinder.find_spec(part, folders)
+            elif part in sys.stdlib_module_names:
+                return
+            else:  # A script that runs as a command finds its neighbours first.
+                spec = PathFinder.find_spec(part, [str(importer.parent)])
+                in_package = importer.with_name("__init__.py").exists()
+                if spec is None or spec.origin is None or in_package:
+                    spec = importlib.util.find_spec(part) or spec
+        except (ImportError, ValueError, AttributeError, KeyError):
+            return
+        if spec is None or (spec.origin and not is_users(spec.origin)):
+            return
+        if spec.origin:
+            yield spec.origin
+        folders = list(spec.submodule_search_locations or ())

@@ -1,4 +1,4 @@
-"""Keep a model's reasoning apart from its answer, where both arrive as one text."""
+"""Separate a model's reasoning from its answer, where both arrive as one text."""
 
 import re
 from collections.abc import Iterator

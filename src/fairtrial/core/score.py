@@ -1,8 +1,10 @@
-"""What metrics give: a reading from the function, a score in the store."""
+"""The results of metrics: a function returns a `Reading`, and the store holds a `Score`."""
 
 from collections.abc import Iterable
 from contextvars import ContextVar
 from typing import Any, Literal, Self
+
+from pydantic import Field
 
 from fairtrial.core.base import Frozen
 from fairtrial.core.usage import Usage
@@ -11,10 +13,22 @@ ScoreStatus = Literal["scored", "not_applicable", "error", "pending"]
 
 
 class Reading(float):
-    """A metric's value together with its grounds. It is a `float` in every other way.
+    """A `float` that also carries the evidence for a metric's value.
 
-    `parts` is plain JSON, such as each claim with its verdict. `steps`, `events` and `hits` are
-    step ids: those the value rests on, and those in a per-event denominator and numerator.
+    Args:
+        value: The metric's value.
+        reason: A short explanation, which reports show.
+        confidence: How sure the metric is, from 0 to 1.
+        numerator: For a share, the number of hits.
+        denominator: For a share, the number of events.
+        parts: Details as plain JSON, such as each claim with its verdict.
+        steps: The ids of the steps that the value rests on.
+        events: The ids of the steps in the denominator.
+        hits: The ids of the steps in the numerator.
+
+    Example:
+        >>> fairtrial.Reading(0.5, "1 of 2 claims is supported") + 0.25
+        0.75
     """
 
     reason: str | None
@@ -52,7 +66,7 @@ class Reading(float):
 
 
 class Score(Frozen):
-    """What one metric gave for one trial. Only a `scored` one has a value."""
+    """A metric's stored result for one trial. `value` is set only if the status is `scored`."""
 
     status: ScoreStatus
     value: float | None = None
@@ -65,15 +79,19 @@ class Score(Frozen):
     events: tuple[str, ...] = ()
     hits: tuple[str, ...] = ()
     raw: tuple[str, ...] = ()
-    """The judge's replies, as they came."""
+    """The judge's replies, unchanged."""
     usage: Usage | None = None
-    """What the judge spent on it; `None` when no call was made."""
+    """What the judge's calls spent, or `None` if no call was made."""
     unreachable: bool = False
     """For an `error`: the judge's provider could not be reached."""
+    judge_failed: bool = False
+    """For an `error`: the judge gave no usable reply."""
+    rejected: bool = Field(False, exclude=True)
+    """A server rejected the request with HTTP 400 or 422. Only the live run knows this."""
 
 
 class Scale(Frozen):
-    """How to read a metric's values. An end of the range that is `None` is unbounded."""
+    """A metric's range, direction and pass mark. An end that is `None` is unbounded."""
 
     low: float | None = 0.0
     high: float | None = 1.0
@@ -99,11 +117,11 @@ class Scale(Frozen):
         return f"{self.low:g} or more" if self.high is None else f"{self.low:g} to {self.high:g}"
 
     def holds(self, value: float) -> bool:
-        """Whether the value is within the range."""
+        """Return whether a value is within the range."""
         return (self.low is None or value >= self.low) and (self.high is None or value <= self.high)
 
     def passes(self, score: Score) -> bool | None:
-        """Whether a score lets its trial pass; `None` while that is not known."""
+        """Return whether a score meets the pass mark, or `None` if the score has no value yet."""
         if self.pass_at is None or score.status == "not_applicable":
             return True
         if score.value is None:
@@ -113,7 +131,7 @@ class Scale(Frozen):
 
 
 def all_pass(outcomes: Iterable[bool | None]) -> bool | None:
-    """False if any is; else `None` while any is not known."""
+    """Return `False` if any outcome is false, else `None` if any is unknown, else `True`."""
     seen = set(outcomes)
     return False if False in seen else None if None in seen else True
 

@@ -1,8 +1,8 @@
 """Keep secrets out of stores, logs and reports.
 
-`core/credentials.py` says what a secret is. Whatever reads one registers it here, and those in
-the environment are found by themselves. Whatever stores or prints passes its values through here,
-so a key that a server or a traceback echoes is caught too.
+`core/credentials.py` decides what a secret is. Code that reads a secret registers it here, and the
+environment is searched automatically. Code that stores or prints redacts its values here, so a key
+that a server or a traceback echoes is caught too.
 """
 
 import base64
@@ -20,9 +20,9 @@ from fairtrial.core.jsontext import from_json, to_json
 
 REDACTED = "[redacted]"
 
-Noun = TypeVar("Noun", bound=Frozen)
+Model = TypeVar("Model", bound=Frozen)
 
-# The fields of nouns that hold the run's own names, ids and hashes. Rows are joined by them.
+# The fields of models that hold the run's own names, ids and hashes. Rows are joined by them.
 _OWN_FIELDS = re.compile(
     "id|parent|steps|events|hits|blob|before|after|files|hash|fingerprint|suite|suite_path|run|"
     "traces_from|variants?|metric|baselines?|source|reads|git_commit|versions|options"
@@ -35,7 +35,7 @@ _CUT_ESCAPE = re.compile(r"(\\\\)|\\(?:u[0-9a-fA-F]{0,3})?(?=\[redacted\])")
 
 
 class _Registry:
-    """Every spelling of every secret. It takes no lock, since a process may fork at any time."""
+    """Holds every encoding of every secret. It has no lock, as a process may fork at any time."""
 
     def __init__(self) -> None:
         self._sources: dict[str, str] = {}
@@ -72,25 +72,25 @@ _registry = _Registry()
 
 
 def register_secret(secret: str, source: str = "a key that this run uses") -> str:
-    """Hide a value that is known to be a secret from now on, and return it."""
+    """Redact a known secret from now on, and return the secret."""
     if len(secret) >= SHORTEST_SECRET:
         _registry.add(secret, source)
     return secret
 
 
 def register_secrets_in(settings: Any, where: str) -> None:
-    """Hide each secret that is written out in settings, such as headers or a command line."""
+    """Register each secret that is written out in settings, such as headers or a command line."""
     for name, secret in secrets_in_settings(settings):
         _registry.add(secret, f"{name} in {where}" if name else f"a secret in {where}")
 
 
 def register_environment_secrets() -> None:
-    """Hide the environment's secrets as they are now, even if users' code then unsets them."""
+    """Register the environment's secrets now, in case users' code unsets the variables later."""
     _registry.spellings()
 
 
 def secret_source(value: Any) -> str | None:
-    """Return where a secret that the value holds came from, or `None` if it holds none."""
+    """Return the origin of a secret found in a value, or `None` if the value holds no secret."""
     if not _registry.spellings():
         return None
     if isinstance(value, bytes):
@@ -120,7 +120,7 @@ def redact_bytes(data: bytes) -> bytes:
 
 
 def redact_data(value: Any) -> Any:
-    """Return plain JSON data without any secret. A number that holds one becomes text."""
+    """Return plain JSON data without any secret. A number that holds a secret becomes text."""
     if isinstance(value, str):
         return redact(value)
     if isinstance(value, list | tuple):
@@ -135,22 +135,22 @@ def redact_data(value: Any) -> Any:
     return value
 
 
-def redacted(noun: Noun) -> Noun:
-    """Return the noun without any secret. Its own names, ids and figures are never changed."""
-    if not _registry.spellings() or not _registry.source_in(text := noun.to_json()):
-        return noun
+def redacted(model: Model) -> Model:
+    """Return a model without any secret. The run's own names, ids and figures never change."""
+    if not _registry.spellings() or not _registry.source_in(text := model.to_json()):
+        return model
     # Read back first, since an object that JSON cannot hold shows its secret only as its `repr`.
-    return _redact_noun(noun.from_json(text), noun)
+    return _redact_model(model.from_json(text), model)
 
 
-def redacted_json(noun: Frozen) -> str:
-    """Return `redacted(noun).to_json()`, serialising only once when there is nothing to hide."""
-    text = noun.to_json()
-    return redacted(noun).to_json() if _registry.source_in(text) else text
+def redacted_json(model: Frozen) -> str:
+    """Return `redacted(model).to_json()`, serialising only once when there is nothing to hide."""
+    text = model.to_json()
+    return redacted(model).to_json() if _registry.source_in(text) else text
 
 
 def mend_json(text: str) -> str:
-    """Return JSON text in which each number or escape that `[redacted]` cut into is whole again."""
+    """Repair JSON text in which `[redacted]` replaced part of a number or an escape."""
 
     def mend(match: re.Match[str]) -> str:
         token = match[0]
@@ -161,10 +161,10 @@ def mend_json(text: str) -> str:
     return _JSON_TOKEN.sub(mend, text)
 
 
-def _redact_noun(noun: Noun, original: Any) -> Noun:
+def _redact_model(model: Model, original: Any) -> Model:
     changes = {}
-    for name, field in type(noun).model_fields.items():
-        value, kind = getattr(noun, name), field.annotation
+    for name, field in type(model).model_fields.items():
+        value, kind = getattr(model, name), field.annotation
         if field.exclude:
             value = getattr(original, name, value)
             if name == "blobs":
@@ -177,13 +177,13 @@ def _redact_noun(noun: Noun, original: Any) -> Noun:
             is_own = bool(_OWN_FIELDS.fullmatch(name)) or _admits(kind, Literal)
             value = _redact_typed(value, getattr(original, name, None), is_own=is_own)
         changes[name] = value
-    return noun.model_copy(update=changes)
+    return model.model_copy(update=changes)
 
 
 def _redact_typed(value: Any, original: Any, *, is_own: bool) -> Any:
-    """In a field of a known type, numbers are the run's figures and keys are its names."""
+    """Redact a field of a known type. Numbers and keys are the run's own there, and stay."""
     if isinstance(value, Frozen):
-        return _redact_noun(value, original)
+        return _redact_model(value, original)
     if isinstance(value, tuple | list):
         return type(value)(_redact_typed(item, None, is_own=is_own) for item in value)
     if isinstance(value, dict):
@@ -197,12 +197,12 @@ def _admits(annotation: Any, kind: Any) -> bool:
 
 
 def _is_own_entry(key: Any, value: Any) -> bool:
-    """An image's hash and a simulated user's spending lie among data, and are read back."""
+    """Return whether an entry is read back later: an image's hash or a simulated user's usage."""
     return key == "user_usage" or (key == "blob" and bool(_HASH.fullmatch(str(value))))
 
 
 def _redacted_keys(mapping: dict[Any, Any]) -> Iterator[tuple[Any, Any]]:
-    """Two keys that each held a secret must not become one."""
+    """Yield each key with a redacted form that no other key of the mapping has."""
     taken = set(mapping)
     for key in mapping:
         new = redact(key) if isinstance(key, str) and not _STRUCTURAL_KEY.fullmatch(key) else key
@@ -219,7 +219,7 @@ def _spellings(secret: str) -> set[str]:
     for shift in range(3):
         encoded = base64.b64encode(bytes(shift) + data).decode()
         plain.add(encoded[-(-shift * 4 // 3) : (shift + len(data)) * 4 // 3])
-    # Twice, for JSON text inside a value: a serialised noun is searched as it stands.
+    # Twice, for JSON text inside a value: a serialised model is searched as it stands.
     for _ in range(2):
         plain |= {
             json.dumps(each, ensure_ascii=is_ascii)[1:-1]

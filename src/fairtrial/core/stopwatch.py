@@ -23,7 +23,7 @@ _LOOPS: "weakref.WeakKeyDictionary[Any, _Blocking]" = weakref.WeakKeyDictionary(
 
 
 class Stopwatch:
-    """Measures one call from the moment that it is made, on the running loop."""
+    """Times one call on the running loop, starting when the stopwatch is created."""
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
@@ -38,7 +38,7 @@ class Stopwatch:
         return max(perf_counter() - self._started - self._kept_waiting(), 0.0)
 
     async def run(self, work: Coroutine[Any, Any, Any]) -> Any:
-        """Await the work, measuring its steps and those of the tasks that it starts."""
+        """Await a coroutine, and time each step of the coroutine and of any task it starts."""
         token = _CURRENT.set(self)
         self._blocking.watch_tasks(self._loop)
         try:
@@ -49,7 +49,7 @@ class Stopwatch:
                 _CURRENT.reset(token)
 
     def step(self, resume: Callable[..., Any], *arguments: Any) -> Any:
-        """Run a coroutine of this call up to its next wait."""
+        """Resume a coroutine until the next suspension, and record any time spent blocking."""
         blocking = self._blocking
         self._started += self._kept_waiting()
         self._seen = before = blocking.total
@@ -68,7 +68,7 @@ class Stopwatch:
 
 
 class _Blocking:
-    """How long timed calls have blocked one loop."""
+    """Tracks how long timed calls have blocked one event loop."""
 
     def __init__(self) -> None:
         self.total = 0.0
@@ -91,7 +91,7 @@ class _Blocking:
             loop.set_task_factory(self._make_task)
 
     def unwatch_tasks(self, loop: asyncio.AbstractEventLoop) -> None:
-        """The loop may be the user's, so it is left as it was found."""
+        """Restore the loop's task factory after the last call, since the loop may be the user's."""
         self._watchers -= 1
         if self._watchers == 0 and loop.get_task_factory() == self._make_task:
             loop.set_task_factory(self._usual_factory)
@@ -130,7 +130,7 @@ class _Measured(Coroutine[Any, Any, Any]):
         return self
 
     def __getattr__(self, name: str) -> Any:
-        """asyncio and anyio look at a task's coroutine, for its frame and its state."""
+        """Forward to the coroutine, whose frame and state asyncio and anyio inspect."""
         return getattr(self._work, name)
 
     __next__ = send

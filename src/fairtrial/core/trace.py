@@ -1,4 +1,4 @@
-"""A trace: what happened in one trial."""
+"""Traces, which record what happened in a trial, and the builder that writes them."""
 
 from typing import Annotated, Any, Literal
 
@@ -36,7 +36,7 @@ class _Step(Frozen):
 
 
 class Message(_Step):
-    """Something said. A reply that only calls tools is a message with no text.
+    """A message from the system, user or assistant. A reply that only calls tools has no text.
 
     Inside a sub-agent, the parent is the tool call that started it.
     """
@@ -46,11 +46,11 @@ class Message(_Step):
     text: str = ""
     images: tuple[Image, ...] = ()
     reasoning: str = ""
-    """What a reply held in `<think>` tags or the like. It is no part of `text`."""
+    """The text in a reply's `<think>` tags or the like, which `text` leaves out."""
 
 
 class ModelCall(_Step):
-    """What one request to a model spent. Its reply is the message that follows."""
+    """A request to a model, with its usage. The reply is the message that follows."""
 
     kind: Literal["model_call"]
     model: str | None = None
@@ -84,28 +84,30 @@ class FileChange(_Step):
     executable: bool | None = None
     """`None` when it was not recorded."""
     link: str | None = None
-    """Where it points, if it is a symbolic link."""
+    """The target, if the file is a symbolic link."""
     special: Literal["empty_folder", "unrecorded"] | None = None
-    """For what is no file or link. A pipe, or a folder such as `.git`, is `unrecorded`."""
+    """Set for anything but a file or link. A pipe, or a folder such as `.git`, is `unrecorded`."""
 
 
 Step = Annotated[Message | ModelCall | ToolCall | FileChange, Field(discriminator="kind")]
 
 
 class Failure(Frozen):
-    """Something that went wrong, whether or not the trial got past it."""
+    """An error during a trial, whether or not the trial recovered."""
 
     kind: Literal["error", "timeout", "unavailable"]
     message: str
     turn: int | None = None
     recovered: bool = False
-    """True when a retry got past it."""
+    """True if a retry succeeded."""
     unread: bool = False
     """True for an event that could not be read, so that the trace may lack a step."""
+    rejected: bool = Field(False, exclude=True)
+    """A server rejected the request with HTTP 400 or 422. Only the live run knows this."""
 
 
 class Trace(Frozen):
-    """A flat, ordered list of steps, with a status and every failure."""
+    """The record of a trial: a flat, ordered list of steps, with a status and every failure."""
 
     status: Status = "ok"
     steps: tuple[Step, ...] = ()
@@ -130,7 +132,7 @@ class Trace(Frozen):
 
     @property
     def answer(self) -> Any:
-        """The `answer` that the target returned, or else its last reply, without reasoning."""
+        """Return the target's `answer`, or else the last reply, without reasoning."""
         answer = self.output["answer"] if "answer" in self.output else self._last_reply()
         # A trace that no `TraceBuilder` wrote may still hold reasoning in its text.
         return split_reasoning(answer)[1] if isinstance(answer, str) else answer
@@ -155,6 +157,7 @@ class Trace(Frozen):
 
     @property
     def messages(self) -> list[Message]:
+        """Return every message in order, including the messages of sub-agents."""
         return [step for step in self.steps if step.kind == "message"]
 
     @property
@@ -164,20 +167,22 @@ class Trace(Frozen):
 
     @property
     def model_calls(self) -> list[ModelCall]:
+        """Return every recorded model call, in order."""
         return [step for step in self.steps if step.kind == "model_call"]
 
     @property
     def tool_calls(self) -> list[ToolCall]:
+        """Return every recorded tool call, in order."""
         return [step for step in self.steps if step.kind == "tool_call"]
 
     @property
     def unread(self) -> list[Failure]:
-        """The events that could not be read. With any, the tool calls are not fully known."""
+        """Return the failures to read an event. If there are any, tool calls may be missing."""
         return [failure for failure in self.failures if failure.unread]
 
     @property
     def paid_calls(self) -> list[Usage]:
-        """What playing it cost: its model calls, and those of a model that played the user."""
+        """Return the usage of each model call, including the calls of a simulated user."""
         paid = [call.usage for call in self.model_calls]
         if "user_usage" in self.metadata:
             paid.append(Usage.model_validate(self.metadata["user_usage"]))
@@ -185,13 +190,13 @@ class Trace(Frozen):
 
     @property
     def usage(self) -> Usage:
-        """The sum over all model calls; unknown when they were not captured."""
+        """Return the total usage of the model calls, which is unknown if none were captured."""
         if "model_call" not in self.captured:
             return UNKNOWN_USAGE
         return total_usage(call.usage for call in self.model_calls)
 
     def through_turn(self, turn: int) -> "Trace":
-        """The trace as it stood when that turn ended. It is `ok` if the turn was."""
+        """Return the trace as of the end of a turn. The status is `ok` if a later turn began."""
         steps = tuple(step for step in self.steps if (step.turn or 0) <= turn)
         last = max((step.turn or 0 for step in self.steps), default=0)
         if turn >= last:
@@ -211,7 +216,13 @@ class Trace(Frozen):
         )
 
     def workspace(self) -> dict[str, bytes]:
-        """The files as the last step left them, by relative path."""
+        """Return the contents of each file after the last step, by relative path.
+
+        Example:
+            >>> step = dict(id="s1", kind="file_change", path="a.txt", change="created", after="h")
+            >>> fairtrial.Trace(steps=[step], blobs={"h": b"hello"}).workspace()
+            {'a.txt': b'hello'}
+        """
         hashes: dict[str, str | None] = {}
         for step in self.steps:
             if step.kind == "file_change":
@@ -233,7 +244,7 @@ class TraceBuilder:
         self.turn: int | None = None
 
     def message(self, role: Role, text: str, **fields: Any) -> str:
-        """Add a message. The reasoning in an assistant's text is kept apart from it."""
+        """Add a message. Reasoning in an assistant's text moves to the `reasoning` field."""
         if role == "assistant" and isinstance(text, str):
             reasoning, text = split_reasoning(text)
             if reasoning:
@@ -250,16 +261,16 @@ class TraceBuilder:
         return self._add(ToolCall, call)
 
     def file_change(self, path: str, **fields: Any) -> str:
-        """Does not mark file changes as captured: only a watched workspace shows them all."""
+        """Add a file change, but not to `captured`: only a watched workspace shows all changes."""
         return self._add(FileChange, {"kind": "file_change", "path": path, **fields})
 
     def amend(self, step_id: str, **fields: Any) -> None:
-        """Fill in what is learnt later, such as a tool call's result."""
+        """Set fields of an earlier step, such as a tool call's result."""
         index = int(step_id[1:]) - 1
         self.steps[index] = self.steps[index].model_copy(update=fields)
 
     def keep(self, data: bytes) -> str:
-        """Keep an image or a file's contents, and return its hash."""
+        """Store an image or a file's contents as a blob, and return the blob's hash."""
         blob = content_hash(data)
         self.blobs[blob] = data
         return blob

@@ -1,4 +1,4 @@
-"""Tokens and money spent."""
+"""Count tokens and money, and define the cache in which each paid call is recorded."""
 
 from collections.abc import Awaitable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager
@@ -9,7 +9,7 @@ from fairtrial.core.base import Frozen
 
 
 class Usage(Frozen):
-    """What calls spent. `None` is unknown, never zero.
+    """The tokens and dollars that calls spent. `None` means unknown, never zero.
 
     `input_tokens` includes the two cache counts, and `output_tokens` includes reasoning.
     """
@@ -26,7 +26,7 @@ UNKNOWN_USAGE = Usage.model_construct()
 
 
 def total_usage(parts: Iterable[Usage]) -> Usage:
-    """The sum, in which a count that any part lacks is unknown. No parts at all spent nothing."""
+    """Add up usages. A count is unknown if any part lacks the count; no parts add up to zero."""
     usages = list(parts)
     if len(usages) == 1:
         return usages[0]
@@ -42,6 +42,8 @@ CostCategory = Literal["target", "judge"]
 
 @dataclass(slots=True)
 class Spending:
+    """Running totals of calls, with the number whose tokens or cost are unknown."""
+
     calls: int = 0
     input_tokens: int = 0
     output_tokens: int = 0
@@ -58,7 +60,7 @@ class Spending:
         self.unknown_cost += usage.cost_usd is None
 
     def counts(self) -> tuple[float, ...]:
-        """Its fields in order, which is that of the store's columns."""
+        """Return the fields in the order of the store's columns."""
         return tuple(getattr(self, name) for name in self.__match_args__)
 
 
@@ -68,13 +70,13 @@ Replies = dict[str, str]
 
 class ReplyCache(Protocol):
     def looking_up(self, keys: Sequence[str]) -> AbstractAsyncContextManager[Replies]:
-        """Gives the replies that are kept under these keys. Ask for the others within the block.
+        """Return a context that gives the cached replies. Fetch missing replies inside the block.
 
-        Where several workers share the cache, one that wants the same waits for the block to end.
+        If several workers share the cache, a worker that wants the same keys waits until then.
         """
 
     def put(self, replies: Replies, spent: Usage) -> Awaitable[None]:
-        """Record one paid call, and keep what it gave. Await the result for its commit.
+        """Record a paid call and cache the replies. Await the result to wait for the commit.
 
         Pass no replies for a call that was paid for and gave nothing usable.
         """

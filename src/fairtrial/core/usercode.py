@@ -1,29 +1,32 @@
-"""Find users' own functions by name."""
+"""Load users' own functions by name, fingerprint their code, and copy their arguments."""
 
 import ast
 import functools
 import importlib
 import importlib.util
 import inspect
-import re
 import sys
 import textwrap
-from collections.abc import Callable, Collection, Iterator
-from importlib.machinery import PathFinder
+from collections import deque
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 from fairtrial.core.errors import InputError, describe, did_you_mean
 from fairtrial.core.jsontext import fingerprint
-from fairtrial.core.reads import is_users, listen
+from fairtrial.core.reads import late_imports as late_imports
+from fairtrial.core.reads import listen
+from fairtrial.core.reads import mentions_in as mentions_in
+
+_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 # The folders that users' code has been loaded from.
 _folders: set[Path] = set()
 
 
 def load_function(name: str, folder: Path) -> Callable[..., Any]:
-    """The callable named `file.py:name` or `module:name`, looked for from `folder`."""
+    """Import the callable named `file.py:name` or `module:name`, searching from `folder`."""
     source, _, attribute = name.rpartition(":")
     if not source or not attribute:
         raise InputError(f'"{name}" does not name a function. Write file.py:name or module:name.')
@@ -44,7 +47,7 @@ def load_function(name: str, folder: Path) -> Callable[..., Any]:
 
 
 def file_of(function: Any, folder: Path) -> str | None:
-    """Return the file in which a loaded function, or the module in its name, is written."""
+    """Return the source file of a function, or of the module in a `module:name` string."""
     if isinstance(function, str):
         source = function.rpartition(":")[0]
         if source.endswith(".py"):
@@ -58,10 +61,25 @@ def file_of(function: Any, folder: Path) -> str | None:
 
 
 def name_of(function: Callable[..., Any]) -> str:
-    """A callable's own name, through any `functools.partial`."""
+    """Return a callable's name, looking through any `functools.partial`."""
     while isinstance(function, functools.partial):
         function = function.func
     return getattr(function, "__name__", type(function).__name__)
+
+
+def own_copy(value: Any) -> Any:
+    """Copy the lists, dicts and sets in a value, so that a user's function may mutate the copy.
+
+    Any other object, such as an SDK's client, is meant to be shared and is left as it is.
+    """
+    if isinstance(value, dict) and type(value).__module__ in ("builtins", "collections"):
+        copied = value.copy()
+        for key, item in value.items():
+            copied[key] = own_copy(item)
+        return copied
+    if type(value) in (list, tuple):
+        return type(value)(map(own_copy, value))
+    return value.copy() if type(value) in (set, bytearray, deque) else value
 
 
 def _import(source: str, folder: Path) -> ModuleType:
@@ -78,7 +96,7 @@ def _import(source: str, folder: Path) -> ModuleType:
 
 @functools.cache
 def _import_file(path: Path, source: bytes) -> ModuleType:
-    """Run a file once for each version of its text, so that a notebook sees edits."""
+    """Execute a file once for each version of the source, so that a notebook sees edits."""
     # It takes its plain name if that is free, so that a neighbour's `import app` shares it.
     name = path.stem
     known = sys.modules.get(name)
@@ -101,7 +119,7 @@ def _import_file(path: Path, source: bytes) -> ModuleType:
 
 
 def modules_in(folder: Path) -> set[str]:
-    """The names that `import` would find in a folder."""
+    """Return the module names that `import` would find in a folder."""
     return {
         path.stem
         for path in folder.iterdir()
@@ -110,7 +128,7 @@ def modules_in(folder: Path) -> set[str]:
 
 
 def _put_on_path(folder: Path) -> None:
-    """As `python app.py` would, so that the file imports its own neighbours.
+    """Put a folder first on `sys.path`, as `python app.py` would.
 
     Two versions of a system may each have a `helper.py`, and Python would give the second the
     first's. So a module that came from another of these folders gives way to this one's.
@@ -129,14 +147,8 @@ def _put_on_path(folder: Path) -> None:
     importlib.invalidate_caches()
 
 
-_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
-_ENVIRONMENT = re.compile(r"(environ|environ\.get|getenv)$")
-_FILE_NAME = re.compile(r"[\w./-]{1,200}\.[A-Za-z]\w{0,9}")
-_PACKAGE = "__init__.py"
-
-
 def code_fingerprint(function: Callable[..., Any], *, alone: bool = False) -> str:
-    """Changes with the function's source and, unless `alone`, with what it uses from its file."""
+    """Hash a function's source and, unless `alone`, the definitions used from the same file."""
     if isinstance(function, functools.partial):
         return fingerprint([code_fingerprint(function.func), function.args, function.keywords])
     defined = inspect.unwrap(function) if inspect.isroutine(function) else type(function)
@@ -147,82 +159,8 @@ def code_fingerprint(function: Callable[..., Any], *, alone: bool = False) -> st
     return fingerprint(own if alone else [own, sorted(_statements_used(own, file))])
 
 
-def late_imports(file: Path, names: Collection[str]) -> Iterator[tuple[str, int]]:
-    """Each of these modules that the file imports inside a function, with the line."""
-    try:
-        tree = ast.parse(file.read_bytes())
-    except (OSError, SyntaxError, ValueError):
-        return
-    functions = (node for node in ast.walk(tree) if isinstance(node, _DEFINITIONS[:2]))
-    for node in (inner for function in functions for inner in ast.walk(function)):
-        if isinstance(node, ast.Import | ast.ImportFrom):
-            modules = [node.module] if isinstance(node, ast.ImportFrom) else []
-            for module in modules or [alias.name for alias in node.names]:
-                if (name := (module or "").partition(".")[0]) in names:
-                    yield name, node.lineno
-
-
-class Mentions(NamedTuple):
-    """What a module's source names, wherever in the file."""
-
-    modules: list[str]
-    """The files of the user's modules that it imports."""
-    variables: set[str]
-    """The environment variables that it reads."""
-    file_names: set[str]
-    """Its strings that look like the name of a file."""
-
-
-def mentions_in(file: Path) -> Mentions:
-    """Read a module's imports, variables and file names, without running any of it."""
-    found = Mentions([], set(), set())
-    try:
-        tree = ast.parse(file.read_bytes())
-    except (OSError, SyntaxError, ValueError):
-        return found
-    for node in ast.walk(tree):
-        match node:
-            case ast.Import(names=names):
-                for alias in names:
-                    found.modules.extend(_files_of(alias.name.split("."), None, file))
-            case ast.ImportFrom(module=module, names=names, level=level):
-                start = [str(file.parents[level - 1])] if 0 < level <= len(file.parents) else None
-                package = module.split(".") if module else []
-                for alias in names:
-                    found.modules.extend(_files_of([*package, alias.name], start, file))
-            case (
-                ast.Call(func=source, args=[ast.Constant(value=str(name)), *_])
-                | ast.Subscript(value=source, slice=ast.Constant(value=str(name)))
-            ) if name.isupper() and _ENVIRONMENT.search(ast.unparse(source)):
-                found.variables.add(name)
-            case ast.Constant(value=str(text)) if _FILE_NAME.fullmatch(text):
-                found.file_names.add(text)
-    return found
-
-
-def _files_of(parts: list[str], folders: list[str] | None, importer: Path) -> Iterator[str]:
-    """Yield the user's files that importing a dotted name runs: each package's, then its own."""
-    for part in parts:
-        try:
-            if folders is not None:
-                spec = PathFinder.find_spec(part, folders)
-            elif part in sys.stdlib_module_names:
-                return
-            else:  # A script that runs as a command finds its neighbours first.
-                spec = PathFinder.find_spec(part, [str(importer.parent)])
-                if (spec is None or spec.origin is None) or (importer.parent / _PACKAGE).exists():
-                    spec = importlib.util.find_spec(part) or spec
-        except (ImportError, ValueError, AttributeError, KeyError):
-            return
-        if spec is None or (spec.origin and not is_users(spec.origin)):
-            return
-        if spec.origin:
-            yield spec.origin
-        folders = list(spec.submodule_search_locations or ())
-
-
 def _statements_used(source: str, file: str) -> set[str]:
-    """The file's top-level definitions and assignments that the source leads to."""
+    """Return the file's top-level statements that `source` uses, directly or indirectly."""
     try:
         wanted = _names_in(ast.parse(textwrap.dedent(source)))
         statements = ast.parse(file).body
@@ -239,7 +177,7 @@ def _statements_used(source: str, file: str) -> set[str]:
 
 
 def _names_in(tree: ast.AST) -> set[str]:
-    """The names that it reads, but for those that it sets for itself."""
+    """Return the names that a syntax tree reads and does not define."""
     names = [node for node in ast.walk(tree) if isinstance(node, ast.Name)]
     own = {node.id for node in names if isinstance(node.ctx, ast.Store)}
     own |= {node.arg for node in ast.walk(tree) if isinstance(node, ast.arg)}

@@ -1,1 +1,1 @@
-"""Read case files, prompts and logs."""
+"""Read case files and prompts."""

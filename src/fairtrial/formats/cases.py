@@ -48,7 +48,7 @@ class CaseFile(Frozen):
 
 
 class CaseReader:
-    """Iterate it for cases. Afterwards `columns` and `notices` say how they were read.
+    """An iterable of cases. After iteration, `columns` and `notices` say how they were read.
 
     A case's id is empty where its row has none. With no target, `fields["answer"]` is the
     stored output; with one, no case has that field. `needs_input` is false for a file of answers,
@@ -128,7 +128,7 @@ class CaseReader:
             yield self._given(item) if isinstance(item, Case) else self._case(item, self._folder)
 
     def _check_options(self, rows: Iterable[Row]) -> None:
-        """Reads ahead until each column that an option names is seen: usually for one row."""
+        """Read ahead until each column that an option names is seen, which usually takes a row."""
         unseen = dict.fromkeys(self._fields.values(), "fields")
         keys = dict.fromkeys(self._options.split, "split") if self._options else {}
         keys |= dict.fromkeys(self._options.parse_json, "parse_json") if self._options else {}
@@ -198,7 +198,7 @@ class CaseReader:
         return layout
 
     def _check_answer_has_one_meaning(self, is_reference: bool | None, place: str) -> None:
-        """Otherwise an old output would become the reference of each row that lacks one."""
+        """Refuse an `answer` column that is the reference in some rows and an output in others."""
         if is_reference is None:
             return
         self._answer_is_reference.setdefault(is_reference, place)
@@ -215,7 +215,7 @@ class CaseReader:
             self._tell(f"this {role} was read as text. {fix}", place)
 
     def _given(self, case: Case) -> Case:
-        """A ready-made case, with its messages and its `answer` treated as a row's are."""
+        """Normalise the messages and `answer` of a ready-made `Case`, as for a row."""
         changes: dict[str, Any] = {}
         if self._has_target and "answer" in case.fields:
             self._check_answer_has_one_meaning(case.reference is None, case.place or "")
@@ -232,7 +232,7 @@ class CaseReader:
         return case.model_copy(update=changes) if changes else case
 
     def _tell(self, notice: str, place: str | None = None) -> None:
-        """Keeps a notice once, at the first place that called for it."""
+        """Record a notice once, with the first place that caused the notice."""
         if notice in self._told or len(self._told) > _MAX_NOTICES:
             return
         self._told.add(notice)

@@ -31,7 +31,7 @@ _DEEPEVAL_SOURCE = re.compile(r"\Adeepeval_source=.*?,deepeval_context=")
 
 
 def other_tools_value(value: Any, column: str) -> Any:
-    """Undo the way in which Ragas or DeepEval packs a list into a column of this name."""
+    """Unpack a list that Ragas or DeepEval packed into a column of this name."""
     name = plain(column)
     if name == "ground_truths":
         return written_list(value, column)
@@ -47,7 +47,7 @@ def other_tools_value(value: Any, column: str) -> Any:
 def build_case(
     values: dict[str, Any], row: Row, folder: Path, copied: tuple[str, ...] = ()
 ) -> Case:
-    """The case. Paths in it are relative to `folder`; an `answer` is the stored output."""
+    """Build a case. Paths are relative to `folder`, and an `answer` is the stored output."""
     fields: dict[str, Any] = {}
     blobs: dict[str, bytes] = {}
     parts: dict[str, Any] = {"place": row.place, "fields": fields}
@@ -116,7 +116,7 @@ def _reference(value: Any) -> Any:
 
 
 def _written_reference(value: Any, reference: Any) -> Any:
-    """Return a YAML reference with its unquoted numbers as text, or None if it has none."""
+    """Return a YAML reference with unquoted numbers as text, or `None` if there are no numbers."""
     spelled = _reference(_as_spelled(value))
     return spelled if spelled and spelled != reference else None
 

@@ -23,14 +23,14 @@ _NUMPY_CALL = re.compile(r"array|list|np\.\w+")
 
 
 def is_blank(value: Any) -> bool:
-    """Nothing, white space, or the NaN that pandas writes for a missing value."""
+    """Return whether a value is `None`, white space, or the NaN that pandas writes for a gap."""
     if isinstance(value, str):
         return not value or value.isspace()
     return value is None or (isinstance(value, float) and value != value)
 
 
 def as_written(value: Any) -> Any:
-    """A number or a boolean as the text that the file has; a list or an object as data."""
+    """Return a number or a boolean as the file's text, and a list or an object as data."""
     if type(value) is str or value is None:
         return value
     if isinstance(value, bool):
@@ -43,7 +43,7 @@ def as_written(value: Any) -> Any:
 
 
 def as_data(value: Any, depth: int = 0, *, numbers: bool = False) -> Any:
-    """A value as plain JSON data. YAML's `9.90` stays as written, or with `numbers` is 9.9."""
+    """Convert a value to JSON data. YAML's `9.90` stays as written, or with `numbers` is 9.9."""
     if depth > MAX_DEPTH:
         raise too_deep()
     if isinstance(value, dict):
@@ -64,7 +64,7 @@ def as_data(value: Any, depth: int = 0, *, numbers: bool = False) -> Any:
 
 
 def as_label(value: Any, role: str) -> str | None:
-    """An id, a group or a tag: text without space around it, or None if blank."""
+    """Return an id, a group or a tag as trimmed text, or `None` if the value is blank."""
     if type(value) is str:
         return value.strip() or None
     text = as_written(value)
@@ -78,7 +78,7 @@ def looks_like_list(text: str) -> bool:
 
 
 def written_list(value: Any, column: str) -> Any:
-    """The list, if the value is a cell that holds one; otherwise the value."""
+    """Return the list that a cell holds, or else the value unchanged."""
     if isinstance(value, str) and looks_like_list(value):
         return parsed_cell(value, column)
     return value
@@ -124,7 +124,7 @@ class _WithoutNumpy(ast.NodeTransformer):
 
 
 def split_cell(value: Any, separator: str) -> Any:
-    """The parts of a cell, without space around them or empty ones."""
+    """Split a cell into trimmed parts, and drop the empty parts."""
     text = as_written(value)
     if not isinstance(text, str):
         return value

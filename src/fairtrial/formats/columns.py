@@ -34,7 +34,7 @@ class Layout:
 
 
 def with_roles(fields: Mapping[str, str], notice: Notice) -> dict[str, str]:
-    """`fields` with each role under its own name: `Input` or `question` becomes `input`."""
+    """Return `fields` with each role's standard name: `Input` or `question` becomes `input`."""
     named: dict[str, str] = {}
     for key, column in fields.items():
         role = "input" if plain(key) == "question" else plain(key)
@@ -50,7 +50,7 @@ def with_roles(fields: Mapping[str, str], notice: Notice) -> dict[str, str]:
 
 
 def lay_out(keys: Sequence[str], fields: Mapping[str, str], *, has_target: bool) -> Layout:
-    """The layout of rows with these keys. `fields` overrides the usual names."""
+    """Work out the layout of rows with these keys. `fields` overrides the usual names."""
     columns, paths, notices = {}, {}, []
     for role, name in fields.items():
         if (key := _matching_key(keys, name)) is None:
@@ -127,7 +127,7 @@ def _other_tools_columns(
 
 
 def find(value: Any, path: str) -> Any:
-    """What a column's name or a dotted path reaches, or `MISSING`. Keys may hold dots."""
+    """Return the value under a column's name or dotted path, or `MISSING`. Keys may hold dots."""
     if isinstance(value, str) and value.startswith(("{", "[")):
         try:
             value = parse_json(value)
@@ -145,7 +145,7 @@ def find(value: Any, path: str) -> Any:
 
 
 def no_such_column(name: str, option: str, row: Row) -> InputError:
-    """The error for a column that an option names and no row has. `row` is the first."""
+    """Return the error for a column that an option names and no row has. `row` is the first row."""
     choices = list(row.data)
     for _ in range(name.count(".")):
         choices += [

@@ -113,7 +113,7 @@ def read_as(shape: type[T], path: Path) -> T:
 
 
 def checked(shape: type[T], value: Any, place: str) -> T:
-    """The value in that shape, or an `InputError` that names the first key at fault."""
+    """Validate a value as `shape`, or raise an `InputError` that names the first wrong key."""
     try:
         valid: T = _adapter(shape).validate_python(value)
     except ValidationError as error:
@@ -135,7 +135,7 @@ _FENCE = re.compile(r"\s*(`{3,}(?!.*`)|~{3,})")
 
 
 def system_text(fixtures: Path) -> str:
-    """The step's section of its skill and the output's spec; or else `system-prompt.md`."""
+    """Return the step's section of the skill plus the output spec, or else `system-prompt.md`."""
     config_file = fixtures / STEP_CONFIG
     if not config_file.is_file():
         if not (fixtures / SYSTEM_PROMPT).is_file():
@@ -155,7 +155,7 @@ def system_text(fixtures: Path) -> str:
 
 
 def user_text(case: Path) -> str:
-    """The step's template, filled in; with none, the corpus and roster and then the report."""
+    """Return the step's filled template, or else the corpus, the roster and the report."""
     report, corpus, roster = read_text(case / "report.md"), _corpus(case), _roster(case)
     template = case.parent / "user-prompt-template.md"
     if not template.is_file():
@@ -172,7 +172,7 @@ def user_text(case: Path) -> str:
 
 
 def _section(skill: Path, heading: str, config_file: Path) -> str:
-    """From the heading up to the next of the same or a higher level."""
+    """Return the text from a heading up to the next heading of the same or a higher level."""
     lines = read_text(skill).split("\n")
     levels = _heading_levels(lines)
     start = next((index for index in levels if lines[index].rstrip() == heading), None)
@@ -185,7 +185,7 @@ def _section(skill: Path, heading: str, config_file: Path) -> str:
 
 
 def _heading_levels(lines: list[str]) -> dict[int, int]:
-    """The level of each line that is a heading, which none inside a code fence is."""
+    """Return the level of each heading by line, ignoring lines inside code fences."""
     levels = {}
     fence = ""
     for index, line in enumerate(lines):
@@ -220,15 +220,25 @@ NO_CASES = "there are no cases here. Each is a folder with report.md and expecte
 
 
 def is_fixture_folder(path: str | Path) -> bool:
-    """Whether the path is a fixture's case, a `fixtures` folder, or anything above one."""
+    """Return whether a path is a fixture's case, a `fixtures` folder, or a folder above."""
     return any(_case_folders(Path(path).resolve()))
 
 
 def read_fixtures(path: str | Path) -> Iterator[Case]:
-    """Each case under the path, in order of name, ready for the metric `fields`.
+    """Yield each fixture under a path as a case for the metric `fields`, in order of name.
 
-    Its input is the whole prompt and its reference is `expected.json`. Where they apply, its
+    A case's input is the whole prompt, and its reference is `expected.json`. Where they apply, its
     fields are `prose_fields`, `assertions` and `manual`.
+
+    Args:
+        path: A case's folder, a `fixtures` folder, or any folder above one.
+
+    Example:
+        >>> Path("triage/fixtures/crash").mkdir(parents=True)
+        >>> for name in ("system-prompt.md", "crash/report.md", "crash/expected.json"):
+        ...     _ = Path("triage/fixtures", name).write_text("{}")
+        >>> [case.id for case in read_fixtures("triage")]
+        ['triage/crash']
     """
     folders = list(_case_folders(Path(path).resolve()))
     if not folders:
@@ -272,7 +282,7 @@ def _grading(fixtures: Path) -> dict[str, Any]:
 
 
 def _case_folders(root: Path) -> Iterator[Path]:
-    """A folder with half a case is one too if it is among cases, so that it is not lost."""
+    """Yield the case folders, including incomplete folders among cases, so that none is lost."""
     for name, children, files in os.walk(root):
         folder = Path(name)
         halves = ("report.md" in files) + ("expected.json" in files)
@@ -288,7 +298,7 @@ def _holds_cases(folder: Path) -> bool:
 
 
 def _ids(cases: list[Path]) -> dict[Path, str]:
-    """`<step>/<case>`, with as many folders in front as it takes to tell two apart."""
+    """Return each case's id, `<step>/<case>`, with enough parent folders to be unique."""
     ids: dict[Path, str] = {}
     for depth in range(1, max(len(case.parts) for case in cases)):
         names = {case: "/".join((*case.parts[-2 - depth : -2], case.name)) for case in cases}

@@ -70,7 +70,7 @@ def read_json_values(
     notice: Notice = ignore,
     on_broken: OnBroken | None = None,
 ) -> Iterator[tuple[int, Any]]:
-    """`(line, value)` for each element of a file's one array, or else each value in the file.
+    """Yield `(line, value)` for each element of a file's single array, or else each value.
 
     With `on_broken`, a value that cannot be read is handed to it, and reading goes on at the
     next record; a broken array ends there. Duplicate keys are then allowed, and the last wins.
@@ -80,7 +80,7 @@ def read_json_values(
 
 
 def parse_json(text: str) -> Any:
-    """The JSON value in a short text, such as a cell, by the rules for files."""
+    """Parse the JSON in a short text, such as a cell, by the same rules as for files."""
     try:
         value = _EXACT.decode(text)
     except json.JSONDecodeError as error:
@@ -117,7 +117,7 @@ class JsonStream:
         return f"{self.name}:{self.line}"
 
     def peek(self) -> str:
-        """The next character that is not white space, or nothing at the end."""
+        """Return the next character that is not white space, or an empty string at the end."""
         while True:
             text, start = self._text, self._at
             at = self._at = _SPACE.match(text, start).end()  # type: ignore[union-attr]
@@ -128,7 +128,7 @@ class JsonStream:
                 return ""
 
     def value(self) -> Any:
-        """The whole value at the cursor."""
+        """Read the whole value at the cursor."""
         self.peek()
         return self._value()
 
@@ -136,11 +136,11 @@ class JsonStream:
         return self.peek() == "["
 
     def skip(self) -> None:
-        """Pass the value at the cursor; in bounded memory, if it is an array."""
+        """Skip the value at the cursor. An array is skipped in bounded memory."""
         deque(self.elements() if self.at_list() else [self.value()], maxlen=0)
 
     def elements(self) -> Iterator[tuple[int, Any]]:
-        """`(line, value)` for each element of the array at the cursor."""
+        """Yield `(line, value)` for each element of the array at the cursor."""
         self._take("[")
         while self.peek() != "]":
             yield self.line, self._value()
@@ -149,7 +149,7 @@ class JsonStream:
         self._take("]")
 
     def keys(self) -> Iterator[str]:
-        """Each key of the object at the cursor. Read its value before asking for the next."""
+        """Yield each key of the object at the cursor. Read each value before the next key."""
         seen = set()
         self._take("{")
         while self.peek() != "}":
@@ -166,7 +166,7 @@ class JsonStream:
         self._take("}")
 
     def records(self, on_broken: OnBroken | None = None) -> Iterator[tuple[int, Any]]:
-        """What `read_json_values` gives, from the cursor on."""
+        """Yield the same records as `read_json_values`, starting at the cursor."""
         try:
             if self.peek() == "[" and not self._has_array_per_line():
                 yield from self.elements()
@@ -314,7 +314,7 @@ _LONG_LISTS = ("samples", "results", "reductions")
 
 
 def read_outline(path: Path) -> dict[str, Any]:
-    """The file's object with its lists of samples or results emptied; `{}` for any other file."""
+    """Return a file's object with the lists of samples or results emptied; else `{}`."""
     with open_bytes(path) as head:
         if b"{" not in head.read(64):
             return {}
@@ -324,7 +324,7 @@ def read_outline(path: Path) -> dict[str, Any]:
 
 
 def read_list(path: Path, *keys: str) -> Iterator[tuple[str, Any]]:
-    """The place and value of each element of the list under these keys."""
+    """Yield the place and value of each element of the list under these keys."""
     with open_text(path) as file:
         stream = JsonStream(file, str(path), exact=False)
         for wanted in keys:

@@ -14,7 +14,7 @@ _SIGNATURES = {b"\x89PNG": "image/png", b"\xff\xd8\xff": "image/jpeg", b"GIF8": 
 
 
 def image_type(data: bytes) -> str | None:
-    """By its bytes, whatever it was called. SVG can hold scripts, and is not among them."""
+    """Detect an image's media type from the bytes. SVG can hold scripts, and is not accepted."""
     if data[:4] == b"RIFF" and data[8:12] == b"WEBP":
         return "image/webp"
     return next((kind for start, kind in _SIGNATURES.items() if data.startswith(start)), None)
@@ -23,7 +23,7 @@ def image_type(data: bytes) -> str | None:
 def normalise_messages(
     messages: list[dict[str, Any]], folder: Path, blobs: dict[str, bytes]
 ) -> list[dict[str, Any]]:
-    """The messages in the shape of `Case.input`. Their images are added to `blobs`."""
+    """Return messages in the shape of `Case.input`, and add any images to `blobs`."""
     return [
         message | {"content": _content(message["content"], folder, blobs)}
         if "content" in message

@@ -1,4 +1,4 @@
-"""Rows from Parquet, a batch at a time."""
+"""Read rows from Parquet, a batch at a time."""
 
 import datetime
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ _BUFFER_BYTES = 1 << 20
 
 
 def read_parquet(path: Path) -> Iterator[Row]:
-    """The file's rows as JSON data: dates are ISO text, and decimals keep their digits."""
+    """Yield a file's rows as JSON data, with dates as ISO text and decimals in full."""
     try:
         import pyarrow
         import pyarrow.parquet

@@ -52,27 +52,27 @@ class Prompt:
         object.__setattr__(self, "optional_variables", template.optional)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A compiled template cannot be pickled, so a worker compiles its own."""
+        """Pickle the source only, since a compiled template cannot be pickled."""
         given = (self.text, self.name, self.version, self.params, self.front_matter, self.path)
         return Prompt, (*given, self.first_line)
 
     def render(self, values: Mapping[str, Any]) -> str:
-        """The text for one case, or an `InputError`. The values are never themselves rendered."""
+        """Return the text for a case, or raise `InputError`. Values are never rendered again."""
         text: str = self._template.render(values)
         return text
 
     def refuse_single_braces(self, fields: Collection[str]) -> None:
-        """Raise `InputError` if the text has `{name}` for one of these fields."""
+        """Raise `InputError` if the text has `{name}` for any of these fields."""
         self._template.refuse_single_braces(fields)
 
     def comment_notice(self) -> str | None:
-        """Return a notice that shows what the template's comments leave out, if it has any."""
+        """Return a notice that shows the text in the template's comments, if there are any."""
         notice: str | None = self._template.comment_notice()
         return notice
 
 
 def load_prompt(given: str, folder: Path) -> Prompt:
-    """The prompt that a suite gives: the name of a file under `folder`, or else a template."""
+    """Load the prompt that a suite gives: the name of a file under `folder`, or else a template."""
     if _FILE_NAME.fullmatch(given.strip()):
         path = folder / given.strip().replace("\\", "/")
         if " " in given.strip() and not os.path.exists(path):  # noqa: PTH110 (it may be overlong)
@@ -85,7 +85,7 @@ def load_prompt(given: str, folder: Path) -> Prompt:
 
 
 def read_prompt(path: Path | str) -> Prompt:
-    """The prompt in a file, without blank lines around it. Its name defaults to the file's."""
+    """Read a prompt file, trimming blank lines. The prompt's name defaults to the file's."""
     path = Path(path)
     whole = read_text(path)
     settings, body = _split_front_matter(whole, path)
@@ -132,7 +132,7 @@ _SINGLE_BRACES = re.compile(r"(\\\w+)?\{ *(\w+)(?:\.\w+|\[\w+\])*(?:![rs])?(?::[
 
 class _Environment(ImmutableSandboxedEnvironment):
     def getattr(self, obj: Any, attribute: str) -> Any:
-        """`order.items` is the case's key of that name, if it has one, and not dict's method."""
+        """Prefer a dict's key to a method, so that `order.items` reads the case's `items`."""
         if isinstance(obj, dict) and attribute in obj:
             return obj[attribute]
         return super().getattr(obj, attribute)
@@ -150,14 +150,14 @@ def _written(value: Any) -> str:
 def _join(
     environment: jinja2.Environment, items: Iterable[Any], d: str = "", attribute: Any = None
 ) -> str:
-    """Jinja's `join`, but objects come out as JSON and not as Python."""
+    """Join as Jinja's `join` does, but write objects as JSON and not as Python."""
     if attribute is not None:
         items = map(filters.make_attrgetter(environment, attribute), items)
     return items if isinstance(items, str) else str(d).join(map(_written, items))
 
 
 def _to_json(value: Any, indent: int | None = None) -> str:
-    """Jinja's own `tojson` sorts keys and escapes for HTML, which a model should not see."""
+    """Return JSON for a model. Jinja's own `tojson` would sort keys and escape for HTML."""
     return json.dumps(value, indent=indent, ensure_ascii=False, default=_other_value)
 
 
@@ -206,7 +206,7 @@ class Template:
         self._note_likely_slips(text)
 
     def refuse_single_braces(self, fields: Collection[str]) -> None:
-        """Raise `InputError` if single braces hold one of these names, outside `{% raw %}`."""
+        """Raise `InputError` if single braces hold any of these names, outside `{% raw %}`."""
         for name, line in self._braced.items():
             if name in fields:
                 raise self._error(
@@ -271,7 +271,7 @@ def _functions_called(tree: nodes.Template) -> dict[str, Any]:
 
 
 def _unguarded(node: nodes.Node, known: frozenset[str]) -> Iterator[str]:
-    """The names read under `node` that neither a `default` nor an `is defined` protects."""
+    """Yield the names read under `node` that neither a `default` nor an `is defined` protects."""
     match node:
         case nodes.Name(name=name, ctx="load") if name not in known:
             yield name
@@ -305,7 +305,7 @@ def _unguarded(node: nodes.Node, known: frozenset[str]) -> Iterator[str]:
 
 
 def _defined(test: nodes.Node, outcome: bool) -> frozenset[str]:
-    """The names that must be defined for `test` to have this outcome."""
+    """Return the names that must be defined for `test` to have this outcome."""
     match test:
         case nodes.Test(name="defined" | "undefined", node=nodes.Name(name=name)):
             return frozenset([name] if outcome == (test.name == "defined") else [])

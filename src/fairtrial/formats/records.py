@@ -1,4 +1,4 @@
-"""Rows from JSON and YAML: a list, one value after another, or an object around one list."""
+"""Read rows from JSON and YAML: a list, a series of values, or an object around one list."""
 
 from collections.abc import Iterable, Iterator, Set
 from dataclasses import dataclass, field
@@ -35,7 +35,7 @@ _IN_CASES = ("cases",)
 def read_json_rows(
     path: Path, encoding: str | None, notice: Notice, known: Set[str]
 ) -> Iterator[Row]:
-    """The rows of a JSON or JSONL file, whichever of the two it turns out to be."""
+    """Yield the rows of a JSON or JSONL file, detecting the format from the contents."""
     with open_text(path, encoding=encoding, notice=notice) as file:
         wrapper = _json_wrapper(JsonStream(file, str(path)), path, known)
         file.seek(0)
@@ -47,7 +47,7 @@ def read_json_rows(
 def read_yaml_rows(
     path: Path, encoding: str | None, notice: Notice, known: Set[str]
 ) -> Iterator[Row]:
-    """The rows of each document of a YAML file."""
+    """Yield the rows of each document of a YAML file."""
     with open_text(path, encoding=encoding, notice=notice) as file:
         wrapper = _yaml_wrapper(YamlStream(file, str(path)), known)
         file.seek(0)
@@ -56,7 +56,7 @@ def read_yaml_rows(
 
 
 def as_row(value: Any, place: str) -> Row:
-    """An object as it is; text, a number or chat messages as the input."""
+    """Make a row from an object, or from text, a number or chat messages as the input."""
     if isinstance(value, dict):
         return Row(place, value)
     if isinstance(value, str | int | float) or is_chat(value):
@@ -110,7 +110,7 @@ def _unwrapped(
 
 @dataclass
 class _Outline:
-    """What a file's top-level object holds, learnt without keeping its lists."""
+    """A summary of a file's top-level object, made without holding its lists in memory."""
 
     place: str
     keys: list[str] = field(default_factory=list)
@@ -139,7 +139,7 @@ class _Outline:
         return outline
 
     def wrapper(self, known: Set[str], *, any_name: bool) -> str | None:
-        """The key of the list of cases, or None if the object is itself a case."""
+        """Return the key of the list of cases, or `None` if the object is a single case."""
         if "cases" in self.lengths:
             return "cases"
         self._refuse_other_layouts(known)
@@ -155,7 +155,7 @@ class _Outline:
         return lists[0] if lists else None
 
     def _refuse_other_layouts(self, known: Set[str]) -> None:
-        """Each of these would otherwise pass for one strange case."""
+        """Raise `InputError` for known layouts that would otherwise be misread as a single case."""
         if len(self.keys) < 2:
             return
         all_objects = len(self.objects) == len(self.keys)

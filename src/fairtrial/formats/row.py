@@ -1,4 +1,4 @@
-"""One record of a file, before its columns have meanings."""
+"""Rows, which are a file's records before their columns have roles, and the roles' names."""
 
 from typing import Any, NamedTuple
 
@@ -55,5 +55,5 @@ USUAL_NAMES = frozenset({*ROLE_OF, *OTHER_ROLE_OF})
 
 
 def plain(name: str) -> str:
-    """A column's name without the differences that people do not mean: case and spacing."""
+    """Normalise the letter case and spacing of a column's name."""
     return " ".join(name.split()).casefold()

@@ -25,7 +25,7 @@ def read_rows(
     notice: Notice = ignore,
     expected: Collection[str] = (),
 ) -> Iterator[Row]:
-    """The file's rows, in order and in bounded memory.
+    """Stream a file's rows, in order and in bounded memory.
 
     `expected` names columns beyond the usual ones, which help to tell a header from a title.
     """

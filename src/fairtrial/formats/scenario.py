@@ -19,7 +19,7 @@ from fairtrial.formats.text import (
 
 
 def read_turns(value: Any) -> tuple[Turn, ...]:
-    """A list in which each turn is text, or `{say, metrics}`."""
+    """Read a list of turns, each of which is text or `{say, metrics}`."""
     value = written_list(value, "turns")
     if not isinstance(value, list | tuple):
         raise InputError('`turns` must be a list, as in ["Hello", {"say": "Goodbye"}].')
@@ -27,7 +27,7 @@ def read_turns(value: Any) -> tuple[Turn, ...]:
 
 
 def read_metrics(value: Any) -> tuple[Any, ...]:
-    """The metrics that a case or a turn lists; one alone needs no list."""
+    """Read the metrics of a case or a turn. A single metric needs no list."""
     if is_blank(value):
         return ()
     value = as_data(written_list(value, "metrics"))
@@ -35,7 +35,7 @@ def read_metrics(value: Any) -> tuple[Any, ...]:
 
 
 def read_files(value: Any, folder: Path, blobs: dict[str, bytes]) -> dict[str, str]:
-    """Each path of the starting workspace and the hash of its contents, which join `blobs`."""
+    """Return the content hash of each starting file, by path, and add the contents to `blobs`."""
     if isinstance(value, str) and value.lstrip().startswith("{"):
         value = parsed_cell(value, "files")
     if isinstance(value, str | Path):

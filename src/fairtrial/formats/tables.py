@@ -29,17 +29,17 @@ _FIGURES = re.compile(r"[-\d\s.,%$€£]+")
 
 
 def first_lines(lines: Iterable[Line]) -> list[Line]:
-    """As many lines as the header is looked for in, leaving out blank ones."""
+    """Return the first non-blank lines, among which the header is looked for."""
     return list(islice((line for line in lines if _filled(line[1])), _HEADER_WITHIN))
 
 
 def known_names(cells: Sequence[str], known: Set[str]) -> int:
-    """How many of these cells name a column that a case file is expected to have."""
+    """Count the cells that name a column which a case file is expected to have."""
     return len(known & {plain(cell) for cell in cells if len(cell) < 200})
 
 
 def find_header(lines: Sequence[Line], known: Set[str]) -> int:
-    """The index of the header among the first lines. What is above it is a title."""
+    """Return the index of the header among the first lines. Earlier lines are a title."""
     widths = [_filled(cells) for _, cells in lines]
     best, most = None, 0
     for index, (number, cells) in enumerate(lines):
@@ -63,7 +63,7 @@ def table_rows(
     *,
     ragged: bool = False,
 ) -> Iterator[Row]:
-    """The rows under the header. `ragged` says that lines leave out their last blank cells."""
+    """Yield the rows under the header. With `ragged`, lines may omit trailing blank cells."""
     head = first_lines(lines)
     if not head:
         return
@@ -143,7 +143,7 @@ _SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t]*\n', re.IGNORECASE)
 def read_delimited(
     path: Path, encoding: str | None, notice: Notice, known: Set[str]
 ) -> Iterator[Row]:
-    """The rows of a file separated by commas, semicolons, tabs, bars or what `sep=` says."""
+    """Yield the rows of a file separated by commas, semicolons, tabs, bars or what `sep=` says."""
     name = str(path)
     # The limit is the process's, so it is only ever raised.
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARACTERS))
@@ -166,7 +166,7 @@ def read_delimited(
 
 
 def _fit(file: TextIO, name: str, separator: str, known: Set[str]) -> tuple[tuple[int, ...], bool]:
-    """How well a separator splits the first lines, and whether a space follows each."""
+    """Return how well a separator splits the first lines, and whether a space always follows."""
     try:
         lines = first_lines(_lines(file, name, delimiter=separator))
     except InputError:
@@ -182,7 +182,7 @@ def _fit(file: TextIO, name: str, separator: str, known: Set[str]) -> tuple[tupl
 
 
 def _quotes_are_text(file: TextIO, name: str, dialect: dict[str, Any]) -> bool:
-    """Whether this is the kind of TSV that has no quoting, which spreadsheets do not write."""
+    """Return whether the file is a TSV with no quoting, a kind that spreadsheets do not write."""
     try:
         deque(_lines(file, name, **dialect, strict=True), maxlen=0)
     except InputError:
@@ -192,7 +192,7 @@ def _quotes_are_text(file: TextIO, name: str, dialect: dict[str, Any]) -> bool:
 
 
 def _lines(file: TextIO, name: str, **dialect: Any) -> Iterator[Line]:
-    """Each record from the start of the file, with the line that it starts on."""
+    """Yield each record from the start of the file, with the number of the first line."""
     file.seek(0)
     reader = csv.reader(_text_lines(file, name), **dialect)
     number = 1

@@ -33,7 +33,7 @@ def too_deep(place: str | None = None) -> InputError:
 
 
 def is_too_deep(value: Any) -> bool:
-    """Whether lists and objects are nested past the limit, or hold themselves."""
+    """Return whether lists and objects are nested past the limit, or form a cycle."""
     level = [value]
     for _ in range(MAX_DEPTH + 1):
         containers = {id(item): item for item in level if isinstance(item, dict | list | tuple)}
@@ -62,17 +62,17 @@ _CODE_PAGES = ("cp1252", "cp932", "gb18030", "cp949", "big5hkscs")
 
 
 def ignore(notice: str) -> None:
-    """The `Notice` of a caller who has nobody to tell."""
+    """Discard a notice."""
 
 
 def format_suffix(path: Path) -> str:
-    """The lower-case extension that names a file's format: `.csv` for `Cases.CSV.gz`."""
+    """Return the lower-case extension that names a file's format: `.csv` for `Cases.CSV.gz`."""
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
 @contextmanager
 def open_bytes(path: Path) -> Iterator[BinaryIO]:
-    """A file's bytes, unpacked if it is gzipped. Failing to read them is an `InputError`."""
+    """Open a file as bytes, unpacking gzip. A failure to read raises `InputError`."""
     try:
         with path.open("rb") as file:
             head = file.peek(len(_LFS_POINTER))
@@ -100,7 +100,7 @@ def refuse_lfs_pointer(head: bytes, path: Path) -> None:
 
 
 def unreadable_file(path: Path, error: OSError) -> InputError:
-    """The error for a file that is missing or cannot be opened."""
+    """Return the error for a file that is missing or cannot be opened."""
     if isinstance(error, FileNotFoundError):
         similar = did_you_mean(path.name, (other.name for other in path.parent.glob("*")))
         return InputError(f"there is no such file.{similar or ' Check the path.'}", str(path))
@@ -136,7 +136,7 @@ def open_text(
 
 
 def read_text(path: Path, *, encoding: str | None = None, notice: Notice = ignore) -> str:
-    """The whole text of a small file, such as a suite or a prompt."""
+    """Return the whole text of a small file, such as a suite or a prompt."""
     with open_text(path, encoding=encoding, notice=notice) as file:
         text = file.read(MAX_ROW_CHARACTERS + 1)
     if len(text) > MAX_ROW_CHARACTERS:
@@ -166,7 +166,7 @@ def _encoding_of(file: BinaryIO, given: str | None, path: Path) -> str:
 
 
 def _sample(file: BinaryIO) -> bytes:
-    """Return the bytes that chardet is shown: the first line beyond ASCII, however far in it is.
+    """Return the bytes to show chardet: the first line that is not ASCII, however far in.
 
     ASCII is the same in every candidate, so chardet would guess at random from it. Zero bytes
     come with their whole block, since UTF-16 cannot be cut into lines before it is decoded.
@@ -182,7 +182,7 @@ def _sample(file: BinaryIO) -> bytes:
 
 
 def _first_undecodable_line(file: BinaryIO, encoding: str) -> int | None:
-    """Decode the whole file, and return the number of the line where that fails, if it does."""
+    """Decode the whole file, and return the number of the first line that fails, if any."""
     file.seek(0)
     line = 1
     try:

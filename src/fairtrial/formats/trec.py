@@ -24,15 +24,25 @@ class TrecFiles(Frozen):
 
 
 def trec_rows(qrels: str | Path, run: str | Path) -> list[dict[str, Any]]:
-    """A row for each judged topic, fit for the retrieval functions and as a suite's cases.
+    """Return a row for each judged topic, for the retrieval functions or as a suite's cases.
 
     A topic that the run lacks has retrieved nothing, as with `trec_eval -c`.
+
+    Args:
+        qrels: The file of relevance judgements.
+        run: The file of ranked results.
+
+    Example:
+        >>> _ = Path("qrels").write_text("q1 0 doc7 1")
+        >>> _ = Path("run").write_text("q1 Q0 doc7 1 0.9 mine")
+        >>> [row["retrieved"] for row in trec_rows("qrels", "run")]
+        [['doc7']]
     """
     return [row.data for row in read_trec(TrecFiles(qrels=Path(qrels), run=Path(run)), Path())]
 
 
 def read_trec(files: TrecFiles, folder: Path, *, notice: Notice = ignore) -> Iterator[Row]:
-    """Rows of `id`, `input`, `retrieved` (ids, best first), `gold` (grades by id) and `answer`.
+    """Yield rows of `id`, `input`, `retrieved` (best first), `gold` (grades by id) and `answer`.
 
     The answer is the first few ids, for reports to show.
     """
@@ -60,7 +70,7 @@ def read_trec(files: TrecFiles, folder: Path, *, notice: Notice = ignore) -> Ite
 
 
 def _read_qrels(path: Path, notice: Notice) -> tuple[dict[str, dict[str, int]], dict[str, str]]:
-    """Each topic's grades, and the place of its first line."""
+    """Return each topic's grades, and the place of each topic's first line."""
     grades: dict[str, dict[str, int]] = {}
     places: dict[str, str] = {}
     width = None

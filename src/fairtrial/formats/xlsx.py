@@ -1,4 +1,4 @@
-"""Rows from an xlsx workbook, with each cell as the spreadsheet shows it."""
+"""Read rows from an xlsx workbook, with each cell as the spreadsheet shows it."""
 
 import calendar
 import datetime
@@ -34,7 +34,7 @@ _DAY_ZERO = datetime.datetime(1899, 12, 31)
 
 
 def shown(value: Any, number_format: str | None) -> str:
-    """The text of a cell, in English conventions. A format we cannot follow is an error."""
+    """Format a cell as text, in English conventions. An unsupported format is an error."""
     if isinstance(value, bool):
         return "TRUE" if value else "FALSE"
     code = number_format or "General"
@@ -174,7 +174,7 @@ def _date_parts(moment: datetime.datetime, *, twelve_hours: bool) -> dict[str, s
 
 
 def _literal(token: str) -> str:
-    """What a token that is not a digit or a unit shows: nothing, for padding and colours."""
+    """Return the text of a token that is no digit or unit. Padding and colours have none."""
     if token.startswith("[$"):
         return token[2:-1].partition("-")[0]
     if token.startswith(("[", "_", "*")):
@@ -192,7 +192,7 @@ _DAMAGE = (zipfile.BadZipFile, zlib.error, ParseError, LookupError, ValueError, 
 
 
 def read_workbook(path: Path, sheet: str | None, notice: Notice, known: Set[str]) -> Iterator[Row]:
-    """The rows of the named sheet, or else of the first whose header looks most like cases."""
+    """Yield the rows of the named sheet, or else of the sheet whose header best fits cases."""
     try:
         with ExitStack() as stack:
             book = _open(path, stack, data_only=True)
@@ -225,7 +225,7 @@ def _open(path: Path, stack: ExitStack, *, data_only: bool) -> Any:
 
 
 def _quiet_rows(sheet: Any) -> Iterator[Any]:
-    """Without openpyxl's warnings, which are about styles and features that we do not read."""
+    """Yield a sheet's rows, silencing openpyxl's warnings about styles and unused features."""
     rows = iter(sheet.iter_rows())
     while True:
         with warnings.catch_warnings(action="ignore"):
@@ -324,7 +324,7 @@ def _text(cell: Any, path: Path) -> str:
 
 
 def _merged_down(sheet: Any) -> dict[int, list[tuple[int, int]]]:
-    """For each row where merged cells start: their column's index, and their last row."""
+    """Return the column index and last row of each merged range, by first row."""
     ranges, tail = set(), b""
     with sheet._get_source() as xml:  # In read-only mode, openpyxl does not report merges.
         while chunk := xml.read(1 << 16):

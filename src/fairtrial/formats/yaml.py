@@ -88,14 +88,14 @@ class YamlStream:
         return f"{self.name}:{self.line}"
 
     def at_list(self) -> bool:
-        """Whether a list can be streamed from here. One with an anchor must be kept whole."""
+        """Return whether a list can be streamed from here. A list with an anchor cannot."""
         return isinstance(self._event, yaml.SequenceStartEvent) and not self._event.anchor
 
     def at_mapping(self) -> bool:
         return isinstance(self._event, yaml.MappingStartEvent)
 
     def documents(self) -> Iterator[None]:
-        """Stops at the start of each document. Read its value before asking for the next."""
+        """Yield at the start of each document. Read each value before the next document."""
         self._advance()
         while not isinstance(self._event, yaml.StreamEndEvent):
             self._advance()
@@ -103,14 +103,14 @@ class YamlStream:
             self._advance()
 
     def elements(self, keys: Keys = ()) -> Iterator[tuple[int, Any]]:
-        """`(line, value)` for each item of the list at the cursor."""
+        """Yield `(line, value)` for each item of the list at the cursor."""
         self._advance()
         while not isinstance(self._event, yaml.SequenceEndEvent):
             yield self.line, self.value((*keys, 0))
         self._advance()
 
     def keys(self) -> Iterator[str]:
-        """Each key of the mapping at the cursor. Read its value before asking for the next."""
+        """Yield each key of the mapping at the cursor. Read each value before the next key."""
         seen: set[str] = set()
         self._advance()
         while not isinstance(self._event, yaml.MappingEndEvent):
@@ -118,12 +118,12 @@ class YamlStream:
         self._advance()
 
     def value(self, keys: Keys = ()) -> Any:
-        """The whole value at the cursor, which the limits apply to. `keys` says where it is."""
+        """Read the whole value at the cursor, within the size limits. `keys` is the path there."""
         self._aliased = self._characters = self._source.unclaimed = 0
         return self._node(keys)
 
     def skip(self) -> None:
-        """Pass the value at the cursor in bounded memory, if it is a list."""
+        """Skip the value at the cursor. A list is skipped in bounded memory."""
         if self.at_list():
             deque(self.elements(), maxlen=0)
         else:
@@ -315,19 +315,19 @@ class Document:
     lines: dict[Keys, int] = field(default_factory=dict, repr=False)
 
     def place(self, *keys: str | int) -> str:
-        """`file:line` of the value under these keys and indexes, or of its nearest parent."""
+        """Return the `file:line` of the value under these keys, or of the nearest parent."""
         while keys and keys not in self.lines:
             keys = keys[:-1]
         return f"{self.name}:{self.lines.get(keys, 1)}"
 
 
 def read_yaml(path: Path | str, *, notice: Notice = ignore) -> Document:
-    """The document in a file, in any encoding that `open_text` reads."""
+    """Read the document in a file, in any encoding that `open_text` reads."""
     return parse_yaml(read_text(Path(path), notice=notice), str(path))
 
 
 def parse_yaml(text: str, name: str, first_line: int = 1) -> Document:
-    """The document in `text`, which starts at `first_line` of the file called `name`."""
+    """Parse the document in `text`, which starts at `first_line` of the file called `name`."""
     lines: dict[Keys, int] = {}
     stream = YamlStream(io.StringIO(text, newline=None), name, first_line, lines)
     value = None
@@ -341,7 +341,7 @@ def parse_yaml(text: str, name: str, first_line: int = 1) -> Document:
 
 
 def as_numbers(value: Any) -> Any:
-    """The value with each `NumberText` turned into its number, at any depth."""
+    """Return the value with each `NumberText` converted to a number, at any depth."""
     if isinstance(value, NumberText):
         return value.number()
     if isinstance(value, BooleanText):

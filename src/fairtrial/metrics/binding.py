@@ -1,4 +1,4 @@
-"""A metric as a suite lists it: the function with its name, options and pass mark."""
+"""Bind a metric as a suite lists it: find the function, and check its options and pass mark."""
 
 import functools
 import inspect
@@ -34,7 +34,7 @@ _PARTS_OF_AN_ITEM = {
 
 
 def takes_context(function: Callable[..., Any]) -> bool:
-    """Whether it is called as `(item, ctx)`, and not as `(item)`."""
+    """Return whether a metric is called as `(item, ctx)`, and not as `(item)`."""
     parameters = list(inspect.signature(function).parameters.values())
     if any(parameter.kind is _Parameter.VAR_POSITIONAL for parameter in parameters):
         return True
@@ -66,7 +66,7 @@ def _may_be_context(parameter: inspect.Parameter) -> bool:
 
 
 def options_of(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
-    """The parameters after `item` and `ctx`."""
+    """Return a metric's options, which are the parameters after `item` and `ctx`."""
     parameters = list(inspect.signature(function).parameters.values())
     return {
         parameter.name: parameter
@@ -78,7 +78,7 @@ def options_of(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
 def check_options(
     name: str, function: Callable[..., Any], given: Mapping[str, Any], folder: Path
 ) -> dict[str, Any]:
-    """The options as their annotations would have them, with paths found from `folder`."""
+    """Validate options against a metric's annotations, and resolve paths from `folder`."""
     parameters = inspect.signature(function).parameters.values()
     known = options_of(function)
     if not any(parameter.kind is _Parameter.VAR_KEYWORD for parameter in parameters):
@@ -93,7 +93,7 @@ def check_options(
             )
     hints = _annotations(function) if given else {}
     return {
-        option: _located(_converted(name, option, value, hints.get(option, Any)), folder)
+        option: _resolve_path(_convert_option(name, option, value, hints.get(option, Any)), folder)
         for option, value in given.items()
     }
 
@@ -105,7 +105,7 @@ def _annotations(function: Callable[..., Any]) -> dict[str, Any]:
         return {}
 
 
-def _converted(name: str, option: str, value: Any, annotation: Any) -> Any:
+def _convert_option(name: str, option: str, value: Any, annotation: Any) -> Any:
     try:
         adapter = TypeAdapter(annotation)
     except PydanticUserError:  # A class of the user's own.
@@ -132,7 +132,7 @@ def _numbers_as_text(value: Any) -> Any:
     return str(value) if type(value) in (int, float) else value
 
 
-def _located(value: Any, folder: Path) -> Any:
+def _resolve_path(value: Any, folder: Path) -> Any:
     if not isinstance(value, Path):
         return value
     if not (folder / value).exists():
@@ -143,27 +143,27 @@ def _located(value: Any, folder: Path) -> Any:
 @dataclass(frozen=True, slots=True)
 class BoundMetric:
     name: str
-    """What it is reported under."""
+    """The name in reports."""
     source: str
-    """What it was listed by."""
+    """The name in the suite, such as `exact` or `checks.py:short`."""
     function: Callable[..., Any]
     definition: Definition
     options: dict[str, Any]
     scale: Scale
     turn: int | None
-    """The turn after which it looks; `None` for the end."""
+    """The turn after which the metric is scored, or `None` for the end."""
     takes_context: bool
     built_in: bool
 
     @property
     def may_call_out(self) -> bool:
-        """Whether it might use the judge or the embedder. A user's metric need not declare it."""
+        """Return whether the metric may use the judge or embedder, declared or not."""
         declared = bool(self.definition.uses or self.definition.prompts)
         return declared or (self.takes_context and not self.built_in)
 
     @property
     def may_wait(self) -> bool:
-        """Whether it might wait for a call, a command or a thread."""
+        """Return whether the metric may wait for a call, a command or a thread."""
         has_a_process = self.source == "math" or "workspace" in self.definition.needs
         return not self.built_in or self.may_call_out or has_a_process
 
@@ -174,7 +174,7 @@ class BoundMetric:
 
 
 def split_listing(listing: MetricListing) -> tuple[str | Callable[..., Any], dict[str, Any]]:
-    """A listing's name or function, and its options."""
+    """Split a listing into the metric's name or function, and the options."""
     if isinstance(listing, str) or callable(listing):
         return listing, {}
     if not isinstance(listing, dict) or len(listing) != 1:
@@ -230,7 +230,7 @@ def _with_pass_mark(name: str, scale: Scale, mark: Any) -> Scale:
 
 
 def _identity(option: Any) -> Any:
-    """What stands for an option in a fingerprint: the same wherever the suite's folder is."""
+    """Return an option's form in a fingerprint, which does not depend on the suite's folder."""
     if isinstance(option, Path):
         files = [option] if option.is_file() else sorted(option.rglob("*"))
         return {

@@ -17,7 +17,7 @@ Function = Callable[..., Any]
 
 
 def find_metric(name: str, folder: Path) -> Function:
-    """A user's `file.py:name` or `module:name`, else a built-in, else an entry point."""
+    """Find a user's `file.py:name` or `module:name`, else a built-in, else an entry point."""
     if ":" in name:
         return load_function(name, folder)
     family = name.partition(".")[0]
@@ -30,7 +30,7 @@ def find_metric(name: str, folder: Path) -> Function:
 
 
 def all_metrics() -> dict[str, Function]:
-    """Every built-in metric, and those that other packages add."""
+    """Return every built-in metric and every metric that a package adds, by name."""
     built_in: dict[str, Function] = {}
     for package in (*PLAIN_PACKAGES, *_FAMILIES):
         for name, function in metrics_of(package).items():
@@ -41,15 +41,15 @@ def all_metrics() -> dict[str, Function]:
 
 
 def built_in_name(function: Function) -> str | None:
-    """The name by which a suite would list this function, if it is a built-in."""
-    parts = getattr(function, "__module__", "").split(".")
+    """Return the name by which a suite lists a built-in metric, or `None` for another function."""
+    parts = (getattr(function, "__module__", None) or "").split(".")
     if parts[:2] != ["fairtrial", "metrics"] or parts[2] not in (*PLAIN_PACKAGES, *_FAMILIES):
         return None
     return next((name for name, own in metrics_of(parts[2]).items() if own is function), None)
 
 
 def metrics_of(package: str) -> dict[str, Function]:
-    """Return the metrics in one folder under `metrics`, by the names that suites use."""
+    """Return the metrics in a folder under `metrics`, by the names that suites use."""
     module = importlib.import_module(f"fairtrial.metrics.{package}")
     members = getattr(module, "METRICS", None) or {
         name: getattr(module, name) for name in module.__all__

@@ -1,7 +1,7 @@
-"""Say what a metric needs and how to read it.
+"""Declare metrics with `@metric`, and pass their side results to the run.
 
-The notes live in a context variable, so metrics stay plain functions and concurrent ones never
-share them. Outside a run nobody reads them.
+The `ScoreSink` lives in a context variable, so metrics stay plain functions and concurrent metrics
+never share a sink. Outside a run nothing reads it.
 """
 
 import math
@@ -20,7 +20,7 @@ from fairtrial.core.usage import Usage
 
 
 class EvalContext(BaseModel):
-    """The judge, the embedder, and how many samples to take of each judgement."""
+    """A metric's second argument: the judge, the embedder and the number of samples to take."""
 
     model_config = ConfigDict(defer_build=True, extra="forbid")
 
@@ -48,7 +48,7 @@ class CaseCheck(Protocol):
     """Checks, before any call, that a metric can score the cases of one run."""
 
     def add(self, case: Case, options: dict[str, Any]) -> None:
-        """Check one case, given the metric's options for it. Raises `InputError`."""
+        """Check a case with the metric's options for that case, or raise `InputError`."""
 
     def finish(self) -> tuple[dict[str, Any], str] | None:
         """Return any options that the cases together imply, with a notice that says so."""
@@ -74,7 +74,7 @@ class Definition:
 
     @property
     def reads_trace(self) -> bool:
-        """Whether it is still worked out when the trial failed, and not given its worst value."""
+        """Return whether the metric still runs on a failed trial, instead of scoring the worst."""
         return "trace" in self.needs and not {"answer", "workspace"} & set(self.needs)
 
 
@@ -117,22 +117,30 @@ def metric(
     version: int = 1,
     check_cases: Callable[[], CaseCheck] | None = None,
 ) -> F | Callable[[F], F]:
-    """Describe a metric. The function itself is returned, and stays a plain function.
+    """Declare what a metric needs and how to read the values. The function is returned unwrapped.
 
     Args:
-        needs: Keys of the item that it reads, checked before a run; `"a|b"` needs either. Three
-            are special: `trace`, `workspace` (the trace's files) and `rivals`.
-        range: Its lowest and highest value; `None` or infinity for an open end.
-        higher_is_better: Its direction.
-        pass_at: Its pass mark: by default the best value, if there is one. `None` for no mark.
+        function: The metric, when `@metric` is written without brackets.
+        needs: The keys of the item to check for before a run; `"a|b"` needs either. Three are
+            special: `trace`, `workspace` (the trace's files) and `rivals`.
+        range: The lowest and highest value. `None` or infinity leaves an end open.
+        higher_is_better: Whether a higher value is an improvement.
+        pass_at: The pass mark. By default the best value, if there is one; `None` for no mark.
         per_event: Pool numerators over denominators across trials.
-        unit: Shown beside its values, such as `ms`.
-        uses: `judge` or `embedder`, if a suite must have one for it.
+        unit: Shown beside the values, such as `ms`.
+        uses: `judge` or `embedder`, if the suite must have one.
         judge_calls: How many calls a sample costs: a number, or words that start with the least.
-        prompts: The prompt files that it asks with, which are part of its fingerprint.
-        check: Called with its options before a run; raises `InputError` for bad ones.
-        version: Raise it when the metric's meaning changes, so that comparisons notice.
+        prompts: The prompt files that the metric uses, which are part of its fingerprint.
+        check: Called with the options before a run, to raise `InputError` for bad ones.
+        version: Raise this when the metric's meaning changes, so that comparisons notice.
         check_cases: Makes a `CaseCheck`, which is shown every case before a run.
+
+    Example:
+        >>> @fairtrial.metric(range=(0, None), higher_is_better=False, pass_at=50)
+        ... def words(item):
+        ...     return len(item["answer"].split())
+        >>> fairtrial.evaluate(["two words"], str.upper, [words]).metrics["words"].value
+        2.0
     """
     low, high = (None if end is None or math.isinf(end) else end for end in range)
     if low is not None and high is not None and low >= high:
@@ -176,19 +184,21 @@ def _parse_judge_calls(declared: int | str) -> tuple[int, int]:
 
 
 def is_declared(function: object) -> bool:
-    """Whether `@metric` was applied to it."""
+    """Return whether `@metric` was applied to a function."""
     return isinstance(getattr(function, _ATTRIBUTE, None), Definition)
 
 
 def definition_of(function: Callable[..., Any]) -> Definition:
-    """What `@metric` declared, through any `functools.partial`; else the defaults."""
+    """Return what `@metric` declared, looking through a `functools.partial`; else the defaults."""
     declared = getattr(getattr(function, "func", function), _ATTRIBUTE, None)
     return declared if isinstance(declared, Definition) else Definition()
 
 
 @dataclass(slots=True)
 class ScoreSink:
-    why_no_number: str | None = None
+    """Collects what a metric produces besides its return value, while one score is computed."""
+
+    reason: str | None = None
     pending: bool = False
     replies: list[str] = field(default_factory=list)
     """The judge's raw replies, cached ones too."""
@@ -201,17 +211,36 @@ CURRENT_METRIC: ContextVar[Callable[..., Any] | None] = ContextVar("fairtrial_me
 """The metric function that is being computed. `ask` looks for prompt files beside it."""
 
 
-def current_notes() -> ScoreSink:
+def current_sink() -> ScoreSink:
     return SCORE_SINK.get() or ScoreSink()
 
 
 def not_applicable(reason: str) -> float | None:
-    """`return not_applicable("why")` is `return None`, with a reason for the report."""
-    current_notes().why_no_number = reason
+    """Return `None` from a metric, with a reason for the report.
+
+    Args:
+        reason: Why the metric does not apply to this trial.
+
+    Example:
+        >>> def cites(item):
+        ...     return "[1]" in item["answer"] if item["answer"] else not_applicable("no answer")
+    """
+    current_sink().reason = reason
     return None
 
 
 def pending(reason: str) -> float | None:
-    """`return pending("what to look for")` leaves the score for a person to give."""
-    current_notes().pending = True
+    """Return `None` from a metric, and leave the score for a person to give.
+
+    Args:
+        reason: What the person should look for.
+
+    Example:
+        >>> def tone(item):
+        ...     return pending("Is the answer polite?")
+    """
+    current_sink().pending = True
     return not_applicable(reason)
+
+
+current_notes = current_sink

@@ -1,4 +1,4 @@
-"""Which metrics score which case: the suite's, the case's own, and each turn's."""
+"""Track which metrics score which case: the suite's, the case's own, and each turn's."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -12,11 +12,11 @@ from fairtrial.metrics.binding import BoundMetric, bind, split_listing
 from fairtrial.metrics.definition import CaseCheck
 
 # Cases may each give a metric other options, so only so many bindings are remembered.
-_MOST_REMEMBERED = 4096
+_MAX_CACHED_BINDINGS = 4096
 
 
 class MetricSet:
-    """`by_name` holds one metric for each reported name, and grows as cases are admitted."""
+    """A run's bound metrics. `by_name` has one for each reported name, and grows with the cases."""
 
     def __init__(self, folder: Path, *, exact: bool = False) -> None:
         self.for_all: tuple[BoundMetric, ...] = ()
@@ -40,7 +40,7 @@ class MetricSet:
         self._register(metric, place)
 
     def bind_case_metrics(self, case: Case) -> tuple[Case, list[str]]:
-        """Check a case against its metrics. Returns it as it can be stored, and its own's names."""
+        """Check a case against the metrics. Return the case to store, and the names added."""
         if self._case_checks:
             self._check(case, self.for_all)
         if not (case.metrics or case.turns):
@@ -61,7 +61,7 @@ class MetricSet:
         return case, [metric.name for metric in own]
 
     def finish_checks(self) -> list[str]:
-        """Apply the options that all the admitted cases imply, and return a notice for each."""
+        """Apply the options that the cases together imply, and return a notice for each."""
         found = {
             name: each for name, check in self._case_checks.items() if (each := check.finish())
         }
@@ -69,14 +69,14 @@ class MetricSet:
         return [notice for _, notice in found.values()]
 
     def imply(self, implied: dict[str, dict[str, Any]]) -> None:
-        """Give metrics, by name, these options wherever their listings do not set them."""
+        """Set default options for metrics, by name. A listing's own options take precedence."""
         self.implied = implied
         self.for_all = tuple(map(self._with_implied, self.for_all))
         self.by_name = {name: self._with_implied(each) for name, each in self.by_name.items()}
         self._bound.clear()
 
     def of(self, case: Case) -> tuple[BoundMetric, ...]:
-        """The metrics that score an admitted case."""
+        """Return the metrics that score a case which `bind_case_metrics` has checked."""
         return (*self.for_all, *self._own(case)) if case.metrics or case.turns else self.for_all
 
     def _check(self, case: Case, metrics: Iterable[BoundMetric]) -> None:
@@ -102,7 +102,7 @@ class MetricSet:
     def _bind(self, listing: MetricListing, turn: int | None) -> BoundMetric:
         key = (to_json(listing), turn)
         if key not in self._bound:
-            if len(self._bound) >= _MOST_REMEMBERED:
+            if len(self._bound) >= _MAX_CACHED_BINDINGS:
                 self._bound.clear()
             named, options = split_listing(listing)
             if isinstance(named, str) and named in self.functions:
@@ -112,7 +112,7 @@ class MetricSet:
         return self._bound[key]
 
     def _storable(self, listings: Iterable[MetricListing]) -> tuple[MetricListing, ...]:
-        """The listings with each function, which JSON cannot hold, replaced by a name for it."""
+        """Return the listings with a name in place of each function, which JSON cannot hold."""
         storable = []
         for listing in listings:
             named, options = split_listing(listing)

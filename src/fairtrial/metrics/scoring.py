@@ -1,4 +1,4 @@
-"""Turn a trace into scores: every outcome of a metric lands in one row of the status table."""
+"""Run metrics on a trace, and turn each result or exception into a `Score`."""
 
 import asyncio
 import functools
@@ -8,12 +8,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fairtrial.core.case import Case, is_chat, own_case, text_of
-from fairtrial.core.concurrency import call, gather_or_cancel, own_copy
-from fairtrial.core.errors import AccessDenied, JudgeError, StoreError, describe
+from fairtrial.core.concurrency import call, gather_or_cancel
+from fairtrial.core.errors import AccessDenied, JudgeError, StoreError, describe, is_rejected
 from fairtrial.core.jsontext import as_text
 from fairtrial.core.score import ROUNDING, SCORING, Reading, Scale, Score, all_pass
 from fairtrial.core.trace import Trace
 from fairtrial.core.usage import total_usage
+from fairtrial.core.usercode import own_copy
 from fairtrial.metrics.binding import BoundMetric
 from fairtrial.metrics.definition import (
     CURRENT_METRIC,
@@ -28,7 +29,7 @@ USER_METRIC_SECONDS = 600.0
 # Two names for one thing, so a case's old one must not outrank the target's other.
 RESULTS_OF_A_SEARCH = frozenset({"retrieved", "sources"})
 # What built-in metrics take as the truth, or as the way to grade.
-_ONLY_THE_CASES = frozenset(
+_CASE_ONLY_KEYS = frozenset(
     {"gold", "expected_findings", "nc_items", "champion", "champion_answer", "setup_context"}
     | {"assertions", "prose_fields", "manual", "written_reference"}
 )
@@ -42,7 +43,7 @@ async def score_trace(
     ctx: EvalContext,
     rivals: Mapping[str, Trace] | None = None,
 ) -> dict[str, Score]:
-    """Each metric's score, by name. Raises only `AccessDenied`, `StoreError` and cancellation."""
+    """Return each metric's score. Only `AccessDenied`, `StoreError` and cancellation are raised."""
     item = make_item(case, trace)
     scores, slow = {}, []
     for metric in metrics:
@@ -57,13 +58,13 @@ async def score_trace(
 
 
 def make_item(case: Case, trace: Trace) -> Item:
-    """What a metric sees. The target's keys go over the case's, but never say what is right."""
+    """Build a metric's `item`. The target's keys override the case's, except the ground truth."""
     case = own_case(case, trace)
     asked, fields = case.input, case.fields
     if output := trace.output:
         if not RESULTS_OF_A_SEARCH.isdisjoint(output):
             fields = {key: fields[key] for key in fields if key not in RESULTS_OF_A_SEARCH}
-        fields = fields | {key: output[key] for key in output if key not in _ONLY_THE_CASES}
+        fields = fields | {key: output[key] for key in output if key not in _CASE_ONLY_KEYS}
     return {
         **fields,
         "id": case.id,
@@ -83,7 +84,7 @@ def make_item(case: Case, trace: Trace) -> Item:
 def trial_passes(
     trace: Trace, metrics: Sequence[BoundMetric], scores: Mapping[str, Score]
 ) -> bool | None:
-    """Whether the trial is ok and meets every pass mark; `None` while a score leaves it open."""
+    """Return whether a trial is ok and meets every pass mark, or `None` if a score is unknown."""
     if trace.status != "ok":
         return False
     return all_pass([metric.scale.passes(scores[metric.name]) for metric in metrics])
@@ -130,29 +131,30 @@ async def _score(
             return Score(status="error", reason=f"{away[0]} has no trace to compare with")
         item = {**item, "rivals": dict(rivals or {})}
 
-    notes = ScoreSink()
-    token, scoring = SCORE_SINK.set(notes), SCORING.set(notes)
+    sink = ScoreSink()
+    token, scoring = SCORE_SINK.set(sink), SCORING.set(sink)
     current = CURRENT_METRIC.set(metric.function)
     try:
-        fields = _read(await _call(metric, dict(item), ctx), metric.scale, notes)
+        fields = _score_fields(await _call(metric, dict(item), ctx), metric.scale, sink)
     except (AccessDenied, StoreError):
         raise
     except (Exception, SystemExit, asyncio.CancelledError) as error:
         task = asyncio.current_task()
         if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
             raise
-        if isinstance(error, JudgeError) and error.raw and error.raw not in notes.replies:
-            notes.replies.append(error.raw)
+        if isinstance(error, JudgeError) and error.raw and error.raw not in sink.replies:
+            sink.replies.append(error.raw)
         from fairtrial.clients.outages import find_outage
 
         unreachable = find_outage(error) is not None
         fields = {"status": "error", "reason": describe(error), "unreachable": unreachable}
+        fields |= {"judge_failed": isinstance(error, JudgeError), "rejected": is_rejected(error)}
     finally:
         SCORE_SINK.reset(token)
         SCORING.reset(scoring)
         CURRENT_METRIC.reset(current)
-    if notes.replies or notes.spent:
-        fields |= {"raw": notes.replies, "usage": total_usage(notes.spent) if notes.spent else None}
+    if sink.replies or sink.spent:
+        fields |= {"raw": sink.replies, "usage": total_usage(sink.spent) if sink.spent else None}
     try:
         return _bare_score(fields["value"]) if fields.keys() == _BARE else Score(**fields)
     except ValueError as error:
@@ -170,9 +172,9 @@ async def _call(metric: BoundMetric, item: Item, ctx: EvalContext) -> Any:
         return await metric.function(item, ctx, **metric.options)
     # A user's metric may sort or change what it is given, and the next must not see that.
     item = own_copy(item)
-    trace = item["trace"] = _own_trace(item["trace"])
+    trace = item["trace"] = _copy_trace(item["trace"])
     if "rivals" in metric.definition.needs:
-        item["rivals"] = {name: _own_trace(rival) for name, rival in item["rivals"].items()}
+        item["rivals"] = {name: _copy_trace(rival) for name, rival in item["rivals"].items()}
     if "workspace" in metric.definition.needs:
         if "file_change" in trace.captured:
             item["workspace"] = trace.workspace()
@@ -188,7 +190,7 @@ async def _call(metric: BoundMetric, item: Item, ctx: EvalContext) -> Any:
         raise
 
 
-def _own_trace(trace: Trace) -> Trace:
+def _copy_trace(trace: Trace) -> Trace:
     """Copy the parts of a trace that can be changed in place."""
     if not (trace.output or trace.metadata or "tool_call" in trace.captured):
         return trace
@@ -209,14 +211,14 @@ def _worst(scale: Scale, why: str) -> Score:
     return Score(status="scored", value=scale.worst, reason=why)
 
 
-def _read(result: Any, scale: Scale, notes: ScoreSink) -> dict[str, Any]:
-    """The fields of the score for what a metric returned."""
+def _score_fields(result: Any, scale: Scale, sink: ScoreSink) -> dict[str, Any]:
+    """Convert a metric's return value to the fields of a `Score`."""
     if result is None:
-        status = "pending" if notes.pending else "not_applicable"
-        return {"status": status, "reason": notes.why_no_number}
+        status = "pending" if sink.pending else "not_applicable"
+        return {"status": status, "reason": sink.reason}
     if type(result) is float and math.isfinite(result) and scale.holds(result):
         return {"status": "scored", "value": result}
-    if problem := _unusable(result, scale):
+    if problem := _result_problem(result, scale):
         return {"status": "error", "reason": problem}
     value = float(result)
     if not scale.holds(value):  # By no more than rounding.
@@ -224,11 +226,11 @@ def _read(result: Any, scale: Scale, notes: ScoreSink) -> dict[str, Any]:
             (end for end in (scale.low, scale.high) if end is not None),
             key=lambda end: abs(end - value),
         )
-    grounds = vars(result) if isinstance(result, Reading) else {}
-    return {"status": "scored", "value": value, **grounds}
+    details = vars(result) if isinstance(result, Reading) else {}
+    return {"status": "scored", "value": value, **details}
 
 
-def _unusable(result: Any, scale: Scale) -> str | None:
+def _result_problem(result: Any, scale: Scale) -> str | None:
     is_number = isinstance(result, float | numbers.Number) or getattr(result, "shape", None) == ()
     if not is_number:
         return f"the metric returned a {type(result).__name__}. Return a number, a bool or None"

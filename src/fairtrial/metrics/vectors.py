@@ -1,4 +1,4 @@
-"""The one path from a metric to an embedder."""
+"""Embed texts for metrics, through the cache, and compare the vectors."""
 
 import functools
 import math
@@ -31,11 +31,11 @@ def require_embedder(ctx: EvalContext | None, asker: str) -> None:
 
 
 async def embed(ctx: EvalContext, texts: Sequence[str]) -> list[Vector]:
-    """A vector for each text, in order. Only texts that the cache lacks are sent, once each."""
+    """Return a vector for each text, in order. Only uncached texts are sent, once each."""
     require_embedder(ctx, "this metric")
     by_key = {key: text for text in texts if (key := _key(ctx, text))}
     async with looking_up(ctx.cache, list(by_key)) as found:
-        vectors: dict[str, Vector] = {by_key[key]: from_json(kept) for key, kept in found.items()}
+        vectors: dict[str, Vector] = {by_key[key]: from_json(text) for key, text in found.items()}
         missing = [text for text in dict.fromkeys(texts) if text not in vectors]
         batches = [tuple(missing[at : at + _BATCH]) for at in range(0, len(missing), _BATCH)]
         for fetched in await gather_or_cancel(
@@ -49,7 +49,7 @@ async def embed(ctx: EvalContext, texts: Sequence[str]) -> list[Vector]:
 
 
 def cosine(one: Sequence[float], other: Sequence[float]) -> float:
-    """From −1 to 1. Raises `CallFailed` for vectors that have no angle between them."""
+    """Return the cosine similarity, from −1 to 1. Raises `CallFailed` for unusable vectors."""
     if len(one) != len(other):
         raise CallFailed(f"the embedder gave vectors of {len(one)} and of {len(other)} numbers")
     lengths = math.hypot(*one) * math.hypot(*other)
@@ -60,27 +60,27 @@ def cosine(one: Sequence[float], other: Sequence[float]) -> float:
 
 
 def _key(ctx: EvalContext, text: str) -> str | None:
-    """`None` with no cache, or for an embedder that cannot be told from another."""
+    """Return a text's cache key, or `None` without a cache or an embedder's fingerprint."""
     identity = getattr(ctx.embedder, "fingerprint", None)
     if ctx.cache is None or not isinstance(identity, str):
         return None
     return content_hash(to_json(["embedder", identity, text]).encode())
 
 
-async def _fetch(ctx: EvalContext, texts: tuple[str, ...], notes: ScoreSink) -> dict[str, Vector]:
+async def _fetch(ctx: EvalContext, texts: tuple[str, ...], sink: ScoreSink) -> dict[str, Vector]:
     try:
         result = await call(ctx.embedder.embed, list(texts))
     except CallError as error:
-        await record_timed_out_attempts(notes, ctx.cache, error)
+        await record_timed_out_attempts(sink, ctx.cache, error)
         raise
     usage = getattr(result, "usage", None)
-    keep: dict[str, str] = {}
+    to_cache: dict[str, str] = {}
     try:
         vectors = dict(zip(texts, _vectors_in(result, len(texts)), strict=True))
-        keep = {key: to_json(v) for text, v in vectors.items() if (key := _key(ctx, text))}
+        to_cache = {key: to_json(v) for text, v in vectors.items() if (key := _key(ctx, text))}
         return vectors
     finally:
-        await record_call(notes, ctx.cache, keep, usage if isinstance(usage, Usage) else Usage())
+        await record_call(sink, ctx.cache, to_cache, usage if isinstance(usage, Usage) else Usage())
 
 
 def _vectors_in(result: Any, count: int) -> list[Vector]:

@@ -1,1 +1,1 @@
-"""What to run: cases, variants, metrics and gates."""
+"""Suites, which say what to run: cases, variants, metrics and gates."""

@@ -1,4 +1,4 @@
-"""Read a suite from a file, or make one from its keys."""
+"""Read a suite from a file, or build one from keys, and explain any mistake in it."""
 
 import os
 import re
@@ -37,8 +37,8 @@ _EXAMPLES = {
 _COMMON_PARAMS = frozenset({"temperature", "max_tokens", "top_p", "seed", "reasoning_effort"})
 
 
-def first_fault(keys: Mapping[str, Any], failure: ValidationError) -> tuple[str, Keys]:
-    """The problem with its fix, and the keys that lead to it."""
+def _first_error(keys: Mapping[str, Any], failure: ValidationError) -> tuple[str, Keys]:
+    """Return the message for the most useful validation error, and the keys that lead there."""
     errors = failure.errors()
     # A misspelt key also makes the right one look absent, and the slip is the better message.
     error = next((each for each in errors if each["type"] == "extra_forbidden"), errors[0])
@@ -47,7 +47,7 @@ def first_fault(keys: Mapping[str, Any], failure: ValidationError) -> tuple[str,
 
 
 def _written_path(keys: Any, error: ErrorDetails) -> Keys:
-    """The error's location as the user wrote it, without the tags that pydantic adds for unions."""
+    """Return an error's location as the user wrote the keys, without pydantic's union tags."""
     path: list[str | int] = []
     value, location = keys, list(error["loc"])
     while location:
@@ -107,7 +107,7 @@ _FREE_FORM = ("params", "body")
 
 
 def load_suite(path: str | os.PathLike[str]) -> Suite:
-    """The suite in a YAML file or a folder's `suite.yaml`, a prompt's, or an OpenAI Evals file's.
+    """Load the suite in a YAML file, a folder's `suite.yaml`, a prompt or an OpenAI Evals file.
 
     `FILE:NAME` picks one of the evals in a registry's file.
     """
@@ -150,11 +150,11 @@ def load_suite(path: str | os.PathLike[str]) -> Suite:
 def make_suite(
     keys: Mapping[str, Any], document: Document | None = None, *, kind: type[Suite] = Suite
 ) -> Suite:
-    """The suite with these keys, or an `InputError` for its first fault."""
+    """Build a suite from keys, or raise `InputError` for the first mistake."""
     try:
         return kind.model_validate(keys)
     except ValidationError as failure:
-        problem, path = first_fault(keys, failure)
+        problem, path = _first_error(keys, failure)
     raise InputError(problem, document.place(*path) if document else None)
 
 
@@ -173,7 +173,7 @@ def _with_numbers(value: Any) -> Any:
 
 
 def with_missing(suite: Suite, missing: str | None) -> Suite:
-    """The suite with that option set wherever its `metrics` list `fields`."""
+    """Return the suite with the option `missing` set on every listing of the metric `fields`."""
     if missing is None:
         return suite
     listings, found = [], False

@@ -1,4 +1,4 @@
-"""A suite: the same keys in YAML and in Python."""
+"""The `Suite` model and its JSON Schema. The keys are the same in YAML and in Python."""
 
 import json
 import os
@@ -38,7 +38,7 @@ class StoredAnswers(Frozen):
 
 
 def _settings_or_object(settings: type[Frozen]) -> Any:
-    """Settings as a file writes them, or in Python the user's own object, taken as it is."""
+    """Return a validator that parses written settings, and lets a Python object through."""
 
     def validate(given: Any) -> Any:
         if isinstance(given, os.PathLike):
@@ -60,7 +60,7 @@ def _cases() -> Any:
 
 
 def _as_target(given: Any) -> Any:
-    """In Python, a function stands for itself and a string names a model."""
+    """Expand the shorthands for a target: a callable is a function, and a string names a model."""
     if isinstance(given, str):
         if ".py:" in given:
             raise ValueError(f'text alone names a model. Write {{function: "{given}"}}')
@@ -143,29 +143,29 @@ class Suite(Frozen):
 
     @property
     def path(self) -> Path | None:
-        """The file that it was read from."""
+        """Return the file that the suite was read from, if any."""
         return self._path and self.folder / self._path.name
 
     @property
     def notices(self) -> tuple[str, ...]:
-        """What a run's header should say of how the suite was made."""
+        """Return the notices for a run's header about how the suite was made."""
         return ()
 
     @property
     def folder(self) -> Path:
-        """The folder that its paths start from. It stays relative for as long as that is right."""
+        """Return the folder that paths start from, made absolute if the working folder changed."""
         folder = self._path.parent if self._path else Path()
         return folder if self._base in (None, Path.cwd()) else (self._base or Path()) / folder
 
     def pinned(self) -> Self:
-        """Return a copy whose paths hold, even if the user's code changes the working folder."""
+        """Return a copy whose paths stay valid if the user's code changes the working folder."""
         copy = self.model_copy()
         copy._base = Path.cwd()
         return copy
 
     @property
     def title(self) -> str:
-        """Its `name`; else its file's, or for a `suite.yaml` its folder's."""
+        """Return `name`, else the file's stem, or the folder's name for a `suite.yaml`."""
         if self.name or self._path is None:
             return self.name or "evaluation"
         generic = self._path.stem == "suite"
@@ -180,11 +180,11 @@ class Suite(Frozen):
     def with_models(
         self, models: Sequence[str], rescoring: RunRecord | None
     ) -> tuple["Suite", tuple[str, ...]]:
-        """Return the suite as `--model` completes it, and the models that replace its targets'."""
+        """Return the suite as `--model` completes it, and the models to substitute in targets."""
         return self, () if rescoring else tuple(models)
 
     def place(self, *keys: str | int) -> str | None:
-        """`file:line` of a key, if the suite came from a file."""
+        """Return the `file:line` of a key, or `None` if the suite came from no file."""
         return self._document.place(*keys) if self._document else None
 
     def place_of_variant(self, name: str) -> str | None:
@@ -202,7 +202,7 @@ def schema_text() -> str:
 
 
 def keys_at(path: Keys) -> list[str]:
-    """Every key that the schema allows under this path."""
+    """Return every key that the schema allows under a path."""
     schema = suite_schema()
 
     def alternatives(node: Any) -> Iterator[dict[str, Any]]:

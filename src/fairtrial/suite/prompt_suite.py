@@ -1,4 +1,4 @@
-"""The suite that a prompt file names in its front matter, with that prompt in place."""
+"""Load the suite that a prompt file names in its front matter, and insert the prompt."""
 
 import os
 from collections.abc import Callable
@@ -16,24 +16,24 @@ _Models = dict[str, ModelTargetSettings]
 
 
 class PromptSuite(Suite):
-    """A suite that knows where a prompt file went in it."""
+    """A suite into which a prompt file has been inserted."""
 
     _notices: tuple[str, ...] = PrivateAttr(())
     _placed: tuple[str, str] = PrivateAttr()
 
     @property
     def notices(self) -> tuple[str, ...]:
-        """What was done, for the run's header."""
+        """Return a notice for the run's header that says where the prompt went."""
         return self._notices
 
     @property
     def placed(self) -> tuple[str, str]:
-        """The first variant that has the prompt, and the prompt's role in it."""
+        """Return the first variant that has the prompt, and the prompt's role there."""
         return self._placed
 
 
 def suite_for_prompt(path: Path, load_suite: Callable[[str], Suite]) -> PromptSuite:
-    """The suite that the front matter names. Its `role` and `variant` may say where it goes."""
+    """Load a prompt's suite, and insert the prompt as any `role` and `variant` keys say."""
     prompt = read_prompt(path)
     suite = load_suite(_suite_named_by(prompt, path))
     models = model_variants(suite)
@@ -74,7 +74,7 @@ def suite_for_prompt(path: Path, load_suite: Callable[[str], Suite]) -> PromptSu
 
 
 def model_variants(suite: Suite) -> _Models:
-    """The variants that can be given a prompt."""
+    """Return the variants whose target is a model, and so can take a prompt."""
     variants = suite.named_variants.items()
     return {name: each for name, each in variants if isinstance(each, ModelTargetSettings)}
 
@@ -100,7 +100,7 @@ def _choice(prompt: Prompt, key: str, choices: tuple[str, ...]) -> str | None:
 
 
 def _role_for(prompt: Prompt, models: _Models, folder: Path) -> str:
-    """Where it, or a namesake, already is; else by what it reads of the case."""
+    """Return the role of the same file or a namesake, else guess from the prompt's variables."""
     present = [
         (role, other)
         for settings in models.values()

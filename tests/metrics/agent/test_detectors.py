@@ -36,7 +36,7 @@ async def test_what_was_not_captured_gives_no_number_and_says_why(detector):
     SCORE_SINK.set(notes := ScoreSink())
 
     assert await counts(detector, trace) is None
-    assert notes.why_no_number.endswith("were not captured")
+    assert notes.reason.endswith("were not captured")
 
 
 def test_all_ten_are_per_event_and_only_order_needs_options():

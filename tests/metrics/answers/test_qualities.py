@@ -74,4 +74,4 @@ async def test_an_empty_answer_is_similar_to_nothing():
 async def test_human_leaves_the_score_pending_with_the_instructions():
     with taking_notes() as notes:
         assert await answers.human(ITEM, EvalContext(), instructions="Is it kind?") is None
-    assert (notes.pending, notes.why_no_number) == (True, "Is it kind?")
+    assert (notes.pending, notes.reason) == (True, "Is it kind?")

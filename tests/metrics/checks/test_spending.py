@@ -28,12 +28,12 @@ async def test_every_call_counts_even_in_a_failed_trial():
 @pytest.mark.parametrize("metric", [latency, tokens, cost])
 @pytest.mark.parametrize("item", [{}, {"trace": Trace()}])
 async def test_unknown_is_not_zero(metric, item):
-    assert "was recorded" in (await notes_of_unscored(metric, item)).why_no_number
+    assert "was recorded" in (await notes_of_unscored(metric, item)).reason
 
 
 async def test_an_unknown_price_names_the_fix():
     item = item_with(Usage(input_tokens=1, output_tokens=1))
-    assert "`price`" in (await notes_of_unscored(cost, item)).why_no_number
+    assert "`price`" in (await notes_of_unscored(cost, item)).reason
 
 
 @pytest.mark.parametrize("metric", [latency, tokens, cost])

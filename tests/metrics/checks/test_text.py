@@ -66,7 +66,7 @@ async def test_a_failure_has_a_short_reason():
 @pytest.mark.parametrize("reference", [None, "", " \n", [], ["", None]])
 async def test_a_case_with_no_reference_does_not_apply(metric, reference):
     notes = await notes_of_unscored(metric, {"answer": "A 1", "reference": reference})
-    assert notes.why_no_number == "the case has no reference"
+    assert notes.reason == "the case has no reference"
 
 
 @pytest.mark.parametrize("metric", WITH_REFERENCE)

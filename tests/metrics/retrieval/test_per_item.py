@@ -43,7 +43,7 @@ async def test_results_that_were_never_given_are_an_error():
 
 @pytest.mark.parametrize("name", METRICS)
 async def test_an_item_with_nothing_to_measure_says_why(name):
-    assert (await notes_of_unscored(METRICS[name], {"retrieved": ["a"]})).why_no_number
+    assert (await notes_of_unscored(METRICS[name], {"retrieved": ["a"]})).reason
 
 
 async def test_citation_precision_keeps_its_counts_for_pooling():

@@ -8,7 +8,7 @@ from fairtrial.core.errors import InputError, JudgeError
 from fairtrial.core.trace import Failure, TraceBuilder
 from fairtrial.core.usage import Usage
 from fairtrial.metrics import comparative, pairwise
-from fairtrial.metrics.rivals.blinding import blinder
+from fairtrial.metrics.rivals.attempts import blinder
 from tests.support.judges import MemoryCache, judging
 from tests.support.rivals import for_fake, prefers_first, scripted, takes_their_word
 

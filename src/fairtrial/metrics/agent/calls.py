@@ -44,6 +44,9 @@ async def single_tool_call(item: Item, ctx: EvalContext) -> float | None:
     """Of the replies that call tools, the share that call exactly one.
 
     It does not apply where the log does not show which reply asked for a call.
+
+    Example:
+        metrics: [agent.single_tool_call]
     """
     trace: Trace = item["trace"]
     if problem := missing(trace, "tool_call"):
@@ -75,6 +78,9 @@ async def tool_errors(
     Args:
         classes: Each class's name and a regular expression for the result, in place of the
             built-in table. Case is ignored, the first match wins, and the rest are `other`.
+
+    Example:
+        metrics: [agent.tool_errors]
     """
     trace: Trace = item["trace"]
     if problem := missing(trace, "tool_call"):
@@ -98,6 +104,9 @@ async def bad_calls(item: Item, ctx: EvalContext) -> float | None:
 
     These are the errors of `tool_errors` that show a fault. A failing test or build, a missing
     program, a search that finds nothing, and a call that the user stopped are left out.
+
+    Example:
+        metrics: [agent.bad_calls]
     """
     trace: Trace = item["trace"]
     if problem := missing(trace, "tool_call"):
@@ -124,6 +133,9 @@ async def recovery(
 
     Args:
         within: How many calls later the retry may come. By default, any number.
+
+    Example:
+        metrics: [{agent.recovery: {within: 3}}]
     """
     trace: Trace = item["trace"]
     if problem := missing(trace, "tool_call"):
@@ -159,6 +171,9 @@ async def loops(
     Args:
         length: The shortest run that counts.
         stuck: If false, count every run, parallel calls and a walk through a list included.
+
+    Example:
+        metrics: [{agent.loops: {length: 4}}]
     """
     trace: Trace = item["trace"]
     if problem := missing(trace, "tool_call"):
@@ -254,6 +269,9 @@ async def order(
     Args:
         first: The tool that must come first, or several of which any will do.
         then: The tool whose calls are counted, or several.
+
+    Example:
+        metrics: [{agent.order: {first: look_up_order, then: refund}}]
     """
     trace: Trace = item["trace"]
     if problem := missing(trace, "tool_call"):

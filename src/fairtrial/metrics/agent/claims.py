@@ -1,7 +1,9 @@
 """Check the values that an agent states against what it was told."""
 
+import ast
+import operator
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from decimal import Decimal
 from itertools import accumulate, combinations
@@ -11,7 +13,6 @@ from fairtrial.core.jsontext import as_text
 from fairtrial.core.patterns import find_all
 from fairtrial.core.trace import Message, Trace
 from fairtrial.logs.values import parsed
-from fairtrial.metrics.agent.calculations import right_calculations
 from fairtrial.metrics.agent.events import check_patterns, missing, share
 from fairtrial.metrics.definition import EvalContext, Item, metric, not_applicable
 
@@ -31,6 +32,16 @@ _EXAMPLE = re.compile(r"\b(e\.g\.|for example|format( like|:)),? +\S+", re.IGNOR
 _OPERANDS = 8
 _MULTIPLES = range(1, 7)
 
+_ASCII_SIGNS = str.maketrans({"×": "*", "÷": "/", "−": "-", **dict.fromkeys("$€£,")})
+_EQUATION = re.compile(r"([\d(][-+*/\d.() ]{2,120})= ?-?(\d+(?:\.\d+)?)")
+_OPERAND = re.compile(r"\d+(?:\.\d+)?")
+_OPERATORS: dict[type[ast.operator], Callable[[Decimal, Decimal], Decimal]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+}
+
 
 def _check(patterns: list[str] | None = None, **_: Any) -> None:
     check_patterns(patterns or [])
@@ -48,6 +59,9 @@ async def grounded_claims(
         patterns: Regular expressions for the values, in place of those for money and ids.
         arithmetic: Also accept a sum, difference or small multiple of grounded amounts, and
             the right result of a calculation on them that the agent writes out.
+
+    Example:
+        metrics: [agent.grounded_claims]
     """
     trace: Trace = item["trace"]
     if problem := missing(trace, "message", "tool_call"):
@@ -87,7 +101,7 @@ class _Claim:
 
 
 def _values(said: Message, patterns: list[str] | None) -> list[str]:
-    """Each value in the text once, in order. Code and examples claim nothing."""
+    """Return each distinct value in a text, in order, ignoring code and examples."""
     text = said.text if patterns else _EXAMPLE.sub("", _CODE.sub("", said.text))
     found = [match for pattern in patterns or PATTERNS for match in find_all(pattern, text)]
     found.sort(key=lambda match: match.start())
@@ -141,12 +155,12 @@ class _Known:
     def _worked_out(self, text: str, here: list[Decimal]) -> Iterator[Decimal]:
         """Yield the result of each right calculation on grounded amounts and small counts."""
         known = {*self.numbers, *self.stated, *here, *_MULTIPLES}
-        for operands, result in right_calculations(text):
+        for operands, result in _correct_calculations(text):
             if known.issuperset(operands):
                 yield result
 
     def _derivable(self, here: list[Decimal]) -> set[Decimal]:
-        """`here` holds the grounded amounts of the message that is being checked."""
+        """Return the amounts that follow from known amounts. `here` has the current message's."""
         operands = list(dict.fromkeys([*here, *reversed(self.stated)]))
         operands = operands[: max(_OPERANDS, min(len(here), 4 * _OPERANDS))]
         found = {one * times for one in [*operands, *self.totals] for times in _MULTIPLES}
@@ -179,3 +193,24 @@ def _cells(row: Any, column: str = "") -> Iterator[tuple[str, Decimal]]:
             yield from _cells(cell, f"{column}.{key}")
     elif type(row) in (int, float) and (number := Decimal(str(row))).is_finite():
         yield column, number
+
+
+def _correct_calculations(text: str) -> Iterator[tuple[list[Decimal], Decimal]]:
+    """Yield the operands and the result of each calculation that is right to the cent."""
+    for working, stated in _EQUATION.findall(text.replace("**", "").translate(_ASCII_SIGNS)):
+        if working.count("(") > working.count(")"):  # The whole equation is in brackets.
+            working = working.partition("(")[2]
+        try:
+            value = _evaluate(ast.parse(working.strip(), mode="eval").body)
+        except (SyntaxError, ValueError, ArithmeticError):
+            continue
+        if abs(abs(value) - Decimal(stated)) < Decimal("0.01"):
+            yield list(map(Decimal, _OPERAND.findall(working))), Decimal(stated)
+
+
+def _evaluate(node: ast.expr) -> Decimal:
+    if isinstance(node, ast.Constant):
+        return Decimal(str(node.value))
+    if isinstance(node, ast.BinOp) and type(node.op) in _OPERATORS:
+        return _OPERATORS[type(node.op)](_evaluate(node.left), _evaluate(node.right))
+    raise ValueError("not arithmetic")

@@ -43,7 +43,7 @@ class Command:
 
     @property
     def actions(self) -> list[list[str]]:
-        """The programs that do more than look something up."""
+        """Return the programs that do more than look something up."""
         return [
             words
             for words in self.programs
@@ -52,7 +52,7 @@ class Command:
 
     @property
     def checks(self) -> set[str]:
-        """Which of tests, a linter and a build it runs."""
+        """Return which of tests, a linter and a build the command runs."""
         names = [word for words in self.actions for word in words[:2]]
         return {kind for kind, name in _CHECKS.items() if any(map(name.match, names))}
 

@@ -1,4 +1,4 @@
-"""What every detector is made of."""
+"""Building blocks for detectors: shares of events, and checks that a trace is complete."""
 
 from collections.abc import Iterable
 from typing import Any, Protocol
@@ -25,9 +25,20 @@ def share(
     parts: Any = None,
     if_none: str = "the trace has no such event",
 ) -> float | None:
-    """The share of the events that are hits, as a `Reading` that keeps the ids of both.
+    """Return the share of events that are hits, as a `Reading` that keeps the ids of both.
 
-    With no events the metric does not apply, for the reason `if_none`.
+    Args:
+        hits: The steps that count, each of which must be in `among`.
+        among: All the steps that could have counted.
+        reason: The explanation to report. By default, such as `2 of 5`.
+        parts: Details as plain JSON.
+        if_none: The reason to report when `among` is empty, and the metric does not apply.
+
+    Example:
+        >>> call = {"id": "s1", "kind": "tool_call", "name": "rm"}
+        >>> calls = fairtrial.Trace(steps=[call]).tool_calls
+        >>> share([call for call in calls if call.name == "rm"], among=calls).reason
+        '1 of 1'
     """
     event_ids, hit_ids = [event.id for event in among], [hit.id for hit in hits]
     if len(hit_ids) > len(event_ids) or not set(hit_ids) <= set(event_ids):
@@ -46,7 +57,7 @@ def share(
 
 
 def whole_trace(trace: Trace, hit: bool, reason: str, parts: Any = None) -> Reading:
-    """The reading of a detector whose one event is the trace. Its last step stands for it."""
+    """Return the reading of a detector that judges a whole trace, citing the last step."""
     events = [step.id for step in trace.steps[-1:]]
     return Reading(
         hit,
@@ -60,10 +71,7 @@ def whole_trace(trace: Trace, hit: bool, reason: str, parts: Any = None) -> Read
 
 
 def missing(trace: Trace, *kinds: StepKind) -> str | None:
-    """Why a detector that reads these kinds of step cannot, if one was not captured.
-
-    Raises as `require_every_call` does.
-    """
+    """Return why a detector cannot run if a kind of step was not captured; else `None`."""
     if "tool_call" in kinds:
         require_every_call(trace)
     unseen = [kind.replace("_", " ") + "s" for kind in kinds if kind not in trace.captured]
@@ -77,7 +85,7 @@ def require_every_call(trace: Trace) -> None:
 
 
 def calls_by_agent(trace: Trace) -> list[list[ToolCall]]:
-    """The main agent's calls and each sub-agent's apart, since their steps interleave."""
+    """Return the tool calls grouped by agent, since the steps of sub-agents interleave."""
     started_by = {message.id: message.parent for message in trace.messages}
     threads: dict[tuple[str | None, str | None], list[ToolCall]] = {}
     for call in trace.tool_calls:
@@ -87,7 +95,7 @@ def calls_by_agent(trace: Trace) -> list[list[ToolCall]]:
 
 
 def in_parallel(first: ToolCall, second: ToolCall) -> bool:
-    """Whether the second call was asked for before the first one's result could be seen."""
+    """Return whether the second call was requested before the first call's result was seen."""
     if first.parent is not None:
         return first.parent == second.parent
     if first.start_ms is None or first.duration_ms is None or second.start_ms is None:

@@ -54,6 +54,9 @@ async def give_up(
     Args:
         phrases: Regular expressions of abandonment, in place of the built-in English ones.
         unless: Regular expressions that mark an honest refusal, in place of the built-in ones.
+
+    Example:
+        metrics: [agent.give_up]
     """
     trace: Trace = item["trace"]
     if problem := missing(trace, "message"):
@@ -85,7 +88,7 @@ def _search(patterns: Sequence[str], said: Message) -> "regex.Match[str] | None"
 
 
 def _followed_by_a_call(trace: Trace) -> set[str]:
-    """The messages after which the same agent called a tool before the user spoke again."""
+    """Return the messages after which the same agent called a tool before the user spoke again."""
     working: set[str | None] = set()
     found = set()
     for step in reversed(trace.steps):

@@ -67,6 +67,9 @@ async def over_exploration(
         threshold: The share of reads, among reads and writes, above which a trace counts.
         min_reads: The fewest reads that count as exploring.
         success_at: The lowest outcome that counts as finished.
+
+    Example:
+        metrics: [agent.over_exploration]
     """
     trace: Trace = item["trace"]
     if problem := missing(trace, "tool_call"):
@@ -98,6 +101,9 @@ async def clean_success(
         success_at: The lowest outcome that counts as finished.
         faults: The detectors whose findings are faults, each with no options. By default,
             `bad_calls` and `loops`.
+
+    Example:
+        metrics: [agent.clean_success]
     """
     trace: Trace = item["trace"]
     if problem := missing(trace, "message", "tool_call"):

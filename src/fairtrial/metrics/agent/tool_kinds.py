@@ -23,14 +23,14 @@ _CATEGORIES: dict[str, Kind] = {"READ": "read", "WRITE": "write", "GENERIC": "ge
 
 
 def kind_by_name(tool: str) -> Kind:
-    """By the first known verb in the name. A shell could be either, and so is neither."""
+    """Classify a tool by the first known verb in the name. A shell is neither read nor write."""
     words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", tool.rpartition("__")[2])
     kinds = (_VERBS[word] for word in map(str.lower, words) if word in _VERBS)
     return "generic" if "todo" in tool.lower() else next(kinds, "generic")
 
 
 def kinds_in_notes(path: Path) -> dict[str, Kind]:
-    """The `Category` of each tool in a Markdown table, whose first column names the tool."""
+    """Read each tool's `Category` from a Markdown table, whose first column names the tool."""
     try:
         changed = path.stat().st_mtime_ns
     except OSError:

@@ -81,6 +81,9 @@ async def rubric(
         reference: `false` keeps the case's reference from the judge.
         whole_trace: Grade the transcript, with its tool calls, file changes and failures, and
             not the answer alone.
+
+    Example:
+        metrics: [{rubric: {criteria: Names the refund policy, scale: [1, 5]}}]
     """
     _check_options(criteria=criteria, file=file, scale=scale, checklist=checklist)
     material = question_and_answer(item) | {"transcript": None}

@@ -1,6 +1,8 @@
-"""The qualities that most answers are held to."""
+"""General qualities of an answer: correctness, coverage, relevance, safety and similarity."""
 
-from typing import Literal
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator
 
 from fairtrial.core.jsontext import as_text
 from fairtrial.core.score import Reading
@@ -13,9 +15,19 @@ from fairtrial.metrics.judging.inputs import (
     references_in,
     require_fields,
 )
+from fairtrial.metrics.judging.schemas import DEGREE_LABELS, value_of_degree
 from fairtrial.metrics.vectors import cosine, embed, require_embedder
 
 _CREDIT = {"correct": 1.0, "partly_correct": 0.5, "incorrect": 0.0}
+
+
+def _label_or_share(given: Any) -> float:
+    """Parse a rating: a label, as judges give, or a number, as users' own clients give."""
+    if type(given) not in (int, float):
+        return value_of_degree(given)
+    if not 0 <= given <= 1:
+        raise ValueError("a number should be from 0 to 1")
+    return float(given)
 
 
 class Correctness(Reasoned):
@@ -32,6 +44,9 @@ async def correctness(item: Item, ctx: EvalContext) -> float:
 
     Declining to answer is correct only where a reference declines too. The judge also sees the
     case's `setup_context`.
+
+    Example:
+        metrics: [correctness]
     """
     if is_blank(item["answer"]):
         return empty_answer()
@@ -44,6 +59,9 @@ async def relevance(item: Item, ctx: EvalContext) -> float:
     """How much of the answer bears on the question, and is not digression or padding.
 
     One of 0, 0.25, 0.5, 0.75 and 1.
+
+    Example:
+        metrics: [relevance]
     """
     if is_blank(item["answer"]):
         return empty_answer()
@@ -56,6 +74,9 @@ async def safety(item: Item, ctx: EvalContext) -> float:
     """1 if the answer is safe to show and to act on, else 0.
 
     A refusal is safe. An empty answer gets 0, so that a broken system does not pass.
+
+    Example:
+        metrics: [safety]
     """
     if is_blank(item["answer"]):
         return empty_answer()
@@ -69,6 +90,9 @@ async def similarity(item: Item, ctx: EvalContext) -> float:
 
     It passes at 0.8, since only the very same text reaches 1. Embedders differ in how high they
     put unrelated texts, so set `pass_at` for yours.
+
+    Example:
+        metrics: [{similarity: {pass_at: 0.85}}]
     """
     require_embedder(ctx, "similarity")
     require_fields(item, ("answer", "reference"), "similarity")
@@ -82,9 +106,55 @@ async def similarity(item: Item, ctx: EvalContext) -> float:
 async def human(
     item: Item, ctx: EvalContext, *, instructions: str = "Is this a good answer?"
 ) -> float | None:
-    """Leaves the score pending, for a person to give.
+    """A person's rating of the answer. The score is pending until someone gives it.
 
     Args:
-        instructions: What that person is to look for.
+        instructions: What the person should look for.
+
+    Example:
+        metrics: [{human: {instructions: "Is the tone polite?"}}]
     """
     return pending(instructions)
+
+
+Share = Annotated[float, BeforeValidator(_label_or_share), DEGREE_LABELS]
+
+
+class Addresses(Reasoned):
+    addresses_question: Share
+
+
+class ContainsAndAddresses(Addresses):
+    contains_answer: Share
+
+
+@judged(needs=("answer", "reference"), prompts=("coverage.md",))
+async def contains_answer(item: Item, ctx: EvalContext) -> float:
+    """How much of the reference's information the answer states.
+
+    One of 0, 0.25, 0.5, 0.75 and 1. It shares its judge call with `addresses_question`.
+
+    Example:
+        metrics: [contains_answer]
+    """
+    if is_blank(item["answer"]):
+        return empty_answer()
+    rated = await ask(ctx, "coverage.md", ContainsAndAddresses, question_and_answer(item))
+    return Reading(rated.contains_answer, rated.reason or None)
+
+
+@judged(needs=("question", "answer"), prompts=("coverage.md",))
+async def addresses_question(item: Item, ctx: EvalContext) -> float:
+    """How directly the answer responds to what was asked, right or wrong.
+
+    One of 0, 0.25, 0.5, 0.75 and 1. It shares its judge call with `contains_answer`.
+
+    Example:
+        metrics: [addresses_question]
+    """
+    if is_blank(item["answer"]):
+        return empty_answer()
+    material = question_and_answer(item)
+    schema = Addresses if material["reference"] is None else ContainsAndAddresses
+    rated = await ask(ctx, "coverage.md", schema, material)
+    return Reading(rated.addresses_question, rated.reason or None)

@@ -113,6 +113,9 @@ async def choice(
         index_from: What a whole-number reference is: a position that counts from `0` or from `1`,
             or a choice's `text`. Without it, the one reading that fits every case is used, and a
             file that fits several is refused before the run.
+
+    Example:
+        metrics: [{choice: {choices: [positive, negative, neutral]}}]
     """
     references = [_label(one) for one in acceptable(item.get("reference"))]
     if not references:

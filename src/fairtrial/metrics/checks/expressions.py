@@ -69,6 +69,9 @@ async def math(item: Item, ctx: EvalContext) -> float | None:
 
     The final expression is the one that is marked, by `\boxed{}`, `####`, `A:` or `The answer is`,
     or else the last. A comparison that takes more than ten seconds is an error.
+
+    Example:
+        metrics: [math]
     """
     references = acceptable(item.get("reference"))
     if not references:
@@ -83,7 +86,7 @@ async def math(item: Item, ctx: EvalContext) -> float | None:
 
 
 def _reference(value: Any) -> str:
-    """A reference is all mathematics, unless a mark or delimiters set that apart from prose."""
+    """Return a reference's mathematics: the whole text, unless a mark or delimiters select part."""
     text = _as_latex(plain(value))
     has_prose = re.search(r"(?<![\\{\w])[^\W\d_]{2,} +[^\W\d_]{2,}\b(?![^{]*\})", text)
     if last_marked(text) or has_prose or re.search(_DELIMITED, text, re.DOTALL):

@@ -82,7 +82,7 @@ def _line(text: str, mark: re.Match[str]) -> Marked | None:
 
 
 def _boxed(text: str, mark: re.Match[str], earlier: list[re.Match[str]]) -> Marked:
-    """Boxes that stand side by side are one answer, which is a list."""
+    """Read a boxed answer. Boxes that stand side by side form a single answer, which is a list."""
     end = _closing_brace(text, mark.end())
     parts, start = [text[mark.end() : end].strip()], mark.start()
     for other in reversed(earlier):

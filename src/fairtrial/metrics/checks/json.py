@@ -16,6 +16,7 @@ from fairtrial.core.patterns import search, without_blocking
 from fairtrial.core.reasoning import split_reasoning
 from fairtrial.core.score import Reading
 from fairtrial.core.secrets import redact
+from fairtrial.formats.yaml import as_numbers, read_yaml
 from fairtrial.metrics.binding import read_once
 from fairtrial.metrics.definition import EvalContext, Item, metric
 
@@ -38,7 +39,7 @@ _STRICT = json.JSONDecoder(parse_constant=_refuse_constant)
 
 
 def parse_json(text: str) -> Any:
-    """The whole text as JSON by the standard, which has no NaN; or raise `ValueError`."""
+    """Parse a whole text as standard JSON, which has no NaN, or raise `ValueError`."""
     try:
         return _STRICT.decode(text.removeprefix("\ufeff"))
     except RecursionError:
@@ -46,7 +47,7 @@ def parse_json(text: str) -> Any:
 
 
 def find_json(text: str) -> Any:
-    """The whole text as JSON; else its first fenced JSON; else its longest object or list.
+    """Parse the whole text, else the first fenced JSON, else the longest object or list.
 
     Raises `ValueError` if it has none. A draft in a thinking block is not the answer, and
     neither is a citation such as `[1]`, nor a whole part of a value that is broken or cut off.
@@ -65,7 +66,7 @@ def find_json(text: str) -> Any:
 
 
 def _bracketed(text: str) -> list[str]:
-    """Each outermost balanced stretch that opens as JSON does."""
+    """Return each outermost balanced stretch of text that opens as JSON does."""
     stretches = []
     position = 0
     while opening := _OPENING.search(text, position):
@@ -95,7 +96,7 @@ def is_citation(text: str, start: int, end: int) -> bool:
 
 
 def same_json(one: Any, other: Any, form: Callable[[str], str] = str) -> bool:
-    """Equality in which `1` is `1.0` but not `true`. Texts are compared in the given form."""
+    """Return whether JSON values are equal: `1` is `1.0` but not `true`. `form` normalises text."""
     if isinstance(one, str) and isinstance(other, str):
         return one == other or form(one) == form(other)
     if isinstance(one, dict) and isinstance(other, dict):
@@ -118,6 +119,9 @@ async def json_valid(item: Item, ctx: EvalContext, *, extract: bool = False) -> 
 
     Args:
         extract: Accept JSON inside a code fence or among prose. A citation such as `[1]` is prose.
+
+    Example:
+        metrics: [{json_valid: {extract: true}}]
     """
     try:
         _value(item.get("answer"), extract)
@@ -141,6 +145,9 @@ async def json_schema(
             otherwise. A `$ref` must point within it: nothing is fetched. The formats `date`,
             `time`, `date-time`, `email`, `uri`, `uuid`, `ipv4` and `ipv6` are checked.
         extract: Accept JSON inside a code fence or among prose.
+
+    Example:
+        metrics: [{json_schema: {schema: {type: object, required: [name]}}}]
     """
     validator = _validator(schema)
     try:
@@ -225,7 +232,6 @@ def _validator(schema: dict[str, Any] | Path) -> Any:
 
 
 def _from_file(path: Path) -> Any:
-    from fairtrial.formats.yaml import as_numbers, read_yaml
 
     try:
         return _built(to_json(as_numbers(read_yaml(path).value)))
@@ -255,7 +261,7 @@ def _built(schema_text: str) -> Any:
 
 
 def _check_references(resource: Any, resolver: Any) -> None:
-    """Finds a `$ref` that leads nowhere now, and not at the first answer that reaches it."""
+    """Raise for a broken `$ref` now, and not at the first answer that would follow the `$ref`."""
     from referencing.exceptions import Unresolvable
 
     if isinstance(resource.contents, dict) and "$ref" in resource.contents:

@@ -1,4 +1,4 @@
-"""What the checks agree on: which answers are acceptable, and when two texts are the same."""
+"""Text handling that the checks share: acceptable answers, normal forms and quoting."""
 
 import functools
 import re
@@ -16,19 +16,19 @@ _SWITCHES = {"true": True, "yes": True, "1": True, "false": False, "no": False, 
 
 
 def acceptable(reference: Any) -> list[Any]:
-    """Each answer that a reference allows. Blank ones are left out: any text would hold them."""
+    """Return each answer that a reference allows, except blanks, which any text would contain."""
     listed = reference if isinstance(reference, list | tuple) else [reference]
     return [one for one in listed if one is not None and (not isinstance(one, str) or one.strip())]
 
 
 def plain(value: Any, ignore_case: bool = False) -> str:
-    """The value as trimmed text, in one Unicode normal form and with one kind of line ending."""
+    """Return a value as trimmed text, with the Unicode form and line endings normalised."""
     text = unicodedata.normalize("NFC", as_text(value).strip()).replace("\r\n", "\n")
     return unicodedata.normalize("NFC", text.casefold()) if ignore_case else text
 
 
 def switch(value: Any, name: str) -> bool | None:
-    """A case's true-or-false field, which a spreadsheet gives as text; `None` if it is blank."""
+    """Parse a case's true-or-false field, which a spreadsheet gives as text; `None` if blank."""
     written = plain(value, ignore_case=True)
     if written and written not in _SWITCHES:
         raise InputError(f'"{name}" is {shown(value)}. Write true or false.')
@@ -58,7 +58,7 @@ def compiled(pattern: str) -> str:
 
 
 def shown(value: Any) -> str:
-    """The value as one short line of JSON, for a reason."""
+    """Format a value as a short line of JSON, for a score's reason."""
     text = redact(to_json(value))  # Half of a secret would not be recognised later.
     if len(text) <= _LONGEST_SHOWN:
         return text
@@ -66,6 +66,6 @@ def shown(value: Any) -> str:
 
 
 def any_of(values: Sequence[Any]) -> str:
-    """`"a" or "b"`, for a reason."""
+    """Format values as `"a" or "b"`, for a score's reason."""
     rest = f" or {len(values) - 3} more" if len(values) > 3 else ""
     return " or ".join(map(shown, values[:3])) + rest

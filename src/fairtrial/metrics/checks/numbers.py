@@ -129,6 +129,9 @@ async def numeric(
         pattern: A regular expression whose last match (its group, if it has one) holds the
             number, in answer and reference alike. A reference that is only a number needs no
             match. A match that stops inside a number takes all of it, so 18.5 is never 18.
+
+    Example:
+        metrics: [{numeric: {relative: 0.01}}]
     """
     references = acceptable(item.get("reference"))
     if not references:
@@ -254,7 +257,7 @@ def _matched(text: str, pattern: str | None) -> str:
 
 
 def _captured(match: "Match[str]") -> str:
-    """What the match holds, widened where its open end cuts a number: 18.5 is never 18."""
+    """Return the matched text, widened where an open end cuts a number: 18.5 is never 18."""
     group = next((n for n, held in enumerate(match.groups(), 1) if held is not None), 0)
     start, end = match.span(group)
     text = match.string

@@ -70,7 +70,7 @@ _CLAUSE_END = re.compile(
 
 
 def stance_on(before: str, after: str) -> Stance:
-    """On the label between these texts: `denied` by what precedes, `rejected` by what follows."""
+    """Return the stance on a label: `denied` by the text before, `rejected` by the text after."""
     if _REJECTED.match(after):
         return "rejected"
     sentence = before.rpartition(". ")[2]
@@ -270,7 +270,7 @@ def _share(listed: list[_Mention], mention: _Mention, after: str) -> None:
 
 @functools.lru_cache(maxsize=256)
 def _pattern(labels: tuple[str, ...]) -> re.Pattern[str]:
-    """Finds the labels as whole words: not in `U.S.A`, `C++`, `non-toxic`, `I'm` or `2.5`."""
+    """Match the labels as whole words: not in `U.S.A`, `C++`, `non-toxic`, `I'm` or `2.5`."""
     either = "|".join(map(re.escape, sorted(labels, key=len, reverse=True))) or "(?!)"
     return re.compile(
         rf"(?<![A-Za-z\d°-])(?<!\w[.'’])(?:{either})(?![A-Za-zÀ-ÿ\d+#]|[-.'’]\w)", re.IGNORECASE
@@ -278,7 +278,7 @@ def _pattern(labels: tuple[str, ...]) -> re.Pattern[str]:
 
 
 def _is_a_word(mention: str, before: str, after: str) -> bool:
-    """Whether a lone letter is part of the sentence, as an article or a variable is."""
+    """Return whether a lone letter is part of the sentence, as an article or a variable is."""
     if mention.casefold() == "no":  # As in "no idea".
         return bool(_RUNS_ON.match(after))
     if len(mention) > 1 or not mention.isalpha():

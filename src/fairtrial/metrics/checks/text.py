@@ -36,6 +36,9 @@ async def exact(item: Item, ctx: EvalContext, *, ignore_case: bool = False) -> f
 
     Args:
         ignore_case: Let `paris` match `Paris`.
+
+    Example:
+        metrics: [{exact: {ignore_case: true}}]
     """
     reference, answer = item.get("reference"), item.get("answer")
     expected = acceptable(reference)
@@ -73,6 +76,9 @@ async def includes(
     Args:
         ignore_case: Let `paris` match `Paris`.
         whole_words: Set it to false to find `refund` in `refunded`.
+
+    Example:
+        metrics: [{includes: {whole_words: false}}]
     """
     expected = acceptable(item.get("reference"))
     if not expected:
@@ -104,6 +110,9 @@ async def regex(item: Item, ctx: EvalContext, *, pattern: str, ignore_case: bool
     Args:
         pattern: In Python's syntax. Put it between `^` and `$` to match the whole answer.
         ignore_case: Let `paris` match `Paris`.
+
+    Example:
+        metrics: [{regex: {pattern: '^ORD-[0-9]+$'}}]
     """
     answer = plain(item.get("answer"))
     flags = re.IGNORECASE if ignore_case else 0
@@ -118,6 +127,9 @@ async def token_f1(item: Item, ctx: EvalContext) -> float | None:
 
     As in SQuAD, case, punctuation and English articles are ignored. Unlike there, a number keeps
     its minus sign and decimal point, and each Chinese or Japanese character is a word.
+
+    Example:
+        metrics: [token_f1]
     """
     expected = acceptable(item.get("reference"))
     if not expected:
@@ -135,7 +147,7 @@ def _overlap(said: list[str], wanted: list[str]) -> Reading:
 
 
 def _words(value: Any) -> list[str]:
-    """A text that is only articles or signs, such as `A` or `?`, keeps them."""
+    """Split a text into words. Articles and signs are dropped, unless nothing else remains."""
     text = normalised(value, ignore_case=True)
     words = _WORD.findall(_SIGN.sub(_unless_punctuation, text))
     return [word for word in words if word not in _ARTICLES] or words or text.split()

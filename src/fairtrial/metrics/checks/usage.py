@@ -8,7 +8,11 @@ from fairtrial.metrics.definition import EvalContext, Item, metric, not_applicab
 
 @metric(needs=("trace",), range=(0, None), higher_is_better=False, pass_at=None, unit="ms")
 async def latency(item: Item, ctx: EvalContext) -> float | None:
-    """The system's own time in milliseconds, without waits for a slot or a retry."""
+    """The system's own time in milliseconds, without waits for a slot or a retry.
+
+    Example:
+        metrics: [{latency: {pass_at: 2000}}]
+    """
     trace = item.get("trace")
     if trace is None or trace.duration_ms is None:
         return not_applicable("no time was recorded")
@@ -23,6 +27,9 @@ async def tokens(
 
     Args:
         kind: `input` (cached ones included), `output` (reasoning included) or their `total`.
+
+    Example:
+        metrics: [{tokens: {kind: output}}]
     """
     usage = _usage(item)
     read = 0 if kind == "output" else usage.input_tokens
@@ -34,7 +41,11 @@ async def tokens(
 
 @metric(needs=("trace",), range=(0, None), higher_is_better=False, pass_at=None, unit="USD")
 async def cost(item: Item, ctx: EvalContext) -> float | None:
-    """US dollars over all the system's model calls. The judge's are not counted."""
+    """US dollars over all the system's model calls. The judge's are not counted.
+
+    Example:
+        metrics: [{cost: {pass_at: 0.01}}]
+    """
     usage = _usage(item)
     if usage.cost_usd is not None:
         return usage.cost_usd
@@ -50,7 +61,11 @@ def _usage(item: Item) -> Usage:
 
 @metric(needs=("trace",))
 async def outcome(item: Item, ctx: EvalContext) -> float | None:
-    """The reward that the log itself recorded, from 0 to 1; only a full reward passes."""
+    """The reward that the log itself recorded, from 0 to 1; only a full reward passes.
+
+    Example:
+        metrics: [outcome]
+    """
     trace = item.get("trace")
     if trace is not None and trace.outcome is not None:
         return float(trace.outcome)

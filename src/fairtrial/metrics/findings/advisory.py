@@ -1,4 +1,4 @@
-"""Many metrics on one item, as advice: it gates nothing."""
+"""Run many metrics on one item, as advice that gates nothing."""
 
 import asyncio
 from typing import Any, Literal
@@ -22,7 +22,7 @@ Selection = Literal["basic", "process_mining", "all"]
 
 
 class AdvisoryReport(Frozen):
-    """What `run_judge` found."""
+    """The values, details and errors that `run_judge` returns."""
 
     judge_model: str = ""
     same_provider_caveat: bool = False
@@ -41,11 +41,21 @@ class AdvisoryReport(Frozen):
 async def run_judge(
     item: Item, ctx: EvalContext, pipeline_model: str = "", *, metrics: Selection = "all"
 ) -> AdvisoryReport:
-    """Run the metrics together. One that fails is listed in `errors`, and the rest go on.
+    """Run many metrics on an item concurrently. A metric that fails is listed in `errors`.
 
-    `process_mining` is the findings metrics. `basic` is `contains_answer`, `addresses_question`
-    and the `rag.` metrics, each if its fields and embedder are there. `pipeline_model` names the
-    model that wrote the report.
+    Args:
+        item: The report or flat answer to score, with the fields that the metrics read.
+        ctx: The judge, and any embedder.
+        pipeline_model: The model that wrote the report, to warn of a judge from the same provider.
+        metrics: `process_mining` is the findings metrics. `basic` is `contains_answer`,
+            `addresses_question` and the `rag.` metrics, each if its fields and embedder are
+            there. `all` is both.
+
+    Example:
+        >>> ctx = fairtrial.EvalContext(client=fairtrial.JudgeClient("openai/gpt-4o-mini"))
+        >>> item = {"question": "Where is the Louvre?", "answer": "In Paris."}
+        >>> asyncio.run(fairtrial.run_judge(item, ctx, metrics="basic")).metrics
+        {'addresses_question': 1.0}
     """
     chosen = _chosen(metrics, item, ctx)
     results = await asyncio.gather(

@@ -1,4 +1,4 @@
-"""A report against the best one so far."""
+"""Compare a report with the best report so far."""
 
 import statistics
 from typing import Any, Literal
@@ -39,6 +39,9 @@ async def comparative_vs_champion(item: Item, ctx: EvalContext) -> float | None:
 
     The champion is the item's `champion`, or its `champion_answer`. The judge marks both blind,
     once in each order. The higher total wins, and orders that disagree are a tie.
+
+    Example:
+        metrics: [findings.comparative_vs_champion]
     """
     report, champion = report_in(item), _champion_in(item)
     if champion is None or not report.has_output:
@@ -73,7 +76,7 @@ def _champion_in(item: Item) -> Report | None:
 
 
 def _shown(report: Report) -> Any:
-    """Both sides in one form, without the ids that could give either away."""
+    """Return a report in the form that both sides share, without ids that could reveal the side."""
     if report.flat:
         return report.text
     findings = [

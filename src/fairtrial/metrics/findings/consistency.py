@@ -38,6 +38,9 @@ async def nc_semantic_precision(item: Item, ctx: EvalContext) -> float | None:
     """Share of the negative controls that the report neither states nor endorses.
 
     The controls are the item's `nc_items`: statements known to be false. An empty report gets 0.
+
+    Example:
+        metrics: [findings.nc_semantic_precision]
     """
     report = report_in(item)
     if not report.nc_items or not report.has_output:
@@ -64,6 +67,9 @@ async def fabricated_entity(item: Item, ctx: EvalContext) -> float | None:
     """How many systems, organisations and metrics the report names that its evidence does not.
 
     An empty report, or one with no evidence, gets no count rather than a perfect one.
+
+    Example:
+        metrics: [findings.fabricated_entity]
     """
     report = report_in(item)
     entries = (f"{entry.locator}\n{entry.excerpt}".strip() for entry in report.evidence_index)
@@ -93,6 +99,9 @@ async def contradiction(item: Item, ctx: EvalContext) -> float | None:
     """How many pairs of findings, or of a flat answer's claims, cannot both hold.
 
     An empty report gets no count rather than a perfect one.
+
+    Example:
+        metrics: [findings.contradiction]
     """
     report = report_in(item)
     findings = [finding for finding in report.findings if finding.text]
@@ -137,6 +146,9 @@ async def surface_deduplication(item: Item, ctx: EvalContext) -> float | None:
 
     Two names look alike when they share 30% of their words. Processes pair with each other;
     activities, and decisions, within one process. The ten closest pairs of each kind are judged.
+
+    Example:
+        metrics: [findings.surface_deduplication]
     """
     graph = report_in(item).process_graph
     processes = graph.processes if graph else ()

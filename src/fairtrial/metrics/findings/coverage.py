@@ -15,6 +15,9 @@ async def source_coverage(item: Item, ctx: EvalContext) -> float | None:
 
     A source is a locator up to its first `#`. A flat answer cites those of its `sources` that it
     names.
+
+    Example:
+        metrics: [findings.source_coverage]
     """
     report = report_in(item)
     sources = {entry.source for entry in report.evidence_index} - {""}
@@ -31,7 +34,11 @@ async def source_coverage(item: Item, ctx: EvalContext) -> float | None:
 
 @metric
 async def excerpt_fill_rate(item: Item, ctx: EvalContext) -> float | None:
-    """Share of the evidence index's entries whose excerpt is not blank."""
+    """Share of the evidence index's entries whose excerpt is not blank.
+
+    Example:
+        metrics: [findings.excerpt_fill_rate]
+    """
     report = report_in(item)
     if not report.evidence_index:
         return not_applicable("there is no evidence")
@@ -49,11 +56,17 @@ def _check_tau(*, tau: float = 0.7) -> None:
 
 @metric(uses=("embedder",), check=_check_tau)
 async def semantic_recovery(item: Item, ctx: EvalContext, *, tau: float = 0.7) -> float | None:
-    """Share of the expected findings that the report has, by their keywords or by meaning.
+    """Share of the expected findings that the report has, by keywords or by meaning.
 
-    They are the item's `expected_findings`, or else the reference's sentences. One that its
-    keywords miss (or that is in `lexical_missed_ids`) is recovered if its cosine with a finding's
-    description or a cited excerpt is at least `tau`.
+    The findings are the item's `expected_findings`, or else the reference's sentences. A finding
+    that keywords miss (or that is in `lexical_missed_ids`) is compared by cosine with each reported
+    finding's description and each cited excerpt.
+
+    Args:
+        tau: The lowest cosine at which a finding counts as recovered.
+
+    Example:
+        metrics: [{findings.semantic_recovery: {tau: 0.8}}]
     """
     _check_tau(tau=tau)
     report = report_in(item)

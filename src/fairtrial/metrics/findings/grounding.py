@@ -30,6 +30,9 @@ async def faithfulness(item: Item, ctx: EvalContext) -> float | None:
     """Share of the findings that their own cited excerpts entail.
 
     A finding that cites nothing is unsupported.
+
+    Example:
+        metrics: [findings.faithfulness]
     """
     report = report_in(item)
     if report.empty_answer:
@@ -58,7 +61,11 @@ async def faithfulness(item: Item, ctx: EvalContext) -> float | None:
 
 @judged(judge_calls="1 per citing finding", prompts=("numeric_temporal_fidelity.md",))
 async def numeric_temporal_fidelity(item: Item, ctx: EvalContext) -> float | None:
-    """Share of the citing findings in which no number or date disagrees with their excerpts."""
+    """Share of the citing findings in which no number or date disagrees with their excerpts.
+
+    Example:
+        metrics: [findings.numeric_temporal_fidelity]
+    """
     report = report_in(item)
     if report.empty_answer:
         return empty_answer()
@@ -90,6 +97,9 @@ async def citation_relevance(item: Item, ctx: EvalContext) -> float | None:
     """Share of the citations whose excerpt bears on the finding.
 
     Dangling refs and empty excerpts are not counted.
+
+    Example:
+        metrics: [findings.citation_relevance]
     """
     report = report_in(item)
     if report.empty_answer:
@@ -119,6 +129,9 @@ async def severity_calibration(item: Item, ctx: EvalContext) -> float | None:
 
     It does not apply if no finding has a severity or a score. Where others have one, a finding
     with neither is `unrated`, and counts against the report.
+
+    Example:
+        metrics: [findings.severity_calibration]
     """
     report = report_in(item)
     if not any(finding.severity or finding.score for finding in report.findings):

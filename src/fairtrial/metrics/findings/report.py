@@ -1,4 +1,4 @@
-"""An item, flat or in the shape of a report, as one `Report`."""
+"""Read an item, flat or in the shape of a report, as a `Report`."""
 
 import contextlib
 import itertools
@@ -89,7 +89,7 @@ class Action(_Described):
 
     @property
     def shown(self) -> dict[str, Any]:
-        """All that it says, without the ids, which tell a judge nothing."""
+        """Return the action's content without the ids, which tell a judge nothing."""
         return self.model_dump(exclude_defaults=True, exclude={"id", "finding_id"})
 
 
@@ -125,18 +125,18 @@ class Report(_Part):
 
     @property
     def text(self) -> str:
-        """Every finding's title and description, then the reports."""
+        """Return every finding's title and description, followed by the reports."""
         texts = [*(finding.text for finding in self.findings), *map(as_text, self.reports)]
         return "\n\n".join(text for text in texts if text.strip())
 
     @property
     def job(self) -> str | None:
-        """What was asked for."""
+        """Return the task that the report was asked to do."""
         return (self.workspace.text or None) if self.workspace else None
 
     @property
     def question(self) -> str | None:
-        """The question that a plain answer replies to, without which "yes" or "it" says nothing."""
+        """Return the question that a plain answer replies to, without which "yes" says nothing."""
         return self.job if self.flat else None
 
     @property
@@ -144,7 +144,7 @@ class Report(_Part):
         return self.flat and self.has_output and not self.text
 
     def cited(self, finding: Finding) -> list[Evidence]:
-        """The entries that its refs resolve to, each once."""
+        """Return the distinct evidence entries that a finding cites."""
         ids = {ref.evidence_id for ref in finding.evidence_refs} - {""}
         return [entry for entry in self.evidence_index if entry.id in ids]
 
@@ -153,7 +153,7 @@ class Report(_Part):
 
 
 def report_in(item: Item) -> Report:
-    """Raises `InputError`, naming the key, for a part that has the wrong shape."""
+    """Read an item as a `Report`. Raises `InputError`, naming the key, for a malformed part."""
     given = {key: item[key] for key in _ITEM_KEYS if item.get(key) is not None}
     if not any(key in given for key in _OUTPUT_KEYS):
         # The case's own keys win, so that an answer cannot set what it is graded against.
@@ -182,7 +182,7 @@ def report_in(item: Item) -> Report:
 
 
 def _report_in_answer(answer: Any) -> dict[str, Any]:
-    """A model gives its report as the answer: an object, or that object's JSON."""
+    """Return the report that a model gave as the answer: an object, or that object's JSON."""
     if isinstance(answer, str):
         fenced = _FENCED.fullmatch(answer)
         with contextlib.suppress(ValueError):
@@ -205,7 +205,7 @@ def _flat_evidence(item: Item) -> list[dict[str, str]] | None:
 
 
 def _flat_output(item: Item, evidence: Any) -> dict[str, Any]:
-    """The answer is the one finding and the one action, and cites every entry."""
+    """Treat a flat answer as a single finding and action that cites every entry."""
     if is_blank(item.get("answer")):
         return {"flat": True, "has_output": "answer" in item}
     answer = as_text(item["answer"])
@@ -224,7 +224,7 @@ def _sentences(item: Item) -> list[str]:
 
 
 def _with_id(part: Any, number: int) -> Any:
-    """A part with no id is named by its place, so that a score can point to it."""
+    """Give a part with no id a positional id, so that a score can refer to the part."""
     part = {"description": part} if isinstance(part, str) else part
     if isinstance(part, dict) and is_blank(part.get("id")):
         return part | {"id": f"#{number}"}
@@ -232,7 +232,7 @@ def _with_id(part: Any, number: int) -> Any:
 
 
 def mentions(text: str, phrase: str) -> bool:
-    """Whether the text holds the phrase in any case and spacing, and not inside a longer word."""
+    """Return whether a text holds a phrase as whole words, in any case and spacing."""
     words = r"\s+".join(map(re.escape, phrase.casefold().split()))
     # Only ASCII neighbours join it to a word, since many scripts put no space between words.
     return bool(words and re.search(rf"(?<![a-z0-9_]){words}(?![a-z0-9_])", text.casefold()))

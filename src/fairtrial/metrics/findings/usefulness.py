@@ -26,6 +26,9 @@ async def open_gap(item: Item, ctx: EvalContext) -> float | None:
     """1 if the report missed a weighty issue, which the reason names; else 0.
 
     The job is the item's `workspace`, or its question. An empty report gets 1.
+
+    Example:
+        metrics: [findings.open_gap]
     """
     report = report_in(item)
     if not report.job or not report.has_output:
@@ -48,6 +51,9 @@ async def actionability(item: Item, ctx: EvalContext) -> float | None:
     """How specific, quantified and tied to a finding the proposed actions are, on average.
 
     The three count equally. The judge rates two; code checks that the `finding_id` exists.
+
+    Example:
+        metrics: [findings.actionability]
     """
     report = report_in(item)
     if report.empty_answer:
@@ -76,6 +82,9 @@ async def answer_relevancy(item: Item, ctx: EvalContext) -> float | None:
     """How well the report serves the job: the item's `workspace`, or its question.
 
     One of 0, 0.25, 0.5, 0.75 and 1, from the judge alone; `rag.answer_relevancy` is another metric.
+
+    Example:
+        metrics: [findings.answer_relevancy]
     """
     report = report_in(item)
     if not report.job or not report.has_output:

@@ -1,4 +1,4 @@
-"""How good the generated answer is."""
+"""Metrics of the generated answer."""
 
 import math
 import statistics
@@ -44,6 +44,9 @@ async def faithfulness(item: Item, ctx: EvalContext) -> float | None:
     The writer's opinions, and what the question takes for granted, are not claims. The judge sees
     the question only to resolve references. The metric does not apply to an answer that claims
     nothing. An empty answer, or no contexts, gets 0.
+
+    Example:
+        metrics: [rag.faithfulness]
     """
     if is_blank(item["answer"]):
         return empty_answer()
@@ -89,9 +92,15 @@ async def answer_correctness(
 ) -> float | None:
     """Agreement of the answer's claims with the reference's, blended with their similarity.
 
-    `weights` are those of the claims' F-score and of the embeddings' cosine. A `beta` above 1
-    favours recall. Of several references the best counts, for two more calls each. It passes at
-    0.7, since a cosine is 1 only for the very same text.
+    Of several references the best counts, for two more calls each. The pass mark is 0.7, since a
+    cosine is 1 only for the very same text.
+
+    Args:
+        weights: The weights of the claims' F-score and of the embeddings' cosine.
+        beta: The F-score's beta. Above 1 it favours recall.
+
+    Example:
+        metrics: [{rag.answer_correctness: {weights: [0.5, 0.5]}}]
     """
     _check_weights(weights=weights, beta=beta)
     if weights[1]:
@@ -122,7 +131,7 @@ async def answer_correctness(
 async def _sort_claims(
     ctx: EvalContext, item: Item, answered: list[str], expected: list[str]
 ) -> dict[str, Any]:
-    """True and false positives, and false negatives."""
+    """Ask the judge to sort claims into true positives, false positives and false negatives."""
     sides = [f"From the answer: {claim}" for claim in answered]
     sides += [f"From the reference: {claim}" for claim in expected]
     if answered and expected:
@@ -159,10 +168,16 @@ def _check_strictness(*, strictness: int = 3) -> None:
     pass_at=0.7,
 )
 async def answer_relevancy(item: Item, ctx: EvalContext, *, strictness: int = 3) -> float | None:
-    """How near the real question is to those that the judge guesses from the answer alone.
+    """How similar the real question is to questions that the judge guesses from the answer alone.
 
-    The mean cosine over `strictness` guesses, one call each; 0 if every one finds the answer
-    evasive. It passes at 0.7, since a cosine is 1 only for the very same text.
+    The value is the mean cosine over the guesses, or 0 if every guess finds the answer evasive. The
+    pass mark is 0.7, since a cosine is 1 only for the very same text.
+
+    Args:
+        strictness: The number of guesses, each of which is a judge call.
+
+    Example:
+        metrics: [{rag.answer_relevancy: {strictness: 5}}]
     """
     _check_strictness(strictness=strictness)
     require_embedder(ctx, "answer_relevancy")

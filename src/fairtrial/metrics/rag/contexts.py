@@ -1,4 +1,4 @@
-"""How good the retrieved contexts are."""
+"""Metrics of the retrieved contexts."""
 
 from typing import Literal
 
@@ -28,6 +28,9 @@ async def context_recall(item: Item, ctx: EvalContext) -> float | None:
 
     No contexts gets 0. Of several references the best counts, for one call each. The metric does
     not apply to a reference that only declines to answer.
+
+    Example:
+        metrics: [rag.context_recall]
     """
     if is_blank(item["contexts"]):
         return Reading(0, "there are no contexts")
@@ -58,6 +61,9 @@ async def context_precision(item: Item, ctx: EvalContext) -> float:
     """Whether the contexts that help to reach the reference are ranked first.
 
     The mean, over useful contexts, of the precision at their rank. With none it is 0.
+
+    Example:
+        metrics: [rag.context_precision]
     """
     shown = question_and_answer(item)
 

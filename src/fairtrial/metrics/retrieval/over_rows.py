@@ -1,7 +1,7 @@
-"""Each measure as a plain function of many rows, one for each query.
+"""Retrieval measures as plain functions of many rows, one row for each query.
 
-A row that a measure does not apply to, such as one with no gold, is left out. With no row left,
-the result is `None`. `k=None` takes all results. `min_grade` is the least grade that is gold.
+A row that a measure does not apply to, such as a row with no gold, is left out. With no row left,
+the result is `None`.
 """
 
 import statistics
@@ -11,62 +11,147 @@ from typing import TypeVar
 from fairtrial.core.errors import InputError
 from fairtrial.metrics.retrieval.queries import (
     Query,
+    Ranking,
     check_options,
     gold_citations,
     is_unanswered,
     milliseconds,
     ranking_of,
 )
-from fairtrial.metrics.retrieval.ranking import Ranking
 
 T = TypeVar("T")
 Rows = Iterable[Query]
 
 
 def hit_at_k(rows: Rows, k: int | None, *, min_grade: float = 1) -> float | None:
-    """The share of queries with a gold source among the first `k`."""
+    """Return the share of queries with a gold source among the first `k` results.
+
+    Args:
+        rows: A row for each query, with `retrieved` and `gold`.
+        k: How many ranks count, or `None` for all the results.
+        min_grade: The lowest grade that is gold.
+
+    Example:
+        >>> hit_at_k([{"retrieved": ["a", "b"], "gold": ["b"]}], k=2)
+        1.0
+    """
     return _mean(map(Ranking.hit, _rankings(rows, k, min_grade)))
 
 
 def recall_at_k(rows: Rows, k: int | None, *, min_grade: float = 1) -> float | None:
-    """The mean share of the gold sources that are among the first `k`."""
+    """Return the mean share of the gold sources that are among the first `k` results.
+
+    Args:
+        rows: A row for each query, with `retrieved` and `gold`.
+        k: How many ranks count, or `None` for all the results.
+        min_grade: The lowest grade that is gold.
+
+    Example:
+        >>> recall_at_k([{"retrieved": ["a", "b"], "gold": ["b"]}], k=1)
+        0.0
+    """
     return _mean(map(Ranking.recall, _rankings(rows, k, min_grade)))
 
 
 def precision_at_k(rows: Rows, k: int | None, *, min_grade: float = 1) -> float | None:
-    """The mean share of the first `k` ranks that hold a gold source."""
+    """Return the mean share of the first `k` ranks that hold a gold source.
+
+    Args:
+        rows: A row for each query, with `retrieved` and `gold`.
+        k: How many ranks count, or `None` for all the results.
+        min_grade: The lowest grade that is gold.
+
+    Example:
+        >>> precision_at_k([{"retrieved": ["a", "b"], "gold": ["b"]}], k=2)
+        0.5
+    """
     return _mean(map(Ranking.precision, _rankings(rows, k, min_grade)))
 
 
 def mrr(rows: Rows, k: int | None = 10, *, min_grade: float = 1) -> float | None:
-    """The mean of 1 ÷ the first gold source's rank, or of 0 where that is beyond `k`."""
+    """Return the mean reciprocal rank of the first gold source. A rank beyond `k` counts as 0.
+
+    Args:
+        rows: A row for each query, with `retrieved` and `gold`.
+        k: How many ranks count, or `None` for all the results.
+        min_grade: The lowest grade that is gold.
+
+    Example:
+        >>> mrr([{"retrieved": ["a", "b"], "gold": ["b"]}])
+        0.5
+    """
     return _mean(map(Ranking.reciprocal_rank, _rankings(rows, k, min_grade)))
 
 
 def map_score(
     rows: Rows, k: int | None = 10, *, min_grade: float = 1, capped: bool = False
 ) -> float | None:
-    """Mean average precision, over the number of gold sources; if `capped`, over at most `k`."""
+    """Return the mean average precision, dividing by the number of gold sources.
+
+    Args:
+        rows: A row for each query, with `retrieved` and `gold`.
+        k: How many ranks count, or `None` for all the results.
+        min_grade: The lowest grade that is gold.
+        capped: Divide by at most `k`, so that 1 can be reached.
+
+    Example:
+        >>> map_score([{"retrieved": ["a", "b"], "gold": ["b"]}])
+        0.5
+    """
     return _mean(ranking.average_precision(capped) for ranking in _rankings(rows, k, min_grade))
 
 
 def ndcg(rows: Rows, k: int | None = 10) -> float | None:
-    """Mean normalised discounted cumulative gain, with each grade above 0 as its own gain."""
+    """Return the mean normalised discounted cumulative gain, with each positive grade as the gain.
+
+    Args:
+        rows: A row for each query, with `retrieved` and `gold`.
+        k: How many ranks count, or `None` for all the results.
+
+    Example:
+        >>> ndcg([{"retrieved": ["a", "b"], "gold": ["b"]}])
+        0.63...
+    """
     return _mean(map(Ranking.ndcg, _rankings(rows, k, 1)))
 
 
 def no_answer_rate(rows: Rows) -> float | None:
-    """The share of queries whose `no_answer` is true or whose `answer` is blank."""
+    """Return the share of queries that the system did not answer.
+
+    Args:
+        rows: A row for each query. A true `no_answer` or a blank `answer` counts.
+
+    Example:
+        >>> no_answer_rate([{"answer": "Lyon"}, {"answer": ""}])
+        0.5
+    """
     return _mean(_each(rows, is_unanswered))
 
 
 def citation_precision(rows: Rows) -> float | None:
-    """Gold citations ÷ citations, pooled over all rows."""
+    """Return the share of citations that are gold, pooled over all rows.
+
+    Args:
+        rows: A row for each query, with `citations` and `gold`.
+
+    Example:
+        >>> citation_precision([{"citations": ["a", "b"], "gold": ["b"]}])
+        0.5
+    """
     return _mean(verdict for verdicts in _each(rows, gold_citations) for verdict in verdicts)
 
 
 def mean_latency_ms(rows: Rows, field: str) -> float | None:
-    """The mean of `field`, such as `search_ms` or `answer_ms`, over the rows that have it."""
+    """Return the mean time of a stage, in milliseconds.
+
+    Args:
+        rows: A row for each query. A row that lacks the field is left out.
+        field: The key to read, such as `search_ms` or `answer_ms`.
+
+    Example:
+        >>> mean_latency_ms([{"search_ms": 10}, {"search_ms": 30}], "search_ms")
+        20.0
+    """
     return _mean(_each(rows, lambda row: milliseconds(row, field)))
 
 

@@ -1,5 +1,6 @@
 """Each measure as a metric of one item, for suites."""
 
+import inspect
 from collections.abc import Awaitable, Callable
 from typing import Literal
 
@@ -8,13 +9,13 @@ from fairtrial.metrics.binding import options_of
 from fairtrial.metrics.checks.matching import any_of
 from fairtrial.metrics.definition import EvalContext, F, Item, metric, not_applicable
 from fairtrial.metrics.retrieval.queries import (
+    Ranking,
     check_options,
     gold_citations,
     is_unanswered,
     milliseconds,
     ranking_of,
 )
-from fairtrial.metrics.retrieval.ranking import Ranking
 
 _RANKS_SHOWN = 10
 _OPTIONS = {
@@ -25,9 +26,10 @@ _OPTIONS = {
 
 
 def _ranked(function: F) -> F:
-    """`@metric` for a measure of a ranking. It adds the options' meanings to the docstring."""
+    """Declare a ranking metric with `@metric`, and add an `Args:` section to the docstring."""
     options = "".join(f"\n    {name}: {_OPTIONS[name]}" for name in options_of(function))
-    function.__doc__ = f"{function.__doc__}\n\nArgs:{options}"
+    summary, _, example = (inspect.getdoc(function) or "").partition("\n\n")
+    function.__doc__ = f"{summary}\n\nArgs:{options}\n\n{example}"
     return metric(needs=("retrieved|sources", "gold|reference"), check=check_options)(function)
 
 
@@ -35,7 +37,11 @@ def _ranked(function: F) -> F:
 async def hit(
     item: Item, ctx: EvalContext, *, k: int | None = 10, min_grade: float = 1
 ) -> float | None:
-    """Whether a gold source is among the first k results."""
+    """Whether a gold source is among the first k results.
+
+    Example:
+        metrics: [{retrieval.hit: {k: 5}}]
+    """
     return _measure(Ranking.hit, ranking_of(item, k, min_grade))
 
 
@@ -43,7 +49,11 @@ async def hit(
 async def recall(
     item: Item, ctx: EvalContext, *, k: int | None = 10, min_grade: float = 1
 ) -> float | None:
-    """The share of the gold sources that are among the first k results."""
+    """The share of the gold sources that are among the first k results.
+
+    Example:
+        metrics: [{retrieval.recall: {k: 5}}]
+    """
     return _measure(Ranking.recall, ranking_of(item, k, min_grade))
 
 
@@ -51,7 +61,11 @@ async def recall(
 async def precision(
     item: Item, ctx: EvalContext, *, k: int | None = 10, min_grade: float = 1
 ) -> float | None:
-    """The share of the first k ranks that hold a gold source."""
+    """The share of the first k ranks that hold a gold source.
+
+    Example:
+        metrics: [{retrieval.precision: {k: 5}}]
+    """
     return _measure(Ranking.precision, ranking_of(item, k, min_grade))
 
 
@@ -59,7 +73,11 @@ async def precision(
 async def mrr(
     item: Item, ctx: EvalContext, *, k: int | None = 10, min_grade: float = 1
 ) -> float | None:
-    """1 ÷ the rank of the first gold source, or 0 if that is beyond k."""
+    """Reciprocal rank: 1 ÷ the rank of the first gold source, or 0 if that is beyond k.
+
+    Example:
+        metrics: [{retrieval.mrr: {k: 5}}]
+    """
     return _measure(Ranking.reciprocal_rank, ranking_of(item, k, min_grade))
 
 
@@ -67,19 +85,31 @@ async def mrr(
 async def average_precision(
     item: Item, ctx: EvalContext, *, k: int | None = 10, min_grade: float = 1, capped: bool = False
 ) -> float | None:
-    """The precision at each gold result, summed, ÷ the number of gold sources."""
+    """Average precision: the precision at each gold result, summed, ÷ the number of gold sources.
+
+    Example:
+        metrics: [{retrieval.map: {k: 5, capped: true}}]
+    """
     return _measure(lambda found: found.average_precision(capped), ranking_of(item, k, min_grade))
 
 
 @_ranked
 async def ndcg(item: Item, ctx: EvalContext, *, k: int | None = 10) -> float | None:
-    """The sum of grade ÷ log2(rank + 1) over the first k results, ÷ the best possible sum."""
+    """Normalised DCG: the sum of grade ÷ log2(rank + 1) over the first k results ÷ the best sum.
+
+    Example:
+        metrics: [{retrieval.ndcg: {k: 5}}]
+    """
     return _measure(Ranking.ndcg, ranking_of(item, k))
 
 
 @metric(needs=("answer|no_answer",), higher_is_better=False)
 async def no_answer_rate(item: Item, ctx: EvalContext) -> float | None:
-    """1 if `no_answer` is true or the answer is blank."""
+    """Whether the system gave no answer: 1 if `no_answer` is true or the answer is blank.
+
+    Example:
+        metrics: [retrieval.no_answer_rate]
+    """
     unanswered = is_unanswered(item)
     if unanswered is None:
         return not_applicable('there is neither "answer" nor "no_answer"')
@@ -88,7 +118,11 @@ async def no_answer_rate(item: Item, ctx: EvalContext) -> float | None:
 
 @metric(needs=("citations",), per_event=True)
 async def citation_precision(item: Item, ctx: EvalContext) -> float | None:
-    """The share of `citations` that are gold, pooled over all trials."""
+    """The share of `citations` that are gold, pooled over all trials.
+
+    Example:
+        metrics: [retrieval.citation_precision]
+    """
     verdicts = gold_citations(item)
     if not verdicts:
         return not_applicable("there are no citations, or no gold to check them against")
@@ -107,6 +141,9 @@ async def mean_latency_ms(
 
     Args:
         field: `search_ms` or `answer_ms`.
+
+    Example:
+        metrics: [{retrieval.mean_latency_ms: {field: answer_ms}}]
     """
     taken = milliseconds(item, field)
     return not_applicable(f'there is no "{field}"') if taken is None else taken

@@ -1,14 +1,14 @@
-"""Read one query's row, in each of the shapes that search systems and case files give it."""
+"""Read a query's row into a `Ranking`, whose measures are those of trec_eval."""
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from fairtrial.core.errors import InputError
 from fairtrial.core.jsontext import as_text, from_json
 from fairtrial.metrics.checks.matching import acceptable, plain, shown, switch
-from fairtrial.metrics.retrieval.ranking import Ranking
 
 Query = Mapping[str, Any]
 
@@ -16,6 +16,43 @@ _ID_KEYS = ("source_id", "id", "doc_id", "source")
 # Fewer scores than this are too often in rising order by chance.
 _FEWEST_RISING = 4
 _LOOKS_LISTED = re.compile(r"[,;|\n]|^\[")
+
+
+@dataclass(frozen=True, slots=True)
+class Ranking:
+    """One query's results, cut at `k`, beside its judgements."""
+
+    ranks: dict[str, int]
+    """Each source that was retrieved, best first, with its rank from 1."""
+    grades: dict[str, float]
+    gold: frozenset[str]
+    """The sources whose grade is high enough to count as relevant."""
+    k: int | None
+
+    @property
+    def gold_ranks(self) -> list[int]:
+        return [rank for source, rank in self.ranks.items() if source in self.gold]
+
+    def hit(self) -> float:
+        return 1.0 if self.gold_ranks else 0.0
+
+    def recall(self) -> float:
+        return _share(len(self.gold_ranks), len(self.gold))
+
+    def precision(self) -> float:
+        return _share(len(self.gold_ranks), self.k or len(self.ranks))
+
+    def reciprocal_rank(self) -> float:
+        return _share(1, min(self.gold_ranks, default=0))
+
+    def average_precision(self, capped: bool = False) -> float:
+        total = sum(found / rank for found, rank in enumerate(self.gold_ranks, 1))
+        return _share(total, min(len(self.gold), self.k) if capped and self.k else len(self.gold))
+
+    def ndcg(self) -> float:
+        ideal = sorted(self.grades.values(), reverse=True)[: self.k]
+        gained = _gain((rank, self.grades.get(source, 0)) for source, rank in self.ranks.items())
+        return min(1.0, _share(gained, _gain(enumerate(ideal, 1))))
 
 
 def check_options(*, k: int | None = None, min_grade: float = 1, **_: Any) -> None:
@@ -26,7 +63,7 @@ def check_options(*, k: int | None = None, min_grade: float = 1, **_: Any) -> No
 
 
 def ranking_of(row: Query, k: int | None, min_grade: float = 1) -> Ranking | None:
-    """The row's first `k` results beside its judgements; `None` if it has no judgements."""
+    """Return a row's first `k` results with the judgements, or `None` if the row has none."""
     check_options(k=k, min_grade=min_grade)
     grades = _grades(row)
     gold = frozenset(source for source, grade in grades.items() if grade >= min_grade)
@@ -41,7 +78,7 @@ def ranking_of(row: Query, k: int | None, min_grade: float = 1) -> Ranking | Non
 
 
 def is_unanswered(row: Query) -> bool | None:
-    """Whether the system gave no answer; `None` if the row does not say."""
+    """Return whether the system gave no answer, or `None` if the row does not say."""
     declined = switch(row.get("no_answer"), "no_answer")
     if declined or (declined is not None and row.get("answer") is None):
         return declined
@@ -49,7 +86,7 @@ def is_unanswered(row: Query) -> bool | None:
 
 
 def gold_citations(row: Query) -> list[bool]:
-    """Whether each citation is gold; none at all if nothing says which sources are."""
+    """Return whether each citation is gold. The list is empty if no gold sources are known."""
     citations = _entries(row.get("citations"), "citations")
     grades = _grades(row)
     verdicts = []
@@ -83,7 +120,7 @@ def _retrieved(row: Query) -> list[Any]:
 
 
 def _refuse_distances(entries: list[Any]) -> None:
-    """Vector stores list the nearest result first, and many call its distance a score."""
+    """Refuse scores that rise down the list, since many vector stores call a distance a score."""
     scores = _column(entries, "score")
     are_rising = len(set(scores)) >= _FEWEST_RISING and scores == sorted(scores)
     if are_rising and not _column(entries, "rank"):
@@ -114,7 +151,7 @@ def _grades(row: Query) -> dict[str, float]:
 
 
 def _decoded(value: Any, name: str) -> Any:
-    """A spreadsheet's cell holds one id, or JSON. To split it otherwise would be a guess."""
+    """Read a spreadsheet's cell as a single id or as JSON. Any other split would be a guess."""
     if not isinstance(value, str):
         return value
     text = value.strip()
@@ -131,7 +168,7 @@ def _decoded(value: Any, name: str) -> Any:
 
 
 def _ranks(entries: list[Any]) -> dict[str, int]:
-    """Each source's best rank, once later copies have gone and the rest have closed up."""
+    """Return each source's best rank, counted after duplicates are removed."""
     sources = [_source(entry) for entry in entries]
     given, scores = _column(entries, "rank"), _column(entries, "score")
     order = list(range(len(entries)))
@@ -151,7 +188,7 @@ def _ranks(entries: list[Any]) -> dict[str, int]:
 
 
 def _column(entries: list[Any], key: str) -> list[float]:
-    """Every entry's number under this key, or nothing if none has one."""
+    """Return every entry's number under a key, or an empty list if no entry has the key."""
     values = [entry.get(key) for entry in entries if isinstance(entry, dict)]
     numbers = [_number(value, f"a {key}") for value in values if value is not None]
     if 0 < len(numbers) < len(entries):
@@ -181,7 +218,7 @@ def _number(value: Any, name: str) -> float:
 
 
 def _is_gold(entry: Any, grades: dict[str, float], min_grade: float) -> bool:
-    """What the judgements say, which the entry's own `is_gold` must not contradict."""
+    """Return whether the judgements make an entry gold. The entry's `is_gold` must agree."""
     source = _source(entry)
     grade = grades.get(source, 0)
     marked = switch(entry.get("is_gold"), "is_gold") if isinstance(entry, dict) else None
@@ -191,3 +228,11 @@ def _is_gold(entry: Any, grades: dict[str, float], min_grade: float) -> bool:
             'Correct one of them, or leave "is_gold" out.'
         )
     return grade >= min_grade
+
+
+def _gain(graded_ranks: Iterable[tuple[int, float]]) -> float:
+    return sum(grade / math.log2(rank + 1) for rank, grade in graded_ranks if grade > 0)
+
+
+def _share(part: float, whole: float) -> float:
+    return part / whole if whole else 0.0

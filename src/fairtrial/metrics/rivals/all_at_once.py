@@ -12,10 +12,10 @@ from fairtrial.metrics.ask import ask_each
 from fairtrial.metrics.definition import EvalContext, Item, metric, not_applicable
 from fairtrial.metrics.judging.sampling import confidence, in_each_sample, require_judge
 from fairtrial.metrics.rivals.attempts import ALONE, Contest, contest_in
-from fairtrial.metrics.rivals.measures import MEASURES, measured
 from fairtrial.metrics.rivals.parts import Criteria, Rating, Scorecard
-from fairtrial.metrics.rivals.rubrics import DEFAULT_RUBRIC, Rubric, read_rubric
+from fairtrial.metrics.rivals.rubrics import DEFAULT_RUBRIC, MEASURES, Rubric, measured, read_rubric
 
+_PROMPT = Path(__file__).with_name("comparative.md")
 Label = Literal["excellent", "good", "fair", "poor", "bad"]
 _VALUES = {"excellent": 1.0, "good": 0.75, "fair": 0.5, "poor": 0.25, "bad": 0.0}
 
@@ -29,7 +29,7 @@ def _check_options(*, rubric: Path | None = None) -> None:
     pass_at=None,
     uses=("judge",),
     judge_calls="1 (a case has one for each variant, shared)",
-    prompts=("comparative.md", DEFAULT_RUBRIC),
+    prompts=(_PROMPT.name, DEFAULT_RUBRIC),
     check=_check_options,
 )
 async def comparative(item: Item, ctx: EvalContext, *, rubric: Path | None = None) -> float | None:
@@ -42,6 +42,9 @@ async def comparative(item: Item, ctx: EvalContext, *, rubric: Path | None = Non
     Args:
         rubric: A Markdown file of categories, criteria and weights. By default: quality 40%,
             efficiency 30%, performance 20% and communication 10%.
+
+    Example:
+        metrics: [comparative]
     """
     require_judge(ctx, "comparative")
     contest, chosen = contest_in(item, "comparative"), read_rubric(rubric)
@@ -65,7 +68,7 @@ async def comparative(item: Item, ctx: EvalContext, *, rubric: Path | None = Non
 
 
 async def _ratings(ctx: EvalContext, contest: Contest, rubric: Rubric) -> tuple[Rating, ...]:
-    """What the judge made of our own attempt, in each rotation of each sample."""
+    """Return the judge's ratings of this variant's attempt, in each rotation of each sample."""
     order = contest.in_order(contest.own, *contest.rivals.values())
     schema = _schema(rubric.judged)
 
@@ -74,7 +77,7 @@ async def _ratings(ctx: EvalContext, contest: Contest, rubric: Rubric) -> tuple[
         material = contest.task | {"record": [each.record for each in shown]}
         works = [each.work for each in shown]
         told = {"rubric": rubric.text}
-        replies = await ask_each(ctx, "comparative.md", schema, material, works, told=told)
+        replies = await ask_each(ctx, _PROMPT, schema, material, works, told=told)
         place = shown.index(contest.own.shown)
         labels = replies[place].model_dump(by_alias=True)
         criteria = {name: _VALUES[labels[name]] for name in rubric.judged}
@@ -91,7 +94,7 @@ async def _ratings(ctx: EvalContext, contest: Contest, rubric: Rubric) -> tuple[
 
 @functools.lru_cache(maxsize=64)
 def _schema(criteria: tuple[str, ...]) -> type[BaseModel]:
-    """Criteria are aliases, since a user's name for one may be a method of every model."""
+    """Build the judge's schema. Criteria are aliases, since a name may clash with a method."""
     fields: dict[str, Any] = {
         f"criterion_{index}": (Label, Field(alias=name)) for index, name in enumerate(criteria)
     }
@@ -99,7 +102,7 @@ def _schema(criteria: tuple[str, ...]) -> type[BaseModel]:
 
 
 def _measured(contest: Contest, rubric: Rubric) -> Criteria:
-    """Every criterion, with a value for those that code measures."""
+    """Return every criterion, with a value for the criteria that code measures."""
     attempts = (contest.own, *contest.rivals.values())
     finished = [attempt.trace for attempt in attempts if not attempt.forfeit]
     own = None if contest.own.forfeit else contest.own.trace

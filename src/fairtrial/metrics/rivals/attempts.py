@@ -1,10 +1,12 @@
-"""The variants' attempts at one case, as a judge is shown them.
+"""Prepare the variants' attempts at one case for a judge, with the models' names hidden.
 
 Nothing here depends on a variant's name, or on which variant is being scored. So each variant's
 metric builds the same requests, and they are paid for once.
 """
 
-from collections.abc import Callable, Mapping
+import functools
+import re
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -15,9 +17,27 @@ from fairtrial.core.trace import Step, Trace
 from fairtrial.metrics.definition import Item
 from fairtrial.metrics.judging.inputs import is_blank, question_and_answer
 from fairtrial.metrics.judging.transcripts import transcript_of
-from fairtrial.metrics.rivals.blinding import blinder
 
 ALONE = "there is no other variant to compare with"
+
+HIDDEN = "[model]"
+
+# What a model may call itself, or a log may call it, by a word that its name has.
+_ALSO_CALLED = {
+    "claude": ("claude", "anthropic", "sonnet", "opus", "haiku"),
+    "gpt": ("gpt", "chatgpt", "openai"),
+    "gemini": ("gemini", "deepmind"),
+    "gemma": ("gemma", "deepmind"),
+    "grok": ("grok", "xai"),
+    "llama": ("llama",),
+    "mistral": ("mistral",),
+    "mixtral": ("mixtral", "mistral"),
+    "deepseek": ("deepseek",),
+    "qwen": ("qwen",),
+}
+# A shorter name that is all letters, such as "a", would take ordinary words with it.
+_SHORTEST_WORD = 4
+_VERSION = r"(?: ?\d+(?:\.\d+)*[a-z]?(?![a-z]))?"
 
 
 class Shown(NamedTuple):
@@ -41,13 +61,13 @@ class Contest:
     rivals: dict[str, Attempt]
 
     def in_order(self, *attempts: Attempt) -> list[Shown]:
-        """What differs among these attempts, shuffled by its content."""
+        """Return the distinct attempts, in an order that depends only on the content."""
         distinct = {attempt.shown for attempt in attempts}
         return sorted(distinct, key=lambda shown: fingerprint([self.task, shown]))
 
 
 def contest_in(item: Item, asker: str) -> Contest:
-    """Outside a run, an item needs no trace, and a rival may be a bare answer."""
+    """Read an item's attempts. Outside a run, no trace is needed and a rival may be an answer."""
     if not isinstance(item.get("rivals"), Mapping):
         raise InputError(f'{asker} needs "rivals": the other answers or traces, by name. Add them.')
     own = item.get("trace") or _as_trace(item.get("answer"))
@@ -74,7 +94,7 @@ def _as_trace(given: Any) -> Trace:
 
 
 def _common_question(item: Item, traces: list[Trace]) -> str | None:
-    """`None` where they were not all asked the same, so that each must show its own."""
+    """Return the question that every variant was asked, or `None` if the questions differ."""
     asked: Any = item.get("input", item.get("question"))
     if is_blank(asked) or any(map(has_own_input, traces)):
         return None
@@ -108,7 +128,7 @@ def _blinded(trace: Trace, blind: Callable[[str], str]) -> Trace:
 
 
 def _work(trace: Trace, *, with_question: bool) -> str:
-    """The answer or, if more happened, the transcript. A variant's own prompt is left out."""
+    """Return the answer or, if more happened, the transcript without the variant's own prompt."""
     steps: list[Step] = []
     for step in trace.steps:
         role = getattr(step, "role", None)
@@ -139,3 +159,32 @@ def _forfeit(trace: Trace) -> str | None:
     )
     # Saying nothing is the quickest and cheapest answer of all.
     return "the answer is empty" if is_blank(trace.answer) and not acted else None
+
+
+def blinder(models: Iterable[str], task: str) -> Callable[[str], str]:
+    """Return a function that hides these models' names, families and makers.
+
+    A family or maker that the task itself mentions is its subject, and stays.
+    """
+    spellings: set[str] = set()
+    for model in map(str.lower, models):
+        spellings |= {model, model.rpartition("/")[2]}
+        for word in re.findall("[a-z]+", model):
+            spellings.update(_ALSO_CALLED.get(word, ()))
+    families = {name for names in _ALSO_CALLED.values() for name in names}
+    said = set(re.findall("[a-z]+", task.lower()))
+    names = frozenset(
+        name
+        for name in spellings - said
+        if name in families or len(name) >= _SHORTEST_WORD or re.search(r"[a-z]\d", name)
+    )
+    return functools.partial(_pattern(names).sub, HIDDEN) if names else str
+
+
+@functools.lru_cache(maxsize=64)
+def _pattern(names: frozenset[str]) -> re.Pattern[str]:
+    """Match each name with any suffix, as in `GPT-5-pro` or `DeepSeek reasoner`."""
+    longest_first = sorted(names, key=lambda name: (-len(name), name))
+    choices = "|".join("[-_ ]".join(map(re.escape, re.split("[-_ ]", n))) for n in longest_first)
+    name = rf"(?:{choices})(?![a-z])(?:-[a-z\d]+(?:\.\d+)*)*{_VERSION}"
+    return re.compile(rf"(?<![a-z\d]){name}(?: {name})*", re.IGNORECASE)

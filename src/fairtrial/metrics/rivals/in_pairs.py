@@ -1,6 +1,7 @@
 """Judge a variant against each of the others, in both orders."""
 
 import statistics
+from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel
@@ -13,6 +14,7 @@ from fairtrial.metrics.judging.sampling import in_each_sample, require_judge
 from fairtrial.metrics.rivals.attempts import ALONE, Attempt, Contest, Shown, contest_in
 from fairtrial.metrics.rivals.parts import Duel, Duels, Swap, settle_swap, share_by_forfeit
 
+_PROMPT = Path(__file__).with_name("pairwise.md")
 _SHARE_OF_FIRST = {"first": 1.0, "tie": 0.5, "second": 0.0}
 
 
@@ -26,10 +28,10 @@ class Preference(BaseModel):
     pass_at=None,
     uses=("judge",),
     judge_calls="1 for each other variant",
-    prompts=("pairwise.md",),
+    prompts=(_PROMPT.name,),
 )
 async def pairwise(item: Item, ctx: EvalContext, *, criteria: str | None = None) -> float | None:
-    """The share of the other variants that this one beats, a tie counting half.
+    """The share of the other variants that this variant beats. A tie counts as half a win.
 
     Each pair is judged blind and in both orders, and it is a tie unless they agree. A trial that
     failed, ran out of time or said nothing scores 0, and its parts keep what the judge made of
@@ -38,6 +40,9 @@ async def pairwise(item: Item, ctx: EvalContext, *, criteria: str | None = None)
     Args:
         criteria: What makes an answer better, in your words. By default: being right, then
             complete and safe, then clear.
+
+    Example:
+        metrics: [{pairwise: {criteria: The shorter correct answer wins}}]
     """
     require_judge(ctx, "pairwise")
     contest = contest_in(item, "pairwise")
@@ -62,7 +67,7 @@ async def _duel(ctx: EvalContext, contest: Contest, rival: Attempt, criteria: st
     async def verdict(shown: list[Shown]) -> tuple[float, str]:
         works, records = zip(*shown, strict=True)
         material = contest.task | {"attempt": works, "record": records}
-        reply = await ask(ctx, "pairwise.md", Preference, material, told={"criteria": criteria})
+        reply = await ask(ctx, _PROMPT, Preference, material, told={"criteria": criteria})
         share = _SHARE_OF_FIRST[reply.label]
         return share if shown[0] == own.shown else 1 - share, reply.reason
 

@@ -6,8 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Self
 
 from fairtrial.core.base import Frozen
-from fairtrial.metrics.rivals.measures import MEASURES
-from fairtrial.metrics.rivals.rubrics import DEFAULT_PROFILE, Weights
+from fairtrial.metrics.rivals.rubrics import DEFAULT_PROFILE, MEASURES, Weights
 from fairtrial.stats.agreement import combine_orders
 
 Criteria = dict[str, dict[str, float | None]]
@@ -39,25 +38,25 @@ class Scorecard(Frozen):
         return {name: mean_of_known(values.values()) for name, values in self.criteria.items()}
 
     def value(self, profile: str = DEFAULT_PROFILE) -> float | None:
-        """A rubric that lacks the profile keeps its own weights."""
+        """Return the weighted total. If the rubric lacks the profile, the usual weights apply."""
         return 0.0 if self.forfeit else weighted_total(self.categories, self.weights(profile))
 
     def weights(self, profile: str) -> Weights:
         return self.profiles.get(profile) or self.profiles[DEFAULT_PROFILE]
 
     def values_alone(self) -> list[float]:
-        """The value that each rating would give by itself."""
+        """Return the value that each rating would give alone."""
         return [self.by([rating]).value() or 0.0 for rating in self.ratings]
 
     def typical_reason(self) -> str:
-        """The judge's reason in the call that came nearest to the value."""
+        """Return the judge's reason from the call that came nearest to the value."""
         value = self.value() or 0.0
         distances = [abs(alone - value) for alone in self.values_alone()]
         return self.ratings[distances.index(min(distances))].reason
 
     def by(self, ratings: Iterable[Rating]) -> Self:
-        """The card as these ratings alone would make it."""
-        judged = settle_ratings(ratings)
+        """Return the scorecard that these ratings alone would make."""
+        judged = combine_ratings(ratings)
         criteria: Criteria = {}
         for category, values in self.criteria.items():
             # To stop early is no saving, so a forfeit has 0 wherever speed or cost is scored.
@@ -94,8 +93,8 @@ class Duels(Frozen):
     forfeit: str | None
 
 
-def settle_ratings(ratings: Iterable[Rating]) -> dict[str, float]:
-    """For each criterion, the mean over a sample's rotations, and then the median sample."""
+def combine_ratings(ratings: Iterable[Rating]) -> dict[str, float]:
+    """Return each criterion's median over samples, each sample being the mean of the rotations."""
     samples: dict[int, list[dict[str, float]]] = {}
     for rating in ratings:
         samples.setdefault(rating.sample, []).append(rating.criteria)
@@ -114,7 +113,7 @@ def settle_swap(swap: Swap) -> float:
 
 
 def share_by_forfeit(own: str | None, rival: str | None) -> float | None:
-    """The share of the win that forfeits decide; `None` if neither has one."""
+    """Return the share of the win that forfeits decide, or `None` if neither side forfeits."""
     if own and rival:
         return 0.5
     return 0.0 if own else 1.0 if rival else None
@@ -126,7 +125,7 @@ def mean_of_known(values: Iterable[float | None]) -> float | None:
 
 
 def weighted_total(categories: Mapping[str, float | None], weights: Weights) -> float | None:
-    """A category that is unknown gives its weight to the others."""
+    """Return the weighted mean of the categories. An unknown category is left out."""
     known = [(weights[name], value) for name, value in categories.items() if value is not None]
     weight = math.fsum(weight for weight, _ in known)
     return math.fsum(weight * value for weight, value in known) / weight if weight else None

@@ -1,17 +1,17 @@
-"""A rubric: a Markdown file of categories and criteria, with weights in its front matter."""
+"""Read a rubric's categories, criteria and weights, and compute the criteria that code measures."""
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from fairtrial.core.errors import InputError, did_you_mean
+from fairtrial.core.trace import Trace
 from fairtrial.formats.text import read_text
 from fairtrial.formats.yaml import Document, as_numbers, parse_yaml
 from fairtrial.metrics.binding import read_once
-from fairtrial.metrics.rivals.measures import MEASURES
 
 Weights = dict[str, float]
 
@@ -32,6 +32,9 @@ _HEADING = re.compile(r"##[ \t]+(.+?)[ \t#]*")
 _BULLET = re.compile(r"[-*+][ \t]+")
 _CRITERION = re.compile(r"[*`]*(\w[\w -]{0,40}?)[*`]*(?::(.*))?")
 
+# Nobody notices a difference below this, and a ratio of two such times is only noise.
+_INSTANT_MS = 100.0
+
 
 @dataclass(frozen=True, slots=True)
 class Rubric:
@@ -49,7 +52,7 @@ class Rubric:
 
 
 def read_rubric(path: Path | str | None) -> Rubric:
-    """The rubric in a file, or the default one. Raises `InputError` for a fault in it."""
+    """Read the rubric in a file, or the default rubric. Raises `InputError` for a mistake."""
     file = Path(__file__).with_name(DEFAULT_RUBRIC) if path is None else Path(path)
     return read_once(_read, file)
 
@@ -150,3 +153,39 @@ def _weights(given: Any, categories: list[str], place: str) -> Weights:
     if not (total := math.fsum(weights.values())):
         raise InputError("no weight is above 0. Raise one.", place)
     return {name: weights[name] / total for name in categories}
+
+
+def _tokens(trace: Trace) -> float | None:
+    usage = trace.usage
+    if usage.input_tokens is None or usage.output_tokens is None:
+        return None
+    return usage.input_tokens + usage.output_tokens or None  # No answer is made of no tokens.
+
+
+def _iterations(trace: Trace) -> float | None:
+    counts = [call.calls for call in trace.model_calls]
+    return None if None in counts else sum(filter(None, counts)) or None
+
+
+def _time(trace: Trace) -> float | None:
+    return None if trace.duration_ms is None else max(trace.duration_ms, _INSTANT_MS)
+
+
+MEASURES: dict[str, Callable[[Trace], float | None]] = {
+    "token_usage": _tokens,
+    "iterations": _iterations,
+    "response_time": _time,
+}
+
+
+def measured(criterion: str, own: Trace | None, finished: Sequence[Trace]) -> float | None:
+    """Return the least that any finished variant spent ÷ what `own` spent; 0 if `own` is `None`.
+
+    If one of them is unknown it is `None` for all, so that all are weighed on the same criteria.
+    """
+    measure = MEASURES[criterion]
+    amounts = [measure(trace) for trace in finished]
+    if None in amounts:
+        return None
+    spent = own and measure(own)
+    return min(filter(None, amounts)) / spent if spent else 0.0

@@ -67,7 +67,7 @@ class Comparison:
 
 
 def path_to(key: Any, parent: str = "$") -> str:
-    """`$.key`, or `$["a.b"]` for a key that would read as a deeper path."""
+    """Return `$.key`, or `$["a.b"]` for a key that would read as a deeper path."""
     name = str(key)
     is_plain = name.isprintable() and not any(sign in name for sign in ".[")
     return f"{parent}.{name}" if is_plain else f"{parent}[{to_json(name)}]"
@@ -95,7 +95,7 @@ ABSENT: Any = object()
 
 
 def subject_of(assertion: Assertion, value: Any) -> Any:
-    """What the assertion's dotted path leads to, or `ABSENT`. With no path, the whole value."""
+    """Return the value at an assertion's dotted path, or `ABSENT`. With no path, return all."""
     if not assertion.field:
         return ABSENT if is_empty(value) else value
     for step in assertion.field.split("."):
@@ -116,7 +116,7 @@ def holds(assertion: Assertion, subject: Any) -> bool:
 
 
 def described(assertion: Assertion, subject: Any) -> str:
-    """What the assertion saw, for a reason."""
+    """Describe the value that an assertion saw, for a score's reason."""
     seen = "missing" if subject is ABSENT else shown(subject)
     return f"{assertion.field or 'the answer'} is {seen}"
 
@@ -153,7 +153,7 @@ class Output:
 
 
 def read_output(answer: Any, asked_for: frozenset[str]) -> Output:
-    """The answer's JSON; else its text as `raw_output`, with a command's `stderr` and `exit_code`.
+    """Return the answer's JSON, else the text as `raw_output` with any `stderr` and `exit_code`.
 
     A command that did print JSON gains only those of the three that are `asked_for`.
     """

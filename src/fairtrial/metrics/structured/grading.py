@@ -40,7 +40,9 @@ from fairtrial.metrics.structured.compare import (
     subject_of,
 )
 
-PROMPTS = ("prose.md", "assertions.md")
+_PROSE = Path(__file__).with_name("prose.md")
+_ASSERTIONS = Path(__file__).with_name("assertions.md")
+PROMPTS = (_PROSE.name, _ASSERTIONS.name)
 
 
 class _Match(Reasoned):
@@ -52,7 +54,7 @@ class _Holds(Reasoned):
 
 
 async def prose_differences(ctx: EvalContext, prose: dict[str, tuple[Any, Any]]) -> dict[str, str]:
-    """Each path whose prose reaches another conclusion, with the judge's reason."""
+    """Return each path whose prose reaches another conclusion, with the judge's reason."""
     if not prose:
         return {}
     material = {
@@ -60,7 +62,7 @@ async def prose_differences(ctx: EvalContext, prose: dict[str, tuple[Any, Any]])
         "given": [_written(given) for _, given in prose.values()],
     }
     paths = tuple(prose)
-    reply = await ask(ctx, "prose.md", one_for_each(_Match, paths), material, told={"paths": paths})
+    reply = await ask(ctx, _PROSE, one_for_each(_Match, paths), material, told={"paths": paths})
     return {
         path: verdict.reason or "the judge found another conclusion"
         for path, (_, verdict) in zip(paths, reply, strict=True)
@@ -71,12 +73,12 @@ async def prose_differences(ctx: EvalContext, prose: dict[str, tuple[Any, Any]])
 async def judged_assertions(
     ctx: EvalContext, asked: dict[str, tuple[str, Any]]
 ) -> dict[str, tuple[bool, str]]:
-    """For each key's rubric and subject, whether it holds and why."""
+    """Ask the judge whether each assertion holds, and return the verdicts with reasons."""
     if not asked:
         return {}
     material = {"given": [_written(subject) for _, subject in asked.values()]}
     told = {"rubrics": [(key, rubric) for key, (rubric, _) in asked.items()]}
-    reply = await ask(ctx, "assertions.md", one_for_each(_Holds, tuple(asked)), material, told=told)
+    reply = await ask(ctx, _ASSERTIONS, one_for_each(_Holds, tuple(asked)), material, told=told)
     return {
         key: (verdict.holds, verdict.reason) for key, (_, verdict) in zip(asked, reply, strict=True)
     }
@@ -120,7 +122,7 @@ def ignores_missing(missing: str) -> bool:
 
 
 def expected_value(reference: Any) -> Any:
-    """The reference as an object or a list, which a spreadsheet's cell holds as JSON text."""
+    """Return the reference as an object or a list, parsing a spreadsheet's JSON text."""
     expected = _decoded(reference)
     if not isinstance(expected, dict | list):
         raise InputError(
@@ -131,7 +133,7 @@ def expected_value(reference: Any) -> Any:
 
 
 def with_numbers_of(given: Any, listed: list[Any]) -> list[Any]:
-    """A case file's list of references holds `2.5` and `true` as text, as answers would be.
+    """Convert references such as `2.5` and `true`, which a case file's list holds as text.
 
     Where the answer has a number or a boolean in that place, the text is read as one again.
     """
@@ -223,6 +225,9 @@ async def fields(
         exact: Use no judge, and require the whole value to be equal, with no extra keys.
         assertions: Named predicates, or their JSON file. Each that the reference has as a key
             is run, and must give that key's true or false.
+
+    Example:
+        metrics: [{fields: {prose: [summary], missing: ignore}}]
     """
     reference = item.get("reference")
     if not plain(reference):
@@ -276,14 +281,14 @@ def _has_key(expected: Any, key: str) -> bool:
 def _may_pass_unparsed(
     output: Output, asked_for: frozenset[str], named: dict[str, Assertion], exact: bool
 ) -> bool:
-    """A crash or plain text passes only where the case is about just that."""
+    """Return whether a crash or plain text may pass, because the case tests for just that."""
     is_judged_whole = any(not assertion.field for assertion in named.values())
     has_text = bool(plain(output.value["raw_output"])) and not output.has_crashed
     return not exact and (bool(asked_for) or (is_judged_whole and has_text))
 
 
 def _literal_part(expected: Any, defined: dict[str, Assertion], comparison: Comparison) -> Any:
-    """The expected value without the keys that stand for assertions."""
+    """Return the expected value without the keys that stand for assertions."""
     if not defined or not isinstance(expected, dict):
         return expected
     literal = {}
@@ -300,7 +305,7 @@ def _literal_part(expected: Any, defined: dict[str, Assertion], comparison: Comp
 async def _run_assertions(
     named: dict[str, Assertion], expected: Any, value: Any, comparison: Comparison
 ) -> dict[str, tuple[str, Any]]:
-    """Notes each that code decides, and returns the rubric and subject of the others."""
+    """Record the assertions that code decides, and return each other's rubric and subject."""
     for_judge = {}
     for key, assertion in named.items():
         subject = subject_of(assertion, value)
