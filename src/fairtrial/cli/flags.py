@@ -1,25 +1,24 @@
 """Flags that several commands share."""
 
-from collections.abc import Callable
+import math
 from pathlib import Path
-from typing import Any, TypeVar
 
 import click
 
 
-def _or_the_groups(ctx: click.Context, _: click.Parameter, given: str | None) -> str | None:
+def _store_or_global(ctx: click.Context, _: click.Parameter, given: str | None) -> str | None:
     return given or ctx.find_root().params.get("store")
 
 
-def _pinned(_: click.Context, __: click.Parameter, given: tuple[Path, ...]) -> tuple[Path, ...]:
-    """A target may change the working folder before the report is written."""
+def _absolute(_: click.Context, __: click.Parameter, given: tuple[Path, ...]) -> tuple[Path, ...]:
+    """Make the paths absolute, since a target may change the working folder."""
     return tuple(path.absolute() for path in given)
 
 
 store = click.option(
     "--store",
     metavar="PATH",
-    callback=_or_the_groups,
+    callback=_store_or_global,
     help="The store. By default FAIRTRIAL_STORE, or .fairtrial/runs.db.",
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print only the result, as JSON.")
@@ -30,7 +29,7 @@ output = click.option(
     metavar="FILE",
     multiple=True,
     type=click.Path(path_type=Path),
-    callback=_pinned,
+    callback=_absolute,
     help="Also write the report, in the format of the file's extension.",
 )
 transcript = click.option(
@@ -38,16 +37,24 @@ transcript = click.option(
 )
 
 
-Command = TypeVar("Command", bound=Callable[..., Any])
+def _word_values(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, float]:
+    values = {}
+    for pair in given:
+        word, _equals, number = pair.rpartition("=")
+        try:
+            values[word] = float(number)
+        except ValueError:
+            values[word] = math.nan
+        if not word or not math.isfinite(values[word]):
+            raise click.BadParameter(f'"{pair}" is not WORD=NUMBER. Write such as supported=1.')
+    return values
 
-_FLAGS = (
-    click.option("--workers", type=int, metavar="N", help="Play and score in N local processes."),
-    click.option("--cluster", metavar="ADDRESS", help="Play and score on this Dask cluster."),
-    click.option("--shard", metavar="I/N", help="Only the Ith of N parts; `import` joins them."),
+
+words = click.option(
+    "--map",
+    "words",
+    metavar="WORD=NUMBER",
+    multiple=True,
+    callback=_word_values,
+    help="The value that a label's word stands for.",
 )
-
-
-def scaling(command: Command) -> Command:
-    for flag in reversed(_FLAGS):
-        command = flag(command)
-    return command

@@ -7,7 +7,7 @@ import os
 import sys
 import threading
 from contextlib import suppress
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TextIO
 
 import click
 
@@ -22,8 +22,8 @@ INTERRUPTED = 130
 _THREAD_WAIT_SECONDS = 1.0
 
 
-class _Exit:
-    """Keeps the user's code from choosing the command's exit code, or from putting its end off."""
+class _ExitGuard:
+    """Stops the user's code from setting the exit code, or from keeping the process alive."""
 
     def __init__(self) -> None:
         self._code: int | None = None
@@ -35,12 +35,12 @@ class _Exit:
         """Fix the exit code, and see that the process ends even if a thread does not."""
         self._code = code
         if self._has_threads():
-            timer = threading.Timer(_THREAD_WAIT_SECONDS, self._leave_threads, (code,))
+            timer = threading.Timer(_THREAD_WAIT_SECONDS, self._abandon_threads, (code,))
             timer.daemon = True
             timer.start()
 
     def _exit(self, status: int) -> NoReturn:
-        if os.getpid() != self._pid:  # A forked child's exit is its own affair.
+        if os.getpid() != self._pid:  # A forked child may exit as it likes.
             self._real_exit(status)
         if self._code is None:
             raise SystemExit(status)  # It fails one trial or one score, as `sys.exit` does.
@@ -49,7 +49,7 @@ class _Exit:
                 stream.flush()
         self._real_exit(self._code)
 
-    def _leave_threads(self, code: int) -> None:
+    def _abandon_threads(self, code: int) -> None:
         if self._has_threads():
             atexit._run_exitfuncs()
             self._exit(code)
@@ -60,18 +60,20 @@ class _Exit:
 
 
 class _Commands(click.Group):
+    """Imports a command only when it is run, and turns its errors into exit codes."""
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        """Run as the process's own command, which is how the script and `python -m` call it."""
-        ending, code = _Exit(), 1
+        """Run under the exit guard. Only the console script and `python -m` enter here."""
+        guard, code = _ExitGuard(), 1
         try:
             result = self.main(*args, **kwargs)
             code = 0
             return result
-        except SystemExit as leaving:
-            code = leaving.code if isinstance(leaving.code, int) else int(bool(leaving.code))
+        except SystemExit as exiting:
+            code = exiting.code if isinstance(exiting.code, int) else int(bool(exiting.code))
             raise
         finally:
-            ending.end_with(code)
+            guard.end_with(code)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return sorted(hooks.COMMANDS)
@@ -100,12 +102,29 @@ class _Commands(click.Group):
 
 def print_error(error: Exception) -> None:
     """Print an error's place, problem and fix, with no traceback."""
-    from fairtrial.render.blocks import printable
-
     message = str(error)
     if isinstance(error, OSError) and error.strerror:
         message = f"{error.filename}: {error.strerror}." if error.filename else error.strerror
-    click.echo(printable(message), err=True)
+    print_line(message, err=True)
+
+
+def print_note(notice: str) -> None:
+    """Print a notice on stderr, such as what had to be assumed about a file."""
+    print_line(f"Note: {notice}", err=True)
+
+
+def print_line(text: str, *, err: bool = False) -> None:
+    """Print text with its control characters escaped."""
+    from fairtrial.render.blocks import printable  # `--help` does without pydantic.
+
+    click.echo(printable(text), err=err)
+
+
+def utf8_stdout() -> TextIO:
+    """Return stdout, set to write a file's contents: UTF-8, with line endings untouched."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", newline="")
+    return sys.stdout
 
 
 @click.group("fairtrial", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -15,7 +15,8 @@ from fairtrial.core.errors import InputError
 from fairtrial.render.blocks import Line
 from fairtrial.render.comparison import compared_sections
 from fairtrial.render.data import json_text, write_comparisons_csv, write_metrics_csv
-from fairtrial.render.run import banner, header, summary
+from fairtrial.render.run import header, summary
+from fairtrial.render.view import view_of
 from fairtrial.store.database import store_path
 from fairtrial.store.store import Store
 from fairtrial.store.stored_run import StoredRun
@@ -41,16 +42,17 @@ def check_output(path: Path) -> None:
 
 
 def write_report(path: Path, run: StoredRun, report: Report) -> None:
+    """Write a run's report. Writers that a plain run does not need are imported on use."""
     if _format_of(path) == ".html":
         hooks.load(hooks.WRITERS["run page"])(path, run, report)
         return
-    with _opened(path) as out:
+    with _open_output(path) as out:
         match _format_of(path):
             case ".md":
                 from fairtrial.render.markdown import markdown
 
                 sections = [header(run.record, run.id), *summary(run, report)]
-                out.write(markdown(banner(report), sections))
+                out.write(markdown(view_of(report).banner, sections))
             case ".csv":
                 write_metrics_csv(report, out)
             case ".xml":
@@ -65,7 +67,7 @@ def write_comparison(path: Path, compared: "Compared", store: str | None) -> Non
     if _format_of(path) == ".html":
         hooks.load(hooks.WRITERS["comparison page"])(path, compared, store)
         return
-    with _opened(path) as out:
+    with _open_output(path) as out:
         match _format_of(path):
             case ".md":
                 from fairtrial.render.markdown import markdown
@@ -82,7 +84,7 @@ def write_comparison(path: Path, compared: "Compared", store: str | None) -> Non
 
 
 def _is_job_summary(path: Path) -> bool:
-    """GitHub's file for a job's summary has no extension, and each step adds to it."""
+    """Return whether this is GitHub's job summary, a Markdown file that each step appends to."""
     named = os.environ.get("GITHUB_STEP_SUMMARY")
     return path.absolute() == Path(named).absolute() if named else False
 
@@ -92,7 +94,7 @@ def _format_of(path: Path) -> str:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[TextIO]:
+def _open_output(path: Path) -> Iterator[TextIO]:
     if _is_job_summary(path):
         with path.open("a", encoding="utf-8", newline="") as out:
             yield out
@@ -102,7 +104,7 @@ def _opened(path: Path) -> Iterator[TextIO]:
 
 
 def refuse_to_overwrite(outputs: Iterable[Path], inputs: Iterable[str | None]) -> None:
-    """An input that names no file, such as a run's id, does no harm."""
+    """Raise `InputError` if an output is also an input. An input may be a run's id."""
     read = {Path(name).resolve() for name in inputs if name}
     for output in outputs:
         if output.resolve() in read:
@@ -110,7 +112,7 @@ def refuse_to_overwrite(outputs: Iterable[Path], inputs: Iterable[str | None]) -
 
 
 def refuse_to_overwrite_suite(outputs: Iterable[Path], suite: "Suite") -> None:
-    """A report must not take the place of the cases, a prompt or any file that the suite names."""
+    """Raise `InputError` if an output is the suite, its cases or any file that it names."""
     existing = {path.resolve(): path for path in outputs if path.exists()}
     if not existing:
         return
@@ -124,7 +126,7 @@ def refuse_to_overwrite_suite(outputs: Iterable[Path], suite: "Suite") -> None:
 
 
 def refuse_to_overwrite_stored(outputs: Iterable[Path], store: str | None) -> None:
-    """The same for a command that has no suite but the text that the stored runs keep."""
+    """Raise `InputError` if the suite of any stored run names an output."""
     existing = [path for path in outputs if path.exists()]
     if not existing or not store_path(store).exists():
         return

@@ -1,6 +1,5 @@
 """Run a suite for the command line: with a header, progress, signals and an exit code."""
 
-import gc
 import os
 import signal
 import sys
@@ -13,10 +12,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fairtrial.analysis.report import EXIT_CODES, Report, report_on
-from fairtrial.cli.main import INTERRUPTED, print_error
+from fairtrial.cli.main import INTERRUPTED, print_line
 from fairtrial.cli.outputs import check_output, refuse_to_overwrite_suite, write_report
 from fairtrial.core.concurrency import block_on
-from fairtrial.core.errors import FairtrialError, InputError, StoreError
+from fairtrial.core.errors import InputError, StoreError
 from fairtrial.core.numbers import count_of, figure, money
 from fairtrial.render.blocks import Line, Section, printable
 from fairtrial.render.data import json_text
@@ -34,14 +33,21 @@ from fairtrial.store.stored_run import StoredRun
 from fairtrial.suite.load import load_suite, with_missing
 from fairtrial.suite.model import Suite
 
+_SECONDS_BETWEEN_LINES = 10
+_BAR_WIDTH = 24
+
 
 @dataclass
 class Presenter:
-    """With `as_json`, stdout gets the JSON alone, and what is for people goes to stderr."""
+    """Runs suites with a header and progress, and prints and writes their reports.
+
+    With `as_json`, stdout gets only the JSON, and everything else goes to stderr.
+    """
 
     as_json: bool = False
     outputs: tuple[Path, ...] = ()
     transcript: bool = False
+    interrupted: bool = field(default=False, init=False)
     terminal: Terminal = field(init=False)
 
     def __post_init__(self) -> None:
@@ -55,7 +61,7 @@ class Presenter:
     def present(
         self, run: StoredRun, report: Report, sections: Iterable[Section] | None = None
     ) -> None:
-        """The report, after any transcripts. `sections` takes the place of its summary."""
+        """Print the report and write the output files. `sections` replace the usual summary."""
         if self.transcript:
             self.terminal.show([transcript_card(trial)] for trial in run.trials())
         if self.as_json:
@@ -67,16 +73,142 @@ class Presenter:
         for path in self.outputs:
             write_report(path, run, report)
 
+    def present_stored(self, report: Report, store: Path) -> None:
+        """Open the store, and present the run that the report is about."""
+        with Store(store) as opened:
+            self.present(opened.find(report.run), report)
 
-_SECONDS_BETWEEN_LINES = 10
-_BAR_WIDTH = 24
+    def exit_code(self, code: int) -> int:
+        """Return this exit code, or 130 if a run was interrupted."""
+        return INTERRUPTED if self.interrupted else code
+
+    def run(self, suite: Suite, options: RunOptions, store: Path) -> Report:
+        """Run the suite, showing only its header and progress. Exit if the store fails midway.
+
+        After Ctrl-C, set `interrupted` and return the report on the trials that were stored.
+        """
+        refuse_to_overwrite_suite(self.outputs, suite)
+        started: list[str] = []
+        with _planned(suite, options, store) as plan:
+            reminder = _resume_note(plan)
+            try:
+                with stopping_on_signals(), ExitStack() as display:
+
+                    def watch(progress: Progress) -> None:
+                        started.append(progress.run.id)
+                        progress.on_interrupt = _announce_stop
+                        self.show([*header(plan.record, progress.run.id), *reminder])
+                        display.enter_context(keeping_stdout_clear())
+                        display.enter_context(
+                            _bar(progress) if sys.stderr.isatty() else _plain_lines(progress)
+                        )
+
+                    return block_on(execute(plan, watch))
+            except KeyboardInterrupt:
+                if not started:
+                    raise
+                self.interrupted = True
+            except (StoreError, SystemExit) as error:
+                if not started:
+                    raise
+                problem = _exit_attempt(error) if isinstance(error, SystemExit) else str(error)
+                print_line(problem, err=True)
+                print_line(
+                    f"To finish run {started[0]}, run the suite again with --resume.", err=True
+                )
+                raise SystemExit(EXIT_CODES["inconclusive"]) from None
+        with Store(store) as opened:
+            return report_on(opened.find(started[0]))
+
+    def check(self, suite: Suite, options: RunOptions, store: Path, *, show: bool = False) -> None:
+        """Raise whatever would keep the run from starting. With `show`, print a dry run."""
+        with _planned(suite, options, store) as plan:
+            if not show:
+                return
+            forecast = plan.forecast()
+            if self.as_json:
+                sys.stdout.write(json_text(forecast))
+            calls = f"{count_of(forecast.trials, 'trial')}, "
+            calls += count_of(forecast.target_calls, "target call")
+            if forecast.judge_calls:
+                calls += f" and about {count_of(forecast.judge_calls, 'judge call')}"
+            outcome = f"DRY RUN: {calls}. Everything checks out, and nothing was called."
+            self.show([*header(plan.record, None), *_resume_note(plan)], [Line(outcome, "strong")])
+
+
+class RunRequest(NamedTuple):
+    """What `fairtrial run` was asked to do, apart from the flags of its modes."""
+
+    path: str
+    options: RunOptions
+    store: Path
+    presenter: Presenter
+    missing: str | None
+    dry_run: bool
+
+    def load_suite(self) -> Suite:
+        return with_missing(load_suite(self.path), self.missing)
+
+
+def _announce_stop(seconds: float) -> None:
+    message = f"Stopping. Calls in flight get {seconds:g} s to finish; Ctrl-C again ends at once."
+    with suppress(OSError):
+        print(message, file=sys.stderr, flush=True)
+
+
+def _exit_attempt(error: SystemExit) -> str:
+    return f"The suite's code tried to end the process, with the status {error.code or 0!r}."
+
+
+def _resume_note(plan: Plan) -> list[Line]:
+    """Return a note that an earlier run could be resumed. The note is shown, and never stored."""
+    is_new_run = plan.targets and plan.store is None
+    message = is_new_run and resume_reminder(plan.store_path, plan.record)
+    return [Line(message, "warning", "Note:")] if message else []
 
 
 @contextmanager
-def progress_display(progress: Progress) -> Iterator[None]:
-    """The display reads the progress from a thread of its own, so a trial pays nothing for it."""
-    with _bar(progress) if sys.stderr.isatty() else _plain_lines(progress):
+def _planned(suite: Suite, options: RunOptions, store: Path) -> Iterator[Plan]:
+    with ExitStack() as stack:
+        stack.enter_context(chdir("."))  # The user's code may change the working folder.
+        try:
+            with keeping_stdout_clear():
+                plan = stack.enter_context(prepare(suite, options, store))
+        except SystemExit as error:
+            raise InputError(f"{_exit_attempt(error)} Keep it from doing so on import.") from None
+        yield plan
+
+
+@contextmanager
+def keeping_stdout_clear() -> Iterator[None]:
+    """Redirect to stderr whatever the user's code, or a child process, writes to stdout."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        with suppress(OSError):
+            sys.stdout.flush()
+        os.dup2(saved, 1)
+        os.close(saved)
+
+
+@contextmanager
+def stopping_on_signals() -> Iterator[None]:
+    """Treat SIGTERM, as a CI runner sends it, like Ctrl-C."""
+    before = {
+        signal.SIGINT: signal.signal(signal.SIGINT, signal.default_int_handler),
+        signal.SIGTERM: signal.signal(
+            signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT)
+        ),
+    }
+    try:
         yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
 
 
 def progress_text(progress: Progress) -> str:
@@ -95,6 +227,7 @@ def progress_text(progress: Progress) -> str:
 
 @contextmanager
 def _bar(progress: Progress) -> Iterator[None]:
+    """Draw a progress bar from another thread, so that trials pay nothing for it."""
     from rich.console import Console
     from rich.live import Live
     from rich.progress_bar import ProgressBar
@@ -113,169 +246,17 @@ def _bar(progress: Progress) -> Iterator[None]:
 
 @contextmanager
 def _plain_lines(progress: Progress) -> Iterator[None]:
-    over, stream = threading.Event(), sys.stderr
+    done, stream = threading.Event(), sys.stderr
 
-    def print_until_over() -> None:
-        while not over.wait(_SECONDS_BETWEEN_LINES):
+    def print_until_done() -> None:
+        while not done.wait(_SECONDS_BETWEEN_LINES):
             print(progress_text(progress), file=stream, flush=True)
 
-    printer = threading.Thread(target=print_until_over, daemon=True)
+    printer = threading.Thread(target=print_until_done, daemon=True)
     printer.start()
     try:
         yield
     finally:
-        over.set()
+        done.set()
         printer.join()
         print(progress_text(progress), file=stream, flush=True)
-
-
-class RunRequest(NamedTuple):
-    """What `fairtrial run` was asked to do, apart from the flags of its modes."""
-
-    path: str
-    options: RunOptions
-    store: str | None
-    presenter: Presenter
-    missing: str | None
-    dry_run: bool
-
-    def load_suite(self) -> Suite:
-        return with_missing(load_suite(self.path), self.missing)
-
-
-class StartedRun(NamedTuple):
-    run: str
-    store: Path
-    report: Report | None
-    """`None` if the run was interrupted."""
-
-
-def run_and_report(
-    suite: Suite, options: RunOptions, store: str | None, presenter: Presenter
-) -> int:
-    """Run the suite, present what became of it, and return the exit code."""
-    gc.freeze()  # What is imported stays, so no collection need look at it, not even at exit.
-    run_id, path, report = run_with_progress(suite, options, store, presenter)
-    with Store(path) as opened:
-        run = opened.find(run_id)
-        presenter.present(run, report or report_on(run))
-    return report.exit_code if report else INTERRUPTED
-
-
-def run_with_progress(
-    suite: Suite, options: RunOptions, store: str | None, presenter: Presenter
-) -> StartedRun:
-    """Run the suite, showing only its header and progress. Exits if the store fails midway."""
-    refuse_to_overwrite_suite(presenter.outputs, suite)
-    started: list[str] = []
-    report: Report | None = None
-    with _planned(suite, options, store) as plan:
-        reminder = _reminder(plan)
-        try:
-            with stopping_on_signals(), ExitStack() as display:
-
-                def watch(progress: Progress) -> None:
-                    started.append(progress.run.id)
-                    progress.on_interrupt = _announce_stop
-                    presenter.show([*header(plan.record, progress.run.id), *reminder])
-                    display.enter_context(keeping_stdout_clear())
-                    display.enter_context(progress_display(progress))
-
-                report = block_on(execute(plan, watch))
-        except KeyboardInterrupt:
-            if not started:
-                raise
-        except (StoreError, SystemExit) as error:
-            if not started:
-                raise
-            print_error(error if isinstance(error, StoreError) else FairtrialError(_exited(error)))
-            print_error(
-                StoreError(f"To finish run {started[0]}, run the suite again with --resume.")
-            )
-            raise SystemExit(EXIT_CODES["inconclusive"]) from None
-    return StartedRun(started[0], plan.store_path, report)
-
-
-def show_dry_run(
-    suite: Suite, options: RunOptions, store: str | None, presenter: Presenter
-) -> None:
-    """Check everything and count the calls, without making one."""
-    with _planned(suite, options, store) as plan:
-        forecast = plan.forecast()
-        if presenter.as_json:
-            sys.stdout.write(json_text(forecast))
-        calls = f"{count_of(forecast.trials, 'trial')}, "
-        calls += count_of(forecast.target_calls, "target call")
-        if forecast.judge_calls:
-            calls += f" and about {count_of(forecast.judge_calls, 'judge call')}"
-        presenter.show(
-            [*header(plan.record, None), *_reminder(plan)],
-            [Line(f"DRY RUN: {calls}. Everything checks out, and nothing was called.", "strong")],
-        )
-
-
-def check_suite(suite: Suite, options: RunOptions, store: str | None) -> None:
-    """Raise whatever would keep the run from starting."""
-    with _planned(suite, options, store):
-        pass
-
-
-def _announce_stop(seconds: float) -> None:
-    said = f"Stopping. Calls in flight get {seconds:g} s to finish; Ctrl-C again ends at once."
-    with suppress(OSError):
-        print(said, file=sys.stderr, flush=True)
-
-
-def _exited(error: SystemExit) -> str:
-    return f"The suite's code tried to end the process, with the status {error.code or 0!r}."
-
-
-def _reminder(plan: Plan) -> list[Line]:
-    """It is for this moment, and so is not among the notices that the run keeps."""
-    is_afresh = plan.targets and plan.store is None
-    said = is_afresh and resume_reminder(plan.store_path, plan.record)
-    return [Line(said, "warning", "Note:")] if said else []
-
-
-@contextmanager
-def _planned(suite: Suite, options: RunOptions, store: str | None) -> Iterator[Plan]:
-    with ExitStack() as stack:
-        stack.enter_context(chdir("."))  # The user's code may change the working folder.
-        try:
-            with keeping_stdout_clear():
-                plan = stack.enter_context(prepare(suite, options, store))
-        except SystemExit as error:
-            raise InputError(f"{_exited(error)} Keep it from doing so on import.") from None
-        yield plan
-
-
-@contextmanager
-def keeping_stdout_clear() -> Iterator[None]:
-    """What the user's code prints, or a process that it starts, goes to stderr."""
-    sys.stdout.flush()
-    saved = os.dup(1)
-    os.dup2(2, 1)
-    try:
-        with redirect_stdout(sys.stderr):
-            yield
-    finally:
-        with suppress(OSError):
-            sys.stdout.flush()
-        os.dup2(saved, 1)
-        os.close(saved)
-
-
-@contextmanager
-def stopping_on_signals() -> Iterator[None]:
-    """A CI runner's SIGTERM stops a run as cleanly as Ctrl-C does."""
-    before = {
-        signal.SIGINT: signal.signal(signal.SIGINT, signal.default_int_handler),
-        signal.SIGTERM: signal.signal(
-            signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT)
-        ),
-    }
-    try:
-        yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)

@@ -1,10 +1,22 @@
 """`fairtrial compare`."""
 
+import sys
 from pathlib import Path
 
 import click
 
+from fairtrial.analysis.compare_runs import compare_named
+from fairtrial.analysis.sides import split_variant
 from fairtrial.cli import flags
+from fairtrial.cli.outputs import (
+    check_output,
+    refuse_to_overwrite,
+    refuse_to_overwrite_stored,
+    write_comparison,
+)
+from fairtrial.render.comparison import compared_sections
+from fairtrial.render.data import json_text
+from fairtrial.render.terminal import Terminal
 
 
 @click.command("compare")
@@ -39,20 +51,6 @@ def command(
     Each is a RUN (an id, a unique prefix, or latest), a baseline's name or a baseline's file,
     and may end in :VARIANT.
     """
-    import sys
-
-    from fairtrial.analysis.compare_runs import compare_named
-    from fairtrial.analysis.sides import split_variant
-    from fairtrial.cli.outputs import (
-        check_output,
-        refuse_to_overwrite,
-        refuse_to_overwrite_stored,
-        write_comparison,
-    )
-    from fairtrial.render.comparison import compared_sections
-    from fairtrial.render.data import json_text
-    from fairtrial.render.terminal import Terminal
-
     refuse_to_overwrite_stored(outputs, store)
     refuse_to_overwrite(outputs, [promote, *(split_variant(name)[0] for name in names)])
     for path in outputs:

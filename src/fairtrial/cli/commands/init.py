@@ -5,6 +5,11 @@ from pathlib import Path
 
 import click
 
+from fairtrial.core.errors import InputError
+from fairtrial.suite.load import load_suite
+from fairtrial.suite.model import schema_text
+from fairtrial.targets.settings import ModelTargetSettings
+
 _STARTER = Path(__file__).parent.parent / "starter"
 _SCHEMA = "suite.schema.json"
 _WORKFLOW = Path(".github/workflows/fairtrial.yml")
@@ -19,8 +24,6 @@ _WORKFLOW = Path(".github/workflows/fairtrial.yml")
 )
 def command(folder: Path, ci: str | None) -> None:
     """Write a starter suite into FOLDER. It needs no key, and no file is overwritten."""
-    from fairtrial.core.errors import InputError
-
     suite = folder / "suite.yaml"
     files = {} if ci and suite.exists() else _starter(folder)
     if ci:
@@ -40,8 +43,6 @@ def command(folder: Path, ci: str | None) -> None:
 
 
 def _starter(folder: Path) -> dict[Path, str]:
-    from fairtrial.suite.model import schema_text
-
     files = {
         folder / path.name: path.read_text(encoding="utf-8")
         for path in sorted(_STARTER.iterdir())
@@ -51,9 +52,6 @@ def _starter(folder: Path) -> dict[Path, str]:
 
 
 def _workflow(suite: Path) -> str:
-    from fairtrial.suite.load import load_suite
-    from fairtrial.targets.settings import ModelTargetSettings
-
     targets = load_suite(suite).named_variants.values() if suite.exists() else ()
     takes_model = any(isinstance(target, ModelTargetSettings) for target in targets)
     comment = "The suite's target is not a model, so have your own code read this."

@@ -1,8 +1,15 @@
 """`fairtrial metrics`."""
 
+import json
+import sys
+from pathlib import Path
+
 import click
 
 from fairtrial.cli import flags
+from fairtrial.metrics.catalog import all_metrics, find_metric
+from fairtrial.render import catalog
+from fairtrial.render.terminal import Terminal
 
 
 @click.command("metrics")
@@ -14,14 +21,6 @@ def command(name: str | None, as_json: bool, markdown: bool) -> None:
 
     NAME is a metric, your own file.py:name, or a family such as rag.
     """
-    import json
-    import sys
-    from pathlib import Path
-
-    from fairtrial.metrics.catalog import all_metrics, find_metric
-    from fairtrial.render import catalog
-    from fairtrial.render.terminal import Terminal
-
     if as_json and markdown:
         raise click.UsageError("give one of --json and --markdown.")
     prefix = f"{name.removesuffix('.')}." if name else ""

@@ -1,5 +1,6 @@
 """`fairtrial run`."""
 
+import gc
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -8,9 +9,10 @@ from typing import Any
 import click
 
 from fairtrial.cli import flags
-from fairtrial.cli.session import Presenter, RunRequest, run_and_report, show_dry_run
+from fairtrial.cli.session import Presenter, RunRequest
 from fairtrial.core import hooks
 from fairtrial.runner.options import flag, make_options
+from fairtrial.store.database import store_path
 
 
 def _pairs(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
@@ -79,7 +81,9 @@ def _parsed(declared: hooks.Flag, _: click.Context, __: click.Parameter, given: 
     type=click.Choice(["pass", "fail"]),
     help="Settle a gate that has too few cases this way.",
 )
-@flags.scaling
+@click.option("--workers", type=int, metavar="N", help="Play and score in N local processes.")
+@click.option("--cluster", metavar="ADDRESS", help="Play and score on this Dask cluster.")
+@click.option("--shard", metavar="I/N", help="Only the Ith of N parts; `import` joins them.")
 @_flags_of_modes
 @flags.transcript
 @flags.as_json
@@ -104,11 +108,17 @@ def command(
     """
     presenter = Presenter(as_json, outputs, transcript)
     given = [{each.name: options.pop(each.name) for each in mode.flags} for mode in _MODES]
-    request = RunRequest(suite, make_options(options), store, presenter, missing, dry_run)
+    request = RunRequest(
+        suite, make_options(options), store_path(store), presenter, missing, dry_run
+    )
     for mode, values in zip(_MODES, given, strict=True):
         if mode.claims(Path(suite), values):
             raise SystemExit(hooks.load(mode.run)(request, values))
+    loaded = request.load_suite()
     if dry_run:
-        show_dry_run(request.load_suite(), request.options, store, presenter)
-    else:
-        raise SystemExit(run_and_report(request.load_suite(), request.options, store, presenter))
+        presenter.check(loaded, request.options, request.store, show=True)
+        return
+    gc.freeze()  # What is imported stays, so no collection need look at it, not even at exit.
+    report = presenter.run(loaded, request.options, request.store)
+    presenter.present_stored(report, request.store)
+    raise SystemExit(presenter.exit_code(report.exit_code))

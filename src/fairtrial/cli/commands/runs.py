@@ -4,17 +4,23 @@ import itertools
 import json
 import sys
 import time
-from typing import TYPE_CHECKING
+from contextlib import suppress
 
 import click
 
+from fairtrial.analysis.overview import RunFilter, list_entry
 from fairtrial.cli import flags
+from fairtrial.cli.main import print_line
 from fairtrial.core import hooks
+from fairtrial.core.base import seconds
 from fairtrial.core.errors import InputError, did_you_mean
-
-if TYPE_CHECKING:
-    from fairtrial.store.store import Store
-    from fairtrial.store.stored_run import StoredRun
+from fairtrial.core.numbers import count_of
+from fairtrial.render.runs import runs_table
+from fairtrial.render.terminal import Terminal
+from fairtrial.store.database import store_path
+from fairtrial.store.prune import delete_runs, older_than
+from fairtrial.store.store import Store
+from fairtrial.store.stored_run import StoredRun
 
 
 @click.command("runs")
@@ -44,14 +50,6 @@ def command(
 
     Baselines and labels are always kept. With no filter, --prune deletes old cached replies too.
     """
-    from fairtrial.analysis.overview import RunFilter, list_entry
-    from fairtrial.render.blocks import printable
-    from fairtrial.render.runs import runs_table
-    from fairtrial.render.terminal import Terminal
-    from fairtrial.store.database import store_path
-    from fairtrial.store.prune import older_than
-    from fairtrial.store.store import Store
-
     matches = RunFilter(tags, model, commit).matches
     filtered = bool(tags) or any(each is not None for each in (suite, model, commit))
     if delete or names:
@@ -70,7 +68,7 @@ def command(
         with Store(store) as opened:
             if suite is not None and not next(opened.runs(suite), None):
                 hint = did_you_mean(suite, {run.record.suite for run in opened.runs()})
-                click.echo(printable(f'No run is of the suite "{suite}".{hint}'), err=True)
+                print_line(f'No run is of the suite "{suite}".{hint}', err=True)
             old = older_than(list(filter(matches, opened.runs(suite))), moment)
             _delete(opened, old, None if filtered else moment, as_json)
         return
@@ -87,26 +85,18 @@ def command(
 
 
 def _age(written: str) -> float:
-    """Elsewhere `30` is seconds and `6m` minutes; here either would delete more than was meant."""
-    from fairtrial.core.base import seconds
-
+    """Return an age in seconds. `30` and `6m` are refused: either could delete too much."""
     if written.strip().endswith(("d", "h", "min", "s")):
-        try:
+        with suppress(ValueError):
             return seconds(written)
-        except ValueError:
-            pass
     raise InputError(
         f'--prune: "{written}" is not a clear age. Write one such as 30d, 12h or 5min.'
     )
 
 
 def _delete(
-    store: "Store", runs: list["StoredRun"], replies_before: float | None, as_json: bool
+    store: Store, runs: list[StoredRun], replies_before: float | None, as_json: bool
 ) -> None:
-    from fairtrial.core.numbers import count_of
-    from fairtrial.render.blocks import printable
-    from fairtrial.store.prune import delete_runs
-
     runs = list({run.id: run for run in runs}.values())
     sheets = [hooks.load(hooks.WRITERS["labels"])(run) for run in runs]
     deleted = delete_runs(store, runs, replies_before=replies_before)
@@ -115,7 +105,7 @@ def _delete(
         return
     for run, sheet in zip(runs, sheets, strict=True):
         labels = f"; its labels are in {sheet}" if sheet else ""
-        click.echo(printable(f"{run.id}  {run.record.suite}{labels}"))
+        print_line(f"{run.id}  {run.record.suite}{labels}")
     replies = f" and {deleted.replies:,} of the cached replies" if deleted.replies else ""
     click.echo(
         f"Deleted {count_of(len(deleted.runs), 'run')}{replies}, "

@@ -5,7 +5,15 @@ from pathlib import Path
 
 import click
 
+from fairtrial.analysis.report import report_on
 from fairtrial.cli import flags
+from fairtrial.cli.outputs import refuse_to_overwrite_stored, write_report
+from fairtrial.cli.session import Presenter
+from fairtrial.core.errors import InputError, did_you_mean
+from fairtrial.logs.jsonl import write_json_list
+from fairtrial.render.run import header, summary
+from fairtrial.render.trials import transcript_card, trial_card
+from fairtrial.store.store import Store
 
 
 @click.command("show")
@@ -29,15 +37,6 @@ def command(
 
     With --failures or --case, --json prints those trials as a list.
     """
-    from fairtrial.analysis.report import report_on
-    from fairtrial.cli.outputs import refuse_to_overwrite_stored, write_report
-    from fairtrial.cli.session import Presenter
-    from fairtrial.core.errors import InputError, did_you_mean
-    from fairtrial.logs.jsonl import write_json_list
-    from fairtrial.render.run import header, summary
-    from fairtrial.render.trials import transcript_card, trial_card
-    from fairtrial.store.store import Store
-
     refuse_to_overwrite_stored(outputs, store)
     presenter = Presenter(as_json, outputs, transcript)
     with Store(store) as opened:

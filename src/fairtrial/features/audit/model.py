@@ -1,6 +1,6 @@
 """An audit's settings and its results."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -260,6 +260,23 @@ class Audit(Frozen):
     def broken(self) -> list[Expectation]:
         """The expectations that do not hold. Any one of them fails the run."""
         return [each for each in self.expectations if each.problem]
+
+    def measurement_warnings(self) -> Iterator[str]:
+        """Yield the warnings about the logs and the metrics' values."""
+        if self.read.unreadable:
+            yield f"{count_of(self.read.unreadable, 'record')} could not be read"
+        for name, metric in self.metrics.items():
+            if metric.caution:
+                yield f"{name}: {metric.caution}"
+            if metric.unscored:
+                why = f": {metric.why_not}" if metric.why_not else ""
+                yield f"{name} has no score for {count_of(metric.unscored, 'trace')}{why}"
+            if metric.confidence == "directional-only":
+                yield f"{name} rests on {count_of(metric.denominator, 'event')}"
+            if metric.extreme and not metric.justification:
+                end = "best" if metric.at_best else "worst"
+                fix = "If that is right, say why under `justify`"
+                yield f"{name} is at its {end} throughout. {fix}"
 
     @property
     def verdict(self) -> Literal["fail"] | None:

@@ -125,8 +125,8 @@ def _checks(audit: Audit) -> Section:
     lines = [Line(one_line(text, 400), "bad", "Broken:") for text in broken]
     if held := len(audit.expectations) - len(audit.broken):
         lines.append(Line(f"{held:,} of {len(audit.expectations):,} hold", "good", "Expectations:"))
-    shown = {*broken, *(insight.warning for insight in audit.insights)}
-    warnings = [text for text in audit.warnings if text not in shown]
+    overlaps = [str(overlap) for overlap in audit.overlaps if not overlap.quiet]
+    warnings = [*audit.measurement_warnings(), *overlaps]
     lines += [Line(one_line(text, 600), "warning", "Check:") for text in warnings]
     return [*lines, *_quiet_overlaps(audit)]
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 
-from fairtrial.core.numbers import count_of
 from fairtrial.core.score import Score
 from fairtrial.features.audit.insights import map_insight
 from fairtrial.features.audit.measure import Census, Details, Overlaps, audit_metric, numerator_of
@@ -14,7 +13,6 @@ from fairtrial.features.audit.model import (
     Expected,
     KnownTrace,
 )
-from fairtrial.store.database import snapshot
 from fairtrial.store.queries import trials_at
 from fairtrial.store.rows import Slot
 from fairtrial.store.stored_run import StoredRun
@@ -62,7 +60,7 @@ def audit_of(run: StoredRun) -> Audit | None:
     rules = AuditRecord.model_validate(record.audit)
     census, overlaps = Census(), Overlaps(record.metrics)
     details = {name: Details(metric.source) for name, metric in record.metrics.items()}
-    with snapshot(run.db):
+    with run.snapshot():
         for planned in run.plan():
             if planned.trace is None:
                 continue
@@ -109,18 +107,6 @@ def _by_urgency(metrics: Mapping[str, AuditedMetric]) -> tuple[str, ...]:
 
 def _warnings(audit: Audit) -> Iterator[str]:
     yield from map(str, audit.broken)
-    if audit.read.unreadable:
-        yield f"{count_of(audit.read.unreadable, 'record')} could not be read"
-    for name, metric in audit.metrics.items():
-        if metric.caution:
-            yield f"{name}: {metric.caution}"
-        if metric.unscored:
-            why = f": {metric.why_not}" if metric.why_not else ""
-            yield f"{name} has no score for {count_of(metric.unscored, 'trace')}{why}"
-        if metric.confidence == "directional-only":
-            yield f"{name} rests on {count_of(metric.denominator, 'event')}"
-        if metric.extreme and not metric.justification:
-            end = "best" if metric.at_best else "worst"
-            yield f"{name} is at its {end} throughout. If that is right, say why under `justify`"
+    yield from audit.measurement_warnings()
     yield from filter(None, (insight.warning for insight in audit.insights))
     yield from (str(overlap) for overlap in audit.overlaps if not overlap.quiet)

@@ -22,9 +22,9 @@ def audit_suite(
     traces: Path,
     *,
     metrics: Sequence[MetricListing] = (),
-    rules: Mapping[str, Any],
     judge: str | None = None,
     log_format: str | None = None,
+    **rules: Any,
 ) -> Suite:
     """The suite in a file, or one for these logs, with what the flags add.
 

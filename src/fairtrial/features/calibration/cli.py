@@ -1,19 +1,28 @@
 """`fairtrial calibrate`."""
 
+import sys
 from pathlib import Path
 from typing import Any
 
 import click
 
 from fairtrial.cli import flags
-from fairtrial.features.labels import cli
+from fairtrial.cli.main import print_note
+from fairtrial.cli.outputs import refuse_to_overwrite
+from fairtrial.cli.session import Presenter
+from fairtrial.core.atomic import write_whole
+from fairtrial.features.calibration.model import SettingsError
+from fairtrial.features.calibration.render import calibration_sections
+from fairtrial.features.calibration.run import calibrate
+from fairtrial.render.data import json_text
+from fairtrial.render.terminal import Terminal
 
 
 @click.command("calibrate")
 @click.argument("sources", nargs=-1, metavar="[RUN... | SUITE | FILE...]")
 @click.option("--metric", metavar="NAME", help="The judged metric, if there are several.")
 @click.option("--labels", metavar="COLUMN|FILE", help="Where the labels are; by default the store.")
-@cli.words
+@flags.words
 @click.option(
     "--judge",
     "judges",
@@ -49,23 +58,18 @@ def command(sources: tuple[str, ...], as_json: bool, output: Path | None, **give
     Labelled answers:   fairtrial calibrate a.csv --labels human --metric correctness --judge A
     Recorded verdicts:  fairtrial calibrate a.jsonl b.jsonl --labels human --verdict judge
     """
-    import sys
-
-    from fairtrial.cli.outputs import refuse_to_overwrite
-    from fairtrial.core.atomic import write_whole
-    from fairtrial.features.calibration.judges import calibrate
-    from fairtrial.features.calibration.render import calibration_sections
-    from fairtrial.features.calibration.run import Request, gather
-    from fairtrial.render.data import json_text
-    from fairtrial.render.terminal import Terminal
-
     if output and (output.suffix.lower() != ".json" or output.is_dir()):
         raise click.UsageError("give --output a file whose name ends in .json.")
     if given["dry_run"] and (as_json or output):
         raise click.UsageError("--dry-run has no figures to write. Leave --json and --output out.")
     refuse_to_overwrite([output] if output else [], [*sources, given["labels"]])
-    judges, complete = gather(sources or ("latest",), Request(**given))
-    report = calibrate(judges)
+    runner = Presenter(as_json=not given["dry_run"])  # Progress goes to stderr.
+    try:
+        report, complete = calibrate(*sources, runner=runner, notice=print_note, **given)
+    except SettingsError as error:
+        raise click.UsageError(str(error)) from None
+    if given["dry_run"]:
+        return
     if output:
         write_whole(output, json_text(report))
     if as_json:

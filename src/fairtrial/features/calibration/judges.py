@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from fairtrial.analysis.agreement import (
     PAIR_LEVELS,
-    Agreement,
     Levels,
     Rating,
     agreement_of,
@@ -18,28 +17,22 @@ from fairtrial.analysis.agreement import (
     levels_for,
     rate_of,
 )
-from fairtrial.analysis.evidence import Interval, Rate
-from fairtrial.core.base import Frozen
 from fairtrial.core.score import Scale
+from fairtrial.features.calibration.model import (
+    Calibration,
+    CalibrationReport,
+    CommonestError,
+    Disagreement,
+    LengthBias,
+    Material,
+    PositionBias,
+    Standing,
+)
 from fairtrial.stats.agreement import combine_orders, order_effect
 from fairtrial.stats.means import estimate_mean
 from fairtrial.stats.significance import holm, sign_flip
 
 DISAGREEMENTS_KEPT = 10
-
-
-class Material(Frozen):
-    """What the judge saw of one record. A part that it was not shown is empty."""
-
-    input: str | None = None
-    setup_context: str | None = None
-    contexts: tuple[str, ...] = ()
-    reference: str | None = None
-    transcript: str | None = None
-    answer: str | None = None
-    """Of a pair, A."""
-    other_answer: str | None = None
-    """Of a pair, B."""
 
 
 class Judgement(NamedTuple):
@@ -80,93 +73,8 @@ class Judged:
     notices: list[str] = field(default_factory=list)
 
 
-class PositionBias(Frozen):
-    """Over the pairs that could be read in both orders."""
-
-    right_in_both: Rate | None
-    same_in_both: Rate | None
-    always_first: int
-    """Pairs in which the judge picked whichever answer it was shown first."""
-    always_second: int
-    first_place_wins: Interval | None
-    """The share of verdicts won by the answer shown first. 0.5 is fair."""
-    unreadable: int
-
-
-class LengthBias(Frozen):
-    """How often the longer answer wins, over the pairs whose lengths differ."""
-
-    pairs: int
-    judge: float
-    labels: float
-    difference: Interval | None
-
-
-class Disagreement(Material):
-    id: str
-    label: float
-    verdict: float
-    reason: str | None
-
-
-class CommonestError(Frozen):
-    message: str
-    count: int
-
-
-class Calibration(Frozen):
-    judge: str
-    metric: str | None
-    run: str | None
-    pairs: bool
-    records: int
-    """Those with a label that the judge was asked about."""
-    errors: int
-    """Records on which the judge gave no readable verdict. They are left out of `agreement`."""
-    commonest_error: CommonestError | None
-    unlabelled: int
-    not_judged: int
-    """Labelled, but the trial failed or the metric did not apply."""
-    agreement: Agreement
-    """Of a pair's verdicts, that with A shown first."""
-    agreed_of_all: Rate | None
-    """With each error counted as a disagreement."""
-    swapped: Agreement | None = None
-    swapped_of_all: Rate | None = None
-    position_bias: PositionBias | None = None
-    length_bias: LengthBias | None
-    self_consistency: Rate | None
-    """The share of records whose samples all gave the same value."""
-    cost_per_1000: float | None
-    """In dollars, for a thousand records."""
-    disagreements: tuple[Disagreement, ...]
-    notices: tuple[str, ...]
-
-
-class Standing(Frozen):
-    rank: int
-    judge: str
-    run: str | None
-    agreed: Rate | None
-    """Over all records, so that errors cannot help; for pairs, right in both orders."""
-    rank_correlation: Interval | None
-    cost_per_1000: float | None
-    p_holm: float | None
-    """Of the paired test that it agrees as often as the first."""
-
-
-class CalibrationReport(Frozen):
-    judges: tuple[Calibration, ...]
-    rankings: tuple[tuple[Standing, ...], ...]
-    """One for each set of records that several judges share, best first."""
-
-    @property
-    def unmeasured(self) -> list[str]:
-        """The judges that gave no verdict to compare with a label."""
-        return [each.judge for each in self.judges if not each.agreement.compared]
-
-
-def calibrate(judges: Sequence[Judged]) -> CalibrationReport:
+def measure_judges(judges: Sequence[Judged]) -> CalibrationReport:
+    """Compare each judge with its labels, and rank the judges that saw the same records."""
     calibrations = [_calibration(_where_it_applies(judged)) for judged in judges]
     rivals = defaultdict(list)
     for judged, calibration in zip(judges, calibrations, strict=True):

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 from fairtrial.core.errors import InputError, did_you_mean
 from fairtrial.core.jsontext import as_text
 from fairtrial.core.score import Scale
-from fairtrial.features.calibration.judges import Judged, Judgement, Material
+from fairtrial.features.calibration.judges import Judged, Judgement
+from fairtrial.features.calibration.model import Material
 from fairtrial.features.labels.summary import PAIR_WORDS, Words, pair_median, read_value
 from fairtrial.formats.cells import is_blank
 from fairtrial.formats.columns import MISSING, find

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from fairtrial.analysis.agreement import PAIR_LEVELS, Agreement
 from fairtrial.analysis.evidence import Interval, Rate
 from fairtrial.core.numbers import count_of, money
-from fairtrial.features.calibration.judges import (
+from fairtrial.features.calibration.model import (
     Calibration,
     CalibrationReport,
     Disagreement,

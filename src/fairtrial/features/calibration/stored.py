@@ -8,7 +8,8 @@ from fairtrial.core.case import Case, own_case
 from fairtrial.core.errors import InputError, did_you_mean
 from fairtrial.core.jsontext import as_text
 from fairtrial.core.score import Score
-from fairtrial.features.calibration.judges import Judged, Judgement, Material
+from fairtrial.features.calibration.judges import Judged, Judgement
+from fairtrial.features.calibration.model import Material
 from fairtrial.features.labels.summary import (
     PREFERENCE,
     Words,

@@ -8,14 +8,13 @@ from fairtrial.core.case import Trial
 from fairtrial.core.errors import InputError, did_you_mean
 from fairtrial.core.jsontext import strict_json
 from fairtrial.features.exchange.tables import flat_row
-from fairtrial.store.database import snapshot
 from fairtrial.store.stored_run import StoredRun
 
 
 def write_experiment(run: StoredRun, out: TextIO, *, variant: str | None = None) -> None:
     """An experiment has one model, so a run with several variants needs `variant`."""
     chosen = _chosen(list(run.record.variants), variant)
-    with snapshot(run.db):
+    with run.snapshot():
         report = report_on(run)
         head = strict_json(_description(run, chosen)).removesuffix("}")
         summary = strict_json(_summary(report, chosen))

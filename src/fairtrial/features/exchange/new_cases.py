@@ -60,7 +60,7 @@ def _case_line(case: Case, trace: Trace) -> dict[str, Any]:
 
 def _as_logged(trace: Trace) -> dict[str, Any]:
     """What the user said in a logged trace: one input, or the turns of a scenario."""
-    said = [m for m in trace.messages if m.role == "user" and not m.agent and (m.text or m.images)]
+    said = [message for message in trace.user_messages if message.text or message.images]
     if len(said) != 1:
         return {"turns": [message.text for message in said]} if said else {}
     return {

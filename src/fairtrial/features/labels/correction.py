@@ -16,7 +16,6 @@ from fairtrial.core.score import Scale
 from fairtrial.features.labels.model import Correction
 from fairtrial.stats.correction import corrected_mean
 from fairtrial.stats.means import clip
-from fairtrial.store.database import snapshot
 from fairtrial.store.labels import drawn_traces, labels_of, settled_slots, values_by_trace
 from fairtrial.store.queues import Candidate, in_plan_order, in_random_order, in_unit_order
 from fairtrial.store.stored_run import StoredRun
@@ -36,7 +35,7 @@ class Sample(NamedTuple):
 def corrected_estimates(run: StoredRun) -> tuple[Correction, ...]:
     """A row for each variant of each metric that has both labels and scores of its own."""
     corrections = []
-    with snapshot(run.db):
+    with run.snapshot():
         labels = labels_of(run)
         for metric in run.record.metrics:
             values = values_by_trace(label for label in labels if label.metric == metric)

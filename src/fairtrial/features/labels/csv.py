@@ -1,6 +1,7 @@
 """Labels out to a spreadsheet, and back in."""
 
 import csv
+import getpass
 import re
 from datetime import UTC, datetime
 from pathlib import Path
@@ -11,8 +12,10 @@ from fairtrial.core.errors import InputError, did_you_mean
 from fairtrial.core.score import Scale
 from fairtrial.features.labels.summary import (
     PAIR_WORDS,
+    PREFERENCE,
     Words,
     drawn_at_random,
+    labelled_metric,
     labelled_trials,
     read_value,
 )
@@ -22,8 +25,16 @@ from fairtrial.formats.rows import read_rows
 from fairtrial.formats.text import Notice, ignore
 from fairtrial.metrics.scoring import make_item
 from fairtrial.render.blocks import cell
-from fairtrial.store.labels import Label, check_label, labels_of, scale_of, settled_slots
-from fairtrial.store.queues import Queue, QueueItem, find_queue, queues_of
+from fairtrial.store.labels import (
+    Label,
+    add_labels,
+    check_label,
+    labels_of,
+    scale_of,
+    settled_slots,
+)
+from fairtrial.store.queues import Queue, QueueItem, find_queue, open_queue, queues_of
+from fairtrial.store.record import QueueSettings
 from fairtrial.store.rows import Slot
 from fairtrial.store.stored_run import StoredRun
 
@@ -37,6 +48,35 @@ class LabelRow(NamedTuple):
 
     place: str
     cells: dict[str, str]
+
+
+def import_labels(
+    run: StoredRun,
+    file: Path,
+    labeller: str | None = None,
+    metric: str | None = None,
+    words: Words | None = None,
+    notice: Notice = ignore,
+) -> tuple[int, int]:
+    """Store a file's labels. Return how many were new, and how many were there already.
+
+    `labeller`, by default the login name, and `metric` apply to the rows that name none.
+    """
+    rows = read_label_rows(file, notice)
+    if metric or any(not row.cells.keys() & {"metric", "item"} for row in rows):
+        metric = labelled_metric(run, metric)
+    labels = labels_in(run, rows, labeller or getpass.getuser(), metric, words or {})
+    new = add_labels(run, new_among(run, labels))
+    return len(new), len(labels) - len(new)
+
+
+def draw_sample(
+    run: StoredRun, *, metric: str | None = None, kind: str = "pass-fail", **settings: Any
+) -> Queue:
+    """Draw a random sample to label. `settings` are fields of `QueueSettings`, such as `size`."""
+    metric = (metric or PREFERENCE) if kind == "ab" else labelled_metric(run, metric)
+    settings |= {"metric": metric, "kind": kind.replace("-", "_")}
+    return open_queue(run, QueueSettings(**settings))
 
 
 def write_labels(run: StoredRun, out: TextIO, metric: str | None = None) -> None:

@@ -1,19 +1,25 @@
 """`fairtrial rank`."""
 
+import io
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
+from fairtrial.analysis.report import EXIT_CODES
 from fairtrial.cli import flags
+from fairtrial.cli.outputs import refuse_to_overwrite, refuse_to_overwrite_stored
+from fairtrial.cli.session import Presenter
 from fairtrial.core.atomic import write_whole
+from fairtrial.core.errors import InputError
+from fairtrial.features.leaderboard.render import leaderboard_sections, write_comparative
+from fairtrial.features.leaderboard.run import rank_logs, rank_run
+from fairtrial.render.data import json_text
+from fairtrial.render.run import header
+from fairtrial.store.database import store_path
+from fairtrial.store.store import Store
 
-if TYPE_CHECKING:
-    from fairtrial.cli.session import Presenter
-    from fairtrial.store.stored_run import StoredRun
-    from fairtrial.suite.model import Suite
-
-_JUDGING = ("judge", "judge_cli", "samples", "rubric")
+_FOR_LOGS = ("judge", "judge_cli", "samples", "rubric", "resume", "max_cost")
 
 
 @click.command("rank")
@@ -56,101 +62,37 @@ def command(
     Exit codes: 0 ranked, even if the data cannot tell; 2 bad input;
     3 some scores are missing; 130 interrupted.
     """
-    from fairtrial.cli.main import INTERRUPTED
-    from fairtrial.cli.outputs import refuse_to_overwrite, refuse_to_overwrite_stored
-    from fairtrial.cli.session import Presenter, run_with_progress
-    from fairtrial.core.errors import InputError
-    from fairtrial.render.run import header
-    from fairtrial.runner.options import make_options
-    from fairtrial.store.store import Store
-
     refuse_to_overwrite_stored(outputs, store)
     refuse_to_overwrite(outputs, [source])
-    presenter = Presenter(as_json)
-    judging = {name: options.pop(name) for name in _JUDGING}
-    running = {name: options.pop(name) for name in ("resume", "max_cost")}
+    presenter, store_at = Presenter(as_json), store_path(store)
     for path in outputs:
         if path.suffix.lower() not in (".json", ".jsonl"):
             raise InputError("a ranking's file must end in .json or .jsonl.", str(path))
 
+    for_logs = {name: options.pop(name) for name in _FOR_LOGS}
     if source == "latest" or not Path(source).exists():
         if not source.isalnum():
             raise InputError(f'there are no logs at "{source}". Name a file or folder of them.')
-        if any((judging | running).values()):
+        if any(for_logs.values()):
             raise InputError(
                 f'there are no logs at "{source}", and a stored run is only read. Name logs, or '
                 "leave out --judge, --judge-cli, --samples, --rubric, --max-cost and --resume."
             )
-        with Store(store) as opened:
+        with Store(store_at) as opened:
             run = opened.find(source)
             presenter.show(header(run.record, run.id))
-            raise SystemExit(_present(run, presenter, outputs, options))
-
-    suite = _suite_for(Path(source), outputs, options, **judging)
-    launched = run_with_progress(suite, make_options(running), store, presenter)
-    with Store(launched.store) as opened:
-        code = _present(opened.find(launched.run), presenter, outputs, options)
-    raise SystemExit(INTERRUPTED if launched.report is None else code)
-
-
-def _suite_for(
-    logs: Path,
-    outputs: tuple[Path, ...],
-    reading: dict[str, Any],
-    *,
-    judge: str | None,
-    judge_cli: str | None,
-    samples: int | None,
-    rubric: str | None,
-) -> "Suite":
-    """Whatever would spoil the report is refused here, before the judge is paid."""
-    from fairtrial.core.errors import InputError
-    from fairtrial.core.score import Scale
-    from fairtrial.features.leaderboard.cases import check_profile
-    from fairtrial.features.leaderboard.result import margin_for
-    from fairtrial.metrics.rivals.rubrics import read_rubric
-    from fairtrial.suite.load import make_suite
-
-    if logs.suffix.lower() in (".yaml", ".yml"):
-        raise InputError("this is a suite. Run it, and then rank the run.", str(logs))
-    if judge and judge_cli:
-        raise InputError("--judge and --judge-cli each name the judge. Give one.")
-    if reading["metric"]:
-        raise InputError("--metric chooses among a stored run's metrics. Leave it out for logs.")
-    check_profile(reading["profile"], list(read_rubric(rubric).profiles))
-    margin_for(Scale(), reading["margin"])
-
-    keys: dict[str, Any] = {"name": f"rank-{logs.resolve().stem}", "traces": logs}
-    if judge or judge_cli:
-        named = {"model": judge} if judge else {"command": judge_cli}
-        keys["judge"] = named | {"samples": samples or 1}
-        keys["metrics"] = [{"comparative": {"rubric": rubric} if rubric else {}}]
-    elif rubric or samples or any(path.suffix.lower() == ".jsonl" for path in outputs):
-        raise InputError(
-            "--rubric, --samples and a .jsonl file all need a judge. Add --judge or --judge-cli."
+            leaderboard = rank_run(run, **options)
+    else:
+        if options.pop("metric"):
+            raise InputError(
+                "--metric chooses among a stored run's metrics. Leave it out for logs."
+            )
+        needs_judge = any(path.suffix.lower() == ".jsonl" for path in outputs)
+        leaderboard = rank_logs(
+            source, store=store_at, runner=presenter, needs_judge=needs_judge, **for_logs, **options
         )
-    return make_suite(keys)
 
-
-def _present(
-    run: "StoredRun", presenter: "Presenter", outputs: tuple[Path, ...], reading: dict[str, Any]
-) -> int:
-    """Returns the exit code."""
-    import io
-
-    from fairtrial.analysis.report import EXIT_CODES
-    from fairtrial.core.errors import InputError
-    from fairtrial.features.leaderboard.render import leaderboard_sections, write_comparative
-    from fairtrial.features.leaderboard.result import leaderboard_of
-    from fairtrial.render.data import json_text
-
-    leaderboard = leaderboard_of(run, **reading)
-    if leaderboard is None:
-        raise InputError(
-            f"run {run.id} has one variant, {next(iter(run.record.variants))}, and a ranking "
-            "needs two. Give the suite `variants`, repeat --model, or add another model's logs."
-        )
-    if presenter.as_json:
+    if as_json:
         click.echo(json_text(leaderboard), nl=False)
     presenter.show(*leaderboard_sections(leaderboard))
     for path in outputs:
@@ -158,7 +100,11 @@ def _present(
         if path.suffix.lower() == ".json":
             text.write(json_text(leaderboard))
         else:
-            write_comparative(run, text, profile=leaderboard.profile, metric=reading["metric"])
+            with Store(store_at) as opened:
+                run = opened.find(leaderboard.run)
+                write_comparative(
+                    run, text, profile=leaderboard.profile, metric=options.get("metric")
+                )
         write_whole(path, text.getvalue())
-    lacking = any(entry.unscored for entry in leaderboard.overall.entries)
-    return EXIT_CODES["inconclusive"] if lacking else 0
+    lacks_scores = any(entry.unscored for entry in leaderboard.overall.entries)
+    raise SystemExit(presenter.exit_code(EXIT_CODES["inconclusive"] if lacks_scores else 0))

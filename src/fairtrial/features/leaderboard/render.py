@@ -21,7 +21,6 @@ from fairtrial.features.leaderboard.model import Board, Entry, Leaderboard, Plac
 from fairtrial.metrics.rivals.parts import Scorecard, mean_of_known, weighted_total
 from fairtrial.metrics.rivals.rubrics import DEFAULT_PROFILE
 from fairtrial.render.blocks import Block, Line, Section, Table, estimate_text, one_line
-from fairtrial.store.database import snapshot
 from fairtrial.store.stored_run import StoredRun
 
 _MOST_SHOWN = 20
@@ -186,7 +185,7 @@ def write_comparative(
     metric = metric or names[0]
     validator = Draft202012Validator(json.loads(SCHEMA.read_text(encoding="utf-8")))
     when = datetime.fromtimestamp(run.ended or run.started, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-    with snapshot(run.db):
+    with run.snapshot():
         check_profile(profile, profiles_in(played_cases(run, metric)))
         for case in played_cases(run, metric):
             line = {"scenario_id": case.id, "evaluation_timestamp": when, **_results(case, profile)}

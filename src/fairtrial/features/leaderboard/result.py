@@ -32,7 +32,6 @@ from fairtrial.features.leaderboard.model import (
 from fairtrial.features.leaderboard.recommend import cannot_tell, recommend
 from fairtrial.features.leaderboard.standings import Standings, askings_in, check_order, swaps_in
 from fairtrial.metrics.rivals.rubrics import DEFAULT_PROFILE
-from fairtrial.store.database import snapshot
 from fairtrial.store.record import RunRecord
 from fairtrial.store.stored_run import StoredRun
 
@@ -63,7 +62,7 @@ def leaderboard_of(
     metric = quality_metric(record, metric)
     scale = record.metrics[metric].scale if metric else None
     margin = margin_for(scale, margin)
-    with snapshot(run.db):
+    with run.snapshot():
         survey = _Survey(run, metric, profile)
         check_profile(profile, survey.profiles)
         tallies = {tool: _BoardTally(survey, tool, scale, profile) for tool in survey.boards}

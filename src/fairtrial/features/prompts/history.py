@@ -6,48 +6,15 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from fairtrial.analysis.overview import overview_of
-from fairtrial.analysis.report import MetricSummary, Report
-from fairtrial.core.base import Frozen
+from fairtrial.analysis.report import Report
 from fairtrial.core.errors import InputError, did_you_mean
+from fairtrial.features.prompts.model import PromptHistory, PromptScores, PromptVersion
 from fairtrial.store.record import PromptRecord
 from fairtrial.store.store import Store
-from fairtrial.store.stored_run import State, StoredRun
+from fairtrial.store.stored_run import StoredRun
 
-
-class PromptScores(Frozen):
-    """One variant of one run that used a prompt."""
-
-    run: str
-    suite: str
-    variant: str
-    model: str | None
-    cases: int
-    filtered: bool
-    """The run was asked to leave some of its suite's cases out."""
-    state: State
-    metrics: dict[str, MetricSummary]
-
-
-class PromptVersion(Frozen):
-    hash: str
-    labels: tuple[str, ...]
-    """Each `version` that its front matter has had."""
-    path: str | None
-    first_run: str
-    """When it was first used."""
-    runs: int
-    text: str
-    diff: str | None
-    """From the version before it; empty if only the `params` differ."""
-    scores: tuple[PromptScores, ...]
-    """The latest for each suite and model, from a finished run of all its cases if there is one."""
-
-
-class PromptHistory(Frozen):
-    name: str
-    versions: tuple[PromptVersion, ...]
-    """Oldest first."""
-    warnings: tuple[str, ...]
+HELD_OUT = " (held-out)"
+"""Follows the suite's name in the run with which an optimization ends."""
 
 
 class _Use(NamedTuple):
@@ -157,7 +124,3 @@ def _clashes(versions: list[PromptVersion]) -> Iterator[str]:
                 f'version "{label}" names {len(found)} different contents: {", ".join(found)}. '
                 "Change `version` whenever the text or the params change."
             )
-
-
-HELD_OUT = " (held-out)"
-"""Follows the suite's name in the run with which an optimization ends."""

@@ -1,0 +1,45 @@
+"""The formats and trackers that runs are exchanged with, and the results of an exchange."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+
+class Format(NamedTuple):
+    """How a run is exported. The function is imported on use, as in `core/hooks.py`."""
+
+    goes_to: Literal["stream", "file", "folder", "service"]
+    function: str
+    """A name for `hooks.load`. The function takes the run, the output and the options."""
+    options: tuple[str, ...] = ()
+
+
+_TRACKER = ("endpoint", "project")
+FORMATS = {
+    "jsonl": Format("stream", "features.exchange.tables:write_jsonl"),
+    "csv": Format("stream", "features.exchange.tables:write_csv"),
+    "parquet": Format("file", "features.exchange.tables:write_parquet"),
+    "experiment": Format("stream", "features.exchange.experiment:write_experiment", ("variant",)),
+    "otel": Format("stream", "features.exchange.otel:write_otel"),
+    "mlflow": Format("service", "features.exchange.mlflow:send_to_mlflow", _TRACKER),
+    "langsmith": Format("service", "features.exchange.langsmith:send_to_langsmith", _TRACKER),
+    "wandb": Format("service", "features.exchange.wandb:send_to_wandb", _TRACKER),
+    "openai-evals": Format("folder", "features.openai_evals.export:write_openai_evals"),
+    "comparative": Format("stream", "features.leaderboard.render:write_comparative"),
+}
+OTLP_ENDPOINT = Format("service", "features.exchange.otel:send_otel", ("endpoint",))
+
+TRACKERS = ("mlflow", "langsmith", "wandb")
+"""Each tracker has a module of its name, with `read_runs` and `read_dataset`."""
+
+
+class Exported(NamedTuple):
+    results: Sequence[str] = ()
+    """Where the run now is, in a tracker or a folder."""
+    notices: Sequence[str] = ()
+
+
+class ImportedRun(NamedTuple):
+    source: str
+    run: str
+    is_new: bool
+    notices: Sequence[str]
