@@ -8,7 +8,7 @@ import click
 from fairtrial.cli import flags
 from fairtrial.core.numbers import count_of, figure, money, signed
 from fairtrial.features.optimize.model import Optimization, SearchPlan
-from fairtrial.features.prompts.cli import diff_lines
+from fairtrial.features.prompts.render import diff_lines
 from fairtrial.features.prompts.history import text_diff
 from fairtrial.render.blocks import Line, Section
 from fairtrial.render.comparison import comparison_sections
