@@ -22,6 +22,7 @@ from fairtrial.render.blocks import Card, Line
 from fairtrial.render.terminal import Terminal
 from fairtrial.render.trials import score_text, trial_card
 from fairtrial.runner.judges import JudgeContext, open_judge_context
+from fairtrial.runner.record import metric_record
 from fairtrial.store.record import MetricRecord
 from fairtrial.suite.load import make_suite
 
@@ -46,12 +47,7 @@ class Check:
 
     def records(self) -> dict[str, MetricRecord]:
         return {
-            metric.name: MetricRecord(
-                fingerprint=self.services.fingerprint_of(metric, with_options=False),
-                source=metric.source,
-                scale=metric.scale,
-                per_case=True,
-            )
+            metric.name: metric_record(metric, self.services, per_case=True)
             for metric in self.metrics
         }
 

@@ -5,14 +5,11 @@ import json
 import secrets
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from fairtrial.analysis.overview import finish_run
 from fairtrial.capture.writer import append_lines
-from fairtrial.core.case import DEFAULT_VARIANT
-from fairtrial.core.concurrency import block_on
+from fairtrial.core.case import DEFAULT_VARIANT, Trial
 from fairtrial.core.errors import FairtrialError, StoreError
 from fairtrial.core.jsontext import fingerprint
 from fairtrial.core.numbers import count_of
@@ -23,14 +20,12 @@ from fairtrial.pytest_plugin.evals import PASSED
 from fairtrial.render.blocks import Line
 from fairtrial.render.run import header, metrics_table
 from fairtrial.render.terminal import Terminal
-from fairtrial.runner import plan
+from fairtrial.runner.external import store_scored
+from fairtrial.runner.record import run_record
 from fairtrial.store.database import translate_store_errors
-from fairtrial.store.record import MetricRecord, RunRecord, VariantRecord
-from fairtrial.store.rows import Slot
-from fairtrial.store.staging import StagedRun
+from fairtrial.store.record import MetricRecord, VariantRecord
+from fairtrial.store.scored import ScoredRun
 from fairtrial.store.store import Store
-from fairtrial.store.stored_run import StoredRun
-from fairtrial.store.writer import RunWriter
 
 _PASSED_RECORD = MetricRecord(fingerprint=PASSED, source=PASSED, scale=Scale(pass_at=1.0))
 
@@ -57,7 +52,7 @@ class Journal:
             with (
                 translate_store_errors(self._store),
                 Store(self._store, create=True) as store,
-                StagedRun() as staged,
+                ScoredRun() as staged,
             ):
                 summary = self._store_in(store, staged, root, cut_short)
         except FairtrialError as error:
@@ -69,44 +64,28 @@ class Journal:
         with self._path.open(encoding="utf-8") as log:
             yield from map(json.loads, log)
 
-    def _store_in(self, store: Store, staged: StagedRun, root: Path, cut_short: bool) -> list[str]:
+    def _store_in(self, store: Store, staged: ScoredRun, root: Path, cut_short: bool) -> list[str]:
         contents = _Contents(self._lines())
-        slots = [contents.plan(staged, line) for line in self._lines()]
+        for line in self._lines():
+            contents.stage(line, staged)
         notices = contents.notices()
         if cut_short:
             notices.append("The session stopped early, so these are not all of its tests.")
-        record = RunRecord(
-            suite=f"pytest:{root.name}",
-            variants={
-                name: VariantRecord(fingerprint=fingerprint(name))
-                for name in sorted({slot.variant for slot in slots})
-            },
-            metrics=contents.metrics,
+        variants = sorted(staged.count_trials())
+        record = run_record(
+            f"pytest:{root.name}",
+            {name: VariantRecord(fingerprint=fingerprint(name)) for name in variants},
+            contents.metrics,
+            folder=root,
             judge=", ".join(sorted(contents.judges)) or None,
             cases=staged.count_cases(),
             notices=tuple(notices),
-            **plan.folder_provenance(root, priced=False),
         )
-        with store.begin(record, staged) as run:
-            block_on(self._write_scores(run, slots, contents))
-            report = finish_run(store, run, may_resume=False)
-        table = metrics_table(report)
+        report = store_scored(store, record, staged)
         text = io.StringIO()
-        more = Line(f"For more: fairtrial show {run.id}", "quiet")
-        Terminal(text).show([header(record, run.id), table, [more]])
+        more = Line(f"For more: fairtrial show {report.run}", "quiet")
+        Terminal(text).show([header(record, report.run), metrics_table(report), [more]])
         return text.getvalue().strip("\n").splitlines()
-
-    async def _write_scores(self, run: StoredRun, slots: list[Slot], contents: "_Contents") -> None:
-        with closing(RunWriter(run, batch_size=1)) as writer:
-            for slot, line in zip(slots, self._lines(), strict=True):
-                if line["status"] == "unavailable":
-                    continue
-                names = contents.names_in(line)
-                scores = {names[name]: Score(**score) for name, score in line["scores"].items()}
-                writer.add_scores(slot, scores, line["passed"])
-                for score in scores.values():
-                    if score.usage:
-                        await writer.put({}, score.usage)
 
 
 class _Contents:
@@ -147,24 +126,28 @@ class _Contents:
         """Two tests' different metrics of one name must not share a mean."""
         return name if len(self._kinds[name]) == 1 else f"{name}@{kind[:6]}"
 
-    def names_in(self, line: Mapping[str, Any]) -> dict[str, str]:
-        listed = line["pytest"]["metrics"].items()
-        return {PASSED: PASSED} | {name: self._name(name, _kind_of(one)) for name, one in listed}
-
-    def plan(self, staged: StagedRun, line: dict[str, Any]) -> Slot:
+    def stage(self, line: dict[str, Any], staged: ScoredRun) -> None:
+        """Add a line's trial to the run. A trial that was `unavailable` is left unscored."""
         trial, variant = read_line(Record(line, "", 0)), line["variant"]
         if _broke_before_a_call(line) and len(self._variants) == 1:
             (variant,) = self._variants
-        staged.index_ids()
-        if found := staged.find(line["case"]):
-            position = found[0]
-        else:
-            case = trial.case.model_copy(update={"fields": line.get("fields", {})})
-            names = sorted(self._name(*listed) for listed in self._listed[case.id])
-            position = staged.add_case(case, metrics=names, identity=line["pytest"]["identity"])
-        slot = Slot(position, variant, staged.free_repeat(position, variant))
-        staged.add_trace(*slot, trial.trace)
-        return slot
+        case = trial.case.model_copy(update={"fields": line.get("fields", {})})
+        scores = {} if line["status"] == "unavailable" else self._scores_in(line)
+        for score in scores.values():
+            if score.usage:
+                staged.judge_spending.add(score.usage)
+        staged.add_trial(
+            Trial(
+                case=case, variant=variant, trace=trial.trace, scores=scores, passed=line["passed"]
+            ),
+            metrics=sorted(self._name(*listed) for listed in self._listed[case.id]),
+            identity=line["pytest"]["identity"],
+        )
+
+    def _scores_in(self, line: Mapping[str, Any]) -> dict[str, Score]:
+        listed = line["pytest"]["metrics"].items()
+        names = {PASSED: PASSED} | {name: self._name(name, _kind_of(one)) for name, one in listed}
+        return {names[name]: Score(**score) for name, score in line["scores"].items()}
 
     def notices(self) -> list[str]:
         notices = [

@@ -16,7 +16,7 @@ from fairtrial.core.jsontext import fingerprint
 from fairtrial.core.usercode import file_of, mentions_in
 from fairtrial.metrics.metric_set import MetricSet
 from fairtrial.runner.project import Project
-from fairtrial.store.manifests import Dependency, choose_manifest, dependencies_of
+from fairtrial.store.manifests import JUDGE, Dependency, Owner, choose_manifest, dependencies_of
 from fairtrial.store.stored_run import StoredRun
 from fairtrial.targets.settings import (
     FunctionSettings,
@@ -152,7 +152,7 @@ class Dependencies:
     def __init__(self, project: Project, *, in_workers: bool) -> None:
         self._project = project
         self._in_workers = in_workers
-        self._manifests: dict[str, Manifest] = {}
+        self._manifests: dict[Owner, Manifest] = {}
 
     def add_variant(self, name: str, settings: TargetSettings, salt: str) -> None:
         """Call it as soon as the target is open, while its modules are the ones on the path."""
@@ -176,7 +176,7 @@ class Dependencies:
                 manifest.add_function(part, own_file=isinstance(part, str))
                 if self._in_workers:
                     manifest.add_project()
-        self._keep(f"variant {name}", manifest)
+        self._keep(Owner("variant", name), manifest)
 
     def add_scorers(self, metric_set: MetricSet, judges: Iterable[object]) -> None:
         """Follow the user's own metrics, and a judge that is the user's command or object."""
@@ -184,7 +184,7 @@ class Dependencies:
             if not metric.built_in:
                 manifest = Manifest(self._project)
                 manifest.add_function(metric.function, own_file=False)
-                self._keep(f"metric {name}", manifest)
+                self._keep(Owner("metric", name), manifest)
         manifest = Manifest(self._project)
         for judge in judges:
             from fairtrial.clients.judges import CommandJudge
@@ -193,17 +193,17 @@ class Dependencies:
                 manifest.add_project()
             else:
                 manifest.add_function(judge, own_file=True)
-        self._keep("judge", manifest)
+        self._keep(JUDGE, manifest)
 
     def files_of_metric(self, name: str) -> dict[str, str]:
         """Return the hashes of a metric's files, without those of a function under test."""
-        if (manifest := self._manifests.get(f"metric {name}")) is None:
+        if (manifest := self._manifests.get(Owner("metric", name))) is None:
             return {}
-        variants = (own for owner, own in self._manifests.items() if owner.startswith("variant "))
+        variants = (own for owner, own in self._manifests.items() if owner.kind == "variant")
         tested = {file for own in variants if not own.has_project for file in own.firm_hashes()}
         return {file: state for file, state in manifest.firm_hashes().items() if file not in tested}
 
-    def changed_since(self, run: StoredRun) -> dict[str, list[str]]:
+    def changed_since(self, run: StoredRun) -> dict[Owner, list[str]]:
         """Return the files that have changed since a run, for each owner that has any."""
         found = {}
         for owner, manifest in self._manifests.items():
@@ -218,14 +218,14 @@ class Dependencies:
     def begin(self, run: StoredRun) -> None:
         """Give each manifest its id in the run's store."""
         record = run.record
-        known = {f"variant {name}": each.fingerprint for name, each in record.variants.items()}
-        known |= {f"metric {name}": each.fingerprint for name, each in record.metrics.items()}
-        known["judge"] = fingerprint(record.judge)
+        known = {Owner("variant", name): each.fingerprint for name, each in record.variants.items()}
+        known |= {Owner("metric", name): each.fingerprint for name, each in record.metrics.items()}
+        known[JUDGE] = fingerprint(record.judge)
         self._manifests = {owner: own for owner, own in self._manifests.items() if owner in known}
         for owner, manifest in self._manifests.items():
             manifest.id = choose_manifest(run, owner, known[owner], manifest.fits)
 
-    def id_of(self, owner: str) -> str | None:
+    def id_of(self, owner: Owner) -> str | None:
         """Return an id that lasts while the owner's files are unchanged, if it has any."""
         manifest = self._manifests.get(owner)
         return manifest.id if manifest else None
@@ -243,7 +243,7 @@ class Dependencies:
                     f"{owner} is a mix of two versions. Run the suite again."
                 )
 
-    def _keep(self, owner: str, manifest: Manifest) -> None:
+    def _keep(self, owner: Owner, manifest: Manifest) -> None:
         if not manifest.is_empty:
             self._manifests[owner] = manifest
 

@@ -42,9 +42,9 @@ async def execute(
         for baseline in plan.staged.baselines:
             store.save_baseline(baseline)
         if plan.resumes:
-            run = stack.enter_context(store.reopen(plan.resumes, plan.record, plan.whole))
+            run = stack.enter_context(store.reopen(plan.resumes, plan.record, plan.shard))
         else:
-            run = stack.enter_context(store.begin(plan.record, plan.staged, plan.whole))
+            run = stack.enter_context(store.begin(plan.record, plan.staged, plan.shard))
         plan.dependencies.begin(run)
         if plan.replaces:
             store.end(plan.replaces, "finished", replaced_by(run.id).text, None)

@@ -1,32 +1,30 @@
 """A run that has been checked and is ready to start. Nothing has been called or stored yet."""
 
 import itertools
-import re
-import subprocess
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-import fairtrial
 from fairtrial.core.base import Frozen
 from fairtrial.core.case import Case
 from fairtrial.core.jsontext import fingerprint
-from fairtrial.formats.text import read_text
 from fairtrial.metrics.definition import Definition
 from fairtrial.metrics.metric_set import MetricSet
 from fairtrial.runner.dependencies import Dependencies
 from fairtrial.runner.judges import JudgeContext
 from fairtrial.runner.options import RunOptions
 from fairtrial.runner.resume import what_is_asked
-from fairtrial.runner.suite_secrets import redact_suite_text, register_suite_secrets
+from fairtrial.store.manifests import Owner
 from fairtrial.store.record import RunRecord
-from fairtrial.store.shards import ShardManifest
 from fairtrial.store.staging import StagedRun
 from fairtrial.store.store import Store
 from fairtrial.store.stored_run import StoredRun
 from fairtrial.suite.model import Suite
 from fairtrial.targets.registry import Target
+
+if TYPE_CHECKING:
+    from fairtrial.store.shards import ShardManifest
 
 
 class Forecast(Frozen):
@@ -47,7 +45,7 @@ class Forecast(Frozen):
 class Plan:
     suite: Suite
     record: RunRecord
-    whole: ShardManifest | None
+    shard: "ShardManifest | None"
     """For a shard, the run that it is part of."""
     options: RunOptions
     concurrency: int
@@ -72,19 +70,19 @@ class Plan:
         if variant not in self.cached:
             return None
         target = self.targets[variant]
-        beside = (self.dependencies.id_of(f"variant {variant}"), target.cache_salt)
+        beside = (self.dependencies.id_of(Owner("variant", variant)), target.cache_salt)
         asked = what_is_asked(case, target.reads)
         return fingerprint([target.fingerprint, case.id, asked, repeat, *filter(None, beside)])
 
     def forecast(self) -> Forecast:
         variants = self.staged.count_trials()
         trials, listings = sum(variants.values()), self.staged.count_listings()
-        rivals = _rivals_a_trial(list(variants.values()))
+        rivals = _mean_rivals(list(variants.values()))
         share_left = 1.0
         if self.resumes:
             share_left = sum(not planned.scored for planned in self.resumes.plan()) / trials
         judgements = sum(
-            _fewest(metric.definition, rivals)
+            _min_judge_calls(metric.definition, rivals)
             * (listings.get(name, 0) if self.record.metrics[name].per_case else trials)
             for name, metric in self.metric_set.by_name.items()
             if name in self.record.metrics
@@ -100,56 +98,13 @@ class Plan:
         )
 
 
-def _rivals_a_trial(trials: list[int]) -> float:
+def _mean_rivals(trials: list[int]) -> float:
     """On average, given each variant's trials, if the variants share all the cases they can."""
     return sum(map(min, itertools.permutations(trials, 2))) / max(sum(trials), 1)
 
 
-def _fewest(definition: Definition, rivals: float) -> float:
-    """A trial's calls, from the words that its metric declares them in."""
-    found = re.match(r"(\d+)( for each other variant)?", str(definition.judge_calls))
-    if not found or ("rivals" in definition.needs and not rivals):
+def _min_judge_calls(definition: Definition, rivals: float) -> float:
+    """Return the fewest judge calls that a metric makes for a trial with this many rivals."""
+    if "rivals" in definition.needs and not rivals:
         return 0
-    return int(found[1]) * (rivals if found[2] else 1)
-
-
-def suite_provenance(suite: Suite, *, priced: bool) -> dict[str, Any]:
-    register_suite_secrets(suite)
-    return {
-        "suite": suite.title,
-        "description": suite.description,
-        "tags": suite.tags,
-        "suite_path": suite.path and suite.path.as_posix(),
-        "suite_text": suite.path and redact_suite_text(read_text(suite.path)),
-        **folder_provenance(suite.folder, priced=priced),
-    }
-
-
-def folder_provenance(folder: Path, *, priced: bool) -> dict[str, Any]:
-    commit, dirty = _git_state(folder)
-    return {"git_commit": commit, "git_dirty": dirty, "versions": _versions(priced=priced)}
-
-
-def _git_state(folder: Path) -> tuple[str | None, bool]:
-    """The commit that the folder is at, if any, and whether tracked files differ from it."""
-    command = ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch", "-uno"]
-    try:
-        status = subprocess.run(
-            command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, timeout=10
-        )
-    except (OSError, subprocess.TimeoutExpired):
-        return None, False
-    lines = status.stdout.decode(errors="replace").splitlines()
-    commit = next((line.split()[2] for line in lines if line.startswith("# branch.oid ")), None)
-    if commit in (None, "(initial)"):
-        return None, False
-    return commit, any(not line.startswith("#") for line in lines)
-
-
-def _versions(*, priced: bool) -> dict[str, str]:
-    found = {"fairtrial": fairtrial.__version__}
-    if priced:
-        from importlib.metadata import version
-
-        found["genai-prices"] = version("genai-prices")
-    return found
+    return definition.min_calls + definition.min_calls_per_rival * rivals

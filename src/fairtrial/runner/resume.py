@@ -3,11 +3,12 @@
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from fairtrial.core.case import Case
 from fairtrial.core.errors import InputError
 from fairtrial.core.numbers import count_of
+from fairtrial.store.manifests import JUDGE, Owner
 from fairtrial.store.record import RunRecord
 from fairtrial.store.staging import StagedRun
 from fairtrial.store.stop_reason import stop_code
@@ -15,6 +16,9 @@ from fairtrial.store.store import Store
 from fairtrial.store.stored_run import StoredRun
 from fairtrial.store.tallies import tally_trials
 from fairtrial.suite.model import Suite
+
+# What a case's fingerprint leaves out, and a prompt may still use.
+_NOT_IN_FINGERPRINT = {"metadata", "tags", "group"}
 
 
 def run_to_resume(store: Store, suite: str, name: str | None) -> StoredRun:
@@ -49,7 +53,70 @@ def run_to_resume(store: Store, suite: str, name: str | None) -> StoredRun:
     )
 
 
-def refuse_changed_variants(run: StoredRun, record: RunRecord) -> None:
+class Resumption(NamedTuple):
+    """How a run goes on: in place, or as a new run that takes over its traces."""
+
+    record: RunRecord
+    resumes: StoredRun | None = None
+    replaces: StoredRun | None = None
+
+
+def resume_from(
+    run: StoredRun,
+    record: RunRecord,
+    staged: StagedRun,
+    changed_files: Mapping[Owner, list[str]],
+    *,
+    ignore_changes: bool,
+    notices: tuple[str, ...],
+) -> Resumption:
+    """Give the staged run an unfinished run's traces, and decide how that run goes on.
+
+    `record` describes the suite as it is now. A changed variant is refused. After a change to
+    the cases, the metrics or the judge, the work goes on as a new run. Otherwise the run is
+    reopened, and gains the `notices`.
+    """
+    ignored = tuple(_check_changed_files(run, changed_files, ignore=ignore_changes))
+    _refuse_changed_variants(run, record)
+    before = run.record
+    if record.judge_scope and JUDGE not in changed_files and record.judge == before.judge:
+        record = record.model_copy(update={"judge_scope": before.judge_scope or record.judge_scope})
+    changed = _what_changed(run, record, staged, changed_files)
+    share_traces(staged, run)
+    staged.keep_trials(list(record.variants))
+    warnings = (*_abandoned_calls(run), *ignored)
+
+    if changed:
+        notice = (
+            f"The {changed} changed since run {run.id} began, so it goes on as a new run "
+            "that keeps every trace that still holds."
+        )
+        changes = {"traces_from": run.id, "notices": (*record.notices, notice, *warnings)}
+        return Resumption(record.model_copy(update=changes), replaces=run)
+    renewed = {
+        "gates": record.gates,
+        "options": record.options,
+        "judge_scope": record.judge_scope,
+        # A promotion since the run began must not move its line.
+        "baselines": {key: before.baselines.get(key, now) for key, now in record.baselines.items()},
+        "notices": tuple(dict.fromkeys((*before.notices, *warnings, *notices))),
+    }
+    return Resumption(before.model_copy(update=renewed), resumes=run)
+
+
+def _what_changed(
+    run: StoredRun, record: RunRecord, staged: StagedRun, changed: Collection[Owner]
+) -> str | None:
+    """Name the change that keeps a run from going on in place, if there is one."""
+    if staged.differs_from(run):
+        return "cases"
+    was, now = run.record.metrics, record.metrics
+    is_same = was.keys() == now.keys() and all(was[key].is_same_as(now[key]) for key in now)
+    is_edited = any(owner.kind != "variant" for owner in changed)
+    return "metrics or judge" if is_edited or not is_same else None
+
+
+def _refuse_changed_variants(run: StoredRun, record: RunRecord) -> None:
     """One run must not mix the answers of two systems under one name."""
     before, now = run.record.variants, record.variants
     for name in (*before, *now):
@@ -65,12 +132,12 @@ def refuse_changed_variants(run: StoredRun, record: RunRecord) -> None:
         )
 
 
-def check_changed_files(
-    run: StoredRun, changed: Mapping[str, list[str]], *, ignore: bool
+def _check_changed_files(
+    run: StoredRun, changed: Mapping[Owner, list[str]], *, ignore: bool
 ) -> Iterator[str]:
     """Refuse a variant whose files have changed or, if the user allows it, yield a notice."""
     for name in run.record.variants:
-        if files := changed.get(f"variant {name}"):
+        if files := changed.get(Owner("variant", name)):
             more = f" and {len(files) - 3:,} more" if files[3:] else ""
             problem = f'the variant "{name}" has changed since run {run.id} began, in '
             problem += f"{', '.join(files[:3])}{more}"
@@ -82,7 +149,7 @@ def check_changed_files(
             yield f"Resumed with --ignore-changes: {problem}."
 
 
-def abandoned_calls(run: StoredRun) -> tuple[str, ...]:
+def _abandoned_calls(run: StoredRun) -> tuple[str, ...]:
     """A notice for a run that was cut off while it may have been paying."""
     paying = any(spent.cost_usd != 0 and spent.input_tokens for spent in run.spending().values())
     if not (paying and stop_code(run.stopped) in ("interrupted", "died")):
@@ -124,10 +191,6 @@ def _only_lacks_traces(run: StoredRun) -> bool:
     return lacking and not any(tally.unscored for tally in tallies)
 
 
-# What a case's fingerprint leaves out, and a prompt may still use.
-_UNPRINTED = {"metadata", "tags", "group"}
-
-
 def what_is_asked(case: Case, reads: Collection[str]) -> list[Any]:
     """All of a case that reaches a target. A trace is good for as long as this stays the same."""
     read = {name: case.fields.get(name, getattr(case, name, None)) for name in reads}
@@ -141,7 +204,7 @@ def share_traces(staged: StagedRun, run: StoredRun) -> int:
     for old_position, case_id, old_fingerprint in run.case_keys():
         found = staged.find(case_id)
         if found and (
-            (found[1] == old_fingerprint and not reads & _UNPRINTED)
+            (found[1] == old_fingerprint and not reads & _NOT_IN_FINGERPRINT)
             or what_is_asked(staged.case(found[0]), reads)
             == what_is_asked(run.case(old_position), reads)
         ):

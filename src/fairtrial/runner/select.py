@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fairtrial.core.case import DEFAULT_VARIANT, Case
 from fairtrial.core.errors import InputError, did_you_mean
@@ -13,10 +13,12 @@ from fairtrial.core.numbers import count_of
 from fairtrial.core.usercode import late_imports, modules_in
 from fairtrial.runner.options import RunOptions
 from fairtrial.store.record import RunRecord
-from fairtrial.store.shards import ShardManifest, count_filled, cut
 from fairtrial.store.staging import StagedRun
 from fairtrial.suite.model import Suite, Variant
 from fairtrial.targets.settings import FunctionSettings, ModelTargetSettings
+
+if TYPE_CHECKING:
+    from fairtrial.store.shards import ShardManifest
 
 _MOST_NOTED = 200
 
@@ -151,11 +153,13 @@ def _vendor(model: str) -> str:
     return re.split(r"[-/:]", model, maxsplit=1)[0]
 
 
-def as_shard(record: RunRecord, staged: StagedRun, shard: str) -> tuple[RunRecord, ShardManifest]:
+def as_shard(record: RunRecord, staged: StagedRun, shard: str) -> tuple[RunRecord, "ShardManifest"]:
     """Cut the staged run down to one shard. It has no gates, since a part cannot decide them."""
+    from fairtrial.store.shards import count_filled, cut
+
     number, count = map(int, shard.split("/"))
     options = {name: value for name, value in record.options.items() if name != "shard"}
-    whole = cut(staged, record.model_copy(update={"options": options}), number, count)
+    manifest = cut(staged, record.model_copy(update={"options": options}), number, count)
     if (filled := count_filled(staged)) < count:
         raise InputError(
             f"--shard: the cases fill only {count_of(filled, 'shard')}, since a group stays "
@@ -173,4 +177,4 @@ def as_shard(record: RunRecord, staged: StagedRun, shard: str) -> tuple[RunRecor
         "audit": None,
         "notices": (notice, *record.notices),
     }
-    return record.model_copy(update=changes), whole
+    return record.model_copy(update=changes), manifest

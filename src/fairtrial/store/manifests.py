@@ -3,12 +3,26 @@
 import secrets
 import sqlite3
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from fairtrial.core.jsontext import encodable
 from fairtrial.store.stored_run import StoredRun
 
 _CANDIDATES = 20
+
+
+class Owner(NamedTuple):
+    """The variant, metric or judge that a manifest belongs to."""
+
+    kind: Literal["variant", "metric", "judge"]
+    name: str = ""
+
+    def __str__(self) -> str:
+        """Return the key under which the store keeps the owner's manifest."""
+        return self.kind if self.kind == "judge" else f"{self.kind} {self.name}"
+
+
+JUDGE = Owner("judge")
 
 
 class Dependency(NamedTuple):
@@ -20,15 +34,15 @@ class Dependency(NamedTuple):
     """A change stops a resume. Any change empties the cache."""
 
 
-def dependencies_of(run: StoredRun, owner: str) -> list[Dependency]:
+def dependencies_of(run: StoredRun, owner: Owner) -> list[Dependency]:
     """Return what a run recorded for `variant NAME` or `metric NAME`."""
     query = "SELECT id FROM manifests WHERE run = ? AND owner = ?"
-    row = run.db.execute(query, (run.key, encodable(owner))).fetchone()
+    row = run.db.execute(query, (run.key, encodable(str(owner)))).fetchone()
     return _listed_in(run.db, row[0]) if row else []
 
 
 def choose_manifest(
-    run: StoredRun, owner: str, fingerprint: str, fits: Callable[[list[Dependency]], bool]
+    run: StoredRun, owner: Owner, fingerprint: str, fits: Callable[[list[Dependency]], bool]
 ) -> str:
     """Give the run the latest manifest of this system that still fits, or else a new one."""
     candidates = run.db.execute(
@@ -39,7 +53,7 @@ def choose_manifest(
     chosen: str = next(fitting, None) or secrets.token_hex(8)
     run.db.execute(
         "REPLACE INTO manifests VALUES (?, ?, ?, ?)",
-        (run.key, encodable(owner), fingerprint, chosen),
+        (run.key, encodable(str(owner)), fingerprint, chosen),
     )
     return chosen
 

@@ -1,21 +1,19 @@
 """Join the shards of a run, from their stores, into the one run that they are parts of."""
 
 import os
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from fairtrial.core.errors import InputError
-from fairtrial.core.jsontext import encodable, fingerprint
-from fairtrial.store.baselines import find_baseline, save_baseline
+from fairtrial.core.jsontext import fingerprint
+from fairtrial.store.baselines import find_baseline
 from fairtrial.store.database import store_path, transaction, translate_store_errors
 from fairtrial.store.record import RunRecord
-from fairtrial.store.rows import TRACE_FACTS, body_of
+from fairtrial.store.rows import ADD_SPENDING, TRACE_FACTS, insert_run
 from fairtrial.store.store import Store
 from fairtrial.store.stored_run import StoredRun
-from fairtrial.store.writer import ADD_SPENDING
 
 _SQLITE = b"SQLite format 3\0"
 _CASE = 'position, id, fingerprint, "group", metrics, body'
@@ -120,7 +118,7 @@ def merge_stores(paths: Sequence[str | os.PathLike[str]], store: Store) -> Store
         with translate_store_errors(store.path):
             for baseline_id in shards[0].whole.baselines.values():
                 if baseline := find_baseline(shards[0].run.db, baseline_id):
-                    save_baseline(store.db, baseline)
+                    store.save_baseline(baseline)
             with transaction(store.db):
                 if not store.db.execute("SELECT 1 FROM runs WHERE id = ?", (run_id,)).fetchone():
                     _merge(shards, store, run_id)
@@ -179,11 +177,10 @@ def _merge(shards: list[_Shard], store: Store, run_id: str) -> None:
     gaps = _gaps(shards)
     if gaps:
         record = record.model_copy(update={"notices": (*record.notices, gaps)})
-    key = db.execute(
-        "INSERT INTO runs (id, suite, started, state, stopped, record) "
-        "VALUES (?, ?, ?, 'unfinished', ?, ?)",
-        (run_id, encodable(record.suite), time.time(), _why_short(shards), body_of(record)),
-    ).lastrowid
+    key = insert_run(db, run_id, record)
+    db.execute(
+        "UPDATE runs SET state = 'unfinished', stopped = ? WHERE key = ?", (_why_short(shards), key)
+    )
 
     def copy(copies: dict[str, str], source: StoredRun) -> None:
         (last,) = db.execute("SELECT coalesce(max(id), 0) FROM traces").fetchone()

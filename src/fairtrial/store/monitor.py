@@ -1,6 +1,5 @@
 """A followed run: it grows a trace at a time, and keeps what its monitor needs to go on."""
 
-import secrets
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -17,19 +16,22 @@ from fairtrial.core.usage import Spending, Usage
 from fairtrial.store.database import transaction, translate_store_errors
 from fairtrial.store.record import Alert, RunRecord
 from fairtrial.store.rows import (
-    SET_SCORE,
     TRACE_FACTS,
     Row,
     Slot,
     blob_rows,
     body_of,
-    score_row,
+    insert_run,
+    insert_trace_blobs,
     text_column,
     trace_facts,
+    write_replies,
+    write_scores,
+    write_spending,
 )
+from fairtrial.store.stop_reason import replaced_by
 from fairtrial.store.store import Store
 from fairtrial.store.stored_run import StoredRun
-from fairtrial.store.writer import ADD_SPENDING
 
 Counts = Counter[tuple[str, str]]
 """By metric and outcome. The metric is "" for what happened to a trace as a whole."""
@@ -128,10 +130,6 @@ def spent_on(run: StoredRun, day: str) -> tuple[Spending, float | None]:
     return Spending(calls=calls, cost_usd=cost, unknown_cost=unknown), cap
 
 
-def new_run_id() -> str:
-    return secrets.token_hex(6)
-
-
 def open_run(store: Store, run_id: str, record: RunRecord, sampling: Sampling) -> "MonitoredRun":
     """Go on with the run of that id, or begin it in the place of the suite's last. Claim it first.
 
@@ -139,17 +137,12 @@ def open_run(store: Store, run_id: str, record: RunRecord, sampling: Sampling) -
     """
     db, suite, last = store.db, encodable(record.suite), live_run(store, record.suite)
     with translate_store_errors(store.path), transaction(db):
-        (key,) = db.execute(
-            "INSERT INTO runs (id, suite, started, state, record) VALUES (?, ?, ?, 'running', ?) "
-            "ON CONFLICT (id) DO UPDATE SET state = 'running', ended = NULL, stopped = NULL, "
-            "record = excluded.record RETURNING key",
-            (run_id, suite, time.time(), body_of(record)),
-        ).fetchone()
+        key = insert_run(db, run_id, record)
         db.execute("REPLACE INTO followed VALUES (?, ?, ?)", (key, suite, sampling.to_json()))
         growing = MonitoredRun(store.find(run_id))
         if last and last.id != run_id:
             growing.take_over(last)
-            store.end(last, "finished", f"it went on as run {run_id}", None)
+            store.end(last, "finished", replaced_by(run_id).text, None)
     return growing
 
 
@@ -185,14 +178,14 @@ class MonitoredRun:
                 (key, position, name, arrival.fingerprint, group, arrival.case),
             )
             trace = db.execute("INSERT INTO traces (body) VALUES (?)", (arrival.trace,)).lastrowid
+            assert trace is not None
             db.execute(
                 f"INSERT INTO trials (run, position, variant, repeat, trace, {TRACE_FACTS}) "
                 "VALUES (?, ?, ?, 0, ?, ?, ?, ?, ?, ?, ?)",
                 (key, position, DEFAULT_VARIANT, trace, *arrival.facts),
             )
-            for blob in arrival.blobs:
-                db.execute("INSERT OR IGNORE INTO blobs VALUES (?, ?)", blob)
-                db.execute("INSERT INTO trace_blobs VALUES (?, ?)", (trace, blob[0]))
+            if arrival.blobs:
+                insert_trace_blobs(db, trace, arrival.blobs)
         self.count(Counter({("", "traces"): len(arrivals)}))
 
     def count(self, counts: Counts) -> None:
@@ -237,15 +230,8 @@ class MonitoredRun:
         ).fetchall()
 
     def add_scores(self, position: int, scores: Mapping[str, Score], passed: bool | None) -> None:
-        key, slot = self.run.key, Slot(position, DEFAULT_VARIANT, 0)
-        self.db.executemany(
-            SET_SCORE,
-            [score_row(key, slot, name, score) for name, score in scores.items()],
-        )
-        self.db.execute(
-            "UPDATE trials SET scored = 1, passed = ? WHERE run = ? AND position = ?",
-            (passed, key, position),
-        )
+        slot = Slot(position, DEFAULT_VARIANT, 0)
+        write_scores(self.db, self.run.key, [(slot, scores, passed)])
 
     def keep_watches(self, states: Mapping[str, str]) -> None:
         """These take the place of all that there were."""
@@ -291,11 +277,10 @@ class MonitoredRun:
 
     def pay(self, day: str, replies: Mapping[str, str], usage: Usage) -> None:
         """Keep a judge's replies, with what they cost the run and the day."""
-        now, spent = time.time(), Spending()
+        spent = Spending()
         spent.add(usage)
-        rows = [(name, now, redact(reply)) for name, reply in replies.items()]
-        self.db.executemany("REPLACE INTO replies VALUES (?, ?, ?)", rows)
-        self.db.execute(ADD_SPENDING, (self.run.key, "judge", *spent.counts()))
+        write_replies(self.db, replies)
+        write_spending(self.db, self.run.key, "judge", spent)
         self.db.execute(
             "INSERT INTO daily_spending VALUES (?1, ?2, 1, ?3, ?4, NULL) ON CONFLICT DO UPDATE "
             "SET calls = calls + 1, cost_usd = cost_usd + ?3, unknown_cost = unknown_cost + ?4",

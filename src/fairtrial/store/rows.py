@@ -1,6 +1,10 @@
 """The nouns as rows of the store. Everything written passes through here, and is redacted."""
 
 import functools
+import secrets
+import sqlite3
+import time
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from fairtrial.core.base import Frozen
@@ -8,11 +12,22 @@ from fairtrial.core.jsontext import encodable
 from fairtrial.core.score import Score, ScoreStatus
 from fairtrial.core.secrets import redact, redact_bytes, redacted_json
 from fairtrial.core.trace import Trace
+from fairtrial.core.usage import CostCategory, Spending
+from fairtrial.store.record import RunRecord
 
 TRACE_FACTS = "status, flag, duration_ms, input_tokens, output_tokens, cost_usd"
 AT_SLOT = "run = ? AND position = ? AND variant = ? AND repeat = ?"
 SET_SCORE = "REPLACE INTO scores VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
 """Takes a `score_row`."""
+ADD_SPENDING = """
+    INSERT INTO spending VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
+        calls = calls + excluded.calls,
+        input_tokens = input_tokens + excluded.input_tokens,
+        output_tokens = output_tokens + excluded.output_tokens,
+        cost_usd = cost_usd + excluded.cost_usd,
+        unknown_tokens = unknown_tokens + excluded.unknown_tokens,
+        unknown_cost = unknown_cost + excluded.unknown_cost
+"""
 
 Row = tuple[Any, ...]
 
@@ -25,8 +40,12 @@ class Slot(NamedTuple):
     repeat: int
 
 
-def body_of(noun: Frozen) -> str:
-    return redacted_json(noun)
+TrialScores = tuple[Slot, Mapping[str, Score], bool | None]
+"""A trial's slot, its scores by metric, and whether it passed."""
+
+
+def body_of(value: Frozen) -> str:
+    return redacted_json(value)
 
 
 def text_column(text: str | None) -> str | None:
@@ -76,3 +95,55 @@ def score_row(run: int, slot: Slot, metric: str, score: Score) -> Row:
 def _bare_body(status: ScoreStatus, value: float | None) -> str:
     """Most scores are a 1 or a 0 and no more, and need not be written out each time."""
     return Score(status=status, value=value).to_json()
+
+
+def new_run_id() -> str:
+    """Return a random id for a run."""
+    return secrets.token_hex(6)
+
+
+def insert_run(db: sqlite3.Connection, run_id: str, record: RunRecord) -> int:
+    """Store a run as `running`, and return its key. A run with this id is reopened in place."""
+    (key,) = db.execute(
+        "INSERT INTO runs (id, suite, started, state, record) VALUES (?, ?, ?, 'running', ?) "
+        "ON CONFLICT (id) DO UPDATE SET state = 'running', ended = NULL, stopped = NULL, "
+        "verdict = NULL, record = excluded.record RETURNING key",
+        (run_id, encodable(record.suite), time.time(), body_of(record)),
+    ).fetchone()
+    return int(key)
+
+
+def insert_trace_blobs(
+    db: sqlite3.Connection, trace_id: int, blobs: list[tuple[str, bytes]]
+) -> None:
+    """Store a trace's `blob_rows`, and note that the trace uses them."""
+    db.executemany("INSERT OR IGNORE INTO blobs VALUES (?, ?)", blobs)
+    db.executemany("INSERT INTO trace_blobs VALUES (?, ?)", [(trace_id, name) for name, _ in blobs])
+
+
+def write_scores(
+    db: sqlite3.Connection, run: int, trials: Sequence[TrialScores], schema: str = "main"
+) -> None:
+    """Store the scores of these trials, and mark each trial as scored."""
+    db.executemany(
+        SET_SCORE,
+        [score_row(run, slot, *named) for slot, scores, _ in trials for named in scores.items()],
+    )
+    db.executemany(
+        f"UPDATE {schema}.trials SET scored = 1, passed = ? WHERE {AT_SLOT}",
+        [(passed, run, *slot) for slot, _, passed in trials],
+    )
+
+
+def write_replies(db: sqlite3.Connection, replies: Mapping[str, str]) -> None:
+    """Add judges' and embedders' replies to the cache."""
+    now = time.time()
+    rows = [(key, now, redact(reply)) for key, reply in replies.items()]
+    db.executemany("REPLACE INTO replies VALUES (?, ?, ?)", rows)
+
+
+def write_spending(
+    db: sqlite3.Connection, run: int, category: CostCategory, spent: Spending
+) -> None:
+    """Add to what a run has spent."""
+    db.execute(ADD_SPENDING, (run, category, *spent.counts()))

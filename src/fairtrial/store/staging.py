@@ -27,7 +27,7 @@ _SCHEMA = f"""
         fingerprint, "group", metrics, place, body
     );
     CREATE TABLE trials (
-        position INTEGER, variant TEXT, repeat INTEGER, shared, spooled, {TRACE_FACTS}, cached,
+        position INTEGER, variant TEXT, repeat INTEGER, shared, staged, {TRACE_FACTS}, cached,
         PRIMARY KEY (position, variant, repeat)
     ) WITHOUT ROWID;
     CREATE TABLE traces (id INTEGER PRIMARY KEY, body);
@@ -49,13 +49,13 @@ _SEPARATE_TWINS = """
     ) AS twins WHERE twins.position = cases.position
 """
 _PLANNED = "position IN (SELECT position FROM trials)"
-_USED = "IN (SELECT spooled FROM trials WHERE spooled IS NOT NULL)"
+_USED = "IN (SELECT staged FROM trials WHERE staged IS NOT NULL)"
 _COPY = (
     'INSERT INTO store.cases SELECT :run, position, id, fingerprint, "group", metrics, body '
     f"FROM cases WHERE {_PLANNED}",
     f"INSERT INTO store.trials (run, position, variant, repeat, trace, {TRACE_FACTS}, cached) "
     "SELECT :run, position, variant, repeat, "
-    f"coalesce(shared, :last + spooled), {TRACE_FACTS}, cached IS 1 FROM trials",
+    f"coalesce(shared, :last + staged), {TRACE_FACTS}, cached IS 1 FROM trials",
     f"INSERT INTO store.traces SELECT :last + id, NULL, body FROM traces WHERE id {_USED}",
     f"INSERT OR IGNORE INTO store.case_blobs SELECT :run, hash FROM case_blobs WHERE {_PLANNED}",
     "INSERT INTO store.trace_blobs SELECT :last + trace, hash FROM trace_blobs "
@@ -195,7 +195,8 @@ class StagedRun:
         """Add a trial that needs no playing. False, with nothing added, if its slot is taken."""
         (trace_id,) = self.db.execute("SELECT coalesce(max(id), 0) + 1 FROM traces").fetchone()
         added = self.db.execute(
-            "INSERT OR IGNORE INTO trials VALUES (?, ?, ?, NULL, ?, ?, ?, ?, ?, ?, ?, 0)",
+            f"INSERT OR IGNORE INTO trials (position, variant, repeat, staged, {TRACE_FACTS}) "
+            "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             (position, variant, repeat, trace_id, *trace_facts(trace)),
         ).rowcount
         if added:
@@ -214,14 +215,15 @@ class StagedRun:
     def share_trials(self, position: int, run: StoredRun, position_in_run: int) -> None:
         """Give a case the trials, and the traces, that it has in an earlier run."""
         rows = run.db.execute(
-            f"SELECT ?, variant, repeat, trace, NULL, {TRACE_FACTS}, cached FROM trials "
+            f"SELECT ?, variant, repeat, trace, {TRACE_FACTS}, cached FROM trials "
             "WHERE run = ? AND position = ?",
             (position, run.key, position_in_run),
         )
         self.db.executemany(
-            "REPLACE INTO trials SELECT ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12 "
+            f"REPLACE INTO trials (position, variant, repeat, shared, {TRACE_FACTS}, cached) "
+            "SELECT ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11 "
             "WHERE NOT EXISTS (SELECT 1 FROM trials "
-            "WHERE position = ?1 AND variant = ?2 AND repeat = ?3 AND spooled IS NOT NULL)",
+            "WHERE position = ?1 AND variant = ?2 AND repeat = ?3 AND staged IS NOT NULL)",
             rows,
         )
 

@@ -1,18 +1,17 @@
-"""The store as a whole: find runs, begin them and end them.
+"""The store as a shard: find runs, begin them and end them.
 
 A run's writer holds an exclusive lock on an empty SQLite file. The operating system lets go of
 it however the process ends, so no heartbeat or process id can go stale.
 """
 
 import os
-import secrets
 import sqlite3
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from fairtrial.core.errors import InputError
 from fairtrial.core.jsontext import encodable
@@ -25,50 +24,13 @@ from fairtrial.store.database import (
     translate_store_errors,
 )
 from fairtrial.store.record import RunRecord
-from fairtrial.store.rows import body_of, text_column
-from fairtrial.store.shards import ShardManifest
+from fairtrial.store.rows import body_of, insert_run, new_run_id, text_column
 from fairtrial.store.staging import StagedRun
 from fairtrial.store.stop_reason import DIED
 from fairtrial.store.stored_run import State, StoredRun
 
-
-@contextmanager
-def run_lock(store: Path, run_id: str) -> Iterator[None]:
-    """Be the run's one writer until the block ends."""
-    path = _lock_file(store, run_id)
-    with translate_store_errors(store):
-        lock = sqlite3.connect(path, timeout=1, isolation_level=None, check_same_thread=False)
-    with closing(lock):
-        with translate_store_errors(store):
-            try:
-                lock.execute("PRAGMA journal_mode = OFF")
-                lock.execute("BEGIN EXCLUSIVE")
-            except sqlite3.OperationalError as error:
-                if not is_busy(error):
-                    raise
-                raise InputError(
-                    f"run {run_id} is still running in another process. Stop that one first."
-                ) from None
-        try:
-            yield
-        finally:
-            with suppress(OSError):
-                path.unlink()
-
-
-def is_locked(store: Path, run_id: str) -> bool:
-    uri = f"{_lock_file(store, run_id).as_uri()}?mode=ro"
-    try:
-        with closing(sqlite3.connect(uri, uri=True, timeout=0)) as lock:
-            lock.execute("SELECT 1 FROM sqlite_master")
-    except sqlite3.OperationalError as error:
-        return is_busy(error)
-    return False
-
-
-def _lock_file(store: Path, run_id: str) -> Path:
-    store = store.resolve()  # Every link to a store must lead to the same lock.
-    return store.with_name(f"{store.name}-{run_id}.lock")
+if TYPE_CHECKING:
+    from fairtrial.store.shards import ShardManifest
 
 
 _RUNS = "SELECT key, id, started, ended, state, stopped, verdict, record FROM runs"
@@ -124,41 +86,32 @@ class Store:
 
     @contextmanager
     def begin(
-        self, record: RunRecord, staged: StagedRun, whole: ShardManifest | None = None
+        self, record: RunRecord, staged: StagedRun, shard: "ShardManifest | None" = None
     ) -> Iterator[StoredRun]:
         """Store a new run with its cases and plan, and be its writer until the block ends."""
-        run_id = secrets.token_hex(6)
+        run_id = new_run_id()
         with run_lock(self.path, run_id):
             with translate_store_errors(self.path), staged.writing_to(self.path) as db:
                 if record.traces_from:
-                    self._check_is_kept(record.traces_from)
-                key = db.execute(
-                    "INSERT INTO store.runs (id, suite, started, state, record) "
-                    "VALUES (?, ?, ?, 'running', ?)",
-                    (run_id, encodable(record.suite), time.time(), body_of(record)),
-                ).lastrowid
-                assert key is not None
+                    self._check_exists(record.traces_from)
+                key = insert_run(db, run_id, record)
                 staged.copy_to(key)
-                if whole:
-                    whole.copy_to(db, key)
+                if shard:
+                    shard.copy_to(db, key)
             yield self.find(run_id)
 
     @contextmanager
     def reopen(
-        self, run: StoredRun, record: RunRecord, whole: ShardManifest | None = None
+        self, run: StoredRun, record: RunRecord, shard: "ShardManifest | None" = None
     ) -> Iterator[StoredRun]:
         """Be an existing run's writer until the block ends. Its errors are to be tried again."""
         with run_lock(self.path, run.id):
             with translate_store_errors(self.path), transaction(self.db):
-                self._check_is_kept(run.id)
-                self.db.execute(
-                    "UPDATE runs SET state = 'running', ended = NULL, stopped = NULL, "
-                    "verdict = NULL, record = ? WHERE key = ?",
-                    (body_of(record), run.key),
-                )
+                self._check_exists(run.id)
+                insert_run(self.db, run.id, record)
                 run.reopen_errors()
-                if whole:
-                    whole.revise(self.db, run.key)
+                if shard:
+                    shard.revise(self.db, run.key)
             yield self.find(run.id)
 
     def end(self, run: StoredRun, state: State, stopped: str | None, verdict: str | None) -> None:
@@ -182,7 +135,7 @@ class Store:
             self.db.execute("UPDATE runs SET record = ? WHERE key = ?", (body_of(record), run.key))
         return replace(run, record=record)
 
-    def _check_is_kept(self, run_id: str) -> None:
+    def _check_exists(self, run_id: str) -> None:
         """The ids of a deleted run's traces may since have gone to other traces."""
         if not self.db.execute("SELECT 1 FROM runs WHERE id = ?", (run_id,)).fetchone():
             raise InputError(f"run {run_id} has just been deleted. Start a new run.")
@@ -203,3 +156,42 @@ class Store:
             verdict=verdict,
             record=RunRecord.from_json(record),
         )
+
+
+@contextmanager
+def run_lock(store: Path, run_id: str) -> Iterator[None]:
+    """Be the run's one writer until the block ends."""
+    path = _lock_file(store, run_id)
+    with translate_store_errors(store):
+        lock = sqlite3.connect(path, timeout=1, isolation_level=None, check_same_thread=False)
+    with closing(lock):
+        with translate_store_errors(store):
+            try:
+                lock.execute("PRAGMA journal_mode = OFF")
+                lock.execute("BEGIN EXCLUSIVE")
+            except sqlite3.OperationalError as error:
+                if not is_busy(error):
+                    raise
+                raise InputError(
+                    f"run {run_id} is still running in another process. Stop that one first."
+                ) from None
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                path.unlink()
+
+
+def is_locked(store: Path, run_id: str) -> bool:
+    uri = f"{_lock_file(store, run_id).as_uri()}?mode=ro"
+    try:
+        with closing(sqlite3.connect(uri, uri=True, timeout=0)) as lock:
+            lock.execute("SELECT 1 FROM sqlite_master")
+    except sqlite3.OperationalError as error:
+        return is_busy(error)
+    return False
+
+
+def _lock_file(store: Path, run_id: str) -> Path:
+    store = store.resolve()  # Every link to a store must lead to the same lock.
+    return store.with_name(f"{store.name}-{run_id}.lock")

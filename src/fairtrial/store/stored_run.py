@@ -223,10 +223,10 @@ class StoredRun:
     def spending(self) -> dict[CostCategory, Spending]:
         """What this run paid for, over all its invocations."""
         spent: dict[CostCategory, Spending] = {"target": Spending(), "judge": Spending()}
-        for _, payee, *counts in self.db.execute(
+        for _, category, *counts in self.db.execute(
             "SELECT * FROM spending WHERE run = ?", (self.key,)
         ):
-            spent[payee] = Spending(*counts)
+            spent[category] = Spending(*counts)
         return spent
 
     def reopen_errors(self) -> None:

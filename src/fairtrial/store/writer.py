@@ -3,27 +3,29 @@
 import asyncio
 import sqlite3
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 
 from fairtrial.core.errors import StoreError
 from fairtrial.core.score import Score
-from fairtrial.core.secrets import redact
 from fairtrial.core.trace import Trace
 from fairtrial.core.usage import CostCategory, Replies, Spending, Usage
 from fairtrial.store import database
 from fairtrial.store.manifests import Dependency, add_dependencies
 from fairtrial.store.rows import (
     AT_SLOT,
-    SET_SCORE,
     TRACE_FACTS,
     Row,
     Slot,
+    TrialScores,
     blob_rows,
     body_of,
-    score_row,
+    insert_trace_blobs,
     trace_facts,
+    write_replies,
+    write_scores,
+    write_spending,
 )
 from fairtrial.store.stored_run import StoredRun
 
@@ -31,27 +33,19 @@ from fairtrial.store.stored_run import StoredRun
 _GATHER_SECONDS = 0.003
 _RETRY_SECONDS = 0.02
 
+_PLAN_TRIAL = "INSERT INTO trials (run, position, variant, repeat) VALUES (?, ?, ?, ?)"
 _SET_TRACE = (
     f"UPDATE trials SET (trace, {TRACE_FACTS}, cached, scored, passed) = "
     f"(?, ?, ?, ?, ?, ?, ?, ?, 0, NULL) WHERE {AT_SLOT}"
 )
-ADD_SPENDING = """
-    INSERT INTO spending VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET
-        calls = calls + excluded.calls,
-        input_tokens = input_tokens + excluded.input_tokens,
-        output_tokens = output_tokens + excluded.output_tokens,
-        cost_usd = cost_usd + excluded.cost_usd,
-        unknown_tokens = unknown_tokens + excluded.unknown_tokens,
-        unknown_cost = unknown_cost + excluded.unknown_cost
-"""
 
 
 @dataclass(slots=True)
 class _Batch:
+    planned: list[Row] = field(default_factory=list)
     traces: list[tuple[Slot, Trace, str | None]] = field(default_factory=list)
     shared: list[Row] = field(default_factory=list)
-    scores: list[Row] = field(default_factory=list)
-    outcomes: list[Row] = field(default_factory=list)
+    scores: list[TrialScores] = field(default_factory=list)
     replies: Replies = field(default_factory=dict)
     spending: dict[CostCategory, Spending] = field(default_factory=dict)
     dependencies: list[tuple[str, Dependency]] = field(default_factory=list)
@@ -79,29 +73,32 @@ class RunWriter:
         # Waiting for another process's lock must not stall the calls in flight: see `_flush`.
         self._db.execute("PRAGMA busy_timeout = 0")
 
+    async def add_trials(self, slots: Iterable[Slot]) -> None:
+        """Add unplayed trials to the run's plan, and return once they are committed."""
+        self._batch.planned += [(self._run.key, *slot) for slot in slots]
+        await self.committed()
+
     async def add_trace(self, slot: Slot, trace: Trace, cache_key: str | None = None) -> None:
         """Store a trace that was just paid for. Returns once it is committed."""
         self._batch.traces.append((slot, trace, cache_key))
         for usage in trace.paid_calls:
             self._spend("target", usage)
-        await self._committed()
+        await self.committed()
 
     async def share_trace(self, slot: Slot, trace_id: int, trace: Trace) -> None:
         """Give a trial a trace from the cache."""
         self._batch.shared.append((trace_id, *trace_facts(trace), 1, self._run.key, *slot))
-        await self._committed()
+        await self.committed()
 
     def add_scores(self, slot: Slot, scores: Mapping[str, Score], passed: bool | None) -> None:
         """Store a trial's scores with the next commit."""
-        key = self._run.key
-        self._batch.scores += [score_row(key, slot, name, score) for name, score in scores.items()]
-        self._batch.outcomes.append((passed, key, *slot))
+        self._batch.scores.append((slot, scores, passed))
         self._schedule()
 
-    def add_spending(self, payee: CostCategory, paid: Sequence[Usage]) -> None:
+    def add_spending(self, category: CostCategory, paid: Sequence[Usage]) -> None:
         """Count calls that no stored trace holds, such as those of a trial that was cut short."""
         for usage in paid:
-            self._spend(payee, usage)
+            self._spend(category, usage)
         self._schedule()
 
     def looking_up(self, keys: Sequence[str]) -> nullcontext[Replies]:
@@ -112,7 +109,16 @@ class RunWriter:
     def put(self, replies: Replies, spent: Usage) -> "asyncio.Future[None]":
         self._batch.replies.update(replies)
         self._spend("judge", spent)
-        return self._committed()
+        return self.committed()
+
+    def committed(self) -> "asyncio.Future[None]":
+        self._schedule()
+        waiters = self._batch.waiters
+        waiters.append(self._loop.create_future())
+        if len(waiters) == self._batch_size and self._scheduled:
+            self._scheduled.cancel()
+            self._scheduled = self._loop.call_soon(self._flush)
+        return waiters[-1]
 
     def close(self) -> None:
         """Commit what is left."""
@@ -127,20 +133,11 @@ class RunWriter:
         finally:
             self._db.close()
 
-    def _spend(self, payee: CostCategory, usage: Usage) -> None:
-        self.spent[payee].add(usage)
-        if payee not in self._batch.spending:
-            self._batch.spending[payee] = Spending()
-        self._batch.spending[payee].add(usage)
-
-    def _committed(self) -> "asyncio.Future[None]":
-        self._schedule()
-        waiters = self._batch.waiters
-        waiters.append(self._loop.create_future())
-        if len(waiters) == self._batch_size and self._scheduled:
-            self._scheduled.cancel()
-            self._scheduled = self._loop.call_soon(self._flush)
-        return waiters[-1]
+    def _spend(self, category: CostCategory, usage: Usage) -> None:
+        self.spent[category].add(usage)
+        if category not in self._batch.spending:
+            self._batch.spending[category] = Spending()
+        self._batch.spending[category].add(usage)
 
     def _schedule(self) -> None:
         if self._failure:
@@ -179,21 +176,18 @@ class RunWriter:
         with database.transaction(db):
             if batch.dependencies:
                 add_dependencies(db, batch.dependencies)
+            if batch.planned:
+                db.executemany(_PLAN_TRIAL, batch.planned)
             if batch.traces:
                 self._write_traces(batch.traces)
             if batch.shared:
                 db.executemany(_SET_TRACE, batch.shared)
-            if batch.outcomes:
-                db.executemany(SET_SCORE, batch.scores)
-                db.executemany(
-                    f"UPDATE trials SET scored = 1, passed = ? WHERE {AT_SLOT}", batch.outcomes
-                )
+            if batch.scores:
+                write_scores(db, key, batch.scores)
             if batch.replies:
-                now = time.time()
-                replies = [(name, now, redact(reply)) for name, reply in batch.replies.items()]
-                db.executemany("REPLACE INTO replies VALUES (?, ?, ?)", replies)
-            for payee, spent in batch.spending.items():
-                db.execute(ADD_SPENDING, (key, payee, *spent.counts()))
+                write_replies(db, batch.replies)
+            for category, spent in batch.spending.items():
+                write_spending(db, key, category, spent)
 
     def _write_traces(self, traces: list[tuple[Slot, Trace, str | None]]) -> None:
         db = self._db
@@ -203,8 +197,6 @@ class RunWriter:
             bodies.append((trace_id, cache_key, body_of(trace)))
             trials.append((trace_id, *trace_facts(trace), 0, self._run.key, *slot))
             if trace.blobs:
-                db.executemany("INSERT OR IGNORE INTO blobs VALUES (?, ?)", blob_rows(trace.blobs))
-                uses = [(trace_id, name) for name in trace.blobs]
-                db.executemany("INSERT INTO trace_blobs VALUES (?, ?)", uses)
+                insert_trace_blobs(db, trace_id, blob_rows(trace.blobs))
         db.executemany("INSERT INTO traces VALUES (?, ?, ?)", bodies)
         db.executemany(_SET_TRACE, trials)

@@ -60,6 +60,8 @@ class Herald:
         self._suite = growing.run.record.suite
         self._address = address
         self._say = say
+        self._refused_with: int | None = None
+        """The HTTP status with which the webhook refused the latest post."""
 
     async def keep_logging(self) -> None:
         while True:
@@ -74,7 +76,7 @@ class Herald:
 
     async def keep_posting(self) -> None:
         """What the webhook does not take is offered again, ever more slowly."""
-        transport = Transport("the webhook", timeout=15, max_retries=0, diagnose=_refusal)
+        transport = Transport("the webhook", timeout=15, max_retries=0, diagnose=self._note_refusal)
         pause = 1
         try:
             while True:
@@ -103,16 +105,16 @@ class Herald:
             **alert.model_dump(exclude=None if is_end else {"ended", "ending"}),
         }
         headers = {**self._address.headers, "idempotency-key": f"{alert.id}-{status}"}
+        self._refused_with = None
         try:
             await transport.post(self._address.url, body, lambda _: None, headers=headers)
-        except CallError as error:
-            _, found, code = str(error).partition("status ")
-            return f"status {code[:3]}" if found else "no reply"
+        except CallError:
+            return f"status {self._refused_with}" if self._refused_with else "no reply"
         return None
 
-
-def _refusal(response: Response) -> Exception:
-    return CallFailed(f"status {response.status}")
+    def _note_refusal(self, response: Response) -> Exception:
+        self._refused_with = response.status
+        return CallFailed("the alert was refused")
 
 
 def _secret(variable: str) -> str:

@@ -15,11 +15,11 @@ from fairtrial.features.monitor.model import MonitorSettings
 from fairtrial.features.monitor.watch import can_watch
 from fairtrial.logs.settings import LogSource
 from fairtrial.metrics.metric_set import MetricSet
-from fairtrial.runner import plan
+from fairtrial.runner.checks import check_prices
 from fairtrial.runner.judges import JudgeContext, open_judge_context
-from fairtrial.runner.prepare import check_prices
+from fairtrial.runner.record import metric_record, run_record
 from fairtrial.runner.suite_secrets import register_suite_secrets
-from fairtrial.store.record import MetricRecord, RunRecord, VariantRecord
+from fairtrial.store.record import RunRecord, VariantRecord
 from fairtrial.suite.model import Suite
 
 
@@ -56,14 +56,13 @@ def plan_following(
     key = "daily_cost"
     try:
         if settings.daily_cost:
-            check_prices({}, services.ctx.client, services.ctx.embedder)
+            check_prices({}, services.ctx.client, services.ctx.embedder, cap="daily_cost")
         key = "webhook"
         webhook = address_of(settings.webhook) if settings.webhook else None
         key = "redact"
         redactor = _redactor(settings.redact, suite.folder) if settings.redact else None
     except InputError as error:
-        problem = error.problem.replace("--max-cost", "daily_cost")
-        raise InputError(problem, error.place or suite.place("monitor", key)) from None
+        raise error.at(suite.place("monitor", key)) from None
     return FollowPlan(
         suite=suite,
         settings=settings,
@@ -144,16 +143,10 @@ def _redactor(name: str, folder: Path) -> Redactor:
 def _record(
     suite: Suite, settings: MonitorSettings, metric_set: MetricSet, services: JudgeContext
 ) -> RunRecord:
-    return RunRecord(
-        variants={DEFAULT_VARIANT: VariantRecord(fingerprint="followed")},
-        metrics={
-            name: MetricRecord(
-                fingerprint=services.fingerprint_of(metric, with_options=True),
-                source=metric.source,
-                scale=metric.scale,
-            )
-            for name, metric in metric_set.by_name.items()
-        },
+    return run_record(
+        suite,
+        {DEFAULT_VARIANT: VariantRecord(fingerprint="followed")},
+        {name: metric_record(metric, services) for name, metric in metric_set.by_name.items()},
         judge=services.judge_name,
         notices=tuple(
             f"{name} scores a random {share * 100:g}% of the traces. "
@@ -161,7 +154,7 @@ def _record(
             for name, share in settings.sample.items()
             if share < 1
         ),
-        **plan.suite_provenance(suite, priced=services.priced),
+        priced=services.priced,
     )
 
 

@@ -25,8 +25,9 @@ from fairtrial.features.monitor.servers import (
 from fairtrial.features.monitor.status import status_of
 from fairtrial.logs.settings import LogSource
 from fairtrial.store.database import translate_store_errors
-from fairtrial.store.monitor import Sampling, live_run, new_run_id, open_run, sampling_of
+from fairtrial.store.monitor import Sampling, live_run, open_run, sampling_of
 from fairtrial.store.record import RunRecord
+from fairtrial.store.rows import new_run_id
 from fairtrial.store.store import Store, run_lock
 from fairtrial.store.stored_run import StoredRun
 

@@ -1,6 +1,6 @@
 """Check a suite's gates against the run that is about to start, and pin their baselines."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from fairtrial.core.errors import InputError, did_you_mean
 from fairtrial.core.gate import Gate
 from fairtrial.core.numbers import count_of
 from fairtrial.core.score import Scale
+from fairtrial.metrics.binding import BoundMetric
 from fairtrial.metrics.metric_set import MetricSet
 from fairtrial.runner.select import no_such_variant
 from fairtrial.stats.power import MOST_UNITS
@@ -19,7 +20,128 @@ from fairtrial.store.baselines import Baseline, is_file_name, read_baseline
 from fairtrial.store.record import RunRecord
 from fairtrial.store.staging import StagedRun
 from fairtrial.store.store import Store
-from fairtrial.suite.model import Suite
+from fairtrial.suite.model import StoredAnswers, Suite
+from fairtrial.targets.registry import Target
+from fairtrial.targets.settings import CommandSettings, HttpSettings
+
+_IN_EVERY_ITEM = frozenset(
+    {"id", "input", "question", "answer", "metadata", "group", "tags", "turns"}
+    | {"trace", "workspace", "rivals"}
+)
+_MOST_LISTED = 12
+_PRICE_FORM = "in dollars a million tokens: `price: {input: 1.25, output: 10}`"
+_SHOW_MORE = "Name them under an endpoint's `outputs`, give a command another `output`"
+_READ_TOOL_CALLS = frozenset(
+    {"tool_calls", "agent.tool_errors", "agent.loops", "agent.recovery", "agent.single_tool_call"}
+    | {"agent.order", "agent.grounded_claims", "agent.over_exploration", "agent.clean_success"}
+    | {"agent.bad_calls"}
+)
+
+
+def check_needs(
+    metric_set: MetricSet, keys: Collection[str], targets: Mapping[str, Target]
+) -> None:
+    """Refuse a metric that reads a field which no case can have."""
+    gives = [target.gives for target in targets.values()]
+    available = _IN_EVERY_ITEM.union(keys, *filter(None, gives))
+    for name, metric in metric_set.by_name.items():
+        for need in metric.definition.needs:
+            choices = need.split("|")
+            # A function may return any key, but a reference comes only from the case.
+            if available.intersection(choices) or (None in gives and choices != ["reference"]):
+                continue
+            others = ", ".join(f'"{key}"' for key in sorted(keys)[:_MOST_LISTED])
+            hint = did_you_mean(choices[0], keys) or (others and f" They have {others}.")
+            raise InputError(
+                f'{metric.source} needs "{choices[0]}", and no case has one.'
+                f"{hint} Add it, or name its column with "
+                f"`fields: {{{choices[0]}: COLUMN}}`.",
+                metric_set.places[name],
+            )
+
+
+def check_applicable(
+    metric_set: MetricSet,
+    variants: Mapping[str, object],
+    targets: Mapping[str, Target],
+    staged: StagedRun,
+) -> None:
+    """Refuse a metric that could give no trial a number, whatever the targets answered."""
+    if not targets or any(isinstance(each, StoredAnswers) for each in variants.values()):
+        return
+    for name, metric in metric_set.by_name.items():
+        if problem := _why_it_never_applies(metric, variants, targets, staged):
+            raise InputError(
+                f"{metric.source} {problem}, or remove the metric.", metric_set.places[name]
+            )
+
+
+def _why_it_never_applies(
+    metric: BoundMetric,
+    variants: Mapping[str, object],
+    targets: Mapping[str, Target],
+    staged: StagedRun,
+) -> str | None:
+    needs, built_in = metric.definition.needs, metric.source if metric.built_in else ""
+    cases = map(staged.case, range(staged.size))
+    if "rivals" in needs and metric.built_in and len(variants) < 2:
+        return "compares variants, and the suite has one. Add another under `variants`"
+    if len(targets) < len(variants):  # The variants that were left out may be its reason.
+        return None
+    if "workspace" in needs and not any(
+        target.system.wants_workspace(case) for case in cases for target in targets.values()
+    ):
+        return (
+            "reads a workspace, and no trial has one. Give the cases `files`, a model "
+            "`tools: [workspace]`, or a function a `workspace` parameter"
+        )
+    if built_in == "outcome":
+        return "reads the reward in a log, and a target gives none. Score `traces`"
+    if built_in == "turns_completed" and not (
+        any(target.user for target in targets.values()) or any(case.turns for case in cases)
+    ):
+        return "counts a scenario's turns, and no case has any. Give the cases `turns`"
+    if built_in == "cost" and all(map(_has_no_price, targets.values())):
+        model = next(iter(targets.values())).model
+        return f'needs a price, and that of "{model}" is not known. Give it one, {_PRICE_FORM}'
+    if all(map(_gives_only_text, variants.values())):
+        if built_in in _READ_TOOL_CALLS:
+            return f"reads tool calls, and the target shows none. {_SHOW_MORE}"
+        if built_in in ("cost", "tokens"):
+            return f"reads token counts, and the target gives none. {_SHOW_MORE}"
+    return None
+
+
+def _has_no_price(target: Target) -> bool:
+    """OpenRouter's replies carry their own cost."""
+    return bool(target.model and not target.priced and not target.model.startswith("openrouter"))
+
+
+def _gives_only_text(settings: object) -> bool:
+    if isinstance(settings, HttpSettings):
+        return bool(settings.answer) and not {"tool_calls", "usage"} & settings.outputs.keys()
+    return isinstance(settings, CommandSettings) and settings.output == "text"
+
+
+def check_prices(
+    targets: Mapping[str, Target], judge: object, embedder: object, cap: str = "--max-cost"
+) -> None:
+    """A cap on cost means nothing for a model with no known price."""
+    unpriced = [target.model for target in targets.values() if target.model and not target.priced]
+    unpriced += [
+        "the simulated user" for each in targets.values() if each.user and not each.user.priced
+    ]
+    if getattr(judge, "priced", None) is False and getattr(judge, "provider", None):
+        from fairtrial.clients.judges import name_of_judge
+
+        unpriced.append(name_of_judge(judge))
+    if getattr(embedder, "has_price", None) is False:
+        unpriced.append("the embedder")
+    if unpriced:
+        raise InputError(
+            f'{cap} cannot hold, since the price of "{unpriced[0]}" is not known. '
+            f"Give it one, {_PRICE_FORM}."
+        )
 
 
 class _Size(NamedTuple):
@@ -31,23 +153,23 @@ def with_gates(
     record: RunRecord, suite: Suite, metric_set: MetricSet, staged: StagedRun, store: Path
 ) -> RunRecord:
     """The record with the gates that hold for its variants. The store need not exist yet."""
-    gating = _Gating(record, suite, staged, store)
+    checker = _GateChecker(record, suite, staged, store)
     for index, gate in enumerate(suite.gates):
         try:
-            _check(gate, metric_set, gating.variants)
-            gating.add(gate)
+            _check_gate(gate, metric_set, checker.variants)
+            checker.add(gate)
         except InputError as error:
             raise error.at(suite.place("gates", index)) from None
-    record = gating.record
+    record = checker.record
     if record.options.get("stop_early") and (why := why_unstoppable(record)):
         if not record.gates:
             raise InputError(f"--stop-early: {why}. Add a gate, or leave the flag out.")
-        gating.notices.append(f"--stop-early cannot end this run sooner: {why}.")
-    notices = (*record.notices, *dict.fromkeys(gating.notices), *gating.too_small())
+        checker.notices.append(f"--stop-early cannot end this run sooner: {why}.")
+    notices = (*record.notices, *dict.fromkeys(checker.notices), *checker.too_small())
     return record.model_copy(update={"notices": notices})
 
 
-class _Gating:
+class _GateChecker:
     def __init__(self, record: RunRecord, suite: Suite, staged: StagedRun, store: Path) -> None:
         self.record = record
         self.notices: list[str] = []
@@ -155,7 +277,7 @@ class _Gating:
         return _Size(cases, alone + len(groups - {None}))
 
 
-def _check(gate: Gate, metric_set: MetricSet, variants: Collection[str]) -> None:
+def _check_gate(gate: Gate, metric_set: MetricSet, variants: Collection[str]) -> None:
     if gate.variant is not None and gate.variant not in variants:
         raise InputError(no_such_variant(gate.variant, variants))
     if gate.metric is None:
@@ -167,11 +289,11 @@ def _check(gate: Gate, metric_set: MetricSet, variants: Collection[str]) -> None
             f'this gate reads "{gate.metric}", which is not among the metrics.'
             f"{hint or ' Add it to them.'}"
         )
-    if problem := _misfit(gate, metric_set.by_name[gate.metric].scale):
+    if problem := _scale_problem(gate, metric_set.by_name[gate.metric].scale):
         raise InputError(problem)
 
 
-def _misfit(gate: Gate, scale: Scale) -> str | None:
+def _scale_problem(gate: Gate, scale: Scale) -> str | None:
     """Why the gate makes no sense for a metric of this scale, if so."""
     its_range = f"the range of {gate.metric} is {scale.range_text}"
     for limit in (gate.min, gate.max):
@@ -181,11 +303,11 @@ def _misfit(gate: Gate, scale: Scale) -> str | None:
         return f"{gate.metric} is pooled over events, and has no percentile. Gate on its rate."
     if gate.max_drop is not None and not scale.higher_is_better:
         return f"a lower {gate.metric} is better, so a drop is no harm. Use max_rise."
-    if (allowance := gate.tolerance) is None:
+    if (tolerance := gate.tolerance) is None:
         return None
-    if allowance.relative and (scale.low is None or scale.low < 0):
+    if tolerance.relative and (scale.low is None or scale.low < 0):
         return f"{its_range}, so a share of it has no clear meaning. Give an amount, with no %."
-    amount = abs(allowance.line)
+    amount = abs(tolerance.line)
     if scale.low is not None and scale.high is not None and amount >= scale.high - scale.low:
         return (
             f"this gate allows a change of {amount:g}, and {its_range}, so everything would "

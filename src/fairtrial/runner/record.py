@@ -1,0 +1,110 @@
+"""Build the record that a run is stored with, whether it is played, followed or imported."""
+
+import subprocess
+from pathlib import Path
+from typing import Any
+
+import fairtrial
+from fairtrial.formats.text import read_text
+from fairtrial.metrics.binding import BoundMetric
+from fairtrial.runner.judges import JudgeContext
+from fairtrial.runner.suite_secrets import redact_suite_text
+from fairtrial.store.record import MetricRecord, PromptRecord, RunRecord, VariantRecord
+from fairtrial.suite.model import Suite
+from fairtrial.targets.registry import Target
+
+
+def run_record(
+    suite: Suite | str,
+    variants: dict[str, VariantRecord],
+    metrics: dict[str, MetricRecord],
+    *,
+    folder: Path | None = None,
+    priced: bool = False,
+    **fields: Any,
+) -> RunRecord:
+    """Return a run's record, with its provenance: the suite's text, the commit and the versions.
+
+    Args:
+        suite: The suite, with its secrets registered, or a name if the run has no suite.
+        variants: The variants, by name.
+        metrics: The metrics, by name.
+        folder: Where to look for a git commit. A suite has its own folder.
+        priced: Whether the run uses the price table, whose version is then recorded.
+        fields: Any other fields of `RunRecord`.
+    """
+    if isinstance(suite, Suite):
+        fields |= {"description": suite.description, "tags": suite.tags}
+        if suite.path:
+            fields["suite_path"] = suite.path.as_posix()
+            fields["suite_text"] = redact_suite_text(read_text(suite.path))
+        suite, folder = suite.title, suite.folder
+    commit, dirty = _git_state(folder) if folder else (None, False)
+    versions = {"fairtrial": fairtrial.__version__}
+    if priced:
+        from importlib.metadata import version
+
+        versions["genai-prices"] = version("genai-prices")
+    return RunRecord(
+        suite=suite,
+        variants=variants,
+        metrics=metrics,
+        git_commit=commit,
+        git_dirty=dirty,
+        versions=versions,
+        **fields,
+    )
+
+
+def metric_record(
+    metric: BoundMetric,
+    services: JudgeContext,
+    *,
+    per_case: bool = False,
+    files: dict[str, str] | None = None,
+) -> MetricRecord:
+    """Return the record of a metric that Fairtrial scores."""
+    return MetricRecord(
+        # A case's options for a metric are part of the case's fingerprint.
+        fingerprint=services.fingerprint_of(metric, with_options=not per_case),
+        source=metric.source,
+        scale=metric.scale,
+        per_case=per_case,
+        files=files or {},
+    )
+
+
+def variant_record(target: Target) -> VariantRecord:
+    """Return the record of a variant that is played."""
+    prompts = {
+        role: PromptRecord(
+            hash=prompt.hash,
+            text=prompt.text,
+            name=prompt.name,
+            version=prompt.version,
+            path=prompt.path and Path(prompt.path).as_posix(),
+        )
+        for role, prompt in target.prompts.items()
+    }
+    return VariantRecord(
+        fingerprint=target.fingerprint,
+        model=target.model,
+        prompts=prompts,
+        reads=tuple(sorted(target.reads)),
+    )
+
+
+def _git_state(folder: Path) -> tuple[str | None, bool]:
+    """The commit that the folder is at, if any, and whether tracked files differ from it."""
+    command = ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch", "-uno"]
+    try:
+        status = subprocess.run(
+            command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, timeout=10
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return None, False
+    lines = status.stdout.decode(errors="replace").splitlines()
+    commit = next((line.split()[2] for line in lines if line.startswith("# branch.oid ")), None)
+    if commit in (None, "(initial)"):
+        return None, False
+    return commit, any(not line.startswith("#") for line in lines)

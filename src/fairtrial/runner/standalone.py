@@ -1,0 +1,37 @@
+"""Ask a model outside any run, within a budget and with the store's reply cache."""
+
+import math
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager
+from pathlib import Path
+
+from fairtrial.clients.judges import open_judge
+from fairtrial.clients.middleware import Meter, watching
+from fairtrial.clients.settings import JudgeSettings
+from fairtrial.core.budget import Budget
+from fairtrial.metrics.definition import EvalContext
+from fairtrial.runner.prepare import check_prices
+from fairtrial.store.replies import StoredReplies
+from fairtrial.store.store import Store
+
+
+@asynccontextmanager
+async def standalone_context(
+    model: JudgeSettings, folder: Path, store: Path, budget: Budget, purpose: str
+) -> AsyncIterator[EvalContext]:
+    """Give a context for `ask` whose calls are cached, recorded and held to a budget.
+
+    A call that the budget has no room for raises `BudgetSpent`. A cached reply needs no room.
+
+    Args:
+        model: The model, command or panel to ask.
+        folder: The folder in which a command runs.
+        store: The store that caches the replies.
+        budget: The cap, which other work may share.
+        purpose: The name under which `spending_outside_runs` gives the calls' cost.
+    """
+    async with aclosing(open_judge(model, folder)) as client:
+        if budget.dollars < math.inf:
+            check_prices({}, client, None)
+        with Store(store, create=True) as opened, watching(Meter(budget.child())):
+            yield EvalContext(client=client, runs=1, cache=StoredReplies(opened, purpose))

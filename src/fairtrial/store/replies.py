@@ -1,0 +1,42 @@
+"""Cache the replies, and record the cost, of model calls that belong to no run."""
+
+import time
+from collections.abc import Sequence
+from contextlib import nullcontext
+
+from fairtrial.core.secrets import redact
+from fairtrial.core.usage import Replies, Spending, Usage
+from fairtrial.store.database import transaction, translate_store_errors
+from fairtrial.store.store import Store
+from fairtrial.store.writer import ADD_SPENDING
+
+# Runs' keys start at 1. Under this key, the `payee` of a row of `spending` is the calls' purpose.
+_NO_RUN = 0
+
+
+class StoredReplies:
+    """A `ReplyCache` that commits each reply at once, with its cost under a named purpose."""
+
+    def __init__(self, store: Store, purpose: str) -> None:
+        self._store = store
+        self._purpose = purpose
+
+    def looking_up(self, keys: Sequence[str]) -> nullcontext[Replies]:
+        query = "SELECT key, body FROM replies WHERE key = ?"
+        return nullcontext(
+            dict(row for key in keys for row in self._store.db.execute(query, (key,)))
+        )
+
+    async def put(self, replies: Replies, spent: Usage) -> None:
+        db, spending = self._store.db, Spending()
+        spending.add(spent)
+        rows = [(key, time.time(), redact(reply)) for key, reply in replies.items()]
+        with translate_store_errors(self._store.path), transaction(db):
+            db.executemany("REPLACE INTO replies VALUES (?, ?, ?)", rows)
+            db.execute(ADD_SPENDING, (_NO_RUN, self._purpose, *spending.counts()))
+
+
+def spending_outside_runs(store: Store) -> dict[str, Spending]:
+    """Return what the calls outside runs have cost, by purpose."""
+    rows = store.db.execute("SELECT * FROM spending WHERE run = ?", (_NO_RUN,))
+    return {purpose: Spending(*counts) for _, purpose, *counts in rows}
