@@ -38,6 +38,13 @@ async def test_a_named_script_is_readable_and_the_rest_of_the_suites_folder_is_n
     assert (await played(settings, folder=outside.parent)).answer == "False"
 
 
+async def test_a_file_that_only_the_later_command_names_is_hidden_from_the_first_turn(outside):
+    settings = SHELL | {"later": ["cat", "{suite_dir}/file"]}
+    case = scenario(f"test -e {outside} || echo hidden", "")
+    trace = await played(settings, case, folder=outside.parent)
+    assert [said.text for said in trace.messages if said.role == "assistant"] == ["hidden", "mine"]
+
+
 async def test_home_and_tmp_last_through_one_trial_only(outside):
     case = scenario("echo a >> ~/notes; echo b >> /tmp/notes", "cat ~/notes /tmp/notes")
     assert [(await played(SHELL, case)).answer for _ in range(2)] == ["a\nb", "a\nb"]

@@ -22,7 +22,7 @@ def snapshot(value: Any) -> Any:
         return f"<{type(value).__name__}>"
 
 
-def wording_of(error: BaseException) -> str:
+def error_message(error: BaseException) -> str:
     try:
         return describe(error)
     except Exception:  # Its `__str__` fails.
@@ -87,7 +87,7 @@ class ModelCallInFlight(_InFlight):
         if isinstance(outcome, Reply):
             self._reply = outcome
         else:
-            self.error = wording_of(outcome)
+            self.error = error_message(outcome)
 
     def read(self) -> Span:
         attributes: dict[str, Any] = {

@@ -12,7 +12,7 @@ from fairtrial.capture.scope import current_scope
 from fairtrial.core.errors import InputError
 from fairtrial.logs.span import Span
 
-_heard: weakref.WeakSet[Any] = weakref.WeakSet()
+_instrumented: weakref.WeakSet[Any] = weakref.WeakSet()
 _lock = threading.Lock()
 
 
@@ -35,11 +35,11 @@ def listen(given: Any = None) -> None:
     if not providers and "opentelemetry.instrumentation" in sys.modules:
         _warn_of_no_provider()
     for provider in providers:
-        if provider not in _heard:
+        if provider not in _instrumented:
             with _lock:
-                if provider not in _heard:
+                if provider not in _instrumented:
                     provider.add_span_processor(_processor())
-                    _heard.add(provider)
+                    _instrumented.add(provider)
 
 
 @functools.cache

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Literal, Self, TypeVar, cast, overload
 
 from fairtrial.capture import otel, writer
-from fairtrial.capture.calls import ToolCallInFlight, snapshot, wording_of
+from fairtrial.capture.calls import ToolCallInFlight, error_message, snapshot
 from fairtrial.capture.redaction import RedactHook
 from fairtrial.capture.scope import Capture, Scope, current_scope, new_ids, within
 from fairtrial.capture.traces import Captured, failure_of
@@ -28,7 +28,6 @@ from fairtrial.store.database import store_path
 # Not a context variable, since a test's threads and fixtures each have a context of their own.
 listeners: list[Callable[["Recording"], None]] = []
 """The last one hears of each recording that does not lie in another."""
-
 
 LOG_NAME = "recordings.jsonl"
 
@@ -133,9 +132,9 @@ class Recording:
             recording=self,
             tool=outer.tool if outer else None,
         )
-        with _harmless():
+        with _log_errors():
             otel.listen(self._provider)
-        with _harmless():  # Now, since the block may change the working folder.
+        with _log_errors():  # Now, since the block may change the working folder.
             self._path = _log_path(self._to)
         if outer is None and listeners:
             listeners[-1](self)
@@ -183,7 +182,7 @@ class Recording:
         self._capture.is_open = False
         times = self._start_ns, time.time_ns()
         captured = Captured((), (), *times)
-        with _harmless():
+        with _log_errors():
             captured = Captured.of(self._capture.calls.copy(), *times)
         self._capture.calls.clear()
         labels = replace(self, intent=snapshot(self.intent), reference=snapshot(self.reference))
@@ -226,7 +225,7 @@ def _log_path(to: str | os.PathLike[str] | Literal[False] | None) -> Path | None
 
 
 @contextmanager
-def _harmless() -> Iterator[None]:
+def _log_errors() -> Iterator[None]:
     """A fault in recording is logged, and the application goes on."""
     try:
         yield
@@ -251,13 +250,13 @@ def record_tool(function: F | None = None, /, *, name: str | None = None) -> F |
 
     @functools.wraps(function)
     def recorded(*args: Any, **kwargs: Any) -> Any:
-        with _noting(tool, function, args, kwargs) as results:
+        with _recording_call(tool, function, args, kwargs) as results:
             results.append(function(*args, **kwargs))
         return results[0]
 
     @functools.wraps(function)
     async def recorded_async(*args: Any, **kwargs: Any) -> Any:
-        with _noting(tool, function, args, kwargs) as results:
+        with _recording_call(tool, function, args, kwargs) as results:
             results.append(await function(*args, **kwargs))
         return results[0]
 
@@ -265,7 +264,7 @@ def record_tool(function: F | None = None, /, *, name: str | None = None) -> F |
 
 
 @contextmanager
-def _noting(
+def _recording_call(
     tool: str, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Iterator[list[Any]]:
     results: list[Any] = []
@@ -273,18 +272,20 @@ def _noting(
     if scope is None:
         yield results
         return
-    call = ToolCallInFlight(*new_ids(), tool, _named(function, args, kwargs))
+    call = ToolCallInFlight(*new_ids(), tool, _named_arguments(function, args, kwargs))
     scope.add(call)
     try:
         with within(replace(scope, tool=call.id)):
             yield results
     except BaseException as error:
-        call.end(wording_of(error), is_error=True)
+        call.end(error_message(error), is_error=True)
         raise
     call.end(results[0])
 
 
-def _named(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _named_arguments(
+    function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
     """The arguments by name, as a model would have written them."""
     try:
         signature = inspect.signature(function)

@@ -12,7 +12,7 @@ from fairtrial.core.jsontext import from_json, to_json
 from fairtrial.logs.span import Span
 
 RedactHook = Callable[[str], str]
-Noun = TypeVar("Noun", bound=Frozen)
+Model = TypeVar("Model", bound=Frozen)
 
 # Such as `contexts` and `gen_ai.prompt.0.content`.
 _NAME = re.compile(r"[a-z_]+(\.([a-z_]+|\d{1,4}))*")
@@ -29,7 +29,7 @@ _VOCABULARY = re.compile(
 )
 # Smaller numbers are counts of tokens and the like; larger ones may be a phone's or a card's.
 _LONG_NUMBER = 1_000_000
-_SAID_IN_A_STEP = ("text", "reasoning", "arguments", "result", "path", "diff", "link")
+_STEP_CONTENT = ("text", "reasoning", "arguments", "result", "path", "diff", "link")
 
 
 class RedactionFailed(Exception):
@@ -48,23 +48,25 @@ class Redactor:
         steps = []
         for step in trace.steps:
             if step.kind == "message" and step.images:
-                images = tuple(self._in(image, "url") for image in step.images)
+                images = tuple(self._redact_fields(image, "url") for image in step.images)
                 step = step.model_copy(update={"images": images})
-            steps.append(self._in(step, *_SAID_IN_A_STEP))
-        failures = tuple(self._in(failure, "message") for failure in trace.failures)
+            steps.append(self._redact_fields(step, *_STEP_CONTENT))
+        failures = tuple(self._redact_fields(failure, "message") for failure in trace.failures)
         trace = trace.model_copy(update={"steps": tuple(steps), "failures": failures})
         scores = trial.scores.items()
         return trial.model_copy(
             update={
-                "case": self._in(trial.case, "input", "reference", "fields"),
-                "trace": self._in(trace, "output", "earlier_outputs", "metadata"),
-                "scores": {name: self._in(one, "reason", "parts", "raw") for name, one in scores},
+                "case": self._redact_fields(trial.case, "input", "reference", "fields"),
+                "trace": self._redact_fields(trace, "output", "earlier_outputs", "metadata"),
+                "scores": {
+                    name: self._redact_fields(one, "reason", "parts", "raw") for name, one in scores
+                },
             }
         )
 
     def logged_trial(self, trial: Trial) -> Trial:
         """Return `trial(trial)` with the id, tags and metadata that a log gave it hidden too."""
-        case = self._in(trial.case, "id", "tags", "metadata")
+        case = self._redact_fields(trial.case, "id", "tags", "metadata")
         return self.trial(trial.model_copy(update={"case": case}))
 
     def span(self, span: Span) -> Span:
@@ -76,13 +78,13 @@ class Redactor:
             error=span.error and self._text(span.error),
         )
 
-    def _in(self, noun: Noun, *fields: str) -> Noun:
+    def _redact_fields(self, model: Model, *fields: str) -> Model:
         hidden = {}
-        for name in type(noun).model_fields.keys() & fields:
+        for name in type(model).model_fields.keys() & fields:
             # Metrics look up the outer keys of these. Any other, such as a user's name, is data.
             outer = _NAME if name in _NAMED_VALUES else _MESSAGE_KEY
-            hidden[name] = self._value(getattr(noun, name), outer, _MESSAGE_KEY)
-        return noun.model_copy(update=hidden)
+            hidden[name] = self._value(getattr(model, name), outer, _MESSAGE_KEY)
+        return model.model_copy(update=hidden)
 
     def _attributes(self, attributes: Any) -> dict[str, Any]:
         return {self._key(key, _NAME): self._attribute(value) for key, value in attributes.items()}

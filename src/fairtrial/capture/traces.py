@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from fairtrial.capture.calls import ModelCallInFlight, wording_of
+from fairtrial.capture.calls import ModelCallInFlight, error_message
 from fairtrial.capture.scope import LiveSpan
 from fairtrial.clients.outages import find_outage
 from fairtrial.core.errors import CallTimedOut, Unavailable
@@ -31,11 +31,11 @@ def failure_of(error: BaseException | None) -> Failure | None:
     # Each SDK has a class of its own, and few derive from `TimeoutError`.
     names = (kind.__name__ for kind in type(error).__mro__)
     if isinstance(error, CallTimedOut) or any("Timeout" in name for name in names):
-        return Failure(kind="timeout", message=wording_of(error))
+        return Failure(kind="timeout", message=error_message(error))
     away = False
     with suppress(Exception):  # Such as an error whose `__str__` fails.
         away = isinstance(error, Unavailable) or find_outage(error) is not None
-    return Failure(kind="unavailable" if away else "error", message=wording_of(error))
+    return Failure(kind="unavailable" if away else "error", message=error_message(error))
 
 
 def ended_by(trace: Trace, failure: Failure) -> Trace:
@@ -111,10 +111,9 @@ class Captured:
 def _with_ends(trace: Trace, intent: Any, answer: Any) -> Trace:
     """With the intent and the answer as messages, where no call showed them."""
     steps = list(trace.steps)
-    said = [message for message in trace.messages if message.agent is None]
-    if intent is not None and not any(message.role == "user" for message in said):
+    if intent is not None and not trace.user_messages:
         steps.insert(0, Message(id="intent", kind="message", role="user", text=as_text(intent)))
-    replies = [message.text for message in said if message.role == "assistant"]
+    replies = [m.text for m in trace.messages if m.role == "assistant" and m.agent is None]
     if answer is not None and replies[-1:] != [as_text(answer)]:
         steps.append(Message(id="answer", kind="message", role="assistant", text=as_text(answer)))
     captured = trace.captured

@@ -24,10 +24,19 @@ from fairtrial.formats.env_files import register_env_file_secrets
 from fairtrial.logs.jsonl import trial_line
 from fairtrial.store.database import make_folder
 
+CAPACITY = 1000
+EXIT_SECONDS = 5.0
+# Each system call gives up the interpreter to a busy application, so lines share a write.
+_BATCH = 100
+
+MakeLine = Callable[[], dict[str, Any]]
+
+_log = logging.getLogger("fairtrial")
+
 
 def recorded_line(trial: Trial, hook: RedactHook | None) -> dict[str, Any]:
     """Return the trial's export line, once the hook has seen it and its secrets are hidden."""
-    _keep_env_files_once()
+    _register_env_secrets_once()
     if hook is not None:
         # Read back first, so that the hook sees an object that JSON cannot hold as its `repr`.
         trial = Redactor(hook).trial(Trial.from_json(trial.to_json()))
@@ -36,7 +45,7 @@ def recorded_line(trial: Trial, hook: RedactHook | None) -> dict[str, Any]:
 
 
 @functools.cache
-def _keep_env_files_once() -> None:
+def _register_env_secrets_once() -> None:
     register_env_file_secrets(Path())
 
 
@@ -51,16 +60,6 @@ def append_lines(path: Path, texts: Iterable[str]) -> None:
                 data = b"\n" + data
         if log.write(data) != len(data):
             raise OSError(f"only part of the lines fitted in {path}")
-
-
-CAPACITY = 1000
-EXIT_SECONDS = 5.0
-# Each system call gives up the interpreter to a busy application, so lines share a write.
-_BATCH = 100
-
-MakeLine = Callable[[], dict[str, Any]]
-
-_log = logging.getLogger("fairtrial")
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,11 +87,11 @@ class _Writer:
 
     def submit(self, path: Path, make_line: MakeLine) -> None:
         with self._changed:
-            if len(self._queue) < CAPACITY and self._running():
+            if len(self._queue) < CAPACITY and self._ensure_thread():
                 self._queue.append((path, make_line))
                 self._changed.notify_all()
                 return
-        self._lose(path, "dropped", "they come faster than they can be written")
+        self._count_lost(path, "dropped", "they come faster than they can be written")
 
     def flush(self, timeout: float) -> RecordingCounts:
         with self._changed:
@@ -102,7 +101,7 @@ class _Writer:
                 counts["written"], len(self._queue), counts["dropped"], counts["failed"]
             )
 
-    def _running(self) -> bool:
+    def _ensure_thread(self) -> bool:
         if self._thread is None:
             thread = threading.Thread(target=self._serve, name="fairtrial-recording", daemon=True)
             try:
@@ -110,7 +109,7 @@ class _Writer:
             except RuntimeError:  # No more threads are to be had, or Python is shutting down.
                 return False
             self._thread = thread
-            _watch_the_process()
+            _register_process_hooks()
             # A child of multiprocessing ends without `atexit`, but runs these.
             if (processes := sys.modules.get("multiprocessing")) and processes.parent_process():
                 from multiprocessing.util import Finalize
@@ -141,23 +140,23 @@ class _Writer:
                         line["trace"]["metadata"]["lost_before"] = lost
                     texts.append(json.dumps(line))
             except RedactionFailed as error:
-                self._lose(path, "failed", f"the redact hook failed: {error}")
+                self._count_lost(path, "failed", f"the redact hook failed: {error}")
             except BaseException as error:  # Nothing must end this thread.
                 # Only its type: the error may quote the very text that was to be hidden.
-                self._lose(path, "failed", f"preparing one raised {type(error).__name__}")
+                self._count_lost(path, "failed", f"preparing one raised {type(error).__name__}")
         if not texts:
             return
         try:
             append_lines(path, texts)
         except (OSError, ValueError) as error:
-            self._lose(path, "failed", str(error), len(texts))
+            self._count_lost(path, "failed", str(error), len(texts))
         else:
             with self._changed:
                 self._counts["written"] += len(texts)
                 if lost:
                     self._lost[path] -= lost
 
-    def _lose(
+    def _count_lost(
         self, path: Path, how: Literal["dropped", "failed"], why: str, count: int = 1
     ) -> None:
         with self._changed:
@@ -182,10 +181,10 @@ def flush_recordings(timeout: float = EXIT_SECONDS) -> RecordingCounts:
 
 
 @functools.cache
-def _watch_the_process() -> None:
+def _register_process_hooks() -> None:
     atexit.register(_flush_at_exit)
     if hasattr(os, "register_at_fork"):
-        os.register_at_fork(before=_pause, after_in_parent=_go_on, after_in_child=_start_afresh)
+        os.register_at_fork(before=_pause, after_in_parent=_resume, after_in_child=_reset_in_child)
 
 
 def _pause() -> None:
@@ -193,12 +192,12 @@ def _pause() -> None:
     _writer.preparing.acquire(timeout=EXIT_SECONDS)
 
 
-def _go_on() -> None:
+def _resume() -> None:
     with suppress(RuntimeError):  # The wait ran out.
         _writer.preparing.release()
 
 
-def _start_afresh() -> None:
+def _reset_in_child() -> None:
     """A forked process has no writing thread, and what waits is its parent's to write."""
     global _writer
     _writer = _Writer()

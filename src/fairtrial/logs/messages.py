@@ -102,11 +102,11 @@ class Transcriber:
     def add(self, said: Utterance, **times: float | None) -> str | None:
         """Add its results, model call, message and tool calls. Returns the message's step id."""
         if said.role != "assistant":
-            self.hear(said.results)
+            self.add_results(said.results)
             if said.role == "tool" or (said.results and not said.text and not said.images):
                 return None
         if said.usage is not None:
-            self.spend(said, **times)
+            self.add_model_call(said, **times)
         message = self.builder.message(
             said.role,
             said.text,
@@ -117,16 +117,16 @@ class Transcriber:
         for call in said.calls:
             self.call(call, message)
         if said.role == "assistant":  # Tools that the vendor runs answer within the reply.
-            self.hear(said.results)
+            self.add_results(said.results)
         return message
 
-    def hear(self, results: list[Result]) -> None:
+    def add_results(self, results: list[Result]) -> None:
         """Give results to their calls. One whose call is older than the log gets a bare call."""
         for result in results:
             if not self.answer(result):
                 self.answer(result, self.call(Call(result.name or "unknown")))
 
-    def spend(self, reply: Utterance, **times: float | None) -> str:
+    def add_model_call(self, reply: Utterance, **times: float | None) -> str:
         """Add the model call behind a reply."""
         return self.builder.model_call(
             model=reply.model,
@@ -167,7 +167,7 @@ class Transcriber:
     def stop_waiting(self, step: str) -> None:
         self._waiting = [one for one in self._waiting if one.step != step]
 
-    def catch_up(self, request: list[Utterance]) -> None:
+    def add_request(self, request: list[Utterance]) -> None:
         """Add what is new in a request to a model, which repeats the conversation so far."""
         previous, self._last_request = self._last_request, request
         if request == previous:  # A retry.

@@ -11,6 +11,7 @@ from fairtrial.logs.tool_calls import read_tool_call
 from fairtrial.logs.values import Json, dig, first_of, parsed
 
 _TOOL_PART = re.compile("tool|function")
+_BOOKKEEPING = ("reasoning", "item_reference", "compaction", "mcp_list_tools", "mcp_approval")
 
 
 def read_message(message: Json) -> Utterance:
@@ -84,9 +85,6 @@ def _chat_call(call: Json) -> Call:
     return Call(found.name, found.arguments, found.id)
 
 
-_BOOKKEEPING = ("reasoning", "item_reference", "compaction", "mcp_list_tools", "mcp_approval")
-
-
 def is_item(value: Any) -> bool:
     """Whether it is an item that no other API has: one without a role."""
     if not isinstance(value, dict) or "role" in value:
@@ -128,6 +126,7 @@ def read_response(response: Json) -> list[Utterance]:
 
 
 def _item_call(item: Json) -> Call:
+    """Return an item's call. Unlike `read_tool_call`, this takes unknown arguments as none."""
     name = item.get("name") or item["type"].removesuffix("_call")
     arguments = first_of(item, "arguments", "input", "action", "queries", "code")
     return Call(name, parsed(arguments), first_of(item, "call_id", "id"))

@@ -72,7 +72,7 @@ def read_exchanges(records: list[Record]) -> Trial:
     retrying = False
     for index, exchange in enumerate(exchanges):
         if not exchange.follows:
-            transcriber.catch_up(exchange.request)
+            transcriber.add_request(exchange.request)
         elif not retrying:
             for said in exchange.request:
                 transcriber.add(said)

@@ -1,6 +1,5 @@
 """Tell each record's format, and gather the records that belong to one trace."""
 
-import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
@@ -15,40 +14,20 @@ from fairtrial.core.case import Trial
 from fairtrial.core.errors import InputError
 from fairtrial.core.jsontext import as_text, to_json
 from fairtrial.formats.jsonstream import OnBroken
-from fairtrial.formats.text import Notice, ignore, open_text, unreadable_file
+from fairtrial.formats.text import Notice, ignore, unreadable_file
 from fairtrial.logs import chats, dot_ai, jsonl, proxy, spans, tau
-from fairtrial.logs import tau as tau2
 from fairtrial.logs.events import claude_code, codex, codex_session, own
 from fairtrial.logs.events.codex_session import CopiedHistory
 from fairtrial.logs.events.streams import EVENT_READERS, UNREAD, read_session
+from fairtrial.logs.files import NAMES_SHOWN, find_logs, read_records
+from fairtrial.logs.files import files_under as files_under
+from fairtrial.logs.files import is_log_name as is_log_name
 from fairtrial.logs.groups import Grouper
-from fairtrial.logs.records import Record, RecordStream
+from fairtrial.logs.records import Record
 from fairtrial.logs.settings import LogFormat, LogSource
 from fairtrial.logs.span import Span
 from fairtrial.logs.values import Fields, dig, expecting
 from fairtrial.logs.vendors import is_message
-
-# With what compression and rotation add: `calls.jsonl.1.gz`, `calls.log.2025-01-02`.
-_LOG_NAME = re.compile(r"\.(json|jsonl|ndjson|log)([.-][\d._-]+)?(\.gz)?$", re.IGNORECASE)
-
-
-def is_log_name(path: Path) -> bool:
-    return bool(_LOG_NAME.search(path.name))
-
-
-def files_under(folder: Path) -> Iterator[Path]:
-    """Every file that is not hidden, with `turn2` before `turn10`. Links to folders are left."""
-    names = sorted((path.name for path in folder.iterdir()), key=_numbered)
-    for path in (folder / name for name in names if not name.startswith(".")):
-        if path.is_dir() and not path.is_symlink():
-            yield from files_under(path)
-        else:
-            yield path
-
-
-def _numbered(name: str) -> str:
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(12), name)
-
 
 _STREAMS: dict[str, ModuleType] = {
     "codex": codex,
@@ -84,7 +63,7 @@ class LogReader:
         self._tests: dict[str, Callable[[Any], bool]] = {
             "fairtrial": jsonl.is_line,
             "tau-bench": tau.is_result,
-            "tau2-bench": tau2.is_results,
+            "tau2-bench": tau.is_tau2_results,
             "interactions": dot_ai.is_interaction,
             "exchanges": proxy.is_exchange,
             "chat": lambda value: chats.is_chat(value, fields),
@@ -119,7 +98,7 @@ class LogReader:
             ):
                 trial = None
                 with self._reading("trace", records[0]):
-                    trial = self._gather(kind, records)
+                    trial = self._read_group(kind, records)
                 if trial:
                     yield trial
 
@@ -166,25 +145,25 @@ class LogReader:
             case "tau-bench":
                 yield tau.read_result(record, self.unnamed_model)
             case "tau2-bench":
-                for simulation in tau2.split_results(record):
+                for simulation in tau.split_tau2_results(record):
                     with self._reading("tau2-bench simulation", simulation):
-                        yield tau2.read_simulation(simulation)
+                        yield tau.read_tau2_simulation(simulation)
             case "exchanges":
                 for key, exchange in proxy.split_exchange(record):
                     self._grouper.add(kind, key, exchange)
             case "interactions":
-                self._keep_interaction(record)
+                self._buffer_interaction(record)
             case "spans":
-                self._keep_spans(record)
+                self._buffer_spans(record)
             case "message":
                 conversation = self._conversation_id(record)
                 self._grouper.add(kind, to_json([conversation or record.file]), record)
             case "codex session" if self._copied.holds(record):
                 pass
             case _:
-                self._keep(kind, _STREAMS[kind].session_of(record.value), record)
+                self._buffer(kind, _STREAMS[kind].session_of(record.value), record)
 
-    def _keep(self, kind: str, key: str | None, record: Record) -> None:
+    def _buffer(self, kind: str, key: str | None, record: Record) -> None:
         """With no key, the record belongs with the one before it in its file."""
         if key is None:
             same_stream = self._latest[:2] == (record.file, kind)
@@ -192,7 +171,7 @@ class LogReader:
         self._latest = (record.file, kind, key)
         self._grouper.add(kind, key, record)
 
-    def _keep_interaction(self, record: Record) -> None:
+    def _buffer_interaction(self, record: Record) -> None:
         call = dot_ai.read_interaction(record)
         if call is None:
             self.passed_over["calls of the recording tool's own judge"] += 1
@@ -200,20 +179,20 @@ class LogReader:
             key = to_json([call.tool, call.scenario, call.model])
             self._grouper.add("interactions", key, replace(record, value=call))
 
-    def _keep_spans(self, record: Record) -> None:
+    def _buffer_spans(self, record: Record) -> None:
         for raw in spans.raw_spans(record.value):
             with self._reading("span", record):
                 span = spans.read_span(raw)
-                self._keep("spans", span.trace_id, replace(record, value=span))
+                self._buffer("spans", span.trace_id, replace(record, value=span))
         answer = record.value.get("final_output")
         if answer is not None and self._latest[:2] == (record.file, "spans"):
-            self._keep("spans", None, replace(record, value=answer))
+            self._buffer("spans", None, replace(record, value=answer))
 
     def _conversation_id(self, record: Record) -> str:
         """For a log with a message a line. There a plain `id` is the message's own."""
         return as_text(self._fields.get("id", {**record.value, "id": None}))
 
-    def _gather(self, kind: str, records: list[Record]) -> Trial | None:
+    def _read_group(self, kind: str, records: list[Record]) -> Trial | None:
         values = [record.value for record in records]
         if kind == "interactions":
             return dot_ai.read_interactions(records)
@@ -239,9 +218,6 @@ def _event_test(module: ModuleType) -> Callable[[Any], bool]:
     return lambda value: isinstance(value, dict) and module.is_event(value)
 
 
-_NAMES_SHOWN = 5
-
-
 class Unreadable(NamedTuple):
     """A record that gave no trace. `place` is `file:line`, or the file if all of it was lost."""
 
@@ -260,8 +236,6 @@ def read_logs(
     `notice` is told what was passed over, such as a licence beside the logs. Raises `InputError`
     if the path does not exist, or is a folder with no logs.
     """
-    # Every suite loads this module, and few need a reader for each format.
-
     source = LogSource.model_validate(source)
     root = folder / source.path.expanduser()
     fields = Fields(source.fields)
@@ -271,66 +245,23 @@ def read_logs(
 
     try:
         root.stat()
-        several = root.is_dir() and len(list(islice(_logs(root, ignore), 2))) > 1
+        several = root.is_dir() and len(list(islice(find_logs(root, ignore), 2))) > 1
         with closing(LogReader(source.format, fields, on_broken)) as reader:
-            for path in _logs(root, notice) if root.is_dir() else [root]:
+            for path in find_logs(root, notice) if root.is_dir() else [root]:
+                stem = path.name.rpartition(".json")[0] or path.name
                 lose = partial(reader.lose, str(path))
-                for record in _records(path, source.encoding, notice, lose):
-                    if several and record.in_array:
-                        reader.unnamed_model = path.name.rpartition(".json")[0] or path.name
-                    else:
-                        reader.unnamed_model = None
+                for record in read_records(path, source.encoding, notice, lose):
+                    reader.unnamed_model = stem if several and record.in_array else None
                     yield from reader.add(record)
             yield from reader.finish()
     except OSError as error:
         raise unreadable_file(Path(error.filename or root), error) from None
 
-    for place in reader.cut_off[:_NAMES_SHOWN]:
+    for place in reader.cut_off[:NAMES_SHOWN]:
         notice(f"{place}: a turn in this log has no end, so steps and tokens may be missing.")
-    if (more := len(reader.cut_off) - _NAMES_SHOWN) > 0:
+    if (more := len(reader.cut_off) - NAMES_SHOWN) > 0:
         notice(f"{root}: more sessions with a turn that has no end: {more}.")
     for what, count in reader.passed_over.items():
         notice(f"{root}: passed over {what}: {count}.")
     for name in fields.never_found():
         notice(f'{root}: no record has "{source.fields[name]}", which `fields:` gives for {name}.')
-
-
-def _logs(folder: Path, notice: Notice) -> Iterator[Path]:
-    found, others, names = False, 0, []
-    for path in files_under(folder):
-        if path.is_file() and (is_log_name(path) or _starts_as_json(path)):
-            found = True
-            yield path
-        elif (others := others + 1) <= _NAMES_SHOWN:
-            names.append(str(path.relative_to(folder)))
-    if not found:
-        raise InputError("this folder has no JSON or JSONL file. Check the path.", str(folder))
-    if others:
-        more = f" and {others - len(names)} more" if others > len(names) else ""
-        notice(f"{folder}: passed over what is not a log: {', '.join(names)}{more}.")
-
-
-def _starts_as_json(path: Path) -> bool:
-    """For output that was saved as `run.txt` or `out`."""
-    try:
-        with path.open("rb") as file:
-            head = b"".join(file.read(64).split())
-    except OSError:
-        return False
-    return path.suffix != ".ipynb" and head.startswith((b'{"', b'[{"'))
-
-
-def _records(
-    path: Path, encoding: str | None, notice: Notice, on_broken: OnBroken
-) -> Iterator[Record]:
-    empty = True
-    try:
-        with open_text(path, encoding=encoding, notice=notice, lenient=True) as file:
-            stream = RecordStream(file, str(path))
-            empty = not stream.peek()
-            yield from stream.log_records(on_broken)
-    except InputError as error:
-        on_broken(error)
-    else:
-        if empty:
-            notice(f"{path}: passed over, since it is empty.")

@@ -11,6 +11,16 @@ from fairtrial.logs.records import Record
 from fairtrial.logs.trials import failure_from, logged_trial, status_of
 from fairtrial.logs.values import Json, dig, epoch_seconds, first_of, number
 
+# Running out of steps, or too many tool errors, is the agent's result and not a crash.
+_CRASHES = (
+    "timeout",
+    "agent_error",
+    "user_error",
+    "infrastructure_error",
+    "context_window_exceeded",
+    "unexpected_error",
+)
+
 
 def is_result(value: Any) -> bool:
     return isinstance(value, dict) and {"task_id", "reward", "info", "traj"} <= value.keys()
@@ -35,18 +45,7 @@ def read_result(record: Record, variant: str | None) -> Trial:
     )
 
 
-# Running out of steps, or too many tool errors, is the agent's result and not a crash.
-_CRASHES = (
-    "timeout",
-    "agent_error",
-    "user_error",
-    "infrastructure_error",
-    "context_window_exceeded",
-    "unexpected_error",
-)
-
-
-def is_results(value: Any) -> bool:
+def is_tau2_results(value: Any) -> bool:
     if not isinstance(value, dict):
         return False
     return (
@@ -57,7 +56,7 @@ def is_results(value: Any) -> bool:
     )
 
 
-def split_results(record: Record) -> Iterator[Record]:
+def split_tau2_results(record: Record) -> Iterator[Record]:
     """One record for each simulation, so that a broken one costs no other."""
     results = record.value
     alone = [] if "simulation_index" in results else [results.get("simulation") or results]
@@ -65,7 +64,7 @@ def split_results(record: Record) -> Iterator[Record]:
         yield Record((simulation, results), record.file, record.line)
 
 
-def read_simulation(record: Record) -> Trial:
+def read_tau2_simulation(record: Record) -> Trial:
     simulation, results = record.value
     if simulation.get("ticks") and not simulation.get("messages"):
         raise ValueError("voice simulations, which have ticks and no messages, are not read")

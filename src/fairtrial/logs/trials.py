@@ -35,9 +35,8 @@ def logged_trial(
     """With no id in the log, the case is named after its input, so the same question pairs up."""
     for call in trace.model_calls:
         check_usage(call.usage)
-    asked = (m.text for m in trace.messages if m.role == "user" and m.agent is None)
     if case.get("input") is None:
-        case["input"] = next(asked, None)
+        case["input"] = next((message.text for message in trace.user_messages), None)
     name = as_text(case_id) or fingerprint(case["input"] or trace.to_json())
     if repeat is not None and (float(repeat) < 0 or float(repeat) % 1):
         raise ValueError(f"the trial number {repeat} is not a whole number from 0")

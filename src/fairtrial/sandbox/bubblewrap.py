@@ -5,59 +5,79 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from fairtrial.core.errors import InputError
+from fairtrial.sandbox.process import Child, Finished
+from fairtrial.sandbox.protocol import Command, SandboxFactory
 from fairtrial.sandbox.settings import SandboxSettings
+from fairtrial.sandbox.unconfined import Unconfined
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc")
 _ISOLATION = ("--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL")
 _DEVICES = ("--proc", "/proc", "--dev", "/dev")
 
 
+def open_bubblewrap(settings: SandboxSettings, folder: Path) -> SandboxFactory:
+    """Return a factory of sandboxes. Raises `InputError` if bwrap or a path is unusable."""
+    launcher = [_working_program(), *_ISOLATION, *_DEVICES]
+    system: list[str | Path] = [*_SYSTEM, sys.prefix, sys.base_prefix]
+    if settings.network:
+        launcher.append("--share-net")
+        system.append(Path("/etc/resolv.conf").resolve())  # Often a link to somewhere under /run.
+    granted = _mounts("--ro-bind", _existing(settings.read, folder))
+    granted += _mounts("--bind", _existing(settings.write, folder))
+    return functools.partial(Bubblewrap, launcher, system, granted)
+
+
 class Bubblewrap:
-    """Raises `InputError` unless it works here: a sandbox is never silently left out."""
+    """Runs each command under its own `bwrap`. A trial's commands share a home and a /tmp."""
 
     def __init__(
         self,
-        settings: SandboxSettings,
-        folder: Path,
-        *,
-        program: Path | None = None,
-        named: Iterable[Path] = (),
+        launcher: Sequence[str],
+        system: Sequence[str | Path],
+        granted: Sequence[str],
+        workspace: Path | None,
     ) -> None:
-        readable: list[str | Path] = [*_SYSTEM, sys.prefix, sys.base_prefix, *named]
-        if settings.network:  # Often a link to somewhere under /run.
-            readable.append(Path("/etc/resolv.conf").resolve())
-        self._start = [_working_program(), *_ISOLATION, *_DEVICES]
-        self._start += ["--share-net"] if settings.network else []
-        self._mounts = _mounts("--ro-bind-try", readable)
-        self._mounts += _mounts("--ro-bind", _existing(settings.read, folder))
-        self._mounts += _mounts("--bind", _existing(settings.write, folder))
-        shown = [Path(path) for path in self._mounts[2::3]]
-        if program is not None:
-            hidden = [
-                path
-                for path in dict.fromkeys((program, program.resolve()))
-                if not any(path.is_relative_to(place) for place in shown)
-            ]
-            self._mounts += _mounts("--ro-bind", hidden)
+        assert workspace is not None
+        self._launcher = launcher
+        self._system = system
+        self._granted = granted
+        self._workspace = workspace
+        self._private: list[str] = []
+        self._host = Unconfined(workspace)
 
-    def around(self, arguments: Sequence[str], workspace: Path) -> list[str]:
-        """The command line that runs `arguments` inside, with the trial's own home and /tmp."""
-        private = []
+    async def start(self) -> None:
         for name, seen_as in (("tmp", Path("/tmp")), ("home", Path.home())):
-            (workspace.parent / name).mkdir(exist_ok=True)
+            folder = self._workspace.parent / name
+            folder.mkdir()
             if seen_as != Path("/"):
-                private += ["--bind", str(workspace.parent / name), str(seen_as)]
-        return [
-            *self._start,
-            *private,
-            *self._mounts,
-            *_mounts("--bind", [workspace]),
-            *("--remount-ro", "/", "--chdir", str(workspace), "--setenv", "TMPDIR", "/tmp", "--"),
-            *arguments,
-        ]
+                self._private += ["--bind", str(folder), str(seen_as)]
+
+    async def exec(self, command: Command, *, timeout: float, stdin: str = "") -> Finished:
+        finished = await self._host.exec(self._confined(command), timeout=timeout, stdin=stdin)
+        return replace(finished, sandbox_failed=finished.stderr.startswith("bwrap:"))
+
+    async def spawn(self, command: Command) -> Child:
+        return await self._host.spawn(self._confined(command))
+
+    async def close(self) -> None:
+        await self._host.close()
+
+    def _confined(self, command: Command) -> Command:
+        """Return the `bwrap` command that runs `command`. A later mount covers an earlier one."""
+        mounts = [*_mounts("--ro-bind-try", [*self._system, *command.readable]), *self._granted]
+        if command.program is not None:
+            visible = mounts[2::3]
+            paths = (command.program, command.program.resolve())
+            hidden = [path for path in paths if not any(map(path.is_relative_to, visible))]
+            mounts += _mounts("--ro-bind", hidden)
+        workspace = str(self._workspace)
+        mounts += [*_mounts("--bind", [workspace]), "--remount-ro", "/"]
+        options = [*self._private, *mounts, "--chdir", workspace, "--setenv", "TMPDIR", "/tmp"]
+        return Command([*self._launcher, *options, "--", *command.arguments], command.env)
 
 
 def _mounts(option: str, paths: Iterable[str | Path]) -> list[str]:
@@ -80,8 +100,8 @@ def _working_program() -> str:
             "the sandbox needs bubblewrap, which runs only on Linux. "
             "Install it, as with: apt-get install bubblewrap"
         )
-    trial = [program, *_ISOLATION, *_DEVICES, *_mounts("--ro-bind-try", _SYSTEM), "/bin/true"]
-    tried = subprocess.run(trial, capture_output=True, text=True, check=False)
+    probe = [program, *_ISOLATION, *_DEVICES, *_mounts("--ro-bind-try", _SYSTEM), "/bin/true"]
+    tried = subprocess.run(probe, capture_output=True, text=True, check=False)
     if tried.returncode != 0:
         raise InputError(
             f"bubblewrap cannot make a sandbox here: {tried.stderr.strip()}. "

@@ -9,6 +9,9 @@ from pathlib import Path
 
 from fairtrial.core.errors import CallFailed
 
+# Any run of Python leaves these about, and a step for each would bury the work.
+IGNORED_FOLDER = "__pycache__"
+
 
 def new_workspace() -> Path:
     """An empty folder. Its parent is ours too, and holds what a sandbox needs."""
@@ -46,7 +49,3 @@ def write_files(workspace: Path, files: Mapping[str, bytes]) -> None:
         file.write_bytes(data)
         if data.startswith(b"#!"):
             file.chmod(0o755)
-
-
-# Any run of Python leaves these about, and a step for each would bury the work.
-NEVER_NOTED = "__pycache__"

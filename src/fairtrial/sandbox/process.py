@@ -8,27 +8,29 @@ import asyncio
 import contextlib
 import errno
 import os
-import re
 import signal
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any, cast
-
-import psutil
+from typing import IO, TYPE_CHECKING, Any, cast
 
 from fairtrial.core.concurrency import in_thread
-from fairtrial.core.credentials import is_credential, is_secret_name, secrets_in
-from fairtrial.core.errors import CallFailed, CallTimedOut, InputError, Unavailable
+from fairtrial.core.credentials import is_secret_name, secrets_in
+from fairtrial.core.errors import CallFailed, CallTimedOut, Unavailable
 from fairtrial.core.jsontext import from_json, to_json
 from fairtrial.core.secrets import redact
+
+if TYPE_CHECKING:
+    import psutil
 
 MAX_OUTPUT_BYTES = 64 * 2**20
 # How long to wait for the last output once the command has ended.
 _DRAIN_SECONDS = 2
 _CHUNK_BYTES = 2**16
 _STDERR_SHOWN = 2000
+_MAX_STRAY_LINES = 10_000
+_GRACE_SECONDS = 1
 # Running out of files, processes or memory says nothing about the command.
 _OUR_OWN_LIMITS = (errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.ENOMEM)
 
@@ -41,6 +43,8 @@ class Finished:
     stdout: str
     stderr: str
     stopped: CallTimedOut | CallFailed | None = None
+    sandbox_failed: bool = False
+    """Whether the error output is the sandbox's own, which could not start the command."""
 
     def check(self) -> None:
         """Raise unless the command ended by itself, with status 0."""
@@ -61,10 +65,10 @@ async def run_command(
 ) -> Finished:
     """Run it with no shell. However it ends, or is cancelled, its whole process tree is ended.
 
-    `env` is laid over our own environment, where `None` takes a variable away. Raises
+    `env` is merged over our own environment, where `None` takes a variable away. Raises
     `CallFailed` if the command cannot start, or `Unavailable` if this machine has no room for it.
     """
-    process = start_process(arguments, cwd, env)
+    process = _start_process(arguments, cwd, env)
     printed = (bytearray(), bytearray())
     waited = []
     try:
@@ -75,7 +79,7 @@ async def run_command(
         # For its exit and not the end of its output, which a stray child can hold open.
         exited, _ = await asyncio.wait(waited[:1], timeout=timeout)
     finally:
-        end_process_tree(process)
+        _kill_tree(process)
         if waited:
             await asyncio.wait(waited, timeout=_DRAIN_SECONDS)
 
@@ -88,13 +92,13 @@ async def run_command(
     return Finished(process.returncode, stdout, stderr, stopped)
 
 
-def start_process(
+def _start_process(
     arguments: Sequence[str], cwd: Path | None, env: Mapping[str, str | None] | None
 ) -> "subprocess.Popen[bytes]":
     """A process with three pipes, which leads a group of its own. Raises as `run_command` does."""
-    laid = None
+    merged = None
     if env:
-        laid = {name: value for name, value in {**os.environ, **env}.items() if value is not None}
+        merged = {name: value for name, value in {**os.environ, **env}.items() if value is not None}
     try:
         return subprocess.Popen(
             arguments,
@@ -102,7 +106,7 @@ def start_process(
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             cwd=cwd,
-            env=laid,
+            env=merged,
             start_new_session=True,
         )
     except (OSError, ValueError) as error:
@@ -110,22 +114,30 @@ def start_process(
         raise kind(f'the command "{arguments[0]}" could not start: {error}') from None
 
 
-def end_process_tree(process: "subprocess.Popen[bytes]") -> None:
-    """Kill the group that it leads and, while it runs, descendants that left the group."""
+def _process_tree(process: "subprocess.Popen[bytes]") -> list["psutil.Process"]:
+    """Return a running process and its descendants, which cannot be found once it has ended."""
     if process.returncode is None:
         import psutil
 
         with contextlib.suppress(psutil.Error):
             leader = psutil.Process(process.pid)
-            for member in (leader, *leader.children(recursive=True)):
-                with contextlib.suppress(psutil.Error):
-                    member.kill()
+            return [leader, *leader.children(recursive=True)]
+    return []
+
+
+def _kill_tree(process: "subprocess.Popen[bytes]", known: Sequence["psutil.Process"] = ()) -> None:
+    """Kill a process's group, its descendants that left the group, and those `known` earlier."""
+    for member in (*_process_tree(process), *known):
+        import psutil
+
+        with contextlib.suppress(psutil.Error):
+            member.kill()
     if hasattr(os, "killpg"):
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(process.pid, signal.SIGKILL)
 
 
-def chunks_of(pipe: IO[bytes] | None) -> Iterator[bytes]:
+def _chunks_of(pipe: IO[bytes] | None) -> Iterator[bytes]:
     """What arrives, as it arrives, until the pipe's end. It blocks, and then closes the pipe."""
     assert pipe is not None
     with pipe:
@@ -140,16 +152,11 @@ def _feed(pipe: IO[bytes] | None, data: bytes) -> None:
 
 
 def _collect(process: "subprocess.Popen[bytes]", pipe: IO[bytes] | None, into: bytearray) -> None:
-    for chunk in chunks_of(pipe):
+    for chunk in _chunks_of(pipe):
         into += chunk
         if len(into) > MAX_OUTPUT_BYTES:
-            end_process_tree(process)
+            _kill_tree(process)
             return
-
-
-_MAX_STRAY_LINES = 10_000
-_STDERR_KEPT = 2000
-_GRACE_SECONDS = 1
 
 
 class Child:
@@ -159,13 +166,14 @@ class Child:
     """
 
     def __init__(self, arguments: Sequence[str], cwd: Path, env: Mapping[str, str | None]) -> None:
-        self._process = start_process(arguments, cwd, env)
+        self._process = _start_process(arguments, cwd, env)
         self._stdin = cast(IO[bytes], self._process.stdin)
         self._stdout = cast(IO[bytes], self._process.stdout)
         self._sending = asyncio.Lock()
         self._stderr = b""
         self._bytes = 0
         self._stray_lines = 0
+        self._is_closed = False
         self._problem: str | None = None
         self._endings = (in_thread(self._process.wait), in_thread(self._drain_stderr))
 
@@ -190,18 +198,15 @@ class Child:
 
     async def close(self) -> None:
         """Give it a moment to end by itself, and then end all that it started."""
-        descendants = []
-        if self._process.returncode is None:
-            with contextlib.suppress(psutil.Error):  # Once it has gone, they cannot be found.
-                descendants = psutil.Process(self._process.pid).children(recursive=True)
+        if self._is_closed:
+            return
+        self._is_closed = True
+        tree = _process_tree(self._process)
         try:
             _close_soon(self._stdin)
             await asyncio.wait(self._endings[:1], timeout=_GRACE_SECONDS)
         finally:
-            end_process_tree(self._process)
-            for descendant in descendants:
-                with contextlib.suppress(psutil.Error):
-                    descendant.kill()
+            _kill_tree(self._process, tree)
             _close_soon(self._stdout)
         await asyncio.wait(self._endings, timeout=_GRACE_SECONDS)
 
@@ -229,8 +234,8 @@ class Child:
         return None
 
     def _drain_stderr(self) -> None:
-        for chunk in chunks_of(self._process.stderr):
-            self._stderr = (self._stderr + chunk)[-_STDERR_KEPT:]
+        for chunk in _chunks_of(self._process.stderr):
+            self._stderr = (self._stderr + chunk)[-_STDERR_SHOWN:]
 
 
 def _close_soon(pipe: IO[bytes]) -> None:
@@ -241,41 +246,6 @@ def _close_soon(pipe: IO[bytes]) -> None:
             pipe.close()
 
     in_thread(close)
-
-
-VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)\}")
-# Stored fingerprints rest on this pattern, so it never changes. It decides nothing about hiding.
-_NOT_FINGERPRINTED = re.compile(r"(KEY|TOKEN)(?![a-z])|SECRET|PASSWORD|CREDENTIAL", re.IGNORECASE)
-
-
-def variables_in(text: str, used_by: str) -> dict[str, str]:
-    """The value of each variable that the text names. Raises `InputError` for a missing one."""
-    values = {name: os.environ.get(name, "").strip() for name in VARIABLE.findall(text)}
-    for name, value in values.items():
-        if not value:
-            raise InputError(f"{used_by} needs the environment variable {name}. Set it.")
-    return values
-
-
-def expand(text: str, used_by: str) -> str:
-    values = variables_in(text, used_by)
-    return VARIABLE.sub(lambda match: values[match[1]], text)
-
-
-def is_fingerprinted(name: str) -> bool:
-    """Return whether a value of this name is part of a target's fingerprint."""
-    return _NOT_FINGERPRINTED.search(name) is None
-
-
-def without_credentials(written: Mapping[str, str]) -> dict[str, str]:
-    """Return the settings that are not credentials, filled in but for variables that are."""
-
-    def fill(match: re.Match[str]) -> str:
-        value = os.environ.get(match[1], "").strip()
-        return match[0] if is_credential(match[1], value) else value
-
-    filled = {name: VARIABLE.sub(fill, text) for name, text in written.items()}
-    return {name: value for name, value in filled.items() if not is_credential(name, value)}
 
 
 def without_secrets() -> dict[str, None]:

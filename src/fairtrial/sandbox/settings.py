@@ -50,7 +50,7 @@ class SandboxSettings(Frozen):
     """More files and folders that can be written."""
 
 
-Sandbox = Annotated[
+SandboxOption = Annotated[
     SandboxSettings,
     BeforeValidator(_as_sandbox, json_schema_input_type=Literal["bubblewrap"] | SandboxSettings),
 ]

@@ -23,7 +23,8 @@ from fairtrial.core.usage import Usage
 from fairtrial.logs.messages import stop_of
 from fairtrial.logs.values import spent_since
 from fairtrial.sandbox.process import Child
-from fairtrial.targets.conversation import KEPT_OF_A_FAILURE, Conversation
+from fairtrial.sandbox.registry import open_sandbox
+from fairtrial.targets.conversation import MAX_FAILED_OUTPUT, Conversation
 from fairtrial.targets.program import Program
 from fairtrial.targets.settings import AcpSettings
 from fairtrial.targets.target import Target
@@ -80,11 +81,11 @@ class AcpSession:
                 raise AccessDenied(f"the agent is not logged in ({said}). Log it in") from None
             # An agent may pass on its provider's HTTP status. JSON-RPC's own are negative.
             status = error.code if error.code >= 400 else None
-            blame = Unavailable if reports_outage(said, status) else CallFailed
-            raise blame(f"the agent reported an error: {said}") from None
+            error_class = Unavailable if reports_outage(said, status) else CallFailed
+            raise error_class(f"the agent reported an error: {said}") from None
         finally:
             conversation.spent_ms += conversation.now_ms() - started
-            self._end_message(last=KEPT_OF_A_FAILURE)
+            self._end_message(last=MAX_FAILED_OUTPUT)
         self._record_spend(response)
         if response.stop_reason in _UNFINISHED:
             raise CallFailed(_UNFINISHED[response.stop_reason])
@@ -112,11 +113,10 @@ class AcpSession:
 
     async def _start(self) -> None:
         conversation, workspace = self._conversation, self._conversation.workspace
-        assert workspace is not None
-        arguments = self._program.command_line(workspace, session=conversation.session)
-        self._child = Child(arguments, workspace, self._program.env)
+        command = self._program.command(workspace, session=conversation.session)
+        self._child = await conversation.sandbox.spawn(command)
         self._agent = acp.connect_to_agent(cast(acp.Client, self), self._child)
-        conversation.closers.append(self._agent.close)  # It closes the child too.
+        conversation.closers.append(self._agent.close)
         await self._agent.initialize(protocol_version=_PROTOCOL_VERSION)
         session = await self._agent.new_session(cwd=str(workspace), mcp_servers=[])
         self._session_id = conversation.metadata["session"] = session.session_id
@@ -152,18 +152,18 @@ class AcpSession:
             self._end_message()
             self._calls[call_id] = self._trace.tool_call(update.title or "unknown", None)
         step = self._calls[call_id]
-        learnt: dict[str, Any] = {}
+        fields: dict[str, Any] = {}
         if update.name:
-            learnt["name"] = update.name
+            fields["name"] = update.name
         if update.raw_input is not None:
-            learnt["arguments"] = update.raw_input
+            fields["arguments"] = update.raw_input
         if update.raw_output is not None:
-            learnt["result"] = update.raw_output
+            fields["result"] = update.raw_output
         elif update.content:
-            learnt["result"] = "\n".join(map(_text_of, update.content))
+            fields["result"] = "\n".join(map(_text_of, update.content))
         if update.status in ("completed", "failed"):
-            learnt["is_error"] = update.status == "failed"
-        self._trace.amend(step, **learnt)
+            fields["is_error"] = update.status == "failed"
+        self._trace.amend(step, **fields)
 
     def _record_spend(self, response: schema.PromptResponse) -> None:
         stop = stop_of(response.stop_reason)
@@ -171,12 +171,12 @@ class AcpSession:
             return
         usage = Usage()
         if response.usage is not None:
-            told = _usage(response.usage)
+            reported = _usage(response.usage)
             if self._settings.usage == "per_turn" or (self._trace.turn or 1) == 1:
-                usage = told
+                usage = reported
             elif self._settings.usage == "running_total" and self._tokens is not None:
-                usage = spent_since(self._tokens, told) or usage
-        self._tokens = None if response.usage is None else told
+                usage = spent_since(self._tokens, reported) or usage
+        self._tokens = None if response.usage is None else reported
         if self._cost is not None:
             usage = usage.model_copy(update={"cost_usd": self._cost - self._cost_recorded})
             self._cost_recorded = self._cost
@@ -184,19 +184,19 @@ class AcpSession:
         self._trace.model_call(usage=usage, stop=stop, calls=None)
 
 
-def _usage(told: schema.Usage) -> Usage:
+def _usage(reported: schema.Usage) -> Usage:
     """Whether the input holds the cache, and the output the thoughts, shows only in the total."""
-    cached = (told.cached_read_tokens or 0) + (told.cached_write_tokens or 0)
-    thoughts = told.thought_tokens or 0
-    beyond = told.total_tokens - told.input_tokens - told.output_tokens
+    cached = (reported.cached_read_tokens or 0) + (reported.cached_write_tokens or 0)
+    thoughts = reported.thought_tokens or 0
+    beyond = reported.total_tokens - reported.input_tokens - reported.output_tokens
     cache_apart = beyond in (cached, cached + thoughts)
     thoughts_apart = beyond - (cached if cache_apart else 0) == thoughts
     return Usage(
-        input_tokens=told.input_tokens + (cached if cache_apart else 0),
-        output_tokens=told.output_tokens + (thoughts if thoughts_apart else 0),
-        cache_read_tokens=told.cached_read_tokens,
-        cache_write_tokens=told.cached_write_tokens,
-        reasoning_tokens=told.thought_tokens,
+        input_tokens=reported.input_tokens + (cached if cache_apart else 0),
+        output_tokens=reported.output_tokens + (thoughts if thoughts_apart else 0),
+        cache_read_tokens=reported.cached_read_tokens,
+        cache_write_tokens=reported.cached_write_tokens,
+        reasoning_tokens=reported.thought_tokens,
     )
 
 
@@ -215,6 +215,7 @@ def open_acp(settings: AcpSettings, folder: Path) -> Target:
         fingerprint(["acp", program.fingerprint, settings.permissions, settings.usage]),
         prompts={},
         cache_salt=program.cache_salt,
+        new_sandbox=open_sandbox(settings.sandbox, folder),
     )
 
 
@@ -242,6 +243,3 @@ class _AcpSystem:
         if conversation.state is None:
             conversation.state = AcpSession(self._program, self._settings, conversation)
         await conversation.state.answer()
-
-    async def aclose(self) -> None:
-        pass

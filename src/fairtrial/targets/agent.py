@@ -60,16 +60,16 @@ class AgentTurn:
         for name, sub_agent in agent.sub_agents.items():
             offered.append(Tool(name, f"A sub-agent. {sub_agent.description}", _TASK))
         while True:
-            reply = await self._ask(Request(tuple(messages), tools=offered), agent, parent)
+            reply = await self._call_model(Request(tuple(messages), tools=offered), agent, parent)
             said = self._trace.message("assistant", reply.text, agent=agent.name, parent=parent)
             messages.append(reply.as_message())
             if not reply.tool_requests:
                 return reply.text
             for request in reply.tool_requests:
                 is_partial = reply.stop == "cut_off" and request is reply.tool_requests[-1]
-                messages.append(await self._use(request, tools, agent, said, is_partial))
+                messages.append(await self._call_tool(request, tools, agent, said, is_partial))
 
-    async def _ask(self, request: Request, agent: Agent, parent: str | None) -> Reply:
+    async def _call_model(self, request: Request, agent: Agent, parent: str | None) -> Reply:
         if self._steps == self._max_steps:
             raise CallFailed(
                 f"the agent was still calling tools after {self._max_steps} model calls, "
@@ -98,7 +98,7 @@ class AgentTurn:
         trace.model_call(usage=reply.usage, stop=reply.stop, duration_ms=reply.duration_ms, **step)
         return reply
 
-    async def _use(
+    async def _call_tool(
         self,
         request: ToolRequest,
         tools: Mapping[str, ReadyTool],

@@ -15,8 +15,9 @@ from fairtrial.core.reasoning import split_reasoning
 from fairtrial.core.secrets import redact
 from fairtrial.logs.events.protocol import EventReader
 from fairtrial.logs.events.streams import EVENT_READERS, detect_events, note_unread
-from fairtrial.sandbox.process import Finished, run_command
-from fairtrial.targets.conversation import KEPT_OF_A_FAILURE, Conversation, is_scenario
+from fairtrial.sandbox.process import Finished
+from fairtrial.sandbox.registry import open_sandbox
+from fairtrial.targets.conversation import MAX_FAILED_OUTPUT, Conversation, is_scenario
 from fairtrial.targets.program import Program
 from fairtrial.targets.results import record_result
 from fairtrial.targets.settings import CommandSettings
@@ -34,6 +35,7 @@ def open_command(settings: CommandSettings, folder: Path) -> Target:
         prompts={},
         gives=None if settings.output == "json" else ANSWER_ONLY,
         cache_salt=first.cache_salt,
+        new_sandbox=open_sandbox(settings.sandbox, folder),
     )
 
 
@@ -61,22 +63,19 @@ class _CommandSystem:
         program = self._later if turn and turn > 1 else self._first
         conversation.record_input(conversation.input)
         text = as_text(conversation.input if turn else conversation.asked())
-        values, env = {"input": text}, program.env
         if turn or "session" in program.placeholders:
-            values["session"] = conversation.session
-            env = {
-                **env,
-                "FAIRTRIAL_SESSION": conversation.session,
-                "FAIRTRIAL_TURN": str(turn or 1),
-            }
+            command = program.command(
+                conversation.workspace, input=text, session=conversation.session
+            )
+            env = {"FAIRTRIAL_SESSION": conversation.session, "FAIRTRIAL_TURN": str(turn or 1)}
+            command = command._replace(env={**command.env, **env})
+        else:
+            command = program.command(conversation.workspace, input=text)
 
         started = conversation.now_ms()
-        finished = await run_command(
-            program.command_line(conversation.workspace, **values),
-            timeout=self._settings.timeout,
-            stdin="" if "input" in program.placeholders else text,
-            cwd=conversation.workspace or program.folder,
-            env=env,
+        stdin = "" if "input" in program.placeholders else text
+        finished = await conversation.sandbox.exec(
+            command, timeout=self._settings.timeout, stdin=stdin
         )
         conversation.spent_ms += conversation.now_ms() - started
         try:
@@ -87,9 +86,6 @@ class _CommandSystem:
                 raise Unavailable(str(error)) from None
             raise
 
-    async def aclose(self) -> None:
-        pass
-
     def _read(self, finished: Finished, conversation: Conversation) -> None:
         output = self._settings.output
         printed = finished.stdout.removeprefix("\ufeff").replace("\r\n", "\n").strip()
@@ -98,7 +94,7 @@ class _CommandSystem:
         if has_events and read_events(finished, printed, output, conversation):
             return
         if printed and (finished.stopped or finished.exit_code):
-            conversation.trace.message("assistant", redact(printed)[-KEPT_OF_A_FAILURE:])
+            conversation.trace.message("assistant", redact(printed)[-MAX_FAILED_OUTPUT:])
         finished.check()
         record_result(conversation, _parsed(printed) if output == "json" else printed)
 
@@ -112,7 +108,7 @@ def _parsed(printed: str) -> Any:
 
 MAX_EVENTS = 100_000
 _LINES_TO_DETECT_BY = 50
-_MOST_UNREAD = 20
+_MAX_UNREAD = 20
 _EXCERPT = 200
 # An event's type, wherever it stands: behind a progress message, or in Python's quotes.
 _NAMES_AN_EVENT = re.compile(
@@ -153,18 +149,18 @@ def read_events(finished: Finished, printed: str, output: str, conversation: Con
     # Blank lines were trimmed off the front, and they count in a line's number.
     trimmed = finished.stdout.partition(printed[:1])[0].count("\n")
     problems = []
-    for line, problem in itertools.islice(_read_into(reader, printed), _MOST_UNREAD):
+    for line, problem in itertools.islice(_read_into(reader, printed), _MAX_UNREAD):
         problems.append(f"line {line.number + trimmed} of the output: {problem}")
         note_unread(reader, f"{problems[-1]} It reads {_excerpt(line.text)!r}", line.event)
-    if len(problems) == _MOST_UNREAD:
-        note_unread(reader, f"reading stopped after {_MOST_UNREAD} such lines")
+    if len(problems) == _MAX_UNREAD:
+        note_unread(reader, f"reading stopped after {_MAX_UNREAD} such lines")
     reader.end_turn()
     if reader.session_id:
         conversation.metadata["session"] = reader.session_id
 
     if reader.error and not finished.stopped:
-        blame = Unavailable if reports_outage(reader.error, reader.error_code) else CallFailed
-        raise blame(f"the agent reported an error: {reader.error}")
+        error_class = Unavailable if reports_outage(reader.error, reader.error_code) else CallFailed
+        raise error_class(f"the agent reported an error: {reader.error}")
     if isinstance(finished.stopped, CallTimedOut) and (retry := _last_retry(printed)):
         raise Unavailable(f"the agent ran out of time while retrying its provider: {retry}")
     finished.check()
@@ -205,8 +201,8 @@ def _read_into(reader: EventReader, printed: str) -> Iterator[tuple[_Line, str]]
 
 def _has_broken_event(printed: str, *, beside_others: bool) -> bool:
     """Alone, a broken line may well be an answer, unless it starts as a tool call does."""
-    telltale = _NAMES_AN_EVENT.search if beside_others else _STARTS_AS_A_CALL.match
-    return any(line.event is None and telltale(line.text) for line in _lines(printed))
+    looks_like_event = _NAMES_AN_EVENT.search if beside_others else _STARTS_AS_A_CALL.match
+    return any(line.event is None and looks_like_event(line.text) for line in _lines(printed))
 
 
 def _are_surely_events(objects: list[dict[str, Any]]) -> bool:

@@ -5,15 +5,18 @@ import time
 import uuid
 from collections.abc import Awaitable, Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from fairtrial.core.case import Case, is_chat, text_of
 from fairtrial.core.errors import CallTimedOut, Unavailable, describe
 from fairtrial.core.jsontext import as_text
 from fairtrial.core.trace import Failure, Image, Role, Status, Trace, TraceBuilder
 
+if TYPE_CHECKING:
+    from fairtrial.sandbox.protocol import Sandbox
+
 # Of the text that a failed turn left unfinished, which may be endless, this much is kept.
-KEPT_OF_A_FAILURE = 10_000
+MAX_FAILED_OUTPUT = 10_000
 
 _ROLES: dict[str, Role] = {"system": "system", "developer": "system", "assistant": "assistant"}
 
@@ -29,6 +32,8 @@ class Conversation:
         """In a scenario, the chat messages so far, ending with `input`."""
         self.trace = TraceBuilder()
         self.workspace: Path | None = None
+        self.sandbox: Sandbox
+        """Where the trial's commands run. It is set only if the target has `new_sandbox`."""
         self.state: Any = None
         """Whatever the system keeps from one turn to the next."""
         self.servers: dict[str, Any] = {}
@@ -85,15 +90,13 @@ class Conversation:
 
     def fail(self, error: Exception) -> None:
         """Record the error that ends the trial."""
-        message, turn = describe(error), self.trace.turn
-        if isinstance(error, CallTimedOut):
-            self.status, failure = "timeout", Failure(kind="timeout", message=message, turn=turn)
-        elif isinstance(error, Unavailable):
-            self.status = "unavailable"
-            failure = Failure(kind="unavailable", message=message, turn=turn)
-        else:
-            self.status, failure = "failed", Failure(kind="error", message=message, turn=turn)
-        self.trace.failures.append(failure)
+        kind: Literal["error", "timeout", "unavailable"] = "error"
+        if isinstance(error, CallTimedOut | Unavailable):
+            kind = "timeout" if isinstance(error, CallTimedOut) else "unavailable"
+        self.status = "failed" if kind == "error" else kind
+        self.trace.failures.append(
+            Failure(kind=kind, message=describe(error), turn=self.trace.turn)
+        )
 
     def finish(self, turns_completed: int | None = None) -> Trace:
         return self.trace.build(

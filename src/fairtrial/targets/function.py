@@ -34,12 +34,14 @@ from fairtrial.targets.target import Target
 # uvloop runs a shorter one at once, which would spin.
 _SHORTEST_TIMER = 0.001
 
-_NOT_THE_USERS = (
+_LIBRARY_PATHS = (
     str(Path(__file__).parent.parent),
     sysconfig.get_path("stdlib"),
     sysconfig.get_path("purelib"),
     "<",
 )
+# The default `repr`, which is all that is left of an object such as an SDK's stream.
+_UNREADABLE = re.compile(r"<(\S+) object at 0x[0-9a-fA-F]+>")
 
 
 class UserFunction:
@@ -51,7 +53,9 @@ class UserFunction:
         self.fingerprint = fingerprint(
             [
                 code_fingerprint(self.function),
-                _file_hash(self.function) if isinstance(given, str) else _captured(self.function),
+                _file_hash(self.function)
+                if isinstance(given, str)
+                else _closure_values(self.function),
             ]
         )
         self._is_async = is_async(self.function)
@@ -67,15 +71,15 @@ class UserFunction:
         if seconds >= timeout:  # Even if it returned: nothing can interrupt one that blocks.
             error = CallTimedOut(f"{self.name} was still running after {timeout:g}s")
         elif error is not None and not isinstance(error, CallError):
-            error = self._blame(error)
+            error = self._classify(error)
         return Outcome(result, error, seconds)
 
-    def _blame(self, error: BaseException) -> CallError:
+    def _classify(self, error: BaseException) -> CallError:
         """Return the error as the function's own failure, or as the outage that caused it."""
         from fairtrial.clients.outages import find_outage
 
         outage = find_outage(error)
-        message = f"{self.name} raised {describe(error)}{_where(error)}"
+        message = f"{self.name} raised {describe(error)}{_error_location(error)}"
         if outage is None:
             return CallFailed(message)
         because = "" if outage is error else f", because of {describe(outage)}"
@@ -112,7 +116,7 @@ class _Call:
         self._timer = self._loop.call_later(timeout, self._check_time)
         self._seconds: Callable[[], float] = lambda: 0.0
         """Gives its own time so far. A thread keeps that itself, since the loop may be blocked."""
-        self._task = self._loop.create_task(self._settle(is_async))
+        self._task = self._loop.create_task(self._run(is_async))
 
     def abandon(self) -> None:
         self._timer.cancel()
@@ -125,7 +129,7 @@ class _Call:
         elif not self.ended.done():
             self.ended.set_result((None, None, seconds))
 
-    async def _settle(self, is_async: bool) -> None:
+    async def _run(self, is_async: bool) -> None:
         try:
             result, error = (self._call(), None) if is_async else await in_thread(self._in_thread)
             if type(result) is not str:
@@ -169,13 +173,13 @@ def _joined(chunks: list[Any]) -> Any:
     return "".join(chunks) if all(isinstance(chunk, str) for chunk in chunks) else chunks
 
 
-def _where(error: BaseException) -> str:
+def _error_location(error: BaseException) -> str:
     """The innermost line of the user's own code, since a library's says little."""
     lines = [
         (frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)
     ]
-    ours = _NOT_THE_USERS[0]
-    candidates = [line for line in lines if not line[0].startswith(_NOT_THE_USERS)] or [
+    ours = _LIBRARY_PATHS[0]
+    candidates = [line for line in lines if not line[0].startswith(_LIBRARY_PATHS)] or [
         line for line in lines if not line[0].startswith(ours)
     ]
     if not candidates:
@@ -193,7 +197,7 @@ def _file_hash(function: Callable[..., Any]) -> str | None:
     return None
 
 
-def _captured(function: Callable[..., Any]) -> list[str]:
+def _closure_values(function: Callable[..., Any]) -> list[str]:
     """The text and numbers that tell apart two functions made from the same source."""
     if not inspect.isfunction(function):
         return []
@@ -205,10 +209,6 @@ def _captured(function: Callable[..., Any]) -> list[str]:
             with contextlib.suppress(ValueError):  # The variable has no value yet.
                 values.append(cell.cell_contents)
     return [as_text(value) for value in values if type(value) in (str, int, float)]
-
-
-# The default `repr`, which is all that is left of an object such as an SDK's stream.
-_UNREADABLE = re.compile(r"<(\S+) object at 0x[0-9a-fA-F]+>")
 
 
 def open_function(settings: FunctionSettings, folder: Path) -> Target:
@@ -251,9 +251,6 @@ class _FunctionSystem:
                 "Return the answer's text, or a generator of its pieces"
             )
         record_result(conversation, result)
-
-    async def aclose(self) -> None:
-        pass
 
 
 def _extra_parameters(function: UserFunction, settings: FunctionSettings) -> tuple[str, ...]:

@@ -20,21 +20,27 @@ from fairtrial.core.errors import (
 )
 from fairtrial.core.jsontext import as_text, fingerprint
 from fairtrial.core.secrets import register_secrets_in
-from fairtrial.sandbox.process import (
+from fairtrial.targets.conversation import Conversation
+from fairtrial.targets.messages import fields_read, refuse_hidden, visible_fields
+from fairtrial.targets.results import record_result
+from fairtrial.targets.settings import HttpSettings
+from fairtrial.targets.target import ANSWER_ONLY, Target
+from fairtrial.targets.variables import (
     VARIABLE,
     expand,
     is_fingerprinted,
     variables_in,
     without_credentials,
 )
-from fairtrial.targets.conversation import Conversation
-from fairtrial.targets.messages import fields_read, refuse_hidden, visible_fields
-from fairtrial.targets.results import record_result
-from fairtrial.targets.settings import HttpSettings
-from fairtrial.targets.target import ANSWER_ONLY, Target
 
 # Doubled braces, as prompts have them, mean the same as single ones.
 _PLACEHOLDER = re.compile(r"\{\{\s*([^\W\d][\w.]*)\s*\}\}|\{([^\W\d][\w.]*)\}")
+_SINGLE_BODY = {"input": "{input}"}
+_SCENARIO_BODY = {"input": "{input}", "messages": "{messages}", "session": "{session}"}
+_RETRYABLE = (408, 429, 502, 503, 504, 529)
+_DENIED = (401, 403, 405, 407)
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_DOTTED = re.compile(r"[\w-]+(\.[\w-]+)*")
 
 
 def names_in(body: Any) -> frozenset[str]:
@@ -88,14 +94,6 @@ def _look_up(placeholder: re.Match[str], values: Mapping[str, Any]) -> Any:
     return found
 
 
-_SINGLE_BODY = {"input": "{input}"}
-_SCENARIO_BODY = {"input": "{input}", "messages": "{messages}", "session": "{session}"}
-_PASSING = (408, 429, 502, 503, 504, 529)
-_DENIED = (401, 403, 405, 407)
-_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
-_DOTTED = re.compile(r"[\w-]+(\.[\w-]+)*")
-
-
 def open_endpoint(settings: HttpSettings, concurrency: int) -> Target:
     names = names_in(_SINGLE_BODY if settings.body is None else settings.body)
     refuse_hidden(names, "the body")
@@ -119,6 +117,7 @@ def open_endpoint(settings: HttpSettings, concurrency: int) -> Target:
         reads=fields_read(names | {"input"} if "messages" in names else names),
         gives=ANSWER_ONLY.union(settings.outputs) if settings.answer else None,
         cache_salt=_cache_salt(settings),
+        close=transport.aclose,
     )
 
 
@@ -137,8 +136,8 @@ class _EndpointSystem:
         if case.files:
             raise InputError("this case has files, which an endpoint cannot see. Remove them.")
         simulated = self._settings.user is not None and "goal" in case.fields
-        knows_the_past = self._settings.body is None or self._names & {"messages", "session"}
-        if (len(case.turns) > 1 or simulated) and not knows_the_past:
+        sends_history = self._settings.body is None or self._names & {"messages", "session"}
+        if (len(case.turns) > 1 or simulated) and not sends_history:
             raise InputError(
                 "the endpoint would not know this case's earlier turns. "
                 'Put "{messages}" or "{session}" in its body.'
@@ -162,9 +161,6 @@ class _EndpointSystem:
         conversation.note_retries(outcome.failures)
         conversation.spent_ms += outcome.duration_ms
         record_result(conversation, outcome.value)
-
-    async def aclose(self) -> None:
-        await self._transport.aclose()
 
     def _body(self, conversation: Conversation) -> Any:
         in_scenario = conversation.history is not None
@@ -225,7 +221,7 @@ def _diagnose(response: Response) -> Exception:
     problem = f"HTTP {status}: {response.excerpt()}".removesuffix(": ")
     if status in _DENIED:
         return AccessDenied(f"access was refused ({problem}). Check the address and the headers")
-    if status in _PASSING or status < 400:
+    if status in _RETRYABLE or status < 400:
         return diagnose(response)
     if status == 400 and "quota or credit is spent" in str(spent := diagnose(response)):
         return spent  # A gateway's budget, which is not the system's failure.

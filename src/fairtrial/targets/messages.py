@@ -12,6 +12,9 @@ from fairtrial.formats.prompts import Prompt
 from fairtrial.targets.conversation import role_of
 
 _FOR_JUDGES = ("reference", "setup_context")
+Chat = list[dict[str, Any]]
+
+_ROLES = ("system", "developer", "user", "assistant")
 
 
 def visible_fields(case: Case, asked: Any) -> dict[str, Any]:
@@ -37,11 +40,6 @@ def refuse_hidden(names: Collection[str], used_by: str, place: str | None = None
 def fields_read(names: Collection[str]) -> frozenset[str]:
     """`question` is the input, unless a case has a field of that name beside its input."""
     return frozenset(names) | ({"input"} if "question" in names else set())
-
-
-Chat = list[dict[str, Any]]
-
-_ROLES = ("system", "developer", "user", "assistant")
 
 
 def variables_of(prompt: Prompt) -> frozenset[str]:

@@ -8,6 +8,8 @@ from fairtrial.core.case import Case
 from fairtrial.core.errors import InputError
 from fairtrial.core.jsontext import fingerprint
 from fairtrial.formats.prompts import Prompt, load_prompt
+from fairtrial.sandbox.protocol import SandboxFactory
+from fairtrial.sandbox.registry import open_sandbox
 from fairtrial.targets.agent import Agent, AgentTurn
 from fairtrial.targets.conversation import Conversation, is_scenario
 from fairtrial.targets.messages import (
@@ -39,6 +41,7 @@ def open_model(settings: ModelTargetSettings, folder: Path, concurrency: int) ->
         params |= prompts[role].params if role in prompts else {}
     settings = settings.model_copy(update={"params": params | settings.params})
     main = _main_agent(settings, prompts, folder)
+    new_sandbox = _open_sandbox(settings, folder)
     client = ModelClient(settings, concurrency=concurrency)
 
     agents = [main, *main.sub_agents.values()]
@@ -52,6 +55,8 @@ def open_model(settings: ModelTargetSettings, folder: Path, concurrency: int) ->
         reads=fields_read(variables),
         model=settings.model,
         priced=client.priced,
+        new_sandbox=new_sandbox,
+        close=client.aclose,
     )
 
 
@@ -64,16 +69,19 @@ def _main_agent(settings: ModelTargetSettings, prompts: dict[str, Prompt], folde
         toolbox = Toolbox(each.tools, folder, settings.tool_timeout, settings.sandbox)
         sub_agents[name] = Agent(prompts.get(f"{name}.system"), toolbox, name, each.description)
     toolbox = Toolbox(settings.tools, folder, settings.tool_timeout, settings.sandbox, sub_agents)
-    listed = [
-        *settings.tools,
-        *(tool for each in settings.sub_agents.values() for tool in each.tools),
-    ]
-    if settings.sandbox is not None and "run_command" not in listed:
+    return Agent(prompts.get("system"), toolbox, sub_agents=sub_agents)
+
+
+def _open_sandbox(settings: ModelTargetSettings, folder: Path) -> SandboxFactory | None:
+    tool_lists = [settings.tools, *(each.tools for each in settings.sub_agents.values())]
+    if any("run_command" in tools for tools in tool_lists):
+        return open_sandbox(settings.sandbox, folder)
+    if settings.sandbox is not None:
         raise InputError(
             "a model's `sandbox` confines only the run_command tool, which it does not have. "
             "Remove `sandbox`, or add the tool."
         )
-    return Agent(prompts.get("system"), toolbox, sub_agents=sub_agents)
+    return None
 
 
 class _ModelSystem:
@@ -114,6 +122,3 @@ class _ModelSystem:
         conversation.state += (chat_message(message, case.blobs) for message in chat)
         turn = AgentTurn(self._client, self._settings.model, conversation, self._settings.max_steps)
         await turn.answer(self._main, conversation.state)
-
-    async def aclose(self) -> None:
-        await self._client.aclose()

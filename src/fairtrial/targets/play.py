@@ -1,6 +1,7 @@
 """Play one case against a target."""
 
 import asyncio
+import contextlib
 from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING
 
@@ -12,6 +13,7 @@ from fairtrial.targets.conversation import Conversation
 from fairtrial.targets.target import Target
 
 if TYPE_CHECKING:
+    from fairtrial.sandbox.protocol import Sandbox
     from fairtrial.targets.workspace import Workspace
 
 
@@ -19,7 +21,7 @@ async def play(target: Target, case: Case) -> Trace:
     """The trace of one trial, however it went. Raises only `AccessDenied` and cancellation."""
     conversation = Conversation(case)
     has_turns = bool(case.turns) or (target.user is not None and target.user.plays(case))
-    workspace = None
+    workspace = sandbox = None
     completed = 0
     try:
         if target.system.wants_workspace(case):
@@ -31,6 +33,9 @@ async def play(target: Target, case: Case) -> Trace:
             except OSError as error:  # Such as a full disk, which is not the system's fault.
                 raise Unavailable(f"the workspace could not be made: {error}") from None
             conversation.workspace = workspace.folder
+        if target.new_sandbox is not None:
+            sandbox = conversation.sandbox = target.new_sandbox(conversation.workspace)
+            await sandbox.start()
         if has_turns:
             async for said in _user_turns(target, conversation):
                 await _play_turn(target, conversation, workspace, said)
@@ -42,8 +47,8 @@ async def play(target: Target, case: Case) -> Trace:
     except Exception as error:
         conversation.fail(error)
     finally:
-        if workspace is not None or conversation.closers:
-            await _tidy_up(conversation, workspace)
+        if workspace or sandbox or conversation.closers:
+            await _clean_up(conversation, sandbox, workspace)
     if not has_turns:
         return conversation.finish()
     if target.model is None:
@@ -118,10 +123,13 @@ def _mark_unknown_spend(conversation: Conversation) -> None:
                 trace.model_call(turn=turn, calls=None)
 
 
-async def _tidy_up(conversation: Conversation, workspace: "Workspace | None") -> None:
-    try:
-        closings = (close() for close in conversation.closers)
-        await asyncio.gather(*closings, return_exceptions=True)
-    finally:
+async def _clean_up(
+    conversation: Conversation, sandbox: "Sandbox | None", workspace: "Workspace | None"
+) -> None:
+    """Close the trial's connections, then the sandbox, then the workspace, even if cancelled."""
+    async with contextlib.AsyncExitStack() as stack:
         if workspace is not None:
-            workspace.remove()
+            stack.callback(workspace.remove)
+        if sandbox is not None:
+            stack.push_async_callback(sandbox.close)
+        await asyncio.gather(*(close() for close in conversation.closers), return_exceptions=True)

@@ -10,9 +10,9 @@ from fairtrial.core.case import Case
 from fairtrial.core.errors import InputError
 from fairtrial.core.jsontext import content_hash, fingerprint
 from fairtrial.core.secrets import register_secrets_in
-from fairtrial.sandbox.bubblewrap import Bubblewrap
-from fairtrial.sandbox.process import expand, is_fingerprinted, variables_in, without_credentials
+from fairtrial.sandbox.protocol import Command
 from fairtrial.sandbox.settings import SandboxSettings
+from fairtrial.targets.variables import expand, is_fingerprinted, variables_in, without_credentials
 
 _PLACEHOLDER = re.compile(r"\{(input|session|workspace|suite_dir)\}")
 _SCRIPT_ENDINGS = (".py", ".sh", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl", ".jar")
@@ -29,29 +29,25 @@ class Program:
         folder: Path,
         sandbox: SandboxSettings | None = None,
     ) -> None:
-        self.folder = folder
+        self._folder = folder
         self.placeholders = {name for word in arguments for name in _PLACEHOLDER.findall(word)}
-        self.env, shaping = _environment(env, folder)
-        register_secrets_in([self.env, arguments], "a command's settings")
-        self._path = _find(arguments[0], folder, self.env.get("PATH"))
+        self._env, hashed_env = _environment(env, folder)
+        register_secrets_in([self._env, arguments], "a command's settings")
+        self._path = _find(arguments[0], folder, self._env.get("PATH"))
         self._arguments = arguments[1:]
-        self._sandbox = None
-        if sandbox is not None:
-            named = [Path(word) for word in self._filled({}) if word.startswith(str(folder))]
-            self._sandbox = Bubblewrap(sandbox, folder, program=self._path, named=named)
+        self._readable = [Path(word) for word in self._filled({}) if word.startswith(str(folder))]
         files = [_hash_of(word.replace("{suite_dir}", str(folder)), folder) for word in arguments]
-        self.fingerprint = fingerprint([arguments, files, shaping, sandbox and sandbox.to_json()])
-        shaping_too = without_credentials(env)
-        self.cache_salt = fingerprint(shaping_too) if shaping_too else ""
+        self.fingerprint = fingerprint(
+            [arguments, files, hashed_env, sandbox and sandbox.to_json()]
+        )
+        public_env = without_credentials(env)
+        self.cache_salt = fingerprint(public_env) if public_env else ""
         """Covers a variable such as SORT_KEY, which the fingerprint leaves out for its name."""
 
-    def command_line(self, workspace: Path | None, **values: str) -> list[str]:
-        """The arguments, filled in one pass, so that a value never becomes a placeholder."""
+    def command(self, workspace: Path | None, **values: str) -> Command:
+        """Return the command, filled in one pass so that a value never becomes a placeholder."""
         arguments = [str(self._path), *self._filled({"workspace": str(workspace), **values})]
-        if self._sandbox is None:
-            return arguments
-        assert workspace is not None
-        return self._sandbox.around(arguments, workspace)
+        return Command(arguments, self._env, self._path, self._readable)
 
     def check_in_workspace(self, case: Case) -> None:
         """Raise if it names a script beside the suite, which it would not find from a workspace."""
@@ -60,7 +56,7 @@ class Program:
             script.endswith(_SCRIPT_ENDINGS)
             and not Path(script).is_absolute()
             and Path(script).as_posix() not in case.files
-            and os.path.isfile(self.folder / script)  # noqa: PTH113 (it never raises)
+            and os.path.isfile(self._folder / script)  # noqa: PTH113 (it never raises)
         ):
             raise InputError(
                 f'the command runs in a fresh workspace, which has no "{script}". '
@@ -68,7 +64,7 @@ class Program:
             )
 
     def _filled(self, values: Mapping[str, str]) -> list[str]:
-        values = {"suite_dir": str(self.folder), **values}
+        values = {"suite_dir": str(self._folder), **values}
         return [
             _PLACEHOLDER.sub(lambda match: values.get(match[1], match[0]), word)
             for word in self._arguments
@@ -94,13 +90,13 @@ def _find(name: str, folder: Path, search_path: str | None) -> Path:
 def _environment(env: Mapping[str, str], folder: Path) -> tuple[dict[str, str], dict[str, object]]:
     """The variables to add, and what of them is part of the fingerprint."""
     filled: dict[str, str] = {}
-    shaping: dict[str, object] = {}
+    hashed_env: dict[str, object] = {}
     for name, written in env.items():
         used = variables_in(written, f"env.{name}")
         filled[name] = expand(written.replace("{suite_dir}", str(folder)), f"env.{name}")
         if is_fingerprinted(name):
-            shaping[name] = [written, [used[each] for each in used if is_fingerprinted(each)]]
-    return filled, shaping
+            hashed_env[name] = [written, [used[each] for each in used if is_fingerprinted(each)]]
+    return filled, hashed_env
 
 
 def _hash_of(word: str, folder: Path) -> str | None:

@@ -97,23 +97,23 @@ def _usage_of(given: Any) -> Usage | None:
     """Usage in our words, OpenAI's or Anthropic's; `None` for anything else of that name."""
     if not isinstance(given, dict):
         return None
-    told = {_OPENAI_NAMES.get(name, name): count for name, count in given.items()}
+    counts = {_OPENAI_NAMES.get(name, name): count for name, count in given.items()}
     for part in ("prompt", "completion", "input", "output"):
-        if isinstance(details := told.get(f"{part}_tokens_details"), dict):
-            told.update({name: count for name, count in details.items() if name not in told})
-    told = {name: count for name, count in told.items() if _is_amount(count)}
-    if "cached_tokens" in told:
-        told["cache_read_tokens"] = told["cached_tokens"]
+        if isinstance(details := counts.get(f"{part}_tokens_details"), dict):
+            counts.update({name: count for name, count in details.items() if name not in counts})
+    counts = {name: count for name, count in counts.items() if _is_amount(count)}
+    if "cached_tokens" in counts:
+        counts["cache_read_tokens"] = counts["cached_tokens"]
     # Anthropic alone leaves the cache out of its input count.
     for theirs, ours in (("read", "read"), ("creation", "write")):
-        if (count := told.get(f"cache_{theirs}_input_tokens")) is not None:
-            told[f"cache_{ours}_tokens"] = count
-            if "input_tokens" in given and "input_tokens" in told:
-                told["input_tokens"] += count
+        if (count := counts.get(f"cache_{theirs}_input_tokens")) is not None:
+            counts[f"cache_{ours}_tokens"] = count
+            if "input_tokens" in given and "input_tokens" in counts:
+                counts["input_tokens"] += count
     known = {
-        name: told[name] if name == "cost_usd" else round(told[name])
+        name: counts[name] if name == "cost_usd" else round(counts[name])
         for name in Usage.model_fields
-        if name in told
+        if name in counts
     }
     return Usage(**known) if known else None
 

@@ -7,11 +7,7 @@ from pydantic import Discriminator, Field, Tag, WithJsonSchema
 
 from fairtrial.clients.settings import ModelSettings
 from fairtrial.core.base import Frozen, Seconds
-from fairtrial.sandbox.settings import (
-    Arguments,
-    Sandbox,
-    Word,
-)
+from fairtrial.sandbox.settings import Arguments, SandboxOption, Word
 
 Function = Annotated[str | Callable[..., Any], WithJsonSchema({"type": "string"})]
 
@@ -69,7 +65,7 @@ class ModelTargetSettings(ModelSettings, _TargetSettings):
     max_steps: int = Field(default=25, ge=1)
     """The most model calls in one turn, those of sub-agents included."""
     tool_timeout: Seconds = 60
-    sandbox: Sandbox | None = None
+    sandbox: SandboxOption | None = None
     """Confines the `run_command` tool."""
 
 
@@ -85,7 +81,7 @@ class FunctionSettings(_TargetSettings):
 class _ProcessSettings(_TargetSettings):
     env: dict[str, Word] = Field(default_factory=dict)
     """Added to the environment. `${NAME}` stands for one of its variables."""
-    sandbox: Sandbox | None = None
+    sandbox: SandboxOption | None = None
     timeout: Seconds = 300
 
 

@@ -1,6 +1,6 @@
 """What the runner sees of a system under test, and what each kind of system provides."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
@@ -10,6 +10,7 @@ from fairtrial.targets.conversation import Conversation
 
 if TYPE_CHECKING:
     from fairtrial.formats.prompts import Prompt
+    from fairtrial.sandbox.protocol import SandboxFactory
     from fairtrial.targets.user import SimulatedUser
 
 ANSWER_ONLY = frozenset({"answer"})
@@ -31,8 +32,6 @@ class System(Protocol):
         Raises `CallFailed`, `CallTimedOut` or `Unavailable`.
         """
 
-    async def aclose(self) -> None: ...
-
 
 @dataclass(frozen=True, slots=True)
 class Target:
@@ -51,6 +50,10 @@ class Target:
     user: "SimulatedUser | None" = None
     cache_salt: str = ""
     """Part of the cache key beside the fingerprint, such as headers that are not credentials."""
+    new_sandbox: "SandboxFactory | None" = None
+    """Makes each trial's sandbox, for a system that runs commands."""
+    close: Callable[[], Awaitable[None]] | None = None
+    """Closes the system's connections, if it has any."""
 
     def check(self, case: Case) -> None:
         """Raise `InputError`, with the case's place, if it cannot be played."""
@@ -65,7 +68,8 @@ class Target:
 
     async def aclose(self) -> None:
         try:
-            await self.system.aclose()
+            if self.close is not None:
+                await self.close()
         finally:
             if self.user is not None:
                 await self.user.aclose()

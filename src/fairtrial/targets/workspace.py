@@ -10,7 +10,7 @@ from fairtrial.core.case import Case
 from fairtrial.core.concurrency import in_thread
 from fairtrial.core.errors import CallFailed
 from fairtrial.core.trace import TraceBuilder
-from fairtrial.sandbox.folders import NEVER_NOTED, new_workspace, remove_workspace, write_files
+from fairtrial.sandbox.folders import IGNORED_FOLDER, new_workspace, remove_workspace, write_files
 
 MAX_FILE_BYTES = 16 * 2**20
 MAX_TOTAL_BYTES = 256 * 2**20
@@ -150,7 +150,7 @@ def _walk(workspace: Path, never_skipped: set[Path] | None) -> list[Path]:
         is_skipped = is_cache and folder not in (never_skipped or ())
         if folder != workspace and (is_skipped or not (folders or names)):
             folders.clear()
-            if folder.name != NEVER_NOTED:
+            if folder.name != IGNORED_FOLDER:
                 found.append(folder)
         else:
             found += (folder / name for name in names)

@@ -12,7 +12,7 @@ from pydantic import TypeAdapter
 from fairtrial.core.case import Case, Turn
 from fairtrial.core.errors import InputError
 from fairtrial.core.jsontext import content_hash
-from fairtrial.sandbox.bubblewrap import Bubblewrap
+from fairtrial.sandbox.registry import open_sandbox
 from fairtrial.sandbox.settings import SandboxSettings
 from fairtrial.targets.play import play
 from fairtrial.targets.registry import open_target
@@ -89,7 +89,7 @@ async def until(condition):
 
 def require_bubblewrap():
     try:
-        Bubblewrap(SandboxSettings(), HERE)
+        open_sandbox(SandboxSettings(), HERE)
     except InputError as error:
         lacking(str(error))
 

@@ -60,11 +60,11 @@ class ClaudeCodeEvents(EventReader):
         self._sub_agents: dict[str, Transcriber] = {}
         self._calls: dict[str | None, tuple[str, Json]] = {}
         self._replies: dict[str, _Reply] = {}
-        self._unsettled: list[_Reply] = []
+        self._uncounted: list[_Reply] = []
         self._totals: dict[str | None, Usage] = {}
-        self._totals_run_on = True
+        self._has_running_totals = True
         self._seen: set[str] = set()
-        self._spoke = False
+        self._has_text = False
         self._awaits_result = False
 
     def add(self, event: Json) -> None:
@@ -87,29 +87,29 @@ class ClaudeCodeEvents(EventReader):
 
     def end_turn(self) -> None:
         """A turn that was cut short has no result: its replies' own figures are all there is."""
-        for model in dict.fromkeys(reply.model for reply in self._unsettled):
-            usages = [reply.usage for reply in self._unsettled if reply.model == model]
+        for model in dict.fromkeys(reply.model for reply in self._uncounted):
+            usages = [reply.usage for reply in self._uncounted if reply.model == model]
             # In a stream, a reply's output count may be a placeholder from before it was written.
             unknown = {"output_tokens": None, "reasoning_tokens": None}
             usage = total_usage(usages).model_copy(update=unknown)
             self.builder.model_call(model=model, usage=usage, calls=len(usages))
-        if self._awaits_result and not self._unsettled:
+        if self._awaits_result and not self._uncounted:
             self.builder.model_call(calls=None)
         self.cut_off |= self._awaits_result
-        self._unsettled = []
-        self._spoke = self._awaits_result = False
+        self._uncounted = []
+        self._has_text = self._awaits_result = False
 
     def _begin(self, event: Json) -> None:
         self.end_turn()
         self.error, self.error_code, self._awaits_result = None, None, True
         self.model = self.model or event.get("model")
         version = tuple(map(int, re.findall(r"\d+", event.get("claude_code_version", ""))))
-        self._totals_run_on = not version or version >= _RUNNING_TOTALS_SINCE
+        self._has_running_totals = not version or version >= _RUNNING_TOTALS_SINCE
 
     def _user(self, event: Json) -> None:
         said = anthropic.read_message({"role": "user", **event["message"]})
         transcriber = self._transcriber(event, said)
-        transcriber.hear(said.results)
+        transcriber.add_results(said.results)
         is_note = any(event.get(flag) for flag in _NOTE_FLAGS) or _NOTE.match(said.text)
         if said.text or said.images:
             transcriber.add(Utterance("system" if is_note else "user", said.text, said.images))
@@ -126,7 +126,7 @@ class ClaudeCodeEvents(EventReader):
             return
         if transcriber is self._main:
             self.model = self.model or said.model
-            self._spoke = self._spoke or bool(said.text)
+            self._has_text = self._has_text or bool(said.text)
 
         reply = self._reply(event, said, transcriber)
         if said.usage and (said.usage.output_tokens or 0) >= (reply.usage.output_tokens or 0):
@@ -139,7 +139,7 @@ class ClaudeCodeEvents(EventReader):
             self.builder.amend(reply.message, text=text, reasoning=reasoning)
         for call in said.calls:
             self._calls[call.id] = (transcriber.call(call, reply.message), call.arguments)
-        transcriber.hear(said.results)
+        transcriber.add_results(said.results)
 
     def _reply(self, event: Json, said: Utterance, transcriber: Transcriber) -> _Reply:
         """The reply that this line belongs to, begun if the line is its first."""
@@ -147,7 +147,7 @@ class ClaudeCodeEvents(EventReader):
         if reply_id in self._replies:
             return self._replies[reply_id]
         # A session file has true figures for each reply. A stream has them only in its result.
-        model_call = transcriber.spend(said) if "sessionId" in event else None
+        model_call = transcriber.add_model_call(said) if "sessionId" in event else None
         message = self.builder.message(
             "assistant", "", parent=transcriber.started_by, agent=transcriber.agent
         )
@@ -155,7 +155,7 @@ class ClaudeCodeEvents(EventReader):
         if reply_id:
             self._replies[reply_id] = reply
         if model_call is None:
-            self._unsettled.append(reply)
+            self._uncounted.append(reply)
         return reply
 
     def _transcriber(self, event: Json, said: Utterance) -> Transcriber:
@@ -182,16 +182,16 @@ class ClaudeCodeEvents(EventReader):
             self.error_code = event.get("api_error_status") or self.error_code
         else:
             self.error = None
-            if text and not self._spoke:  # With `--output-format json` there is only this line.
+            if text and not self._has_text:  # With `--output-format json` there is only this line.
                 self.builder.message("assistant", text)
         if event.get("duration_ms") is not None:
             self.duration_ms = (self.duration_ms or 0) + float(event["duration_ms"])
 
         for model, usage in self._spent(event).items():
-            calls = sum(model in (None, reply.model) for reply in self._unsettled)
+            calls = sum(model in (None, reply.model) for reply in self._uncounted)
             self.builder.model_call(model=model or self.model, usage=usage, calls=calls or None)
         if event.get("modelUsage") or event.get("usage"):
-            self._unsettled = []
+            self._uncounted = []
         self._awaits_result = False
         self.end_turn()
 
@@ -205,7 +205,7 @@ class ClaudeCodeEvents(EventReader):
         added = {name: spent_since(before.get(name), now) for name, now in self._totals.items()}
 
         if not by_model:
-            cost = (added[None] if self._totals_run_on else None) or cost
+            cost = (added[None] if self._has_running_totals else None) or cost
             priced = turn.model_copy(update={"cost_usd": cost.cost_usd})
             return {None: priced} if result.get("usage") else {}
         # Running totals have grown by at least the main model's own count for the turn.

@@ -7,7 +7,7 @@ from fairtrial.logs.events.protocol import EventReader
 from fairtrial.logs.values import Json, check_usage, expecting
 
 # What each type of line must have. Other programs' lines use the same types with other keys.
-_TELLTALES = {
+_REQUIRED_KEYS = {
     "session": ("id",),
     "message": ("text",),
     "tool_call": ("name",),
@@ -16,7 +16,7 @@ _TELLTALES = {
 
 
 def is_event(event: Json) -> bool:
-    return any(key in event for key in _TELLTALES.get(str(event.get("type")), ()))
+    return any(key in event for key in _REQUIRED_KEYS.get(str(event.get("type")), ()))
 
 
 def session_of(event: Json) -> str | None:

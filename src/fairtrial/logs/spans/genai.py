@@ -177,13 +177,6 @@ def _event_message(event: Attributes, role: str) -> list[Utterance]:
     return read_messages([message])
 
 
-_USAGE_NAMES = {
-    "cache_read_tokens": "cache_read.input_tokens",
-    "cache_write_tokens": "cache_write.input_tokens",
-    "reasoning_tokens": "reasoning.output_tokens",
-    "cost_usd": "cost",
-}
-
-
 def usage_attributes(usage: Usage) -> Json:
-    return {f"gen_ai.usage.{_USAGE_NAMES.get(name, name)}": count for name, count in usage}
+    """Return a span's attributes for this usage, under the current names."""
+    return {f"gen_ai.usage.{_USAGE[name][0]}": count for name, count in usage}

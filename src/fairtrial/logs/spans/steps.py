@@ -14,20 +14,36 @@ from fairtrial.logs.spans import genai, openinference
 from fairtrial.logs.trials import failure_from, logged_trial, status_of
 from fairtrial.logs.values import expecting, first_of
 
+_OPERATION_KEYS = ("gen_ai.operation.name", "llm.request.type", "openinference.span.kind")
 
-def add_spans(builder: TraceBuilder, spans: Iterable[Span]) -> list[str]:
-    """Add the steps and failures of one trace, and return the documents that it retrieved.
 
-    The spans may come in any order, with repeats. Steps are timed from the start of the first
-    span. Raises `InputError` for a span whose attributes make no sense.
-    """
-    tree = _Tree(spans)
+def span_trial(spans: Sequence[Span], place: str, answer: Any = None) -> Trial | None:
+    """The trial of one trace's spans; `None` if none of them is about a model or a tool."""
+    builder, tree = TraceBuilder(), _Tree(spans)
     writer = _Writer(builder, tree)
     for span, activity in tree.distinct_activities():
         with expecting(f'span "{span.name}"'):
             writer.add(span, activity)
     writer.finish()
-    return writer.documents
+    documents = writer.documents
+    if not builder.steps and not documents and all(map(_is_plain, spans)):
+        return None
+    if not any(step.kind == "message" for step in builder.steps):
+        builder.captured.discard("message")
+
+    start, end = min(span.start_ns for span in spans), max(span.end_ns for span in spans)
+    output = {"answer": answer, "contexts": documents or None}
+    trace = builder.build(
+        status_of(builder),
+        output={key: value for key, value in output.items() if value is not None},
+        started_at=start / 1e9 or None,
+        duration_ms=(end - start) / 1e6 if start and end else None,
+        metadata={"spans": len({span.span_id for span in spans})},
+    )
+    # The name that was asked for, since a failed call has no other.
+    in_order = sorted(spans, key=lambda span: (span.start_ns, span.span_id))
+    variant = next(filter(None, map(_requested_model, in_order)), None)
+    return logged_trial(trace, place, case_id=spans[0].trace_id, variant=variant)
 
 
 class _Tree:
@@ -43,7 +59,7 @@ class _Tree:
                 if activity := convention.read_activity(span):
                     self.activities[span.span_id] = activity
 
-    def above(self, span: Span) -> Iterator[tuple[str, Activity]]:
+    def ancestors(self, span: Span) -> Iterator[tuple[str, Activity]]:
         """The activities that a span lies in, nearest first, up to and with the first tool."""
         parent = span.parent_id
         for _ in self.spans:  # Bounded, in case parents form a ring.
@@ -59,7 +75,7 @@ class _Tree:
         """Each call once: a model's by its innermost span, and a tool's by its outermost."""
         inside: dict[str, list[str]] = {}
         for span_id, activity in self.activities.items():
-            for outer_id, outer in self.above(self.spans[span_id]):
+            for outer_id, outer in self.ancestors(self.spans[span_id]):
                 if activity.kind == outer.kind == "model":
                     inside.setdefault(outer_id, []).append(span_id)
         innermost = {
@@ -71,9 +87,9 @@ class _Tree:
             span = self.spans[span_id]
             if span_id in inside or self._repeats_its_tool(span, activity):
                 continue
-            for outer_id, outer in self.above(span):
+            for outer_id, outer in self.ancestors(span):
                 if innermost.get(outer_id) == [span_id]:
-                    activity = _filled(activity, outer)
+                    activity = _merged(activity, outer)
             identity = (activity.reply_id, activity.usage.input_tokens)
             if activity.reply_id is None or identity not in reply_ids:
                 reply_ids.add(identity)
@@ -81,11 +97,11 @@ class _Tree:
 
     def _repeats_its_tool(self, span: Span, activity: Activity) -> bool:
         """A tool's client and its server each write a span for one call."""
-        outer = next((found.call for _, found in self.above(span)), None)
+        outer = next((found.call for _, found in self.ancestors(span)), None)
         return bool(activity.call and outer and activity.call.name == outer.name)
 
 
-def _filled(inner: Activity, outer: Activity) -> Activity:
+def _merged(inner: Activity, outer: Activity) -> Activity:
     counts = outer.usage.model_dump() | inner.usage.model_dump(exclude_none=True)
     return replace(
         inner,
@@ -133,19 +149,19 @@ class _Writer:
             self._fail(thread, recovered=tool is not None)
         for span in self.tree.spans.values():
             activity = self.tree.activities.get(span.span_id)
-            is_main = activity and activity.kind == "agent" and not any(self.tree.above(span))
+            is_main = activity and activity.kind == "agent" and not any(self.tree.ancestors(span))
             is_root = span.parent_id is None and not (activity and activity.kind == "model")
             if (is_main or is_root) and span.error is not None:
-                self.builder.failures.append(failure_from(_problem(span)))
+                self.builder.failures.append(failure_from(_error_message(span)))
                 return
 
     def _thread(self, span: Span) -> _Thread:
-        above = list(self.tree.above(span))
-        tool, call = (above[-1][0], above[-1][1].call) if above else (None, None)
+        ancestors = list(self.tree.ancestors(span))
+        tool, call = (ancestors[-1][0], ancestors[-1][1].call) if ancestors else (None, None)
         if tool is None or call is None:
             return self._threads[None]
         if tool not in self._threads:
-            names = (found.name for _, found in reversed(above) if found.kind == "agent")
+            names = (found.name for _, found in reversed(ancestors) if found.kind == "agent")
             agent = next(names, None) or call.name
             self._threads[tool] = _Thread(
                 Transcriber(self.builder, agent, self._tool_steps.get(tool))
@@ -157,9 +173,9 @@ class _Writer:
         if activity.request:
             first = thread.first_request = thread.first_request or activity.request
             is_first = activity.request == first  # Or a retry of it.
-            transcriber.catch_up(_without_earlier_calls(first) if is_first else activity.request)
+            transcriber.add_request(_without_earlier_calls(first) if is_first else activity.request)
         if span.error is not None:
-            thread.errors.append(_problem(span))
+            thread.errors.append(_error_message(span))
             if activity.usage.input_tokens is None:
                 return
         else:
@@ -174,7 +190,7 @@ class _Writer:
         )
         thread.silent_reply = None
         if activity.reply is None:
-            transcriber.spend(reply, **times)
+            transcriber.add_model_call(reply, **times)
             return
         self.builder.captured.add("tool_call")
         message = transcriber.add(reply, **times)
@@ -195,7 +211,7 @@ class _Writer:
         failed = span.error is not None or "error.type" in span.attributes
         self.builder.amend(step, is_error=failed, **self._times(span))
         if result is not None or failed:
-            transcriber.answer(Result(_problem(span) if result is None else result), step)
+            transcriber.answer(Result(_error_message(span) if result is None else result), step)
         elif not self._shows_requests:
             # Only a later request could show the result, and each waiting call slows the next.
             transcriber.stop_waiting(step)
@@ -228,37 +244,10 @@ def _without_earlier_calls(request: list[Utterance]) -> list[Utterance]:
     return earlier + request[turn_starts:]
 
 
-def _problem(span: Span) -> str:
+def _error_message(span: Span) -> str:
     raised = (event.get("exception.message") for name, event in span.events if name == "exception")
     said = span.error or next(raised, None) or span.attributes.get("error.type")
     return as_text(said) or f"{span.name} failed"
-
-
-_OPERATION_KEYS = ("gen_ai.operation.name", "llm.request.type", "openinference.span.kind")
-
-
-def span_trial(spans: Sequence[Span], place: str, answer: Any = None) -> Trial | None:
-    """The trial of one trace's spans; `None` if none of them is about a model or a tool."""
-    builder = TraceBuilder()
-    documents = add_spans(builder, spans)
-    if not builder.steps and not documents and all(map(_is_plain, spans)):
-        return None
-    if not any(step.kind == "message" for step in builder.steps):
-        builder.captured.discard("message")
-
-    start, end = min(span.start_ns for span in spans), max(span.end_ns for span in spans)
-    output = {"answer": answer, "contexts": documents or None}
-    trace = builder.build(
-        status_of(builder),
-        output={key: value for key, value in output.items() if value is not None},
-        started_at=start / 1e9 or None,
-        duration_ms=(end - start) / 1e6 if start and end else None,
-        metadata={"spans": len({span.span_id for span in spans})},
-    )
-    # The name that was asked for, since a failed call has no other.
-    in_order = sorted(spans, key=lambda span: (span.start_ns, span.span_id))
-    variant = next(filter(None, map(_requested_model, in_order)), None)
-    return logged_trial(trace, place, case_id=spans[0].trace_id, variant=variant)
 
 
 def _requested_model(span: Span) -> Any:

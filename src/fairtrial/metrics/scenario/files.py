@@ -15,10 +15,11 @@ from fairtrial.core.secrets import redact
 from fairtrial.metrics.checks.matching import compiled
 from fairtrial.metrics.definition import EvalContext, Item, metric, not_applicable
 from fairtrial.metrics.scenario.tree import Tree, is_at, lay_over, normal, not_recorded, tree_of
-from fairtrial.sandbox.bubblewrap import Bubblewrap
 from fairtrial.sandbox.folders import new_workspace, remove_workspace
-from fairtrial.sandbox.process import run_command, without_secrets
-from fairtrial.sandbox.settings import Arguments, Sandbox, Word
+from fairtrial.sandbox.process import without_secrets
+from fairtrial.sandbox.protocol import Command, Sandbox
+from fairtrial.sandbox.registry import open_sandbox
+from fairtrial.sandbox.settings import Arguments, SandboxOption, Word
 
 _NOT_CAPTURED = "the trace did not capture these files"
 _OUTPUT_SHOWN = 2000
@@ -115,11 +116,10 @@ async def file_contains(
     return Reading(bool(found), None if found else reason, steps=tree.changes_to(path, real))
 
 
-def _check_command(*, command: Arguments, sandbox: Sandbox | None = None, **_: Any) -> None:
+def _check_command(*, command: Arguments, sandbox: SandboxOption | None = None, **_: Any) -> None:
     if "/" not in command[0] and shutil.which(command[0]) is None:
         raise InputError(f'there is no program "{command[0]}" on the PATH. Install it.')
-    if sandbox is not None:
-        Bubblewrap(sandbox, Path.cwd())
+    open_sandbox(sandbox, Path.cwd())
 
 
 @metric(needs=("workspace",), check=_check_command, version=2)
@@ -130,7 +130,7 @@ async def command_succeeds(
     command: Arguments,
     add: Path | None = None,
     timeout: Seconds = 120,
-    sandbox: Sandbox | None = None,
+    sandbox: SandboxOption | None = None,
 ) -> float | None:
     """Whether a command, such as a test suite, exits with 0 in a fresh copy of the workspace.
 
@@ -150,7 +150,9 @@ async def command_succeeds(
         lacking = tree.rebuild(workspace)
         if add is not None:
             lay_over(workspace, add)
-        problem = await _problem_of(command, workspace, tree, timeout, sandbox)
+        problem = _why_not_runnable(command[0], workspace, tree) or await _run(
+            command, open_sandbox(sandbox, Path.cwd())(workspace), timeout
+        )
     finally:
         remove_workspace(workspace)
     if problem and (needed := _named_in(command, lacking)):
@@ -161,23 +163,27 @@ async def command_succeeds(
     return Reading(problem is None, "; ".join(filter(None, (note, problem))) or None)
 
 
-async def _problem_of(
-    command: Arguments, workspace: Path, tree: Tree, timeout: float, sandbox: Sandbox | None
-) -> str | None:
-    """Why the command did not succeed, if it did not."""
-    arguments = list(command)
-    if "/" in command[0] and not (workspace / command[0]).is_file():
-        return _missing(command[0], tree)
-    if "/" in command[0] and not os.access(workspace / command[0], os.X_OK):
-        return f"{command[0]} is not executable"
-    if sandbox is not None:
-        program = Path(shutil.which(command[0]) or "") if "/" not in command[0] else None
-        arguments = Bubblewrap(sandbox, Path.cwd(), program=program).around(command, workspace)
-    finished = await run_command(arguments, timeout=timeout, cwd=workspace, env=without_secrets())
+def _why_not_runnable(program: str, workspace: Path, tree: Tree) -> str | None:
+    if "/" not in program:
+        return None
+    if not (workspace / program).is_file():
+        return _missing(program, tree)
+    return None if os.access(workspace / program, os.X_OK) else f"{program} is not executable"
+
+
+async def _run(arguments: Arguments, sandbox: Sandbox, timeout: float) -> str | None:
+    """Run the command in a new sandbox, and return why it failed, or `None` if it succeeded."""
+    found = None if "/" in arguments[0] else shutil.which(arguments[0])
+    command = Command(arguments, without_secrets(), Path(found) if found else None)
+    try:
+        await sandbox.start()
+        finished = await sandbox.exec(command, timeout=timeout)
+    finally:
+        await sandbox.close()
     if finished.stopped is None and finished.exit_code == 0:
         return None
     printed = redact(f"{finished.stdout}\n{finished.stderr}".strip())[-_OUTPUT_SHOWN:]
-    if sandbox is not None and finished.stderr.startswith("bwrap:"):
+    if finished.sandbox_failed:
         raise CallFailed(f"the command could not start in the sandbox: {printed}")
     problem = finished.stopped or f"the command exited with {finished.exit_code}"
     return f"{problem}: {printed}".removesuffix(": ")

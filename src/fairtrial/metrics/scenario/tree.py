@@ -8,7 +8,7 @@ from pathlib import Path
 from fairtrial.core.errors import CallFailed
 from fairtrial.core.trace import FileChange
 from fairtrial.metrics.definition import Item
-from fairtrial.sandbox.folders import NEVER_NOTED, inside, write_files
+from fairtrial.sandbox.folders import IGNORED_FOLDER, inside, write_files
 
 _MOST_LINKS_FOLLOWED = 40
 
@@ -53,7 +53,7 @@ class Tree:
 
     def is_unwatched(self, path: str) -> bool:
         """Whether it lies in a folder of which a trace does not even say that it is there."""
-        above, found, _ = f"/{normal(path)}/".partition(f"/{NEVER_NOTED}/")
+        above, found, _ = f"/{normal(path)}/".partition(f"/{IGNORED_FOLDER}/")
         folder = f"{above}{found}".strip("/")
         return bool(found) and self.changes is not None and not self.changes_to(folder)
 

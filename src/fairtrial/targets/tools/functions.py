@@ -14,24 +14,18 @@ from fairtrial.clients.chat import Tool
 from fairtrial.clients.outages import is_from_a_model
 from fairtrial.core.errors import CallFailed, InputError, Unavailable, describe, did_you_mean
 from fairtrial.core.jsontext import as_text, fingerprint
+from fairtrial.sandbox.protocol import Sandbox
 from fairtrial.sandbox.settings import SandboxSettings
 from fairtrial.targets.conversation import Conversation
 from fairtrial.targets.function import UserFunction
 from fairtrial.targets.tools import workspace
 from fairtrial.targets.tools.tool import ReadyTool
-from fairtrial.targets.tools.workspace import shell_tool
 
-_WORKSPACE_TOOLS: dict[str, Callable[..., Any]] = {
-    "list_files": workspace.list_files,
-    "read_file": workspace.read_file,
-    "write_file": workspace.write_file,
-    "edit_file": workspace.edit_file,
-    "apply_diff": workspace.apply_diff,
-    "grep": workspace.grep,
-    "ast_grep": workspace.ast_grep,
-    "delete_file": workspace.delete_file,
-}
-_SUPPLIED_BY_US = ("workspace", "session")
+_WORKSPACE_TOOLS = (
+    *("list_files", "read_file", "write_file", "edit_file", "apply_diff"),
+    *("grep", "ast_grep", "delete_file"),
+)
+_INJECTED = ("workspace", "session")
 
 
 def function_tools(
@@ -40,11 +34,11 @@ def function_tools(
     """The tools that one entry of `tools:` stands for."""
     if not isinstance(listing, str) or ":" in listing:
         function = UserFunction(listing, folder)
-        return [_ready(function, timeout, function.fingerprint)]
+        return [_as_tool(function, timeout, function.fingerprint)]
     if listing == "run_command":
-        shell = UserFunction(shell_tool(sandbox, folder, timeout), folder)
-        # It keeps its own time, so as to show what a slow command printed.
-        return [_ready(shell, 2 * timeout + 10, sandbox.to_json() if sandbox else None)]
+        shell = UserFunction(functools.partial(workspace.run_command, timeout=timeout), folder)
+        # The command's own timeout comes first, so that the model sees what it printed.
+        return [_as_tool(shell, 2 * timeout + 10, sandbox.to_json() if sandbox else None)]
     if listing != "workspace" and listing not in _WORKSPACE_TOOLS:
         known = ["workspace", *_WORKSPACE_TOOLS, "run_command"]
         fix = did_you_mean(listing, known) or f" Write file.py:name, or one of {', '.join(known)}."
@@ -52,7 +46,9 @@ def function_tools(
     names = list(_WORKSPACE_TOOLS) if listing == "workspace" else [listing]
     if "ast_grep" in names:
         workspace.check_ast_grep()
-    return [_ready(UserFunction(_WORKSPACE_TOOLS[name], folder), timeout, None) for name in names]
+    return [
+        _as_tool(UserFunction(getattr(workspace, name), folder), timeout, None) for name in names
+    ]
 
 
 class _WithoutTitles(GenerateJsonSchema):
@@ -62,9 +58,9 @@ class _WithoutTitles(GenerateJsonSchema):
         return False
 
 
-def _ready(function: UserFunction, timeout: float, shaped_by: str | None) -> ReadyTool:
+def _as_tool(function: UserFunction, timeout: float, version: str | None) -> ReadyTool:
     try:
-        arguments, supplied = _arguments_of(function.function)
+        arguments, injected = _arguments_of(function.function)
         schema = arguments.model_json_schema(schema_generator=_WithoutTitles)
     except Exception as error:  # Annotations are code, and can raise anything.
         raise InputError(
@@ -72,7 +68,7 @@ def _ready(function: UserFunction, timeout: float, shaped_by: str | None) -> Rea
             f"({describe(error).splitlines()[0]}). Annotate them with types that JSON can hold."
         ) from None
     del schema["title"]
-    described = inspect.getdoc(getattr(function.function, "func", function.function)) or ""
+    description = inspect.getdoc(getattr(function.function, "func", function.function)) or ""
 
     async def run(given: dict[str, Any], conversation: Conversation) -> Any:
         try:
@@ -83,7 +79,7 @@ def _ready(function: UserFunction, timeout: float, shaped_by: str | None) -> Rea
         values = {
             key.removeprefix("given_"): getattr(checked, key) for key in checked.model_fields_set
         }
-        values |= {name: getattr(conversation, name) for name in supplied}
+        values |= {name: getattr(conversation, name) for name in injected}
         try:
             return (await function.call(timeout, **values)).value()
         except Unavailable as error:
@@ -92,10 +88,10 @@ def _ready(function: UserFunction, timeout: float, shaped_by: str | None) -> Rea
             raise
 
     return ReadyTool(
-        Tool(function.name, described, schema),
+        Tool(function.name, description, schema),
         run,
-        wants_workspace="workspace" in supplied,
-        fingerprint=fingerprint([function.name, described, schema, shaped_by]),
+        wants_workspace="workspace" in injected or "sandbox" in injected,
+        fingerprint=fingerprint([function.name, description, schema, version]),
     )
 
 
@@ -116,16 +112,17 @@ def _arguments_of(function: Callable[..., Any]) -> tuple[type[BaseModel], list[s
     is_partial = isinstance(function, functools.partial)
     fixed = getattr(function, "keywords", {}) if is_partial else {}
     fields: dict[str, Any] = {}
-    supplied = []
+    injected = []
     for name, parameter in inspect.signature(function, eval_str=True).parameters.items():
         if name in fixed or parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
             continue
-        if name in _SUPPLIED_BY_US and parameter.default is parameter.empty:
-            supplied.append(name)
+        is_injected = name in _INJECTED or parameter.annotation is Sandbox
+        if is_injected and parameter.default is parameter.empty:
+            injected.append(name)
             continue
         kind = Any if parameter.annotation is parameter.empty else parameter.annotation
         default = ... if parameter.default is parameter.empty else parameter.default
         # Under its own name, a parameter such as `schema` would clash with pydantic's methods.
         fields[f"given_{name}"] = (typing.Annotated[kind, Field(alias=name)], default)
     model = create_model("Arguments", __config__=ConfigDict(extra="forbid"), **fields)
-    return model, supplied
+    return model, injected

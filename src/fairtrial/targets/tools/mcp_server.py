@@ -11,6 +11,7 @@ from fairtrial.clients.chat import Tool
 from fairtrial.core.errors import CallFailed, CallTimedOut, describe, did_you_mean, missing_extra
 from fairtrial.core.jsontext import fingerprint
 from fairtrial.sandbox.process import Child, without_secrets
+from fairtrial.sandbox.registry import open_sandbox
 from fairtrial.targets.conversation import Conversation
 from fairtrial.targets.program import Program
 from fairtrial.targets.settings import ServerSettings
@@ -34,6 +35,8 @@ class McpServer:
         self.program = Program(settings.mcp, settings.env, folder)
         self.fingerprint = fingerprint([self.program.fingerprint, settings.only])
         self._name = f'the MCP server "{" ".join(settings.mcp)}"'
+        # A server is the user's own program, so the target's `sandbox` does not confine it.
+        self._new_sandbox = open_sandbox(None, folder)
         self._only = settings.only
         self._timeout = timeout
 
@@ -57,19 +60,17 @@ class McpServer:
         ]
 
     async def _start(self, conversation: Conversation) -> tuple[Client, list[types.Tool]]:
-        workspace = conversation.workspace
-        child = Child(
-            self.program.command_line(workspace, session=conversation.session),
-            workspace or self.program.folder,
-            {**without_secrets(), **self.program.env},
-        )
+        sandbox = self._new_sandbox(conversation.workspace)
+        await sandbox.start()
+        command = self.program.command(conversation.workspace, session=conversation.session)
+        child = await sandbox.spawn(command._replace(env={**without_secrets(), **command.env}))
         ready: asyncio.Future[tuple[Client, list[types.Tool]]] = asyncio.Future()
         # The library's cancel scopes must begin and end in one task, so it gets one of its own.
         holder = asyncio.create_task(_hold(child, ready))
 
         async def close() -> None:
             holder.cancel()
-            await asyncio.gather(holder, child.close(), return_exceptions=True)
+            await asyncio.gather(holder, sandbox.close(), return_exceptions=True)
 
         conversation.closers.append(close)
         limit = max(self._timeout, _SECONDS_TO_START)

@@ -6,17 +6,14 @@ import json
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from fairtrial.core.concurrency import in_thread
 from fairtrial.core.errors import CallFailed, missing_extra
 from fairtrial.sandbox import process
-from fairtrial.sandbox.bubblewrap import Bubblewrap
 from fairtrial.sandbox.folders import inside
-from fairtrial.sandbox.process import run_command, without_secrets
-from fairtrial.sandbox.settings import SandboxSettings
+from fairtrial.sandbox.protocol import Command, Sandbox
 from fairtrial.targets.tools import matcher
 from fairtrial.targets.tools.diffs import apply_hunks, parse_diff
 from fairtrial.targets.workspace import MAX_FILE_BYTES, walk_files
@@ -30,7 +27,7 @@ def read_file(workspace: Path, path: str, first_line: int = 1) -> str:
 def write_file(workspace: Path, path: str, content: str) -> str:
     """Create a file, with any folders that it needs, or replace all that a file holds."""
     file = inside(workspace, path)
-    with _worded(path):
+    with _translate_errors(path):
         if file.exists() and not file.is_file():
             raise CallFailed(f"{path} is not a file")
         data = content.encode()
@@ -54,7 +51,7 @@ def delete_file(workspace: Path, path: str) -> str:
     """Delete a file."""
     # A link is itself deleted, and not what it points to.
     file = inside(workspace, str(Path(path).parent)) / Path(path).name
-    with _worded(path):
+    with _translate_errors(path):
         file.unlink()
     return f"Deleted {path}."
 
@@ -92,7 +89,7 @@ def apply_diff(workspace: Path, diff: str) -> str:
 def read_text(workspace: Path, path: str) -> str:
     """A file's text, with its own line endings."""
     file = inside(workspace, path)
-    with _worded(path):
+    with _translate_errors(path):
         if not file.is_file():  # Opening a named pipe would wait for ever.
             raise CallFailed(f"{path} is not a file" if file.exists() else f"there is no {path}")
         if file.stat().st_size > MAX_FILE_BYTES:
@@ -101,7 +98,7 @@ def read_text(workspace: Path, path: str) -> str:
 
 
 @contextlib.contextmanager
-def _worded(path: str) -> Iterator[None]:
+def _translate_errors(path: str) -> Iterator[None]:
     """The system's own wording holds the workspace's place, which differs in every trial."""
     try:
         yield
@@ -162,7 +159,7 @@ async def grep(workspace: Path, pattern: str, path: str = ".", ignore_case: bool
         "limit": _MAX_LINES,
         "width": _LINE_WIDTH,
     }
-    finished = await run_command(
+    finished = await process.run_command(
         [sys.executable, "-I", "-S", matcher.__file__],
         timeout=_GREP_SECONDS,
         stdin=json.dumps(asked),
@@ -220,22 +217,12 @@ def _listed(lines: list[str], if_none: str) -> str:
     return "\n".join([*lines[:_MAX_LINES], *more]) or if_none
 
 
-def shell_tool(sandbox: SandboxSettings | None, folder: Path, timeout: float) -> Callable[..., Any]:
-    bubblewrap = None if sandbox is None else Bubblewrap(sandbox, folder)
-
-    async def run_command(workspace: Path, command: str) -> str:
-        """Run a shell command in the workspace, and get what it printed."""
-        arguments = ["/bin/sh", "-c", command]
-        finished = await process.run_command(
-            arguments if bubblewrap is None else bubblewrap.around(arguments, workspace),
-            timeout=timeout,
-            cwd=workspace,
-            env=without_secrets(),
-        )
-        printed = (finished.stdout + finished.stderr).strip()
-        if finished.stopped or finished.exit_code:
-            problem = finished.stopped or f"the command exited with {finished.exit_code}"
-            raise CallFailed(f"{problem}\n{printed}".strip())
-        return printed or "(it printed nothing)"
-
-    return run_command
+async def run_command(sandbox: Sandbox, command: str, timeout: float) -> str:
+    """Run a shell command in the workspace, and get what it printed."""
+    shell = Command(["/bin/sh", "-c", command], process.without_secrets())
+    finished = await sandbox.exec(shell, timeout=timeout)
+    printed = (finished.stdout + finished.stderr).strip()
+    if finished.stopped or finished.exit_code:
+        problem = finished.stopped or f"the command exited with {finished.exit_code}"
+        raise CallFailed(f"{problem}\n{printed}".strip())
+    return printed or "(it printed nothing)"

@@ -1,0 +1,39 @@
+"""The interface through which a trial runs processes, whatever confines them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from fairtrial.sandbox.process import Child, Finished
+
+
+class Command(NamedTuple):
+    """A command line to run with no shell, and what the command needs from this machine."""
+
+    arguments: Sequence[str]
+    env: Mapping[str, str | None]
+    """Laid over our own environment, where `None` removes a variable."""
+    program: Path | None = None
+    """The executable, if it was found outside the workspace."""
+    readable: Sequence[Path] = ()
+    """Other files that the command may read, such as a script beside the suite."""
+
+
+class Sandbox(Protocol):
+    """The place where one trial's commands run, with the workspace as their working folder."""
+
+    async def start(self) -> None:
+        """Prepare the sandbox. This is called once, before any command."""
+
+    async def exec(self, command: Command, *, timeout: float, stdin: str = "") -> Finished:
+        """Run a command to its end, and return its output. Raises as `run_command` does."""
+
+    async def spawn(self, command: Command) -> Child:
+        """Start a process that speaks JSON-RPC, and may run until the sandbox is closed."""
+
+    async def close(self) -> None:
+        """End the spawned processes. This is called even if `start` failed."""
+
+
+# Makes one trial's sandbox from its workspace. Only an unconfined trial may have no workspace.
+SandboxFactory = Callable[[Path | None], Sandbox]
