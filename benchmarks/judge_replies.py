@@ -11,8 +11,8 @@ import sys
 from collections import Counter
 
 from fairtrial.clients.judges import JudgeClient
+from fairtrial.core.concurrency import gather_or_cancel
 from fairtrial.core.errors import FairtrialError, InputError, JudgeError
-from fairtrial.metrics.ask import together
 from fairtrial.metrics.definition import EvalContext
 from tests.support.judges import SAMPLE_ITEMS, FakeEmbedder, judged_metrics
 
@@ -67,7 +67,7 @@ async def run(given):
     async with JudgeClient(
         given.judge, base_url=given.base_url, params=params, timeout=given.timeout, concurrency=4
     ) as judge:
-        measured = await together(measure(*named, judge) for named in chosen.items())
+        measured = await gather_or_cancel(measure(*named, judge) for named in chosen.items())
 
     print("| Metric | Usable replies | Share | Items with no error |\n|---|---|---|---|")
     for name, counts in zip(chosen, measured, strict=True):

@@ -7,14 +7,27 @@ import pytest
 from pydantic import BaseModel, Field
 
 from fairtrial.clients.judges import JudgeClient, Panel
+from fairtrial.core.case import Case
 from fairtrial.core.errors import AccessDenied, InputError, JudgeError
+from fairtrial.core.trace import Trace
 from fairtrial.core.usercode import load_function
 from fairtrial.metrics import findings, rag
 from fairtrial.metrics.answers import addresses_question, contains_answer, correctness, safety
-from fairtrial.metrics.ask import YesOrNo, ask, ask_each, prompt_fingerprint, sampled
+from fairtrial.metrics.ask import (
+    Rated,
+    Reasoned,
+    YesOrNo,
+    ask,
+    ask_each,
+    prompt_fingerprint,
+    sampled,
+)
+from fairtrial.metrics.binding import bind
 from fairtrial.metrics.definition import EvalContext
 from fairtrial.metrics.judging.sampling import confidence
 from fairtrial.metrics.judging.schemas import shape_of
+from fairtrial.metrics.scoring import score_trace
+from tests.support.cli import write
 from tests.support.judges import FakeJudge, MemoryCache, each, judging, taking_notes, verdict
 
 ITEM = {"question": "Capital of Peru?", "answer": "Lima.", "reference": "Lima"}
@@ -273,6 +286,57 @@ async def test_a_users_prompt_file_is_found_beside_their_metric(tmp_path):
     before = prompt_fingerprint(polite, ctx)
     (tmp_path / "polite.md").write_text("Is it courteous? {{ answer }}")
     assert prompt_fingerprint(polite, ctx) != before
+
+
+@pytest.mark.parametrize(
+    ("decorator", "in_a_run"), [("judged", False), ("judged", True), ("metric", True)]
+)
+async def test_a_helper_in_another_folder_gets_the_prompt_beside_the_metric(
+    tmp_path, decorator, in_a_run
+):
+    name = f"{decorator}_{in_a_run}"
+    files = {
+        "polite.md": "The metric's. {{ answer }}",
+        f"lib_{name}/polite.md": "The helper's. {{ answer }}",
+        f"lib_{name}/helper.py": """
+            from fairtrial.metrics.ask import YesOrNo, ask
+            async def is_so(ctx, prompt, item):
+                return (await ask(ctx, prompt, YesOrNo, item)).yes
+        """,
+        f"{name}.py": f"""
+            from fairtrial import metric
+            from fairtrial.metrics.ask import judged
+            from lib_{name}.helper import is_so
+            @{decorator}(needs=("answer",), prompts=("polite.md",))
+            async def polite(item, ctx):
+                return await is_so(ctx, "polite.md", item)
+        """,
+    }
+    write(tmp_path, files)
+    polite, ctx = bind(f"{name}.py:polite", tmp_path), judging(verdict("yes"))
+    if in_a_run:
+        await score_trace([polite], Case(input="Hi"), Trace(output={"answer": "Hello"}), ctx)
+    else:
+        await polite.function(ITEM, ctx)
+    assert ctx.client.calls[0].user.startswith("The metric's.")
+
+
+async def test_a_plain_function_that_is_called_directly_finds_its_prompt(tmp_path):
+    source = """
+        from fairtrial.metrics.ask import YesOrNo, ask
+        async def polite(item, ctx):
+            return (await ask(ctx, "polite.md", YesOrNo, item)).yes
+    """
+    write(tmp_path, {"polite.md": "Polite? {{ answer }}", "plain_checks.py": source})
+    assert await load_function("plain_checks.py:polite", tmp_path)(ITEM, judging(verdict("yes")))
+
+
+def test_a_users_schema_sends_its_docstring_and_ours_do_not():
+    class Tone(YesOrNo):
+        """Whether it is warm."""
+
+    assert shape_of(Tone).sent["description"] == "Whether it is warm."
+    assert not any("description" in shape_of(ours).sent for ours in (Reasoned, YesOrNo, Rated))
 
 
 async def test_an_override_replaces_one_familys_prompt_and_changes_its_fingerprint(tmp_path):

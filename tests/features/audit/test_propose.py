@@ -57,6 +57,13 @@ def test_a_sound_draft_is_written_once_and_runs_from_its_own_folder(project, jud
     assert fairtrial("audit", "evals/mine.yaml", "--json").json["audit"] == found
 
 
+def test_a_draft_is_paid_for_once(project, judge):
+    judge.script(draft(GOOD, TONE))
+    assert propose("first.yaml").code == propose("second.yaml").code == 0
+    assert (project / "first.yaml").read_text() == (project / "second.yaml").read_text()
+    assert len(judge.requests) == 1
+
+
 def test_the_checks_go_back_to_the_judge(judge):
     judge.script(
         draft(entry(first="get", then="upgrade"), TONE),

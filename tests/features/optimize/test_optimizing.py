@@ -3,10 +3,12 @@ import math
 import signal
 import threading
 from collections import Counter
+from pathlib import Path
 
 import gepa
 import pytest
 
+from fairtrial.core.jsontext import fingerprint
 from fairtrial.formats.prompts import read_prompt
 from tests.support.cli import fairtrial, finished, spawn, write
 from tests.support.optimizing import (
@@ -382,3 +384,22 @@ def test_another_proposer_is_reached_as_the_target_is_but_without_its_params(pro
     (asked,) = filter(is_proposal, provider.requests)
     assert asked.body["model"] == "wise"
     assert "temperature" not in asked.body
+
+
+def test_a_proposal_that_was_stored_as_a_run_is_not_paid_for_again(project, provider):
+    """Searches in store format 6 asked the proposer by running a suite of one case."""
+    folder = Path(optimize("--store", "other/runs.db").json["plan"]["folder"])
+    (asked,) = filter(is_proposal, provider.requests)
+    proposal = {
+        "name": f"proposal 1 {fingerprint(asked.prompt)}",
+        "cases": [{"input": asked.prompt}],
+        "target": {"model": "openai/mock", "base_url": provider.url},
+    }
+    write(project, {"proposal.yaml": json.dumps(proposal)})
+    fairtrial("run", "proposal.yaml", "--store", f".fairtrial/optimize/{folder.name}/runs.db")
+    provider.requests.clear()
+
+    result = optimize("--resume").json
+
+    assert (result["verdict"], result["calls"]) == ("gain", len(provider.requests) + 1)
+    assert not any(map(is_proposal, provider.requests))

@@ -18,8 +18,6 @@ from typing import Any
 import yaml
 from pydantic import BaseModel
 
-from fairtrial.clients.judges import open_judge
-from fairtrial.clients.middleware import Meter, watching
 from fairtrial.core.atomic import write_whole
 from fairtrial.core.budget import NO_COSTS, Budget, BudgetSpent
 from fairtrial.core.concurrency import block_on
@@ -40,8 +38,9 @@ from fairtrial.formats.text import read_text
 from fairtrial.metrics import agent
 from fairtrial.metrics.ask import ask
 from fairtrial.metrics.binding import bind, options_of
-from fairtrial.metrics.definition import SCORE_SINK, EvalContext, ScoreSink
-from fairtrial.runner.prepare import check_prices
+from fairtrial.metrics.definition import SCORE_SINK, ScoreSink
+from fairtrial.runner.standalone import standalone_context
+from fairtrial.store.database import store_path
 from fairtrial.suite.load import load_suite
 from fairtrial.suite.model import Suite
 
@@ -202,6 +201,7 @@ def as_yaml(keys: dict[str, Any]) -> str:
 
 MOST_REVISIONS = 3
 
+_PROMPT = Path(__file__).with_name("propose.md")
 _MEASURED = {"value", "numerator", "denominator", "confidence", "why_not", "breakdown"}
 
 
@@ -219,6 +219,7 @@ def propose(
     run: Callable[[Suite], Audit | None],
     budget: Budget,
     drafting: list[Usage],
+    store: str | None = None,
 ) -> Proposal:
     """Write `suite`, with a metric for each insight that it does not place, to a new file.
 
@@ -258,7 +259,9 @@ def propose(
     problems: list[str] = []
     while drafts <= MOST_REVISIONS:
         try:
-            draft = block_on(_ask_for_draft(suite, material, budget, drafting, drafts))
+            draft = block_on(
+                _ask_for_draft(suite, store_path(store), budget, drafting, material, drafts)
+            )
         except BudgetSpent as refusal:
             return Proposal(drafts, [*problems, f"drafting stopped: {refusal}"], stopped_short=True)
         except (JudgeError, Unavailable) as error:
@@ -308,24 +311,23 @@ def _check(suite: Suite, path: Path) -> None:
 
 
 async def _ask_for_draft(
-    suite: Suite, material: dict[str, Any], budget: Budget, drafting: list[Usage], draw: int
+    suite: Suite,
+    store: Path,
+    budget: Budget,
+    drafting: list[Usage],
+    material: dict[str, Any],
+    draw: int,
 ) -> Draft:
-    judge = open_judge(suite.judge, suite.folder, 1)
     SCORE_SINK.set(ScoreSink(spent=drafting))
-    try:
-        if budget.dollars < math.inf:
-            check_prices({}, judge, None)
-        ctx = EvalContext(client=judge, runs=1)
-        told = {"detectors": "\n\n".join(map(_described, DETECTORS))}
-        with watching(Meter(budget.child())):
-            return await ask(ctx, "propose.md", Draft, material, told=told, draw=draw)
-    finally:
-        await judge.aclose()
+    told = {"detectors": "\n\n".join(map(_described, DETECTORS))}
+    async with standalone_context(suite.judge, suite.folder, store, budget, "audit draft") as ctx:
+        return await ask(ctx, _PROMPT, Draft, material, told=told, draw=draw)
 
 
 def _described(name: str) -> str:
     options = ", ".join(allowed_options(name)) or "none"
-    return f"## {name}\n{inspect.getdoc(DETECTORS[name])}\nOptions that you may set: {options}."
+    described = (inspect.getdoc(DETECTORS[name]) or "").partition("\n\nExample:")[0]
+    return f"## {name}\n{described}\nOptions that you may set: {options}."
 
 
 def _results(audit: Audit) -> dict[str, Any]:

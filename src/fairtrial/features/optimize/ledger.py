@@ -2,15 +2,25 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, get_args
 
-from fairtrial.core.budget import CALLS_REACHED, CAP_REACHED, Budget
+from fairtrial.clients.chat import ChatMessage, Request
+from fairtrial.core.budget import CALLS_REACHED, CAP_REACHED, Budget, BudgetSpent
 from fairtrial.core.concurrency import block_on
+from fairtrial.core.errors import AccessDenied, JudgeError, Unavailable
+from fairtrial.core.jsontext import as_text, fingerprint
+from fairtrial.core.secrets import redact
+from fairtrial.core.trace import Stop
 from fairtrial.core.usage import Spending
+from fairtrial.features.optimize.subject import Subject
+from fairtrial.metrics.ask import PlainText, ask
 from fairtrial.runner.execute import execute
 from fairtrial.runner.options import RunOptions
 from fairtrial.runner.prepare import prepare
+from fairtrial.runner.standalone import standalone_context
+from fairtrial.store.replies import spending_outside_runs
 from fairtrial.store.stop_reason import stop_code
 from fairtrial.store.store import Store
 from fairtrial.store.stored_run import StoredRun
@@ -18,6 +28,9 @@ from fairtrial.suite.model import Suite
 
 # Held-out cases may need more retries and tokens than the ones that were seen.
 _MARGIN = 1.2
+# A reply that is no template is refused by the search, and not retried. The cache holds replies
+# with their secrets redacted, and a replay must see the same text as the first time.
+_ANY_TEXT = PlainText(redact, usable_stops=get_args(Stop))
 
 
 class Halt(BaseException):
@@ -37,13 +50,13 @@ class Limits:
 class Ledger:
     """`held_out` is how many cases the last look plays, counting each once for each prompt."""
 
-    def __init__(self, store: Store, limits: Limits, held_out: int, calls_a_case: float) -> None:
+    def __init__(self, store: Store, limits: Limits, held_out: int, calls_per_case: float) -> None:
         self._store = store
         self._limits = limits
         self._held_out = held_out
-        self._spent = {run.id: _total(run) for run in store.runs()}
-        self._calls_a_case = calls_a_case
-        self._cost_a_case = self._cost_a_proposal = 0.0
+        self._spent = {run.id: _total(run) for run in store.runs()} | spending_outside_runs(store)
+        self._calls_per_case = calls_per_case
+        self._cost_per_case = self._cost_per_proposal = 0.0
 
     @property
     def spent(self) -> Spending:
@@ -56,23 +69,28 @@ class Ledger:
         if not (run and _is_complete(run)):
             done = sum(trial.scored for trial in run.plan()) // suite.repeats if run else 0
             self._need_room(len(cases) - done + ahead)
-            run = self._search_run(suite, cases, run)
-        self._calls_a_case = max(self._calls_a_case, self._spent[run.id].calls / len(cases))
-        self._cost_a_case = max(self._cost_a_case, _reckoned(self._spent[run.id]) / len(cases))
+            run = self._run(suite, cases, self._store, run, *self._room())
+        self._calls_per_case = max(self._calls_per_case, self._spent[run.id].calls / len(cases))
+        self._cost_per_case = max(
+            self._cost_per_case, _estimated_cost(self._spent[run.id]) / len(cases)
+        )
         return run
 
-    def propose(self, suite: Suite, ahead: int) -> StoredRun:
-        """The run of a suite that asks the proposer once. A call that failed is made again."""
-        run = next(self._store.runs(suite.title), None)
-        if not (run and _is_answered(run)):
-            self._need_room(ahead, proposals=1)
-            run = self._search_run(suite, (), None)
-            if not _is_answered(run):
-                raise Paused(f"the proposer gave no reply: {_first_failure(run)}")
-        self._cost_a_proposal = max(self._cost_a_proposal, self._spent[run.id].cost_usd)
-        return run
+    def propose(self, subject: Subject, request: str, number: int, ahead: int) -> str:
+        """Return the proposer's reply, which is paid for once. A call that failed is made again.
 
-    def look(
+        A new reply is bought only if `ahead` cases can be paid for after it.
+        """
+        name = f"proposal {number} {fingerprint(request)}"
+        run = next(self._store.runs(name), None)  # In store format 6, a proposal was a run.
+        if run and all(trial.status == "ok" for trial in run.plan()):
+            name, reply = run.id, as_text(next(run.trials()).trace.answer)
+        else:
+            reply = self._ask_proposer(subject, request, number, name, ahead)
+        self._cost_per_proposal = max(self._cost_per_proposal, self._spent[name].cost_usd)
+        return reply
+
+    def run_held_out(
         self, suite: Suite, cases: Sequence[str], store: Store, begun: StoredRun | None
     ) -> StoredRun:
         """The held-out run, in the user's store. It may spend all that is left."""
@@ -85,6 +103,36 @@ class Ledger:
         except Halt as halt:
             raise Paused(f"{halt} during the held-out comparison. Raise that limit") from None
 
+    def _ask_proposer(
+        self, subject: Subject, request: str, number: int, name: str, ahead: int
+    ) -> str:
+        async def ask_within(budget: Budget) -> str:
+            model, folder = subject.proposer, subject.suite.folder
+            async with standalone_context(model, folder, self._store.path, budget, name) as ctx:
+                return await ask(
+                    ctx, Request([ChatMessage("user", request)]), _ANY_TEXT, {}, draw=number
+                )
+
+        with suppress(BudgetSpent):  # A budget of no calls lets only a cached reply through.
+            return block_on(ask_within(Budget(calls=0)))
+        self._need_room(ahead, proposals=1)
+        calls, cost = self._room()
+        try:
+            return block_on(ask_within(Budget(cost, calls)))
+        except BudgetSpent:
+            raise Halt(CAP_REACHED) from None
+        except AccessDenied as error:
+            raise Paused(str(error)) from None
+        except JudgeError as error:
+            problem = (
+                "a provider could not be reached"
+                if isinstance(error, Unavailable)
+                else "the proposer gave no reply"
+            )
+            raise Paused(f"{problem}: {error.__cause__ or error}") from None
+        finally:
+            self._spent |= spending_outside_runs(self._store)
+
     def _left(self) -> tuple[float, float]:
         budget = Budget(self._limits.cost, self._limits.calls)
         budget.charge(self.spent)
@@ -93,17 +141,14 @@ class Ledger:
     def _room(self, cases: int = 0, proposals: int = 0) -> tuple[float, float]:
         """The calls and dollars that would be left after so much more, and the held-out look."""
         calls, cost = self._left()
-        cost -= self._cost_a_case * (cases + self._held_out * _MARGIN)
-        calls -= calls_needed(cases, self._held_out, self._calls_a_case)
-        return calls - proposals, cost - proposals * self._cost_a_proposal
+        cost -= self._cost_per_case * (cases + self._held_out * _MARGIN)
+        calls -= calls_needed(cases, self._held_out, self._calls_per_case)
+        return calls - proposals, cost - proposals * self._cost_per_proposal
 
     def _need_room(self, cases: int, proposals: int = 0) -> None:
         calls, cost = self._room(cases, proposals)
         if calls < 0 or cost <= 0:
             raise Halt(CALLS_REACHED if calls < 0 else CAP_REACHED)
-
-    def _search_run(self, suite: Suite, cases: Sequence[str], begun: StoredRun | None) -> StoredRun:
-        return self._run(suite, cases, self._store, begun, *self._room())
 
     def _run(
         self,
@@ -117,13 +162,13 @@ class Ledger:
         """A complete run that spent no more than this, or else `Halt` or `Paused`."""
         before = self._spent[begun.id] if begun else Spending()
         # The runner lets its first call through, to learn what one costs.
-        if cost <= _reckoned(before) / max(before.calls, 1):
+        if cost <= _estimated_cost(before) / max(before.calls, 1):
             raise Halt(CAP_REACHED)
         options: dict[str, Any] = {"case": tuple(cases)}
         if begun:
             options = {"resume": True, "run": begun.id}
         if self._limits.cost:
-            options["max_cost"] = cost + _reckoned(before)
+            options["max_cost"] = cost + _estimated_cost(before)
         with prepare(suite, RunOptions(**options), store.path) as plan:
             report = block_on(execute(plan, max_calls=calls if self._limits.calls else None))
 
@@ -136,9 +181,9 @@ class Ledger:
         raise Paused(run.stopped or f"a provider could not be reached: {_first_failure(run)}")
 
 
-def calls_needed(cases: int, held_out: int, calls_a_case: float) -> int:
+def calls_needed(cases: int, held_out: int, calls_per_case: float) -> int:
     """For so many cases of the search, with what is kept back for the held-out look."""
-    return math.ceil(calls_a_case * (cases + held_out * _MARGIN))
+    return math.ceil(calls_per_case * (cases + held_out * _MARGIN))
 
 
 def _is_complete(run: StoredRun) -> bool:
@@ -149,10 +194,6 @@ def _is_complete(run: StoredRun) -> bool:
         and not any(score.unreachable for score in run.scores(trial.slot).values())
         for trial in run.plan()
     )
-
-
-def _is_answered(run: StoredRun) -> bool:
-    return all(trial.status == "ok" for trial in run.plan())
 
 
 def _first_failure(run: StoredRun) -> str:
@@ -177,7 +218,7 @@ def _sum(parts: list[Spending]) -> Spending:
     )
 
 
-def _reckoned(spent: Spending) -> float:
+def _estimated_cost(spent: Spending) -> float:
     """Return the dollars that a budget counts for these calls, some of which may have no cost."""
     budget = Budget()
     budget.charge(spent)

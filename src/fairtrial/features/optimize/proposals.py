@@ -11,7 +11,6 @@ import yaml
 from fairtrial.core.case import Trial
 from fairtrial.core.errors import InputError
 from fairtrial.core.jsontext import as_text, encodable, from_json, to_json
-from fairtrial.core.trace import Trace
 from fairtrial.features.optimize.subject import Subject
 from fairtrial.formats.prompts import Prompt, read_prompt
 from fairtrial.targets.messages import variables_of, visible_fields
@@ -57,9 +56,9 @@ def example_of(trial: Trial, subject: Subject) -> dict[str, Any]:
     return {key: value for key, value in example.items() if value or key == "answer"}
 
 
-def template_in(reply: Trace, original: Prompt) -> str:
+def template_in(reply: str, original: Prompt) -> str:
     """The template that the proposer wrote, or an `InputError` that it can be shown."""
-    found = _REVISED.match(as_text(reply.answer))
+    found = _REVISED.match(reply)
     if not found or not found[1].strip():
         raise InputError("the reply held no template between <revised> and </revised>.")
     text = encodable(found[1].strip()).replace("\r\n", "\n")

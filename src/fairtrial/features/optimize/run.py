@@ -19,7 +19,7 @@ from fairtrial.stats.significance import ALPHA, mcnemar
 from fairtrial.store.store import Store, run_lock
 from fairtrial.store.stored_run import StoredRun
 
-Tell = Callable[[str], None]
+Progress = Callable[[str], None]
 
 
 def plan_of(subject: Subject, store: Path) -> SearchPlan:
@@ -27,7 +27,7 @@ def plan_of(subject: Subject, store: Path) -> SearchPlan:
     notices, tag = list(subject.notices), _tag(subject)
     if store.exists():
         with Store(store) as opened:
-            looks = sum(tag not in run.record.tags for run in opened.runs(_look_name(subject)))
+            looks = sum(tag not in run.record.tags for run in opened.runs(_held_out_name(subject)))
         if looks:
             notices.append(
                 f"This suite has had {count_of(looks, 'other held-out comparison')}. Each is one "
@@ -50,7 +50,7 @@ def plan_of(subject: Subject, store: Path) -> SearchPlan:
 
 
 def optimize(
-    subject: Subject, plan: SearchPlan, limits: Limits, store: Path, tell: Tell
+    subject: Subject, plan: SearchPlan, limits: Limits, store: Path, tell: Progress
 ) -> Optimization:
     """Do whatever is left of the search and its comparison. What was paid for is only read."""
     folder = Path(plan.folder).absolute()
@@ -58,13 +58,13 @@ def optimize(
         users = stack.enter_context(Store(store, create=True))
         own = stack.enter_context(Store(folder / "runs.db", create=True))
         stack.enter_context(run_lock(own.path, subject.id))
-        ledger = Ledger(own, limits, 2 * len(subject.split.held_out), subject.calls_a_case)
+        ledger = Ledger(own, limits, 2 * len(subject.split.held_out), subject.calls_per_case)
         searched = None
         found: dict[str, Any] = {"verdict": "nothing_found"}
         try:
             searched = _search_once(subject, ledger, folder, tell)
             if searched.text is not None:
-                run = _look_once(subject, ledger, folder, searched.text, users, tell)
+                run = _held_out_run(subject, ledger, folder, searched.text, users, tell)
                 found = _conclude(subject, run, searched.text)
         except Paused as pause:
             found = {"verdict": "unfinished", "paused": str(pause).rstrip(".")}
@@ -76,7 +76,7 @@ def optimize(
 def check_budget(subject: Subject, limits: Limits) -> None:
     """Refuse a budget that could not pay for one proposal and its comparison."""
     searched, held_out = 2 * (len(subject.split.dev) + BATCH), 2 * len(subject.split.held_out)
-    least = 1 + calls_needed(searched, held_out, subject.calls_a_case)
+    least = 1 + calls_needed(searched, held_out, subject.calls_per_case)
     if limits.calls and limits.calls < least:
         raise InputError(
             f"--max-calls {limits.calls} cannot pay for one proposal and the held-out comparison. "
@@ -84,7 +84,7 @@ def check_budget(subject: Subject, limits: Limits) -> None:
         )
 
 
-def _search_once(subject: Subject, ledger: Ledger, folder: Path, tell: Tell) -> Searched:
+def _search_once(subject: Subject, ledger: Ledger, folder: Path, tell: Progress) -> Searched:
     """A winner is final: were the search to go on, a second one would need a second look."""
     kept = folder / "winner.json"
     if kept.exists():
@@ -97,16 +97,16 @@ def _search_once(subject: Subject, ledger: Ledger, folder: Path, tell: Tell) -> 
     return searched
 
 
-def _look_once(
-    subject: Subject, ledger: Ledger, folder: Path, text: str, store: Store, tell: Tell
+def _held_out_run(
+    subject: Subject, ledger: Ledger, folder: Path, text: str, store: Store, tell: Progress
 ) -> StoredRun:
-    name, tag = _look_name(subject), _tag(subject)
+    name, tag = _held_out_name(subject), _tag(subject)
     prompts = {"original": None, "optimized": candidate_file(subject, folder, text)}
     suite = subject.suite_with(name, prompts).model_copy(update={"tags": (tag,)})
     begun = next((run for run in store.runs(name) if tag in run.record.tags), None)
     if begun is None:
         tell(f"Comparing it with the original on {len(subject.split.held_out):,} held-out cases")
-    return ledger.look(suite, subject.split.held_out, store, begun)
+    return ledger.run_held_out(suite, subject.split.held_out, store, begun)
 
 
 def _conclude(subject: Subject, run: StoredRun, text: str) -> dict[str, Any]:
@@ -145,7 +145,7 @@ def _shown(path: Path) -> str:
     return (path.relative_to(here) if path.is_relative_to(here) else path).as_posix()
 
 
-def _look_name(subject: Subject) -> str:
+def _held_out_name(subject: Subject) -> str:
     return subject.suite.title + HELD_OUT
 
 

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from gepa.api import optimize
 from gepa.core.adapter import EvaluationBatch
 
-from fairtrial.core.case import Case, Trial
+from fairtrial.core.case import Trial
 from fairtrial.core.errors import InputError
 from fairtrial.core.jsontext import fingerprint
 from fairtrial.core.numbers import figure
@@ -183,12 +183,7 @@ class _Adapter:
     ) -> dict[str, str]:
         subject, role = self._subject, self._subject.role
         request = request_for(subject, candidate[role], examples[role], self._refusal)
-        asking = Suite(
-            name=f"proposal {self._proposals + 1} {fingerprint(request)}",
-            cases=[Case(input=request)],
-            target=subject.proposer,
-        )
-        reply = next(self._ledger.propose(asking, ahead=BATCH + len(self._dev)).trials()).trace
+        reply = self._ledger.propose(subject, request, self._proposals + 1, BATCH + len(self._dev))
         self._proposals += 1
         self._idle_rounds = 0
         try:

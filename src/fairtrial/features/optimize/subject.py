@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from fairtrial.clients.settings import ModelSettings
+from fairtrial.clients.settings import JudgeSettings, ModelSettings
 from fairtrial.core.errors import InputError, did_you_mean
 from fairtrial.core.jsontext import fingerprint
 from fairtrial.core.score import Scale
@@ -76,10 +76,10 @@ class Subject:
     reads: frozenset[str]
     metric: str
     scale: Scale
-    proposer: ModelTargetSettings
+    proposer: JudgeSettings
     split: Split
     seed: int
-    calls_a_case: float
+    calls_per_case: float
     """The fewest that a case takes, over its repeats and with its judges."""
     notices: tuple[str, ...]
 
@@ -120,10 +120,12 @@ def find_subject(suite: Suite, choices: Choices, max_cost: float | None, store: 
         reads=target.reads,
         metric=metric,
         scale=plan.record.metrics[metric].scale,
-        proposer=proposer,
+        proposer=JudgeSettings(
+            **{key: getattr(proposer, key) for key in ModelSettings.model_fields}
+        ),
         split=split_cases(unit_of, choices.seed),
         seed=choices.seed,
-        calls_a_case=(forecast.target_calls + forecast.judge_calls) / forecast.cases,
+        calls_per_case=(forecast.target_calls + forecast.judge_calls) / forecast.cases,
         notices=plan.record.notices,
     )
 

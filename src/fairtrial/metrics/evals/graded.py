@@ -6,7 +6,7 @@ from fairtrial.clients.chat import ChatMessage, Request
 from fairtrial.core.errors import InputError, did_you_mean
 from fairtrial.core.jsontext import as_text
 from fairtrial.core.score import Reading
-from fairtrial.metrics.ask import ask_as_written, judged
+from fairtrial.metrics.ask import PlainText, ask, judged
 from fairtrial.metrics.checks.matching import shown
 from fairtrial.metrics.definition import EvalContext, Item
 from fairtrial.metrics.evals.spec import GraderSpec
@@ -81,9 +81,8 @@ async def _graded(
 ) -> Reading:
     request = Request(_messages(item, ctx, spec), spec.params, optional_params=spec.params.keys())
     # Reasoning that was cut off often has a line that happens to start like a choice.
-    chosen, line = await ask_as_written(
-        ctx, request, spec.read, verdict_comes_first=not spec.reasons_first
-    )
+    reader = PlainText(spec.read, ("done",) if spec.reasons_first else ("done", "cut_off"))
+    chosen, line = await ask(ctx, request, reader, {})
     source = "" if line == chosen else f", as read from the line {shown(line)}"
     return Reading(value_of(chosen), f"the grader chose {chosen}{source}", parts={"choice": chosen})
 

@@ -1,13 +1,12 @@
-"""Find a judge's prompt, and fill it so that judged text cannot pass for anything else."""
+"""Find a judge's prompt, check a user's overrides, and render the prompt with delimiters."""
 
 import functools
 import inspect
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, NamedTuple
 
 from fairtrial.core.errors import InputError, nearest
 from fairtrial.core.jsontext import as_text, encodable, fingerprint
@@ -17,23 +16,143 @@ from fairtrial.metrics.definition import EvalContext, definition_of
 from fairtrial.metrics.judging.schemas import item_name
 
 BUILT_IN = Path(__file__).resolve().parents[1]
+SYSTEM = "judging/system.md"
+RETRY = "judging/retry.md"
+PLAIN_RETRY = "judging/plain_retry.md"
 
 _RUBRIC = "rivals/default_rubric.md"
 _NOT_PROMPTS = ("readme", "thumbs.db", "desktop.ini")
 
+_read_built_in = functools.cache(read_prompt)
+_from_text = functools.lru_cache(maxsize=256)(Prompt)
+
+
+def find_prompt(ctx: EvalContext, given: str | Path | Prompt, *beside: str) -> Prompt:
+    """Return the prompt that a template, a file's name or a path stands for.
+
+    A name is looked for beside each of the source files in `beside`, and then among the built-in
+    prompts. A built-in prompt gives way to the user's override.
+    """
+    if isinstance(given, Prompt):
+        return given
+    if isinstance(given, str) and not _names_a_file(given):
+        return _from_text(given)
+    path, built_in_name = _locate(given if isinstance(given, str) else given.absolute(), *beside)
+    if built_in_name is None:
+        return read_once(read_prompt, path)
+    if ctx.prompts is not None:
+        check_overrides(ctx.prompts)
+        if (override := ctx.prompts / built_in_name).is_file():
+            return read_once(read_prompt, override.absolute())
+    return _read_built_in(path)
+
+
+def _names_a_file(given: str) -> bool:
+    return given.lower().endswith(".md") and "\n" not in given and "{" not in given
+
+
+@functools.lru_cache(maxsize=1024)
+def _locate(given: str | Path, *beside: str) -> tuple[Path, Path | None]:
+    """Return the prompt's file, and the file's name among the built-in prompts if it has one."""
+    folders = [*(Path(file).parent for file in beside), BUILT_IN]
+    for folder in folders:
+        if (path := (folder / given).resolve()).is_file():
+            return path, path.relative_to(BUILT_IN) if path.is_relative_to(BUILT_IN) else None
+    expected = folders[0] if isinstance(given, str) else Path()
+    raise InputError(
+        f'there is no prompt "{given}" in {expected.resolve()}. Put it there, or give its path.'
+    )
+
+
+def prompt_fingerprint(function: Callable[..., Any], ctx: EvalContext) -> str:
+    """Return a hash of the prompts that a metric declares, with any overrides in `ctx`."""
+    declared = definition_of(function).prompts
+    if not declared:
+        return ""
+    prompts = [find_prompt(ctx, name) for name in (SYSTEM, RETRY)]
+    prompts += [find_prompt(ctx, name, source_file(function)) for name in declared]
+    return fingerprint([prompt.text for prompt in prompts])
+
+
+def prompt_names(function: Callable[..., Any]) -> tuple[str, ...]:
+    """Return a metric's declared prompts. A built-in's get the names that override them."""
+    declared, file = definition_of(function).prompts, source_file(function)
+    if not Path(file).resolve().is_relative_to(BUILT_IN):
+        return declared
+    return tuple(_locate(name, file)[0].relative_to(BUILT_IN).as_posix() for name in declared)
+
+
+def source_file(function: Callable[..., Any]) -> str:
+    """Return the file that defines a function, or "" for a callable that has no code."""
+    code = getattr(inspect.unwrap(getattr(function, "func", function)), "__code__", None)
+    return code.co_filename if code else ""
+
+
+class Items(tuple[Any, ...]):
+    """Material that gets one verdict for each member, under tags that the reply refers to."""
+
+
+class JudgePrompt(NamedTuple):
+    system: str
+    user: str
+    judged_texts: list[str]
+
+
+def render_prompt(
+    ctx: EvalContext,
+    prompt: Prompt,
+    schema: str,
+    material: Mapping[str, Any],
+    told: Mapping[str, Any],
+) -> JudgePrompt:
+    """Return the two messages for the judge, which hold only the material that the prompt names."""
+    blocks = {
+        name: _blocks(name, material[name])
+        for name in sorted((prompt.variables | prompt.optional_variables) - told.keys())
+        if name in material
+    }
+    texts = [text for named in blocks.values() for _, text in named]
+    mark = _unused_delimiter(texts)
+    filled = {
+        name: "\n".join(f"<{tag}-{mark}>\n{text}\n</{tag}-{mark}>" for tag, text in named)
+        for name, named in blocks.items()
+    }
+    system = find_prompt(ctx, SYSTEM).render({"mark": mark, "schema": schema})
+    user = prompt.render({**filled, **told})
+    return JudgePrompt(encodable(system.strip()), encodable(user.strip()), texts)
+
+
+def _blocks(name: str, value: Any) -> list[tuple[str, str]]:
+    """Return a value's tags and texts. `None` has no block, so `{% if name %}` can test for it."""
+    if value is None:
+        return []
+    if isinstance(value, Items):
+        return [(item_name(index), as_text(part)) for index, part in enumerate(value)]
+    if name != "answer" and value and isinstance(value, list | tuple):
+        return [(f"{name}_{number}", as_text(part)) for number, part in enumerate(value, 1)]
+    return [(name, as_text(value))]
+
+
+def _unused_delimiter(texts: list[str]) -> str:
+    """Return a tag suffix that no text holds. Equal texts get equal suffixes, for the cache."""
+    mark = fingerprint(texts)[:6]
+    while any(mark in text for text in texts):
+        mark += fingerprint([mark, texts])[:2]
+    return mark
+
 
 def check_overrides(folder: Path) -> None:
-    """Raise `InputError` unless every file in the folder can take a built-in prompt's place."""
+    """Raise `InputError` unless every file in the folder can override a built-in prompt."""
     if not folder.is_dir():
         raise InputError(f"there is no folder of prompts at {folder}. Correct its path.")
     for name in _files_in(folder):
         if name not in _built_in_names():
             raise InputError(
                 f'"{name}" in {folder} is not the name of a built-in prompt, so it would never '
-                f"be used. {_fix(name)}"
+                f"be used. {_suggestion(name)}"
             )
         own = read_once(read_prompt, (folder / name).absolute())
-        built_in = _built_in(name)
+        built_in = _read_built_in(BUILT_IN / name)
         own.refuse_single_braces(built_in.variables | built_in.optional_variables)
         if unseen := _always_shown(name) - own.variables - own.optional_variables:
             raise InputError(
@@ -44,7 +163,7 @@ def check_overrides(folder: Path) -> None:
 
 
 def _files_in(folder: Path) -> Iterator[str]:
-    """Their relative names, less what editors, systems and people leave beside prompts."""
+    """Yield the relative names of the folder's files, except hidden files, backups and READMEs."""
     for parent, folders, files in os.walk(folder, followlinks=True):
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         for name in sorted(files):
@@ -58,18 +177,13 @@ def _built_in_names() -> tuple[str, ...]:
     return tuple(sorted(names - {_RUBRIC}))
 
 
-@functools.cache
-def _built_in(name: str) -> Prompt:
-    return read_prompt(BUILT_IN / name)
-
-
 def _always_shown(name: str) -> frozenset[str]:
-    """The values that a built-in prompt shows under no condition."""
-    prompt = _built_in(name)
+    """Return the variables that a built-in prompt shows outside any `{% if %}`."""
+    prompt = _read_built_in(BUILT_IN / name)
     return prompt.variables - set(re.findall(r"{% if (\w+)", prompt.text))
 
 
-def _fix(name: str) -> str:
+def _suggestion(name: str) -> str:
     if name == _RUBRIC:
         return "Move it elsewhere, and name it in the option `rubric` of comparative."
     file_name = PurePosixPath(name).name
@@ -79,130 +193,3 @@ def _fix(name: str) -> str:
     if meant:
         return "Did you mean " + " or ".join(f'"{known}"' for known in meant) + "?"
     return f"Move it elsewhere, or name it after a .md file under {BUILT_IN}."
-
-
-SYSTEM = "judging/system.md"
-RETRY = "judging/retry.md"
-PLAIN_RETRY = "judging/plain_retry.md"
-
-
-class Items(tuple[Any, ...]):
-    """Material that gets one verdict each, under tags whose numbers the reply must use."""
-
-
-@dataclass(frozen=True, slots=True)
-class JudgePrompt:
-    system: str
-    user: str
-    judged: Sequence[str]
-
-
-def find_prompt(ctx: EvalContext, given: str | Path | Prompt, source_file: str = "") -> Prompt:
-    """The prompt that code in `source_file` means, or the user's replacement for a built-in."""
-    if isinstance(given, Prompt):
-        return given
-    if isinstance(given, str) and not _names_a_file(given):
-        return _from_text(given)
-    path, built_in_name = _locate(
-        given if isinstance(given, str) else given.absolute(), source_file
-    )
-    if built_in_name is None:
-        return read_once(read_prompt, path)
-    if ctx.prompts is not None:
-        check_overrides(ctx.prompts)
-        if (own := ctx.prompts / built_in_name).is_file():
-            return read_once(read_prompt, own.absolute())
-    return _read_built_in(path)
-
-
-def prompt_fingerprint(function: Callable[..., Any], ctx: EvalContext) -> str:
-    """Changes with the wording of any prompt that a metric declares, as `ctx` overrides it."""
-    declared = definition_of(function).prompts
-    if not declared:
-        return ""
-    names, source_file = (SYSTEM, RETRY, *declared), _file_of(function)
-    return fingerprint([find_prompt(ctx, name, source_file).text for name in names])
-
-
-def prompt_names(function: Callable[..., Any]) -> tuple[str, ...]:
-    """The prompts that a metric declares; a built-in's, by the names that override them."""
-    declared, source_file = definition_of(function).prompts, _file_of(function)
-    if not Path(source_file).resolve().is_relative_to(BUILT_IN):
-        return declared
-    return tuple(
-        _locate(name, source_file)[0].relative_to(BUILT_IN).as_posix() for name in declared
-    )
-
-
-def _file_of(function: Callable[..., Any]) -> str:
-    code = getattr(inspect.unwrap(getattr(function, "func", function)), "__code__", None)
-    return code.co_filename if code else ""
-
-
-def render_prompt(
-    ctx: EvalContext,
-    prompt: Prompt,
-    schema: str,
-    material: Mapping[str, Any],
-    told: Mapping[str, Any],
-) -> JudgePrompt:
-    """The two messages. Only the material that the prompt names reaches the judge."""
-    blocks = {
-        name: _blocks(name, material[name])
-        for name in sorted((prompt.variables | prompt.optional_variables) - told.keys())
-        if name in material
-    }
-    texts = [text for named in blocks.values() for _, text in named]
-    mark = _mark_absent_from(texts)
-    filled = {
-        name: "\n".join(f"<{tag}-{mark}>\n{text}\n</{tag}-{mark}>" for tag, text in named)
-        for name, named in blocks.items()
-    }
-    system = find_prompt(ctx, SYSTEM).render({"mark": mark, "schema": schema})
-    user = prompt.render({**filled, **told})
-    return JudgePrompt(encodable(system.strip()), encodable(user.strip()), texts)
-
-
-def _blocks(name: str, value: Any) -> list[tuple[str, str]]:
-    """Each tag with its text. `None` has none, so that a prompt can say `{% if name %}`."""
-    if value is None:
-        return []
-    if isinstance(value, Items):
-        return [(item_name(index), as_text(part)) for index, part in enumerate(value)]
-    if name != "answer" and value and isinstance(value, list | tuple):
-        return [(f"{name}_{number}", as_text(part)) for number, part in enumerate(value, 1)]
-    return [(name, as_text(value))]
-
-
-def _mark_absent_from(texts: list[str]) -> str:
-    """The same texts always get the same mark, so that their request is found in the cache."""
-    mark = fingerprint(texts)[:6]
-    while any(mark in text for text in texts):
-        mark += fingerprint([mark, texts])[:2]
-    return mark
-
-
-def _names_a_file(given: str) -> bool:
-    return given.lower().endswith(".md") and "\n" not in given and "{" not in given
-
-
-@functools.lru_cache(maxsize=1024)
-def _locate(given: str | Path, source_file: str) -> tuple[Path, Path | None]:
-    """The file, and its name among the built-in prompts if it is one."""
-    folders = [Path(source_file).parent, BUILT_IN] if isinstance(given, str) else [Path()]
-    for folder in folders:
-        if (path := (folder / given).resolve()).is_file():
-            return path, path.relative_to(BUILT_IN) if path.is_relative_to(BUILT_IN) else None
-    raise InputError(
-        f'there is no prompt "{given}" in {folders[0].resolve()}. Put it there, or give its path.'
-    )
-
-
-@functools.cache
-def _read_built_in(path: Path) -> Prompt:
-    return read_prompt(path)
-
-
-@functools.lru_cache(maxsize=256)
-def _from_text(text: str) -> Prompt:
-    return Prompt(text)

@@ -14,7 +14,6 @@ from fairtrial.core.concurrency import gather_or_cancel
 from fairtrial.core.errors import InputError
 from fairtrial.core.score import SCORING, Reading
 from fairtrial.metrics.definition import EvalContext
-from fairtrial.metrics.judging.schemas import M
 
 T = TypeVar("T")
 
@@ -121,7 +120,7 @@ def _median(values: Sequence[float | None]) -> float | None:
     return statistics.median(numbers) if 2 * len(numbers) >= len(values) else None
 
 
-def most_typical(replies: Sequence[M]) -> M:
+def most_typical(replies: Sequence[T]) -> T:
     """The reply nearest to all the others: the majority's label, or the median number."""
     if len(replies) == 1:
         return replies[0]
