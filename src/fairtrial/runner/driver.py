@@ -1,17 +1,14 @@
 """Play and score what a stored run still lacks, committing between the two."""
 
 import asyncio
-import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator, Sequence
 from functools import partial
-from operator import attrgetter
+from typing import TYPE_CHECKING
 
 from fairtrial.analysis.gates.early_stop import may_stop_early
 from fairtrial.clients.middleware import Meter, watching
-from fairtrial.core.budget import Budget, BudgetSpent, ChildBudget
-from fairtrial.core.case import Case
+from fairtrial.core.budget import Budget, BudgetSpent
 from fairtrial.core.concurrency import gather_or_cancel, prefetch
 from fairtrial.core.errors import AccessDenied
 from fairtrial.core.score import Score
@@ -19,40 +16,19 @@ from fairtrial.core.trace import Failure, Trace
 from fairtrial.core.usage import Usage
 from fairtrial.metrics.binding import BoundMetric
 from fairtrial.metrics.scoring import trial_passes
-from fairtrial.runner.early_stop import EarlyStopper
 from fairtrial.runner.plan import Plan
 from fairtrial.runner.progress import Progress
 from fairtrial.runner.rejections import Commit, Rejections, is_rejection
+from fairtrial.runner.schedule import Job, TrialGroup, pending_jobs
 from fairtrial.runner.tasks import LocalTasks, Tasks, WorkersLost
+from fairtrial.store.rows import Slot
 from fairtrial.store.stop_reason import INTERRUPTED
 from fairtrial.store.stored_run import PlannedTrial, StoredRun
 from fairtrial.store.tallies import tally_trials
 from fairtrial.store.writer import RunWriter
 
-
-@dataclass(slots=True)
-class _Round:
-    """One repeat of one case, across the variants."""
-
-    case: Case
-    metrics: tuple[BoundMetric, ...]
-    trials: list[PlannedTrial]
-    has_rivals: bool
-    """A metric compares the variants, so none is scored until all are stored."""
-    traces: dict[str, Trace] = field(default_factory=dict)
-
-
-@dataclass(slots=True)
-class _Job:
-    round: _Round
-    trial: PlannedTrial
-    budget: ChildBudget | None = None
-    """Open from before the trial is played until it is scored."""
-
-    def close(self, *, ran: bool) -> None:
-        if self.budget:
-            self.budget.close(ran=ran)
-            self.budget = None
+if TYPE_CHECKING:
+    from fairtrial.runner.early_stop import EarlyStopper
 
 
 class Driver:
@@ -75,29 +51,30 @@ class Driver:
         self._progress = progress
         self._budget = budget
         self._tasks = tasks
-        tasks.cache_in(writer)
-        self._to_score: asyncio.Queue[_Job | None] = asyncio.Queue(plan.concurrency)
+        self._to_score: asyncio.Queue[Job | None] = asyncio.Queue(plan.concurrency)
         self._judge_denied = self._interrupted = False
         self._early_stopper: EarlyStopper | None = None
         if may_stop_early(run.record):
-            self._early_stopper = EarlyStopper(run, plan.concurrency, self._stop)
-        self._by_target: dict[str, Rejections] = defaultdict(Rejections)
-        self._by_judge = Rejections()
+            from fairtrial.runner import early_stop
+
+            self._early_stopper = early_stop.EarlyStopper(run, plan.concurrency, self._stop)
+        self._target_rejections: dict[str, Rejections] = defaultdict(Rejections)
+        self._judge_rejections = Rejections()
         self._may_start = asyncio.Event()
         """Clear while the calls in flight decide whether a server rejects every request."""
         self._may_start.set()
         self._unstored: dict[PlannedTrial, list[Usage]] = {}
         """What the trials that are held back have paid."""
 
-    async def drive(self) -> None:
+    async def drive(self, only: Collection[Slot] | None = None) -> None:
         players = range(min(self._plan.concurrency, self._progress.total))
         # Where scoring never waits one scorer does it all, and the rest would be woken in vain.
         scorers = players if self._scoring_may_wait() else range(1)
-        jobs = prefetch(self._jobs())
+        jobs = prefetch(pending_jobs(self._plan, self._run, only))
 
         async def play_all() -> None:
             await gather_or_cancel([self._player(jobs) for _ in players])
-            for variant, rejections in self._by_target.items():
+            for variant, rejections in self._target_rejections.items():
                 if rejections.held:
                     ever_accepted = tally_trials(self._run, variant).ok > 0
                     await self._commit_held(rejections, ever_accepted=ever_accepted)
@@ -106,10 +83,10 @@ class Driver:
             for _ in scorers:
                 await self._to_score.put(None)
 
-        following = [self._early_stopper.follow()] if self._early_stopper else []
+        watchers = [self._early_stopper.watch()] if self._early_stopper else []
         try:
-            await gather_or_cancel([play_all(), *(self._scorer() for _ in scorers), *following])
-            await self._commit_held(self._by_judge, ever_accepted=True)
+            await gather_or_cancel([play_all(), *(self._scorer() for _ in scorers), *watchers])
+            await self._commit_held(self._judge_rejections, ever_accepted=True)
         finally:
             for paid in self._unstored.values():
                 self._count_unstored(paid)
@@ -119,36 +96,20 @@ class Driver:
         self._interrupted = True
         self._stop(INTERRUPTED.text)
 
+    def _stop(self, reason: str) -> None:
+        """Start no more trials. What is in flight is paid for, so it is finished and stored."""
+        self.stopped = self.stopped or reason
+        self._may_start.set()
+        if self._early_stopper:
+            self._early_stopper.end()
+
     def _scoring_may_wait(self) -> bool:
         metrics = self._plan.metric_set.by_name.values()
         return not isinstance(self._tasks, LocalTasks) or any(each.may_wait for each in metrics)
 
-    def _jobs(self) -> Iterator[_Job]:
-        """The plan minus what is stored, case by case."""
-        cases = self._run.cases_ahead()
-        metrics: tuple[BoundMetric, ...] = ()
-        has_rivals = False
-        for position, of_case in itertools.groupby(self._run.plan(), attrgetter("position")):
-            trials = sorted(of_case, key=attrgetter("repeat"))
-            if not any(map(self._has_work, trials)):
-                continue
-            case = cases(position)
-            if (listed := self._plan.metric_set.of(case)) is not metrics:
-                metrics = listed
-                has_rivals = any("rivals" in metric.definition.needs for metric in metrics)
-            for _, of_repeat in itertools.groupby(trials, attrgetter("repeat")):
-                rivals = list(of_repeat)
-                due = [trial for trial in rivals if self._has_work(trial)]
-                if due and has_rivals:
-                    due = [trial for trial in rivals if trial.trace or self._has_work(trial)]
-                round_ = _Round(case, metrics, due, has_rivals)
-                for trial in due:
-                    yield _Job(round_, trial)
+    # Playing
 
-    def _has_work(self, trial: PlannedTrial) -> bool:
-        return trial.variant in self._plan.targets if trial.needs_playing else not trial.scored
-
-    async def _player(self, jobs: Iterator[_Job]) -> None:
+    async def _player(self, jobs: Iterator[Job]) -> None:
         while not self.stopped and (job := next(jobs, None)):
             trial = job.trial
             if self._early_stopper:
@@ -159,15 +120,15 @@ class Driver:
                 return
             if trial.needs_playing and trial.variant in self._plan.targets:
                 await self._play(job)
-            elif not (self._budget and self._is_judged(job)) or await self._admit(job, ""):
+            elif not (self._budget and self._pays_a_judge(job)) or await self._admit(job, ""):
                 assert trial.trace is not None
-                await self._pass_on(job, self._run.trace(trial.trace))
+                await self._queue_for_scoring(job, self._run.trace(trial.trace))
 
-    def _is_judged(self, job: _Job) -> bool:
-        calls_out = any(metric.may_call_out for metric in job.round.metrics)
-        return calls_out and self._plan.services.priced and not job.round.has_rivals
+    def _pays_a_judge(self, job: Job) -> bool:
+        calls_out = any(metric.may_call_out for metric in job.group.metrics)
+        return calls_out and self._plan.services.priced and not job.group.has_rivals
 
-    async def _admit(self, job: _Job, kind: str, *, reports_cost: bool = False) -> bool:
+    async def _admit(self, job: Job, kind: str, *, reports_cost: bool = False) -> bool:
         """Wait until the budget has room for the whole trial. Return whether it may start."""
         assert self._budget is not None
         try:
@@ -175,44 +136,44 @@ class Driver:
         except BudgetSpent as refusal:
             self._stop(str(refusal))
         if self.stopped:
-            job.close(ran=False)
+            job.release_budget(ran=False)
         return not self.stopped
 
-    async def _play(self, job: _Job) -> None:
+    async def _play(self, job: Job) -> None:
         """Play a trial and commit its trace, unless it must wait for a resume."""
-        case, trial = job.round.case, job.trial
+        case, trial = job.group.case, job.trial
         target = self._plan.targets[trial.variant]
         key = self._plan.cache_key(trial.variant, case, trial.repeat)
         if key and (trace_id := self._run.cached_trace(key)):
             trace = self._run.trace(trace_id)
             await self._writer.share_trace(trial.slot, trace_id, trace)
-            await self._pass_on(job, trace)
+            await self._queue_for_scoring(job, trace)
             return
         reports_cost = target.model is None
         if self._budget and not await self._admit(job, trial.variant, reports_cost=reports_cost):
             return
 
-        rejections = self._by_target[trial.variant]
+        rejections = self._target_rejections[trial.variant]
         began = rejections.begin()
         played = await self._metered_play(job)
-        if played and played.status == "failed" and (rejection := _rejection_of(played)):
-            job.close(ran=True)
+        if played and (rejection := _rejection_of(played)):
+            job.release_budget(ran=True)
             self._unstored[trial] = played.paid_calls
-            commit = partial(self._commit_rejected, job, played)
-            is_again = trial.status == "unavailable"
-            explained = rejections.hold(began, case.id, rejection, commit, is_again=is_again)
-            await self._follow(rejections, explained)
+            commit = partial(self._commit_rejected_trace, job, played)
+            is_retry = trial.status == "unavailable"
+            explained = rejections.hold(began, case.id, rejection, commit, is_retry=is_retry)
+            await self._act_on(rejections, explained)
             return
         explained = rejections.end(began, accepted=played is not None and played.status == "ok")
         if played is None:
-            job.close(ran=False)
+            job.release_budget(ran=False)
         else:
             await self._writer.add_trace(trial.slot, played, key if played.status == "ok" else None)
-            await self._pass_on(job, played)
+            await self._queue_for_scoring(job, played)
         if explained or rejections.held:
-            await self._follow(rejections, explained)
+            await self._act_on(rejections, explained)
 
-    async def _metered_play(self, job: _Job) -> Trace | None:
+    async def _metered_play(self, job: Job) -> Trace | None:
         """Return the trial's trace, or `None` if it was cut short. Its calls count either way."""
         variant, budget = job.trial.variant, job.budget
         target = self._plan.targets[variant]
@@ -221,9 +182,9 @@ class Driver:
         try:
             if budget or target.model or target.user:
                 with watching(meter):
-                    trace = await self._tasks.play(variant, job.round.case)
+                    trace = await self._tasks.play(variant, job.group.case)
             else:
-                trace = await self._tasks.play(variant, job.round.case)
+                trace = await self._tasks.play(variant, job.group.case)
         except (WorkersLost, BudgetSpent) as error:
             self._stop(str(error))
         except AccessDenied as error:
@@ -237,83 +198,49 @@ class Driver:
         seen = budget.paid if budget else meter.paid
         if not (budget or self._interrupted or (seen and not (trace and trace.status == "ok"))):
             return trace
-        told = trace.paid_calls if trace else []
+        reported = trace.paid_calls if trace else []
         if budget:
-            budget.report(told)
+            budget.report(reported)
         if budget and budget.refusal:
             self._stop(str(budget.refusal))
             trace = None
         # Ctrl-C also reaches the processes that a function started, which then seems to fail.
         elif self._interrupted and trace and trace.status != "ok" and target.model is None:
             trace = None
-        if trace is None or not told:
-            self._count_unstored(max(told, seen, key=_dollars))
+        if trace is None or not reported:
+            self._count_unstored(max(reported, seen, key=_dollars))
         return trace
 
     def _count_unstored(self, paid: Sequence[Usage]) -> None:
         if paid:
             self._writer.add_spending("target", paid)
 
-    async def _commit_rejected(self, job: _Job, trace: Trace, is_its_fault: bool) -> None:
-        if not is_its_fault:
-            *earlier, last = trace.failures
-            failures = (*earlier, last.model_copy(update={"kind": "unavailable"}))
-            trace = trace.model_copy(update={"status": "unavailable", "failures": failures})
-        del self._unstored[job.trial]
-        await self._writer.add_trace(job.trial.slot, trace, None)
-        await self._pass_on(job, trace)
-
-    async def _follow(self, rejections: Rejections, explained: list[Commit]) -> None:
-        """Act on a change in what is held back: pause, go on or stop, and store what is clear."""
-        if rejections.suspected and not rejections.in_flight:
-            self._stop_for(rejections, rejections.suspected)
-        everyone = (*self._by_target.values(), self._by_judge)
-        if self.stopped or not any(each.suspected for each in everyone):
-            self._may_start.set()
-        else:
-            self._may_start.clear()
-        if self._early_stopper:
-            self._early_stopper.lift(any(each.held for each in everyone))
-        for commit in explained:
-            await commit(True)
-
-    async def _commit_held(self, rejections: Rejections, *, ever_accepted: bool) -> None:
-        """Store what is still held back. A run that stopped leaves it for a resume to explain."""
-        if rejection := rejections.conclusion(ever_accepted=ever_accepted):
-            self._stop_for(rejections, rejection)
-        is_their_fault = not self.stopped
-        for commit in rejections.drain():
-            await commit(is_their_fault)
-
-    def _stop_for(self, rejections: Rejections, rejection: str) -> None:
-        whose = "the judge's server" if rejections is self._by_judge else "the server"
-        self._judge_denied |= rejections is self._by_judge
-        self._stop(f"{whose} rejects one case after another in the same words: {rejection}")
-
-    async def _pass_on(self, job: _Job, trace: Trace) -> None:
+    async def _queue_for_scoring(self, job: Job, trace: Trace) -> None:
         """Hand a stored trace to the scorers, once those that it is compared with are stored."""
-        round_ = job.round
-        round_.traces[job.trial.variant] = trace
-        if not round_.has_rivals:
+        group = job.group
+        group.traces[job.trial.variant] = trace
+        if not group.has_rivals:
             await self._to_score.put(job)
             return
-        job.close(ran=True)  # Its rivals may be waiting for the room that it holds.
-        if len(round_.traces) == len(round_.trials):
-            for rival in round_.trials:
-                await self._to_score.put(_Job(round_, rival))
+        job.release_budget(ran=True)  # Its rivals may be waiting for the room that it holds.
+        if len(group.traces) == len(group.trials):
+            for rival in group.trials:
+                await self._to_score.put(Job(group, rival))
+
+    # Scoring
 
     async def _scorer(self) -> None:
         while job := await self._to_score.get():
             await self._score_trial(job)
 
-    async def _score_trial(self, job: _Job) -> None:
-        round_, trial = job.round, job.trial
-        if round_.traces[trial.variant].status == "unavailable":
+    async def _score_trial(self, job: Job) -> None:
+        group, trial = job.group, job.trial
+        if group.traces[trial.variant].status == "unavailable":
             self._progress.count(trial.variant, {}, ok=False)
             self._finish(job, ran=True)
             return
-        kept = self._scores_that_stand(round_, trial)
-        due = [metric for metric in round_.metrics if metric.name not in kept]
+        kept = self._reusable_scores(group, trial)
+        due = [metric for metric in group.metrics if metric.name not in kept]
         if not any(metric.may_call_out for metric in due):
             self._commit_scores(job, kept, await self._score(due, job))
         elif self._judge_denied or self._interrupted:
@@ -321,9 +248,9 @@ class Driver:
         else:
             await self._judge(job, kept, due)
 
-    async def _judge(self, job: _Job, kept: dict[str, Score], due: list[BoundMetric]) -> None:
+    async def _judge(self, job: Job, kept: dict[str, Score], due: list[BoundMetric]) -> None:
         """Score a trial with metrics that call out: within the budget, and alert to rejections."""
-        rejections = self._by_judge
+        rejections = self._judge_rejections
         began = rejections.begin()
         if self._budget:
             job.budget = budget = job.budget or self._budget.child()
@@ -339,65 +266,57 @@ class Driver:
             score.reason or "" for score in (scores or {}).values() if score.status == "error"
         ]
         if scores and (rejection := next(filter(is_rejection, errors), None)):
-            job.close(ran=True)
+            job.release_budget(ran=True)
             commit = partial(self._commit_rejected_scores, job, kept, scores)
-            is_again = self._plan.resumes is not None and not job.trial.needs_playing
-            case = job.round.case.id
-            explained = rejections.hold(began, case, rejection, commit, is_again=is_again)
+            is_retry = self._plan.resumes is not None and not job.trial.needs_playing
+            case = job.group.case.id
+            explained = rejections.hold(began, case, rejection, commit, is_retry=is_retry)
         else:
             was_asked = any(score.raw or score.usage for score in (scores or {}).values())
             explained = rejections.end(began, accepted=was_asked and not errors)
             self._commit_scores(job, kept, scores)
         if explained or rejections.held:
-            await self._follow(rejections, explained)
-
-    async def _commit_rejected_scores(
-        self, job: _Job, kept: dict[str, Score], scores: dict[str, Score], is_its_fault: bool
-    ) -> None:
-        for name, score in scores.items():
-            if not is_its_fault and score.status == "error" and is_rejection(score.reason or ""):
-                scores[name] = score.model_copy(update={"unreachable": True})
-        self._commit_scores(job, kept, scores)
+            await self._act_on(rejections, explained)
 
     def _commit_scores(
-        self, job: _Job, kept: dict[str, Score], scores: dict[str, Score] | None
+        self, job: Job, kept: dict[str, Score], scores: dict[str, Score] | None
     ) -> None:
-        round_, trial = job.round, job.trial
+        group, trial = job.group, job.trial
         if scores is not None:
-            trace = round_.traces[trial.variant]
-            passed = trial_passes(trace, round_.metrics, kept | scores)
+            trace = group.traces[trial.variant]
+            passed = trial_passes(trace, group.metrics, kept | scores)
             self._writer.add_scores(trial.slot, scores, passed)
             if not trial.scored:
                 self._progress.count(trial.variant, scores, ok=trace.status == "ok")
             if self._plan.options.fail_fast and (
                 passed is False or any(score.status == "error" for score in scores.values())
             ):
-                self._stop(f'--fail-fast, at case "{round_.case.id}"')
+                self._stop(f'--fail-fast, at case "{group.case.id}"')
         self._finish(job, ran=scores is not None)
 
-    def _finish(self, job: _Job, *, ran: bool) -> None:
-        job.close(ran=ran)
+    def _finish(self, job: Job, *, ran: bool) -> None:
+        job.release_budget(ran=ran)
         if self._early_stopper:
             self._early_stopper.finish(job.trial.position)
 
-    def _scores_that_stand(self, round_: _Round, trial: PlannedTrial) -> dict[str, Score]:
+    def _reusable_scores(self, group: TrialGroup, trial: PlannedTrial) -> dict[str, Score]:
         """Return the stored scores that a resumed run can keep.
 
         Errors are scored again, and so are comparisons with another variant.
         """
         if self._plan.resumes is None or trial.needs_playing:
             return {}
-        stale = {metric.name for metric in round_.metrics if "rivals" in metric.definition.needs}
+        stale = {metric.name for metric in group.metrics if "rivals" in metric.definition.needs}
         scores = self._run.scores(trial.slot).items()
         return {name: old for name, old in scores if old.status != "error" and name not in stale}
 
-    async def _score(self, metrics: list[BoundMetric], job: _Job) -> dict[str, Score] | None:
+    async def _score(self, metrics: list[BoundMetric], job: Job) -> dict[str, Score] | None:
         """Return the trial's scores, or `None` if it must wait for a resume."""
-        traces, variant = job.round.traces, job.trial.variant
+        traces, variant = job.group.traces, job.trial.variant
         rivals = {name: trace for name, trace in traces.items() if name != variant}
         began_before = not self._interrupted
         try:
-            scores = await self._tasks.score(metrics, job.round.case, traces[variant], rivals)
+            scores = await self._tasks.score(metrics, job.group.case, traces[variant], rivals)
         except (WorkersLost, BudgetSpent) as error:
             self._stop(str(error))
             return None
@@ -410,16 +329,55 @@ class Driver:
             return None
         return scores
 
-    def _stop(self, reason: str) -> None:
-        """Start no more trials. What is in flight is paid for, so it is finished and stored."""
-        self.stopped = self.stopped or reason
-        self._may_start.set()
+    # Results that were held back because a server rejected the request
+
+    async def _commit_rejected_trace(self, job: Job, trace: Trace, case_at_fault: bool) -> None:
+        if not case_at_fault:
+            *earlier, last = trace.failures
+            failures = (*earlier, last.model_copy(update={"kind": "unavailable"}))
+            trace = trace.model_copy(update={"status": "unavailable", "failures": failures})
+        del self._unstored[job.trial]
+        await self._writer.add_trace(job.trial.slot, trace, None)
+        await self._queue_for_scoring(job, trace)
+
+    async def _commit_rejected_scores(
+        self, job: Job, kept: dict[str, Score], scores: dict[str, Score], case_at_fault: bool
+    ) -> None:
+        for name, score in scores.items():
+            if not case_at_fault and score.status == "error" and is_rejection(score.reason or ""):
+                scores[name] = score.model_copy(update={"unreachable": True})
+        self._commit_scores(job, kept, scores)
+
+    async def _act_on(self, rejections: Rejections, explained: list[Commit]) -> None:
+        """Act on a change in what is held back: pause, go on or stop, and store what is clear."""
+        if rejections.suspected and not rejections.in_flight:
+            self._stop_for_rejection(rejections, rejections.suspected)
+        servers = (*self._target_rejections.values(), self._judge_rejections)
+        if self.stopped or not any(each.suspected for each in servers):
+            self._may_start.set()
+        else:
+            self._may_start.clear()
         if self._early_stopper:
-            self._early_stopper.end()
+            self._early_stopper.allow_any_lead(any(each.held for each in servers))
+        for commit in explained:
+            await commit(True)
+
+    async def _commit_held(self, rejections: Rejections, *, ever_accepted: bool) -> None:
+        """Store what is still held back. A run that stopped leaves it for a resume to explain."""
+        if rejection := rejections.conclusion(ever_accepted=ever_accepted):
+            self._stop_for_rejection(rejections, rejection)
+        cases_at_fault = not self.stopped
+        for commit in rejections.drain():
+            await commit(cases_at_fault)
+
+    def _stop_for_rejection(self, rejections: Rejections, rejection: str) -> None:
+        whose = "the judge's server" if rejections is self._judge_rejections else "the server"
+        self._judge_denied |= rejections is self._judge_rejections
+        self._stop(f"{whose} rejects one case after another in the same words: {rejection}")
 
 
 def _rejection_of(trace: Trace) -> str | None:
-    message = trace.failures[-1].message if trace.failures else ""
+    message = trace.failures[-1].message if trace.status == "failed" and trace.failures else ""
     return message if is_rejection(message) else None
 
 

@@ -27,12 +27,12 @@ class EarlyStopper:
     def __init__(self, run: StoredRun, concurrency: int, stop: Callable[[str], None]) -> None:
         self._sequences = Sequences(run)
         self._stop = stop
-        self._least_lead = 2 * concurrency
+        self._min_lead = 2 * concurrency
         self._cases: dict[int, _Case] = {}
         """In plan order, from the first that is not finished."""
         self._begun = self._read = 0
-        self._over = self._lifted = False
-        self._changed, self._looked = asyncio.Event(), asyncio.Event()
+        self._ended = self._any_lead = False
+        self._changed, self._progressed = asyncio.Event(), asyncio.Event()
 
     async def begin(self, position: int) -> None:
         """Note the plan's next trial, and wait until it may start or the run has stopped."""
@@ -40,49 +40,52 @@ class EarlyStopper:
         case.open_trials += 1
         self._begun += 1
         if self._begun == 1:  # An earlier invocation may have settled everything.
-            self._look(case)
+            self._read_results(case)
         self._changed.set()
-        while not (self._over or self._lifted) and case.trials_before - self._read >= self._lead():
-            await self._looked.wait()
+        while (
+            not (self._ended or self._any_lead)
+            and case.trials_before - self._read >= self._max_lead()
+        ):
+            await self._progressed.wait()
 
     def finish(self, position: int) -> None:
         self._cases[position].open_trials -= 1
         self._changed.set()
 
-    def lift(self, lifted: bool) -> None:
+    def allow_any_lead(self, allowed: bool) -> None:
         """Let trials start however far ahead, while an earlier result waits on a later one."""
-        self._lifted = lifted
-        if lifted:
-            self._looked.set()
-            self._looked.clear()
+        self._any_lead = allowed
+        if allowed:
+            self._progressed.set()
+            self._progressed.clear()
 
-    async def follow(self) -> None:
+    async def watch(self) -> None:
         """Read results as they come, until `end`."""
-        while not self._over:
+        while not self._ended:
             await self._changed.wait()
             self._changed.clear()
-            if not self._over:
+            if not self._ended:
                 first_open = self._first_open()
                 await asyncio.sleep(_COMMIT_SECONDS)
-                self._look(first_open)
+                self._read_results(first_open)
 
     def end(self) -> None:
-        self._over = True
+        self._ended = True
         self._changed.set()
-        self._looked.set()
+        self._progressed.set()
 
     def _first_open(self) -> _Case:
-        """The last case to begin counts as open, since more of its trials may follow."""
+        """The last case to begin counts as open, since more of its trials may watch."""
         while not (case := next(iter(self._cases.values()))).open_trials and len(self._cases) > 1:
             del self._cases[case.position]
         return case
 
-    def _look(self, first_open: _Case) -> None:
+    def _read_results(self, first_open: _Case) -> None:
         if self._sequences.read(first_open.position):
             self._stop(SETTLED.text)
         self._read = first_open.trials_before
-        self._looked.set()
-        self._looked.clear()
+        self._progressed.set()
+        self._progressed.clear()
 
-    def _lead(self) -> float:
-        return max(self._least_lead, _LEAD_SHARE * self._read)
+    def _max_lead(self) -> float:
+        return max(self._min_lead, _LEAD_SHARE * self._read)

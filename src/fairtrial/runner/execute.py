@@ -1,6 +1,7 @@
 """Carry a plan out: begin or reopen its run, drive it, and end it however that goes."""
 
 import asyncio
+from collections.abc import Iterable
 from contextlib import AsyncExitStack, closing, suppress
 
 from fairtrial.analysis.overview import finish_run
@@ -9,11 +10,14 @@ from fairtrial.core import hooks
 from fairtrial.core.budget import Budget
 from fairtrial.core.concurrency import cancel_all
 from fairtrial.core.errors import StoreError
+from fairtrial.core.usage import Spending
 from fairtrial.runner.driver import Driver
 from fairtrial.runner.plan import Plan
 from fairtrial.runner.progress import Progress, Watcher
+from fairtrial.runner.schedule import Scheduler
 from fairtrial.runner.tasks import LocalTasks, Tasks
 from fairtrial.store.database import translate_store_errors
+from fairtrial.store.rows import Slot
 from fairtrial.store.stop_reason import INTERRUPTED, replaced_by, stop_code
 from fairtrial.store.store import Store
 from fairtrial.store.stored_run import StoredRun
@@ -24,7 +28,11 @@ GRACE_SECONDS = 5.0
 
 
 async def execute(
-    plan: Plan, watcher: Watcher | None = None, *, max_calls: float | None = None
+    plan: Plan,
+    watcher: Watcher | None = None,
+    *,
+    max_calls: float | None = None,
+    scheduler: Scheduler | None = None,
 ) -> Report:
     """Run the plan to its end, or until something stops it, and report on what is stored.
 
@@ -50,7 +58,7 @@ async def execute(
             store.end(plan.replaces, "finished", replaced_by(run.id).text, None)
 
         try:
-            stopped = await _drive(plan, tasks, run, watcher, max_calls)
+            stopped = await _drive_rounds(plan, tasks, run, watcher, max_calls, scheduler)
         except BaseException as error:
             interrupted = isinstance(error, asyncio.CancelledError | KeyboardInterrupt)
             with suppress(StoreError):  # Then the run reads as one whose process died.
@@ -60,32 +68,62 @@ async def execute(
         return finish_run(store, store.add_notices(run, tasks.notices), stopped)
 
 
-async def _drive(
-    plan: Plan, tasks: Tasks, run: StoredRun, watcher: Watcher | None, max_calls: float | None
+async def _drive_rounds(
+    plan: Plan,
+    tasks: Tasks,
+    run: StoredRun,
+    watcher: Watcher | None,
+    max_calls: float | None,
+    scheduler: Scheduler | None,
 ) -> str | None:
+    """Drive the stored plan and then each round that is added. Return why the run stopped short."""
     with closing(RunWriter(run, plan.concurrency)) as writer:
         writer.new_dependencies = plan.dependencies.take_unsaved
+        tasks.cache_in(writer)
         progress = Progress.of(run, writer.spent)
         if watcher:
             watcher(progress)
-        budget = None
-        if plan.options.max_cost or max_calls is not None:
-            budget = Budget(plan.options.max_cost)
-            for earlier in writer.spent.values():
-                budget.charge(earlier)
-            if max_calls is not None:
-                budget.calls_left = max_calls
-        driver = Driver(plan, tasks, run, writer, progress, budget)
-        driving = asyncio.create_task(driver.drive())
-        try:
-            await asyncio.shield(driving)
-        except asyncio.CancelledError:
-            driver.interrupt()
-            if progress.on_interrupt and not driving.done():
-                progress.on_interrupt(GRACE_SECONDS)
-            await asyncio.wait([driving], timeout=GRACE_SECONDS)
-            raise
-        finally:
-            await cancel_all([driving])
+        budget = _budget(plan.options.max_cost, max_calls, writer.spent.values())
+
+        added: set[Slot] | None = None
+        while True:
+            driver = Driver(plan, tasks, run, writer, progress, budget)
+            await _drive_with_grace(driver, added, progress)
+            if driver.stopped or scheduler is None:
+                break
+            await writer.committed()
+            if not (added := set(scheduler.more(run))):
+                break
+            await writer.add_trials(added)
+            progress.total += len(added)
         tasks.notices += plan.dependencies.end()
     return None if stop_code(driver.stopped) == "settled" else driver.stopped
+
+
+async def _drive_with_grace(driver: Driver, only: set[Slot] | None, progress: Progress) -> None:
+    """Drive one round. On cancellation, give the calls in flight time to finish and be stored."""
+    driving = asyncio.create_task(driver.drive(only))
+    try:
+        await asyncio.shield(driving)
+    except asyncio.CancelledError:
+        driver.interrupt()
+        if progress.on_interrupt and not driving.done():
+            progress.on_interrupt(GRACE_SECONDS)
+        await asyncio.wait([driving], timeout=GRACE_SECONDS)
+        raise
+    finally:
+        await cancel_all([driving])
+
+
+def _budget(
+    max_cost: float | None, max_calls: float | None, spent: Iterable[Spending]
+) -> Budget | None:
+    """Return the run's budget, less what earlier invocations spent, or `None` without a limit."""
+    if not max_cost and max_calls is None:
+        return None
+    budget = Budget(max_cost)
+    for earlier in spent:
+        budget.charge(earlier)
+    if max_calls is not None:
+        budget.calls_left = max_calls
+    return budget

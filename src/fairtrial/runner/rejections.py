@@ -29,8 +29,8 @@ class _Held(NamedTuple):
     ended: int
     case: str
     message: str
-    words: str
-    is_again: bool
+    signature: str
+    is_retry: bool
     commit: Commit
 
 
@@ -64,43 +64,51 @@ class Rejections:
         return self._explained(began, None) if accepted and self.held else []
 
     def hold(
-        self, began: int, case: str, message: str, commit: Commit, *, is_again: bool
+        self, began: int, case: str, message: str, commit: Commit, *, is_retry: bool
     ) -> list[Commit]:
         """Hold a rejected request's result back, and return the held results that it explains.
 
-        A trial that an earlier invocation stopped at `is_again`. It cannot stop this one early,
+        A trial that an earlier invocation stopped at `is_retry`. It cannot stop this one early,
         so a resume always gets further, even through many cases that are rightly rejected.
         """
         self.in_flight -= 1
-        words = _VARYING.sub("#", message)
-        self.held.append(_Held(began, next(self._clock), case, message, words, is_again, commit))
-        return self._explained(began, words)
+        signature = _VARYING.sub("#", message)
+        self.held.append(
+            _Held(began, next(self._clock), case, message, signature, is_retry, commit)
+        )
+        return self._explained(began, signature)
 
     def conclusion(self, *, ever_accepted: bool) -> str | None:
         """Return the rejection that is no case's fault, once there are no more requests."""
-        run = self._last_run()
-        needed = CASES_IN_A_ROW if ever_accepted or len(run) < len(self.held) else 2
-        return run[0].message if len({each.case for each in run}) >= needed else None
+        streak = self._streak()
+        needed = CASES_IN_A_ROW if ever_accepted or len(streak) < len(self.held) else 2
+        return streak[0].message if len({each.case for each in streak}) >= needed else None
 
     def drain(self) -> list[Commit]:
         """Return all the held results, and forget them."""
         held, self.held, self.suspected = self.held, [], None
         return [each.commit for each in held]
 
-    def _explained(self, began: int, words: str | None) -> list[Commit]:
-        explained = [each for each in self.held if each.ended < began and each.words != words]
-        self.held = [each for each in self.held if each.ended > began or each.words == words]
-        run = [each for each in self._last_run() if not each.is_again]
-        is_long = len({each.case for each in run}) >= CASES_IN_A_ROW
-        self.suspected = run[0].message if is_long else None
+    def _explained(self, began: int, signature: str | None) -> list[Commit]:
+        explained = [
+            each for each in self.held if each.ended < began and each.signature != signature
+        ]
+        self.held = [
+            each for each in self.held if each.ended > began or each.signature == signature
+        ]
+        streak = [each for each in self._streak() if not each.is_retry]
+        is_long = len({each.case for each in streak}) >= CASES_IN_A_ROW
+        self.suspected = streak[0].message if is_long else None
         return [each.commit for each in explained]
 
-    def _last_run(self) -> list[_Held]:
+    def _streak(self) -> list[_Held]:
         """Return the requests that began last, as far back as they all met one rejection."""
         latest = sorted(self.held, key=lambda each: -each.began)
         return list(
             itertools.takewhile(
-                lambda each: each.began > self._last_accepted and each.words == latest[0].words,
+                lambda each: (
+                    each.began > self._last_accepted and each.signature == latest[0].signature
+                ),
                 latest,
             )
         )

@@ -1,0 +1,83 @@
+"""Decide what a run does next: the jobs that its plan still lacks, and any further rounds."""
+
+import itertools
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from operator import attrgetter
+from typing import Protocol
+
+from fairtrial.core.budget import ChildBudget
+from fairtrial.core.case import Case
+from fairtrial.core.trace import Trace
+from fairtrial.metrics.binding import BoundMetric
+from fairtrial.runner.plan import Plan
+from fairtrial.store.rows import Slot
+from fairtrial.store.stored_run import PlannedTrial, StoredRun
+
+
+class Scheduler(Protocol):
+    """Grows a run's plan by rounds. Without a scheduler, a run has one round."""
+
+    def more(self, run: StoredRun) -> Collection[Slot]:
+        """Return the new trials of the next round, or none to end the run.
+
+        Every earlier round is committed by now. Decide from the stored run alone, so that a
+        resumed run gets the same rounds.
+        """
+
+
+@dataclass(slots=True)
+class TrialGroup:
+    """The trials of one repeat of one case, across the variants."""
+
+    case: Case
+    metrics: tuple[BoundMetric, ...]
+    trials: list[PlannedTrial]
+    has_rivals: bool
+    """A metric compares the variants, so no trial is scored until all are stored."""
+    traces: dict[str, Trace] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class Job:
+    """One trial on its way to being played and scored."""
+
+    group: TrialGroup
+    trial: PlannedTrial
+    budget: ChildBudget | None = None
+    """Open from before the trial is played until it is scored."""
+
+    def release_budget(self, *, ran: bool) -> None:
+        """Give back the share of the budget that the job holds."""
+        if self.budget:
+            self.budget.close(ran=ran)
+            self.budget = None
+
+
+def pending_jobs(plan: Plan, run: StoredRun, only: Collection[Slot] | None) -> Iterator[Job]:
+    """Yield a job for each trial that lacks a trace or scores: in the whole run, or in `only`."""
+
+    def has_work(trial: PlannedTrial) -> bool:
+        if only is not None and trial.slot not in only:
+            return False
+        return trial.variant in plan.targets if trial.needs_playing else not trial.scored
+
+    cases = run.cases_ahead()
+    metrics: tuple[BoundMetric, ...] = ()
+    has_rivals = False
+    for position, of_case in itertools.groupby(run.plan(), attrgetter("position")):
+        trials = sorted(of_case, key=attrgetter("repeat"))
+        if not any(map(has_work, trials)):
+            continue
+        case = cases(position)
+        if (listed := plan.metric_set.of(case)) is not metrics:
+            metrics = listed
+            has_rivals = any("rivals" in metric.definition.needs for metric in metrics)
+        for _, of_repeat in itertools.groupby(trials, attrgetter("repeat")):
+            rivals = list(of_repeat)
+            due = [trial for trial in rivals if has_work(trial)]
+            if due and has_rivals:
+                due = [trial for trial in rivals if trial.trace or has_work(trial)]
+            group = TrialGroup(case, metrics, due, has_rivals)
+            for trial in due:
+                yield Job(group, trial)
