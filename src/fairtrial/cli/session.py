@@ -99,9 +99,8 @@ class Presenter:
                         progress.on_interrupt = _announce_stop
                         self.show([*header(plan.record, progress.run.id), *reminder])
                         display.enter_context(keeping_stdout_clear())
-                        display.enter_context(
-                            _bar(progress) if sys.stderr.isatty() else _plain_lines(progress)
-                        )
+                        draw = _bar if sys.stderr.isatty() else _plain_lines
+                        display.enter_context(draw(progress))
 
                     return block_on(execute(plan, watch))
             except KeyboardInterrupt:
@@ -112,10 +111,9 @@ class Presenter:
                 if not started:
                     raise
                 problem = _exit_attempt(error) if isinstance(error, SystemExit) else str(error)
+                fix = f"To finish run {started[0]}, run the suite again with --resume."
                 print_line(problem, err=True)
-                print_line(
-                    f"To finish run {started[0]}, run the suite again with --resume.", err=True
-                )
+                print_line(fix, err=True)
                 raise SystemExit(EXIT_CODES["inconclusive"]) from None
         with Store(store) as opened:
             return report_on(opened.find(started[0]))
@@ -169,6 +167,7 @@ def _resume_note(plan: Plan) -> list[Line]:
 
 @contextmanager
 def _planned(suite: Suite, options: RunOptions, store: Path) -> Iterator[Plan]:
+    """Prepare the run, during which the user's code may neither print to stdout nor exit."""
     with ExitStack() as stack:
         stack.enter_context(chdir("."))  # The user's code may change the working folder.
         try:

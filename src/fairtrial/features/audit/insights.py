@@ -19,26 +19,12 @@ from fairtrial.formats.rows import Row, read_rows
 from fairtrial.formats.text import format_suffix, read_text
 
 _COLUMNS = ("id", "section", "title", "content", "status", "evidence")
-
-
 _HEADING = re.compile(r"#{1,6}\s*\**insight\**\s*:\**\s*(.*?)[\s#]*", re.IGNORECASE)
-
-
 _DASH = re.compile(r"\s*—\s*|\s+(?:–|--?)\s+")
-
-
 _LABEL = re.compile(r"(?:[-*+]\s+)?\*\*([^*]+?)(?::\*\*|\*\*\s*:)\s*(.*)")
-
-
 _BULLET = re.compile(r"^(?:[-*+]|\d+\.)\s+")
-
-
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
-
-
 _RULE = re.compile(r"-{3,}|\*{3,}|_{3,}")
-
-
 _NOT_THE_INSIGHT = ("confidence", "helpful/harmful")
 
 
@@ -51,7 +37,7 @@ def _check_names(key: str, noun: str, names: Iterable[str], known: Collection[st
 
 
 def read_insights(path: Path) -> tuple[Insight, ...]:
-    """The insights in a Markdown summary, or in the rows of a JSON, YAML or CSV file."""
+    """Read the insights in a Markdown summary, or in the rows of a JSON, YAML or CSV file."""
     if format_suffix(path) in (".md", ".markdown", ".txt"):
         found = _from_markdown(path)
     else:
@@ -131,11 +117,11 @@ def _from_block(heading: str, lines: list[str]) -> Insight:
             evidence.append(_BULLET.sub("", content))
         elif not (labelled and label in _NOT_THE_INSIGHT):
             text.append(content)
-    said = "\n".join(filter(None, text))
+    body = "\n".join(filter(None, text))
     return Insight(
         id=name.strip("`*[] "),
-        title="".join(title).strip("* ") or said.partition("\n")[0],
-        text=said,
+        title="".join(title).strip("* ") or body.partition("\n")[0],
+        text=body,
         status=status,
         evidence=tuple(filter(None, evidence)),
     )
@@ -173,11 +159,7 @@ _SUBJECTS = {
     r"|tool(.call)?s? (fail|error)\w*",
     "agent.clean_success": r"clean(ly)? (success|finish|complet)\w*",
 }
-
-
 _OF_TRUTH = r"(in)?correct(ly)?|wrong(ly)?|(in)?accura\w+|ground.truth|expected (answer|action)s?"
-
-
 _HOW_TO_MAP = "Name a metric for it under `measures`, or have --propose and --judge draft one."
 
 
@@ -192,7 +174,7 @@ def map_insight(
     if name is None:
         name = _by_words(insight.title, metrics) or _by_words(insight.text, metrics)
         mapped = mapped.model_copy(update={"guessed": True})
-    if name is None and _says(f"{insight.title}\n{insight.text}", _OF_TRUTH):
+    if name is None and _matches(f"{insight.title}\n{insight.text}", _OF_TRUTH):
         kind = "needs-ground-truth"
         reason = f"It turns on what was right, which a trace does not say. {_HOW_TO_MAP}"
     elif name is None:
@@ -212,11 +194,11 @@ def _by_words(text: str, metrics: Mapping[str, AuditedMetric]) -> str | None:
             name
             for source, subject in _SUBJECTS.items()
             for name, metric in metrics.items()
-            if metric.source == source and _says(text, subject)
+            if metric.source == source and _matches(text, subject)
         ),
         None,
     )
 
 
-def _says(text: str, pattern: str) -> bool:
+def _matches(text: str, pattern: str) -> bool:
     return bool(re.search(rf"\b({pattern})\b", text.replace("_", " "), re.IGNORECASE))

@@ -1,4 +1,4 @@
-"""One metric over all of a run's variants, and how far its value can be trusted."""
+"""Measure an audit's metrics over all of a run's variants, with totals and overlaps."""
 
 import heapq
 from collections import Counter
@@ -13,25 +13,21 @@ from fairtrial.core.numbers import whole
 from fairtrial.core.score import ROUNDING, Score
 from fairtrial.core.trace import Trace
 from fairtrial.core.usage import Usage
-from fairtrial.features.audit.model import (
-    AuditedMetric,
-    AuditRules,
-    Hit,
-    Overlap,
-    Relation,
-    Totals,
-)
+from fairtrial.features.audit.model import AuditedMetric, AuditRules, Hit, Overlap, Relation, Totals
 from fairtrial.store.queries import find_scores
 from fairtrial.store.record import MetricRecord
 from fairtrial.store.rows import Slot
 from fairtrial.store.stored_run import StoredRun
 from fairtrial.store.tallies import CaseTally, tally_cases
 
+_EXAMPLES = 3
+_FIRST_COUNT = CaseTally._fields.index("scored")
+
 
 def hits_of(
     run: StoredRun, metric: str, *, faults: bool = False, after: Slot | None = None, limit: int = 50
 ) -> list[Hit]:
-    """A page of the trials with events in the numerator. `after` is the last page's last slot.
+    """Return a page of the trials that the metric counted. `after` is the previous page's end.
 
     With `faults`, the events that went wrong: where higher is better, those that are not hits.
     """
@@ -41,7 +37,7 @@ def hits_of(
 
 
 def numerator_of(score: Score) -> float:
-    """A metric that counts no events has one, the trace, and its value is the numerator."""
+    """Return a score's numerator, or its value if the metric counts no events."""
     return (score.value or 0) if score.numerator is None else score.numerator
 
 
@@ -51,13 +47,9 @@ def _hit(case: str, slot: Slot, score: Score, misses: bool) -> Hit:
     return Hit(case=case, **slot._asdict(), steps=tuple(steps) or score.steps, reason=score.reason)
 
 
-_EXAMPLES = 3
-_FIRST_COUNT = CaseTally._fields.index("scored")
-
-
 @dataclass(slots=True)
-class Details:
-    """What only the scores themselves say of a metric."""
+class MetricDetails:
+    """Collects what a metric's scores say beyond their values."""
 
     source: str
     traces_hit: int = 0
@@ -95,7 +87,7 @@ class Details:
 
 
 def audit_metric(
-    run: StoredRun, name: str, details: Details, rules: AuditRules, called: Collection[str]
+    run: StoredRun, name: str, details: MetricDetails, rules: AuditRules, called: Collection[str]
 ) -> AuditedMetric:
     scale = run.record.metrics[name].scale
     evidence = Evidence(_pooled(run, name), scale.model_copy(update={"per_event": True}))
@@ -133,7 +125,7 @@ def audit_metric(
 
 
 def _pooled(run: StoredRun, metric: str) -> Iterator[CaseTally]:
-    """One tally a case. The same task under two models is not two tasks."""
+    """Yield a tally for each case, summed over variants: a task under two models is one task."""
     position = attrgetter("position")
     per_event = run.record.metrics[metric].scale.per_event
     variants = (tally_cases(run, variant, metric) for variant in run.record.variants)
@@ -146,8 +138,8 @@ def _pooled(run: StoredRun, metric: str) -> Iterator[CaseTally]:
         yield case if per_event else case._replace(numerator=case.total, denominator=case.scored)
 
 
-class Census:
-    """Adds up traces, one at a time."""
+class TotalsTally:
+    """Adds up messages, calls and usage, one trace at a time."""
 
     def __init__(self) -> None:
         self._traces = 0
@@ -208,7 +200,7 @@ def _counts(trace: Trace) -> Iterator[tuple[str, float | None]]:
 
 
 class Overlaps:
-    """Only a trial's own events can be shared, so each is counted and then forgotten."""
+    """Counts the events that two metrics share, one trial at a time."""
 
     def __init__(self, metrics: Mapping[str, MetricRecord]) -> None:
         self._metrics = metrics

@@ -1,4 +1,4 @@
-"""An audit as blocks: what was read, the metrics, what to fix first, and the checks."""
+"""Render an audit as blocks, or as `baseline_metrics.json`."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -21,7 +21,7 @@ _NOUNS = {
 
 
 def audit_sections(audit: Audit) -> Iterator[Section]:
-    """Everything but a banner."""
+    """Return the sections of an audit's report, without the banner."""
     sections = (_read, _metrics, _ranking, _insights, _checks)
     return filter(None, (section(audit) for section in sections))
 
@@ -150,8 +150,8 @@ def _some(names: list[str]) -> str:
     return one_line(", ".join(names[:_MOST_LISTED])) + (f" and {more:,} more" if more > 0 else "")
 
 
-def baseline_metrics(audit: Audit) -> dict[str, Any]:
-    """The metrics as `M1`, `M2` and so on in the suite's order, beside the two reserved keys."""
+def write_baseline_metrics(path: Path, audit: Audit) -> None:
+    """Write the metrics as `M1`, `M2` and so on, beside `warnings` and `unmeasurable`."""
     metrics = {
         f"M{number}": _entry(name, metric)
         for number, (name, metric) in enumerate(audit.metrics.items(), 1)
@@ -166,12 +166,8 @@ def baseline_metrics(audit: Audit) -> dict[str, Any]:
         for insight in audit.insights
         if insight.classification
     ]
-    return {**metrics, "warnings": list(audit.warnings), "unmeasurable": unmeasurable}
-
-
-def write_baseline_metrics(path: Path, audit: Audit) -> None:
-    text = json.dumps(baseline_metrics(audit), indent=2, allow_nan=False)
-    write_whole(path, text + "\n")
+    document = {**metrics, "warnings": list(audit.warnings), "unmeasurable": unmeasurable}
+    write_whole(path, json.dumps(document, indent=2, allow_nan=False) + "\n")
 
 
 def _entry(name: str, metric: AuditedMetric) -> dict[str, Any]:

@@ -1,10 +1,16 @@
-"""A run's audit, from the store alone and in one pass over its traces."""
+"""Compute a stored run's audit: its metrics, ranking, expectations and warnings."""
 
 from collections.abc import Iterator, Mapping
 
 from fairtrial.core.score import Score
 from fairtrial.features.audit.insights import map_insight
-from fairtrial.features.audit.measure import Census, Details, Overlaps, audit_metric, numerator_of
+from fairtrial.features.audit.measure import (
+    MetricDetails,
+    Overlaps,
+    TotalsTally,
+    audit_metric,
+    numerator_of,
+)
 from fairtrial.features.audit.model import (
     Audit,
     AuditedMetric,
@@ -53,23 +59,23 @@ def _because(outcome: str, score: Score) -> str:
 
 
 def audit_of(run: StoredRun) -> Audit | None:
-    """The audit of a run as it stands now; `None` if its suite asked for none."""
+    """Return the run's audit, or `None` if its suite asked for none."""
     record = run.record
     if record.audit is None:
         return None
     rules = AuditRecord.model_validate(record.audit)
-    census, overlaps = Census(), Overlaps(record.metrics)
-    details = {name: Details(metric.source) for name, metric in record.metrics.items()}
+    totals, overlaps = TotalsTally(), Overlaps(record.metrics)
+    details = {name: MetricDetails(metric.source) for name, metric in record.metrics.items()}
     with run.snapshot():
         for planned in run.plan():
             if planned.trace is None:
                 continue
             trace, scores = run.trace(planned.trace), run.scores(planned.slot)
-            census.add(trace)
+            totals.add(trace)
             overlaps.add(trace, scores)
             for name, score in scores.items():
                 details[name].add(score)
-        read = census.totals(record.unreadable)
+        read = totals.totals(record.unreadable)
         metrics = {
             name: audit_metric(run, name, own, rules, read.calls_by_tool)
             for name, own in details.items()

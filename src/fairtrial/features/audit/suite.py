@@ -1,4 +1,4 @@
-"""The suite that `fairtrial audit` runs."""
+"""Build the suite that `fairtrial audit` runs."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -26,7 +26,7 @@ def audit_suite(
     log_format: str | None = None,
     **rules: Any,
 ) -> Suite:
-    """The suite in a file, or one for these logs, with what the flags add.
+    """Return the suite in a file, or a new suite for these logs, with the given settings added.
 
     `rules` are keys of `audit`. The default detectors are left to `with_detectors`.
     """
@@ -60,7 +60,7 @@ def audit_suite(
 
 
 def with_detectors(suite: Suite) -> Suite:
-    """With the default detectors that it does not list, unless its file chooses the metrics."""
+    """Add the default detectors that the suite lacks, unless its file chooses the metrics."""
     if suite.path and load_suite(suite.path).metrics:
         return suite
     listed = [split_listing(listing) for listing in suite.metrics]
@@ -81,7 +81,7 @@ def default_listings(folder: Path, notes: Path | None) -> list[dict[str, Any]]:
 def listing_of(
     metric: str, options: Mapping[str, Any], folder: Path, notes: Path | None
 ) -> dict[str, Any]:
-    """It has no pass mark: an audit counts events, and one stray event does not fail a trace."""
+    """Return a metric's listing with no pass mark, since one event does not fail a trace."""
     options = {**options, "pass_at": None}
     if metric == "agent.over_exploration" and notes and _sorts_tools(folder / notes):
         options["notes"] = notes.as_posix()

@@ -1,4 +1,4 @@
-"""How far a judge agrees with labels, where it leans, and which of several judges is best."""
+"""Measure a judge's agreement with labels and its biases, and rank several judges."""
 
 import itertools
 import re
@@ -129,7 +129,7 @@ def _calibration(judged: Judged) -> Calibration:
 
 
 def _commonest_error(judgements: Sequence[Judgement]) -> CommonestError | None:
-    """Errors that differ only in a number or an id, such as a request's, count as one."""
+    """Return the commonest error. Errors that differ only in a number or an id count as one."""
     errors = [each.error for each in judgements if each.error]
     kinds = [re.sub(r"(?<!HTTP )\b[\w,-]*\d[\w,-]*", "", error) for error in errors]
     if not kinds:
@@ -160,7 +160,7 @@ def _agreements(
 
 
 def _final(judged: Judged) -> list[Judgement]:
-    """With the one verdict that each record would get in use: a win needs both orders."""
+    """Return the judgements with both orders combined: a win needs both orders."""
     if not judged.both_orders:
         return judged.judgements
     return [
@@ -222,7 +222,7 @@ def _worst(judgements: Sequence[Judgement], levels: Levels | None) -> tuple[Disa
 
 
 def _ranking(rivals: list[tuple[Judged, Calibration]]) -> tuple[Standing, ...]:
-    """By agreement, or by rank correlation if some judge's values have no levels; then by cost."""
+    """Rank by agreement, or by rank correlation if a judge has no levels, and then by cost."""
     # To pass over a record that another judge decided is to get it wrong.
     records = zip(*(judged.judgements for judged, _ in rivals), strict=True)
     in_play = [any(each.applies for each in record) for record in records]

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from fairtrial.analysis.agreement import Agreement
 from fairtrial.analysis.evidence import Interval, Rate
@@ -131,3 +132,9 @@ class CalibrationReport(Frozen):
     def unmeasured(self) -> list[str]:
         """The judges that gave no verdict to compare with a label."""
         return [each.judge for each in self.judges if not each.agreement.compared]
+
+
+class Calibrated(NamedTuple):
+    report: CalibrationReport
+    complete: bool
+    """Whether every run that was started finished without errors."""

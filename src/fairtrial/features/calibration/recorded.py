@@ -1,4 +1,4 @@
-"""Verdicts that were recorded elsewhere, beside their labels."""
+"""Read verdicts that were recorded elsewhere, with their labels."""
 
 import functools
 import itertools
@@ -20,7 +20,7 @@ from fairtrial.metrics.judging.inputs import texts_in
 
 
 class Paths(NamedTuple):
-    """Where a record has each thing: a column, or a dotted path."""
+    """The column or dotted path of each part of a record."""
 
     label: str | None = None
     verdict: str | None = None
@@ -41,7 +41,7 @@ _YES_AND_NO: Words = {"pass": 1, "fail": 0, "yes": 1, "no": 0, "true": 1, "false
 
 
 def recorded_in(path: Path, name: str, given: Paths, words: Words) -> Judged:
-    """The file's labelled records. They are pairs if they have a swapped verdict or two answers."""
+    """Read a file's labelled records. A swapped verdict or two answers make them pairs."""
     notices: list[str] = []
     expected = [each for each in (*given[:3], *_USUAL[:3]) if each]
     rows = [row for row in read_rows(path, notice=notices.append, expected=expected) if row.data]
@@ -119,7 +119,7 @@ class _Reader(NamedTuple):
         )
 
     def _samples(self, given: Any) -> tuple[float | None, ...]:
-        """A list is several samples of one verdict."""
+        """Return a verdict's samples. A list holds several."""
         return tuple(map(self._verdict, given if isinstance(given, list) else [given]))
 
     def _verdict(self, given: Any) -> float | None:
@@ -160,7 +160,7 @@ def _median(samples: tuple[float | None, ...], *, of_pairs: bool) -> float | Non
 
 
 def _scale_of(judgements: list[Judgement]) -> Scale:
-    """From 0 to 1 if the labels fit that; else from the lowest value to the highest."""
+    """Return the scale from 0 to 1 if the labels fit, or else the range of all the values."""
     values = {each.label for each in judgements}
     if all(map(Scale().holds, values)):
         return Scale()

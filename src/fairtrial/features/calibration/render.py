@@ -1,4 +1,4 @@
-"""A calibration as blocks: each judge's figures and worst disagreements, and then the ranking."""
+"""Render a calibration: each judge's figures and worst disagreements, and then the ranking."""
 
 from collections.abc import Iterator, Sequence
 
@@ -34,7 +34,7 @@ def calibration_sections(report: CalibrationReport) -> Iterator[Section]:
         if not each.agreement.compared:
             continue
         yield [_figures(each)]
-        yield _leanings(each)
+        yield _biases(each)
         if len(report.judges) == 1:
             yield _confusion(each.agreement)
             worst = each.disagreements[:_DISAGREEMENTS_SHOWN]
@@ -102,7 +102,7 @@ def _column(agreement: Agreement, of_all: Rate | None) -> dict[str, Interval | N
     }
 
 
-def _leanings(each: Calibration) -> Section:
+def _biases(each: Calibration) -> Section:
     facts = {}
     if bias := each.position_bias:
         facts["Right in both orders:"] = _text(bias.right_in_both)

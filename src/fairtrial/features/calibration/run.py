@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from fairtrial.clients.settings import JudgeSettings
 from fairtrial.core.errors import InputError
 from fairtrial.core.score import Scale
 from fairtrial.features.calibration.judges import Judged, measure_judges
 from fairtrial.features.calibration.model import (
-    CalibrationReport,
+    Calibrated,
     CalibrationSettings,
     SettingsError,
 )
@@ -31,7 +31,7 @@ from fairtrial.formats.trec import TrecFiles
 from fairtrial.metrics.binding import BoundMetric
 from fairtrial.metrics.metric_set import MetricSet
 from fairtrial.render.view import stop_text
-from fairtrial.runner.options import make_options
+from fairtrial.runner.options import flag, make_options
 from fairtrial.runner.workflow import SILENT, Runner, StorePath
 from fairtrial.store.database import store_path
 from fairtrial.store.labels import Label, labels_of
@@ -40,23 +40,9 @@ from fairtrial.store.stored_run import StoredRun
 from fairtrial.suite.load import load_suite, make_suite
 from fairtrial.suite.model import StoredAnswers, Suite
 
-_FOR_RUNNING = {
-    "judges": "--judge",
-    "samples": "--samples",
-    "fields": "--field",
-    "rescore": "--rescore",
-    "limit": "--limit",
-    "max_cost": "--max-cost",
-    "dry_run": "--dry-run",
-    "resume": "--resume",
-}
-_FOR_RECORDS = {"verdict": "--verdict", "swapped": "--swapped", "answers": "--answers"}
-
-
-class Calibrated(NamedTuple):
-    report: CalibrationReport
-    complete: bool
-    """Whether every run that was started finished without errors."""
+_FOR_RUNNING = ("judges", "samples", "fields", "rescore", "limit", "max_cost", "dry_run", "resume")
+_FOR_RECORDS = ("verdict", "swapped", "answers")
+_FLAGS = {"judges": "--judge", "fields": "--field"}
 
 
 def calibrate(
@@ -89,14 +75,14 @@ class _Job(CalibrationSettings):
         is_file = self.labels and Path(self.labels).suffix.lower() in SUFFIXES
         return Path(self.labels) if self.labels and is_file else None
 
-    def refuse(self, flags: dict[str, str], why: str) -> None:
-        for name, flag in flags.items():
+    def refuse(self, names: Sequence[str], why: str) -> None:
+        for name in names:
             if getattr(self, name):
-                raise SettingsError(f"{flag} {why}")
+                raise SettingsError(f"{_FLAGS.get(name) or flag(name)} {why}")
 
 
 def _gather(sources: Sequence[str], job: _Job) -> tuple[list[Judged], bool]:
-    """Each judge's work, and whether every run that was started came to its end."""
+    """Return each judge's verdicts, and whether every run that was started finished."""
     paths = [Path(source) for source in sources]
     if not any(path.suffix or path.exists() for path in paths):
         job.refuse(_FOR_RECORDS, "is for files of recorded verdicts. Leave it out.")
@@ -110,10 +96,10 @@ def _gather(sources: Sequence[str], job: _Job) -> tuple[list[Judged], bool]:
         if len(paths) > 1:
             raise SettingsError("judges are run on one suite or file. Name one.")
         if is_suite:
-            job.refuse({"fields": "--field"}, "is for a file. A suite has `fields:`.")
+            job.refuse(["fields"], "is for a file. A suite has `fields:`.")
         return _by_running(load_suite(paths[0]) if is_suite else _suite_of(paths[0], job), job)
 
-    job.refuse(_FOR_RUNNING | {"metric": "--metric"}, "is for judging now. Add --judge MODEL.")
+    job.refuse([*_FOR_RUNNING, "metric"], "is for judging now. Add --judge MODEL.")
     where = Paths(job.labels, job.verdict, job.swapped, job.answers)
     stems = [path.stem for path in paths]
     names = stems if len(set(stems)) == len(stems) else sources
@@ -161,7 +147,7 @@ def _by_running(suite: Suite, job: _Job) -> tuple[list[Judged], bool]:
             f"{metric.name} asks no judge. Leave --judge out, or give another --metric."
         )
     if job.judges:
-        job.refuse({"resume": "--resume"}, "is not needed: a model's replies are cached.")
+        job.refuse(["resume"], "is not needed: a model's replies are cached.")
     _check_labels(suite, metric.name, metric.scale, job)
     models: dict[str | None, None] = dict.fromkeys(job.judges or [None])
     suites = [_with_judge(suite, model, job.samples) for model in models]
@@ -228,7 +214,7 @@ def _check_labels(suite: Suite, metric: str, scale: Scale, job: _Job) -> None:
 
 
 def _for_one_metric(suite: Suite, name: str | None) -> tuple[Suite, BoundMetric]:
-    """The suite with only that metric and no gates, under a name that keeps its runs apart."""
+    """Return the suite with only that metric and no gates, renamed to keep its runs apart."""
     metric_set = MetricSet(suite.folder)
     for index, listing in enumerate(suite.metrics):
         metric_set.add(listing, suite.place("metrics", index))
@@ -240,7 +226,7 @@ def _for_one_metric(suite: Suite, name: str | None) -> tuple[Suite, BoundMetric]
 
 
 def _with_judge(suite: Suite, model: str | None, samples: int | None) -> Suite:
-    """The suite with another model as its judge, or another number of samples."""
+    """Return the suite with another model as its judge, or another number of samples."""
     judge = suite.judge if isinstance(suite.judge, JudgeSettings) else None
     if model and (judge is None or model != judge.model):
         kept = {"samples", "prompts", "timeout"}

@@ -1,4 +1,4 @@
-"""A stored run's scores beside labels: those of the store, of a file, or of a column."""
+"""Pair a stored run's scores with labels from the store, a file or a column."""
 
 import statistics
 from collections.abc import Iterator, Mapping
@@ -34,7 +34,7 @@ from fairtrial.store.stored_run import StoredRun
 
 
 def label_in(case: Case, column: str, output: Mapping[str, Any] | None = None) -> Any:
-    """What a column holds, beside the answer or else in the case; `None` if it is blank."""
+    """Return a column's value from the output or else the case, or `None` if it is blank."""
     own = {"reference": case.reference, "metadata": case.metadata}
     for source in (output or {}, case.fields, case.metadata, own):
         if (found := find(source, column)) is not MISSING:
@@ -48,7 +48,7 @@ def no_labels_in(column: str, case: Case) -> InputError:
 
 
 def column_labels(run: StoredRun, metric: str, column: str, words: Words) -> list[Label]:
-    """A label for each trial that has something in the column."""
+    """Return a label for each trial that has a value in the column."""
     labels: dict[int, Label] = {}  # Trials that share a trace share its label.
     scale = scale_of(run, metric)
     for variant in run.record.variants:
@@ -68,7 +68,7 @@ def column_labels(run: StoredRun, metric: str, column: str, words: Words) -> lis
 
 
 def labels_for(run: StoredRun, metric: str, labels: list[Label]) -> list[Label]:
-    """Those given under the metric's name; failing that, for `pairwise`, the plain A/B ones."""
+    """Return the metric's labels. With none, `pairwise` falls back on the plain A/B labels."""
     own = [label for label in labels if label.metric == metric]
     record = run.record.metrics.get(metric)
     if own or record is None or record.source != "pairwise":
@@ -77,7 +77,7 @@ def labels_for(run: StoredRun, metric: str, labels: list[Label]) -> list[Label]:
 
 
 def judged_in(run: StoredRun, metric: str, labels: list[Label]) -> Judged:
-    """The metric's own scores for the labelled trials. With only A/B labels, for those pairs."""
+    """Pair the metric's scores with the labels of single trials, or else with the A/B labels."""
     labels = labels_for(run, metric, labels)
     values = values_by_trace(labels)
     judged = Judged(
@@ -139,7 +139,7 @@ def _pairs(run: StoredRun, labels: list[Label], judged: Judged) -> _Labelled:
 
 
 def _of_pair(judgement: Judgement, score: Score, run: StoredRun, other: Candidate) -> Judgement:
-    """With the verdict of each order against that one rival, in place of the score's value."""
+    """Replace the score's value with the verdict of each order against this rival."""
     rival = {"other_answer": as_text(run.trace(other.trace).answer)}
     judgement = judgement._replace(
         id=f"{judgement.id} against {other.slot.variant}",
@@ -207,7 +207,7 @@ def _material(item: Item, shown: set[str]) -> Material:
 
 
 def _add_cost(judged: Judged, scores: list[Score], run: StoredRun) -> None:
-    """From the scores that were paid for, since a cached reply says nothing of the price."""
+    """Set the cost from the scores that were paid for, since a cached reply has no price."""
     costs = [score.usage.cost_usd for score in scores if score.usage]
     known = [cost for cost in costs if cost is not None]
     if known:

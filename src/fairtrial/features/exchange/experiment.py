@@ -1,4 +1,4 @@
-"""One variant of a run as an experiment: a JSON document with a summary and every sample."""
+"""Write one variant of a run as an experiment: a JSON document with a summary and every sample."""
 
 from statistics import fmean
 from typing import Any, TextIO
@@ -12,7 +12,7 @@ from fairtrial.store.stored_run import StoredRun
 
 
 def write_experiment(run: StoredRun, out: TextIO, *, variant: str | None = None) -> None:
-    """An experiment has one model, so a run with several variants needs `variant`."""
+    """Write the experiment. A run with several variants needs `variant`."""
     chosen = _chosen(list(run.record.variants), variant)
     with run.snapshot():
         report = report_on(run)

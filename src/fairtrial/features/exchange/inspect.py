@@ -37,7 +37,7 @@ def is_inspect_log(path: Path) -> bool:
 
 
 def read_inspect_log(path: Path) -> Results:
-    """The task is the suite, the model the variant, and each epoch a repeat."""
+    """Read a log. The task becomes the suite, the model the variant, and each epoch a repeat."""
     header = _zipped_header(path) if _is_zip(path) else read_outline(path)
     with reading(str(path), "Inspect log"):
         about = header["eval"]
@@ -86,7 +86,7 @@ def _trials(path: Path, about: Json, results: Results) -> Iterator[Trial]:
 
 
 def _values(sample: Json) -> Iterator[tuple[str, str, Any, str | None]]:
-    """Each scorer with a metric's name, value and reason. A map gives a metric for each key."""
+    """Yield each scorer with a metric's name, value and reason. A map has a metric for each key."""
     for scorer, score in (sample.get("scores") or {}).items():
         value, reason = score["value"], score.get("explanation")
         if isinstance(value, dict):
@@ -175,7 +175,7 @@ def _text(message: Json, sample: Json) -> str:
 
 
 def _attached(value: Any, sample: Json) -> Any:
-    """The value with each reference to a long text replaced by that text."""
+    """Replace each reference to an attachment with the attachment's text."""
     if isinstance(value, dict):
         return {key: _attached(item, sample) for key, item in value.items()}
     if isinstance(value, list):
@@ -186,7 +186,7 @@ def _attached(value: Any, sample: Json) -> Any:
 
 
 def _spending(sample: Json) -> list[tuple[str, Usage, int | None]]:
-    """Each model's usage and calls. The sample's own totals include its graders'; events do not."""
+    """Return each model's usage and calls, from events if possible: totals include graders."""
     if not sample.get("events"):
         totals = sample.get("model_usage") or {}
         return [(model, _usage(usage), None) for model, usage in totals.items()]
@@ -237,7 +237,7 @@ def _zipped_samples(path: Path) -> Iterator[tuple[str, Any]]:
 
 @contextmanager
 def _archive(path: Path, library: str | None = None) -> Iterator[Any]:
-    """The open ZIP file. Its members are Zstandard, which Python itself reads only from 3.14."""
+    """Open the ZIP file. Its members are Zstandard, which Python itself reads only from 3.14."""
     library = library or ("zipfile" if sys.version_info >= (3, 14) else "backports.zstd.zipfile")
     try:
         zipfile = importlib.import_module(library)

@@ -1,4 +1,4 @@
-"""LangSmith's client, set to drop nothing, with its errors put in our words."""
+"""Export runs to LangSmith, and import LangSmith's experiments and datasets."""
 
 import asyncio
 import io
@@ -10,35 +10,16 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 from uuid import UUID, uuid5
 
-from fairtrial.analysis.report import Report, report_on
+from fairtrial.analysis.report import Report
 from fairtrial.core.case import Case, Trial
 from fairtrial.core.errors import CallFailed, InputError, missing_extra
 from fairtrial.core.jsontext import encodable, from_json, to_json
 from fairtrial.core.score import Score
 from fairtrial.core.secrets import redact, register_environment_secrets
+from fairtrial.features.exchange import trackers
 from fairtrial.features.exchange.new_cases import write_cases
 from fairtrial.features.exchange.otel_spans import OPERATION, trial_spans
 from fairtrial.features.exchange.tables import batches
-from fairtrial.features.exchange.trackers import (
-    Heading,
-    answered,
-    case_row,
-    check_settled,
-    figures,
-    heading_of,
-    input_from,
-    one_score_each,
-    only_value,
-    packed,
-    parameters,
-    results_under,
-    score_from,
-    title,
-    trials_of,
-    unpacked,
-    with_gaps_marked,
-    without_traces,
-)
 from fairtrial.logs.jsonl import facts_of
 from fairtrial.logs.span import Span
 from fairtrial.logs.values import Json, parsed
@@ -55,7 +36,7 @@ _CLOCKS_APART = timedelta(days=1)
 
 
 class LangSmith:
-    """The client, and the two things that it must not be left to do its own way."""
+    """Wraps LangSmith's client so that it neither drops nor overlooks a run."""
 
     def __init__(self, endpoint: str | None, loop: asyncio.Runner) -> None:
         import langsmith
@@ -74,13 +55,13 @@ class LangSmith:
         )
 
     def ingest(self, runs: list[dict[str, Any]]) -> None:
-        """Left to itself, the client only logs a batch that was rejected."""
+        """Send a batch of runs, and raise if it is rejected. The client would only log that."""
         self.client.batch_ingest_runs(create=runs)
         if self._rejections:
             raise self._rejections[0]
 
     def run_pages(self, project: Any, **query: Any) -> Iterator[list[Any]]:
-        """Every run of a project. Left to itself, a query looks back one day."""
+        """Yield every run of a project, in pages. By default a query looks back only one day."""
         query |= {"project_ids": [str(project.id)], "page_size": RUNS_AT_ONCE}
         start = project.start_time - _CLOCKS_APART
         while start < datetime.now(UTC) + _CLOCKS_APART:
@@ -106,7 +87,7 @@ async def _awaited(request: Awaitable[Any]) -> Any:
 
 @contextmanager
 def langsmith_client(endpoint: str | None) -> Iterator[LangSmith]:
-    """For the endpoint, or else for the one that LangSmith's own settings name."""
+    """Open a client for the endpoint, or for the one that LangSmith's own settings name."""
     try:
         from langsmith import APIError
         from langsmith.utils import LangSmithError
@@ -139,22 +120,23 @@ def send_to_langsmith(
     run: StoredRun, *, endpoint: str | None = None, project: str | None = None
 ) -> list[str]:
     """Send what the server lacks, and return what to tell the user."""
-    check_settled(run)
-    report = report_on(run)
-    said, inexact = [], 0
+    report = trackers.final_report(run)
+    messages, inexact = [], 0
     with langsmith_client(endpoint) as smith:
         dataset = _dataset(smith.client, project or run.record.suite, run)
         for variant in run.record.variants:
-            name = title(run, variant) + (f"-{project}" if project else "")
+            name = trackers.title(run, variant) + (f"-{project}" if project else "")
             experiment = _experiment(smith.client, name, dataset, run, report, variant)
             inexact += _send_trials(smith, experiment, run, variant)
-            said.append(f'{variant} is LangSmith experiment "{name}", on dataset "{dataset.name}".')
+            messages.append(
+                f'{variant} is LangSmith experiment "{name}", on dataset "{dataset.name}".'
+            )
     if inexact:
-        said.append(
+        messages.append(
             f"LangSmith cannot show {inexact} of the scores exactly: it keeps {SCORE_PLACES} "
             f"decimal places, up to {_LARGEST_SCORE:,}. Each is also kept whole, for `import`."
         )
-    return said + without_traces(report)
+    return messages + trackers.untraced_notices(report)
 
 
 def _dataset(client: Any, name: str, run: StoredRun) -> Any:
@@ -173,7 +155,7 @@ def _dataset(client: Any, name: str, run: StoredRun) -> Any:
 
 
 def _example_id(dataset: UUID, case: Case) -> UUID:
-    """A case that was edited is a new example, so that older experiments keep theirs."""
+    """Return an id that changes when the case does, so older experiments keep their examples."""
     return uuid5(dataset, to_json([case.id, case.fingerprint()]))
 
 
@@ -198,12 +180,15 @@ def _experiment(
 ) -> Any:
     from langsmith.utils import LangSmithNotFoundError
 
-    metadata = parameters(run, variant) | {"state": report.state, "verdict": report.verdict}
-    metadata |= {"/".join(key): value for key, value in figures(report, variant).items()}
+    metadata = trackers.parameters(run, variant) | {
+        "state": report.state,
+        "verdict": report.verdict,
+    }
+    metadata |= {"/".join(key): value for key, value in trackers.figures(report, variant).items()}
     about = {
         "description": run.record.description,
         "metadata": _plain(metadata),
-        "project_extra": {OURS: heading_of(run, report, variant).to_json()},
+        "project_extra": {OURS: trackers.heading_of(run, report, variant).to_json()},
     }
     try:
         experiment = client.read_project(project_name=name)
@@ -214,13 +199,10 @@ def _experiment(
 
 
 def _send_trials(smith: LangSmith, experiment: Any, run: StoredRun, variant: str) -> int:
-    """Returns how many scores LangSmith cannot show exactly."""
+    """Send the missing trials, and return how many scores LangSmith cannot show exactly."""
     there = {one.id for page in smith.run_pages(experiment, selects=["ID"]) for one in page}
-    played = (
-        (trial, list(_runs(experiment, run, trial)))
-        for trial in trials_of(run, variant)
-        if trial.trace.status != "unavailable"
-    )
+    trials = trackers.traced_trials(run, variant)
+    played = ((trial, list(_runs(experiment, run, trial))) for trial in trials)
     inexact = 0
     for batch in batches(played, RUNS_AT_ONCE, lambda one: len(str(one[1])), _LARGEST_BATCH):
         roots = {runs[0]["id"]: trial for trial, runs in batch}
@@ -233,7 +215,7 @@ def _send_trials(smith: LangSmith, experiment: Any, run: StoredRun, variant: str
 
 
 def _runs(experiment: Any, run: StoredRun, trial: Trial) -> Iterator[Json]:
-    """The trial's root run, then a child for each span."""
+    """Yield the trial's root run, and then a child for each span."""
     spans = trial_spans(run, trial)
     root = spans[0]
     # LangSmith refuses a run that began over a day ago, so the trial is moved to begin now.
@@ -269,7 +251,7 @@ def _of_a_trial(experiment: Any, trial: Trial) -> Json:
         "reference_example_id": str(_example_id(experiment.reference_dataset_id, trial.case)),
         "extra": {
             "metadata": facts | {"started_at": trial.trace.started_at},
-            OURS: packed(trial.model_copy(update={"scores": {}, "passed": None})),
+            OURS: trackers.pack_trial(trial.model_copy(update={"scores": {}, "passed": None})),
         },
     }
 
@@ -341,7 +323,7 @@ def _send_scores(
 
 
 def shown_as(score: Score) -> float | None:
-    """The number that LangSmith has for a score."""
+    """Return the number that LangSmith shows for a score."""
     if score.value is None or abs(score.value) > _LARGEST_SCORE:
         return None
     return round(score.value, SCORE_PLACES)
@@ -352,7 +334,7 @@ def _moment(nanoseconds: int) -> datetime:
 
 
 def _plain(value: Any) -> Any:
-    """The value with its lone surrogates as escapes, since the client would drop them."""
+    """Escape the value's lone surrogates, which the client would drop."""
     if isinstance(value, dict):
         return {_plain(key): _plain(inner) for key, inner in value.items()}
     if isinstance(value, list | tuple):
@@ -367,7 +349,7 @@ _SELECTED = [
 
 
 def read_runs(name: str, endpoint: str | None = None) -> Iterator[Results]:
-    """The experiment with this name or id."""
+    """Yield the experiment with this name or id."""
     with langsmith_client(endpoint) as smith:
         project = _named(smith.client.read_project, "project", name, include_stats=True)
         if project.reference_dataset_id is None:
@@ -377,8 +359,8 @@ def read_runs(name: str, endpoint: str | None = None) -> Iterator[Results]:
         heading = None
         if OURS in (project.extra or {}):
             with reading(name, "experiment of ours"):
-                heading = Heading.from_json(project.extra[OURS])
-            results = results_under("LangSmith", [heading])
+                heading = trackers.Heading.from_json(project.extra[OURS])
+            results = trackers.empty_results("LangSmith", [heading])
             if absent := project.metadata.get("run/trials/unavailable"):
                 results.notices.append(f"{absent} trials were unavailable, and are not here.")
         else:
@@ -390,11 +372,11 @@ def read_runs(name: str, endpoint: str | None = None) -> Iterator[Results]:
 
 
 def read_dataset(name: str, endpoint: str | None = None) -> Iterator[dict[str, Any]]:
-    """The examples of the dataset with this name or id, as rows of a case file."""
+    """Yield the examples of the dataset with this name or id, as rows of a case file."""
     with langsmith_client(endpoint) as smith:
         dataset = _named(smith.client.read_dataset, "dataset", name)
         for example in smith.client.list_examples(dataset_id=dataset.id):
-            row = case_row(_case(example))
+            row = trackers.case_row(_case(example))
             if own := row.get("metadata", {}).pop(OURS, None):
                 row.pop("input", None)
                 row |= (example.inputs or {}) | own
@@ -420,7 +402,9 @@ def _is_id(name: str) -> bool:
         return False
 
 
-def _trials(endpoint: str | None, project: Any, heading: Heading | None) -> Iterator[Trial]:
+def _trials(
+    endpoint: str | None, project: Any, heading: trackers.Heading | None
+) -> Iterator[Trial]:
     with langsmith_client(endpoint) as smith:
         read = 0
         for page in smith.run_pages(project, is_root=True, selects=_SELECTED):
@@ -429,9 +413,13 @@ def _trials(endpoint: str | None, project: Any, heading: Heading | None) -> Iter
             cases = _cases_of(smith, project, [run for run in page if not _is_ours(run)])
             for run in page:
                 with reading(f"LangSmith run {run.id}", "run"):
-                    trial = unpacked(run.extra[OURS]) if _is_ours(run) else _trial(run, cases)
+                    trial = (
+                        trackers.unpack_trial(run.extra[OURS])
+                        if _is_ours(run)
+                        else _trial(run, cases)
+                    )
                     trial = trial.model_copy(update={"scores": _scores(feedback[run.id])})
-                yield with_gaps_marked(trial, heading.record.metrics) if heading else trial
+                yield trackers.with_gaps_marked(trial, heading.record.metrics) if heading else trial
         if read < (project.run_count or 0):
             raise CallFailed(
                 f"LangSmith gave only {read} of the experiment's {project.run_count} runs. "
@@ -444,7 +432,7 @@ def _is_ours(run: Any) -> bool:
 
 
 def _cases_of(smith: LangSmith, project: Any, runs: list[Any]) -> dict[str, Case]:
-    """The runs' examples, as they were when the experiment was made."""
+    """Return the runs' examples, as they were when the experiment was made."""
     ids = sorted({run.reference_example_id for run in runs if run.reference_example_id})
     if not ids:
         return {}
@@ -459,8 +447,8 @@ def _cases_of(smith: LangSmith, project: Any, runs: list[Any]) -> dict[str, Case
 def _case(example: Any) -> Case:
     return Case(
         id=str(example.id),
-        input=input_from(example.inputs),
-        reference=only_value(example.outputs),
+        input=trackers.input_from(example.inputs),
+        reference=trackers.only_value(example.outputs),
         metadata=example.metadata or {},
     )
 
@@ -469,12 +457,12 @@ def _trial(run: Any, cases: dict[str, Case]) -> Trial:
     if run.status == "PENDING":
         raise InputError("this run has not ended. Import the experiment later.")
     example = run.reference_example_id
-    case = cases.get(example) or Case(id=example or "", input=input_from(run.inputs))
+    case = cases.get(example) or Case(id=example or "", input=trackers.input_from(run.inputs))
     failed = run.error or run.status not in (None, "SUCCESS")
     start = run.start_time
-    trace = answered(
+    trace = trackers.simple_trace(
         case.input,
-        only_value(run.outputs),
+        trackers.only_value(run.outputs),
         (run.error or f"its status is {run.status}") if failed else None,
         started_at=start and start.replace(tzinfo=start.tzinfo or UTC).timestamp(),
         duration_ms=(run.end_time - start).total_seconds() * 1000 if run.end_time else None,
@@ -487,7 +475,7 @@ def _scores(feedback: list[Any]) -> dict[str, Score]:
     scores: dict[str, list[Score]] = {}
     for one in sorted(feedback, key=lambda one: (one.key, one.id)):
         scores.setdefault(one.key, []).append(_score(one))
-    return one_score_each(scores)
+    return trackers.one_score_each(scores)
 
 
 def _score(feedback: Any) -> Score:
@@ -497,4 +485,4 @@ def _score(feedback: Any) -> Score:
         if feedback.score == shown_as(exact):  # Otherwise someone has changed it there.
             return exact
     value = feedback.value if feedback.score is None else feedback.score
-    return score_from(value, feedback.comment, failed=bool(extra.get("error")))
+    return trackers.score_from(value, feedback.comment, failed=bool(extra.get("error")))

@@ -1,4 +1,4 @@
-"""MLflow's client, with its telemetry off and its errors put in our words."""
+"""Export runs to MLflow, and import MLflow's runs and datasets."""
 
 import hashlib
 import os
@@ -11,12 +11,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from fairtrial.analysis.report import Report, report_on
+from fairtrial.analysis.report import Report
 from fairtrial.core.case import Case, Trial
 from fairtrial.core.errors import CallFailed, InputError, did_you_mean, missing_extra
 from fairtrial.core.jsontext import as_text, encodable, fingerprint, to_json
 from fairtrial.core.score import Score
 from fairtrial.core.secrets import redact, register_environment_secrets
+from fairtrial.features.exchange import trackers
 from fairtrial.features.exchange.otel import (
     LARGEST_REQUEST,
     characters_in,
@@ -25,25 +26,6 @@ from fairtrial.features.exchange.otel import (
 )
 from fairtrial.features.exchange.otel_spans import trial_spans
 from fairtrial.features.exchange.tables import batches, column_kinds, typed_rows
-from fairtrial.features.exchange.trackers import (
-    ARCHIVE,
-    Name,
-    answered,
-    case_row,
-    check_settled,
-    figures,
-    input_from,
-    one_score_each,
-    only_value,
-    parameters,
-    read_archives,
-    read_heading,
-    score_from,
-    title,
-    trials_of,
-    without_traces,
-    write_archive,
-)
 from fairtrial.formats.row import ROLE_NAMES
 from fairtrial.logs.jsonl import facts_of
 from fairtrial.logs.span import Span
@@ -68,7 +50,7 @@ _QUIET = {
 
 @contextmanager
 def mlflow_client(endpoint: str | None) -> Iterator[Any]:
-    """An `MlflowClient` for the endpoint, or else for `MLFLOW_TRACKING_URI`."""
+    """Open a client for the endpoint or `MLFLOW_TRACKING_URI`, with telemetry off."""
     uri = endpoint or os.environ.get("MLFLOW_TRACKING_URI")
     if not uri:
         raise InputError("no MLflow server is named. Give --endpoint, or set MLFLOW_TRACKING_URI.")
@@ -90,8 +72,8 @@ def mlflow_client(endpoint: str | None) -> Iterator[Any]:
         raise CallFailed(redact(f"MLflow: {error}")) from None
 
 
-def every(search: Callable[..., Any], **query: Any) -> Iterator[Any]:
-    """All that one of the client's searches finds, page after page."""
+def _paged(search: Callable[..., Any], **query: Any) -> Iterator[Any]:
+    """Yield every result of one of the client's searches, page by page."""
     token = None
     while True:
         page = search(**query, max_results=PAGE, page_token=token)
@@ -112,16 +94,15 @@ def send_to_mlflow(
     run: StoredRun, *, endpoint: str | None = None, project: str | None = None
 ) -> list[str]:
     """Send what the server lacks, and return what to tell the user."""
-    check_settled(run)
-    report = report_on(run)
+    report = trackers.final_report(run)
     with mlflow_client(endpoint) as client:
         experiment = _experiment(client, project or run.record.suite)
-        said = [_send(client, experiment, run, report, name) for name in run.record.variants]
+        messages = [_send(client, experiment, run, report, name) for name in run.record.variants]
         if not _takes_traces(client):
-            said.append("Traces were not sent: they need a server with an http(s) address.")
+            messages.append("Traces were not sent: they need a server with an http(s) address.")
     renamed = {name: _key((name,)) for name in run.record.metrics}
-    said += [f'MLflow has "{old}" as "{new}".' for old, new in renamed.items() if old != new]
-    return said + without_traces(report)
+    messages += [f'MLflow has "{old}" as "{new}".' for old, new in renamed.items() if old != new]
+    return messages + trackers.untraced_notices(report)
 
 
 def _experiment(client: Any, name: str) -> str:
@@ -138,11 +119,11 @@ def _send(client: Any, experiment: str, run: StoredRun, report: Report, variant:
     run_id = theirs.info.run_id
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        with write_archive(run, report, variant, folder).open("rb") as archive:
+        with trackers.write_archive(run, report, variant, folder).open("rb") as archive:
             contents = hashlib.file_digest(archive, "sha256").hexdigest()
         if theirs.data.tags.get(CONTENTS_TAG) == contents:
             return f"{variant} was already MLflow run {run_id}."
-        _write_table(trials_of(run, variant), list(run.record.metrics), folder / _TABLE)
+        _write_table(trackers.trials_of(run, variant), list(run.record.metrics), folder / _TABLE)
         (folder / "report.json").write_text(json_text(report), encoding="utf-8")
         client.log_artifacts(run_id, name)
 
@@ -156,16 +137,16 @@ def _send(client: Any, experiment: str, run: StoredRun, report: Report, variant:
 
 def _their_run(client: Any, experiment: str, run: StoredRun, variant: str) -> Any:
     query = f"tags.`{RUN_TAG}` = '{run.id}'"
-    for found in every(client.search_runs, experiment_ids=[experiment], filter_string=query):
+    for found in _paged(client.search_runs, experiment_ids=[experiment], filter_string=query):
         if found.data.tags.get(VARIANT_TAG) == encodable(variant):
             return found
     tags = {RUN_TAG: run.id, VARIANT_TAG: encodable(variant)}
-    name = encodable(title(run, variant))
+    name = encodable(trackers.title(run, variant))
     return client.create_run(experiment, round(run.started * 1000), tags, name)
 
 
 def _write_table(trials: Iterable[Trial], metrics: list[str], path: Path) -> None:
-    """What `log_table` writes, without holding the whole table."""
+    """Write the file that `log_table` would, without holding the whole table."""
     with path.open("w", encoding="utf-8") as out:
         out.write(f'{{"columns":{to_json(list(column_kinds(metrics)))},"data":[')
         for index, row in enumerate(typed_rows(trials, metrics)):
@@ -177,10 +158,9 @@ def _log_figures(client: Any, theirs: Any, run: StoredRun, report: Report, varia
     from mlflow.entities import Metric, Param, RunTag
 
     now = round(time.time() * 1000)
-    values = {_key(name): value for name, value in figures(report, variant).items()}
+    values = {_key(name): value for name, value in trackers.figures(report, variant).items()}
     # A metric cannot be taken back, so one that has become unknown since is made NaN.
-    ours = {key.partition("/")[0] for key in values}
-    stale = (key for key in theirs.data.metrics if key.partition("/")[0] in ours)
+    stale = trackers.stale_keys(theirs.data.metrics, values)
     values = dict.fromkeys(stale, float("nan")) | values
     tags = {
         "mlflow.loggedArtifacts": to_json([{"path": _TABLE, "type": "table"}]),
@@ -196,14 +176,16 @@ def _log_figures(client: Any, theirs: Any, run: StoredRun, report: Report, varia
             for key, value in values.items()
             if theirs.data.metrics.get(key) != value
         ],
-        params=[Param(_key((k,)), _fitted(v)) for k, v in parameters(run, variant).items()],
+        params=[
+            Param(_key((k,)), _fitted(v)) for k, v in trackers.parameters(run, variant).items()
+        ],
         tags=[RunTag(key, _fitted(value)) for key, value in tags.items() if value],
         synchronous=True,
     )
 
 
-def _key(name: Name) -> str:
-    """A name that MLflow takes. One that had to change ends in a hash, so no two become one."""
+def _key(name: trackers.Name) -> str:
+    """Return a name that MLflow accepts. A changed name ends in a hash, to stay unique."""
     parts = []
     for part in name:
         safe = _NOT_IN_A_KEY.sub("_", part.replace("@", "_at_"))[:_LONGEST_PART]
@@ -212,7 +194,7 @@ def _key(name: Name) -> str:
 
 
 def _fitted(value: Any) -> str:
-    """MLflow would cut a long value and leave no sign of it."""
+    """Cut a long value visibly, since MLflow would cut it silently."""
     text, sign = encodable(as_text(value)), " [cut: the rest is in fairtrial.jsonl]"
     return text if len(text) <= _LONGEST_VALUE else text[: _LONGEST_VALUE - len(sign)] + sign
 
@@ -230,13 +212,9 @@ def _log_traces(client: Any, theirs: Any, run: StoredRun, variant: str) -> None:
             for one in trace.info.assessments
             if _SCORE_KEY in (one.metadata or {})
         }
-        for trace in every(client.search_traces, **query)
+        for trace in _paged(client.search_traces, **query)
     }
-    played = (
-        (trial, _spans(run, trial, run_id))
-        for trial in trials_of(run, variant)
-        if trial.trace.status != "unavailable"
-    )
+    played = ((trial, _spans(run, trial, run_id)) for trial in trackers.traced_trials(run, variant))
     for batch in batches(
         played, _TRACES_AT_ONCE, lambda one: characters_in(one[1]), LARGEST_REQUEST
     ):
@@ -303,7 +281,7 @@ _REFERENCE_KEYS = ("expected_response", "expected_answer", "answer", *ROLE_NAMES
 
 
 def read_runs(name: str, endpoint: str | None = None) -> Iterator[Results]:
-    """One run by its id, or every run of the experiment with this name that has traces.
+    """Yield the run with this id, or every run with traces in the experiment of this name.
 
     Read each one's trials before asking for the next.
     """
@@ -317,7 +295,7 @@ def read_runs(name: str, endpoint: str | None = None) -> Iterator[Results]:
         if not ours and not others:
             raise InputError(
                 f'MLflow has no traces under "{name}", so no results case by case. '
-                "Name a run that `mlflow.genai.evaluate` or `fairtrial export` made."
+                "trackers.Name a run that `mlflow.genai.evaluate` or `fairtrial export` made."
             )
         for variants in ours.values():
             with tempfile.TemporaryDirectory() as folder:
@@ -333,9 +311,9 @@ def read_runs(name: str, endpoint: str | None = None) -> Iterator[Results]:
 
 
 def read_dataset(name: str, endpoint: str | None = None) -> Iterator[dict[str, Any]]:
-    """The records of the evaluation dataset with this name or id, as rows of a case file."""
+    """Yield the records of the dataset with this name or id, as rows of a case file."""
     with mlflow_client(endpoint) as client:
-        datasets = list(every(client.search_datasets))
+        datasets = list(_paged(client.search_datasets))
         found = [one for one in datasets if name in (one.name, one.dataset_id)]
         if not found:
             hint = did_you_mean(name, [one.name for one in datasets]) or " Check the name."
@@ -347,7 +325,7 @@ def read_dataset(name: str, endpoint: str | None = None) -> Iterator[dict[str, A
             metadata = dict(record.tags or {})
             if record.outputs:
                 metadata["outputs"] = record.outputs
-            yield case_row(_case(record.inputs, record.expectations or {}, metadata))
+            yield trackers.case_row(_case(record.inputs, record.expectations or {}, metadata))
 
 
 def _runs(client: Any, name: str) -> list[Any]:
@@ -361,12 +339,12 @@ def _runs(client: Any, name: str) -> list[Any]:
         experiment_id = run.info.experiment_id
         query = f"tags.`{RUN_TAG}` = '{run.data.tags[RUN_TAG]}'"  # Its other variants too.
     else:
-        known = [one.name for one in every(client.search_experiments)]
+        known = [one.name for one in _paged(client.search_experiments)]
         hint = did_you_mean(name, known) or " Give an experiment's name or a run's id."
         raise InputError(f'MLflow has no experiment or run "{name}".{hint}')
     order = ["attributes.start_time ASC"]
     return list(
-        every(
+        _paged(
             client.search_runs, experiment_ids=[experiment_id], filter_string=query, order_by=order
         )
     )
@@ -378,11 +356,13 @@ def _exported(client: Any, variants: list[Any], folder: Path) -> Results:
         if CONTENTS_TAG not in run.data.tags:
             raise InputError(f"the export to MLflow run {run.info.run_id} broke off. Repeat it.")
         (folder / run.info.run_id).mkdir()
-        saved = client.download_artifacts(run.info.run_id, ARCHIVE, str(folder / run.info.run_id))
+        saved = client.download_artifacts(
+            run.info.run_id, trackers.ARCHIVE, str(folder / run.info.run_id)
+        )
         paths.append(Path(saved))
-    order = list(read_heading(paths[0]).record.variants)
-    paths.sort(key=lambda path: order.index(read_heading(path).variant))
-    return read_archives("MLflow", paths)
+    order = list(trackers.read_heading(paths[0]).record.variants)
+    paths.sort(key=lambda path: order.index(trackers.read_heading(path).variant))
+    return trackers.read_archives("MLflow", paths)
 
 
 def _traces_of(run: Any) -> dict[str, Any]:
@@ -396,9 +376,9 @@ def _has_traces(client: Any, run: Any) -> bool:
 def _trials(endpoint: str | None, run: Any) -> Iterator[Trial]:
     with mlflow_client(endpoint) as client:
         query = _traces_of(run) | {"order_by": ["timestamp_ms ASC"]}
-        listed = sum(1 for _ in every(client.search_traces, **query, include_spans=False))
+        listed = sum(1 for _ in _paged(client.search_traces, **query, include_spans=False))
         read = 0
-        for trace in every(client.search_traces, **query):
+        for trace in _paged(client.search_traces, **query):
             read += 1
             yield _trial(trace, run.info.run_id)
         if read < listed:  # The client only warns of a trace that it cannot download.
@@ -422,23 +402,25 @@ def _trial(trace: Any, run_id: str) -> Trial:
         elif one.feedback and (one.metadata or {}).get(_SCORED_IN, run_id) == run_id:
             error = one.feedback.error
             reason = error.error_message if error else one.rationale
-            score = score_from(one.feedback.value, reason, failed=error is not None)
+            score = trackers.score_from(one.feedback.value, reason, failed=error is not None)
             scores.setdefault(one.name, []).append(score)
 
     case = _case(root.inputs, expected, {})
-    played = answered(
+    played = trackers.simple_trace(
         case.input,
-        only_value(root.outputs),
+        trackers.only_value(root.outputs),
         (root.status.description or "the call failed") if info.state == "ERROR" else None,
         started_at=info.request_time / 1000,
         duration_ms=info.execution_duration,
         metadata={"mlflow_trace": info.trace_id},
     )
-    return Trial(case=case, trace=played, scores=one_score_each(scores))
+    return Trial(case=case, trace=played, scores=trackers.one_score_each(scores))
 
 
 def _case(inputs: Any, expectations: dict[str, Any], metadata: dict[str, Any]) -> Case:
     others = dict(expectations)
     key = next((key for key in _REFERENCE_KEYS if key in others), "")
     reference = others.pop(key, None)
-    return Case(input=input_from(inputs), reference=reference, fields=others, metadata=metadata)
+    return Case(
+        input=trackers.input_from(inputs), reference=reference, fields=others, metadata=metadata
+    )

@@ -59,12 +59,14 @@ def _case_line(case: Case, trace: Trace) -> dict[str, Any]:
 
 
 def _as_logged(trace: Trace) -> dict[str, Any]:
-    """What the user said in a logged trace: one input, or the turns of a scenario."""
-    said = [message for message in trace.user_messages if message.text or message.images]
-    if len(said) != 1:
-        return {"turns": [message.text for message in said]} if said else {}
+    """Return the user's messages in a logged trace, as one input or as a scenario's turns."""
+    messages = [message for message in trace.user_messages if message.text or message.images]
+    if len(messages) != 1:
+        return {"turns": [message.text for message in messages]} if messages else {}
     return {
-        "input": _with_images(_as_chat(said[0]), trace.blobs) if said[0].images else said[0].text
+        "input": _with_images(_as_chat(messages[0]), trace.blobs)
+        if messages[0].images
+        else messages[0].text
     }
 
 

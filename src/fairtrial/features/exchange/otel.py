@@ -1,8 +1,8 @@
-"""A run as OTLP JSON, to a file or an OTLP/HTTP endpoint: spans, and scores as log records."""
+"""Export a run as OTLP JSON, to a file or an endpoint. Scores become log records."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, TextIO
+from typing import Any, Literal, TextIO
 from urllib.parse import unquote, urlsplit
 
 import fairtrial
@@ -19,6 +19,7 @@ from fairtrial.logs.span import Span
 from fairtrial.logs.values import Json, dig, first_of
 from fairtrial.store.stored_run import StoredRun
 
+_Extra = Literal["file_changes", "images", "turn_numbers"]
 _SCOPE = {"name": "fairtrial", "version": fairtrial.__version__}
 _INTERNAL, _CLIENT = 1, 3
 _STATUS_OK, _STATUS_ERROR = 1, 2
@@ -32,7 +33,7 @@ def write_otel(run: StoredRun, out: TextIO) -> list[str]:
 
     Each line is both a request for traces and a request for logs.
     """
-    extras: set[str] = set()
+    extras: set[_Extra] = set()
     for spans, records in _trials(run, extras):
         out.write(f"{to_json(traces_request(run, spans) | _logs_request(run, records))}\n")
     return _left_out(extras)
@@ -42,7 +43,7 @@ def send_otel(run: StoredRun, endpoint: str) -> list[str]:
     """Post to `/v1/traces` and `/v1/logs` under the endpoint. Anything rejected is an error."""
     if urlsplit(endpoint).scheme not in ("http", "https"):
         raise InputError("--endpoint must be an http(s) address, such as http://localhost:4318.")
-    extras: set[str] = set()
+    extras: set[_Extra] = set()
     block_on(_send(run, endpoint.rstrip("/").removesuffix("/v1/traces"), extras))
     return [f"The endpoint took the traces and scores of run {run.id}.", *_left_out(extras)]
 
@@ -53,12 +54,12 @@ def traces_request(run: StoredRun, spans: Iterable[Span]) -> Json:
 
 
 def characters_in(spans: Iterable[Span]) -> int:
-    """About how long these spans are as JSON."""
+    """Estimate the length of the spans as JSON."""
     return sum(500 + len(str(span.attributes)) + len(str(span.events)) for span in spans)
 
 
 def check_accepted(reply: bytes) -> None:
-    """A receiver answers 200 even when it keeps only part of a request."""
+    """Raise `CallFailed` if the receiver kept only part of a request, which still gets a 200."""
     try:
         partial = dig(from_json(reply), "partialSuccess") or {}
     except ValueError:  # An empty reply, or protobuf's empty message.
@@ -68,7 +69,7 @@ def check_accepted(reply: bytes) -> None:
         raise CallFailed(f"the endpoint rejected {rejected} of the records in a request: {why}")
 
 
-async def _send(run: StoredRun, base: str, extras: set[str]) -> None:
+async def _send(run: StoredRun, base: str, extras: set[_Extra]) -> None:
     def read(response: Response) -> None:
         check_accepted(response.body)
 
@@ -95,23 +96,24 @@ def _headers() -> dict[str, str]:
     return headers
 
 
-def _left_out(extras: set[str]) -> list[str]:
+def _left_out(extras: set[_Extra]) -> list[str]:
     if not extras:
         return []
-    files = "The contents of files are left out. " if "file changes" in extras else ""
+    files = "The contents of files are left out. " if "file_changes" in extras else ""
+    lacking = ", ".join(sorted(extras)).replace("_", " ")
     return [
-        f"{files}Read back as a log, the spans will lack this run's {', '.join(sorted(extras))}. "
+        f"{files}Read back as a log, the spans will lack this run's {lacking}. "
         "For a whole copy, use --format jsonl."
     ]
 
 
-def _trials(run: StoredRun, extras: set[str]) -> Iterator[tuple[list[Span], list[Json]]]:
+def _trials(run: StoredRun, extras: set[_Extra]) -> Iterator[tuple[list[Span], list[Json]]]:
     """Yield each trial's spans and records, and add to `extras` what the conventions lack."""
     for trial in run.trials():
         for step in trial.trace.steps:
-            extras.update(["turn numbers"] if step.turn else [])
+            extras.update(["turn_numbers"] if step.turn else [])
             extras.update(["images"] if step.kind == "message" and step.images else [])
-            extras.update(["file changes"] if step.kind == "file_change" else [])
+            extras.update(["file_changes"] if step.kind == "file_change" else [])
         spans = trial_spans(run, trial)
         yield spans, [_record(run, spans[0], *scored) for scored in trial.scores.items()]
 

@@ -1,4 +1,4 @@
-"""A trial as spans under OpenTelemetry's GenAI conventions."""
+"""Convert a trial to spans under OpenTelemetry's GenAI conventions."""
 
 import base64
 import hashlib
@@ -26,8 +26,8 @@ _TICK_NS = 1000
 
 
 def trial_spans(run: StoredRun, trial: Trial) -> list[Span]:
-    """The trial's spans, the root first. The same trial always gets the same ids."""
-    writer = _Writer(run, trial)
+    """Return the trial's spans, the root first. The same trial always gets the same ids."""
+    writer = _SpanWriter(run, trial)
     steps = trial.trace.steps
     for index, step in enumerate(steps):
         writer.add(step, steps[index + 1 : index + 2])
@@ -54,7 +54,7 @@ class _Thread:
     last_start_ns: int = 0
 
 
-class _Writer:
+class _SpanWriter:
     def __init__(self, run: StoredRun, trial: Trial) -> None:
         self.run, self.trial, self.trace = run, trial, trial.trace
         self.trace_id = _trace_id(run, trial)
@@ -97,7 +97,7 @@ class _Writer:
         return [self._root(problem), *self.spans.values()]
 
     def _is_example(self, thread: _Thread, reply: Message, speaks_next: str | None) -> bool:
-        """Whether a reply was part of the first request, as in a few-shot prompt."""
+        """Return whether a reply was part of the first request, as in a few-shot prompt."""
         is_opening = not thread.call and not thread.context and reply.id not in self.asked_by
         return is_opening and speaks_next == "user" and "model_call" in self.trace.captured
 
@@ -165,7 +165,7 @@ class _Writer:
             thread.context = [*thread.context, {"role": "tool", "parts": [part]}]
 
     def _plain(self, thread: _Thread, step: Step) -> None:
-        """The conventions have no span for a changed file, or for words that got no reply."""
+        """Add a span that the conventions lack, for a file change or an unanswered message."""
         self._span(thread, step, step.kind, {"fairtrial.step": step.to_json()})
 
     def _span(
@@ -198,8 +198,8 @@ class _Writer:
         attributes = {
             OPERATION: "invoke_agent",
             "gen_ai.agent.name": self.run.record.suite,
-            "gen_ai.input.messages": _said("user", row["input"]),
-            "gen_ai.output.messages": _said("assistant", row["answer"]),
+            "gen_ai.input.messages": _as_messages("user", row["input"]),
+            "gen_ai.output.messages": _as_messages("assistant", row["answer"]),
             "error.type": problem and self.trace.status,
             "fairtrial.run": self.run.id,
             "fairtrial.reference": _text(row["reference"]),
@@ -246,7 +246,7 @@ class _Writer:
         return _hex([self.trace_id, name], 16)
 
 
-def _said(role: str, value: Any) -> str | None:
+def _as_messages(role: str, value: Any) -> str | None:
     parts = [{"type": "text", "content": as_text(value)}]
     return None if value is None else to_json([{"role": role, "parts": parts}])
 

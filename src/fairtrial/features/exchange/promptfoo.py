@@ -35,7 +35,7 @@ def is_promptfoo_results(path: Path) -> bool:
 
 
 def read_promptfoo_results(path: Path) -> Results:
-    """A variant is a provider with a prompt, and a case is a test's `vars`."""
+    """Read the results. A provider with a prompt is a variant, and a test's `vars` are a case."""
     outline = read_outline(path)
     if (version := dig(outline, "results", "version")) != _VERSION:
         raise InputError(
@@ -158,9 +158,9 @@ def _scores(row: Json) -> dict[str, Score]:
 
 def _score(value: Any, checks: list[Json], reason: str | None) -> Score:
     for check in checks:
-        said = check.get("reason") or ""
-        if dig(check, "metadata", "graderError") or said.startswith(_CRASHES):
-            return Score(status="error", reason=said)
+        message = check.get("reason") or ""
+        if dig(check, "metadata", "graderError") or message.startswith(_CRASHES):
+            return Score(status="error", reason=message)
     if not isinstance(value, int | float):
         return Score(status="error", reason=f"the value {shown(value)} is not a number")
     return Score(status="scored", value=float(value), reason=reason)

@@ -1,4 +1,4 @@
-"""A run's trials as a table: CSV, Parquet, or a pandas frame."""
+"""Write a run's trials as CSV, Parquet or JSON lines, or return them as a pandas frame."""
 
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -33,7 +33,7 @@ _CHARACTERS_AT_ONCE = 16_000_000
 
 
 def column_kinds(metrics: list[str]) -> dict[str, Kind]:
-    """Each column's type. It follows from the plan, so a column of blanks has one too."""
+    """Return each column's type, which does not depend on the values."""
     kinds = dict(TRIAL_COLUMNS)
     for metric in metrics:
         for column, field in _score_columns(metric).items():
@@ -42,7 +42,7 @@ def column_kinds(metrics: list[str]) -> dict[str, Kind]:
 
 
 def flat_row(trial: Trial, metrics: list[str]) -> dict[str, Any]:
-    """A trial as one row, with a value, a status and a reason for each metric."""
+    """Return a trial as one row, with a value, a status and a reason for each metric."""
     row = facts_of(trial) | {"duration_ms": trial.trace.duration_ms}
     usage = trial.trace.usage
     row |= {name: getattr(usage, name) for name in _USAGE_COLUMNS}
@@ -54,7 +54,7 @@ def flat_row(trial: Trial, metrics: list[str]) -> dict[str, Any]:
 
 
 def typed_rows(trials: Iterable[Trial], metrics: list[str]) -> Iterator[list[Any]]:
-    """A row for each trial, in which an object or a list is JSON text. A blank is `None`."""
+    """Yield a row for each trial, with objects and lists as JSON text and blanks as `None`."""
     kinds = column_kinds(metrics)
     for trial in trials:
         yield [
@@ -66,7 +66,7 @@ def typed_rows(trials: Iterable[Trial], metrics: list[str]) -> Iterator[list[Any
 def batches(
     items: Iterable[T], most: int, size_of: Callable[[T], int], largest: int
 ) -> Iterator[list[T]]:
-    """Lists of at most `most` items, whose sizes pass `largest` only for a single item."""
+    """Yield lists of up to `most` items and a total size of `largest`, or one oversized item."""
     batch: list[T] = []
     total = 0
     for item in items:
@@ -81,7 +81,7 @@ def batches(
 
 
 def row_batches(trials: Iterable[Trial], metrics: list[str]) -> Iterator[list[list[Any]]]:
-    """`typed_rows`, at most 10,000 at a time, and fewer when they are long."""
+    """Yield `typed_rows` in batches of at most 10,000, and fewer when the rows are long."""
 
     def characters(row: list[Any]) -> int:
         return sum(len(cell) for cell in row if isinstance(cell, str))
@@ -115,7 +115,7 @@ def is_our_parquet(path: Path) -> bool:
 
 
 def data_frame(run: StoredRun) -> "pandas.DataFrame":
-    """A row for each trial. Inputs, references and answers stay the values that they were."""
+    """Return a row for each trial. Inputs, references and answers keep their types."""
     try:
         import pandas
     except ImportError:
@@ -137,7 +137,7 @@ def _pyarrow() -> Any:
 
 
 def _score_columns(metric: str) -> dict[str, str]:
-    """Each of a metric's columns, with the field of the score that it holds."""
+    """Map each of a metric's columns to the field of the score that it holds."""
     name = f"scores.{metric}" if metric in TRIAL_COLUMNS else metric
     return {name: "value", f"{name}.status": "status", f"{name}.reason": "reason"}
 

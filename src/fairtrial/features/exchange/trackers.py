@@ -1,6 +1,7 @@
-"""One variant of a run, whole, in a file that goes with it to a tracker and can come back.
+"""What the trackers share: a run's parameters and figures, its archive, and foreign records.
 
-The first line is a `Heading`. Each later line is a trial, with its images and files.
+An archive holds one whole variant, so that a run can be imported back. The first line is a
+`Heading`, and each later line is a trial with its images and files.
 """
 
 import base64
@@ -12,7 +13,7 @@ from statistics import fmean
 from typing import Any, Literal
 
 from fairtrial.analysis.repeats import Reliability
-from fairtrial.analysis.report import Report
+from fairtrial.analysis.report import Report, report_on
 from fairtrial.core.atomic import replacing
 from fairtrial.core.base import Frozen
 from fairtrial.core.case import Case, Trial
@@ -32,13 +33,26 @@ Name = tuple[str, ...]
 _OF_A_COMPARISON = {"pairs", "difference", "low", "high", "p_value", "p_holm"}
 
 
-def check_settled(run: StoredRun) -> None:
+def final_report(run: StoredRun) -> Report:
+    """Return the run's report, or raise `InputError` if the run has not ended."""
     if run.state == "running":
         raise InputError(f"run {run.id} is still running. Export it when it has ended.")
+    return report_on(run)
 
 
 def trials_of(run: StoredRun, variant: str) -> Iterator[Trial]:
     return (run.trial(one) for one in run.plan() if one.variant == variant and one.trace)
+
+
+def traced_trials(run: StoredRun, variant: str) -> Iterator[Trial]:
+    """Yield the trials that a tracker gets a trace of. A resume replaces the unavailable ones."""
+    return (trial for trial in trials_of(run, variant) if trial.trace.status != "unavailable")
+
+
+def stale_keys(theirs: Iterable[str], ours: Iterable[str]) -> list[str]:
+    """Return the tracker's keys that an earlier export of the same metrics may have written."""
+    groups = {key.partition("/")[0] for key in ours}
+    return [key for key in theirs if key.partition("/")[0] in groups]
 
 
 def title(run: StoredRun, variant: str) -> str:
@@ -46,7 +60,7 @@ def title(run: StoredRun, variant: str) -> str:
 
 
 def parameters(run: StoredRun, variant: str) -> dict[str, Any]:
-    """What was tried. None of it changes when the run is resumed."""
+    """Return a variant's parameters, none of which changes when the run is resumed."""
     record, tried = run.record, run.record.variants[variant]
     given = {
         "run": run.id,
@@ -63,7 +77,7 @@ def parameters(run: StoredRun, variant: str) -> dict[str, Any]:
 
 
 def figures(report: Report, variant: str) -> dict[Name, float]:
-    """Each mean with its interval and counts. One that is unknown is left out, and never 0."""
+    """Return each mean with its interval and counts. An unknown figure is left out."""
     result = report.variants[variant]
     found = _under(("run", "trials"), result.trials) | _under(("run", "usage"), result.usage)
     for metric, summary in result.metrics.items():
@@ -79,8 +93,8 @@ def figures(report: Report, variant: str) -> dict[Name, float]:
     return found
 
 
-def without_traces(report: Report) -> list[str]:
-    """A notice about the trials that a resume would play, if there are any."""
+def untraced_notices(report: Report) -> list[str]:
+    """Return a notice about the trials that a resume would play, if there are any."""
     count = sum(one.trials.unavailable + one.trials.not_run for one in report.variants.values())
     notice = f"{count} of the trials were unavailable or not played, and have no trace there."
     return [notice] if count else []
@@ -130,7 +144,7 @@ def write_archive(run: StoredRun, report: Report, variant: str, folder: Path) ->
     with path.open("w", encoding="utf-8", newline="") as out:
         out.write(f"{heading_of(run, report, variant).to_json()}\n")
         for trial in trials_of(run, variant):
-            out.write(f"{packed(trial)}\n")
+            out.write(f"{pack_trial(trial)}\n")
     return path
 
 
@@ -140,16 +154,16 @@ def read_heading(path: Path) -> Heading:
 
 
 def read_archives(tool: str, paths: Sequence[Path]) -> Results:
-    """The run whose variants these are."""
+    """Read a run back from the archives of its variants."""
     headings = [read_heading(path) for path in paths]
-    results = results_under(tool, headings)
+    results = empty_results(tool, headings)
     metrics = headings[0].record.metrics
     results.trials = (with_gaps_marked(trial, metrics) for path in paths for trial in _trials(path))
     return results
 
 
-def results_under(tool: str, headings: Sequence[Heading]) -> Results:
-    """Results with no trials yet. The metrics keep their fingerprints, so the runs pair."""
+def empty_results(tool: str, headings: Sequence[Heading]) -> Results:
+    """Return results with no trials yet. The metrics keep their fingerprints, so runs pair."""
     first, record = headings[0], headings[0].record
     notices = []
     if absent := record.variants.keys() - {heading.variant for heading in headings}:
@@ -170,13 +184,13 @@ def results_under(tool: str, headings: Sequence[Heading]) -> Results:
     )
 
 
-def packed(trial: Trial) -> str:
-    """The trial as JSON, with the images and files that its case and its trace name."""
+def pack_trial(trial: Trial) -> str:
+    """Return the trial as JSON, with the images and files of its case and its trace."""
     blobs = {"case_blobs": _encoded(trial.case.blobs), "trace_blobs": _encoded(trial.trace.blobs)}
     return f'{to_json(blobs).removesuffix("}")},"trial":{trial.to_json()}}}'
 
 
-def unpacked(text: str | bytes) -> Trial:
+def unpack_trial(text: str | bytes) -> Trial:
     line = from_json(text)
     trial = Trial.model_validate(line["trial"])
     trial.case.blobs.update(_decoded(line["case_blobs"]))
@@ -185,7 +199,7 @@ def unpacked(text: str | bytes) -> Trial:
 
 
 def with_gaps_marked(trial: Trial, metrics: dict[str, MetricRecord]) -> Trial:
-    """A score that was still to come must not come back as one that does not apply."""
+    """Mark missing scores as errors, so that they are not imported as not applicable."""
     gaps = {name: _NOT_SCORED for name, metric in metrics.items() if not metric.per_case}
     return trial.model_copy(update={"scores": gaps | trial.scores})
 
@@ -195,7 +209,7 @@ def _trials(path: Path) -> Iterator[Trial]:
         file.readline()
         for number, line in enumerate(file, 2):
             with reading(f"{path.name}:{number}", "trial"):
-                trial = unpacked(line)
+                trial = unpack_trial(line)
             yield trial
 
 
@@ -208,7 +222,7 @@ def _decoded(blobs: dict[str, Any]) -> dict[str, bytes]:
 
 
 def write_case_file(rows: Iterable[dict[str, Any]], path: Path) -> int:
-    """Write every row or none, and return how many. A file that says otherwise is not replaced."""
+    """Write every row or none, and return how many. A file that differs is not replaced."""
     if path.suffix.lower() != ".jsonl":
         raise InputError("cases are written as JSON lines. End the name in .jsonl.", str(path))
     seen: Counter[str] = Counter()
@@ -224,7 +238,7 @@ def write_case_file(rows: Iterable[dict[str, Any]], path: Path) -> int:
 
 
 def _with_own_id(row: dict[str, Any], seen: Counter[str]) -> dict[str, Any]:
-    """A dataset may hold several versions of a case, and a case file's ids must differ."""
+    """Make a row's id unique, since a dataset may hold several versions of a case."""
     name = str(row.get("id") or "")
     seen[name] += 1
     return row | {"id": f"{name}~{seen[name]}"} if name and seen[name] > 1 else row
@@ -235,26 +249,26 @@ _WORDS = {"yes": 1.0, "true": 1.0, "pass": 1.0, "no": 0.0, "false": 0.0, "fail":
 
 
 def input_from(inputs: Any) -> Any:
-    """`{"question": "Why?"}` is the text. Any other object stays whole, for a prompt's fields."""
+    """Unwrap an input such as `{"question": "Why?"}`. Any other object stays whole."""
     is_bare = isinstance(inputs, dict) and len(inputs) == 1 and next(iter(inputs)) in _INPUT_KEYS
     return only_value(inputs) if is_bare else inputs
 
 
 def only_value(outputs: Any) -> Any:
-    """What an object with one key holds; nothing for an empty one; anything else as it is."""
+    """Unwrap an object of one key, or return `None` for an empty object."""
     if isinstance(outputs, dict) and len(outputs) <= 1:
         return next(iter(outputs.values()), None)
     return outputs
 
 
 def case_row(case: Case) -> dict[str, Any]:
-    """The case as a line of a case file."""
+    """Return the case as a line of a case file."""
     row = case.model_dump(exclude_defaults=True, exclude={"fields", "written_reference"})
     return row | {name: value for name, value in case.fields.items() if name not in row}
 
 
-def answered(asked: Any, answer: Any, error: str | None, **fields: Any) -> Trace:
-    """The trace of a call of which only the two ends are known."""
+def simple_trace(asked: Any, answer: Any, error: str | None, **fields: Any) -> Trace:
+    """Return the trace of a call of which only the input and the answer are known."""
     builder = TraceBuilder()
     builder.message("user", as_text(asked))
     if answer is not None:
@@ -266,7 +280,7 @@ def answered(asked: Any, answer: Any, error: str | None, **fields: Any) -> Trace
 
 
 def score_from(value: Any, reason: str | None, *, failed: bool = False) -> Score:
-    """A number, a truth value or a yes or no. No other label is given a number by guessing."""
+    """Return the score for a number, a boolean, or yes or no. Any other label is an error."""
     if failed:
         return Score(status="error", reason=reason or "the scorer failed")
     if value is None:
@@ -279,7 +293,7 @@ def score_from(value: Any, reason: str | None, *, failed: bool = False) -> Score
 
 
 def one_score_each(given: Mapping[str, Sequence[Score]]) -> dict[str, Score]:
-    """Several scores of one name, as from several raters, are averaged unless one is an error."""
+    """Average the scores that share a name, unless one is an error."""
     return {name: _pooled(scores) for name, scores in given.items()}
 
 

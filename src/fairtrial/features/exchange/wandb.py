@@ -1,4 +1,4 @@
-"""Send a run to Weights & Biases: for each variant, a run with its figures and its trials."""
+"""Export runs to Weights & Biases, and import downloaded artifacts and tables."""
 
 import os
 import tempfile
@@ -6,21 +6,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from fairtrial.analysis.report import Report, report_on
+from fairtrial.analysis.report import Report
 from fairtrial.core.errors import CallFailed, InputError, missing_extra
 from fairtrial.core.jsontext import encodable, fingerprint, from_json
 from fairtrial.core.secrets import redact, register_environment_secrets
+from fairtrial.features.exchange import trackers
 from fairtrial.features.exchange.tables import column_kinds, row_batches
-from fairtrial.features.exchange.trackers import (
-    ARCHIVE,
-    check_settled,
-    figures,
-    parameters,
-    read_archives,
-    title,
-    trials_of,
-    write_archive,
-)
 from fairtrial.render.data import json_text
 from fairtrial.runner.external import Results, reading
 from fairtrial.store.stored_run import StoredRun
@@ -43,7 +34,7 @@ def send_to_wandb(
     run: StoredRun, *, endpoint: str | None = None, project: str | None = None
 ) -> list[str]:
     """Send the run, or keep it for `wandb sync` when offline. Returns what to tell the user."""
-    check_settled(run)
+    report = trackers.final_report(run)
     register_environment_secrets()
     os.environ["WANDB_ERROR_REPORTING"] = "false"  # It is read on import.
     try:
@@ -51,7 +42,6 @@ def send_to_wandb(
     except ImportError:
         raise missing_extra("Weights & Biases", "wandb") from None
 
-    report = report_on(run)
     named = project or os.environ.get("WANDB_PROJECT")
     project = named or run.record.suite.translate(_NOT_IN_A_PROJECT)
     settings = _SETTINGS | ({"base_url": endpoint} if endpoint else {})
@@ -76,28 +66,29 @@ def _send(
             project=project,
             id=run_id,
             resume="allow",
-            name=encodable(title(run, variant)),
+            name=encodable(trackers.title(run, variant)),
             group=run.id,
             job_type="evaluation",
             notes=run.record.description,
-            config=parameters(run, variant) | {"tags": list(run.record.tags)},
+            config=trackers.parameters(run, variant) | {"tags": list(run.record.tags)},
             settings=wandb.Settings(**settings),
         ) as theirs,
     ):
-        summary = {"/".join(name): value for name, value in figures(report, variant).items()}
-        ours = {key.partition("/")[0] for key in summary}
+        summary = {
+            "/".join(name): value for name, value in trackers.figures(report, variant).items()
+        }
         # A figure of an earlier export may have become unknown since.
-        stale = dict.fromkeys(key for key in dict(theirs.summary) if key.partition("/")[0] in ours)
+        stale = dict.fromkeys(trackers.stale_keys(dict(theirs.summary), summary))
         outcome = {"run/state": report.state, "run/verdict": report.verdict}
         theirs.summary.update(stale | summary | outcome)
 
         artifact = wandb.Artifact(f"trials-{run_id}", type="evaluation")
-        artifact.add_file(str(write_archive(run, report, variant, Path(folder))))
+        artifact.add_file(str(trackers.write_archive(run, report, variant, Path(folder))))
         with artifact.new_file("report.json", encoding="utf-8") as file:
             file.write(json_text(report))
         # W&B cuts a table at 10,000 rows without an error, so a longer one goes in parts.
         metrics = list(run.record.metrics)
-        for part, rows in enumerate(row_batches(trials_of(run, variant), metrics), 1):
+        for part, rows in enumerate(row_batches(trackers.trials_of(run, variant), metrics), 1):
             table = wandb.Table(columns=[*column_kinds(metrics)], data=[*rows])
             artifact.add(table, "trials" if part == 1 else f"trials-{part}")
         theirs.log_artifact(artifact)
@@ -113,16 +104,16 @@ _CUT_IN_AN_ARTIFACT = 200_000
 
 
 def read_runs(name: str, endpoint: str | None = None) -> Iterator[Results]:
-    """The run in a downloaded artifact of ours, named by its folder or its archive."""
+    """Yield the run in a downloaded artifact of ours, named by its folder or its archive."""
     path = _path(name, endpoint)
-    path = path / ARCHIVE if path.is_dir() else path
+    path = path / trackers.ARCHIVE if path.is_dir() else path
     if path.name.endswith(".table.json"):
         raise InputError("a table is imported as cases. Add --cases FILE.jsonl.", name)
-    yield read_archives("Weights & Biases", [path])
+    yield trackers.read_archives("Weights & Biases", [path])
 
 
 def read_dataset(name: str, endpoint: str | None = None) -> Iterator[dict[str, Any]]:
-    """The rows of a `.table.json` file. A cell that holds media keeps its description."""
+    """Yield the rows of a `.table.json` file. A cell that holds media keeps its description."""
     with reading(name, "W&B table"):
         table = from_json(_path(name, endpoint).read_bytes())
         columns, data = [str(column) for column in table["columns"]], table["data"]

@@ -26,14 +26,14 @@ FEWEST_LABELS = 10
 
 
 class Sample(NamedTuple):
-    """The unbroken start of a random order, and how many labels lie beyond its first gap."""
+    """The labelled start of a random order, and the number of labels after its first gap."""
 
     trials: list[Candidate]
-    stranded: int
+    after_gap: int
 
 
 def corrected_estimates(run: StoredRun) -> tuple[Correction, ...]:
-    """A row for each variant of each metric that has both labels and scores of its own."""
+    """Return a correction for each variant of each metric that has labels and scores."""
     corrections = []
     with run.snapshot():
         labels = labels_of(run)
@@ -51,7 +51,7 @@ def random_sample(
     variant: str,
     is_wanted: Callable[[Candidate], bool] | None = None,
 ) -> Sample:
-    """The longest sample that any seed gives, of the wanted trials or of all.
+    """Return the longest random sample of the wanted trials that any seed gives.
 
     A labeller who skips what is hard leaves an easy sample, so nothing after a gap counts.
     """
@@ -63,8 +63,8 @@ def random_sample(
             if trial.ok and trial.trace not in traces:
                 break
             start.append(trial)
-        samples.append(Sample(start, stranded=sum(trial.trace in traces for trial in order)))
-    return max(samples, key=lambda sample: (len(sample.trials), sample.stranded))
+        samples.append(Sample(start, after_gap=sum(trial.trace in traces for trial in order)))
+    return max(samples, key=lambda sample: (len(sample.trials), sample.after_gap))
 
 
 def _correct(
@@ -116,10 +116,10 @@ def _refusal(run: StoredRun, metric: str, sample: Sample, labelled: int) -> str 
     units = len({trial.unit for trial in sample.trials if trial.ok})
     if units >= FEWEST_LABELS:
         return None
-    if sample.stranded:
+    if sample.after_gap:
         return (
             f"an item of the random sample was skipped, which can bias the "
-            f"{count_of(sample.stranded, 'label')} after it. Label the items that were left out"
+            f"{count_of(sample.after_gap, 'label')} after it. Label the items that were left out"
         )
     draw = f"Draw a sample with `fairtrial labels {run.id} --sample 50`"
     if labelled and not units:
@@ -133,7 +133,7 @@ def _refusal(run: StoredRun, metric: str, sample: Sample, labelled: int) -> str 
 def estimate_from(
     judged: Iterable[Candidate], labels: Mapping[Candidate, float], scale: Scale
 ) -> Interval | None:
-    """Prediction-powered inference over cases or groups, whose trials must come together."""
+    """Estimate the mean label by prediction-powered inference. Trials must come grouped by unit."""
     assert scale.low is not None and scale.high is not None
     means, sizes = array("d"), array("I")
     drawn: dict[int, list[Candidate]] = {}
@@ -146,7 +146,7 @@ def estimate_from(
     raw, usual_size = math.fsum(map(mul, means, sizes)) / sum(sizes), statistics.fmean(sizes)
 
     def weighed(value: float, size: float) -> float:
-        """Groups are drawn alike, and a large one counts for more in the run's mean."""
+        """Weight a group's value by its size, since groups are drawn with equal chance."""
         return value if size == usual_size else raw + (value - raw) * size / usual_size
 
     given = [weighed(_mean(own, labels), sizes[at]) for at, own in drawn.items()]
@@ -162,7 +162,7 @@ def estimate_from(
 
 
 def _mean(trials: Iterable[Candidate], labels: Mapping[Candidate, float] | None = None) -> float:
-    """Of their scores or else these labels, with each case's repeats averaged first."""
+    """Return the mean of the trials' scores, or of their labels. Repeats are averaged first."""
     value = labels.__getitem__ if labels else _score
     cases = itertools.groupby(trials, attrgetter("slot.position"))
     return statistics.fmean(statistics.fmean(map(value, repeats)) for _, repeats in cases)

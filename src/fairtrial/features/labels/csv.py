@@ -1,4 +1,4 @@
-"""Labels out to a spreadsheet, and back in."""
+"""Write labels and samples to CSV, and import labels from any table file."""
 
 import csv
 import getpass
@@ -80,7 +80,7 @@ def draw_sample(
 
 
 def write_labels(run: StoredRun, out: TextIO, metric: str | None = None) -> None:
-    """Each labeller's newest labels as CSV, with the input and answer that they are about."""
+    """Write each labeller's newest labels as CSV, with each trial's input and answer."""
     labels = labels_of(run, metric)
     trials = labelled_trials(run, labels)
     random = {name: drawn_at_random(run, name) for name in {label.metric for label in labels}}
@@ -104,7 +104,7 @@ def write_labels(run: StoredRun, out: TextIO, metric: str | None = None) -> None
 
 
 def set_labels_aside(run: StoredRun) -> Path | None:
-    """Write a run's labels beside its store, since without the run no command would list them."""
+    """Write a run's labels to a file beside the store, before the run is deleted."""
     if not labels_of(run, None):
         return None
     path = run.store_path.with_name(f"labels-{run.id}.csv")
@@ -114,7 +114,7 @@ def set_labels_aside(run: StoredRun) -> Path | None:
 
 
 def write_sheet(queue: Queue, out: TextIO) -> None:
-    """A queue as CSV to fill in by hand. It shows no variant and no score."""
+    """Write a queue as CSV to fill in by hand. The sheet shows no variant and no score."""
     rows = [_sheet_row(queue, item) for item in queue.items()]
     unused = {"reference", "contexts"} - {
         name for row in rows for name in row if row[name] is not None
@@ -126,7 +126,7 @@ def write_sheet(queue: Queue, out: TextIO) -> None:
 
 
 def instructions_for(queue: Queue, item: QueueItem) -> str:
-    """The queue's own, or else what a metric that waits for a person asks."""
+    """Return the queue's instructions, or else those of the metric that awaits a label."""
     settings, slot = queue.settings, Slot(item.position, item.variant, item.repeat)
     score = queue.run.scores(slot).get(settings.metric)
     if settings.instructions or not score or score.status != "pending":
@@ -136,7 +136,7 @@ def instructions_for(queue: Queue, item: QueueItem) -> str:
 
 
 def read_label_rows(path: Path, notice: Notice = ignore) -> list[LabelRow]:
-    """The rows of any table file that have a label."""
+    """Read the rows of a table file that have a label."""
     rows, columns, first = [], set[str](), None
     for row in read_rows(path, notice=notice, expected=(*_KEYS, "item")):
         data = {plain(str(name)): value for name, value in row.data.items()}
@@ -156,12 +156,12 @@ def read_label_rows(path: Path, notice: Notice = ignore) -> list[LabelRow]:
 def labels_in(
     run: StoredRun, rows: list[LabelRow], labeller: str, metric: str | None, words: Words
 ) -> list[Label]:
-    """The rows as labels of the run. `labeller` and `metric` serve where a row names none."""
-    finder = _Finder(run, words)
+    """Turn rows into labels. `labeller` and `metric` apply to the rows that name none."""
+    parser = _LabelParser(run, words)
     labels: dict[tuple[Any, ...], tuple[Label, str]] = {}
     for place, cells in rows:
         try:
-            label = check_label(run, finder.label({"labeller": labeller} | cells, metric))
+            label = check_label(run, parser.label({"labeller": labeller} | cells, metric))
         except InputError as error:
             raise error.at(place) from None
         earlier, where = labels.setdefault(_subject(label), (label, place))
@@ -175,7 +175,7 @@ def labels_in(
 
 
 def new_among(run: StoredRun, labels: list[Label]) -> list[Label]:
-    """Those that the store does not hold already, so that a file can be imported twice."""
+    """Return the labels that the store lacks, so that a file can be imported twice."""
     held = {_subject(label): label for label in labels_of(run)}
 
     def is_held(label: Label) -> bool:
@@ -186,8 +186,8 @@ def new_among(run: StoredRun, labels: list[Label]) -> list[Label]:
     return [label for label in labels if not is_held(label)]
 
 
-class _Finder:
-    """Finds the trial that a row speaks of."""
+class _LabelParser:
+    """Turns a row into a label of the trial that the row names."""
 
     def __init__(self, run: StoredRun, words: Words) -> None:
         self._run = run
@@ -217,7 +217,7 @@ class _Finder:
         return Label(self._trace(slot), metric, value, cells["labeller"], cells.get("note"), other)
 
     def _was_drawn(self, metric: str) -> bool:
-        """A queue can ask for labels under a name that no metric has."""
+        """Return whether a queue asks for labels under this name, which need not be a metric."""
         return any(queue.settings.metric == metric for queue in queues_of(self._run))
 
     def _of_item(self, item: re.Match[str], cells: dict[str, str]) -> Label:
@@ -282,6 +282,6 @@ def _subject(label: Label) -> tuple[Any, ...]:
 
 
 def _text(value: Any) -> str:
-    """A cell's text, without the apostrophe that kept it from being a formula."""
+    """Return a cell's text, without the apostrophe that escapes a formula."""
     text = str(as_written(value)).strip()
     return text[1:] if cell(text[1:]) == text and text.startswith("'") else text

@@ -1,4 +1,4 @@
-"""What labels say, as blocks: the corrected estimates, labellers' agreement and A/B results."""
+"""Render corrected estimates, labellers' agreement and A/B results as blocks."""
 
 from collections.abc import Iterator, Sequence
 
@@ -9,7 +9,7 @@ from fairtrial.render.blocks import Block, Line, Section, Table, interval_text, 
 
 
 def correction_section(corrections: Sequence[Correction]) -> Section:
-    """Each judge's figure beside the corrected one, or why there is none. Empty with no labels."""
+    """Show each judge's figure beside the corrected figure, or the reason for having none."""
     rows = [
         [
             each.metric,

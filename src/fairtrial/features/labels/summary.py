@@ -1,4 +1,4 @@
-"""What a run's labels say: how many there are, whether labellers agree, and who wins A/B."""
+"""Summarise a run's labels: their counts, the labellers' agreement and the A/B results."""
 
 import itertools
 import math
@@ -82,7 +82,7 @@ def summarise_labels(run: StoredRun) -> LabelSummary:
 
 
 def labelled_trials(run: StoredRun, labels: Iterable[Label]) -> dict[int, Candidate]:
-    """By trace, the run's trials that these labels are about."""
+    """Return the trials that the labels are about, keyed by trace."""
     traces = {trace for label in labels for trace in (label.trace, label.other)}
     variants = reversed(run.record.variants)  # Of variants that share a trace, the first has it.
     trials = (trial for name in variants if traces for trial in in_plan_order(run, None, name))
@@ -90,7 +90,7 @@ def labelled_trials(run: StoredRun, labels: Iterable[Label]) -> dict[int, Candid
 
 
 def drawn_at_random(run: StoredRun, metric: str) -> set[int]:
-    """The traces whose labels for the metric are a random sample of their variant."""
+    """Return the traces whose labels for the metric are a random sample of their variant."""
     samples = (random_sample(run, metric, variant) for variant in run.record.variants)
     return {trial.trace for sample in samples for trial in sample.trials}
 
@@ -98,7 +98,7 @@ def drawn_at_random(run: StoredRun, metric: str) -> set[int]:
 def pair_values(
     labels: list[Label], trials: Mapping[int, Candidate], order: list[str]
 ) -> dict[tuple[Candidate, Candidate], float]:
-    """The median of the A/B labels on each pair, turned so that its variants are in this order."""
+    """Return the median A/B label of each pair, with the pair's variants in this order."""
     values = defaultdict(list)
     for label in labels:
         if label.other is not None and label.trace in trials and label.other in trials:
@@ -110,13 +110,13 @@ def pair_values(
 
 
 def pair_median(shares: list[float]) -> float:
-    """Between a win and a tie, as between two orders of a judge, it is a tie."""
+    """Return the median verdict. Halfway between a win and a tie counts as a tie."""
     median = statistics.median(shares)
     return median if median in (0, 1) else 0.5
 
 
 def read_value(given: Any, scale: Scale | None, words: Words) -> float:
-    """A label or verdict, as a file has it, as a number. With no scale only `words` will do."""
+    """Parse a label or verdict as a number. With no scale, only `words` are accepted."""
     text = plain(str(as_written(given)))
     usual = _usual_words(scale) if scale else {}
     known = usual | {plain(word): value for word, value in words.items()}
@@ -144,7 +144,7 @@ def _usual_words(scale: Scale) -> dict[str, float]:
 
 
 def _number(text: str) -> float:
-    """NaN unless it is one. A comma is a decimal point, but `1,000` could be either."""
+    """Parse a number, or return NaN. A comma is a decimal point, but `1,000` is ambiguous."""
     try:
         return float(text if re.search(r"[1-9]\d*,\d{3}$", text) else text.replace(",", "."))
     except ValueError:
@@ -154,7 +154,7 @@ def _number(text: str) -> float:
 def _between_labellers(
     run: StoredRun, labels: list[Label], trials: Mapping[int, Candidate]
 ) -> Iterator[LabellerAgreement]:
-    said: dict[tuple[str, bool], dict[str, dict[tuple[int, ...], float]]] = {}
+    given: dict[tuple[str, bool], dict[str, dict[tuple[int, ...], float]]] = {}
     for label in labels:
         subject: tuple[int, ...] = (label.trace,)
         value = label.value
@@ -162,9 +162,9 @@ def _between_labellers(
             subject = tuple(sorted((label.trace, label.other)))
             value = value if subject[0] == label.trace else 1 - value
         if subject[0] in trials:
-            by_labeller = said.setdefault((label.metric, label.other is not None), {})
+            by_labeller = given.setdefault((label.metric, label.other is not None), {})
             by_labeller.setdefault(label.labeller, {})[subject] = value
-    for (metric, of_pairs), by_labeller in said.items():
+    for (metric, of_pairs), by_labeller in given.items():
         for first, second in itertools.combinations(sorted(by_labeller), 2):
             ratings = [
                 Rating(value, by_labeller[second][subject], trials[subject[0]].unit)
@@ -205,13 +205,13 @@ def _preferences(
 
 
 def labelled_metric(run: StoredRun, name: str | None) -> str:
-    """The metric that was named; else the only judged one, or the only one but for amounts."""
+    """Return the named metric, or else the only metric that is worth labelling."""
     names = list(run.record.metrics)
     return one_metric(names, name, names if name or len(names) < 2 else worth_labelling(run))
 
 
 def worth_labelling(run: StoredRun) -> list[str]:
-    """The metrics that a judge or a person gives or, if there are none, all but the amounts."""
+    """Return the judged and human metrics or, with none, every metric without a unit."""
     metrics, known = run.record.metrics, all_metrics()
     return [
         own

@@ -93,7 +93,7 @@ def played_cases(
 def quality_of(
     trials: Sequence[PlayedTrial], profile: str, fill: float | None = None
 ) -> tuple[float, float] | None:
-    """The mean of the repeats, and their events. With `fill`, an unscored one has that value."""
+    """Return the repeats' mean value and their events. An unscored repeat counts as `fill`."""
     total = events = 0.0
     for trial in trials:
         value = fill if trial.unscored else trial.quality(profile)
@@ -103,7 +103,7 @@ def quality_of(
 
 
 def spend_of(trials: Sequence[PlayedTrial], spend: str) -> float | None:
-    """The mean over the repeats that finished, for stopping early is no saving."""
+    """Return the mean spending of the repeats that finished, since a crash is no saving."""
     amounts = [getattr(each, spend) for each in trials if each.finished]
     return None if not amounts or None in amounts else sum(amounts) / len(amounts)
 
@@ -117,13 +117,13 @@ def cards_in(trials: Iterable[PlayedTrial]) -> list[Scorecard]:
 
 
 def profiles_of(case: PlayedCase) -> list[str]:
-    """Those of the rubrics that a case was judged by."""
+    """Return the profiles of the rubrics that a case was judged by."""
     cards = (card for own in case.trials.values() for card in cards_in(own))
     return [name for card in cards for name in card.profiles]
 
 
 def profiles_in(cases: Iterable[PlayedCase]) -> tuple[str, ...]:
-    """Those of the cases' rubrics, or else the built-in ones."""
+    """Return the profiles of the cases' rubrics, or else the built-in profiles."""
     names = dict.fromkeys(name for case in cases for name in profiles_of(case))
     return tuple(names) or BUILT_IN_PROFILES
 
@@ -135,14 +135,14 @@ def check_profile(profile: str, known: Sequence[str]) -> None:
 
 
 def mean_by_name(rows: Iterable[Mapping[str, float | None]]) -> dict[str, float | None]:
-    """For each name that any row has, the mean of its known values."""
+    """Return the mean of the known values under each name."""
     listed = list(rows)
     names = dict.fromkeys(name for row in listed for name in row)
     return {name: mean_of_known(row.get(name) for row in listed) for name in names}
 
 
 def winner_of(case: PlayedCase, values: Mapping[str, float | None]) -> str | None:
-    """The one variant of the highest value among those that finished every repeat."""
+    """Return the variant with the highest value, among those that finished every repeat."""
     able = {
         name: trials
         for name, trials in case.trials.items()

@@ -1,4 +1,4 @@
-"""Each variant's own figures on a board, and which variants are on its Pareto front.
+"""Compute each variant's figures, its leads and savings over the others, and the Pareto front.
 
 The cases of a group must come together.
 """
@@ -29,7 +29,7 @@ _AMOUNT = Scale(low=0, high=None)
 
 
 class EntryTally:
-    """Takes one variant's cases, with those of a group together."""
+    """Accumulates one variant's figures, case by case."""
 
     def __init__(self, scale: Scale | None, profile: str) -> None:
         self._scale, self._profile = scale, profile
@@ -96,17 +96,17 @@ class EntryTally:
 def entries_of(
     tallies: Mapping[str, EntryTally], places: Mapping[str, Place], scale: Scale | None
 ) -> tuple[Entry, ...]:
-    """Best first, and equals in the order given."""
+    """Return the entries, best first. Ties keep the given order."""
     entries = [tally.entry(name, places.get(name)) for name, tally in tallies.items()]
     # One that never finished has no cost or time to be beaten on, and must not stay for that.
-    able = [
+    eligible = [
         entry
         for entry in entries
         if tallies[entry.variant].has_finished and (entry.quality or not scale)
     ]
-    cost = "cost_usd" if all(entry.cost_usd for entry in able) else "tokens"
+    cost = "cost_usd" if all(entry.cost_usd for entry in eligible) else "tokens"
     measures = ("quality", "reliability", cost, "latency_ms")
-    points = {e.variant: [_value(getattr(e, measure)) for measure in measures] for e in able}
+    points = {e.variant: [_value(getattr(e, measure)) for measure in measures] for e in eligible}
     front = pareto_front(points, [not scale or scale.higher_is_better, True, False, False])
     entries = [entry.model_copy(update={"on_front": entry.variant in front}) for entry in entries]
     return tuple(sorted(entries, key=_standing))
@@ -122,7 +122,7 @@ def _value(figure: Figure | None) -> float | None:
 
 
 def _categories(trials: Sequence[PlayedTrial]) -> dict[str, float | None]:
-    """The mean of the repeats. A forfeit has 0 in every category that is known."""
+    """Return each category's mean over the repeats. A forfeit has 0 in every known category."""
     return mean_by_name(
         {name: value and 0.0 if card.forfeit else value for name, value in card.categories.items()}
         for card in cards_in(trials)
@@ -130,7 +130,7 @@ def _categories(trials: Sequence[PlayedTrial]) -> dict[str, float | None]:
 
 
 class Lead(NamedTuple):
-    """By how much one variant is better than another, were every missing score against it."""
+    """One variant's lead over another, with every missing score counted against the first."""
 
     units: Groups
     low: float | None
@@ -148,7 +148,7 @@ class _Paired:
 
 
 class Leads:
-    """Each variant's quality against each other's, by one profile's weights."""
+    """Accumulates each variant's quality against each other's, by one profile's weights."""
 
     def __init__(self, scale: Scale, profile: str) -> None:
         self._scale, self._profile = scale, profile
@@ -189,13 +189,15 @@ class Leads:
         could_be_anything = (scale.worst is None and one in self._unscored) or (
             scale.best is None and other in self._unscored
         )
-        # A variant must not qualify by invocation out most of the cases.
-        sat_out = 2 * pair.cases < self._cases_valued[other]
-        return Lead(units, None if not estimate or could_be_anything or sat_out else estimate.low)
+        # A variant must not qualify by skipping most of the cases.
+        skipped_most = 2 * pair.cases < self._cases_valued[other]
+        return Lead(
+            units, None if not estimate or could_be_anything or skipped_most else estimate.low
+        )
 
 
 class Savings:
-    """What each variant spends against each other, in the cases that both finished."""
+    """Accumulates each variant's spending against each other's, where both finished."""
 
     def __init__(self) -> None:
         self._pairs: defaultdict[tuple[str, str, Spend], _Paired] = defaultdict(_Paired)

@@ -1,4 +1,4 @@
-"""What a leaderboard holds. Everything is worked out already, so a reader only draws it."""
+"""A leaderboard's result types."""
 
 from typing import Literal, get_args
 

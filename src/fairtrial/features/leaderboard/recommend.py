@@ -47,11 +47,11 @@ def recommend(
         return sum(units.mean for units in met) / len(met)
 
     compared = {one for (one, _), lead in leads.items() if lead.units.count}
-    able = [name for name in names if name in compared and name in tallied.finishers]
-    if not able:
+    eligible = [name for name in names if name in compared and name in tallied.finishers]
+    if not eligible:
         return cannot_tell(profile, "no variant finished a case that can be compared")
-    best = max(able, key=lambda name: round(mean_lead(name), 9))
-    within = [n for n in able if all(low is not None and low >= -margin for low in lows(n))]
+    best = max(eligible, key=lambda name: round(mean_lead(name), 9))
+    within = [n for n in eligible if all(low is not None and low >= -margin for low in lows(n))]
     beaten = {name for (_, name), lead in leads.items() if (lead.low or 0) > margin + ROUNDING}
     facts = {
         "best": best,
@@ -84,7 +84,7 @@ def cannot_tell(profile: str, why: str) -> Recommendation:
 def _choose(
     within: Sequence[Entry], savings: Savings, best: str, profile: str, shown: str
 ) -> Recommendation:
-    """Among those that qualify, the one that has most of what the profile is for."""
+    """Recommend the qualified variant that is best on what the profile cares about."""
     within = sorted(within, key=lambda entry: entry.variant != best)
 
     def choice(entry: Entry, why: str, **fields: object) -> Recommendation:

@@ -1,4 +1,4 @@
-"""A leaderboard as blocks: the ranking, what each variant spends, and what to use."""
+"""Render a leaderboard as blocks, or as JSON lines in the comparative format."""
 
 import json
 from collections.abc import Callable, Iterator, Sequence
@@ -33,7 +33,7 @@ def brief_sections(leaderboard: Leaderboard) -> Iterator[Section]:
 
 
 def leaderboard_sections(leaderboard: Leaderboard, *, details: bool = True) -> Iterator[Section]:
-    """Without `details`, it leaves out the failures and the winner of each case."""
+    """Yield the leaderboard's sections. `details` adds the failures and each case's winner."""
     if details:
         yield _failures(leaderboard)
         yield _scenarios(leaderboard)
@@ -100,7 +100,7 @@ def _spending(board: Board) -> list[Block]:
 
 
 def _table(board: Board, columns: dict[str, Callable[[Entry], str]]) -> list[Block]:
-    """A row for each variant, without the columns in which nothing is known."""
+    """Return a table with a row for each variant, without the columns that are all unknown."""
     cells = {name: list(map(show, board.entries)) for name, show in columns.items()}
     cells = {name: column for name, column in cells.items() if set(column) != {_UNKNOWN}}
     if not cells:
@@ -110,7 +110,7 @@ def _table(board: Board, columns: dict[str, Callable[[Entry], str]]) -> list[Blo
 
 
 def _advice(board: Board, first: str) -> Iterator[Line]:
-    """Profiles that agree share a line. If none has an answer, the first speaks for all."""
+    """Yield a line for each distinct recommendation, or only the first if none names a variant."""
     ordered = sorted(board.recommendations, key=lambda each: each.profile != first)
     if not any(each.variant for each in ordered):
         del ordered[1:]
@@ -214,7 +214,7 @@ def _results(case: PlayedCase, profile: str) -> dict[str, Any]:
 
 
 def _category_scores(cards: Sequence[Scorecard], profile: str) -> dict[str, Any]:
-    """The mean of the repeats. The total is the format's own sum, for a forfeit too."""
+    """Return each category's mean over the repeats, and the weighted total even for a forfeit."""
     scores: dict[str, Any] = {}
     for category in cards[0].criteria:
         criteria = mean_by_name(card.criteria[category] for card in cards)

@@ -1,4 +1,4 @@
-"""A run's variants by quality, reliability, cost and latency, from the store alone.
+"""Compute a run's leaderboard from the store: quality, reliability, cost and latency.
 
 It takes two passes over the run, and holds one case at a time.
 """
@@ -30,7 +30,12 @@ from fairtrial.features.leaderboard.model import (
     Scenario,
 )
 from fairtrial.features.leaderboard.recommend import cannot_tell, recommend
-from fairtrial.features.leaderboard.standings import Standings, askings_in, check_order, swaps_in
+from fairtrial.features.leaderboard.standings import (
+    Standings,
+    check_order,
+    samples_and_orders,
+    swaps_in,
+)
 from fairtrial.metrics.rivals.rubrics import DEFAULT_PROFILE
 from fairtrial.store.record import RunRecord
 from fairtrial.store.stored_run import StoredRun
@@ -47,7 +52,7 @@ def leaderboard_of(
     metric: str | None = None,
     margin: float | None = None,
 ) -> Leaderboard | None:
-    """`None` for a run of one variant.
+    """Return the run's leaderboard, or `None` if the run has one variant.
 
     Args:
         profile: Whose weights `comparative` is read with.
@@ -94,7 +99,7 @@ def leaderboard_of(
 
 
 def quality_metric(record: RunRecord, named: str | None = None) -> str | None:
-    """The metric that stands for quality. An amount, such as cost, does so only if it is named."""
+    """Return the metric that stands for quality. An amount, such as cost, must be named."""
     if named is not None:
         if named not in record.metrics:
             known = ", ".join(record.metrics) or "none"
@@ -111,7 +116,7 @@ def quality_metric(record: RunRecord, named: str | None = None) -> str | None:
 
 
 def margin_for(scale: Scale | None, given: float | None) -> float | None:
-    """The margin that was given, checked; or else the default."""
+    """Check and return the given margin, or return the default."""
     if given is not None and not 0 <= given < math.inf:
         raise InputError(f"the margin is {given}. Give 0 or more, such as 0.02 for two points.")
     if scale is None:
@@ -127,13 +132,13 @@ def margin_for(scale: Scale | None, given: float | None) -> float | None:
 
 
 class _Survey:
-    """The first pass, in plan order: the lists, and what a board must know before it can count."""
+    """The first pass, which lists scenarios and failures and finds the boards to compute."""
 
     def __init__(self, run: StoredRun, metric: str | None, profile: str) -> None:
         self.scenarios: list[Scenario] = []
         self.failed: list[FailedTrial] = []
         self.swaps: Counter[tuple[float, float]] = Counter()
-        self.askings: dict[str | None, tuple[int, int]] = {None: (0, 0)}
+        self.repetitions: dict[str | None, tuple[int, int]] = {None: (0, 0)}
         """For all cases and for each tool's, the most samples and orders that one was judged in."""
         self.has_groups = False
         of_rubrics: dict[str, None] = {}
@@ -141,8 +146,8 @@ class _Survey:
         side_by_side = metric is not None and run.record.metrics[metric].source in SIDE_BY_SIDE
         for case in played_cases(run, metric):
             self.has_groups |= case.group is not None
-            if len(self.askings) <= _MOST_TOOLS + 1:
-                self.askings.setdefault(case.tool, (0, 0))
+            if len(self.repetitions) <= _MOST_TOOLS + 1:
+                self.repetitions.setdefault(case.tool, (0, 0))
             self.failed += itertools.islice(_failed_in(run, case), _MOST_LISTED - len(self.failed))
             if side_by_side:
                 of_rubrics |= dict.fromkeys(profiles_of(case))
@@ -152,22 +157,22 @@ class _Survey:
 
     @property
     def boards(self) -> list[str | None]:
-        """`None` for that of all cases, and then each tool that gets its own."""
-        tools = sorted(tool for tool in self.askings if tool is not None)
+        """The tools that get a board, after `None` for the board of all cases."""
+        tools = sorted(tool for tool in self.repetitions if tool is not None)
         return [None, *tools] if 1 < len(tools) <= _MOST_TOOLS else [None]
 
     def _add_judged(self, case: PlayedCase, profile: str) -> None:
         if len(self.scenarios) < _MOST_LISTED:
             self.scenarios.append(_scenario(case, profile))
         self.swaps.update(swaps_in(case, profile))
-        samples, orders = askings_in(case)
-        for tool in self.askings.keys() & {None, case.tool}:
-            so_far = self.askings[tool]
-            self.askings[tool] = max(so_far[0], samples), max(so_far[1], orders)
+        samples, orders = samples_and_orders(case)
+        for tool in self.repetitions.keys() & {None, case.tool}:
+            so_far = self.repetitions[tool]
+            self.repetitions[tool] = max(so_far[0], samples), max(so_far[1], orders)
 
 
 class _BoardTally:
-    """The second pass, for all cases or for one tool's."""
+    """The second pass, which computes the board of all cases or of one tool's."""
 
     def __init__(
         self, survey: _Survey, tool: str | None, scale: Scale | None, profile: str
@@ -177,7 +182,7 @@ class _BoardTally:
         self._entries: defaultdict[str, EntryTally] = defaultdict(
             lambda: EntryTally(scale, profile)
         )
-        self._standings = Standings(scale, profile, *survey.askings[tool]) if scale else None
+        self._standings = Standings(scale, profile, *survey.repetitions[tool]) if scale else None
         self._savings = Savings()
         # With no rubric to weigh, quality is the same by every profile.
         weighed = survey.profiles if survey.has_rubric else (DEFAULT_PROFILE,)

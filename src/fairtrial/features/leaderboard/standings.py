@@ -27,7 +27,7 @@ _FEWEST_TO_NARROW = 6
 
 
 class Standings:
-    """Takes a board's cases. The judge was asked in so many `samples` and `orders` at most."""
+    """Ranks a board's variants, overall and by each of the judge's `samples` and `orders`."""
 
     def __init__(self, scale: Scale, profile: str, samples: int, orders: int) -> None:
         self._scale, self._profile = scale, profile
@@ -44,7 +44,7 @@ class Standings:
                 tournament.add(matches, group="all")
 
     def places(self) -> dict[str, Place]:
-        """A place for each variant that met another."""
+        """Return a place for each variant that met another."""
         by_sample, by_order = _ranks(self._by_sample), _ranks(self._by_order)
         return {
             standing.name: Place(
@@ -65,16 +65,16 @@ class Standings:
         }
 
 
-def askings_in(case: PlayedCase) -> tuple[int, int]:
-    """In how many samples, and how many orders, the judge was asked about a case."""
+def samples_and_orders(case: PlayedCase) -> tuple[int, int]:
+    """Return the number of samples and of orders in which a case was judged."""
     trials = itertools.chain.from_iterable(case.trials.values())
-    counts = [_samples_and_orders(each.parts) for each in trials if each.parts]
+    counts = [_judged_in(each.parts) for each in trials if each.parts]
     samples, orders = map(max, zip((0, 0), *counts, strict=True))
     return samples, orders
 
 
 def swaps_in(case: PlayedCase, profile: str) -> Iterator[tuple[float, float]]:
-    """For each two answers and each sample, the verdict with either of them shown first."""
+    """Yield the verdicts in both orders, for each pair of answers and each sample."""
     for one, other in itertools.combinations(case.trials, 2):
         for mine, theirs in itertools.product(case.trials[one], case.trials[other]):
             if mine.repeat == theirs.repeat:
@@ -82,7 +82,7 @@ def swaps_in(case: PlayedCase, profile: str) -> Iterator[tuple[float, float]]:
 
 
 def check_order(swaps: Counter[tuple[float, float]]) -> OrderCheck | None:
-    """`None` unless a judge saw some pair in both orders."""
+    """Return the effect of the order, or `None` if no pair was judged in both orders."""
     effect = order_effect(swaps.elements())
     if effect.consistent is None or effect.first_place_wins is None:
         return None
@@ -119,14 +119,14 @@ def _share(lead: float) -> float:
     return 0.5 if abs(lead) <= ROUNDING else float(lead > 0)
 
 
-def _samples_and_orders(parts: Parts) -> tuple[int, int]:
+def _judged_in(parts: Parts) -> tuple[int, int]:
     if isinstance(parts, Scorecard):
         return parts.ratings[-1].sample + 1, parts.ratings[-1].rotation + 1
     return max(len(duel.swaps) for duel in parts.rivals.values()), 2
 
 
 def _narrowed(case: PlayedCase, narrow: Callable[[Parts, int], Parts], index: int) -> PlayedCase:
-    """The case as it would be had the judge been asked only once, in this way."""
+    """Return the case with only one of the judge's samples or orders."""
     trials = {
         name: [replace(each, parts=each.parts and narrow(each.parts, index)) for each in own]
         for name, own in case.trials.items()
@@ -143,7 +143,7 @@ def _one_sample(parts: Parts, sample: int) -> Parts:
 def _one_order(parts: Parts, order: int) -> Parts:
     if isinstance(parts, Scorecard):
         # A case that fewer variants had has fewer rotations, and starts them again.
-        rotation = order % _samples_and_orders(parts)[1]
+        rotation = order % _judged_in(parts)[1]
         return parts.by(rating for rating in parts.ratings if rating.rotation == rotation)
     return _with_shares(parts, lambda duel: statistics.median(s.shares[order] for s in duel.swaps))
 
@@ -161,7 +161,7 @@ def _with_shares(duels: Duels, share_in: Callable[[Duel], float]) -> Duels:
 def _swaps(
     one: PlayedTrial, other: PlayedTrial, name: str, profile: str
 ) -> list[tuple[float, float]]:
-    """For each sample, the share of `one` when it was shown first, and when `other` was."""
+    """Return the share of `one` in each sample, when shown first and when shown second."""
     if isinstance(one.parts, Duels) and (duel := one.parts.rivals.get(name)):
         return [(s.shares[duel.first_in], s.shares[1 - duel.first_in]) for s in duel.swaps]
     if not (isinstance(one.parts, Scorecard) and isinstance(other.parts, Scorecard)):

@@ -36,7 +36,7 @@ class Written(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class _Grader:
-    """A class of OpenAI Evals, by the metric that does what it does."""
+    """A class of OpenAI Evals, identified by the equivalent metric."""
 
     metric: Any
     ignore_case: bool = False
@@ -123,7 +123,7 @@ def _one_for_each_prompt(run: StoredRun) -> list[str]:
 
 
 def _free_name(parts: list[str], taken: dict[str, Any]) -> str:
-    """With a prefix, since `oaieval` refuses a name that its own registry has; and with no dot."""
+    """Return an unused name with no dot. The prefix avoids the names of `oaieval`'s own evals."""
     name = "-".join(re.findall(r"[a-z0-9_]+", " ".join(["fairtrial", *parts]).lower()))[:100]
     return f"{name}-{fingerprint(parts)[:6]}" if name in taken else name
 
@@ -150,7 +150,7 @@ class _Samples:
         self._compared = self._differing = 0
 
     async def write(self, path: Path) -> int:
-        """Returns how many were written. With none, there is no file."""
+        """Write the samples, and return how many. With none, no file is left."""
         count = 0
         with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
             for case, trial in self._cases():
@@ -186,7 +186,7 @@ class _Samples:
             yield trial.case if trial else self._run.case(position), trial
 
     def _input(self, case: Case, trial: Trial | None) -> list[dict[str, str]]:
-        """Always messages: `oaieval` would send bare text as a system message."""
+        """Return the input as messages, since `oaieval` would send text as a system message."""
         if case.turns or case.files:
             raise _Unfit("a sample has no turns or files")
         chat = case.input if is_chat(case.input) else []
@@ -231,7 +231,7 @@ def _parts(message: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 def _as_prompted(trial: Trial | None) -> list[dict[str, str]]:
-    """The messages that the model was sent, with its templates filled in."""
+    """Return the messages that the model was sent, with the templates filled in."""
     steps = trial.trace.steps if trial else ()
     sent = [
         {"role": step.role, "content": step.text}

@@ -1,4 +1,4 @@
-"""The suite that an eval of OpenAI Evals stands for."""
+"""Build the suite that runs an eval of OpenAI Evals."""
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
@@ -10,9 +10,9 @@ from pydantic import ValidationError
 from fairtrial.clients.settings import JudgeSettings
 from fairtrial.core.case import Case, MetricListing, Trial
 from fairtrial.core.errors import InputError, did_you_mean
-from fairtrial.features.openai_evals import registry as samples
+from fairtrial.features.openai_evals import samples
 from fairtrial.features.openai_evals.model import is_registry
-from fairtrial.features.openai_evals.registry import Eval, SampleStream
+from fairtrial.features.openai_evals.registry import Eval, config_eval, registry_eval
 from fairtrial.formats.cells import as_data
 from fairtrial.formats.row import Row
 from fairtrial.formats.yaml import Document, as_numbers
@@ -24,7 +24,7 @@ from fairtrial.suite.load import make_suite
 from fairtrial.suite.model import Suite
 from fairtrial.targets.results import stored_trace
 
-# Stands in for the model until then. No provider will take it as a name.
+# Stands in for the model until `--model` names one. No provider will take it as a name.
 UNNAMED = "unnamed: add --model"
 
 
@@ -49,7 +49,7 @@ class EvalSuite(Suite):
                 "an eval names no model. Add --model, as in `--model openai/gpt-6.1-sol`.",
                 str(self.path),
             )
-        if models and isinstance(self.cases, SampleStream) and self.variants:
+        if models and isinstance(self.cases, samples.SampleStream) and self.variants:
             # A config's variants are named after their models, so others cannot take their names.
             first = next(iter(self.variants.values()))
             return self.model_copy(update={"target": first, "variants": {}}), tuple(models)
@@ -66,9 +66,9 @@ def load_eval(file: Path, document: Document | None, name: str | None) -> Suite 
             return None
         given = samples_eval(file)
     elif is_registry(document.value):
-        given = samples.registry_eval(document, file, name)
+        given = registry_eval(document, file, name)
     elif name is None:
-        given = samples.config_eval(document, file)
+        given = config_eval(document, file)
     else:
         return None
     try:
@@ -116,12 +116,12 @@ _SPEC_KEYS = ("prompt", "choice_strings", "choice_scores", "input_outputs", "eva
 
 
 def samples_eval(path: Path) -> Eval:
-    """A file of samples with stored responses is a `Match` of them."""
+    """Return the `Match` eval for a file of samples with stored responses."""
     return Eval(path.stem, MATCH, {"samples_jsonl": path.name}, str(path), path.parent)
 
 
 def suite_keys(given: Eval) -> dict[str, Any]:
-    """The keys of the eval's suite."""
+    """Return the keys of the eval's suite."""
     kind = _class_of(given)
     spec = _grader(given) if given.cls == CLASSIFY else None
     rows = _Samples(given, spec)

@@ -6,9 +6,7 @@ import sys
 import click
 
 from fairtrial.cli import flags
-from fairtrial.features.prompts.history import (
-    prompt_histories,
-)
+from fairtrial.features.prompts.history import prompt_histories
 from fairtrial.features.prompts.render import prompts_sections
 from fairtrial.render.terminal import Terminal
 from fairtrial.store.database import store_path

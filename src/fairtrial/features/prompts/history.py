@@ -1,4 +1,4 @@
-"""How prompts have done: each one's versions and scores over the stored runs."""
+"""Collect each prompt's versions and scores from the stored runs."""
 
 import difflib
 from collections import defaultdict
@@ -24,7 +24,7 @@ class _Use(NamedTuple):
 
 
 def prompt_histories(store: Store, name: str | None = None) -> list[PromptHistory]:
-    """Every prompt in the store, or the one with this name or file."""
+    """Return the history of every prompt in the store, or of the prompt with this name or file."""
     uses = _uses(store)
     names = sorted(uses) if name is None else _meant(name, uses)
     reports: dict[str, Report] = {}
@@ -32,13 +32,13 @@ def prompt_histories(store: Store, name: str | None = None) -> list[PromptHistor
 
 
 def text_diff(before: str, after: str) -> str:
-    """A unified diff, without the lines that would name files."""
+    """Return a unified diff, without the lines that would name files."""
     lines = difflib.unified_diff(before.split("\n"), after.split("\n"), n=2, lineterm="")
     return "\n".join(list(lines)[2:])
 
 
 def _uses(store: Store) -> dict[str, list[_Use]]:
-    """By name, oldest first. A template that is written in a suite is named SUITE.ROLE."""
+    """Return the uses by name, oldest first. A template written in a suite is named SUITE.ROLE."""
     uses = defaultdict(list)
     for run in reversed(list(store.runs())):
         suite = run.record.suite.removesuffix(HELD_OUT)
@@ -84,7 +84,7 @@ def _history(name: str, uses: list[_Use], reports: dict[str, Report]) -> PromptH
 
 
 def _latest(uses: list[_Use]) -> list[_Use]:
-    """Only these runs are read, so the work does not grow with the number of runs."""
+    """Return the latest use for each suite and model, preferring whole, finished runs."""
     ranked = sorted(uses, key=lambda use: (use.run.state == "finished", not _is_partial(use.run)))
     latest = {
         (use.run.record.suite, use.run.record.variants[use.variant].model): use for use in ranked

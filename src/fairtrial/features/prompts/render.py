@@ -12,7 +12,7 @@ _TONE_OF_DIFF: dict[str, Tone] = {"+": "good", "-": "bad", "@": "quiet"}
 
 
 def prompts_sections(histories: Sequence[PromptHistory], *, diffs: bool) -> Iterator[Section]:
-    """For each prompt a table of its versions' scores; with `diffs`, also how its text changed."""
+    """Yield a table of each prompt's versions, and with `diffs` the changes to its text."""
     if not histories:
         yield [Line("No stored run has used a prompt. Give a model a `system` or a `prompt`.")]
         return
