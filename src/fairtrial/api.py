@@ -227,7 +227,7 @@ Named = Run | str | os.PathLike[str]
 
 @dataclass(frozen=True, repr=False)
 class Comparisons:
-    """The result of `compare`. Index it by a metric's name, or print it to see the tables."""
+    """The result of `compare`. `result["exact"]` is a metric's comparison; `print` shows tables."""
 
     report: Compared
 

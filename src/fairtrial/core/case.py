@@ -51,7 +51,7 @@ class Case(Frozen):
     """The roles that the reader copied from a field, such as `reference` from `ground_truth`."""
 
     def as_written(self) -> "Case":
-        """Return the case without copied roles, as ids and fingerprints need to see it."""
+        """Return the case without copied roles, which is the form that ids and fingerprints use."""
         if not self.copied:
             return self
         fields = {name: value for name, value in self.fields.items() if name not in self.copied}

@@ -32,7 +32,7 @@ def is_async(function: Callable[..., Any]) -> bool:
 
 
 async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """Await an async function, or run a plain one in a thread."""
+    """Await an async function, or run a blocking function in a thread."""
     if is_async(function):
         # It is not timed itself, but the trials that it keeps waiting are.
         return await Stopwatch().run(function(*args, **kwargs))

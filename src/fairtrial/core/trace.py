@@ -61,7 +61,7 @@ class ModelCall(_Step):
 
 
 class ToolCall(_Step):
-    """A call with its result. The parent is the message that asked for it, when that is known."""
+    """A tool call and its result. The parent, if known, is the message that requested the call."""
 
     kind: Literal["tool_call"]
     name: str

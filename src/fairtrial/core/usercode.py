@@ -15,9 +15,7 @@ from typing import Any
 
 from fairtrial.core.errors import InputError, describe, did_you_mean
 from fairtrial.core.jsontext import fingerprint
-from fairtrial.core.reads import late_imports as late_imports
 from fairtrial.core.reads import listen
-from fairtrial.core.reads import mentions_in as mentions_in
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 

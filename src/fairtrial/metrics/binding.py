@@ -191,7 +191,7 @@ def split_listing(listing: MetricListing) -> tuple[str | Callable[..., Any], dic
 def bind(
     listing: MetricListing, folder: Path, *, turn: int | None = None, exact: bool = False
 ) -> BoundMetric:
-    """Find and check a listed metric. `exact` sets that option on the built-ins that have it."""
+    """Find and check a listed metric. `exact` sets that option on any built-in that has one."""
     named, options = split_listing(listing)
     function: Callable[..., Any]
     if isinstance(named, str):

@@ -224,6 +224,8 @@ def not_applicable(reason: str) -> float | None:
     Example:
         >>> def cites(item):
         ...     return "[1]" in item["answer"] if item["answer"] else not_applicable("no answer")
+        >>> cites({"answer": ""}) is None
+        True
     """
     current_sink().reason = reason
     return None
@@ -238,6 +240,8 @@ def pending(reason: str) -> float | None:
     Example:
         >>> def tone(item):
         ...     return pending("Is the answer polite?")
+        >>> next(fairtrial.evaluate(["hi"], str.upper, [tone]).trials()).scores["tone"].status
+        'pending'
     """
     current_sink().pending = True
     return not_applicable(reason)
