@@ -1,14 +1,12 @@
 """Cache the replies, and record the cost, of model calls that belong to no run."""
 
-import time
 from collections.abc import Sequence
 from contextlib import nullcontext
 
-from fairtrial.core.secrets import redact
 from fairtrial.core.usage import Replies, Spending, Usage
 from fairtrial.store.database import transaction, translate_store_errors
+from fairtrial.store.rows import write_replies, write_spending
 from fairtrial.store.store import Store
-from fairtrial.store.writer import ADD_SPENDING
 
 # Runs' keys start at 1. Under this key, the `payee` of a row of `spending` is the calls' purpose.
 _NO_RUN = 0
@@ -30,10 +28,9 @@ class StoredReplies:
     async def put(self, replies: Replies, spent: Usage) -> None:
         db, spending = self._store.db, Spending()
         spending.add(spent)
-        rows = [(key, time.time(), redact(reply)) for key, reply in replies.items()]
         with translate_store_errors(self._store.path), transaction(db):
-            db.executemany("REPLACE INTO replies VALUES (?, ?, ?)", rows)
-            db.execute(ADD_SPENDING, (_NO_RUN, self._purpose, *spending.counts()))
+            write_replies(db, replies)
+            write_spending(db, _NO_RUN, self._purpose, spending)
 
 
 def spending_outside_runs(store: Store) -> dict[str, Spending]:

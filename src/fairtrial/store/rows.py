@@ -12,7 +12,7 @@ from fairtrial.core.jsontext import encodable
 from fairtrial.core.score import Score, ScoreStatus
 from fairtrial.core.secrets import redact, redact_bytes, redacted_json
 from fairtrial.core.trace import Trace
-from fairtrial.core.usage import CostCategory, Spending
+from fairtrial.core.usage import Spending
 from fairtrial.store.record import RunRecord
 
 TRACE_FACTS = "status, flag, duration_ms, input_tokens, output_tokens, cost_usd"
@@ -142,8 +142,6 @@ def write_replies(db: sqlite3.Connection, replies: Mapping[str, str]) -> None:
     db.executemany("REPLACE INTO replies VALUES (?, ?, ?)", rows)
 
 
-def write_spending(
-    db: sqlite3.Connection, run: int, category: CostCategory, spent: Spending
-) -> None:
+def write_spending(db: sqlite3.Connection, run: int, category: str, spent: Spending) -> None:
     """Add to what a run has spent."""
     db.execute(ADD_SPENDING, (run, category, *spent.counts()))
