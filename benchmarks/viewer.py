@@ -21,7 +21,7 @@ import psutil
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from fairtrial import evaluate, score
-from fairtrial.analysis.overview import cache_overview
+from fairtrial.analysis.overview import overview_of
 from fairtrial.core.trace import TraceBuilder
 from fairtrial.store.store import Store
 from tests.support.browser import LAPTOP, chromium
@@ -92,7 +92,7 @@ def keeping_ms(run):
         stored = store.find(run.id)
         store.db.execute("DELETE FROM summaries WHERE run = ?", (stored.key,))
         began = time.process_time()
-        cache_overview(stored, run.report)
+        overview_of(stored, run.report)
         return 1000 * (time.process_time() - began)
 
 

@@ -32,7 +32,7 @@ def running(store, runs):
 
 def mean_after_all_become(value, run):
     run.db.execute("UPDATE scores SET value = ? WHERE run = ?", (value, run.key))
-    return results.snapshot_of(run).overview.summaries("exact")[0].value
+    return results.snapshot_of(run).overview.report.summaries[0].value
 
 
 def test_a_small_run_in_progress_is_always_up_to_date(clock, running):

@@ -62,7 +62,7 @@ def test_a_resume_dates_the_summary(opened, runs):
         opened.db.execute("UPDATE scores SET value = 0 WHERE run = ?", (run.key,))
         assert overview_of(running).report.state == "running"
         opened.end(running, "finished", None, "ungated")
-    assert overview_of(opened.find(run.id)).summaries("exact")[0].value == 0
+    assert overview_of(opened.find(run.id)).report.summaries[0].value == 0
 
 
 def test_a_change_made_during_the_work_dates_its_result(opened, runs):

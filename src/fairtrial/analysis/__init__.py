@@ -1,1 +1,1 @@
-"""Read scores and decide. Nothing here makes a call."""
+"""Turn a run's stored scores into estimates and verdicts. No model or target is called here."""

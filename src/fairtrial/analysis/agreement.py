@@ -1,4 +1,4 @@
-"""How far two raters agree: a judge with people, or one person with another."""
+"""Measure how far two raters agree: a judge with people, or two people."""
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
@@ -9,6 +9,7 @@ from fairtrial.core.base import Frozen
 from fairtrial.core.score import Scale, Score
 from fairtrial.stats.agreement import cohen_kappa, confusion_matrix, spearman
 from fairtrial.stats.means import ByUnit, Estimate, Groups, estimate_mean
+from fairtrial.stats.paired import difference_range
 
 _MOST_LEVELS = 11
 # A third typed as 0.33 is still a third.
@@ -16,7 +17,7 @@ _NEAR_A_LEVEL = 0.005
 
 
 class Rating(NamedTuple):
-    """Two raters' values for one thing. Things of one `unit` are not independent evidence."""
+    """Two raters' values for one item. Items that share a `unit` are not independent evidence."""
 
     label: float
     verdict: float
@@ -24,7 +25,7 @@ class Rating(NamedTuple):
 
 
 class Agreement(Frozen):
-    """A figure is `None` where it has no meaning for these values."""
+    """How far two raters agree. A figure is `None` where it does not suit the values."""
 
     compared: int
     agreed: Rate | None = None
@@ -43,7 +44,7 @@ class Agreement(Frozen):
 
 
 class Levels(NamedTuple):
-    """The classes in which two raters' values are compared. Pairs have no `scale`."""
+    """The classes in which two raters' values are compared. A/B verdicts have no `scale`."""
 
     names: tuple[str, ...]
     values: tuple[float, ...]
@@ -66,7 +67,7 @@ PAIR_LEVELS = Levels(("A", "tie", "B"), (1.0, 0.5, 0.0))
 
 
 def levels_for(ratings: Sequence[Rating], scale: Scale) -> Levels | None:
-    """Pass and fail if the labels are that; else the fewest even steps that hold every value."""
+    """Return pass and fail if the labels are binary, or else the fewest even steps that fit."""
     best, worst = scale.best, scale.worst
     if best is None or worst is None:
         return None
@@ -81,32 +82,23 @@ def levels_for(ratings: Sequence[Rating], scale: Scale) -> Levels | None:
 
 
 def agreement_of(ratings: Sequence[Rating], levels: Levels | None) -> Agreement:
-    """Every figure that suits the ratings. With no levels, only those of graded values."""
+    """Return every figure that suits the ratings. Kappa and the rates need `levels`."""
     agreement = _by_level(ratings, levels) if levels else Agreement(compared=len(ratings))
     labels, verdicts = [r.label for r in ratings], [r.verdict for r in ratings]
     if levels is PAIR_LEVELS or (
         levels and levels.is_pass_fail and set(verdicts) <= set(levels.values)
     ):
         return agreement
-    scale = levels.scale if levels else None
-    width = (
-        scale.high - scale.low
-        if scale and scale.high is not None and scale.low is not None
-        else None
-    )
+    low, high = difference_range(levels.scale) if levels and levels.scale else (None, None)
     differences = by_unit((rating.unit, rating.verdict - rating.label) for rating in ratings)
-    difference = estimate_mean(differences, width and -width, width, binary=False)
+    difference = estimate_mean(differences, low, high, binary=False)
     correlation = spearman(labels, verdicts, independent=_independent(ratings))
-    return agreement.model_copy(
-        update={
-            "rank_correlation": interval_of(correlation),
-            "mean_difference": interval_of(difference),
-        }
-    )
+    figures = {"rank_correlation": correlation, "mean_difference": difference}
+    return agreement.model_copy(update={name: interval_of(own) for name, own in figures.items()})
 
 
 def rate_of(outcomes: Iterable[tuple[Hashable, bool]]) -> Rate | None:
-    """The share of outcomes that are true, each given with its unit; `None` if there are none."""
+    """Return the share of (unit, outcome) pairs that are true, or `None` if there are none."""
     units = by_unit(outcomes)
     if (rate := estimate_mean(units, 0, 1)) is None:
         return None

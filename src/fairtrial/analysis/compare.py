@@ -1,4 +1,4 @@
-"""Is one side better than another? Paired by case, and corrected for asking several times."""
+"""Compare two sides case by case, and correct for multiple comparisons."""
 
 import heapq
 from collections import Counter
@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import Field
 
-from fairtrial.analysis.evidence import estimate_at_stop
+from fairtrial.analysis.evidence import ends_of, estimate_at_stop
 from fairtrial.analysis.sides import (
     Side,
     Unpaired,
@@ -31,57 +31,20 @@ from fairtrial.store.store import Store
 from fairtrial.store.stored_run import StoredRun
 from fairtrial.store.tallies import position_of, worst_trace
 
-_LONGEST = 1000
-
-
-def answer_of(side: Side, metric: str, case_id: str, position: int) -> str | None:
-    """The answer of the case's worst repeat, cut short; `None` if the store does not have it."""
-    if isinstance(side.source, StoredRun):
-        return _answer_in(side.source, side.variant, metric, position)
-    if side.store is None:
-        return None
-    with suppress(InputError), Store(side.store) as store:  # The run may be gone, or elsewhere.
-        run = store.find(side.source.record.run)
-        if (place := position_of(run, case_id)) is not None:
-            return _answer_in(run, side.variant, metric, place)
-    return None
-
-
-def input_of(side: Side, position: int) -> str | None:
-    """What the case asked, cut short; of a chat, its last message."""
-    if not isinstance(side.source, StoredRun):
-        return None
-    asked = last_said(side.source.case(position).input)
-    return None if asked is None else _cut(as_text(asked))
-
-
-def _answer_in(run: StoredRun, variant: str, metric: str, position: int) -> str | None:
-    if (trace_id := worst_trace(run, variant, metric, position)) is None:
-        return None
-    trace = run.trace(trace_id)
-    text = as_text(trace.answer)
-    if not text and trace.status != "ok" and trace.failures:
-        text = f"({trace.status}: {trace.failures[-1].message})"
-    return _cut(text)
-
-
-def _cut(text: str) -> str:
-    return text if len(text) <= _LONGEST else f"{text[: _LONGEST - 1]}…"
-
-
 Finding = Literal["better", "worse", "cannot_tell", "not_comparable"]
 
 WORSENED_KEPT = 10
+_LONGEST = 1000
 MOST_SLICES = 100
 
 
 class PairedCase(NamedTuple):
-    """A case of either side. A value is the mean of the repeats that have one."""
+    """One case as both sides scored it. A value is the mean of the case's scored repeats."""
 
     id: str
     baseline_position: int | None
     position: int | None
-    """Its place in each side's run; `None` where the side lacks it, or is not a run."""
+    """The position in each side's run; `None` if the side lacks the case, or is not a run."""
     baseline_value: float | None
     value: float | None
     gain: float | None
@@ -90,7 +53,7 @@ class PairedCase(NamedTuple):
 
 
 class Worsened(Frozen):
-    """The answers are those of each side's worst repeat, cut at 1,000 characters."""
+    """A case that got worse, with each side's worst answer cut at 1,000 characters."""
 
     case: str
     input: str | None = None
@@ -102,13 +65,13 @@ class Worsened(Frozen):
 
 
 class LeftOut(Frozen):
-    """The cases that are not among the pairs, by the reason."""
+    """The number of cases that could not be paired, by reason."""
 
     only_baseline: int = 0
     only_variant: int = 0
     changed: int = 0
     unscored: int = 0
-    """A side has no value for it, because its trials are errors, pending or missing."""
+    """A side has no value, because the case's trials are errors, pending or missing."""
     not_applicable: int = 0
 
 
@@ -116,14 +79,14 @@ class Unscored(Frozen):
     """One side's trials that have no value, in the cases that both sides have."""
 
     trials: int = 0
-    """All of its trials in those cases."""
+    """All of the side's trials in those cases."""
     unknown: int = 0
     """Errors, and trials that are pending or missing."""
     not_applicable: int = 0
 
 
 class Comparison(Frozen):
-    """The variant minus the baseline, over the cases that both have a value for."""
+    """The variant minus the baseline on one metric, over the cases that both sides scored."""
 
     metric: str
     baseline: str
@@ -159,26 +122,24 @@ class Comparison(Frozen):
     worsened: tuple[Worsened, ...] = ()
     """The losses, largest first; ten at most."""
     slice: dict[str, str] | None = None
-    """The key and value that its cases have, if it is a slice."""
+    """For a slice, the key and value that the cases share."""
     scale: Scale = Field(exclude=True)
 
 
 def compare_sides(
     sides: Iterable[tuple[Side, Side]], metrics: Sequence[str] | None = None
 ) -> list[Comparison]:
-    """A comparison for each (baseline, variant) and each metric of either, with Holm over all."""
+    """Compare each (baseline, variant) pair on each metric, with Holm's correction over all."""
     asked = [
         (baseline, variant, metric)
         for baseline, variant in sides
         for metric in metrics or {**variant.metrics, **baseline.metrics}
     ]
-    return _adjusted([_compare(*each, among=len(asked)) for each in asked])
+    return _with_holm([_compare(*each, among=len(asked)) for each in asked])
 
 
-def compare_slices(
-    sides: Iterable[tuple[Side, Side]], key: str, metrics: Sequence[str] | None = None
-) -> list[Comparison]:
-    """The same for each value that the variant's cases have under a key; Holm over the slices."""
+def compare_slices(sides: Iterable[tuple[Side, Side]], key: str) -> list[Comparison]:
+    """Compare each pair within each slice under `key`, with Holm's correction over all."""
     asked = []
     for baseline, variant in sides:
         if not isinstance(variant.source, StoredRun):
@@ -194,22 +155,19 @@ def compare_slices(
             )
         asked += [
             (value, baseline, variant.within(positions), metric)
-            for metric in metrics or variant.metrics
+            for metric in variant.metrics
             if why_not_comparable(baseline, variant, metric) is None
             for value, positions in slices.items()
         ]
-    return _adjusted(
-        [
-            _compare(baseline, variant, metric, among=len(asked), most_worsened=0).model_copy(
-                update={"slice": {key: value}}
-            )
-            for value, baseline, variant, metric in asked
-        ]
-    )
+    compared = []
+    for value, baseline, variant, metric in asked:
+        comparison = _compare(baseline, variant, metric, among=len(asked), most_worsened=0)
+        compared.append(comparison.model_copy(update={"slice": {key: value}}))
+    return _with_holm(compared)
 
 
 def paired_cases(baseline: Side, variant: Side, metric: str) -> Iterator[PairedCase]:
-    """Stream every case of either side; none if the metric is not comparable."""
+    """Yield every case of either side, or nothing if the metric is not comparable."""
     if why_not_comparable(baseline, variant, metric):
         return
     scale = variant.metrics[metric].scale
@@ -231,7 +189,7 @@ def paired_cases(baseline: Side, variant: Side, metric: str) -> Iterator[PairedC
 
 
 class _Tally:
-    """One pass over two sides' cases."""
+    """The sums and counts that a comparison needs, from one pass over both sides' cases."""
 
     def __init__(self, baseline: Side, variant: Side, metric: str, most_worsened: int) -> None:
         scale = variant.metrics[metric].scale
@@ -334,18 +292,18 @@ def _compare(
         worsened=tuple(
             Worsened(
                 case=case_id,
-                input=input_of(variant, -position),
+                input=_input_of(variant, -position),
                 baseline_value=was,
                 value=now,
-                baseline_answer=answer_of(baseline, metric, case_id, position_before),
-                answer=answer_of(variant, metric, case_id, -position),
+                baseline_answer=_answer_of(baseline, metric, case_id, position_before),
+                answer=_answer_of(variant, metric, case_id, -position),
             )
             for _, position, position_before, case_id, was, now in sorted(tally.worsened)[::-1]
         ),
     )
 
 
-def _adjusted(comparisons: list[Comparison]) -> list[Comparison]:
+def _with_holm(comparisons: list[Comparison]) -> list[Comparison]:
     adjusted = iter(holm([each.p_value for each in comparisons if each.p_value is not None]))
     for index, each in enumerate(comparisons):
         if each.p_value is not None and each.difference is not None:
@@ -356,10 +314,8 @@ def _adjusted(comparisons: list[Comparison]) -> list[Comparison]:
 
 
 def _finding_at_stop(estimate: Estimate | None, scale: Scale) -> Finding:
-    if estimate is None or estimate.low is None or estimate.high is None:
-        return "cannot_tell"
-    holds_zero = estimate.low <= 0 <= estimate.high
-    return "cannot_tell" if holds_zero else _direction(estimate.value, scale)
+    low, high = ends_of(estimate)
+    return _direction(low, scale) if low > 0 or high < 0 else "cannot_tell"
 
 
 def _direction(difference: float, scale: Scale) -> Finding:
@@ -368,3 +324,38 @@ def _direction(difference: float, scale: Scale) -> Finding:
 
 def _gain(difference: float, scale: Scale) -> float:
     return snap_to_zero(difference if scale.higher_is_better else -difference)
+
+
+def _answer_of(side: Side, metric: str, case_id: str, position: int) -> str | None:
+    """Return the answer of a case's worst repeat, shortened, or `None` if it is not stored."""
+    if isinstance(side.source, StoredRun):
+        return _answer_in(side.source, side.variant, metric, position)
+    if side.store is None:
+        return None
+    with suppress(InputError), Store(side.store) as store:  # The run may be gone, or elsewhere.
+        run = store.find(side.source.record.run)
+        if (place := position_of(run, case_id)) is not None:
+            return _answer_in(run, side.variant, metric, place)
+    return None
+
+
+def _input_of(side: Side, position: int) -> str | None:
+    """Return a case's input, or the last message of a chat, shortened."""
+    if not isinstance(side.source, StoredRun):
+        return None
+    asked = last_said(side.source.case(position).input)
+    return None if asked is None else _cut(as_text(asked))
+
+
+def _answer_in(run: StoredRun, variant: str, metric: str, position: int) -> str | None:
+    if (trace_id := worst_trace(run, variant, metric, position)) is None:
+        return None
+    trace = run.trace(trace_id)
+    text = as_text(trace.answer)
+    if not text and trace.status != "ok" and trace.failures:
+        text = f"({trace.status}: {trace.failures[-1].message})"
+    return _cut(text)
+
+
+def _cut(text: str) -> str:
+    return text if len(text) <= _LONGEST else f"{text[: _LONGEST - 1]}…"

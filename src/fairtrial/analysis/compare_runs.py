@@ -1,4 +1,4 @@
-"""Compare whatever names lead to: runs, their variants, baselines and baseline files."""
+"""Compare runs, variants, baselines and baseline files, given their names."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -22,7 +22,7 @@ from fairtrial.store.tallies import tally_trials
 
 
 class Compared(Frozen):
-    """What `fairtrial compare --json` prints."""
+    """The result of `fairtrial compare`, which `--json` prints."""
 
     comparisons: tuple[Comparison, ...]
     slices: tuple[Comparison, ...] = ()
@@ -33,7 +33,7 @@ class Compared(Frozen):
 
 
 class Finder:
-    """Finds sides by name. It opens the store only for a name that needs it."""
+    """Finds sides by name, and opens the store only when a name needs the store."""
 
     def __init__(self, path: Path, stack: ExitStack) -> None:
         self._path, self._stack = path, stack
@@ -46,7 +46,7 @@ class Finder:
         return self._store
 
     def sides(self, name: str) -> list[Side]:
-        """The variants of a run, baseline or file; after a colon, the one that is named."""
+        """Return the variants of a run, baseline or file. `NAME:variant` selects one variant."""
         source, variant = split_variant(name)
         sides = self._all_sides(source)
         variants = [side.variant for side in sides]
@@ -86,7 +86,7 @@ def open_finder(store: str | os.PathLike[str] | None = None) -> Iterator[Finder]
 
 
 def pair_up(first: list[Side], *others: list[Side]) -> list[tuple[Side, Side]]:
-    """Each of the others' variants with its counterpart in the first; alone, its own variants."""
+    """Pair each later variant with its counterpart in `first`, or else `first`'s own variants."""
     if not others:
         return [(first[0], side) for side in first[1:]]
     by_variant = {side.variant: side for side in first}
@@ -105,7 +105,7 @@ def compare_named(
     promote: str | None = None,
     store: str | os.PathLike[str] | None = None,
 ) -> Compared:
-    """Compare each with the first. `promote` makes the last a baseline of that name."""
+    """Compare each named side with the first. `promote` saves the last as a named baseline."""
     with open_finder(store) as finder:
         found = [finder.sides(name) for name in names]
         pairs = pair_up(*found)
@@ -126,11 +126,7 @@ def compare_pairs(pairs: Sequence[tuple[Side, Side]], by: Sequence[str] = ()) ->
     with ExitStack() as stack:
         for run in runs.values():
             stack.enter_context(run.snapshot())
-        repeats = {
-            name: repeats_of(run, side.variant, side.only, intervals=side.alpha is None)
-            for name, run in runs.items()
-            if (side := sides[name])
-        }
+        repeats = {name: repeats_of(run, sides[name]) for name, run in runs.items()}
         comparisons = tuple(compare_sides(pairs))
         notices = [_caveat(run, sides[name]) for name, run in runs.items()]
         if not any(each.pairs for each in comparisons) and any(

@@ -1,4 +1,4 @@
-"""Gather a metric's scores into units of evidence: the case, or its group."""
+"""Gather a metric's scores into independent units of evidence: cases, or groups of cases."""
 
 import math
 from array import array
@@ -18,7 +18,7 @@ BEYOND = 1e100
 
 @dataclass(slots=True)
 class Counts:
-    """A metric's trials by the status of their score, and the sums of those that have a value."""
+    """A metric's trials counted by the status of the score, with the sums of the values."""
 
     scored: int = 0
     not_applicable: int = 0
@@ -90,7 +90,7 @@ class Evidence:
 
 
 def contribution(case: CaseTally, scale: Scale, fill: float | None = None) -> tuple[float, float]:
-    """What a case adds to a mean's total and size: its events, or the mean of its repeats."""
+    """Return what a case adds to a mean's total and size: its events, or its repeats' mean."""
     if scale.per_event:
         return case.numerator, case.denominator
     total, repeats = case.total, case.scored
@@ -106,7 +106,7 @@ def ends_of(span: Scale | Estimate | None) -> tuple[float, float]:
 
 
 def possible_values(case: CaseTally | None, scale: Scale) -> tuple[float, float] | None:
-    """The least and most that a case's value could come to; `None` if the metric does not apply."""
+    """Return a case's lowest and highest possible value; `None` if the metric does not apply."""
     low, high = ends_of(scale)
     if case is None:
         return low, high
@@ -125,9 +125,9 @@ def estimate_at_stop(
     high: float | None,
     alpha: float,
 ) -> Estimate | None:
-    """The confidence sequence's interval, from each case's group, total and size in plan order.
+    """Return the confidence sequence's interval, from (group, total, size) in plan order.
 
-    A mean at a stop leans towards the verdict, so an unbounded one gets no interval at all.
+    A mean at a stop leans towards the verdict, so an unbounded mean gets no interval at all.
     """
     units: dict[str | int, tuple[float, float]] = {}
     for index, (group, total, size) in enumerate(readings):
@@ -143,7 +143,7 @@ def estimate_at_stop(
 
 
 class Interval(Frozen):
-    """A value with its 95% interval."""
+    """A value with a 95% interval."""
 
     value: float
     low: float | None

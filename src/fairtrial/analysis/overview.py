@@ -1,10 +1,10 @@
-"""All that a run's first page shows, worked out once and kept in the store."""
+"""Cached summaries of runs: the overview and slices of one run, and the list of all runs."""
 
 import itertools
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import fairtrial
 from fairtrial.analysis.report import MetricSummary, Report, report_on, sides_of, summary_of
@@ -19,43 +19,18 @@ from fairtrial.store.stored_run import State, StoredRun
 from fairtrial.store.summaries import cached_summary
 from fairtrial.store.tallies import Positions, cases_of, score_values
 
+MOST_SLICES = 50
+_CASES_SAMPLED = 200
+_LONGEST_SLICE_NAME = 80
+_BINS = 10
+
 
 class Bin(Frozen):
-    """Holds `low` and not `high`, but for the last, which holds both."""
+    """A histogram's bin, which includes `low`. Only the last bin includes `high`."""
 
     low: float
     high: float
     count: int
-
-
-def histogram(
-    run: StoredRun, variant: str, metric: str, only: Positions = None, bins: int = 10
-) -> list[Bin]:
-    """Even bins over the metric's range, the same for every variant; none if nothing is scored."""
-    scale = run.record.metrics[metric].scale
-    least, most = math.inf, -math.inf
-    if scale.low is None or scale.high is None:
-        for each in run.record.variants:
-            for value in score_values(run, each, metric, only):
-                least, most = min(least, value), max(most, value)
-    low = least if scale.low is None else scale.low
-    high = most if scale.high is None else scale.high
-    counts = [0] * (bins if high > low else 1)
-    width = (high - low) / len(counts)
-    for value in score_values(run, variant, metric, only):
-        index = int((value - low) / width + ROUNDING) if width else 0
-        counts[min(index, len(counts) - 1)] += 1
-    if not any(counts):
-        return []
-    return [
-        Bin(low=low + index * width, high=low + (index + 1) * width, count=count)
-        for index, count in enumerate(counts)
-    ]
-
-
-MOST_SLICES = 50
-_CASES_SAMPLED = 200
-_LONGEST_SLICE_NAME = 80
 
 
 class Overview(Frozen):
@@ -64,9 +39,6 @@ class Overview(Frozen):
     """By metric, and then by variant."""
     kinds: dict[str, int]
     """How many cases are failed, errored, and so on; only the kinds that this run can have."""
-
-    def summaries(self, metric: str) -> list[MetricSummary]:
-        return [variant.metrics[metric] for variant in self.report.variants.values()]
 
 
 class Slice(Frozen):
@@ -79,29 +51,50 @@ class Slice(Frozen):
 class Slices(Frozen):
     key: str
     slices: tuple[Slice, ...]
-    """The largest."""
+    """The largest slices."""
     left_out: int
 
     def summaries(self, metric: str) -> list[MetricSummary]:
         return [own for each in self.slices for own in each.metrics[metric].values()]
 
 
-def cache_overview(run: StoredRun, report: Report) -> None:
-    """Call this once a run has ended, with the run as looked up again and its final report."""
-    cached_summary(run, "overview", Overview, lambda: _overview(run, report), reads_labels=True)
+def overview_of(run: StoredRun, report: Report | None = None) -> Overview:
+    """Return a run's overview, cached until a label or a resume changes the run.
+
+    Give the `report` if it is at hand and up to date, to save a pass over the run.
+    """
+
+    def compute() -> Overview:
+        return _overview(run, report or report_on(run))
+
+    return cached_summary(run, "overview", Overview, compute, reads_labels=True)
 
 
-def overview_of(run: StoredRun) -> Overview:
-    """From the store if it was kept, and no label or resume has changed the run since."""
-
-    def work_out() -> Overview:
-        return _overview(run, report_on(run))
-
-    return cached_summary(run, "overview", Overview, work_out, reads_labels=True)
+def histogram(run: StoredRun, variant: str, metric: str, only: Positions = None) -> list[Bin]:
+    """Count scores in even bins that all variants share. With no scores there are no bins."""
+    scale = run.record.metrics[metric].scale
+    least, most = math.inf, -math.inf
+    if scale.low is None or scale.high is None:
+        for each in run.record.variants:
+            for value in score_values(run, each, metric, only):
+                least, most = min(least, value), max(most, value)
+    low = least if scale.low is None else scale.low
+    high = most if scale.high is None else scale.high
+    counts = [0] * (_BINS if high > low else 1)
+    width = (high - low) / len(counts)
+    for value in score_values(run, variant, metric, only):
+        index = int((value - low) / width + ROUNDING) if width else 0
+        counts[min(index, len(counts) - 1)] += 1
+    if not any(counts):
+        return []
+    return [
+        Bin(low=low + index * width, high=low + (index + 1) * width, count=count)
+        for index, count in enumerate(counts)
+    ]
 
 
 def slice_keys(run: StoredRun) -> list[str]:
-    """The keys under which the first cases have short values that some of them share."""
+    """Return the keys worth slicing by: the first cases share short values under each key."""
     values: dict[str, list[str]] = defaultdict(list)
     for _, case in itertools.islice(cases_of(run), _CASES_SAMPLED):
         for key in dict.fromkeys(("tags", "group", *case.metadata, *case.fields)):
@@ -116,7 +109,7 @@ def slice_keys(run: StoredRun) -> list[str]:
 
 
 def slices_by(run: StoredRun, key: str) -> Slices:
-    """Each metric on the cases that have each value under a key."""
+    """Return each metric's summary for each value that cases have under `key`."""
     return cached_summary(run, f"slices by {key}", Slices, lambda: _slices(run, key))
 
 
@@ -132,7 +125,7 @@ def _overview(run: StoredRun, report: Report) -> Overview:
 
 
 def _kinds(run: StoredRun, report: Report) -> dict[str, int]:
-    """The report often shows that there are none of a kind, which saves a pass over the run."""
+    """Count the cases of each kind, skipping the query when the report shows there are none."""
     some_failed = report.count("passed") < report.count("total")
     # With no pass mark, "0 failed" would read as good news.
     may_have = {"failed": some_failed} if report.has_pass_marks else {}
@@ -166,9 +159,9 @@ class RunEntry(Frozen):
     started: str
     state: State
     stopped: str | None
-    """Why it stopped short. A finished run has this only if another took its place."""
+    """Why the run stopped short. A finished run has this only if another run replaced it."""
     verdict: str | None
-    """What its report says now; `None` if it is running, or ended with no report."""
+    """The report's present verdict; `None` if the run is going, or ended with no report."""
     cases: int
     variants: tuple[str, ...]
     models: tuple[str, ...]
@@ -177,8 +170,7 @@ class RunEntry(Frozen):
     git_commit: str | None
 
 
-@dataclass(frozen=True, slots=True)
-class RunFilter:
+class RunFilter(NamedTuple):
     tags: tuple[str, ...] = ()
     model: str | None = None
     commit: str | None = None
@@ -211,7 +203,7 @@ def list_entry(run: StoredRun) -> RunEntry:
 
 
 def _verdict(run: StoredRun) -> str | None:
-    """The one that it ended with, unless labels or another version could now give another."""
+    """Return the stored verdict, or recompute it if labels or a new version could change it."""
     if run.verdict is None:
         return None
     if was_settled(run) or run.record.versions.get("fairtrial") != fairtrial.__version__:
@@ -227,9 +219,9 @@ def _models(run: StoredRun) -> tuple[str, ...]:
 def finish_run(
     store: Store, run: StoredRun, stopped: str | None = None, *, may_resume: bool = True
 ) -> Report:
-    """End the run with the verdict on what it has stored, and give its final report.
+    """End a run, store its verdict and cache its overview, and return the final report.
 
-    A run that no suite stands behind cannot be resumed, so it is finished whatever it lacks.
+    Pass `may_resume=False` for a run with no suite, which is finished even if trials are missing.
     """
     apply_labels(run)
     labels = labels_revision(run)
@@ -243,5 +235,5 @@ def finish_run(
     seconds = (run.ended or run.started) - run.started
     report = report.model_copy(update={"state": state, "stopped": stopped, "seconds": seconds})
     if labels_revision(run) == labels:  # Or else the report was out of date before it was done.
-        cache_overview(run, report)
+        overview_of(run, report)
     return report

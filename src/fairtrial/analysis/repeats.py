@@ -1,12 +1,13 @@
-"""What repeats show: how often a case passes at least once, every time, or only sometimes."""
+"""Measure how often a repeated case passes: at least once, every time, or only sometimes."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 
+from fairtrial.analysis.sides import Side
 from fairtrial.core.base import Frozen
 from fairtrial.stats.means import Groups, estimate_mean, pass_all_k, pass_at_k
 from fairtrial.store.stored_run import StoredRun
-from fairtrial.store.tallies import PassTally, Positions, most_repeats, tally_passes
+from fairtrial.store.tallies import PassTally, most_repeats, tally_passes
 
 FLAKY_KEPT = 20
 _EVERY_K_UP_TO = 10
@@ -16,14 +17,14 @@ _Record = tuple[int, int]
 
 
 class PassRate(Frozen):
-    """A mean over the cases that have at least k decided repeats; `None` if none has."""
+    """A mean over the cases with at least k decided repeats, or `None` if there are none."""
 
     value: float | None
     low: float | None
     high: float | None
     cases: int
     too_few: int
-    """The cases that have fewer, and are left out."""
+    """The cases that are left out for having fewer than k decided repeats."""
 
 
 class Reliability(Frozen):
@@ -34,7 +35,7 @@ class Reliability(Frozen):
     flaky: int
     """Cases that both passed and failed."""
     flaky_cases: tuple[str, ...]
-    """The ids of the first twenty."""
+    """The ids of the first twenty flaky cases."""
 
 
 class Repeats(Frozen):
@@ -44,10 +45,9 @@ class Repeats(Frozen):
     """For each metric that has a pass mark."""
 
 
-def repeats_of(
-    run: StoredRun, variant: str, only: Positions = None, *, intervals: bool = True
-) -> Repeats | None:
-    """`None` if no case was repeated. After an early stop, ordinary `intervals` would not hold."""
+def repeats_of(run: StoredRun, side: Side) -> Repeats | None:
+    """Return pass@k and pass^k, or `None` with no repeats. An early stop gives no intervals."""
+    variant, only, intervals = side.variant, side.only, side.alpha is None
     most = most_repeats(run, variant)
     if most < 2:
         return None

@@ -1,4 +1,4 @@
-"""A run's report. Its JSON is what `--json` prints."""
+"""Build a run's report from the store. `--json` prints the report as it is."""
 
 from dataclasses import replace
 from typing import Any, Literal
@@ -39,7 +39,7 @@ EXIT_CODES = {"pass": 0, "fail": 1, "inconclusive": 3}
 
 
 class MetricSummary(Frozen):
-    """A mean with its 95% interval, and the count of every trial that is not in it."""
+    """A metric's mean and 95% interval, with counts of the trials that the mean leaves out."""
 
     value: float | None
     low: float | None
@@ -54,7 +54,7 @@ class MetricSummary(Frozen):
     """For a pass/fail or per-event metric."""
     denominator: int | float | None
     approximate: bool
-    """The interval may hold the truth less often than it says: the range has an open end."""
+    """The interval may cover the truth less than 95% of the time, as the range is open."""
 
 
 class TrialCounts(Frozen):
@@ -68,15 +68,15 @@ class TrialCounts(Frozen):
     """Played, and still to be scored."""
     passed: int
     unchecked: int
-    """Those of the passed to which no pass mark applied."""
+    """The passed trials to which no pass mark applied."""
     refused: int
     cut_off: int
     cached: int
-    """Those whose trace came from the cache of `cache: true`."""
+    """The trials whose trace came from the cache of `cache: true`."""
 
 
 class UsageSummary(Frozen):
-    """A total is `None` if any part of it is unknown. `known_cost_usd` sums the known parts."""
+    """Tokens and cost. A total with an unknown part is `None`; `known_cost_usd` sums the rest."""
 
     input_tokens: int | None
     output_tokens: int | None
@@ -93,20 +93,20 @@ class VariantReport(Frozen):
     model: str | None
     trials: TrialCounts
     usage: UsageSummary
-    """What its traces cost when they were made, in this run or an earlier one."""
+    """What the variant's traces cost when made, in this run or an earlier one."""
     metrics: dict[str, MetricSummary]
     repeats: Repeats | None = None
 
 
 class EarlyStop(Frozen):
-    """Every gate was settled before the plan's end. The figures rest on what was read."""
+    """What `--stop-early` saved. The report's figures rest only on the trials that were read."""
 
     trials_read: int
     trials_saved: int
     calls_saved: int
     """Inputs and turns that never went to a target."""
     judge_calls_saved: int
-    """About so many, at this run's own rate."""
+    """An estimate, at this run's own rate."""
 
 
 class Report(Frozen):
@@ -119,14 +119,14 @@ class Report(Frozen):
     corrected: tuple[Correction, ...] = ()
     """Judged metrics, corrected by people's labels."""
     audit: Audit | None = None
-    """For a suite that has `audit`. An expectation that it breaks fails the run."""
+    """For a suite that has `audit`. A broken expectation fails the run."""
     leaderboard: Leaderboard | None = None
     """For a run whose variants were judged side by side."""
     spent: dict[str, Spent]
-    """What this run paid, to the `target` and to the `judge`. Reused work cost it nothing."""
+    """What this run paid, to the `target` and to the `judge`. Reused work is free."""
     state: State
     stopped: str | None
-    """Why it stopped short."""
+    """Why the run stopped short."""
     early_stop: EarlyStop | None = None
     started: str
     seconds: float | None
@@ -141,7 +141,7 @@ class Report(Frozen):
     scales: dict[str, Scale] = Field(exclude=True)
     scenarios: bool = Field(exclude=True)
     sound: bool = Field(exclude=True)
-    """It ran to its end, reached every provider, and some trial was ok."""
+    """The run ran to its end, reached every provider, and some trial was ok."""
     unreachable: int = Field(0, exclude=True)
     """How many of the errors came from a judge that could not be reached."""
     unjudged: tuple[str, ...] = Field((), exclude=True)
@@ -182,7 +182,7 @@ class Report(Frozen):
 
     @property
     def broken_metrics(self) -> list[str]:
-        """Those that gave some variant only errors. A crashed trial's worst value is no score."""
+        """Return the metrics that gave a variant only errors, not counting crashed trials."""
 
         def is_broken(metric: MetricSummary, scale: Scale, trials: TrialCounts) -> bool:
             unmeasured = metric.value in (None, scale.worst)
@@ -198,21 +198,21 @@ class Report(Frozen):
 
     @property
     def resumable(self) -> bool:
-        """Whether some trial is still to be played or scored, or has an error to try again."""
+        """Return whether a trial is still to be played or scored, or has an error to retry."""
         unplayed = self.count("unavailable") + self.count("not_run")
         unscored = self.errors + sum(summary.missing for summary in self.summaries)
         return self.early_stop is None and unplayed + unscored > 0
 
 
 def report_on(run: StoredRun) -> Report:
-    """The report on a run as it stands now, finished or not."""
+    """Return the report on a run as the run stands now, finished or not."""
     record = run.record
     with run.snapshot():
         stop, checks = stop_of(run), checks_of(run)
         sides = _sides(run, stop)
         trials = {name: tally_trials(run, name) for name in sides}
         evidence = {
-            name: {metric: gather(run, name, metric, only=side.only) for metric in record.metrics}
+            name: {metric: gather(run, name, metric, side.only) for metric in record.metrics}
             for name, side in sides.items()
         }
         gates = stop.gates if stop else tuple(evaluate_gate(each, evidence) for each in checks)
@@ -221,7 +221,7 @@ def report_on(run: StoredRun) -> Report:
         }
         comparisons = tuple(compare_sides(_pairs(sides, checks)))
         spent = run.spending()
-        early_stop = stop and _early_stop(run, stop, trials, spent["judge"])
+        early_stop = _early_stop(run, stop, trials, spent["judge"]) if stop else None
         sections = {
             name: hooks.load(section.compute)(run)
             for name, section in hooks.REPORT_SECTIONS.items()
@@ -272,12 +272,12 @@ def report_on(run: StoredRun) -> Report:
 
 
 def sides_of(run: StoredRun) -> dict[str, Side]:
-    """Each variant as a side, to compare or to summarise. Narrow one with `Side.within`."""
+    """Return each variant as a `Side`, to compare or summarise. `Side.within` narrows a side."""
     return _sides(run, stop_of(run))
 
 
 def pairs_of(run: StoredRun) -> list[tuple[Side, Side]]:
-    """The baselines and variants that the run's report compares."""
+    """Return the (baseline, variant) pairs that the run's report compares."""
     return _pairs(sides_of(run), checks_of(run))
 
 
@@ -286,7 +286,7 @@ def gather(run: StoredRun, variant: str, metric: str, only: Positions = None) ->
 
 
 def summary_of(side: Side, metric: str, evidence: Evidence | None = None) -> MetricSummary:
-    """One metric on one side, or on a slice of it. Give its evidence if that is at hand."""
+    """Summarise one metric on one side. Pass `evidence` if it is already gathered."""
     scale = side.metrics[metric].scale
     evidence = evidence or Evidence(side.cases(metric), scale)
     if side.alpha is None:
@@ -322,7 +322,7 @@ def _sides(run: StoredRun, stop: Stop | None) -> dict[str, Side]:
 
 
 def _pairs(sides: dict[str, Side], checks: list[list[GateCheck]]) -> list[tuple[Side, Side]]:
-    """Each variant with the first, and with any baseline that a gate holds it to."""
+    """Pair each variant with the first variant, and with each baseline that a gate names."""
     first, *others = sides.values()
     pairs = {frozenset((first.name, side.name)): (first, side) for side in others}
     for check in (check for of_gate in checks for check in of_gate):
@@ -341,17 +341,14 @@ def _variant(
         own.scale.pass_at is not None and own.counts.scored == trials.total
         for own in evidence.values()
     )
-    counts = {
-        name: getattr(trials, name) for name in TrialCounts.model_fields.keys() - {"unchecked"}
-    }
+    unchecked = 0 if all_checked else count_unchecked(run, side.name)
+    tallied = TrialCounts.model_fields.keys() - {"unchecked"}
     return VariantReport(
         model=run.record.variants[side.name].model,
-        trials=TrialCounts(
-            **counts, unchecked=0 if all_checked else count_unchecked(run, side.name)
-        ),
+        trials=TrialCounts(unchecked=unchecked, **{key: getattr(trials, key) for key in tallied}),
         usage=UsageSummary(**_usage(tally_usage(run, side.name))),
         metrics={metric: summary_of(side, metric, own) for metric, own in evidence.items()},
-        repeats=repeats_of(run, side.name, side.only, intervals=side.alpha is None),
+        repeats=repeats_of(run, side),
     )
 
 

@@ -1,4 +1,4 @@
-"""A side of a comparison: one variant of a run or of a baseline, whole or in part."""
+"""The sides of a comparison, each one variant of a run or baseline, and how their cases pair."""
 
 from array import array
 from bisect import bisect_left
@@ -21,15 +21,15 @@ from fairtrial.store.tallies import CaseTally, Positions, cases_of, tally_cases
 @dataclass(frozen=True, slots=True)
 class Side:
     name: str
-    """What reports call it."""
+    """The side's name in reports."""
     source: StoredRun | Baseline
     variant: str
     only: Positions = None
     """The run's cases that count."""
     alpha: float | None = None
-    """If its run stopped early, the error that the confidence sequence was allowed."""
+    """If the run stopped early, the error that the confidence sequence was allowed."""
     store: Path | None = None
-    """For a baseline, where the run that it was copied from may still be, with its answers."""
+    """For a baseline, the store that may still hold the original run and its answers."""
 
     @property
     def metrics(self) -> Mapping[str, MetricRecord]:
@@ -41,7 +41,7 @@ class Side:
         return self.source.cases(self.variant, metric)
 
     def within(self, positions: Positions) -> "Side":
-        """This side of a run, narrowed to those of these cases that it has."""
+        """Return this side narrowed to the cases at the given positions."""
         if positions is None:
             return self
         if self.only is not None and isinstance(positions, range):
@@ -53,14 +53,12 @@ class Side:
         return replace(self, only=positions)
 
     def shares_run_with(self, other: "Side") -> bool:
-        mine, theirs = self.source, other.source
-        return (
-            isinstance(mine, StoredRun) and isinstance(theirs, StoredRun) and mine.id == theirs.id
-        )
+        ids = [side.source.id for side in (self, other) if isinstance(side.source, StoredRun)]
+        return len(ids) == 2 and ids[0] == ids[1]
 
 
 def slices_of(run: StoredRun, key: str) -> dict[str, Sequence[int]]:
-    """For each value that cases have under a key (or `tags`), their positions; largest first."""
+    """Return the cases' positions for each value under `key` (or `tags`), largest slice first."""
     found: dict[str, array[int]] = defaultdict(lambda: array("I"))
     keys = {"tags", "group"}
     for position, case in cases_of(run):
@@ -79,7 +77,7 @@ def slices_of(run: StoredRun, key: str) -> dict[str, Sequence[int]]:
 def baseline_side(
     baseline: Baseline, name: str, variant: str | None, *, against: str, store: Path | None = None
 ) -> Side:
-    """The variant that was named of a baseline, or else the one to hold `against` against."""
+    """Return a baseline's named `variant` as a side, or else the counterpart of `against`."""
     variants = baseline.record.variants
     chosen = counterpart(against, variants, name) if variant is None else variant
     if chosen not in variants:
@@ -93,7 +91,7 @@ def no_such_side(name: str, variant: str, variants: Sequence[str]) -> InputError
 
 
 def counterpart(variant: str, variants: Sequence[str], name: str) -> str:
-    """The variant of a baseline that a variant is held against: its namesake, or the only one."""
+    """Return the baseline's variant of the same name, or else the baseline's only variant."""
     if variant in variants:
         return variant
     if len(variants) == 1:
@@ -105,7 +103,7 @@ def counterpart(variant: str, variants: Sequence[str], name: str) -> str:
 
 
 def split_variant(name: str) -> tuple[str, str | None]:
-    """`RUN:variant` as its two parts. A file's path, and a variant's name, may hold a colon."""
+    """Split `RUN:variant` in two. A file's path and a variant's name may each hold a colon."""
     if (end := name.lower().find(".json:")) >= 0:
         return name[: end + 5], name[end + 6 :]
     if name.lower().endswith(".json"):
@@ -115,7 +113,7 @@ def split_variant(name: str) -> tuple[str, str | None]:
 
 
 Pair = tuple[CaseTally | None, CaseTally | None]
-"""A case as the baseline and as the variant have it."""
+"""One case's tally in the baseline, and in the variant."""
 Unpaired = Literal["only_baseline", "only_variant", "changed", "unscored", "not_applicable"]
 UNMATCHED = {
     "only_baseline": "only in the baseline",
@@ -126,7 +124,7 @@ UNMATCHED = {
 
 
 def join_cases(baseline: Side, variant: Side, metric: str) -> Iterator[Pair]:
-    """Every case of either side, with `None` for a side that lacks it.
+    """Yield every case of either side as a pair, with `None` for a side that lacks the case.
 
     Where only some of the variant's cases count, the baseline's other cases do not either.
     """
@@ -165,7 +163,7 @@ def why_unpaired(before: CaseTally | None, after: CaseTally | None) -> Unpaired 
 
 
 def paired_values(before: CaseTally, after: CaseTally, scale: Scale) -> tuple[float, float, float]:
-    """A paired case's two values and its weight: 1, or the mean of the two sides' events."""
+    """Return a pair's two values and its weight: 1, or the mean of the two sides' event counts."""
     if not scale.per_event:
         return before.total / before.scored, after.total / after.scored, 1
     (was, had), (now, has) = contribution(before, scale), contribution(after, scale)
@@ -183,7 +181,7 @@ def why_not_comparable(baseline: Side, variant: Side, metric: str) -> str | None
 def what_changed(
     metric: str, was: MetricRecord | None, now: MetricRecord, baseline: str
 ) -> str | None:
-    """Why a metric's values now do not mean what they did in the baseline, if so."""
+    """Say why a metric's values cannot be compared with the baseline's, or return `None`."""
     if was is None:
         return f"{baseline} does not have the metric {metric}"
     remarked = was.scale.model_copy(update={"pass_at": now.scale.pass_at})

@@ -1,4 +1,4 @@
-"""Each metric over a suite's runs, with the runs that did worse than the one before."""
+"""Follow each metric over a suite's runs, and compare each run with the previous run."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ class Point(NamedTuple):
     before: StoredRun | None
     """The last earlier run that has this variant."""
     change: Comparison | None
-    """From that run to this one, paired by case."""
+    """The change from `before` to this run, paired by case."""
 
 
 class Trend(NamedTuple):
@@ -34,7 +34,7 @@ class _Changes(Frozen):
 
 
 def trends_of(runs: Sequence[StoredRun]) -> list[Trend]:
-    """A trend for each metric and variant of these runs, which are given oldest first."""
+    """Return a trend for each metric and variant. Give the runs oldest first."""
     points: dict[str, dict[str, list[Point]]] = defaultdict(lambda: defaultdict(list))
     scales: dict[str, Scale] = {}
     last: dict[str, StoredRun] = {}
@@ -60,7 +60,6 @@ def _changes(before: StoredRun, run: StoredRun, variant: str) -> dict[str, Compa
         sides = sides_of(before)[variant], sides_of(run)[variant]
         return _Changes(comparisons=tuple(compare_sides([sides])))
 
-    changes = cached_summary(
-        run, f"{variant} against {before.id}", _Changes, compare, against=before
-    )
+    name = f"{variant} against {before.id}"
+    changes = cached_summary(run, name, _Changes, compare, against=before)
     return {each.metric: each for each in changes.comparisons}

@@ -1,1 +1,1 @@
-"""Reports for people: in the terminal, and in files."""
+"""Draw reports for people, in the terminal and in files."""

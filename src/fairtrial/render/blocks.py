@@ -1,4 +1,4 @@
-"""What a report is made of, apart from where it is shown. Each format draws these its own way."""
+"""The lines, tables and cards that every format draws, and the text that goes in a block."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -17,7 +17,7 @@ TONE_OF_VERDICT: dict[str, Tone] = {"pass": "good", "fail": "bad", "inconclusive
 
 @dataclass(frozen=True, slots=True)
 class Line:
-    """Text, never markup. `label` leads it, and only the label takes the tone if there is one."""
+    """Plain text, never markup. If a `label` leads the text, only the label takes the tone."""
 
     text: str
     tone: Tone = "plain"
@@ -34,7 +34,7 @@ class Table:
 
 @dataclass(frozen=True, slots=True)
 class Card:
-    """A title over labelled lines, such as one trial."""
+    """A title over labelled lines, as used for one trial."""
 
     title: str
     lines: Sequence[Line]
@@ -64,14 +64,14 @@ class _Estimate(_Bounded, Protocol):
 def bounds_text(
     bounded: _Bounded, show: Callable[[float], str] = figure, *, approximate: bool = False
 ) -> str:
-    """`[0.596, 0.982]`, with a `~` after it if it is approximate; a dash if there is none."""
+    """Return an interval as `[0.596, 0.982]`, with `~` if approximate, or a dash if unknown."""
     if bounded.low is None or bounded.high is None:
         return "–"
     return f"[{show(bounded.low)}, {show(bounded.high)}]" + (" ~" if approximate else "")
 
 
 def estimate_text(estimate: _Estimate | None, show: Callable[[float], str] = figure) -> str:
-    """`0.900 [0.596, 0.982]`, or as much of that as is known."""
+    """Return an estimate as `0.900 [0.596, 0.982]`, leaving out the unknown parts."""
     if estimate is None or estimate.value is None:
         return "–"
     if estimate.low is None or estimate.high is None:
@@ -84,7 +84,7 @@ def interval_text(interval: Interval | None, digits: int = 3) -> str:
 
 
 def rate_text(rate: Rate | None, digits: int = 3) -> str:
-    """`9/10 = 0.900 [0.596, 0.982]`."""
+    """Return a rate as `9/10 = 0.900 [0.596, 0.982]`."""
     return f"{rate.count:,}/{rate.of:,} = {interval_text(rate, digits)}" if rate else "–"
 
 
@@ -94,13 +94,13 @@ _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?([eE][+-]?\d+)?")
 
 
 def printable(value: Any) -> str:
-    """As text with no secret in it, and nothing that a terminal would obey."""
+    """Return a value as text, with secrets redacted and control characters escaped."""
     text = encodable(redact(as_text(value))).replace("\r\n", "\n")
     return _CONTROLS.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def one_line(value: Any, width: int = 200) -> str:
-    """Printable, on one line, and with its middle left out if it is long."""
+    """Return a value as one printable line, leaving out the middle of a long value."""
     text = " ".join(printable(value).split())
     if len(text) <= width:
         return text
@@ -109,7 +109,7 @@ def one_line(value: Any, width: int = 200) -> str:
 
 
 def cell(value: Any) -> str:
-    """For CSV. Text that a spreadsheet would run as a formula gets an apostrophe before it."""
+    """Return a value as a CSV cell. Text that would run as a formula gets a leading apostrophe."""
     text = encodable(as_text(value))
     runs = text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r"))
     return f"'{text}" if runs and not _NUMBER.fullmatch(text) else text

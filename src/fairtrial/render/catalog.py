@@ -1,4 +1,4 @@
-"""Describe the metrics from their own declarations: as data, as blocks and as Markdown."""
+"""Describe the metrics from their declarations: as data, as blocks and as Markdown."""
 
 import inspect
 import itertools
@@ -26,13 +26,13 @@ class MetricEntry(Frozen):
     name: str
     summary: str
     description: str
-    """The rest of its docstring, in Markdown."""
+    """The rest of the metric's docstring, in Markdown."""
     needs: tuple[str, ...]
     """Keys of the item; `a|b` is either."""
     uses: tuple[str, ...]
     scale: Scale
     judge_calls: str
-    """For each sample."""
+    """The judge calls for each sample, in words."""
     fewest_calls: int = Field(exclude=True)
     prompts: tuple[str, ...]
     options: dict[str, MetricOption]
@@ -76,7 +76,7 @@ def entry_sections(entry: MetricEntry) -> Iterator[Section]:
 
 
 def reference_markdown(entries: Sequence[MetricEntry]) -> str:
-    """A table of each family, and then its metrics in full."""
+    """Return the manual's page of metrics: a table for each family, then each metric in full."""
     parts = []
     for family, grouped in itertools.groupby(entries, lambda each: each.name.rpartition(".")[0]):
         members = list(grouped)
@@ -130,7 +130,7 @@ def _fewest_calls(entry: MetricEntry) -> str:
 
 
 def _sections_as_markdown(text: str) -> str:
-    """A docstring's `Args:` section as a Markdown list."""
+    """Rewrite a docstring's `Args:` and `Example:` sections as Markdown."""
 
     def as_list(section: re.Match[str]) -> str:
         items = re.sub(r"(?m)^ {4}(\w+):", r"- `\1`:", section[1])

@@ -1,4 +1,4 @@
-"""Comparisons and repeats as blocks."""
+"""Draw comparisons and repeats as blocks."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -33,7 +33,7 @@ _LEFT_OUT = UNMATCHED | {
 
 
 def compared_sections(compared: "Compared") -> Iterator[Section]:
-    """All that `fairtrial compare` shows."""
+    """Yield every section that `fairtrial compare` shows."""
     yield [Line(notice, "warning", "Note:") for notice in compared.notices]
     yield from worsened_sections(compared.comparisons)
     yield from repeats_sections(compared.repeats)
@@ -44,7 +44,7 @@ def compared_sections(compared: "Compared") -> Iterator[Section]:
 
 
 def comparison_sections(comparisons: Sequence[Comparison]) -> Iterator[Section]:
-    """For each two sides, a table of their differences, and what to know in reading it."""
+    """Yield a table of differences for each pair of sides, with remarks on reading the table."""
     tables: dict[tuple[str, ...], list[Comparison]] = {}
     for each in comparisons:
         tables.setdefault((each.variant, each.baseline, *(each.slice or ())), []).append(each)
@@ -54,7 +54,7 @@ def comparison_sections(comparisons: Sequence[Comparison]) -> Iterator[Section]:
         if paired := [each for each in rows if each.pairs]:
             blocks.append(_table(paired, keys))
         if not keys:
-            blocks += [line for each in rows for line in _remarks(each)]
+            blocks += [line for each in rows for line in remarks_on(each)]
         if any(each.approximate for each in paired):
             blocks.append(APPROXIMATE_NOTE)
         yield blocks
@@ -63,7 +63,7 @@ def comparison_sections(comparisons: Sequence[Comparison]) -> Iterator[Section]:
 def worsened_sections(
     comparisons: Sequence[Comparison], most: int = WORSENED_SHOWN
 ) -> Iterator[Section]:
-    """The cases that lost most, with both answers. Time and cost are not the answer's doing."""
+    """Yield a card for each case that lost most, with both answers. Time and cost are skipped."""
     shown: set[tuple[str, str, str]] = set()
     for each in comparisons:
         if each.scale.unit:
@@ -84,7 +84,7 @@ def worsened_sections(
 
 
 def repeats_sections(repeats: Mapping[str, Repeats]) -> Iterator[Section]:
-    """pass@k and pass^k for each variant's whole trials, and its metrics where they differ."""
+    """Yield a table of pass@k and pass^k for whole trials, and for any metric that differs."""
     rows, lines = [], []
     for variant, own in repeats.items():
         others = {name: each for name, each in own.metrics.items() if each != own.trials}
@@ -122,7 +122,8 @@ def _table(comparisons: list[Comparison], keys: list[str]) -> Table:
     return Table(header, rows, numbers=("from", "to", "difference", "p (Holm)", "effect"))
 
 
-def _remarks(each: Comparison) -> Iterator[Line]:
+def remarks_on(each: Comparison) -> Iterator[Line]:
+    """Yield what a reader should know about a comparison, such as the cases left out."""
     label = f"{each.metric}:"
     if each.problem:
         yield Line(f"not compared: {each.problem}", "warning", label)

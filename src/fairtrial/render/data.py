@@ -1,4 +1,4 @@
-"""A result as the JSON that `--json` prints."""
+"""Write results for programs to read, as JSON and as CSV."""
 
 import csv
 import json
@@ -10,17 +10,16 @@ from fairtrial.analysis.report import MetricSummary, Report
 from fairtrial.core.base import Frozen
 from fairtrial.render.blocks import cell
 
+_OF_A_COMPARISON = ("pairs", "difference", "low", "high", "p_value", "p_holm", "finding")
+_MORE_OF_A_COMPARISON = ("baseline_value", "value", "effect_size", "wins", "ties", "losses")
+
 
 def json_text(result: Frozen) -> str:
     return json.dumps(result.model_dump(mode="json"), indent=2, allow_nan=False) + "\n"
 
 
-_OF_A_COMPARISON = ("pairs", "difference", "low", "high", "p_value", "p_holm", "finding")
-_MORE_OF_A_COMPARISON = ("baseline_value", "value", "effect_size", "wins", "ties", "losses")
-
-
 def write_metrics_csv(report: Report, out: TextIO) -> None:
-    """A row for each variant and metric, with its difference from the baseline if it has one."""
+    """Write a row for each variant and metric, with any difference from the baseline."""
     compared = {(each.variant, each.metric): each for each in report.comparisons}
     differences = ("baseline", *_OF_A_COMPARISON) if compared else ()
     header = ["run", "verdict", "variant", "metric", *MetricSummary.model_fields]
@@ -44,7 +43,7 @@ def write_comparisons_csv(comparisons: Sequence[Comparison], out: TextIO) -> Non
 
 
 def write_rows(header: Iterable[str], rows: Iterable[Iterable[Any]], out: TextIO) -> None:
-    """No cell can become a formula."""
+    """Write a CSV table in which no cell can run as a formula."""
     writer = csv.writer(out)
     writer.writerow(map(cell, header))
     writer.writerows(map(cell, row) for row in rows)

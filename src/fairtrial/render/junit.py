@@ -1,4 +1,4 @@
-"""JUnit XML, which CI systems display: a test for each gate, and one for each trial."""
+"""Write JUnit XML, which CI systems display: a test for each gate and for each trial."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -29,7 +29,7 @@ class _Test(NamedTuple):
 
 
 def write_junit(run: StoredRun, report: Report, out: TextIO) -> None:
-    """An inconclusive gate or an undecided trial is an `error`, never a pass."""
+    """Write a run as JUnit XML. An inconclusive gate or undecided trial is an `error`."""
     out.write(
         f'<?xml version="1.0" encoding="UTF-8"?>\n<testsuites name={_quoted(report.suite)}>\n'
     )
@@ -52,7 +52,7 @@ def write_junit(run: StoredRun, report: Report, out: TextIO) -> None:
 
 
 def write_comparisons_junit(comparisons: Sequence[Comparison], out: TextIO) -> None:
-    """A test for each comparison, which fails if the variant is shown to be worse."""
+    """Write a test for each comparison, which fails if the variant is shown to be worse."""
     tests = [
         _Test(
             f"{each.metric}: {each.variant} against {each.baseline}",
@@ -103,7 +103,7 @@ def _write_suite(
     tests: Iterable[_Test],
     properties: dict[str, object] | None = None,
 ) -> None:
-    """The outcomes come apart from the tests, since the counts lead and the tests are streamed."""
+    """Write one `<testsuite>`. The counts come from `outcomes`, so that `tests` can stream."""
     counts = dict.fromkeys(("tests", *_COUNTED_AS.values()), 0)
     for outcome in outcomes:
         counts["tests"] += 1

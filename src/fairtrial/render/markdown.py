@@ -15,7 +15,7 @@ _LIVE = re.compile(r"(\S*(?:://|www\.)\S*|\S*(?<!pass)@\S+|#\d+)")
 
 
 def markdown(title: Line, sections: Iterable[Section]) -> str:
-    """The title, then the results, and then any cards, folded away."""
+    """Return the title and results as Markdown, with any cards folded away at the end."""
     results = [f"### {_inert(title.text)}"]
     cards: list[str] = []
     for section in sections:

@@ -1,4 +1,4 @@
-"""A run's report as blocks: the first failures, the metrics, comparisons, gates and a banner."""
+"""Draw a run's report as blocks: the first failures, metrics, comparisons, gates and banner."""
 
 import itertools
 from collections.abc import Iterator
@@ -57,7 +57,7 @@ def metrics_table(report: Report) -> Section:
     rows, is_approximate = [], False
     for metric, by_variant in view_of(report).rows.items():
         for variant, row in by_variant.items():
-            scored = f"{row.events} in {row.scored}" if row.events else row.scored
+            scored = (f"{row.events} in " if row.events else "") + f"{row.summary.scored:,}"
             left_out = ", ".join(map(str, row.left_out))
             rows.append([metric, variant, row.value, row.interval, scored, left_out])
             ends = row.summary.low, row.summary.high
@@ -69,10 +69,6 @@ def metrics_table(report: Report) -> Section:
     columns, *rows = (list(itertools.compress(row, keep)) for row in (columns, *rows))
     table = Table(columns, rows, numbers=("value", "scored"))
     return [table, APPROXIMATE_NOTE] if is_approximate else [table]
-
-
-def banner(report: Report) -> Line:
-    return view_of(report).banner
 
 
 def state_lines(run: StoredRun, report: Report) -> Iterator[Line]:

@@ -1,4 +1,4 @@
-"""The table of stored runs."""
+"""Draw the table of stored runs."""
 
 from collections.abc import Sequence
 from datetime import datetime

@@ -1,4 +1,4 @@
-"""Draw blocks in a terminal, or as plain lines where there is none."""
+"""Draw blocks in colour in a terminal, or as plain lines in a pipe or file."""
 
 import io
 import os
@@ -28,7 +28,7 @@ _STYLES: dict[Tone, str] = {
 
 
 class Terminal:
-    """Lines are never wrapped or cut, so that a pipe or a search finds them whole."""
+    """Prints sections. Lines are never wrapped or cut, so that a search finds a whole line."""
 
     def __init__(self, file: TextIO) -> None:
         self._file = file
@@ -59,19 +59,19 @@ class Terminal:
 
 
 def plain_text(sections: Iterable[Section]) -> str:
-    """What a terminal would show, for `str` to give."""
+    """Return the text that a terminal would show, without colour."""
     text = io.StringIO()
     Terminal(text).show(sections)
     return text.getvalue().rstrip("\n")
 
 
 def discard(stream: TextIO) -> None:
-    """Its reader, such as `head`, has gone. That must neither stop a run nor hide a failed gate."""
+    """Send a broken pipe's output nowhere, so that `| head` cannot stop a run or hide a failure."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def _console_if_terminal(file: TextIO) -> "Console | None":
-    """Plain lines need no console, and importing one is a noticeable part of a short run."""
+    """Return a rich console for a terminal only, since importing rich slows a short run."""
     if not (file.isatty() or any(name in os.environ for name in _FORCING_VARIABLES)):
         return None
     from rich.console import Console

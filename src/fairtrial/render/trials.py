@@ -1,4 +1,4 @@
-"""One trial for people: as a card of its result, or as a transcript."""
+"""Draw one trial, as a card of the result or as a transcript."""
 
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -14,7 +14,7 @@ _FLAGS = {"refused": "the model refused", "cut_off": "the reply was cut off"}
 
 
 def trial_card(trial: Trial, scales: Mapping[str, Scale], *, whole: bool = False) -> Card:
-    """Its input, answer and what went wrong; or `whole`, with nothing cut and every score."""
+    """Return a trial's input, answer and faults. `whole` cuts nothing and shows every score."""
     shown: Callable[[Any], str] = as_text if whole else one_line
     trace, case = trial.trace, trial.case
     facts = {"input": last_said(case.input), "answer": trace.answer, "reference": case.reference}
@@ -40,7 +40,7 @@ def trial_card(trial: Trial, scales: Mapping[str, Scale], *, whole: bool = False
 
 
 def transcript_card(trial: Trial) -> Card:
-    """What was said and done, in order."""
+    """Return a card of a trial's messages, tool calls and file changes, in order."""
     lines, turn = [], None
     for step in trial.trace.steps:
         if step.turn and step.turn != turn:
@@ -65,7 +65,7 @@ def trial_title(trial: Trial) -> str:
 
 
 def score_text(score: Score, scale: Scale) -> str:
-    """Its value or its status, and then its reason."""
+    """Return a score's value, or else its status, followed by the reason."""
     if score.value is None:
         result = score.status.replace("_", " ")
     else:

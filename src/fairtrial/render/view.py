@@ -1,4 +1,4 @@
-"""The words and counts of a run's report, worked out once for every format to draw."""
+"""Work out the words and counts of a run's report once, for every format to draw."""
 
 from functools import partial
 from typing import Literal, NamedTuple
@@ -40,7 +40,6 @@ class MetricRow(NamedTuple):
     summary: MetricSummary
     value: str
     interval: str
-    scored: str
     events: str | None
     """For a per-event metric, a count such as `3 of 40 events`."""
     left_out: list[Count]
@@ -56,9 +55,8 @@ class RunView(NamedTuple):
     restates_gates: bool
     """Whether `reason` adds nothing to a list of the gates."""
     counts: dict[str, TrialsView]
-    """By variant."""
     rows: dict[str, dict[str, MetricRow]]
-    """By metric, and then by variant."""
+    """By metric, and then by variant, as `counts` is."""
     spending: dict[str, list[str]]
     """By label: the judge's usage, and what the run paid if reuse made that less."""
 
@@ -149,7 +147,6 @@ def _metric_row(report: Report, metric: str, name: str) -> MetricRow:
         summary=summary,
         value=show(summary.value),
         interval=bounds_text(summary, show, approximate=summary.approximate),
-        scored=f"{summary.scored:,}",
         events=events,
         left_out=left_out,
         covered=given / variant.trials.total if is_partial else None,

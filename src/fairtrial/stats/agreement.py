@@ -1,6 +1,6 @@
-"""Cohen's kappa: how far two raters agree beyond chance.
+"""Measure agreement: Cohen's kappa, Spearman's correlation, and the effect of answer order.
 
-A verdict is A's share of the win, whichever was shown first: 1, 0.5 or 0; `None` if unreadable.
+An A/B verdict is A's share of the win, in either order: 1, 0.5 or 0, or `None` if unreadable.
 """
 
 import math
@@ -16,7 +16,6 @@ from fairtrial.stats.means import Estimate, Groups, clip, estimate_mean
 if TYPE_CHECKING:
     from fairtrial.stats.distributions import Floats
 
-
 Weights = Literal["linear", "quadratic"] | None
 
 # Half a count for each cell of a two-label table. More labels share the same total, since half
@@ -29,7 +28,7 @@ _DRAWS_PER_BATCH = 1000
 def confusion_matrix(
     first: Iterable[Hashable], second: Iterable[Hashable], labels: Sequence[Hashable]
 ) -> list[list[int]]:
-    """Counts with a row for each of the first rater's labels, and a column for the second's."""
+    """Return counts with a row for each first rater's label, and a column for each second's."""
     position = {label: index for index, label in enumerate(labels)}
     table = [[0] * len(labels) for _ in labels]
     for row, column in zip(first, second, strict=True):
@@ -47,7 +46,7 @@ def cohen_kappa(
     independent: float | None = None,
     seed: int = 0,
 ) -> Estimate | None:
-    """Kappa of a confusion matrix; `None` if it is empty or both raters kept to one same label.
+    """Return a confusion matrix's kappa, or `None` if it is empty or all in one agreed label.
 
     `weights` gives partial credit on an ordered scale: list every level, in order, used or not.
     `independent` is how many independent cases the counts are worth, if that is fewer than all.
@@ -74,7 +73,7 @@ def cohen_kappa(
 
 
 def _kappa(shares: "Floats", penalty: "Floats") -> "Floats":
-    """One minus the disagreement seen over that expected by chance, for each table of shares."""
+    """Return one minus the ratio of observed to chance disagreement, for each table of shares."""
     seen = (shares * penalty).sum(axis=(-2, -1))
     by_chance = (shares.sum(axis=-1) @ penalty * shares.sum(axis=-2)).sum(axis=-1)
     kappa: Floats = 1 - seen / by_chance
@@ -88,7 +87,7 @@ def spearman(
     *,
     independent: float | None = None,
 ) -> Estimate | None:
-    """The correlation, with an interval from four cases on; `None` if either side is constant.
+    """Return the rank correlation, or `None` if a side is constant. An interval needs 4 cases.
 
     `independent` is how many independent cases the values are worth, if that is fewer than all.
     """
@@ -111,14 +110,14 @@ def spearman(
 
 
 def _ranks(values: Sequence[float]) -> list[float]:
-    """Tied values share the middle of their ranks."""
+    """Return the values' ranks. Tied values share their middle rank."""
     ordered = sorted(values)
     return [(bisect_left(ordered, value) + bisect_right(ordered, value)) / 2 for value in values]
 
 
 @dataclass(frozen=True, slots=True)
 class OrderEffect:
-    """What the order of showing does to a judge. An estimate is `None` with no readable pairs."""
+    """How answer order sways a judge. An estimate is `None` if no pair was readable."""
 
     consistent: Estimate | None
     """The share of pairs with the same verdict in both orders."""
@@ -128,7 +127,7 @@ class OrderEffect:
 
 
 def combine_orders(a_first: float | None, b_first: float | None) -> float | None:
-    """The pair's one verdict: a win needs both orders, and an unreadable reply is not a tie."""
+    """Return a pair's verdict. A win needs both orders, and an unreadable reply is not a tie."""
     if a_first is None or b_first is None:
         return None
     return a_first if a_first == b_first else 0.5
@@ -137,7 +136,7 @@ def combine_orders(a_first: float | None, b_first: float | None) -> float | None
 def order_effect(
     pairs: Iterable[tuple[float | None, float | None]], confidence: float = 0.95
 ) -> OrderEffect:
-    """From each pair's verdicts with A shown first and with B shown first."""
+    """Measure the order effect from each pair's verdicts with A first and with B first."""
     consistent, first_place, unreadable = Groups(), Groups(), 0
     for a_first, b_first in pairs:
         if a_first is None or b_first is None:

@@ -1,4 +1,4 @@
-"""Correcting a judge with a few labels: prediction-powered inference (PPI++)."""
+"""Correct a judge with a few labels, by prediction-powered inference (PPI++)."""
 
 import math
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ def corrected_mean(
     *,
     padded: bool = True,
 ) -> Estimate | None:
-    """What the mean label would be if every case had one; `None` with no labels.
+    """Estimate the mean label as if every case were labelled, or return `None` with no labels.
 
     `judged` holds the judge's scores of the labelled cases, which must be a random sample, and
     `unlabelled` its scores of the others. `padded=False` gives the published form, whose
@@ -56,7 +56,7 @@ def corrected_mean(
 def judge_weight(
     labels: Sequence[float], judged: Sequence[float], unlabelled: Sequence[float]
 ) -> float:
-    """How far the judge is relied on (λ), from 0, which uses the labels alone, to 1."""
+    """Return the judge's weight λ, from 0, which uses the labels alone, to 1."""
     spread = Groups.of(chain(judged, unlabelled)).spread()
     if spread is None or len(labels) == 0 or len(unlabelled) == 0:
         return 0.0
@@ -70,7 +70,7 @@ def judge_weight(
 
 
 def _mean_and_error(values: Groups) -> tuple[float, float]:
-    """The standard error is the method's own, with n and not n − 1 under the variance."""
+    """Return the mean and the method's own standard error, which divides by n and not n − 1."""
     if values.count == 0:
         return 0.0, 0.0
     return values.mean, (values.spread() or 0.0) * math.sqrt(values.count - 1) / values.count

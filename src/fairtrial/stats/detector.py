@@ -37,11 +37,11 @@ class ChangeDetector:
 
     @property
     def evidence(self) -> float:
-        """How near an alert is, from 0 to 1."""
+        """Return how near an alert is, from 0 to 1."""
         return sum(self.state) / len(self.state) * self._alpha
 
     def add(self, value: float) -> bool:
-        """Take one value, and say whether it raises an alert. After one, it starts afresh."""
+        """Add a value, and return whether to alert. An alert resets the detector."""
         share = to_unit(value, *self._worst_and_best)
         if self._line in (0, 1):
             # Nothing is worse than the worst, and one flaw disproves a perfect mean.

@@ -18,19 +18,19 @@ _CLOSE_ENOUGH = 1e-15
 
 
 def check_level(level: float) -> float:
-    """A confidence, error rate, power or share, which must lie strictly between 0 and 1."""
+    """Return a confidence, error rate, power or share, refusing any outside (0, 1)."""
     if not 0 < level < 1:
         raise ValueError(f"expected a level between 0 and 1, such as 0.95, but got {level}")
     return level
 
 
 def tail(confidence: float) -> float:
-    """The chance that a two-sided interval leaves on each side."""
+    """Return the probability that a two-sided interval leaves on each side."""
     return (1 - check_level(confidence)) / 2
 
 
 def z_point(confidence: float) -> float:
-    """How many standard errors a two-sided normal interval spans each way."""
+    """Return how many standard errors a two-sided normal interval spans each way."""
     return -NormalDist().inv_cdf(tail(confidence))
 
 

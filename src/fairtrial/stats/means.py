@@ -1,21 +1,21 @@
-"""A rate, a mean or a pooled ratio, with an interval that keeps its coverage at small n."""
+"""Estimate a rate, a mean, a pooled ratio or pass@k, with intervals that hold at small n."""
 
 import math
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
-from math import comb
+from itertools import repeat
 from typing import Self
 
 from fairtrial.core.score import ROUNDING
 from fairtrial.stats.distributions import t_point, z_point
 
-# A spread this small beside the value is floating-point dust, not variation.
+# A spread this small beside the value is rounding error, not variation.
 _RELATIVE_ROUNDING = 1e-14
 
 
 @dataclass(frozen=True, slots=True)
 class Estimate:
-    """A value with its interval. An end that is `None` is one the data cannot give."""
+    """A value with an interval. An end is `None` if the data cannot give that end."""
 
     value: float
     low: float | None
@@ -47,14 +47,11 @@ class Groups:
 
     @classmethod
     def of(cls, totals: Iterable[float], sizes: Iterable[float] | None = None) -> Self:
-        """The units with these totals; each has size 1 unless `sizes` says otherwise."""
+        """Return units with these totals. Each unit has size 1 unless `sizes` is given."""
         groups = cls()
-        if sizes is None:
-            for total in totals:
-                groups.add(total)
-        else:
-            for total, size in zip(totals, sizes, strict=True):
-                groups.add(total, size)
+        units = zip(totals, repeat(1)) if sizes is None else zip(totals, sizes, strict=True)
+        for total, size in units:
+            groups.add(total, size)
         return groups
 
     def add(self, total: float, size: float = 1) -> None:
@@ -89,25 +86,25 @@ class Groups:
 
     @property
     def mean(self) -> float:
-        """The pooled ratio: all totals over all sizes."""
+        """Return the pooled ratio: the sum of the totals over the sum of the sizes."""
         return self.total / self.size
 
     def only_at(self, *values: float) -> bool:
-        """Whether every unit has size 1 and is one of (at most two of) these values."""
+        """Return whether every unit has size 1 and equals one of at most two `values`."""
         return self._levels is not None and self._levels.issubset(values)
 
     def standard_error(self) -> float:
-        """The usual cluster-robust standard error of the mean. It needs two units."""
+        """Return the cluster-robust standard error of the mean. Two units are needed."""
         return math.sqrt(self.count / (self.count - 1) * self._squares(self.mean)) / self.size
 
     def spread(self) -> float | None:
-        """The standard deviation of a unit; `None` while no two units differ."""
+        """Return the standard deviation of a unit, or `None` while no two units differ."""
         if self.count < 2 or self.standard_error() <= _RELATIVE_ROUNDING * abs(self.mean):
             return None
         return self.standard_error() * math.sqrt(self.count)
 
     def padded(self, low: float, high: float) -> tuple[float, float]:
-        """The mean and its standard error once a made-up unit is added at each end of the range."""
+        """Return the mean and standard error with a made-up unit at each end of the range."""
         pad = self._weight / self.size
         size = self.size + 2 * pad
         mean = (self.total + pad * (low + high)) / size
@@ -115,12 +112,12 @@ class Groups:
         return mean, math.sqrt(squares) / size
 
     def _squares(self, around: float) -> float:
-        """The sum over units of (total − around × size) squared."""
+        """Return the sum over units of (total − around × size) squared."""
         return max(self._scatter, 0.0) + self._weight * (self._centre - around) ** 2
 
 
 class ByUnit:
-    """Takes cases, and once closed has their sums by unit of evidence: the case, or its group.
+    """Sums cases by unit of evidence, which is the case or its group. `close` gives the sums.
 
     Memory grows with the groups, unless the cases of each are known to come `together`.
     """
@@ -131,7 +128,7 @@ class ByUnit:
         self._open: dict[Hashable, tuple[float, float]] = {}
 
     def add(self, group: Hashable, total: float, size: float = 1) -> None:
-        """A case whose `group` is `None` stands alone."""
+        """Add a case. A case whose `group` is `None` is a unit of its own."""
         if group is None:
             self._add_unit(total, size)
             return
@@ -151,7 +148,7 @@ class ByUnit:
 
 
 def wilson(hits: float, n: int, confidence: float = 0.95) -> Estimate:
-    """The rate of `hits` in `n` independent tries, with Wilson's score interval."""
+    """Return the rate of `hits` in `n` independent tries, with Wilson's score interval."""
     if n < 1 or not 0 <= hits <= n:
         raise ValueError(f"{hits} hits in {n} tries is not a rate")
     z = z_point(confidence)
@@ -171,7 +168,7 @@ def estimate_mean(
     *,
     binary: bool = True,
 ) -> Estimate | None:
-    """The mean of values declared to lie in [low, high], by the method that fits them.
+    """Estimate the mean of values declared to lie in [low, high], by the method that fits.
 
     `None` with no units. `binary=False` rules out Wilson, for values that only happen to sit at
     the ends, such as averaged repeats.
@@ -197,7 +194,7 @@ def estimate_mean(
 
 
 def clip(value: float, low: float | None, high: float | None) -> float:
-    """The nearest value within whichever bounds are known."""
+    """Return the nearest value within whichever bounds are known."""
     if low is not None and value < low:
         return float(low)
     if high is not None and value > high:
@@ -206,7 +203,7 @@ def clip(value: float, low: float | None, high: float | None) -> float:
 
 
 def to_unit(value: float, low: float, high: float) -> float:
-    """Where a value lies in its declared range, from 0 to 1. One outside it is refused."""
+    """Rescale a value from its declared range to [0, 1], refusing a value outside the range."""
     share = (value - low) / (high - low)
     if not -ROUNDING <= share <= 1 + ROUNDING:
         raise ValueError(f"{value} is outside the declared range, {low} to {high}")
@@ -234,13 +231,13 @@ def _plain_t(groups: Groups, low: float | None, high: float | None, confidence: 
 
 
 def pass_at_k(passes: int, repeats: int, k: int) -> float | None:
-    """The chance that any of k tries passes; `None` with fewer than k scored repeats."""
+    """Return the chance that any of k tries passes, or `None` with fewer than k repeats."""
     all_fail = pass_all_k(repeats - passes, repeats, k)
     return None if all_fail is None else 1 - all_fail
 
 
 def pass_all_k(passes: int, repeats: int, k: int) -> float | None:
-    """The chance that all of k tries pass (pass^k); `None` with fewer than k scored repeats."""
+    """Return the chance that all k tries pass (pass^k), or `None` with fewer than k repeats."""
     if k < 1 or not 0 <= passes <= repeats:
         raise ValueError(f"k must be at least 1, and passes from 0 to the {repeats} repeats")
-    return comb(passes, k) / comb(repeats, k) if repeats >= k else None
+    return math.comb(passes, k) / math.comb(repeats, k) if repeats >= k else None

@@ -1,4 +1,4 @@
-"""The difference between two systems that were tried on the same cases."""
+"""Estimate and test the difference between two systems that were tried on the same cases."""
 
 import math
 from array import array
@@ -14,12 +14,12 @@ _MOST_KEPT = 50_000
 
 
 def snap_to_zero(difference: float) -> float:
-    """0 for a difference that is only rounding."""
+    """Return 0 for a difference that is only rounding error."""
     return 0.0 if -_TIE <= difference <= _TIE else difference
 
 
 class Differences(ByUnit):
-    """Sums up cases' differences, and once closed can test them."""
+    """Sums the cases' differences by unit. Call `close` before `significance`."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -29,7 +29,7 @@ class Differences(ByUnit):
         self._largest = 0.0
 
     def significance(self) -> Significance:
-        """Each unit's sign is flipped whole. Past so many differences, their sums are enough."""
+        """Run a sign-flip test over the units, from running sums if there are very many."""
         count = self._higher + self._lower
         if count <= _MOST_KEPT:
             return sign_flip(self._changed)
@@ -54,7 +54,7 @@ class Differences(ByUnit):
 
 
 def difference_range(scale: Scale, factor: float = 1.0) -> tuple[float | None, float | None]:
-    """The range of a value less `factor` times another."""
+    """Return the range of one value minus `factor` times another."""
     if scale.low is None or scale.high is None:
         return None, None
     return scale.low - factor * scale.high, scale.high - factor * scale.low
@@ -68,7 +68,7 @@ def estimate_difference(
     largest: float = 0.0,
     factor: float = 1.0,
 ) -> Estimate | None:
-    """The mean difference with its interval; `None` with no pairs.
+    """Return the mean difference with an interval, or `None` with no pairs.
 
     `largest` is the size of the largest value on either side, which matters in an open range.
     """

@@ -1,4 +1,4 @@
-"""What this many cases can show, and how many it would take. A unit is a case or a group.
+"""Work out what a sample can detect, and how large it must be. A unit is a case or a group.
 
 For paired differences, give their own range, and the gate's line as `-max_drop`.
 """
@@ -10,28 +10,23 @@ from statistics import NormalDist
 from fairtrial.stats.distributions import check_level, t_point, z_point
 from fairtrial.stats.means import Groups
 
+_POWER = 0.8
 MOST_UNITS = 100_000
 """Past this many, a count says only that the estimate sits on the line: say "more than"."""
 
 
-def detectable_difference(
-    groups: Groups,
-    low: float | None,
-    high: float | None,
-    confidence: float = 0.95,
-    power: float = 0.8,
-) -> float | None:
-    """The smallest true difference that this many units would show; `None` if none can be named."""
+def detectable_difference(groups: Groups, low: float | None, high: float | None) -> float | None:
+    """Return the smallest true difference that these units would detect, or `None` if unknown."""
     spread = _cautious_spread(groups, low, high)
     if spread is None or groups.count < 2:
         return None
-    return _errors_apart(confidence, power) * spread / math.sqrt(groups.count)
+    return _errors_apart(0.95, _POWER) * spread / math.sqrt(groups.count)
 
 
 def units_needed(
-    spread: float, distance: float, confidence: float = 0.95, power: float = 0.8
+    spread: float, distance: float, confidence: float = 0.95, power: float = _POWER
 ) -> int | None:
-    """How many units of that standard deviation show that distance; `None` past `MOST_UNITS`."""
+    """Return how many units of this spread detect this distance, or `None` past `MOST_UNITS`."""
     reach = _errors_apart(confidence, power) * spread
     if reach >= abs(distance) * math.sqrt(MOST_UNITS):
         return None
@@ -39,26 +34,21 @@ def units_needed(
 
 
 def more_units(
-    groups: Groups,
-    low: float | None,
-    high: float | None,
-    line: float,
-    confidence: float = 0.95,
-    power: float = 0.8,
+    groups: Groups, low: float | None, high: float | None, line: float, confidence: float = 0.95
 ) -> int | None:
-    """About how many more units would settle an inconclusive gate, if the estimate is right.
+    """Estimate how many more units would decide an inconclusive gate, if the mean is right.
 
     `None` when that is over `MOST_UNITS` in all, or unbounded values have shown no spread.
     """
     spread = _cautious_spread(groups, low, high)
     if spread is None:
         return None
-    needed = units_needed(spread, groups.mean - line, confidence, power)
+    needed = units_needed(spread, groups.mean - line, confidence)
     return None if needed is None else max(1, needed - groups.count)
 
 
 def fewest_units(max_drop: float, span: float = 1.0, confidence: float = 0.95) -> int | None:
-    """The fewest units with which unchanged results pass a `max_drop` gate.
+    """Return the fewest units with which unchanged results pass a `max_drop` gate.
 
     With fewer, only a candidate that does better can pass. `None` past `MOST_UNITS`.
     """
@@ -77,7 +67,7 @@ def _errors_apart(confidence: float, power: float) -> float:
 
 
 def _cautious_spread(groups: Groups, low: float | None, high: float | None) -> float | None:
-    """Padded where the range allows, so that seeing no differences does not read as certainty."""
+    """Return the spread, padded if the range allows, so that no variation is not certainty."""
     if low is None or high is None or groups.count == 0:
         return groups.spread()
     _, error = groups.padded(low, high)

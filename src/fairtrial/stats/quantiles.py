@@ -11,7 +11,7 @@ from fairtrial.stats.means import Estimate
 def estimate_quantile(
     values: Iterable[float], share: float, confidence: float = 0.95
 ) -> Estimate | None:
-    """The value that `share` of independent values lie below; `None` with no values.
+    """Return the value that `share` of independent values lie below, or `None` with no values.
 
     The interval is two of the values. An end is `None` when there are too few to give it.
     """
@@ -39,7 +39,7 @@ def estimate_quantile(
 def quantile_difference(
     baseline: Iterable[float], candidate: Iterable[float], share: float, confidence: float = 0.95
 ) -> Estimate | None:
-    """The candidate's quantile minus the baseline's; `None` when either has no values.
+    """Return the candidate's quantile minus the baseline's, or `None` if either is empty.
 
     Each side gets half of the error, so the interval holds however the two are related.
     """

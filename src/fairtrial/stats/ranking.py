@@ -1,4 +1,4 @@
-"""Bradley-Terry: a ranking of variants from their wins, ties and losses."""
+"""Rank variants from their wins, ties and losses (Bradley-Terry), and find the Pareto front."""
 
 import functools
 from collections import Counter
@@ -13,6 +13,7 @@ from fairtrial.stats.means import Estimate
 if TYPE_CHECKING:
     from fairtrial.stats.distributions import Floats
 
+Point = Sequence[float | None]
 
 _DRAWS = 1000
 _CASES_PER_BATCH = 500
@@ -50,7 +51,7 @@ class Standing:
 
 
 class Tournament:
-    """Takes matches case by case. Cases or groups that went alike are only counted."""
+    """Collects matches case by case. Units with identical results are stored as one count."""
 
     def __init__(self) -> None:
         self._units: Counter[_Results] = Counter()
@@ -59,7 +60,7 @@ class Tournament:
         self._shared: dict[tuple[Match, int], tuple[Match, int]] = {}
 
     def add(self, matches: Iterable[Match], group: Hashable = None) -> None:
-        """Take one case's matches. The cases of a group must come one after another."""
+        """Add one case's matches. The cases of a group must come one after another."""
         if group is None or group != self._group:
             self._close_unit()
         self._group = group
@@ -69,7 +70,7 @@ class Tournament:
             self._open[match] += 1
 
     def rankings(self, confidence: float = 0.95, *, seed: int = 0) -> list[list[Standing]]:
-        """One ranking, best first, for each set of variants that matches connect.
+        """Return a ranking, best first, for each set of variants that matches connect.
 
         Variants of different sets cannot be compared. Each pair that met gets one made-up tie, so
         that an unbeaten variant has a finite strength.
@@ -88,7 +89,7 @@ class Tournament:
 
 
 def fit_strengths(wins: "Floats") -> "Floats":
-    """The likeliest strengths, where `wins[..., i, j]` is how often i beat j. Newton's method."""
+    """Fit the strengths by Newton's method. `wins[..., i, j]` is how often i beat j."""
     import numpy as np
 
     games = wins + wins.swapaxes(-1, -2)
@@ -151,13 +152,13 @@ def _rank(
 
 
 def _ranks(strengths: "Floats") -> "Floats":
-    """One more than the number of stronger variants, so that equals share a rank."""
+    """Rank each variant one past the number of stronger variants, so that equals share a rank."""
     ranks: Floats = 1.0 + (strengths[..., None, :] > strengths[..., None]).sum(axis=-1)
     return ranks
 
 
 def _patterns(units: Counter[_Results], names: Sequence[str]) -> list[tuple[_Wins, int]]:
-    """Each pattern of wins among these variants, with how many units have it."""
+    """Return each pattern of wins among these variants, with the pattern's number of units."""
     position = {name: index for index, name in enumerate(names)}
     met = set()
 
@@ -181,7 +182,7 @@ def _patterns(units: Counter[_Results], names: Sequence[str]) -> list[tuple[_Win
 def _total_wins(
     patterns: Sequence[tuple[_Wins, int]], variants: int, seed: int | None = None
 ) -> "Floats":
-    """The table of wins; with a seed, many tables, each with a random weight for every case."""
+    """Return the table of wins or, with a seed, many tables with randomly weighted cases."""
     import numpy as np
 
     random = np.random.default_rng(seed or 0)
@@ -199,11 +200,8 @@ def _total_wins(
     return total
 
 
-Point = Sequence[float | None]
-
-
 def pareto_front(points: Mapping[str, Point], higher_is_better: Sequence[bool]) -> list[str]:
-    """The names of the undominated points, in the order given. It reads estimates, not intervals.
+    """Return the names of the undominated points, in order, by estimates and not intervals.
 
     A measure that no point has is left out. Otherwise a point with an unknown measure neither
     beats nor is beaten: an unknown cost is not a low one, nor a high one.

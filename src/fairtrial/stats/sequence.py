@@ -23,7 +23,7 @@ _HALVINGS = 30
 
 
 def share_error(confidence: float = 0.95) -> tuple[float, float]:
-    """The sequence's `alpha` and the last look's `confidence`, which together keep `confidence`."""
+    """Split an error rate: return the sequence's `alpha` and the last look's `confidence`."""
     error = 1 - check_level(confidence)
     return error * _SEQUENCE_SHARE, 1 - error * (1 - _SEQUENCE_SHARE)
 
@@ -55,7 +55,7 @@ class BettingTest:
         return self._bets.count
 
     def add(self, total: float, size: float = 1) -> Side | None:
-        """Take a case's value, or a group's sum and size. A side, once given, stays."""
+        """Add a case's value, or a group's sum and size. A side, once decided, is final."""
         line = clip(self._line_for_the_rest(), 0, 1)
         share, weight, bet = self._bets.place(total, size)
         if self.side is None:
@@ -67,7 +67,7 @@ class BettingTest:
         return self.side
 
     def _line_for_the_rest(self) -> float:
-        """What the values still to come must average for the whole to land on the line."""
+        """Return what the remaining values must average for the whole to land on the line."""
         bets = self._bets
         if bets.population is None or bets.weight >= bets.population:
             return self._line
@@ -95,7 +95,7 @@ def sequence_interval(
     population: float | None = None,
     largest: float = 1,
 ) -> Estimate | None:
-    """The mean so far, amid the lines that `BettingTest` has not ruled out; `None` if no values."""
+    """Return the mean and the interval that `BettingTest` leaves open, or `None` with no values."""
     import numpy as np
 
     if len(totals) == 0:
@@ -137,7 +137,7 @@ class _Bets:
         self._scatter = 0.25
 
     def place(self, total: float, size: float) -> tuple[float, float, float]:
-        """The unit's value, its weight, and the bet that was made on it."""
+        """Return the unit's value, the unit's weight, and the size of the bet."""
         if not 0 < size <= self._largest:
             raise ValueError(f"a group of {size} is empty or over the largest, {self._largest}")
         share, weight = to_unit(total / size, *self._range), size / self._largest
@@ -155,7 +155,7 @@ class _Bets:
         return share, weight, bet
 
     def possible_means(self) -> tuple[float, float]:
-        """Where the mean would end if all the values to come were the lowest, or the highest."""
+        """Return the final mean if all remaining values were the lowest, and if the highest."""
         if self.population is None:
             return 0.0, 1.0
         least = self.total / self.population
@@ -165,7 +165,7 @@ class _Bets:
 def _highest_line_beaten(
     shares: "Floats", weights: "Floats", stakes: "Floats", bets: _Bets
 ) -> float:
-    """Found by halving, since the wealth from betting on "above" falls as the line rises."""
+    """Find the highest line beaten, by bisection: the wealth falls as the line rises."""
     import numpy as np
 
     weight_before = weights.cumsum() - weights

@@ -1,4 +1,4 @@
-"""Two-sided p-values for paired differences, and Holm's correction for having several."""
+"""Two-sided p-values for paired differences, and Holm's correction for multiple tests."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -29,12 +29,12 @@ class Significance(NamedTuple):
 
 
 def mcnemar(wins: int, losses: int) -> float:
-    """The exact p-value for pass/fail pairs, from the two counts of pairs that differ."""
+    """Return the exact p-value for pass/fail pairs, from the two counts of pairs that differ."""
     return min(1.0, 2 * binomial_cdf(min(wins, losses), wins + losses, 0.5))
 
 
 def sign_flip(differences: Iterable[float], seed: int = 0) -> Significance:
-    """How often random signs give a sum this far from zero. Pass each group as its one sum.
+    """Test how often random signs give a sum this far from zero. Pass each group as one sum.
 
     It is exact where that is cheap, and otherwise seeded. The order given does not matter.
     """
@@ -63,7 +63,7 @@ def sign_flip(differences: Iterable[float], seed: int = 0) -> Significance:
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
-    """The p-values, in the order given, adjusted so that together they keep their error rate."""
+    """Return the p-values in the order given, adjusted to keep the family-wise error rate."""
     adjusted = [1.0] * len(p_values)
     highest = 0.0
     for done, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
@@ -82,7 +82,7 @@ def _signed_sums(sizes: Sequence[float]) -> "Floats":
 
 
 def _enumerated(sizes: Sequence[float], observed: float) -> float:
-    """Every choice of signs, met in the middle: each half is listed, and one is searched."""
+    """Count every choice of signs by meeting in the middle: list both halves, and search one."""
     left, right = _signed_sums(sizes[::2]), _signed_sums(sizes[1::2])
     left.sort()
     right.sort()
@@ -91,7 +91,7 @@ def _enumerated(sizes: Sequence[float], observed: float) -> float:
 
 
 def _as_whole_steps(sizes: Sequence[float]) -> list[int] | None:
-    """Sizes of at most 1 as multiples of one step, as graded scores are, if that is cheap."""
+    """Express sizes of at most 1 as multiples of one step, if that is cheap."""
     per_unit = 1
     for size in set(sizes):
         fraction = Fraction(size).limit_denominator(_FINEST_STEP)
@@ -104,7 +104,7 @@ def _as_whole_steps(sizes: Sequence[float]) -> list[int] | None:
 
 
 def _convolved(steps: Sequence[int], observed: float) -> float:
-    """Twice the chance that the steps given a plus sign add up to so little."""
+    """Return twice the chance that the steps with a plus sign add up to so little."""
     import numpy as np
 
     chances = np.zeros(math.floor((sum(steps) - observed) / 2) + 1)
@@ -116,7 +116,7 @@ def _convolved(steps: Sequence[int], observed: float) -> float:
 
 
 def _sampled(sizes: Sequence[float], observed: float, seed: int) -> float:
-    """Random signs for the largest sizes, a block at a time; the rest add up to normal noise."""
+    """Sample signs for the largest sizes in blocks, and treat the rest as normal noise."""
     import numpy as np
 
     random = np.random.default_rng(seed)

@@ -27,12 +27,12 @@ class Axis(NamedTuple):
     high: float
 
     def at(self, value: float) -> float:
-        """How far along it a value is, in percent."""
+        """Return how far along the axis a value is, in percent."""
         share = (value - self.low) / (self.high - self.low)
         return round(100 * min(1.0, max(0.0, share)), 2)
 
     def down(self, value: float) -> float:
-        """The same from the top, for an upright axis."""
+        """Return how far down an upright axis a value is, in percent."""
         return round(100 - self.at(value), 2)
 
     @property
@@ -41,7 +41,7 @@ class Axis(NamedTuple):
 
 
 def axis_for(scale: Scale | None, intervals: Iterable[Any]) -> Axis:
-    """The metric's range. An open end is put at a round number beyond the intervals."""
+    """Return an axis over the metric's range. An open end is a round number past the intervals."""
     ends = _ends(intervals, "value")
     low, high = (scale.low, scale.high) if scale else (None, None)
     if low is None:
@@ -52,7 +52,7 @@ def axis_for(scale: Scale | None, intervals: Iterable[Any]) -> Axis:
 
 
 def close_axis(intervals: Iterable[Any]) -> Axis:
-    """Round numbers just outside the intervals, for a chart in which change is what matters."""
+    """Return an axis that ends on round numbers just outside the intervals, to show change."""
     ends = _ends(intervals, "value")
     if not ends:
         return Axis(0, 1)
@@ -67,7 +67,7 @@ def axis_around_zero(comparisons: Iterable[Any]) -> Axis:
 
 
 def spends_known(entries: Sequence[Entry]) -> list[Spend]:
-    """What at least two variants are known to have spent; money first."""
+    """Return the kinds of spending that are known for two variants or more, money first."""
     return [
         spend
         for spend in _SPENDS

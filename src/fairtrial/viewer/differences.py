@@ -1,4 +1,4 @@
-"""What differs between two sides: the cases that moved, with both answers, and the prompts."""
+"""Find what differs between two sides: the cases that moved, both answers, and the prompts."""
 
 import difflib
 import heapq
@@ -7,8 +7,6 @@ from typing import Any, NamedTuple
 
 from fairtrial.analysis.compare import Comparison, PairedCase, paired_cases
 from fairtrial.analysis.sides import Side
-from fairtrial.render.blocks import Line
-from fairtrial.render.comparison import comparison_sections
 from fairtrial.store.queries import light_case, trials_at
 from fairtrial.store.stored_run import StoredRun
 from fairtrial.store.tallies import worst_trace
@@ -20,7 +18,7 @@ _LONGEST_ANSWER = 3000
 
 
 class Shown(NamedTuple):
-    """One side of a case: its repeat that scored worst."""
+    """One side of a case, shown by the repeat that scored worst."""
 
     value: float | None
     pieces: list[Piece] | None
@@ -44,8 +42,8 @@ class _Found(NamedTuple):
     reference: str = ""
 
 
-def most_telling_comparison(comparisons: Sequence[Comparison]) -> int:
-    """The place of the one to read first: what got worse, and answers before time and cost."""
+def default_comparison(comparisons: Sequence[Comparison]) -> int:
+    """Return the index of the comparison to show first: regressions, and then time and cost."""
 
     def urgency(place: int) -> tuple[bool, ...]:
         each = comparisons[place]
@@ -61,16 +59,10 @@ def by_sides(comparisons: Sequence[Comparison]) -> dict[tuple[str, str], list[Co
     return tables
 
 
-def remarks_on(comparison: Comparison) -> list[Line]:
-    """What to know in reading it, in the terminal's words."""
-    blocks = (block for section in comparison_sections([comparison]) for block in section)
-    return [block for block in blocks if isinstance(block, Line) and block.label]
-
-
 def moved_cases(
     comparison: Comparison, baseline: Side, variant: Side, *, better: bool, skip: int, most: int
 ) -> Iterator[Moved]:
-    """The cases that got worse, or better; the largest change first."""
+    """Yield the cases that got worse, or better, with the largest change first."""
 
     def loss(case: PairedCase) -> float:
         return (case.gain or 0) * (-1 if better else 1)
@@ -85,14 +77,14 @@ def moved_cases(
 
 
 def stored_cases(comparison: Comparison) -> Iterator[Moved]:
-    """The worsened cases that a comparison holds itself, for when its runs are not at hand."""
+    """Yield the worsened cases stored in a comparison, for when the runs are not at hand."""
     for case in comparison.worsened:
         values = case.baseline_value, case.value
         yield _moved(case.case, values, _Found(case.baseline_answer), _Found(case.answer))
 
 
 def setup_changes(baseline: Side, variant: Side) -> dict[str, str] | None:
-    """By name, a unified diff of the model and each prompt that differ; `None` if not known."""
+    """Return a unified diff for each changed model or prompt, or `None` if a setup is unknown."""
     before, after = _setup(baseline), _setup(variant)
     if before is None or after is None:
         return None

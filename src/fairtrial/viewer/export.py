@@ -1,4 +1,4 @@
-"""A run or a comparison as one file, which needs no script, no server and no network."""
+"""Export a run or a comparison as one file, which needs no script, server or network."""
 
 import base64
 import hashlib
@@ -41,13 +41,13 @@ class _Embedded(NamedTuple):
 
 def write_run_page(path: Path, run: StoredRun, report: Report) -> None:
     """Write a run's page. The run's store must be open."""
-    _write(path, run_page(run, report))
+    write_whole(path, as_bytes(run_page(run, report)))
 
 
 def write_comparison_page(
     path: Path, compared: Compared, store: str | os.PathLike[str] | None = None
 ) -> None:
-    """Write a comparison's page. Where the store has both runs, it gives inputs and prompts."""
+    """Write a comparison's page, with inputs and prompts if the store has both runs."""
     with open_finder(store) as finder:
         pairs = []
         for names in by_sides(compared.comparisons):
@@ -56,7 +56,7 @@ def write_comparison_page(
                 # A baseline's name may have moved since, as it does with --promote.
                 if all(isinstance(side.source, StoredRun) for side in (baseline, variant)):
                     pairs.append((baseline, variant))
-        _write(path, comparison_page(compared, pairs))
+        write_whole(path, as_bytes(comparison_page(compared, pairs)))
 
 
 def run_page(run: StoredRun, report: Report | None = None) -> str:
@@ -89,10 +89,6 @@ def _page(template: str, **values: Any) -> str:
     return render(template, exported=True, style=Markup(style), policy=policy, **values)
 
 
-def _write(path: Path, page: str) -> None:
-    write_whole(path, as_bytes(page))
-
-
 def _worst_first(run: StoredRun, most: int) -> list[int]:
     positions: dict[int, None] = {}
     for kind in ("failed", "errored", None):
@@ -101,7 +97,7 @@ def _worst_first(run: StoredRun, most: int) -> list[int]:
 
 
 def _trials(run: StoredRun, rows: list[Row]) -> dict[Slot, _Embedded]:
-    """The trial that each cell shows, whole, while there is room; those that went wrong first."""
+    """Render each cell's trial in full while there is room, starting with the failures."""
     played = [cell.first for row in rows for cell in row.cells.values() if cell.first.trace]
     trials, room = {}, BYTES_OF_TRIALS
     for facts in sorted(played, key=lambda trial: bool(trial.passed)):

@@ -1,4 +1,4 @@
-"""The grid of cases by variants: what an address asks of it, and its rows."""
+"""Build the grid of cases by variants, from the filters in a request."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
@@ -17,7 +17,7 @@ _QUERY_NAMES = ("show", "q", "sort", "key", "value")
 
 
 class Cell(NamedTuple):
-    """One variant's repeats of one case. The first that did not pass speaks for them."""
+    """One variant's repeats of one case. `first` is the first repeat that did not pass, if any."""
 
     trials: list[TrialFacts]
     first: TrialFacts
@@ -33,7 +33,7 @@ class Row(NamedTuple):
 
 
 def sorts_of(run: StoredRun) -> dict[str, str]:
-    """Each value that `sort` can have, and its name for people."""
+    """Return each value that `sort` can have, with a label."""
     sorts = {"id": "Id", "slowest": "Slowest first", "costliest": "Costliest first"}
     for metric in run.record.metrics:
         sorts |= {f"{end}:{metric}": f"{metric}, {end} first" for end in ("lowest", "highest")}
@@ -52,36 +52,36 @@ def query_of(request: PageRequest, run: StoredRun) -> CaseQuery:
 
 
 def filters_of(request: PageRequest) -> dict[str, str]:
-    """The part of the address that chooses cases, to carry along to a trial and back."""
+    """Return the query parameters that choose cases, to carry along to a trial and back."""
     return {name: request.text(name) for name in _QUERY_NAMES if request.text(name)}
 
 
 def rows_at(run: StoredRun, positions: Iterable[int]) -> Iterator[Row]:
-    """Each row holds only excerpts, so no more than one trace is in memory."""
+    """Yield a row of excerpts for each position, with one trace in memory at a time."""
     for position in positions:
         case, trials = light_case(run, position), trials_at(run, position)
         cells, asked = {}, None
         for variant in dict.fromkeys(trial.variant for trial in trials):
             own = [trial for trial in trials if trial.variant == variant]
-            first = most_telling(own)
+            first = representative_trial(own)
             trace = trace_of(run, first)
             asked = asked or excerpt(question_of(case, trace))
             cells[variant] = Cell(own, first, excerpt(outcome_of(trace)), run.scores(first.slot))
         yield Row(position, case.id, asked or "", cells)
 
 
-def most_telling(trials: list[TrialFacts]) -> TrialFacts:
-    """The first that went wrong, or else the first."""
+def representative_trial(trials: list[TrialFacts]) -> TrialFacts:
+    """Return the first trial that went wrong, or else the first trial."""
     return min(trials, key=lambda trial: (trial.trace is None, bool(trial.passed)))
 
 
 def trace_of(run: StoredRun, trial: TrialFacts) -> Trace:
-    """An empty trace for a trial that is not yet played."""
+    """Return a trial's trace, which is empty if the trial is not yet played."""
     return (trial.trace is not None and light_trace(run, trial.trace)) or Trace()
 
 
 def question_of(case: Case, trace: Trace) -> Any:
-    """What was asked: the input, or else how the conversation began."""
+    """Return the case's input, or else the conversation's first user message."""
     asked = own_case(case, trace).input
     if is_chat(asked):
         said = [message for message in asked if message["role"] == "user"] or asked
@@ -93,7 +93,7 @@ def question_of(case: Case, trace: Trace) -> Any:
 
 
 def outcome_of(trace: Trace) -> Any:
-    """The answer, or what went wrong in its place."""
+    """Return the trace's answer, or the failure that took the answer's place."""
     if trace.status != "ok" and trace.failures:
         return trace.failures[-1].message
     return trace.answer

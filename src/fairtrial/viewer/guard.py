@@ -1,4 +1,4 @@
-"""Decide who may use the viewer, and keep what it shows from doing anything."""
+"""Decide who may use the viewer, and keep displayed content from running as code."""
 
 import ipaddress
 import secrets
@@ -30,7 +30,7 @@ def is_loopback(host: str) -> bool:
 
 
 def token_for(host: str) -> str | None:
-    """A new token, unless only this machine can reach the address."""
+    """Return a new access token, or `None` if only this machine can reach the address."""
     return None if is_loopback(host) else secrets.token_urlsafe(24)
 
 
@@ -72,7 +72,7 @@ async def add_headers(_: web.Request, response: web.StreamResponse) -> None:
 
 
 def _parts(url: str) -> tuple[str, str]:
-    """Its host's name, and that name with its port."""
+    """Return an address's host name, and the host name with the port."""
     try:
         parts = urlsplit(url.lower())
     except ValueError:

@@ -1,4 +1,4 @@
-"""One trial, whole, for its page in the viewer and for an exported file."""
+"""Gather one whole trial, for the trial's page and for an exported file."""
 
 from typing import Any, NamedTuple
 
@@ -16,16 +16,13 @@ class Inspected(NamedTuple):
     case: Case
     trace: Trace
     scores: dict[str, Score]
-    """Those that need looking at come first."""
+    """Failures and errors come first."""
     transcript: Transcript
-
-    @property
-    def texts(self) -> dict[str, Any]:
-        return texts_of(self.case, self.trace)
+    texts: dict[str, Any]
 
 
 def inspect(run: StoredRun, facts: TrialFacts, **layout: Any) -> Inspected:
-    """`layout` is the transcript's."""
+    """Return a trial with its scores and transcript. `layout` is passed to `Transcript`."""
     trace, scores = trace_of(run, facts), run.scores(facts.slot)
 
     def urgency(metric: str) -> tuple[bool, ...]:
@@ -35,11 +32,12 @@ def inspect(run: StoredRun, facts: TrialFacts, **layout: Any) -> Inspected:
 
     scores = {metric: scores[metric] for metric in sorted(scores, key=urgency)}
     transcript = Transcript(run, facts.trace or 0, trace, scores, **layout)
-    return Inspected(facts, light_case(run, facts.position), trace, scores, transcript)
+    case = light_case(run, facts.position)
+    return Inspected(facts, case, trace, scores, transcript, texts_of(case, trace))
 
 
 def texts_of(case: Case, trace: Trace) -> dict[str, Any]:
-    """By name, what was asked, answered and expected, and then what else a metric reads."""
+    """Return the input, answer and reference by name, and then the other fields that are set."""
     main = {"input": question_of(case, trace), "answer": trace.answer, "reference": case.reference}
     others = case.fields | trace.output | {"metadata": case.metadata or None}
     texts = main | {name: value for name, value in others.items() if name not in main}

@@ -11,6 +11,7 @@ from fairtrial.core.jsontext import as_text
 from fairtrial.core.numbers import count_of, figure, money, p_text, signed
 from fairtrial.core.score import Scale, Score
 from fairtrial.render.blocks import interval_text, rate_text
+from fairtrial.render.comparison import remarks_on
 from fairtrial.render.trials import score_text
 from fairtrial.viewer import charts, differences, links, text
 
@@ -19,7 +20,7 @@ _SECONDS = Scale(unit="s")
 
 
 def render(template: str, *, exported: bool = False, **values: Any) -> str:
-    """An `exported` page has no link into the viewer, and no form."""
+    """Fill a template. An `exported` page has no link into the viewer, and no form."""
     return _environment(exported).get_template(template).render(values)
 
 
@@ -40,10 +41,9 @@ def _environment(exported: bool) -> Environment:
     shared = (
         *(count_of, figure, money, p_text, signed, interval_text, rate_text),
         *(links.link, links.run_link, links.trial_link, charts.axis_for, charts.axis_around_zero),
-        charts.close_axis,
-        charts.spends_known,
+        *(charts.close_axis, charts.spends_known),
         *(text.clip, text.markdown, text.diff_lines, text.as_table),
-        *(differences.by_sides, differences.remarks_on),
+        *(differences.by_sides, remarks_on),
     )
     environment.globals |= {function.__name__: function for function in shared}
     environment.globals["exported"] = exported
@@ -62,7 +62,7 @@ def _environment(exported: bool) -> Environment:
 
 
 def _percent(share: float) -> str:
-    """Never rounded to none or all."""
+    """Return a share as a percentage that is never rounded to 0% or 100%."""
     return "<1%" if 0 < share < 0.01 else ">99%" if 0.99 < share < 1 else f"{share:.0%}"
 
 

@@ -1,4 +1,4 @@
-"""What a view is asked, and what it can answer."""
+"""The request that a view takes, and the responses that a view can return."""
 
 import io
 import tempfile
@@ -59,7 +59,7 @@ class PageRequest:
             raise NotFound(error.problem) from None
 
     def here(self, **changes: Any) -> str:
-        """This address with its query changed, and back at its first page unless one is given."""
+        """Return this address with a changed query, at the first page unless `page` is given."""
         return link(self.path, **{**self.query, "page": None, **changes})
 
 
@@ -94,7 +94,7 @@ View = Callable[[PageRequest], Answer]
 def download(
     name: str, media_type: str, write: Callable[[TextIO], object], encoding: str = "utf-8"
 ) -> File:
-    """What `write` writes, as a file to save. It waits on disk, so its size costs no memory."""
+    """Return the output of `write` as a download, held on disk so that size costs no memory."""
     staged = tempfile.TemporaryFile()  # noqa: SIM115 (the response closes it)
     try:
         text = io.TextIOWrapper(staged, encoding=encoding, errors="backslashreplace", newline="")

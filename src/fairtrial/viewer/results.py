@@ -1,4 +1,4 @@
-"""What a run came to, for its page in the viewer and for its exported file."""
+"""Gather a run's results, for the run's page and for an exported file."""
 
 import threading
 import time
@@ -22,7 +22,7 @@ from fairtrial.store.queries import count_done
 from fairtrial.store.stored_run import StoredRun
 from fairtrial.store.summaries import cached_summary
 
-# A pass over a run serves for this many times as long as it took, however many pages are open.
+# A live run's overview is cached for this many times as long as it took to compute.
 _CACHE_FACTOR = 20
 _CHEAP_SECONDS = 0.2
 # The report's other sections are drawn from their blocks, as the terminal draws them.
@@ -32,9 +32,9 @@ _SECTIONS_WITH_TEMPLATES = ("corrected", "audit", "leaderboard")
 class Snapshot(NamedTuple):
     overview: Overview
     progress: tuple[int, int] | None = None
-    """While it runs: how many trials are scored, and how many are planned."""
+    """While the run is going: how many trials are scored, and how many are planned."""
     as_of: float | None = None
-    """When it was worked out, if later pages are to show it too."""
+    """When the overview was computed, if it is cached for later pages."""
 
 
 @dataclass(slots=True)
@@ -48,7 +48,7 @@ _latest: defaultdict[tuple[Path, str], _Latest] = defaultdict(_Latest)
 
 
 def snapshot_of(run: StoredRun) -> Snapshot:
-    """Up to date once the run has ended, and while a pass over it is cheap."""
+    """Return a run's overview. While a large run is going, the overview may be a little old."""
     key = run.store_path, run.id
     if run.state != "running":
         _latest.pop(key, None)
@@ -67,7 +67,7 @@ def snapshot_of(run: StoredRun) -> Snapshot:
 
 
 def results_of(run: StoredRun, report: Report | None = None) -> dict[str, Any]:
-    """The values of `parts/results.html`."""
+    """Return the values that `parts/results.html` draws."""
     overview, progress, as_of = snapshot_of(run)
     report = report or overview.report
     sections = {
@@ -97,7 +97,7 @@ def labels_summary(run: StoredRun) -> LabelSummary:
 
 
 def cached_leaderboard(run: StoredRun, profile: str = DEFAULT_PROFILE) -> Leaderboard | None:
-    """`None` if the run has one variant, or nothing that measures quality."""
+    """Return the leaderboard, or `None` if the run has one variant or no quality metric."""
 
     def compute() -> Leaderboard:
         leaderboard = leaderboard_of(run, profile=profile)

@@ -53,7 +53,7 @@ READS: dict[str, View] = {
 }
 WRITES: dict[str, View] = {
     "/runs/{run}/cases": cases.save,
-    "/runs/{run}/labels": labels.bring_in,
+    "/runs/{run}/labels": labels.upload_labels,
     "/runs/{run}/queues": queue.draw,
     "/runs/{run}/queues/{queue}": queue.label,
     "/runs/{run}/queues/{queue}/undo": queue.undo,

@@ -35,14 +35,14 @@ class Piece(NamedTuple):
 
 
 def whole(value: Any) -> str:
-    """Text as it is, and any other value as indented JSON."""
+    """Return text unchanged, and any other value as indented JSON."""
     if isinstance(value, dict | list | tuple):
         return json.dumps(value, indent=2, ensure_ascii=False, default=repr)
     return as_text(value)
 
 
 def by_name(arguments: Any) -> str:
-    """A tool call's arguments, each on a line. Text is as it is, so that code can be read."""
+    """Return a tool call's arguments, one to a line. Text is not quoted, so code stays legible."""
     if not isinstance(arguments, dict):
         return as_text(arguments)
     values = {
@@ -58,23 +58,23 @@ def clip(value: Any, longest: int = LONGEST) -> Clipped:
 
 
 def excerpt(value: Any, width: int = 160) -> str:
-    """The start, on one line."""
+    """Return the start of a value, on one line."""
     text = as_text(value)
     start = " ".join(printable(text[: 4 * width]).split())
     return start if len(start) <= width and len(text) <= 4 * width else f"{start[:width].rstrip()}…"
 
 
 def markdown(text: str) -> Markup:
-    """With no raw HTML and no images, and with links only to the web."""
+    """Render Markdown with no raw HTML and no images, and with links only to the web."""
     parser = _parser()
     tokens = parser.parse(text)
     for token in tokens:
-        _tame(token)
+        _sanitise(token)
     return Markup(parser.renderer.render(tokens, parser.options, {}))
 
 
 def side_by_side(before: str, after: str) -> tuple[list[Piece], list[Piece]]:
-    """Two texts in pieces, with the words that only one of them has marked."""
+    """Split two texts into pieces, and mark the words that only one text has."""
     old, new = _WORDS.findall(before), _WORDS.findall(after)
     matcher = difflib.SequenceMatcher(str.isspace, old, new)
     changes = matcher.get_opcodes()
@@ -88,7 +88,7 @@ def side_by_side(before: str, after: str) -> tuple[list[Piece], list[Piece]]:
 
 
 def diff_lines(diff: str) -> Iterator[tuple[str, str]]:
-    """Each line of a unified diff after its heading, as `added`, `removed`, `hunk` or `same`."""
+    """Yield each line of a unified diff with its kind: `added`, `removed`, `hunk` or `same`."""
     lines = diff.splitlines()
     start = next((at for at, line in enumerate(lines) if line.startswith("@@")), 0)
     if lines and lines[start].startswith(("@@ -0,", "@@ -1,", "@@ -1 ")):
@@ -98,7 +98,7 @@ def diff_lines(diff: str) -> Iterator[tuple[str, str]]:
 
 
 def as_table(value: Any) -> Sequence[str] | None:
-    """The columns of a short list of like objects, such as claims with their verdicts."""
+    """Return the columns of a short list of similar objects, or `None` for any other value."""
     if not isinstance(value, list) or not 0 < len(value) <= _MOST_ROWS:
         return None
     if not all(isinstance(row, dict) and row.keys() == value[0].keys() for row in value):
@@ -118,7 +118,7 @@ def _parser() -> MarkdownIt:
     return parser
 
 
-def _tame(token: Token) -> None:
+def _sanitise(token: Token) -> None:
     if token.type in ("heading_open", "heading_close"):  # An answer's are not the page's.
         token.tag = "p"
     if token.type == "heading_open":
@@ -134,11 +134,11 @@ def _tame(token: Token) -> None:
     token.attrs.pop("style", None)
     _keep_products(token.children or [])
     for child in token.children or ():
-        _tame(child)
+        _sanitise(child)
 
 
 def _keep_products(tokens: list[Token]) -> None:
-    """`2*3 + 4*5` is arithmetic. As emphasis it would read `23 + 45`."""
+    """Undo emphasis inside a word, so that `2*3 + 4*5` does not read as `23 + 45`."""
     opened: list[tuple[Token, bool]] = []
     before = ""
     for token in tokens:

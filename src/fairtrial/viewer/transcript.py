@@ -1,4 +1,4 @@
-"""Lay a trace out for reading: each step under the one that started it, a page at a time."""
+"""Lay a trace out for reading: each step under its parent step, a page at a time."""
 
 import base64
 from collections import Counter, defaultdict
@@ -30,7 +30,7 @@ class Entry(NamedTuple):
 
 
 class Transcript:
-    """`shown` chooses steps. `embedded` puts small images in the page itself."""
+    """One page of a trace's steps. `shown` filters steps, and `embedded` inlines small images."""
 
     def __init__(
         self,
@@ -57,7 +57,7 @@ class Transcript:
         }
 
     def place_of(self, step_id: str) -> tuple[int, int] | None:
-        """A step's number, and the page that it is on."""
+        """Return a step's number and page."""
         return self._places.get(step_id)
 
     def places_of(self, ids: Iterable[str], but: Iterable[str] = ()) -> list[tuple[int, int]]:
@@ -70,7 +70,7 @@ class Transcript:
         return run_link(self.run, "text", trace=self.trace_id, step=entry.number, part=part)
 
     def source_of(self, image: Image) -> str | None:
-        """`None` for an image that is elsewhere, or cannot be shown."""
+        """Return an image's address, or `None` if the image is remote or cannot be shown."""
         data = find_blob(self.run, image.blob) if image.blob else None
         if data is None or (kind := image_type(data)) is None:
             return None
@@ -82,7 +82,7 @@ class Transcript:
 
 
 def faults_in(score: Score, scale: Scale) -> list[str]:
-    """The steps that went wrong: the hits or, where higher is better, the other events."""
+    """Return the steps that went wrong: the hits or, if higher is better, the other events."""
     hits = Counter(score.hits)
     return list(Counter(score.events) - hits if scale.higher_is_better else hits)
 

@@ -23,7 +23,7 @@ MIN_EVENTS = 5
 
 @dataclass(frozen=True, slots=True)
 class GateCheck:
-    """One gate, for one variant."""
+    """One gate applied to one variant."""
 
     gate: Gate
     run: StoredRun
@@ -50,7 +50,7 @@ class GateCheck:
         return Evidence(side.cases(metric), side.metrics[metric].scale, fill, gate.percentile)
 
     def pairs(self) -> Iterator[Pair]:
-        """The slice's cases with the baseline's, and the baseline's cases that the run has lost."""
+        """Yield the slice's cases paired with the baseline's, and cases that the run has lost."""
         assert self.baseline is not None
         if self.baseline.shares_run_with(self.side):
             yield from join_cases(self.baseline, self.side, self.metric)
@@ -64,7 +64,7 @@ class GateCheck:
 
 
 def checks_of(run: StoredRun) -> list[list[GateCheck]]:
-    """For each of the run's gates, a check for each variant that it holds for."""
+    """Return a list for each of the run's gates, with a check for each variant that is gated."""
     gates = run.record.gates
     slices: list[Positions] = [None] * len(gates)
     if sliced := {index: array("I") for index, gate in enumerate(gates) if gate.is_sliced}:
@@ -98,11 +98,11 @@ class Outcome(Frozen):
     too_few: bool = Field(False, exclude=True)
     """Inconclusive only because the interval is too wide."""
     waived: bool = False
-    """Not shown either way: `--inconclusive` gave it its verdict."""
+    """The evidence was inconclusive, and `--inconclusive` set the verdict."""
 
 
 class GateResult(Frozen):
-    """A gate's worst outcome over the variants that it holds for."""
+    """A gate's worst outcome over the gated variants."""
 
     gate: str
     verdict: Verdict
@@ -116,7 +116,7 @@ def worst_verdict(verdicts: Iterable[Verdict]) -> Verdict:
 
 
 def over_variants(gate: Gate, outcomes: dict[str, Outcome]) -> GateResult:
-    """`named` puts each variant's name before its reason."""
+    """Combine the variants' outcomes into a gate's result. The worst verdict decides."""
     verdict = worst_verdict(outcome.verdict for outcome in outcomes.values())
     reasons = [
         f"{name}: {outcome.reason}" if len(outcomes) > 1 else outcome.reason
@@ -129,8 +129,8 @@ def over_variants(gate: Gate, outcomes: dict[str, Outcome]) -> GateResult:
 def why_too_few_scored(
     gate: Gate, counts: Counts, scale: Scale, *, counting_unknown: bool = False
 ) -> str | None:
-    """Why too little was scored to decide on, if so: a system must not win by saying nothing."""
-    least = gate.min_scored
+    """Say why too few trials were scored, or return `None`. A silent system must not pass."""
+    least, trials = gate.min_scored, count_of(counts.trials, "trial")
     if scale.per_event and (least is None or least > 1):
         least = MIN_EVENTS if least is None else least
         if counts.denominator >= least:
@@ -138,28 +138,26 @@ def why_too_few_scored(
         return f"it rests on {count_of(counts.denominator, 'event')}, and needs {least:g}"
     if least is None and scale.unit and counts.not_applicable and not counting_unknown:
         # Time, tokens and money always apply: where there is no number, it was not recorded.
-        return (
-            f"it is not known for {counts.not_applicable:,} of {count_of(counts.trials, 'trial')}"
-        )
+        return f"it is not known for {counts.not_applicable:,} of {trials}"
     least = MIN_SCORED_SHARE if least is None else least
     needed = math.ceil(least * counts.trials - ROUNDING) if least <= 1 else least
     if counts.scored + (counts.unknown if counting_unknown else 0) >= needed:
         return None
     return (
-        f"only {counts.scored:,} of {count_of(counts.trials, 'trial')} were scored"
+        f"only {counts.scored:,} of {trials} were scored"
         f"{unscored_text(counts)}, and it needs {needed:,.0f}"
     )
 
 
 def unscored_text(counts: Counts) -> str:
-    """Such as ` (2 errors, 9 not applicable)`."""
-    kinds = [
-        count_of(counts.errors, "error") if counts.errors else "",
-        f"{counts.pending:,} pending" if counts.pending else "",
-        f"{counts.missing:,} not yet played or scored" if counts.missing else "",
-        f"{counts.not_applicable:,} not applicable" if counts.not_applicable else "",
-    ]
-    listed = ", ".join(filter(None, kinds))
+    """Return the unscored trials in words, such as ` (2 errors, 9 not applicable)`."""
+    kinds = {
+        "error" if counts.errors == 1 else "errors": counts.errors,
+        "pending": counts.pending,
+        "not yet played or scored": counts.missing,
+        "not applicable": counts.not_applicable,
+    }
+    listed = ", ".join(f"{count:,} {words}" for words, count in kinds.items() if count)
     return f" ({listed})" if listed else ""
 
 

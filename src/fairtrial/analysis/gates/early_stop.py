@@ -1,4 +1,4 @@
-"""Stop early: read a run's results in plan order, until a confidence sequence settles each gate.
+"""Stop early: read a run's results in plan order, until a sequential test decides each gate.
 
 The driver follows a live run with this, and a report replays the store through it, so both come
 to the same verdict.
@@ -8,7 +8,7 @@ import itertools
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from fairtrial.analysis.evidence import Counts, estimate_at_stop, possible_values
 from fairtrial.analysis.gates.checks import (
@@ -34,7 +34,7 @@ _Unit = list[CaseTally]
 
 
 def why_unstoppable(record: RunRecord) -> str | None:
-    """Why some gate cannot be settled before the run's end, if so."""
+    """Say why some gate cannot be decided before the run's end, or return `None`."""
     for gate in record.gates:
         if gate.kind not in SEQUENTIAL_TESTS:
             return f'the gate "{gate}" is settled only at the end of a run'
@@ -51,14 +51,14 @@ def may_stop_early(record: RunRecord) -> bool:
 
 
 class _Bound:
-    """A line that a mean must not cross. Unknown values count against either verdict."""
+    """A limit that a mean must not cross. Unknown values count against either verdict."""
 
     def __init__(self, sign: int, line: float, tests: Iterator[BettingTest]) -> None:
         self.sign, self.line = sign, line
         self._seen, self._worst, self._best = itertools.islice(tests, 3)
 
     def add(self, seen: list[float], worst: list[float], best: list[float]) -> None:
-        """Take one unit's values."""
+        """Add one unit's values: as seen, at worst and at best."""
         for test, values in ((self._seen, seen), (self._worst, worst), (self._best, best)):
             if values:
                 test.add(sum(values), len(values))
@@ -72,7 +72,7 @@ class _Bound:
 
 
 class _SequentialTest(ABC):
-    """One check's sequence. Its outcome, once it has one, stays."""
+    """Decides one check from the cases read so far. An outcome, once set, is final."""
 
     def __init__(self, check: GateCheck) -> None:
         self.check, self.gate = check, check.gate
@@ -84,7 +84,7 @@ class _SequentialTest(ABC):
         """Read the next cases, and set `outcome` if they decide the check."""
 
     def units(self, positions: range) -> Iterator[_Unit]:
-        """The cases there, a group's together, for as long as the check is not settled."""
+        """Yield the cases at these positions, a group at a time, until the check is decided."""
         cases = self.check.side.within(positions).cases(self.check.metric)
         for _, unit in itertools.groupby(cases, _unit_of):
             if self.outcome:
@@ -94,7 +94,7 @@ class _SequentialTest(ABC):
     def bound(
         self, sign: int, line: float, ends: tuple[float | None, float | None], *, whole_run: bool
     ) -> _Bound:
-        """`whole_run` asks what this run's own mean will be, and not what the system's is."""
+        """Return a bound on the system's mean or, with `whole_run`, on this run's own mean."""
         low, high = ends
         assert low is not None and high is not None
         groups = Counter(case.group for case in self.check.side.cases(self.check.metric))
@@ -234,7 +234,7 @@ SEQUENTIAL_TESTS: dict[GateKind, Callable[[GateCheck], _SequentialTest]] = {
 
 
 class Sequences:
-    """The sequences of all of a run's gates."""
+    """The sequential tests of all of a run's gates."""
 
     def __init__(self, run: StoredRun) -> None:
         self.read_to = 0
@@ -246,7 +246,7 @@ class Sequences:
         ]
 
     def read(self, before: int) -> bool:
-        """Read the finished cases before a position, and say whether every gate is settled."""
+        """Read the finished cases before a position, and return whether every gate is decided."""
         unfinished = first_unfinished(self._run, self.read_to)
         end = before if unfinished is None else min(before, unfinished)
         end = start_of_group(self._run, end, self.read_to)
@@ -265,15 +265,14 @@ class Sequences:
         )
 
 
-@dataclass(frozen=True, slots=True)
-class Stop:
+class Stop(NamedTuple):
     read: range
     """The positions of the cases that were read."""
     gates: tuple[GateResult, ...]
 
 
 def stop_of(run: StoredRun) -> Stop | None:
-    """How a run's gates were settled before its end; `None` if they were not."""
+    """Return where a run stopped early and the gates' results there, or `None` if it did not."""
     if not may_stop_early(run.record) or (unfinished := first_unfinished(run)) is None:
         return None
     sequences = Sequences(run)
@@ -283,7 +282,7 @@ def stop_of(run: StoredRun) -> Stop | None:
 
 
 def at_last_look(gate: Gate, record: RunRecord) -> Gate:
-    """The gate with the confidence that is left to it, if the sequence has had its share."""
+    """Return the gate with the confidence that remains after early stopping has had its share."""
     if gate.level is None or not may_stop_early(record):
         return gate
     return gate.model_copy(update={"confidence": share_error(gate.level)[1]})

@@ -1,4 +1,4 @@
-"""Settle `max_drop` and `max_rise` gates. A case with no pair can never be why one passes."""
+"""Evaluate `max_drop` and `max_rise` gates. An unpaired case can never make a gate pass."""
 
 import math
 from array import array
@@ -27,11 +27,11 @@ from fairtrial.stats.power import more_units
 from fairtrial.stats.quantiles import estimate_quantile, quantile_difference
 
 Values = tuple[float, float]
-"""The baseline's, and the variant's."""
+"""The baseline's value, and the variant's value."""
 
 
 class PairBounds(NamedTuple):
-    """A case's values as they were seen, and at the worst and best that they could come to."""
+    """A pair's values as seen, and at their worst and best once unknown scores are filled in."""
 
     group: str | None
     weight: float
@@ -42,7 +42,7 @@ class PairBounds(NamedTuple):
 
 
 def bounds_of(pair: Pair, scale: Scale, sign: int) -> PairBounds | None:
-    """`None` where the metric does not apply to one of the sides."""
+    """Return a pair's bounds, or `None` if the metric does not apply to one side."""
     before, after = pair
     case, unpaired = after or before, why_unpaired(before, after)
     assert case is not None
@@ -63,7 +63,7 @@ def bounds_of(pair: Pair, scale: Scale, sign: int) -> PairBounds | None:
 
 
 class PairCounts:
-    """What a gate's reason says of the cases, and what its `min_scored` reads."""
+    """Counts of the paired and unpaired cases, for a gate's reason and for `min_scored`."""
 
     def __init__(self) -> None:
         self.trials = Counts()
@@ -88,7 +88,7 @@ class PairCounts:
 
 
 class _Change:
-    """One reading of the cases: the variant's mean or percentile, against the baseline's."""
+    """The change in the mean or percentile from the baseline, under one reading of the cases."""
 
     def __init__(self, gate: Gate, scale: Scale) -> None:
         assert gate.tolerance and gate.level
@@ -115,7 +115,7 @@ class _Change:
             self._largest = max(self._largest, abs(values[0]), abs(after))
 
     def verdict(self) -> Verdict | None:
-        """`pass` or `fail` if all of the interval is on one side of the line."""
+        """Return `pass` or `fail` if the whole interval is on one side of the limit."""
         sign, factor, line, _ = self._tolerance
         if percentile := self._gate.percentile:
             sides = self._befores, self._afters
@@ -149,7 +149,7 @@ class _Change:
         return more_units(units, *difference_range(scale, factor), line, self._level)
 
     def more_if_unchanged(self) -> int | None:
-        """With no difference seen, `more_needed` allows for ones that may never come."""
+        """Return how many more cases would do if no case differs, when that is fewer."""
         units = self._differences.units
         if self._gate.percentile or self._tolerance.relative or units.spread() or units.mean:
             return None
@@ -160,7 +160,7 @@ class _Change:
 
 
 def change_text(estimate: Estimate, tolerance: Tolerance, baseline: float, scale: Scale) -> str:
-    """Such as `-0.040 [-0.090, +0.010]`, or in percent of the baseline if the gate is."""
+    """Return a change as `-0.040 [-0.090, +0.010]`, or in percent for a relative gate."""
     ends = (estimate.value, estimate.low, estimate.high)
     if tolerance.relative and baseline > 0:
         shares = (None if end is None else end / baseline + tolerance.factor - 1 for end in ends)

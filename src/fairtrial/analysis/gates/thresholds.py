@@ -1,4 +1,4 @@
-"""Settle gates. A trial with no score can never be the reason that a gate passes."""
+"""Evaluate `all_pass`, `min` and `max` gates. An unscored trial can never make a gate pass."""
 
 import math
 from bisect import bisect_left
@@ -79,7 +79,7 @@ def evaluate_limit(check: GateCheck) -> Outcome:
 
 
 def _span(gate: Gate, evidence: Evidence) -> tuple[float, float]:
-    """What the gate reads: the interval if it has a confidence, and else the estimate."""
+    """Return the interval if the gate has a confidence, and otherwise the estimate as both ends."""
     if gate.confidence is None and not gate.percentile and evidence.units.count:
         return evidence.units.mean, evidence.units.mean
     estimate = evidence.estimate(gate.confidence or 0.95)
@@ -103,9 +103,8 @@ def _decided_reason(gate: Gate, seen: Evidence, verdict: Verdict) -> str:
         read = f"all of [{figure(estimate.low)}, {figure(estimate.high)}]"
     reason = f"{read} is {side} {limit:g}"
     if seen.counts.unknown:
-        reason += (
-            f", whatever the {count_of(seen.counts.unknown, 'trial')} with no score would give"
-        )
+        trials = count_of(seen.counts.unknown, "trial")
+        reason += f", whatever the {trials} with no score would give"
     return reason
 
 
@@ -124,7 +123,7 @@ def _too_wide_reason(gate: Gate, seen: Evidence) -> str:
 
 
 def fewest_for_percentile(percentile: float, confidence: float) -> int:
-    """How many cases it takes for a percentile's interval to have both its ends."""
+    """Return how many cases a percentile's interval needs in order to have both ends."""
     share = max(percentile, 100 - percentile) / 100
     return math.ceil(math.log(tail(confidence)) / math.log(share))
 
@@ -132,7 +131,7 @@ def fewest_for_percentile(percentile: float, confidence: float) -> int:
 def more_for_percentile(
     estimate: Estimate, line: float, percentile: float, confidence: float
 ) -> int | None:
-    """Roughly, from how far the interval reaches towards the line."""
+    """Estimate how many more cases a percentile needs, from the width of its interval."""
     end = estimate.high if line > estimate.value else estimate.low
     needed: int | None = fewest_for_percentile(percentile, confidence)
     if end is not None:
@@ -142,7 +141,7 @@ def more_for_percentile(
 
 
 def more_cases_text(more: int | None) -> str:
-    """How many more cases an inconclusive interval needs, in words."""
+    """Say in words how many more cases an inconclusive interval needs."""
     if more is None:
         return f"settling it would take more than {MOST_UNITS:,} cases"
     return f"about {count_of(more, 'more case')} would settle it"
@@ -154,7 +153,7 @@ def _nearest_limit(gate: Gate, value: float) -> float:
 
 
 def fewest_to_pass(gate: Gate, scale: Scale) -> int | None:
-    """The fewest cases or groups for perfect results, or unchanged ones, to pass an interval gate.
+    """Return the fewest units with which perfect or unchanged results pass an interval gate.
 
     `None` past `MOST_UNITS`.
     """

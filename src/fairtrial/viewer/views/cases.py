@@ -8,7 +8,7 @@ from fairtrial.core.errors import InputError
 from fairtrial.features.exchange.new_cases import write_cases
 from fairtrial.store.queries import TrialFacts, find_cases, trials_at
 from fairtrial.store.stored_run import StoredRun
-from fairtrial.viewer.grid import most_telling, query_of
+from fairtrial.viewer.grid import query_of, representative_trial
 from fairtrial.viewer.request import File, PageRequest, download
 
 # A case's position, and perhaps one of its traces.
@@ -35,7 +35,7 @@ def save(request: PageRequest) -> File:
 def _trials(request: PageRequest, run: StoredRun) -> Iterator[TrialFacts]:
     if request.text("all"):
         for position in find_cases(run, query_of(request, run)):
-            yield most_telling(trials_at(run, position))
+            yield representative_trial(trials_at(run, position))
         return
     for ticked in request.given.get("case", []):
         found = _TICKED.fullmatch(ticked)
@@ -44,4 +44,4 @@ def _trials(request: PageRequest, run: StoredRun) -> Iterator[TrialFacts]:
             trials = [trial for trial in trials if trial.trace == int(found[2])]
         if not trials:
             raise InputError(f"run {run.id} has no such case. Open the run again.")
-        yield most_telling(trials)
+        yield representative_trial(trials)

@@ -6,21 +6,19 @@ from typing import Any
 from fairtrial.analysis.compare import Comparison
 from fairtrial.analysis.compare_runs import Compared, compare_pairs, open_finder, pair_up
 from fairtrial.analysis.report import pairs_of
-from fairtrial.analysis.sides import Side, split_variant
+from fairtrial.analysis.sides import split_variant
 from fairtrial.core.errors import InputError
 from fairtrial.store.baselines import is_file_name
 from fairtrial.store.stored_run import StoredRun
 from fairtrial.store.summaries import cached_summary
-from fairtrial.viewer.differences import most_telling_comparison, moved_cases, setup_changes
-from fairtrial.viewer.export import comparison_page
+from fairtrial.viewer.differences import default_comparison, moved_cases, setup_changes
+from fairtrial.viewer.export import Pairs, comparison_page
 from fairtrial.viewer.pages import as_bytes
 from fairtrial.viewer.request import Answer, File, Page, PageRequest
 from fairtrial.viewer.results import snapshot_of
 
 CASES_A_PAGE = 20
 _RUNS_OFFERED = 100
-
-Pairs = Sequence[tuple[Side, Side]]
 
 
 def show_variants(request: PageRequest) -> Page:
@@ -59,10 +57,10 @@ def _compared(pairs: Pairs) -> Compared:
 def _details(
     request: PageRequest, comparisons: Sequence[Comparison], pairs: Pairs
 ) -> dict[str, Any]:
-    """The comparisons, and the cases of the one that is chosen."""
+    """Return the comparisons, with the cases of the chosen comparison."""
     if not comparisons:
         return {"comparisons": ()}
-    place = request.number("row", most_telling_comparison(comparisons))
+    place = request.number("row", default_comparison(comparisons))
     if place >= len(comparisons):
         raise InputError("there is no such comparison. Choose one from the table.")
     chosen, paging = comparisons[place], request.page(CASES_A_PAGE)
@@ -84,7 +82,7 @@ def _details(
 
 
 def _offered(request: PageRequest) -> list[tuple[StoredRun | None, list[str]]]:
-    """What can be compared: the newest runs with their variants, and then the baselines."""
+    """Return the names that can be compared: the newest runs and variants, then the baselines."""
     offered: list[tuple[StoredRun | None, list[str]]] = []
     for run in list(request.store.runs())[:_RUNS_OFFERED]:
         variants = run.record.variants if len(run.record.variants) > 1 else ()

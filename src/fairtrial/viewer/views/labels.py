@@ -46,15 +46,14 @@ def export(request: PageRequest) -> File:
     return download(name, "text/csv", lambda out: write_labels(run, out), FOR_SPREADSHEETS)
 
 
-def bring_in(request: PageRequest) -> Redirect:
+def upload_labels(request: PageRequest) -> Redirect:
     run, upload = request.run(), request.upload
     if upload is None:
         raise InputError("no file was chosen. Choose a CSV file of labels.")
     with tempfile.TemporaryDirectory() as folder:
         # The file's own name is only ever shown.
-        path = Path(
-            folder, "labels.xlsx" if upload.name.lower().endswith(".xlsx") else "labels.csv"
-        )
+        is_workbook = upload.name.lower().endswith(".xlsx")
+        path = Path(folder, "labels.xlsx" if is_workbook else "labels.csv")
         with path.open("wb") as copy:
             shutil.copyfileobj(upload.file, copy)
         try:

@@ -30,6 +30,7 @@ def show(request: PageRequest) -> Page:
     left = {item.place for item in remaining}
     last = next((item for item in reversed(items) if item.place not in left), None)
     item = remaining[0] if remaining and labeller else None
+    sides = [_blind(queue, item, each) for each in (item.trace, item.other) if each] if item else []
     return Page(
         "queue.html",
         {
@@ -40,9 +41,7 @@ def show(request: PageRequest) -> Page:
             "total": len(items),
             "item": item,
             "instructions": item and instructions_for(queue, item),
-            "sides": [_blind(queue, item, t) for t in (item.trace, item.other) if t]
-            if item
-            else [],
+            "sides": sides,
             "keys": {choice: _KEYS.get(choice, choice) for choice in queue.choices()},
             "last": last and _revealed(queue, last, labeller),
             "corrections": () if remaining else labels_summary(queue.run).corrections,
@@ -104,10 +103,6 @@ def _back_to(queue: Queue, request: PageRequest) -> Redirect:
     return Redirect(run_link(queue.run, f"queues/{queue.id}", labeller=labeller))
 
 
-def _slot(item: QueueItem) -> Slot:
-    return Slot(item.position, item.variant, item.repeat)
-
-
 def _blind(queue: Queue, item: QueueItem, trace_id: int) -> dict[str, Any]:
     run, trace = queue.run, light_trace(queue.run, trace_id)
     if trace is None:
@@ -137,15 +132,16 @@ def _blind(queue: Queue, item: QueueItem, trace_id: int) -> dict[str, Any]:
 
 def _revealed(queue: Queue, item: QueueItem, labeller: str) -> dict[str, Any] | None:
     run, metric = queue.run, queue.settings.metric
+    slot = Slot(item.position, item.variant, item.repeat)
     subject = (item.trace, item.other, metric, text_column(labeller))
     for own in labels_of_trace(run, item.trace):
         if (own.trace, own.other, own.metric, own.labeller) == subject:
             words = {value: choice for choice, value in queue.choices().items()}
-            is_judged = item.other is None and _slot(item) not in settled_slots(run, metric)
+            is_judged = item.other is None and slot not in settled_slots(run, metric)
             return {
                 "item": item,
-                "slot": _slot(item),
+                "slot": slot,
                 "said": words.get(own.value, f"{own.value:g}"),
-                "score": run.scores(_slot(item)).get(metric) if is_judged else None,
+                "score": run.scores(slot).get(metric) if is_judged else None,
             }
     return None

@@ -29,7 +29,7 @@ def show(request: PageRequest) -> Page:
 
 
 def matching_runs(request: PageRequest) -> tuple[list[StoredRun], dict[str, Any]]:
-    """The runs that the address asks for, newest first; and what each filter can be set to."""
+    """Return the runs that match the filters, newest first, and each filter's choices."""
     wanted = RunFilter(
         tuple(filter(None, [request.text("tag")])),
         request.text("model"),

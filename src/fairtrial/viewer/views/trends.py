@@ -37,6 +37,6 @@ def show(request: PageRequest) -> Page:
 
 
 def _first_with_a_trend(runs: Sequence[StoredRun]) -> str:
-    """The newest suite that has two finished runs, or else the newest."""
+    """Return the newest suite that has two finished runs, or else the newest suite."""
     finished = Counter(run.record.suite for run in runs if run.state == "finished")
     return max((run.record.suite for run in runs), key=lambda each: finished[each] > 1, default="")

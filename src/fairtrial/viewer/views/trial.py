@@ -14,7 +14,7 @@ from fairtrial.store.queries import (
     trials_at,
 )
 from fairtrial.store.stored_run import StoredRun
-from fairtrial.viewer.grid import filters_of, most_telling, query_of
+from fairtrial.viewer.grid import filters_of, query_of, representative_trial
 from fairtrial.viewer.inspection import inspect, texts_of
 from fairtrial.viewer.links import trial_link
 from fairtrial.viewer.pages import as_bytes
@@ -36,7 +36,7 @@ def show(request: PageRequest) -> Page:
         # Under a filter the trial to see is the one that went wrong, and else this variant's.
         trials = trials_at(run, position)
         own = [each for each in trials if each.variant == facts.variant and "show" not in filters]
-        return trial_link(run, most_telling(own or trials).slot, **filters)
+        return trial_link(run, representative_trial(own or trials).slot, **filters)
 
     previous, following = map(link_to, neighbours(run, query_of(request, run), facts.position))
     return Page(
@@ -55,7 +55,7 @@ def show(request: PageRequest) -> Page:
 
 
 def whole_text(request: PageRequest) -> File:
-    """A text that its page cut short, as plain text."""
+    """Return in full, as plain text, a value that the trial's page cut short."""
     run = request.run()
     trace = light_trace(run, request.number("trace", 0)) or Trace()
     value: Any = None
