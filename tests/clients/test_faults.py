@@ -5,9 +5,9 @@ from email.utils import formatdate
 
 import pytest
 
-from fairtrial.clients import transport
-from fairtrial.clients.faults import Response, TooLong, diagnose
-from fairtrial.core.errors import AccessDenied, CallFailed, CallTimedOut, Unavailable
+from fairtrial.clients import connections
+from fairtrial.clients.faults import QuotaSpent, Response, TooLong, diagnose
+from fairtrial.core.errors import AccessDenied, CallFailed, CallTimedOut, Rejected, Unavailable
 from fairtrial.core.usage import Usage
 from tests.support.provider import FAULTS, Fault, Provider, Raw
 from tests.support.provider_fixtures import client_of, question
@@ -114,25 +114,25 @@ def quota_failure(quota_id):
         (Raw(403, "<h1>Forbidden</h1>"), AccessDenied),
         (Raw(403, error(metadata={"reasons": ["violence"]})), CallFailed),
         (Raw(400, [error(details=[{"reason": "API_KEY_INVALID"}])]), AccessDenied),
-        (Raw(429, error(code="project_spend_limit_exceeded")), AccessDenied),
-        (Raw(402, error(type="billing_error")), AccessDenied),
-        (Raw(400, error(message="Your credit balance is too low to go on")), AccessDenied),
-        (Raw(429, error(details={"error_code": "enforced_spend_limit_reached"})), AccessDenied),
-        (Raw(429, quota_failure("GenerateRequestsPerDayPerProject")), AccessDenied),
+        (Raw(429, error(code="project_spend_limit_exceeded")), QuotaSpent),
+        (Raw(402, error(type="billing_error")), QuotaSpent),
+        (Raw(400, error(message="Your credit balance is too low to go on")), QuotaSpent),
+        (Raw(429, error(details={"error_code": "enforced_spend_limit_reached"})), QuotaSpent),
+        (Raw(429, quota_failure("GenerateRequestsPerDayPerProject")), QuotaSpent),
         (Raw(429, quota_failure("GenerateRequestsPerMinutePerProject")), Unavailable),
-        (Raw(429, error(code="1113")), AccessDenied),
+        (Raw(429, error(code="1113")), QuotaSpent),
         (Raw(429, error(code="1302")), Unavailable),
         (Raw(529, error(type="overloaded_error")), Unavailable),
         (Raw(408), Unavailable),
         (Raw(413), TooLong),
         (Raw(500, {"error": "the prompt is longer than the context length"}), TooLong),
-        (Raw(400, error()), CallFailed),
-        (Raw(422, {"detail": [1]}), CallFailed),
+        (Raw(400, error()), Rejected),
+        (Raw(422, {"detail": [1]}), Rejected),
         (Raw(400, error(), {"x-should-retry": "true"}), Unavailable),
-        (Raw(200, error(code=402)), AccessDenied),
+        (Raw(200, error(code=402)), QuotaSpent),
         (Raw(200, error(code=502)), Unavailable),
-        (Raw(200, error(code="invalid_prompt")), CallFailed),
-        (Raw(200, {"choices": [{"finish_reason": "error", **error(code=400)}]}), CallFailed),
+        (Raw(200, error(code="invalid_prompt")), Rejected),
+        (Raw(200, {"choices": [{"finish_reason": "error", **error(code=400)}]}), Rejected),
         (Raw(200, {"choices": [{"message": {"content": 7}}]}), Unavailable),
         (Raw(200, []), Unavailable),
         (Raw(200, b"\xff\xfe\x00"), Unavailable),
@@ -192,7 +192,7 @@ async def test_a_key_that_the_server_echoes_is_hidden_even_where_the_message_is_
 
 
 async def test_a_reply_past_the_size_limit_is_refused(provider, monkeypatch):
-    monkeypatch.setattr(transport, "LARGEST_REPLY_BYTES", 2**20)
+    monkeypatch.setattr(connections, "LARGEST_REPLY_BYTES", 2**20)
     provider.script("x" * 2**19, "x" * 2**21)
     client = client_of(provider)
     assert len((await client.chat(question())).text) == 2**19

@@ -27,7 +27,7 @@ class Tool:
 
 @dataclass(frozen=True, slots=True)
 class ToolRequest:
-    """A model's wish to call a tool. Arguments that are not a JSON object stay as their text."""
+    """A model's request to call a tool. Arguments that are not a JSON object stay as text."""
 
     id: str
     name: str
@@ -36,6 +36,16 @@ class ToolRequest:
 
 @dataclass(frozen=True, slots=True)
 class ChatMessage:
+    """One message of a conversation with a model.
+
+    Args:
+        role: Who speaks.
+        content: A text, or a tuple of texts and images.
+
+    Example:
+        >>> message = ChatMessage("user", "What is the capital of Peru?")
+    """
+
     role: Literal["system", "user", "assistant", "tool"]
     content: str | tuple[str | ImagePart, ...] = ""
     tool_requests: tuple[ToolRequest, ...] = ()
@@ -50,14 +60,24 @@ class ChatMessage:
 
 @dataclass(frozen=True, slots=True)
 class Request:
+    """A request to a model.
+
+    Args:
+        messages: The conversation so far.
+        params: Parameters laid over the model's own. Nothing that neither sets is sent.
+        tools: The tools that the model may ask for.
+        schema: A JSON Schema for the reply, enforced where the provider can.
+        optional_params: The `params` that yield to the model's own, or are dropped if rejected.
+
+    Example:
+        >>> request = Request([ChatMessage("user", "Hello")], params={"max_tokens": 50})
+    """
+
     messages: Sequence[ChatMessage]
     params: Mapping[str, Any] = field(default_factory=dict)
-    """Laid over the model's own `params`. Nothing that neither sets is sent."""
     tools: Sequence[Tool] = ()
     schema: Mapping[str, Any] | None = None
-    """A JSON Schema for the reply, enforced where the provider can."""
     optional_params: Collection[str] = ()
-    """The names of `params` that yield to the model's own, and to what the model can take."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,12 +91,12 @@ class Reply:
     model: str | None = None
     """As the provider named it."""
     duration_ms: float = 0.0
-    """Of the attempt that succeeded, without waiting for a slot or a retry."""
+    """The time of the attempt that succeeded, without waiting for a slot or a retry."""
     failures: tuple[Failure, ...] = ()
-    """The attempts before it."""
+    """The attempts that failed first."""
 
     def as_message(self) -> ChatMessage:
-        """This reply, to be sent back in the next request."""
+        """Return this reply as a message, to be sent back in the next request."""
         return ChatMessage("assistant", self.text, self.tool_requests, native=self.native)
 
 

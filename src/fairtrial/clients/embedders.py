@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from fairtrial.clients.embeddings import Embedder, Embeddings, Vector, pooled, split_text
 from fairtrial.clients.faults import Response, TooLong, fault_inside
-from fairtrial.clients.middleware import Call, send_watched
+from fairtrial.clients.middleware import Call, send_watched, timed_out_attempts
 from fairtrial.clients.prices import Pricing
 from fairtrial.clients.providers import find_endpoint, split_name
 from fairtrial.clients.routes import open_transport
@@ -17,9 +17,7 @@ from fairtrial.core.concurrency import gather_or_cancel
 from fairtrial.core.errors import InputError
 from fairtrial.core.jsontext import encodable, fingerprint
 from fairtrial.core.trace import Failure
-from fairtrial.core.usage import UNKNOWN_USAGE, Usage, total_usage
-
-__all__ = ["Embedder", "Embeddings", "OllamaEmbedder", "open_embedder"]
+from fairtrial.core.usage import Usage, total_usage
 
 # Below this, a text's length cannot be why it is rejected.
 _SHORTEST_CHUNK_BYTES = 64
@@ -28,7 +26,7 @@ _SHORTEST_CHUNK_BYTES = 64
 def open_embedder(
     settings: EmbedderSettings, concurrency: int = 32, *, api_key: str | None = None
 ) -> Embedder:
-    """Does no I/O. Raises `InputError` for an unknown provider, or a missing key or extra."""
+    """Return an embedder, with no I/O. Raises `InputError` for a bad provider, key or extra."""
     if settings.model.replace(":", "/").partition("/")[0] == "local":
         from fairtrial.clients.minilm import MiniLM
 
@@ -66,7 +64,7 @@ class RemoteEmbedder:
 
     @property
     def has_price(self) -> bool:
-        """Whether a cap can hold. Calls whose replies have no token counts count at their most."""
+        """Whether the price is known. A call with no token counts is charged its bound."""
         return self._pricing.known
 
     @property
@@ -74,6 +72,16 @@ class RemoteEmbedder:
         return self._format.counts_tokens and self._pricing.known
 
     async def embed(self, texts: Sequence[str]) -> Embeddings:
+        """Return a vector for each text, in order, with what the calls cost.
+
+        Args:
+            texts: The texts. A long text is embedded in chunks, whose vectors are averaged.
+
+        Example:
+            >>> embedder = fairtrial.OllamaEmbedder()
+            >>> len(asyncio.run(embedder.embed(["fig", "oak"])).embeddings)
+            2
+        """
         if isinstance(texts, str):
             raise TypeError("embed takes a list of texts; embed_one takes one")
         chunked = [split_text(encodable(text), self._format.chunk_bytes) for text in texts]
@@ -83,7 +91,7 @@ class RemoteEmbedder:
 
         spent: list[Usage] = []
         batches = await gather_or_cancel(
-            self._fitted(batch, spent) for batch in self._batches(chunks)
+            self._embed_splitting(batch, spent) for batch in self._batches(chunks)
         )
         found = dict(zip(chunks, (vector for batch in batches for vector in batch), strict=True))
         vectors = [
@@ -95,9 +103,18 @@ class RemoteEmbedder:
         return Embeddings(vectors, total_usage(spent))
 
     async def embed_one(self, text: str) -> Vector:
+        """Return the vector of one text.
+
+        Args:
+            text: The text.
+
+        Example:
+            >>> vector = asyncio.run(fairtrial.OllamaEmbedder().embed_one("fig"))
+        """
         return (await self.embed([text])).embeddings[0]
 
     async def aclose(self) -> None:
+        """Close the connections. A later call opens new ones."""
         await self._transport.aclose()
 
     def _batches(self, chunks: list[str]) -> Iterator[list[str]]:
@@ -112,17 +129,21 @@ class RemoteEmbedder:
         if batch:
             yield batch
 
-    async def _fitted(self, texts: list[str], spent: list[Usage]) -> list[Vector]:
-        """Their vectors. What a model with a small window rejects is sent again in halves."""
+    async def _embed_splitting(self, texts: list[str], spent: list[Usage]) -> list[Vector]:
+        """Return the texts' vectors. A batch or a text that is too long is split and sent again."""
         try:
             return await self._request(texts, spent)
         except TooLong:
             if len(texts) == 1 and len(texts[0].encode()) < _SHORTEST_CHUNK_BYTES:
                 raise
         if half := len(texts) // 2:
-            return await self._fitted(texts[:half], spent) + await self._fitted(texts[half:], spent)
+            return await self._embed_splitting(texts[:half], spent) + await self._embed_splitting(
+                texts[half:], spent
+            )
         pieces = split_text(texts[0], len(texts[0].encode()) * 2 // 3)
-        return [pooled(await self._fitted(pieces, spent), [len(piece) for piece in pieces])]
+        return [
+            pooled(await self._embed_splitting(pieces, spent), [len(piece) for piece in pieces])
+        ]
 
     async def _request(self, texts: list[str], spent: list[Usage]) -> list[Vector]:
         def read(response: Response) -> tuple[list[Vector], int | None]:
@@ -146,8 +167,7 @@ class RemoteEmbedder:
             return Quote(self.fingerprint, self._pricing.at_most(most, 0), is_bound=True)
 
         batch = await send_watched(Call(self._endpoint.model, None, quote), send)
-        spent.append(batch.usage)
-        spent += (UNKNOWN_USAGE for failure in batch.failures if failure.kind == "timeout")
+        spent += [batch.usage, *timed_out_attempts(batch)]
         return batch.vectors
 
     def _check(self, vectors: list[Vector], wanted: int) -> None:
@@ -160,7 +180,16 @@ class RemoteEmbedder:
 
 
 class OllamaEmbedder(RemoteEmbedder):
-    """A model that Ollama serves at `base_url`, or else at `OLLAMA_HOST`, or else here."""
+    """An embedding model that Ollama serves.
+
+    Args:
+        model: Ollama's name for the model.
+        dimensions: The length of the vectors, for a model that offers shorter ones.
+        base_url: The server's address. By default `OLLAMA_HOST`, or else this machine.
+
+    Example:
+        >>> ctx = fairtrial.EvalContext(embedder=OllamaEmbedder("nomic-embed-text"))
+    """
 
     def __init__(
         self,

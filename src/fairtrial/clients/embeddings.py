@@ -1,4 +1,4 @@
-"""What an embedder is, and what it gives."""
+"""The embedder protocol, and the chunking and pooling that embedders share."""
 
 import math
 from collections.abc import Sequence
@@ -32,7 +32,7 @@ class Embedder(Protocol):
 
 
 def split_text(text: str, most_bytes: int) -> list[str]:
-    """The text in pieces of at most so many bytes, parted at white space where there is any.
+    """Split a text into pieces of at most `most_bytes`, at white space where there is any.
 
     Only pieces that are blank are left out. No token is shorter than a byte, so a piece fits a
     window of that many tokens in any language.
@@ -49,7 +49,7 @@ def split_text(text: str, most_bytes: int) -> list[str]:
 
 
 def pooled(vectors: Sequence[Vector], weights: Sequence[float]) -> Vector:
-    """A lone vector as it is; of several, the weighted mean direction, of length 1."""
+    """Return the vectors' weighted mean, scaled to length 1. A lone vector is unchanged."""
     if len(vectors) == 1:
         return list(vectors[0])
     scales = [w / (math.hypot(*v) or 1) for v, w in zip(vectors, weights, strict=True)]

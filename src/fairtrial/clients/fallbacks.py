@@ -1,4 +1,4 @@
-"""What we add to a request unasked, and how that is taken back when a server rejects it.
+"""Add a schema or a token limit to a request, and fall back when a server rejects the addition.
 
 A rejection costs nothing and says what the model cannot take, so no table of models is needed.
 """

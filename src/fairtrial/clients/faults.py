@@ -1,4 +1,4 @@
-"""What an HTTP error means. The body is read before the status, since one status means much."""
+"""Classify an HTTP error. The body is read first, since one status can mean many things."""
 
 import math
 import re
@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from fairtrial.clients.retries import RetryableError
-from fairtrial.core.errors import AccessDenied, CallFailed
+from fairtrial.core.errors import AccessDenied, CallFailed, Rejected
 from fairtrial.core.jsontext import as_text, from_json
 from fairtrial.core.secrets import redact
 
@@ -57,16 +57,16 @@ class Response(NamedTuple):
     body: bytes
 
     def json(self) -> Any:
-        """The parsed body, or `ValueError`."""
+        """Return the parsed body, or raise `ValueError`."""
         return from_json(self.body)
 
     def excerpt(self) -> str:
-        """The start of the body on one line, for a message."""
+        """Return the start of the body on one line, for a message."""
         return _shortened(self.body[:100_000].decode(errors="replace"))
 
 
 def diagnose(response: Response, key_advice: str = "") -> Exception:
-    """The `RetryableError`, `AccessDenied` or `CallFailed` that a response other than 2xx means."""
+    """Return the `RetryableError`, `AccessDenied` or `CallFailed` for a response other than 2xx."""
     status = response.status
     error = _error_in(response)
     said = _shortened(as_text(error.get("message"))) or response.excerpt()
@@ -101,11 +101,11 @@ def diagnose(response: Response, key_advice: str = "") -> Exception:
             rate_limited=status == 429,
             retry=should_retry != "false",
         )
-    return CallFailed(problem)
+    return Rejected(problem) if status in (400, 422) else CallFailed(problem)
 
 
 def fault_inside(error: Any) -> Exception:
-    """What an `error` inside a 200 means. Its code, if it has one, stands for the status."""
+    """Return the exception for an `error` inside a 200. The error's code stands for the status."""
     code = str(error.get("code")) if isinstance(error, dict) else ""
     status = 400 if code.startswith("invalid_") else 429 if "rate_limit" in code else 500
     if re.fullmatch(r"[45][0-9][0-9]", code):

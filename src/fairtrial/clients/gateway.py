@@ -89,8 +89,8 @@ class Gateway:
             except TimeoutError:
                 raise
             except Exception as error:
-                raise _meaning(error) from None
-            return _said(response)
+                raise _translate_error(error) from None
+            return _parse_reply(response)
 
         return await self._retries.run(attempt)
 
@@ -180,7 +180,7 @@ def _user_content(part: str | ImagePart) -> messages.UserContent:
     return messages.BinaryContent(part.data or b"", media_type=part.media_type or "image/png")
 
 
-def _said(response: messages.ModelResponse) -> ParsedReply:
+def _parse_reply(response: messages.ModelResponse) -> ParsedReply:
     if response.finish_reason == "error":
         raise RetryableError("the provider broke off its reply")
     usage = response.usage
@@ -207,7 +207,7 @@ def _said(response: messages.ModelResponse) -> ParsedReply:
     )
 
 
-def _meaning(error: Exception) -> Exception:
+def _translate_error(error: Exception) -> Exception:
     if isinstance(error, _DENIALS):
         return AccessDenied(str(error))
     if isinstance(error, exceptions.ModelContextWindowExceededError):

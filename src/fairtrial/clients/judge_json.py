@@ -41,7 +41,7 @@ class _Found:
 def find_object(
     reply: str, keys: Collection[str] | None = None, judged: Sequence[str] = ()
 ) -> dict[str, Any]:
-    """The reply's object. Raises `JudgeError` where picking one would be a guess.
+    """Return the reply's JSON object. Raises `JudgeError` where picking one would be a guess.
 
     With `keys`, objects that have none of them are passed over if any has one. An object that
     was copied from one of the `judged` texts is not the judge's own.
@@ -80,7 +80,7 @@ def _as_meant(backslash: re.Match[str]) -> str:
 
 
 def _outside_thinking(reply: str) -> list[str | _Found]:
-    """The reply as prose and outermost objects, in order, without its thinking blocks."""
+    """Split the reply into prose and outermost objects, leaving out thinking blocks."""
     pieces: list[str | _Found] = []
     thinking_from: int | None = None
     prose_from = position = false_starts = 0

@@ -6,9 +6,9 @@ import inspect
 import os
 import shlex
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Protocol, Self, TypeGuard
+from typing import Any, Self
 
 from fairtrial.clients.chat import ChatMessage, Reply, Request
 from fairtrial.clients.judge_json import find_object
@@ -25,20 +25,8 @@ from fairtrial.core.usage import Usage
 from fairtrial.sandbox.process import run_command
 
 
-class SchemaJudge(Protocol):
-    """A judge that is sent the reply's schema, and gives the whole reply with its cost.
-
-    Every other judge is asked through `chat_json`.
-    """
-
-    @property
-    def takes_schema(self) -> bool: ...
-
-    async def reply(self, system: str, user: str, schema: Mapping[str, Any]) -> Reply: ...
-
-
 class _BuiltInJudge:
-    """Withdraws `takes_schema` once a subclass or a test replaces `chat_json`, so that it runs."""
+    """Declares `takes_schema`, unless a subclass or a test has replaced `chat_json`."""
 
     _chat_json: object
 
@@ -48,9 +36,20 @@ class _BuiltInJudge:
 
 
 class JudgeClient(_BuiltInJudge):
-    """A model as a judge, named bare or as `provider/model` or `provider:model`.
+    """A model that acts as a judge.
 
-    `settings` are a model's other settings, such as `params`, `api_key_env` and `price`.
+    Args:
+        model: A bare name, `provider/model` or `provider:model`.
+        api_key: The key. By default it is read from the provider's usual variable.
+        base_url: The address of a server other than the provider's.
+        timeout: The seconds allowed for each attempt.
+        max_retries: How often to retry after a rate limit, an outage or a timeout.
+        concurrency: The most calls in flight at once.
+        settings: Any other key of `ModelSettings`, such as `params`, `api_key_env` or `price`.
+
+    Example:
+        >>> judge = JudgeClient("openai/gpt-4o-mini", params={"temperature": 0})
+        >>> ctx = fairtrial.EvalContext(client=judge)
     """
 
     def __init__(
@@ -77,21 +76,29 @@ class JudgeClient(_BuiltInJudge):
     async def chat_json(
         self, system: str, user: str, max_tokens: int | None = None
     ) -> dict[str, Any]:
-        """The JSON object in the reply, from one call. Raises `JudgeError` if there is none."""
+        """Make one call, and return the JSON object in the reply, or raise `JudgeError`.
+
+        Args:
+            system: The system message.
+            user: The user message.
+            max_tokens: A limit on the reply's length.
+
+        Example:
+            >>> judge = fairtrial.JudgeClient("openai/gpt-4o-mini")
+            >>> asyncio.run(judge.chat_json("Repeat this JSON.", '{"ok": true}'))
+            {'ok': True}
+        """
         params = {} if max_tokens is None else {"max_tokens": max_tokens}
         return _object_in(await self._model.chat(Request(_messages(system, user), params)))
 
     _chat_json = chat_json
 
-    async def reply(self, system: str, user: str, schema: Mapping[str, Any]) -> Reply:
-        """The whole reply, held to the schema where the provider can do that."""
-        return await self._model.chat(Request(_messages(system, user), schema=schema))
-
     async def chat(self, request: Request) -> Reply:
-        """The reply to a request as it stands, for a grader that has its own prompt."""
+        """Send a request as it stands, and return the reply."""
         return await self._model.chat(request)
 
     async def aclose(self) -> None:
+        """Close the connections. A later call opens new ones."""
         await self._model.aclose()
 
     async def __aenter__(self) -> Self:
@@ -131,7 +138,7 @@ class CommandJudge(_BuiltInJudge):
         self.fingerprint = fingerprint([command, [self._script(word) for word in self._words]])
 
     def _script(self, word: str) -> str | None:
-        """A file of the suite's that the command names: editing it makes this another judge."""
+        """Return the hash of the file that a word names, if the file is in the suite's folder."""
         path = self._folder / word
         try:
             if path.is_file() and path.resolve().is_relative_to(self._folder):
@@ -143,16 +150,18 @@ class CommandJudge(_BuiltInJudge):
     async def chat_json(
         self, system: str, user: str, max_tokens: int | None = None
     ) -> dict[str, Any]:
-        """The JSON object that the command prints. Raises `JudgeError` if there is none."""
-        return _object_in(await self.reply(system, user, {}))
+        """Return the JSON object that the command prints, or raise `JudgeError`."""
+        return _object_in(await self.chat(Request(_messages(system, user))))
 
     _chat_json = chat_json
 
-    async def reply(self, system: str, user: str, schema: Mapping[str, Any]) -> Reply:
-        """What the command printed. It learns the schema from the prompt alone."""
+    async def chat(self, request: Request) -> Reply:
+        """Run the command and return its output. The schema reaches it only in the prompt."""
+        *earlier, user = (str(message.content) for message in request.messages)
+        prompt = "\n\n".join(earlier) + f"\n\n{user}"
         async with self._slots(asyncio.get_running_loop()):
             finished = await run_command(
-                self._words, stdin=f"{system}\n\n{user}", cwd=self._folder, timeout=self._timeout
+                self._words, stdin=prompt, cwd=self._folder, timeout=self._timeout
             )
         finished.check()
         return Reply(finished.stdout, "done", Usage())
@@ -184,7 +193,7 @@ Judge = JudgeClient | CommandJudge | Panel
 
 
 def open_judge(settings: JudgeSettings, folder: Path, concurrency: int = 32) -> Judge:
-    """The judge that the settings describe. It makes no call yet."""
+    """Return the judge that the settings describe, without making a call."""
     if settings.panel:
         members = [
             member
@@ -206,12 +215,15 @@ def open_judge(settings: JudgeSettings, folder: Path, concurrency: int = 32) -> 
 
 
 def members_of(client: Any) -> tuple[Any, ...]:
-    """A panel's judges, or the one judge."""
+    """Return a panel's judges, or a single judge in a tuple."""
     return client.members if isinstance(client, Panel) else (client,)
 
 
-def takes_schema(judge: Any) -> TypeGuard[SchemaJudge]:
-    """Return whether the judge declares `SchemaJudge`. A mock has the attribute, but not `True`."""
+def takes_schema(judge: Any) -> bool:
+    """Return whether the judge declares that its `chat` takes a whole `Request`.
+
+    Any other judge is asked through `chat_json`. A mock has the attribute, but not as `True`.
+    """
     return getattr(judge, "takes_schema", None) is True
 
 
@@ -230,7 +242,7 @@ def lasting_fingerprint(judge: Any) -> str | None:
 
 
 def name_of_judge(client: Any) -> str:
-    """What to call any judge in a report, a user's own object too."""
+    """Return a judge's name for reports. The judge may be a user's own object."""
     names = (getattr(client, attribute, None) for attribute in ("model", "name"))
     return next((name for name in names if isinstance(name, str)), type(client).__name__)
 

@@ -85,14 +85,13 @@ class Meter:
 
     async def watch(self, call: Call, send: Callable[[], Awaitable[R]]) -> R:
         ticket = await self.budget.reserve(call.quote()) if self.budget else 0
-        # A provider may bill for an attempt that timed out, or that we gave up on.
-        paid = [UNKNOWN_USAGE]
+        paid = [UNKNOWN_USAGE]  # A provider may bill for a call that is cancelled.
         try:
             reply = await send()
-            paid = [reply.usage, *_timed_out(reply.failures)] if reply.failures else [reply.usage]
+            paid = [reply.usage, *timed_out_attempts(reply)]
             return reply
         except CallError as error:
-            paid = _timed_out(error.failures) + [UNKNOWN_USAGE] * isinstance(error, CallTimedOut)
+            paid = timed_out_attempts(error)
             raise
         finally:
             self.paid += paid
@@ -106,5 +105,7 @@ def current_budget() -> CallBudget | None:
     return next((meter.budget for meter in meters), None)
 
 
-def _timed_out(failures: Sequence[Failure]) -> list[Usage]:
-    return [UNKNOWN_USAGE for failure in failures if failure.kind == "timeout"]
+def timed_out_attempts(outcome: object) -> list[Usage]:
+    """Return an unknown cost for each timeout behind a reply or an error, as it may be billed."""
+    earlier = sum(failure.kind == "timeout" for failure in getattr(outcome, "failures", ()))
+    return [UNKNOWN_USAGE] * (earlier + isinstance(outcome, CallTimedOut))

@@ -74,7 +74,7 @@ def _embed(texts: Sequence[str]) -> Embeddings:
 
 
 def _windows(ids: list[int]) -> list[tuple[int, ...]]:
-    """The tokens in windows of about one size, each opened and closed as a whole text is."""
+    """Split tokens into windows of about one size, each with the opening and closing tokens."""
     opening, *inside, closing = ids
     if not inside:
         return []

@@ -27,9 +27,18 @@ _ADD_INPUT = frozenset(
 
 
 class ModelClient:
-    """A `ChatModel` with retries, limits and prices.
+    """A client for any provider's model, with retries, rate limits and prices.
 
     Making one does no I/O, and raises `InputError` for an unknown provider or a missing key.
+
+    Args:
+        settings: Which model to call, and how.
+        api_key: The key. By default it is read from the provider's usual variable.
+        concurrency: The most calls in flight at once.
+
+    Example:
+        >>> from fairtrial.clients.settings import ModelSettings
+        >>> client = ModelClient(ModelSettings(model="openai/gpt-4o-mini"))
     """
 
     def __init__(
@@ -65,7 +74,20 @@ class ModelClient:
                 )
 
     async def chat(self, request: Request) -> Reply:
-        """Raises `CallFailed`, `CallTimedOut`, `Unavailable` or `AccessDenied`."""
+        """Send a request, and return the reply with its cost.
+
+        Raises `CallFailed`, `CallTimedOut`, `Unavailable` or `AccessDenied`.
+
+        Args:
+            request: The messages, with any parameters, tools or schema.
+
+        Example:
+            >>> from fairtrial.clients.chat import ChatMessage, Request
+            >>> from fairtrial.clients.models import ModelClient
+            >>> from fairtrial.clients.settings import ModelSettings
+            >>> client = ModelClient(ModelSettings(model="openai/gpt-4o-mini"))
+            >>> reply = asyncio.run(client.chat(Request([ChatMessage("user", "Hello")])))
+        """
         if WATCHERS.get():
             call = Call(self.name, request, partial(self._quote, request))
             return await send_watched(call, partial(self._chat, request))
@@ -85,34 +107,37 @@ class ModelClient:
         return Quote(self.fingerprint, dollars, is_bound)
 
     async def _chat(self, request: Request) -> Reply:
-        laid = self._route.params_for(request)
+        params = self._route.params_for(request)
         # Asked first, so that loading the table is not counted in other calls' durations.
         priced = self._pricing.known
         outcome = await self._route.send(request)
-        said = outcome.value
+        parsed = outcome.value
 
         # The reply names the tier that served it, which need not be the one that was asked for.
         tier = tier_of(
-            said.service_tier or laid.get("service_tier"), said.speed or laid.get("speed")
+            parsed.service_tier or params.get("service_tier"), parsed.speed or params.get("speed")
         )
         cost = (
-            self._pricing.cost(said.tokens, tier) if priced and not said.has_extra_charges else None
+            self._pricing.cost(parsed.tokens, tier)
+            if priced and not parsed.has_extra_charges
+            else None
         )
         # OpenRouter's price depends on where it sent the call, so its own figure is the better.
-        if self.provider == "openrouter" and not self.settings.price and said.billed_usd:
-            cost = said.billed_usd
+        if self.provider == "openrouter" and not self.settings.price and parsed.billed_usd:
+            cost = parsed.billed_usd
         return Reply(
-            text=said.text,
-            stop=said.stop,
-            usage=Usage(**said.tokens, cost_usd=cost),
-            tool_requests=said.tool_requests,
-            native=said.native,
-            model=said.model if isinstance(said.model, str) else None,
+            text=parsed.text,
+            stop=parsed.stop,
+            usage=Usage(**parsed.tokens, cost_usd=cost),
+            tool_requests=parsed.tool_requests,
+            native=parsed.native,
+            model=parsed.model if isinstance(parsed.model, str) else None,
             duration_ms=outcome.duration_ms,
             failures=outcome.failures,
         )
 
     async def aclose(self) -> None:
+        """Close the connections. A later call opens new ones."""
         await self._route.aclose()
 
 

@@ -1,4 +1,4 @@
-"""What a call cost, by the user's own price or by the table that genai-prices bundles."""
+"""Price a call, by the user's own price or by the table that genai-prices bundles."""
 
 import time
 from collections.abc import Mapping
@@ -70,7 +70,7 @@ class Pricing:
         return bool(self._rates(tier))
 
     def cost(self, tokens: Mapping[str, Any], tier: Tier = ()) -> float | None:
-        """Dollars for one call, given counts by the field names of `Usage`; `None` if unknown."""
+        """Return a call's dollars, or `None` if unknown. `tokens` has the keys of `Usage`."""
         given, made = tokens.get("input_tokens"), tokens.get("output_tokens")
         if given is None or made is None or not self.known:
             return None
@@ -91,7 +91,7 @@ class Pricing:
         return per_million / 1e6 + rates.per_request
 
     def _rates(self, tier: Tier) -> list[_Rates]:
-        """The largest requests' first. Kept for a minute, as some change with the time of day."""
+        """Return the rates, largest requests first. Some vary by the hour, so the cache expires."""
         if self._own:
             return self._own
         if self._provider_id is None:

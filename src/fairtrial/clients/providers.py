@@ -1,4 +1,4 @@
-"""From a model's name to its provider, address and key."""
+"""Find a model's provider, address and key from its name."""
 
 import difflib
 import importlib.util
@@ -142,7 +142,7 @@ class Endpoint:
 
 
 def split_name(settings: ModelSettings) -> tuple[Provider, str]:
-    """The provider, and its own name for the model."""
+    """Return the provider, and the provider's own name for the model."""
     written = settings.model.strip()
     prefix, *rest = re.split(r"[/:]", written, maxsplit=1)
     if provider := PROVIDERS.get(prefix.lower()):
@@ -247,12 +247,12 @@ def google_api_version(beta: str, default: str) -> str:
 
 
 def variable(*names: str) -> str:
-    """The first of these variables that is set and not blank, or nothing."""
+    """Return the first of these environment variables that is not blank, or an empty text."""
     return next(filter(None, (os.environ.get(name, "").strip() for name in names)), "")
 
 
 def split_base_url(written: str, source: str) -> tuple[str, str]:
-    """The address without its last slash or a route that was pasted with it, and its query."""
+    """Return the address, without a last slash or a pasted route, and the query apart."""
     try:
         parts = urlsplit(written.strip())
         usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0

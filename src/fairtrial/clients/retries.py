@@ -1,4 +1,4 @@
-"""When to try a call again, and when to stop trying."""
+"""Retry calls with backoff, an adaptive rate limit and a circuit breaker."""
 
 import asyncio
 import random
@@ -12,14 +12,24 @@ from fairtrial.core.errors import AccessDenied, CallError, CallFailed, CallTimed
 from fairtrial.core.secrets import redact
 from fairtrial.core.trace import Failure
 
+T = TypeVar("T")
+
+FIRST_WAIT = 0.5
+LONGEST_WAIT = 16.0
+LONGEST_RETRY_AFTER = 120.0
+# This many calls in a row that use up their retries mean that the provider is down.
+CALLS_BEFORE_DOWN = 5
+# Long enough to end a run; short enough that a notebook works again once the bill is paid.
+DENIED_SECONDS = 30.0
+_SLOW_FAILURE_SECONDS = 1.0
 # One 429 can be chance. This many in a row mean that every request would meet one.
-_REFUSALS_BEFORE_PAUSE = 3
+_RATE_LIMITS_BEFORE_PAUSE = 3
 # The nth success in a row gives back n/64 of a slot: slowly near the limit, fast once clear.
 _RECOVERY = 64
 
 
 class Limiter:
-    """Slots that shrink with each 429 and grow back with success, and a pace that all share.
+    """Limits concurrency and rate. Each 429 takes a slot away, and successes give slots back.
 
     It holds nothing of an event loop while idle, so one loop after another can use it.
     """
@@ -33,7 +43,7 @@ class Limiter:
         self._sleepers: set[asyncio.Future[None]] = set()
         self._next_start = 0.0
         self._successes = 0
-        self._refusals = 0
+        self._rate_limits = 0
 
     async def acquire(self, *, first: bool = False) -> None:
         """Take a slot. A retry goes `first`, so that it never waits behind the whole plan."""
@@ -58,7 +68,7 @@ class Limiter:
                 turn.set_result(None)
 
     def claim_start(self) -> float:
-        """Zero if a request may start now, and it then counts as started; else seconds to wait."""
+        """Return the seconds until a request may start. At zero, the request counts as started."""
         now = time.monotonic()
         if now < self._next_start:
             return self._next_start - now
@@ -66,19 +76,19 @@ class Limiter:
         return 0.0
 
     def succeeded(self) -> None:
-        self._refusals = 0
+        self._rate_limits = 0
         self._successes += 1
         self.limit = min(self._concurrency, self.limit + self._successes / _RECOVERY)
 
     def rate_limited(self, wait: float) -> None:
         self._successes = 0
-        self._refusals += 1
+        self._rate_limits += 1
         self.limit = max(1.0, min(self.limit, self._taken) - 1)
-        if self._refusals >= _REFUSALS_BEFORE_PAUSE:
+        if self._rate_limits >= _RATE_LIMITS_BEFORE_PAUSE:
             self._next_start = max(self._next_start, time.monotonic() + wait)
 
     async def sleep(self, seconds: float) -> None:
-        """Wait that long, or until `wake_all`."""
+        """Sleep for the given time, or until `wake_all`."""
         alarm = asyncio.get_running_loop().create_future()
         self._sleepers.add(alarm)
         try:
@@ -89,18 +99,6 @@ class Limiter:
     def wake_all(self) -> None:
         while self._sleepers:
             self._sleepers.pop().set_result(None)
-
-
-T = TypeVar("T")
-
-FIRST_WAIT = 0.5
-LONGEST_WAIT = 16.0
-LONGEST_RETRY_AFTER = 120.0
-# This many calls in a row that use up their retries mean that the provider is down.
-CALLS_BEFORE_DOWN = 5
-# Long enough to end a run; short enough that a notebook works again once the bill is paid.
-DENIED_SECONDS = 30.0
-_SLOW_FAILURE_SECONDS = 1.0
 
 
 class RetryableError(Exception):
@@ -130,7 +128,7 @@ class Outcome(Generic[T]):
 
 
 class Retries:
-    """Runs the calls to one provider, which all share a limiter and what is learnt of it.
+    """Runs the calls to one provider, which share a limiter and a circuit breaker.
 
     With `silence_is_outage`, a provider that answers nobody is down, and its calls are
     `Unavailable`. Without it they time out, as befits a service that is itself under test.
@@ -152,13 +150,13 @@ class Retries:
         self._limiter = Limiter(concurrency, requests_per_minute)
         self._given_up_in_a_row = 0
         self._silence_is_outage = silence_is_outage
-        self._silences_in_a_row = 0
+        self._timeouts_in_a_row = 0
         self._answers = 0
-        self._closed_by = Unavailable()
-        self._closed_until = 0.0
+        self._circuit_error = Unavailable()
+        self._circuit_open_until = 0.0
 
     async def run(self, attempt: Callable[[], Awaitable[T]]) -> Outcome[T]:
-        """The first attempt that works, or `CallFailed`, `CallTimedOut` or `Unavailable`.
+        """Return the first good attempt, or raise `CallFailed`, `CallTimedOut` or `Unavailable`.
 
         An attempt raises `RetryableError`, `TimeoutError`, `CallFailed` or `AccessDenied`.
         """
@@ -177,19 +175,19 @@ class Retries:
                 except RetryableError as fault:
                     wait = self._after_fault(fault, failures, time.perf_counter() - started)
                 except TimeoutError:
-                    wait = self._after_silence(failures, self._answers > answers_before)
+                    wait = self._after_timeout(failures, self._answers > answers_before)
                 except AccessDenied as error:
-                    denial = AccessDenied(self._worded(error))
-                    self._close(denial, DENIED_SECONDS)
+                    denial = type(error)(self._message(error))
+                    self._open_circuit(denial, DENIED_SECONDS)
                     raise denial from None
                 except CallFailed as error:
                     self._answered()
-                    raise type(error)(self._worded(error)) from None
+                    raise type(error)(self._message(error)) from None
                 else:
                     self._answered()
                     self._limiter.succeeded()
                     return Outcome(value, (time.perf_counter() - started) * 1000, tuple(failures))
-                self._fail_if_closed()
+                self._check_circuit()
             except CallError as error:
                 error.failures = tuple(failures)
                 error.duration_ms = started and (time.perf_counter() - started) * 1000
@@ -199,22 +197,22 @@ class Retries:
             await self._limiter.sleep(wait)
 
     async def _wait_for_start(self) -> None:
-        self._fail_if_closed()
+        self._check_circuit()
         while wait := self._limiter.claim_start():
             await self._limiter.sleep(wait)
-            self._fail_if_closed()
+            self._check_circuit()
 
     def _answered(self) -> None:
-        self._given_up_in_a_row = self._silences_in_a_row = 0
+        self._given_up_in_a_row = self._timeouts_in_a_row = 0
         self._answers += 1
 
     def _after_fault(self, fault: RetryableError, failures: list[Failure], took: float) -> float:
-        """How long to wait before the next attempt. Raises if there is to be none."""
-        problem = self._worded(fault)
+        """Return the seconds to wait before the next attempt, or raise if there is to be none."""
+        problem = self._message(fault)
         asked = fault.retry_after or 0.0
         if asked > LONGEST_RETRY_AFTER:
             error = Unavailable(f"{problem} (it asks for a wait of {asked:.0f}s)")
-            self._close(error, LONGEST_RETRY_AFTER)
+            self._open_circuit(error, LONGEST_RETRY_AFTER)
             raise error from None
 
         backoff = min(LONGEST_WAIT, FIRST_WAIT * 2 ** min(len(failures), 16))
@@ -227,7 +225,7 @@ class Retries:
             # unwelcome, the calls that follow it are not sent at all for a while.
             error = Unavailable(f"{problem} (not retried, since the calls before it failed too)")
             if asked or fault.rate_limited or took > _SLOW_FAILURE_SECONDS:
-                self._close(error, max(wait, took))
+                self._open_circuit(error, max(wait, took))
             raise error from None
         if len(failures) >= self._max_retries or not fault.retry:
             self._given_up_in_a_row += 1
@@ -236,38 +234,38 @@ class Retries:
         failures.append(Failure(kind="unavailable", message=problem, recovered=True))
         return wait
 
-    def _after_silence(self, failures: list[Failure], others_were_answered: bool) -> float:
-        """A lost connection and a slow model look alike, so the first silence is forgiven."""
+    def _after_timeout(self, failures: list[Failure], others_were_answered: bool) -> float:
+        """Allow one retry after a timeout, since a lost connection looks like a slow model."""
         problem = f"{self._name}: no reply within {self._timeout:g}s"
-        self._silences_in_a_row += 1
-        was_silent_before = any(failure.kind == "timeout" for failure in failures)
-        is_down = self._silences_in_a_row >= CALLS_BEFORE_DOWN and not others_were_answered
-        if self._silence_is_outage and is_down and (was_silent_before or not self._max_retries):
+        self._timeouts_in_a_row += 1
+        timed_out_before = any(failure.kind == "timeout" for failure in failures)
+        is_down = self._timeouts_in_a_row >= CALLS_BEFORE_DOWN and not others_were_answered
+        if self._silence_is_outage and is_down and (timed_out_before or not self._max_retries):
             failures.append(Failure(kind="timeout", message=problem, recovered=True))
             error = Unavailable(
                 f"{problem}, to this call or any other. If it is only slow, raise `timeout`"
             )
-            self._close(error, self._timeout)
+            self._open_circuit(error, self._timeout)
             raise error from None
-        if was_silent_before:
+        if timed_out_before:
             raise CallTimedOut(f"{problem}, twice. Raise `timeout` if it needs longer") from None
         if not self._max_retries:
             raise CallTimedOut(f"{problem}. Raise `timeout` if it needs longer") from None
         failures.append(Failure(kind="timeout", message=problem, recovered=True))
         return 0.0
 
-    def _close(self, error: Unavailable, seconds: float) -> None:
-        """Have every call fail with this error for a while, those that are waiting too."""
+    def _open_circuit(self, error: Unavailable, seconds: float) -> None:
+        """Make every call fail with this error for a while, including calls that are waiting."""
         now = time.monotonic()
-        if isinstance(self._closed_by, AccessDenied) and now < self._closed_until:
+        if isinstance(self._circuit_error, AccessDenied) and now < self._circuit_open_until:
             return
-        self._closed_by = type(error)(*error.args)
-        self._closed_until = now + seconds
+        self._circuit_error = type(error)(*error.args)
+        self._circuit_open_until = now + seconds
         self._limiter.wake_all()
 
-    def _fail_if_closed(self) -> None:
-        if time.monotonic() < self._closed_until:
-            raise type(self._closed_by)(*self._closed_by.args)
+    def _check_circuit(self) -> None:
+        if time.monotonic() < self._circuit_open_until:
+            raise type(self._circuit_error)(*self._circuit_error.args)
 
-    def _worded(self, error: Exception) -> str:
+    def _message(self, error: Exception) -> str:
         return redact(f"{self._name}: {error}")

@@ -1,4 +1,4 @@
-"""The way to one model: its wire format or the gateway, and what its server has refused so far."""
+"""Route a request to a wire format or the gateway, and fall back when the server rejects it."""
 
 import importlib.util
 import re
@@ -47,12 +47,14 @@ class Route:
         self._fallbacks = Fallbacks(self.endpoint)
 
     def params_for(self, request: Request) -> Json:
-        """Return the request's parameters laid over the model's. A null removes a parameter."""
+        """Return the request's parameters merged over the model's. A null removes a parameter."""
         own = self._settings.params
         taken = {*own, "max_tokens"} if own.keys() & CAPS else own.keys()
         yielding = taken & set(request.optional_params)
-        laid = own | {name: value for name, value in request.params.items() if name not in yielding}
-        return {name: value for name, value in laid.items() if name not in OURS_TO_SET}
+        merged = own | {
+            name: value for name, value in request.params.items() if name not in yielding
+        }
+        return {name: value for name, value in merged.items() if name not in OURS_TO_SET}
 
     def output_bound(self, request: Request) -> int | None:
         """Return the most output tokens that the call can be billed, if the user set a limit."""
@@ -98,11 +100,11 @@ class Route:
                 if room is None and not self._fallbacks.learn(sent, optional, error):
                     raise
                 continue
-            said = outcome.value
-            if said.stop == "done" and not said.stop_is_sure:
+            parsed = outcome.value
+            if parsed.stop == "done" and not parsed.stop_is_sure:
                 cap = _largest(sent.params, CAPS)
-                if cap and said.tokens.get("output_tokens") == cap:
-                    said.stop = "cut_off"
+                if cap and parsed.tokens.get("output_tokens") == cap:
+                    parsed.stop = "cut_off"
             return outcome, sent.params
 
 

@@ -1,4 +1,4 @@
-"""A model, as a suite describes it."""
+"""The settings of models, embedders and judges, as a suite gives them."""
 
 import shlex
 from pathlib import Path
@@ -19,22 +19,32 @@ class Price(Frozen):
 
 
 class ModelSettings(Frozen):
-    """Which model to call, where, and how patiently."""
+    """Which model to call, where, and with what limits.
+
+    Args:
+        model: A bare name, `provider/model` or `provider:model`.
+        base_url: The address of a server other than the provider's.
+        api_key_env: The variable that holds the key, when it is not the provider's usual one.
+        params: Parameters for every request, such as `temperature`.
+        optional_params: The `params` to drop if the model rejects them or thinks past `max_tokens`.
+        timeout: The seconds allowed for each attempt.
+        max_retries: How often to retry after a rate limit, an outage or a timeout.
+        requests_per_minute: A rate limit of your own.
+        price: Dollars for a million tokens, in place of the price table.
+
+    Example:
+        >>> settings = ModelSettings(model="openai/gpt-4o-mini", params={"temperature": 0})
+    """
 
     model: str = Field(min_length=1)
-    """A bare name, `provider/model` or `provider:model`."""
     base_url: str | None = None
     api_key_env: str | None = None
-    """The name of the variable that holds the key, when it is not the vendor's usual one."""
     params: dict[str, Any] = Field(default_factory=dict)
     optional_params: tuple[str, ...] = ()
-    """The names of `params` to leave out if the model rejects them, or thinks past `max_tokens`."""
     timeout: Seconds = 300.0
-    """For each attempt."""
     max_retries: int = Field(default=5, ge=0)
     requests_per_minute: float | None = Field(default=None, gt=0, allow_inf_nan=False)
     price: Price | None = None
-    """Takes the place of the price table."""
 
 
 class EmbedderSettings(ModelSettings):
@@ -46,10 +56,7 @@ class EmbedderSettings(ModelSettings):
 
 DEFAULT_TIMEOUT = 120.0
 
-
 _KINDS = ("model", "command", "panel")
-
-
 _NOT_FOR_THE_MODEL = {"command", "panel", "samples", "prompts", "cache"}
 
 

@@ -15,9 +15,11 @@ from fairtrial.suite.model import Suite
 
 @dataclass(frozen=True, slots=True)
 class JudgeContext:
+    """A run's `EvalContext`, with what the runner must know of the judge and the embedder."""
+
     ctx: EvalContext
     opened: tuple[Any, ...]
-    """Those that we made, and so must close. A user's own objects are the user's to close."""
+    """The clients that the runner must close. A user's own objects are the user's to close."""
 
     judge_name: str | None = None
     calls_a_judgement: int = 1
@@ -29,7 +31,7 @@ class JudgeContext:
         return any(_attribute(each, "priced") for each in (self.ctx.client, self.ctx.embedder))
 
     def fingerprint_of(self, metric: BoundMetric, *, with_options: bool) -> str:
-        """The metric's own, with that of whatever it may call."""
+        """Return a metric's fingerprint, combined with those of the services that it may call."""
         parts: list[Any] = [metric.fingerprint(with_options=with_options)]
         uses = metric.definition.uses
         if metric.may_call_out and (metric.definition.prompts or "judge" in uses or not uses):
@@ -43,7 +45,7 @@ class JudgeContext:
 
 
 def _attribute(service: Any, name: str) -> str | bool | None:
-    """A mock has every attribute, and none of them means anything."""
+    """Return a service's attribute if it is a text or a flag. A mock has every attribute."""
     value = getattr(service, name, None)
     return value if isinstance(value, str | bool) else None
 
@@ -51,9 +53,9 @@ def _attribute(service: Any, name: str) -> str | bool | None:
 def open_judge_context(
     suite: Suite, metric_set: MetricSet, concurrency: int, cache_scope: str | None = None
 ) -> JudgeContext:
-    """Open the suite's judge and embedder. A metric that lacks one is an `InputError`.
+    """Open the suite's judge and embedder. Raises `InputError` if a needed one is absent.
 
-    `cache_scope` is that of a run to go on with. Without it, an editable judge is asked afresh.
+    `cache_scope` is that of the run being resumed. Without it, an editable judge is asked afresh.
     """
     callers = [metric for metric in metric_set.by_name.values() if metric.may_call_out]
     for metric in callers:

@@ -10,7 +10,7 @@ from fairtrial.clients.middleware import Meter, watching
 from fairtrial.clients.settings import JudgeSettings
 from fairtrial.core.budget import Budget
 from fairtrial.metrics.definition import EvalContext
-from fairtrial.runner.prepare import check_prices
+from fairtrial.runner.checks import check_prices
 from fairtrial.store.replies import StoredReplies
 from fairtrial.store.store import Store
 

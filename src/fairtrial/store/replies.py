@@ -21,9 +21,8 @@ class StoredReplies:
 
     def looking_up(self, keys: Sequence[str]) -> nullcontext[Replies]:
         query = "SELECT key, body FROM replies WHERE key = ?"
-        return nullcontext(
-            dict(row for key in keys for row in self._store.db.execute(query, (key,)))
-        )
+        rows = (row for key in keys for row in self._store.db.execute(query, (key,)))
+        return nullcontext(dict(rows))
 
     async def put(self, replies: Replies, spent: Usage) -> None:
         db, spending = self._store.db, Spending()

@@ -1,4 +1,4 @@
-"""What a wire format is, and the pieces that several of them share."""
+"""The protocol of a wire format, and the helpers that several formats share."""
 
 import base64
 from collections.abc import Mapping
@@ -64,7 +64,7 @@ class WireFormat(Protocol):
 
 
 def parts_of(message: ChatMessage) -> tuple[str | ImagePart, ...]:
-    """The message's texts and images. Empty text, which some providers reject, is left out."""
+    """Return a message's texts and images, without empty text, which some providers reject."""
     content = message.content
     return tuple(part for part in ((content,) if isinstance(content, str) else content) if part)
 
@@ -74,7 +74,7 @@ def text_in(message: ChatMessage) -> str:
 
 
 def system_text(request: Request) -> str:
-    """For formats that keep it apart from the conversation."""
+    """Return the system messages as one text, for formats that send them apart."""
     return "\n\n".join(text_in(m) for m in request.messages if m.role == "system")
 
 
@@ -93,7 +93,7 @@ def url_of(image: ImagePart) -> str:
 
 
 def parse_arguments(given: Any) -> Json | str:
-    """A tool call's arguments as an object, or as their text when they are not one."""
+    """Return a tool call's arguments as an object, or as text if they are not an object."""
     if isinstance(given, dict):
         return given
     text = as_text(given)
@@ -139,7 +139,7 @@ def without_nulls(params: Mapping[str, Any]) -> Json:
 
 
 def count(within: Any, *path: str) -> int | None:
-    """The token count at that path. One that is missing or absurd is unknown."""
+    """Return the token count at a path of keys, or `None` if the count is missing or absurd."""
     for key in path:
         within = within.get(key) if isinstance(within, dict) else None
     return within if type(within) is int and within >= 0 else None
@@ -163,7 +163,7 @@ def label(within: Any, key: str) -> str | None:
 
 
 def json_schema_format(schema: Mapping[str, Any]) -> Json:
-    """OpenAI rejects a strict schema that breaks its rules, so only one that keeps them is."""
+    """Return OpenAI's `json_schema` format, strict only if the schema keeps OpenAI's rules."""
     strict = schema.get("type") == "object" and _keeps_strict_rules(schema)
     return {"name": "reply", "schema": schema, "strict": strict}
 

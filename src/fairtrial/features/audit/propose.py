@@ -40,13 +40,16 @@ from fairtrial.metrics.ask import ask
 from fairtrial.metrics.binding import bind, options_of
 from fairtrial.metrics.definition import SCORE_SINK, ScoreSink
 from fairtrial.runner.standalone import standalone_context
-from fairtrial.store.database import store_path
 from fairtrial.suite.load import load_suite
 from fairtrial.suite.model import Suite
 
 DETECTORS = {f"agent.{name}": getattr(agent, name) for name in agent.__all__}
 
 _NAME = re.compile(r"[a-z][a-z0-9_]{0,39}")
+_HEADING = "# A judge drafted this suite. Read it before you rely on its figures.\n"
+MOST_REVISIONS = 3
+_PROMPT = Path(__file__).with_name("propose.md")
+_MEASURED = {"value", "numerator", "denominator", "confidence", "why_not", "breakdown"}
 
 
 class Entry(BaseModel):
@@ -89,7 +92,7 @@ def _holds_a_path(annotation: Any) -> bool:
 def vet(
     draft: Draft, insights: Sequence[str], taken: Collection[str], folder: Path, notes: Path | None
 ) -> Vetted:
-    """`insights` are the ids to place, and `taken` the names of the suite's own metrics."""
+    """Check a draft. `insights` are the ids to place, and `taken` the metric names in use."""
     vetted = Vetted()
     for entry in draft.entries:
         try:
@@ -150,11 +153,8 @@ def _options(metric: str, text: str | None) -> dict[str, Any]:
     return options | {"whole_trace": True} if metric == "rubric" else options
 
 
-_HEADING = "# A judge drafted this suite. Read it before you rely on its figures.\n"
-
-
 def keys_of(suite: Suite, folder: Path) -> dict[str, Any]:
-    """The suite as a file in `folder` would say it."""
+    """Return the suite's keys, with its paths made relative to `folder`."""
     keys = suite.model_dump(mode="json", exclude_defaults=True, exclude={"metrics"})
     paths = [(keys["traces"], "path"), (keys["audit"], "insights"), (keys["audit"], "notes")]
     for owner, key in paths:
@@ -199,12 +199,6 @@ def as_yaml(keys: dict[str, Any]) -> str:
     return redact(encodable(_HEADING + text))
 
 
-MOST_REVISIONS = 3
-
-_PROMPT = Path(__file__).with_name("propose.md")
-_MEASURED = {"value", "numerator", "denominator", "confidence", "why_not", "breakdown"}
-
-
 @dataclass(frozen=True, slots=True)
 class Proposal:
     drafts: int
@@ -219,7 +213,7 @@ def propose(
     run: Callable[[Suite], Audit | None],
     budget: Budget,
     drafting: list[Usage],
-    store: str | None = None,
+    store: Path,
 ) -> Proposal:
     """Write `suite`, with a metric for each insight that it does not place, to a new file.
 
@@ -259,9 +253,7 @@ def propose(
     problems: list[str] = []
     while drafts <= MOST_REVISIONS:
         try:
-            draft = block_on(
-                _ask_for_draft(suite, store_path(store), budget, drafting, material, drafts)
-            )
+            draft = block_on(_ask_for_draft(suite, store, budget, drafting, material, drafts))
         except BudgetSpent as refusal:
             return Proposal(drafts, [*problems, f"drafting stopped: {refusal}"], stopped_short=True)
         except (JudgeError, Unavailable) as error:
@@ -335,7 +327,7 @@ def _results(audit: Audit) -> dict[str, Any]:
 
 
 def _problems(audit: Audit, vetted: Vetted) -> Iterator[str]:
-    """What the audit's checks found in the drafted metrics, which are all that a judge can mend."""
+    """Yield what the audit found wrong with the drafted metrics, which are all a judge can mend."""
     for name in vetted.metrics:
         metric = audit.metrics[name]
         if metric.value is None:

@@ -1,16 +1,18 @@
 """`fairtrial optimize`."""
 
+import importlib.util
 from collections.abc import Iterator
 from typing import Any
 
 import click
 
 from fairtrial.cli import flags
+from fairtrial.core.errors import InputError, missing_extra
 from fairtrial.core.numbers import count_of, figure, money, signed
 from fairtrial.features.optimize.model import Optimization, SearchPlan
-from fairtrial.features.prompts.render import diff_lines
 from fairtrial.features.prompts.history import text_diff
-from fairtrial.render.blocks import Line, Section
+from fairtrial.features.prompts.render import diff_lines
+from fairtrial.render.blocks import Line, Section, one_line
 from fairtrial.render.comparison import comparison_sections
 
 _EXIT_CODES = {"gain": 0, "no_gain": 1, "nothing_found": 1, "unfinished": 3}
@@ -47,10 +49,6 @@ def command(
     Exit codes: 0 a gain was shown; 1 none was; 2 bad input;
     3 unfinished, and can be resumed; 130 interrupted.
     """
-    import importlib.util
-
-    from fairtrial.core.errors import InputError, missing_extra
-
     if not importlib.util.find_spec("gepa"):
         raise missing_extra("fairtrial optimize", "optimize")
 
@@ -91,8 +89,6 @@ def command(
 
 
 def _tell(progress: str) -> None:
-    from fairtrial.render.blocks import one_line
-
     click.echo(one_line(progress), err=True)
 
 
@@ -110,7 +106,7 @@ def search_header(plan: SearchPlan) -> Section:
 
 
 def optimization_sections(result: Optimization, original: str) -> Iterator[Section]:
-    """Everything after the header. `original` is the text that the search began from."""
+    """Yield the sections after the header. `original` is the text that the search began from."""
     if result.search and result.search.text and result.file:
         yield diff_lines(text_diff(original, result.search.text))
     yield list(_search_lines(result))

@@ -1,4 +1,4 @@
-"""Make a search's runs, each at most once, and hold all of them together to one budget."""
+"""Make each of a search's runs and proposals at most once, all within one budget."""
 
 import math
 from collections.abc import Sequence
@@ -34,7 +34,7 @@ _ANY_TEXT = PlainText(redact, usable_stops=get_args(Stop))
 
 
 class Halt(BaseException):
-    """The search ends here, for this reason. gepa would swallow an `Exception` and call again."""
+    """Ends the search, with the reason. gepa would swallow an `Exception` and call again."""
 
 
 class Paused(BaseException):
@@ -48,7 +48,7 @@ class Limits:
 
 
 class Ledger:
-    """`held_out` is how many cases the last look plays, counting each once for each prompt."""
+    """Pays for a search's steps, and keeps enough back for `held_out` cases, over both prompts."""
 
     def __init__(self, store: Store, limits: Limits, held_out: int, calls_per_case: float) -> None:
         self._store = store
@@ -60,11 +60,11 @@ class Ledger:
 
     @property
     def spent(self) -> Spending:
-        """By every invocation of this search."""
+        """What every invocation of this search has spent."""
         return _sum(list(self._spent.values()))
 
     def evaluate(self, suite: Suite, cases: Sequence[str], ahead: int = 0) -> StoredRun:
-        """The suite's run on these cases. It is of use only if `ahead` more can be paid for."""
+        """Return the suite's run on the cases. A run starts only if `ahead` more cases fit too."""
         run = next(self._store.runs(suite.title), None)
         if not (run and _is_complete(run)):
             done = sum(trial.scored for trial in run.plan()) // suite.repeats if run else 0
@@ -93,7 +93,7 @@ class Ledger:
     def run_held_out(
         self, suite: Suite, cases: Sequence[str], store: Store, begun: StoredRun | None
     ) -> StoredRun:
-        """The held-out run, in the user's store. It may spend all that is left."""
+        """Return the held-out run, in the user's store. It may spend all that is left."""
         if begun:
             self._spent[begun.id] = _total(begun)
             if _is_complete(begun):
@@ -139,7 +139,7 @@ class Ledger:
         return budget.calls_left, budget.dollars_left
 
     def _room(self, cases: int = 0, proposals: int = 0) -> tuple[float, float]:
-        """The calls and dollars that would be left after so much more, and the held-out look."""
+        """Return the calls and dollars that would be left after this work and the held-out run."""
         calls, cost = self._left()
         cost -= self._cost_per_case * (cases + self._held_out * _MARGIN)
         calls -= calls_needed(cases, self._held_out, self._calls_per_case)
@@ -159,7 +159,7 @@ class Ledger:
         calls: float,
         cost: float,
     ) -> StoredRun:
-        """A complete run that spent no more than this, or else `Halt` or `Paused`."""
+        """Return a complete run that kept within the limits, or raise `Halt` or `Paused`."""
         before = self._spent[begun.id] if begun else Spending()
         # The runner lets its first call through, to learn what one costs.
         if cost <= _estimated_cost(before) / max(before.calls, 1):
@@ -182,12 +182,12 @@ class Ledger:
 
 
 def calls_needed(cases: int, held_out: int, calls_per_case: float) -> int:
-    """For so many cases of the search, with what is kept back for the held-out look."""
+    """Return the calls for some cases of the search, plus the reserve for the held-out run."""
     return math.ceil(calls_per_case * (cases + held_out * _MARGIN))
 
 
 def _is_complete(run: StoredRun) -> bool:
-    """Whether all was played and scored. An error stands, unless a provider was out of reach."""
+    """Return whether every trial is scored. An error counts, unless it was an outage."""
     return run.state == "finished" or all(
         trial.scored
         and not trial.needs_playing

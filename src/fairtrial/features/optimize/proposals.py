@@ -1,4 +1,4 @@
-"""Word the request for a better prompt, and check and write down what comes back."""
+"""Write the request for a better prompt, check the reply, and save the new prompt."""
 
 import itertools
 import re
@@ -22,7 +22,7 @@ _LONGEST_SHOWN = 3000
 def request_for(
     subject: Subject, template: str, cases: Sequence[Mapping[str, Any]], refusal: str | None
 ) -> str:
-    """All that the proposer is told. `refusal` is what was wrong with its last reply."""
+    """Return the proposer's whole prompt. `refusal` is what was wrong with the last reply."""
     return read_prompt(Path(__file__).with_name("propose.md")).render(
         {
             "role": "system message" if subject.role == "system" else "user message",
@@ -37,7 +37,7 @@ def request_for(
 
 
 def example_of(trial: Trial, subject: Subject) -> dict[str, Any]:
-    """A training trial as the proposer sees it. A score with no value says nothing of a prompt."""
+    """Return a training trial as the proposer sees it, without scores that have no value."""
     case, trace = trial.case, trial.trace
     given = visible_fields(case, case.input) | {"turns": [turn.say for turn in case.turns]}
     names = sorted(subject.reads - {"question"} | {"turns"})
@@ -57,7 +57,7 @@ def example_of(trial: Trial, subject: Subject) -> dict[str, Any]:
 
 
 def template_in(reply: str, original: Prompt) -> str:
-    """The template that the proposer wrote, or an `InputError` that it can be shown."""
+    """Return the template in the proposer's reply, or raise `InputError` to refuse it."""
     found = _REVISED.match(reply)
     if not found or not found[1].strip():
         raise InputError("the reply held no template between <revised> and </revised>.")
@@ -72,7 +72,7 @@ def template_in(reply: str, original: Prompt) -> str:
 
 
 def file_text(subject: Subject, text: str, note: str | None = None) -> str:
-    """A prompt file with the original's name and settings, and a version of its own."""
+    """Return a prompt file's text, with the original's name and settings and a new version."""
     original = subject.prompt
     mark = f"optimized-{Prompt(text, params=original.params).hash[:6]}"
     front_matter = {
@@ -88,7 +88,7 @@ def file_text(subject: Subject, text: str, note: str | None = None) -> str:
 
 
 def write_beside(subject: Subject, contents: str) -> Path:
-    """Write a new file beside the original, never over one. One that is the same is returned."""
+    """Write a new file beside the original and return its path. An identical file is reused."""
     original = subject.prompt.path or subject.suite.folder / f"{subject.role}.md"
     numbers = itertools.chain([""], (f"-{number}" for number in itertools.count(2)))
     data = contents.encode()

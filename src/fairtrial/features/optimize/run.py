@@ -1,4 +1,4 @@
-"""A whole optimization: the search, one look at the held-out cases, and the new file."""
+"""Run an optimization: the search, one comparison on the held-out cases, and the new file."""
 
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -7,6 +7,7 @@ from typing import Any
 
 from fairtrial.analysis.compare import Comparison, compare_sides
 from fairtrial.analysis.report import sides_of
+from fairtrial.core.atomic import write_whole
 from fairtrial.core.errors import InputError
 from fairtrial.core.numbers import count_of, signed
 from fairtrial.features.optimize.ledger import Ledger, Limits, Paused, calls_needed
@@ -23,15 +24,16 @@ Progress = Callable[[str], None]
 
 
 def plan_of(subject: Subject, store: Path) -> SearchPlan:
-    """What is about to be done."""
+    """Return what the search is about to do."""
     notices, tag = list(subject.notices), _tag(subject)
     if store.exists():
         with Store(store) as opened:
-            looks = sum(tag not in run.record.tags for run in opened.runs(_held_out_name(subject)))
-        if looks:
+            earlier = opened.runs(_held_out_name(subject))
+            comparisons = sum(tag not in run.record.tags for run in earlier)
+        if comparisons:
             notices.append(
-                f"This suite has had {count_of(looks, 'other held-out comparison')}. Each is one "
-                "more chance of a false gain, so confirm a gain on new cases."
+                f"This suite has had {count_of(comparisons, 'other held-out comparison')}. "
+                "Each is one more chance of a false gain, so confirm a gain on new cases."
             )
     folder = store.parent / "optimize" / subject.id
     return SearchPlan(
@@ -52,7 +54,7 @@ def plan_of(subject: Subject, store: Path) -> SearchPlan:
 def optimize(
     subject: Subject, plan: SearchPlan, limits: Limits, store: Path, tell: Progress
 ) -> Optimization:
-    """Do whatever is left of the search and its comparison. What was paid for is only read."""
+    """Finish the search and its comparison. Steps that were paid for are read from the store."""
     folder = Path(plan.folder).absolute()
     with ExitStack() as stack:
         users = stack.enter_context(Store(store, create=True))
@@ -85,15 +87,13 @@ def check_budget(subject: Subject, limits: Limits) -> None:
 
 
 def _search_once(subject: Subject, ledger: Ledger, folder: Path, tell: Progress) -> Searched:
-    """A winner is final: were the search to go on, a second one would need a second look."""
-    kept = folder / "winner.json"
-    if kept.exists():
-        return Searched.from_json(kept.read_text(encoding="utf-8"))
+    """Return the saved winner, or else search. A second winner would need a second comparison."""
+    saved = folder / "winner.json"
+    if saved.exists():
+        return Searched.from_json(saved.read_text(encoding="utf-8"))
     searched = search(subject, ledger, folder, tell)
     if searched.text is not None:
-        partial = kept.with_suffix(".part")
-        partial.write_text(searched.to_json(), encoding="utf-8")
-        partial.replace(kept)
+        write_whole(saved, searched.to_json())
     return searched
 
 
@@ -110,7 +110,7 @@ def _held_out_run(
 
 
 def _conclude(subject: Subject, run: StoredRun, text: str) -> dict[str, Any]:
-    """The metric was named before the look, so its test stands alone. The others share one."""
+    """Return the verdict's fields. The metric was chosen in advance, so it is tested alone."""
     sides = sides_of(run)
     pair = [(sides["original"], sides["optimized"])]
     others = [name for name in run.record.metrics if name != subject.metric]
@@ -132,7 +132,7 @@ def _conclude(subject: Subject, run: StoredRun, text: str) -> dict[str, Any]:
 
 
 def _survives_the_unknown(comparison: Comparison) -> bool:
-    """Whether it would still win if it had lost each case that an error or its silence hid."""
+    """Return whether the new prompt would still win if it had lost every case with no score."""
     hidden = comparison.left_out.unscored
     if comparison.more_not_applicable:
         hidden += comparison.left_out.not_applicable

@@ -43,7 +43,7 @@ class _Outcome(NamedTuple):
 
 
 def search(subject: Subject, ledger: Ledger, folder: Path, tell: Callable[[str], None]) -> Searched:
-    """The best prompt on dev that the budget allows finding. Raises `Paused`."""
+    """Return the best prompt on dev that the budget allows finding. Raises `Paused`."""
     adapter = _Adapter(subject, ledger, folder, tell)
     try:
         optimize(
@@ -53,28 +53,28 @@ def search(subject: Subject, ledger: Ledger, folder: Path, tell: Callable[[str],
             adapter=adapter,  # type: ignore[arg-type]
             reflection_minibatch_size=min(BATCH, len(subject.split.train)),
             stop_callbacks=adapter.is_over,
-            logger=_Silence(),
+            logger=_NullLogger(),
             seed=subject.seed,
         )
     except Halt as halt:
         adapter.stopped = str(halt)
-    except _Fault as fault:
+    except _WrappedError as fault:
         raise fault.args[0] from None
     return adapter.result()
 
 
 def candidate_file(subject: Subject, folder: Path, text: str) -> Path:
-    """A proposal as a file in the search's folder, so that it runs just as the user's copy will."""
+    """Write a proposal to the search's folder, so that it runs just as the user's copy will."""
     path = folder / f"{fingerprint(text)}.md"
     path.write_bytes(file_text(subject, text).encode())
     return path
 
 
-class _Fault(BaseException):
+class _WrappedError(BaseException):
     """Carries an error past gepa."""
 
 
-class _Silence:
+class _NullLogger:
     def log(self, message: str) -> None:
         """gepa's own commentary would go to stdout."""
 
@@ -100,7 +100,7 @@ class _Adapter:
         self._last_gain = self._idle_rounds = 0
 
     def scorable_dev(self) -> list[str]:
-        """The dev cases on which the original has a value. Only they can show a change."""
+        """Return the dev cases on which the original has a value."""
         values = self._values(self._original, self._dev)
         if not any(outcome.ok for outcome in self._outcomes[self._original].values()):
             raise Halt("every trial of the original failed on dev. See why with `fairtrial run`")
@@ -126,9 +126,9 @@ class _Adapter:
         examples = [self._outcomes[text][case_id].example for case_id in dict.fromkeys(batch)]
         if _has_enough(values):
             mean = fmean(value for value in values if value is not None)
-            scores = [self._merit(mean if value is None else value) for value in values]
+            scores = [self._normalized(mean if value is None else value) for value in values]
             if not is_training:
-                self._note_dev(text, mean)
+                self._record_dev_score(text, mean)
         elif is_training:
             scores, examples = [math.nan] * len(batch), []  # NaN is never an improvement.
         else:
@@ -153,12 +153,12 @@ class _Adapter:
         try:
             return self._propose(candidate, reflective_dataset)
         except Exception as error:  # gepa would drop it in silence, and pay for another call.
-            raise _Fault(error) from None
+            raise _WrappedError(error) from None
 
     def is_over(self, gepa_state: object) -> bool:
-        """Asked before each round."""
+        """Return whether to stop. gepa calls this before each round."""
         self._idle_rounds += 1
-        if self._merit(self._on_dev[self._best]) >= 1 - ROUNDING:
+        if self._normalized(self._on_dev[self._best]) >= 1 - ROUNDING:
             self.stopped = "no better dev score is possible"
         elif self._refused_in_a_row >= _MOST_REFUSED:
             self.stopped = f"{_MOST_REFUSED} proposals in a row were refused; {self._refusal}"
@@ -200,7 +200,7 @@ class _Adapter:
         return {role: text}
 
     def _check_fits(self, text: str) -> None:
-        """Every case must be able to fill it in. The reason is withheld, as it may quote one."""
+        """Refuse a template that a case cannot fill. The reason may quote one, so is withheld."""
         if text in self._outcomes:
             return
         try:
@@ -225,7 +225,7 @@ class _Adapter:
         ok = any(trial.trace.status == "ok" for trial in trials)
         if not scored:
             return _Outcome(None, None, ok)
-        _, worst = min(scored, key=lambda pair: self._merit(pair[0]))
+        _, worst = min(scored, key=lambda pair: self._normalized(pair[0]))
         example = example_of(worst, self._subject) if worst.case.id in self._train else None
         return _Outcome(fmean(value for value, _ in scored), example, ok)
 
@@ -234,18 +234,18 @@ class _Adapter:
         file = None if text == self._original else candidate_file(subject, self._folder, text)
         return subject.suite_with(name, {subject.variant: file})
 
-    def _merit(self, value: float) -> float:
-        """From 0 for the metric's worst to 1 for its best, as gepa expects."""
+    def _normalized(self, value: float) -> float:
+        """Scale a value from 0 for the metric's worst to 1 for its best, as gepa expects."""
         worst, best = self._subject.scale.worst, self._subject.scale.best
         assert worst is not None
         assert best is not None
         return (value - worst) / (best - worst)
 
-    def _note_dev(self, text: str, mean: float) -> None:
+    def _record_dev_score(self, text: str, mean: float) -> None:
         if text in self._on_dev:
             return
         self._on_dev[text] = mean
-        if self._merit(mean) > self._merit(self._on_dev[self._best]) + ROUNDING:
+        if self._normalized(mean) > self._normalized(self._on_dev[self._best]) + ROUNDING:
             self._best, self._last_gain = text, self._proposals
         who = f"Proposal {self._proposals}" if self._proposals else "The original"
         self._tell(f"{who}: {self._subject.metric} {figure(mean)} on dev")

@@ -1,4 +1,4 @@
-"""What a search works on: one prompt of one variant, for one metric. Finding it calls nothing."""
+"""Find what a search works on: one prompt of one variant, for one metric. No call is made."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -11,9 +11,10 @@ from fairtrial.core.errors import InputError, did_you_mean
 from fairtrial.core.jsontext import fingerprint
 from fairtrial.core.score import Scale
 from fairtrial.formats.prompts import Prompt
+from fairtrial.runner.checks import check_prices
 from fairtrial.runner.options import RunOptions
 from fairtrial.runner.plan import Plan
-from fairtrial.runner.prepare import check_prices, prepare
+from fairtrial.runner.prepare import prepare
 from fairtrial.runner.resume import what_is_asked
 from fairtrial.runner.select import no_such_variant, variants_of
 from fairtrial.suite.model import Suite
@@ -37,7 +38,7 @@ class Split(NamedTuple):
 
 
 def split_cases(unit_of: Mapping[str, str], seed: int) -> Split:
-    """`unit_of` gives each case's group. The order of the cases makes no difference."""
+    """Split cases by their group in `unit_of`. The order of the cases makes no difference."""
     members = defaultdict(list)
     for case_id in sorted(unit_of):
         members[unit_of[case_id]].append(case_id)
@@ -84,7 +85,7 @@ class Subject:
     notices: tuple[str, ...]
 
     def suite_with(self, name: str, prompts: Mapping[str, Path | None]) -> Suite:
-        """The suite with no gates, and a variant for each file. `None` is the original prompt."""
+        """Return the suite with no gates and a variant for each file. `None` is the original."""
         variants = {
             variant: self.settings.model_copy(update={self.role: file.as_posix()} if file else {})
             for variant, file in prompts.items()
@@ -93,7 +94,7 @@ class Subject:
 
 
 def find_subject(suite: Suite, choices: Choices, max_cost: float | None, store: Path) -> Subject:
-    """Checks all that a run would, and raises `InputError`."""
+    """Return the search's subject. Raises `InputError` for anything that a run would refuse."""
     placed = suite.placed if isinstance(suite, PromptSuite) else (None, None)
     variant, settings = _variant(suite, choices.variant or placed[0])
     proposer = _proposer(suite, settings, choices.proposer)
@@ -152,7 +153,7 @@ def _variant(suite: Suite, wanted: str | None) -> tuple[str, ModelTargetSettings
 
 
 def _role(prompts: Mapping[str, Prompt], wanted: str | None, place: str | None) -> str:
-    """Of two prompts, the one that is kept in a file; else the system message."""
+    """Choose the prompt to improve: the one that is kept in a file, or else the system message."""
     roles = [role for role in ROLES if role in prompts and wanted in (None, role)]
     if not roles:
         raise InputError(
@@ -183,7 +184,7 @@ def _metric(suite: Suite, plan: Plan, wanted: str | None) -> str:
 
 
 def _units(plan: Plan, reads: frozenset[str]) -> tuple[dict[str, str], str]:
-    """Each case's group, and a fingerprint of them all. Cases that ask one thing are a group."""
+    """Return each case's group, and a fingerprint of all cases. Equal questions form a group."""
     unit_of, prints = {}, []
     for position in range(plan.staged.size):
         case = plan.staged.case(position)
@@ -194,7 +195,7 @@ def _units(plan: Plan, reads: frozenset[str]) -> tuple[dict[str, str], str]:
 
 
 def _proposer(suite: Suite, own: ModelTargetSettings, model: str | None) -> ModelTargetSettings:
-    """A model that the suite knows is reached as it says, but without the `params` of its task."""
+    """Return the proposer's settings: those that the suite gives that model, without `params`."""
     model = model or own.model
     known = (own, *model_variants(suite).values(), suite.judge)
     source = next((each for each in known if getattr(each, "model", None) == model), None)

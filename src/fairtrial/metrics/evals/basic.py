@@ -22,6 +22,9 @@ async def match(item: Item, ctx: EvalContext) -> float | None:
     """OpenAI Evals' `Match`: whether the answer starts with a reference.
 
     Nothing is trimmed, and letter case counts. A reference that is an object is scored by `fields`.
+
+    Example:
+        metrics: [evals.match]
     """
     return await _against_ideals(item, ctx, str.startswith, "start with")
 
@@ -32,6 +35,9 @@ async def includes(item: Item, ctx: EvalContext, *, ignore_case: bool = False) -
 
     Args:
         ignore_case: Put both in lower case first.
+
+    Example:
+        metrics: [{evals.includes: {ignore_case: true}}]
     """
 
     def holds(reply: str, ideal: str) -> bool:
@@ -46,6 +52,9 @@ async def fuzzy_match(item: Item, ctx: EvalContext) -> float | None:
 
     Case, ASCII punctuation, spacing and a, an and the are ignored. One letter can be enough: the
     answer `e` matches the reference `yes`.
+
+    Example:
+        metrics: [evals.fuzzy_match]
     """
 
     def overlaps(reply: str, ideal: str) -> bool:
@@ -57,7 +66,11 @@ async def fuzzy_match(item: Item, ctx: EvalContext) -> float | None:
 
 @metric(needs=("answer", "reference"), pass_at=None)
 async def f1_score(item: Item, ctx: EvalContext) -> float | None:
-    """The word overlap with the nearest reference, as OpenAI Evals' `FuzzyMatch` reports it."""
+    """The word overlap with the nearest reference, as OpenAI Evals' `FuzzyMatch` reports it.
+
+    Example:
+        metrics: [evals.f1_score]
+    """
     if not (ideals := _ideals(item)):
         return not_applicable(NO_REFERENCE)
     said = Counter(_words(as_text(item["answer"])))
@@ -74,6 +87,9 @@ async def json_match(item: Item, ctx: EvalContext) -> float | None:
     """OpenAI Evals' `JsonMatch`: whether the whole answer is JSON that equals a reference's.
 
     Keys may come in any order. Any `null` fails, even against `null`, and `true` equals `1`.
+
+    Example:
+        metrics: [evals.json_match]
     """
 
     def equals(reply: str, ideal: str) -> bool:
@@ -91,6 +107,9 @@ async def json_validator(item: Item, ctx: EvalContext) -> float:
     """OpenAI Evals' `JsonValidator`: whether Python reads the whole answer as JSON.
 
     `NaN` and bare numbers pass, and a code fence fails.
+
+    Example:
+        metrics: [evals.json_validator]
     """
     try:
         json.loads(as_text(item["answer"]))

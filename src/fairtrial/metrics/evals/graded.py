@@ -41,7 +41,10 @@ async def classify(item: Item, ctx: EvalContext, *, spec: GraderSpec) -> float:
     Args:
         spec: The grader's `prompt`, `choice_strings`, `choice_scores` and `eval_type`, as a
             registry's `modelgraded/` files have them.
-    """
+
+    Example:
+        metrics: [{evals.classify: {spec: {prompt: "{completion}", instructions: classify, choice_strings: "01", choice_scores: from_strings}}}]
+    """  # noqa: E501
     return await _graded(item, ctx, spec, spec.scores.__getitem__)
 
 
@@ -51,7 +54,10 @@ async def rating(item: Item, ctx: EvalContext, *, spec: GraderSpec) -> float:
 
     Args:
         spec: As for `evals.classify`.
-    """
+
+    Example:
+        metrics: [{evals.rating: {spec: {prompt: "{completion}", instructions: classify, choice_strings: "123", choice_scores: from_strings}}}]
+    """  # noqa: E501
     return await _graded(item, ctx, spec, spec.scores.__getitem__)
 
 
@@ -69,7 +75,10 @@ async def choice(item: Item, ctx: EvalContext, *, spec: GraderSpec, of: str | No
     Args:
         spec: As for `evals.classify`; it needs no `choice_scores`.
         of: The choice to count. By default the case's own `choice`, as `metaeval` has it.
-    """
+
+    Example:
+        metrics: [{evals.choice: {of: A, spec: {prompt: "{completion}", instructions: classify, choice_strings: AB}}}]
+    """  # noqa: E501
     if of is None and item.get("choice") is None:
         raise InputError('the case has no "choice" to compare with. Add it, or the option `of`.')
     wanted = str(item["choice"]) if of is None else of

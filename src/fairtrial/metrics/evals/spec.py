@@ -78,7 +78,7 @@ class GraderSpec(Frozen):
         return str(self.eval_type or self.instructions).startswith("cot_classify")
 
     def variables(self) -> set[str]:
-        """The names that the prompt's braces hold."""
+        """Return the names that the prompt's braces hold."""
         parts = (part for said in self.prompt for part in string.Formatter().parse(said.content))
         return {name for _, name, _, _ in parts if name is not None}
 
@@ -89,7 +89,7 @@ class GraderSpec(Frozen):
             raise InputError(f'the grader\'s prompt uses "{name}", which this sample lacks.{fix}')
 
     def fill(self, sample: Mapping[str, Any]) -> list[GraderMessage]:
-        """The prompt for a sample that holds its completions."""
+        """Return the prompt, filled from a sample that holds its completions."""
         self.check_fills(set(sample))
         values = {name: _flattened(value) for name, value in {**sample, **self.args}.items()}
         for name in self.input_outputs.keys() - self.args.keys():
@@ -102,7 +102,7 @@ class GraderSpec(Frozen):
         ]
 
     def read(self, reply: str) -> tuple[str, str]:
-        """The choice in a reply, and the line that gave it. Raises `JudgeError` for none."""
+        """Return the choice in a reply and the line that gave it, or raise `JudgeError`."""
         lines = reply.strip().split("\n")
         for line in reversed(lines) if self.reasons_first else lines:
             bare = line.strip().translate(WITHOUT_PUNCTUATION)

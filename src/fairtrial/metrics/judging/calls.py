@@ -17,10 +17,10 @@ from fairtrial.clients.judges import (
     members_of,
     takes_schema,
 )
+from fairtrial.clients.middleware import timed_out_attempts
 from fairtrial.core.concurrency import call, cancel_all
 from fairtrial.core.errors import (
     AccessDenied,
-    CallTimedOut,
     InputError,
     JudgeError,
     Unavailable,
@@ -28,8 +28,8 @@ from fairtrial.core.errors import (
 )
 from fairtrial.core.jsontext import as_text, content_hash, encodable, to_json
 from fairtrial.core.trace import Stop
-from fairtrial.core.usage import UNKNOWN_USAGE, Replies, ReplyCache, Usage
-from fairtrial.metrics.definition import EvalContext, ScoreSink, current_notes
+from fairtrial.core.usage import Replies, ReplyCache, Usage
+from fairtrial.metrics.definition import EvalContext, ScoreSink, current_sink
 from fairtrial.metrics.judging.prompts import PLAIN_RETRY, RETRY, find_prompt
 
 T = TypeVar("T")
@@ -71,7 +71,7 @@ async def call_judge(ctx: EvalContext, judge: Any, sample: int, question: Questi
             # The reply may have been valid under checks that have since been tightened.
             with suppress(JudgeError):
                 verdict = question.read(cached[key])
-                current_notes().replies.append(cached[key])
+                current_sink().replies.append(cached[key])
                 return verdict
         reply = await single_flight(
             (id(judge), id(ctx.cache), key),
@@ -127,16 +127,13 @@ def _retry_request(ctx: EvalContext, request: Request, problem: str) -> Request:
 
 
 async def _send(judge: Any, request: Request) -> Reply:
-    *earlier, user = (str(message.content) for message in request.messages)
-    system = "\n\n".join(earlier)
-    if request.schema is None:
-        if isinstance(judge, JudgeClient):
-            return await judge.chat(request)
-        if isinstance(judge, CommandJudge):
-            return await judge.reply(system, user, {})
+    is_plain = request.schema is None
+    if takes_schema(judge) or (is_plain and isinstance(judge, JudgeClient | CommandJudge)):
+        reply: Reply = await judge.chat(request)
+        return reply
+    if is_plain:
         raise InputError("this metric needs a judge that is a model or a command. Name one.")
-    if takes_schema(judge):
-        return await judge.reply(system, user, request.schema)
+    system, user = (message.content for message in request.messages)
     try:
         text = as_text(await call(judge.chat_json, system, user, max_tokens=_MAX_TOKENS))
     except json.JSONDecodeError as error:  # It gets the retry of any other unreadable reply.
@@ -196,7 +193,7 @@ async def single_flight(key: Hashable, work: Callable[[ScoreSink], Coroutine[Any
             if not flight.task.done():
                 await cancel_all([flight.task])
         if flight.task.done():
-            sink = current_notes()
+            sink = current_sink()
             sink.replies += flight.sink.replies
             sink.spent += flight.sink.spent
             flight.sink.spent.clear()
@@ -220,10 +217,6 @@ async def record_call(
 async def record_timed_out_attempts(
     sink: ScoreSink, cache: ReplyCache | None, outcome: object
 ) -> None:
-    """Record each timed-out attempt as a call of unknown cost, since a provider may bill for it.
-
-    `outcome` is a call's reply or error.
-    """
-    earlier = [each for each in getattr(outcome, "failures", ()) if each.kind == "timeout"]
-    for _ in range(len(earlier) + isinstance(outcome, CallTimedOut)):
-        await record_call(sink, cache, {}, UNKNOWN_USAGE)
+    """Record a call of unknown cost for each timeout behind a call's reply or error."""
+    for usage in timed_out_attempts(outcome):
+        await record_call(sink, cache, {}, usage)

@@ -1,4 +1,4 @@
-"""Check what a metric was given, for when no suite has checked it first."""
+"""Check and read an item's fields, for a metric that is called without a suite."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -18,7 +18,7 @@ def require_fields(item: Item, needs: Iterable[str], asker: str) -> None:
 
 
 def unmet_need(item: Item, needs: Iterable[str]) -> list[str] | None:
-    """The names of the first need that the item lacks; `a|b` is met by either."""
+    """Return the names in the first need that the item lacks. `a|b` is met by either."""
     for need in needs:
         names = ["trace"] if need == "workspace" else need.split("|")
         if not any(_has(item, name) for name in names):
@@ -35,7 +35,7 @@ def _has(item: Item, name: str) -> bool:
 
 
 def is_blank(value: Any) -> bool:
-    """Whether it is `None`, spaces, `{}` or a list of those. `0` and `False` are something."""
+    """Return whether a value is `None`, spaces, `{}` or a list of such. `0` and `False` are not."""
     if isinstance(value, str):
         return not value.strip()
     if isinstance(value, list | tuple):
@@ -48,7 +48,7 @@ def empty_answer(value: float = 0.0) -> Reading:
 
 
 def question_and_answer(item: Item) -> dict[str, Any]:
-    """The material that most prompts show, with `None` for each part that the item lacks."""
+    """Return the material that most prompts show, with `None` for each part that the item lacks."""
     names = ("question", "answer", "setup_context")
     shown = {name: None if is_blank(item.get(name)) else as_text(item[name]) for name in names}
     references = references_in(item)
@@ -56,14 +56,14 @@ def question_and_answer(item: Item) -> dict[str, Any]:
 
 
 def texts_in(value: Any) -> list[str]:
-    """A list's members as text, blank ones too. Any other value is a list of one."""
+    """Return a list's members as text, even if blank. Any other value gives a list of one."""
     if isinstance(value, list | tuple):
         return [as_text(member) for member in value]
     return [] if value is None else [as_text(value)]
 
 
 def references_in(item: Item) -> list[str]:
-    """Each acceptable answer as text. A list that holds objects is one structured answer."""
+    """Return each acceptable answer as text. A list that holds objects is one structured answer."""
     reference = item.get("reference")
     if isinstance(reference, list) and any(isinstance(part, dict | list) for part in reference):
         return [as_text(reference)]

@@ -1,4 +1,4 @@
-"""Make each judgement several times, with each judge of a panel, and settle on one result."""
+"""Repeat each judgement over samples and a panel's judges, and aggregate the results."""
 
 import math
 import statistics
@@ -44,7 +44,7 @@ def require_judge(ctx: EvalContext | None, asker: str) -> None:
 
 
 async def in_each_sample(ctx: EvalContext, work: Callable[[Sample], Awaitable[T]]) -> list[T]:
-    """What the work gives in every sample, judge by judge; inside a sample, in that one alone."""
+    """Run the work in every sample, judge by judge. Inside a sample, run it in that sample only."""
     current = SAMPLE.get()
     if current is not None and current.client is ctx.client:
         return [await work(current)]
@@ -65,7 +65,7 @@ async def in_each_sample(ctx: EvalContext, work: Callable[[Sample], Awaitable[T]
 
 
 async def sampled(ctx: EvalContext, measure: Callable[[], Awaitable[float | None]]) -> float | None:
-    """The median of `measure` over the samples, with a confidence. If one fails, all fail.
+    """Return the median of `measure` over the samples, with a confidence. One failure fails all.
 
     A panel's value is the median of its judges' medians. The reason and parts are those of the
     sample nearest the median, and the parts gain `samples` and, for a panel, `votes`.
@@ -107,7 +107,7 @@ async def sampled(ctx: EvalContext, measure: Callable[[], Awaitable[float | None
 
 
 def confidence(values: Sequence[float]) -> float:
-    """1 − std ÷ mean, clamped to between 0 and 1, and 1 when the values all agree."""
+    """Return 1 − std ÷ mean, clamped to between 0 and 1, and 1 when the values all agree."""
     if len(set(values)) == 1:
         return 1.0
     mean = abs(statistics.fmean(values))
@@ -115,13 +115,13 @@ def confidence(values: Sequence[float]) -> float:
 
 
 def _median(values: Sequence[float | None]) -> float | None:
-    """`None` when most of them say that the metric does not apply."""
+    """Return the median, or `None` if most samples say that the metric does not apply."""
     numbers = [float(value) for value in values if value is not None]
     return statistics.median(numbers) if 2 * len(numbers) >= len(values) else None
 
 
 def most_typical(replies: Sequence[T]) -> T:
-    """The reply nearest to all the others: the majority's label, or the median number."""
+    """Return the reply nearest to all the others: the majority's label, or the median number."""
     if len(replies) == 1:
         return replies[0]
     return min(replies, key=lambda reply: sum(_distance(reply, other) for other in replies))

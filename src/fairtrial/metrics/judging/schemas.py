@@ -1,4 +1,4 @@
-"""The shape of a reply: as providers are told it, and as we hold the reply to it."""
+"""Turn a pydantic model into a schema that providers accept, and validate replies against it."""
 
 import functools
 import re
@@ -10,6 +10,7 @@ from pydantic import (
     AfterValidator,
     BaseModel,
     BeforeValidator,
+    ConfigDict,
     Field,
     ValidationError,
     WithJsonSchema,
@@ -87,7 +88,7 @@ def _list_of(verdict: type[BaseModel]) -> type[BaseModel]:
 
 
 def _portable(node: Schema, definitions: Schema | None) -> Schema:
-    """The node in the subset that all providers take; with `definitions`, inlined."""
+    """Return a schema node in the subset that all providers take, inlining any `definitions`."""
     if "$ref" in node:
         if definitions is None:
             return {"$ref": node["$ref"]}
@@ -128,7 +129,7 @@ def one_for_each(verdict: type[BaseModel], names: tuple[str, ...]) -> type[Verdi
 
 
 def read_reply(reply: str, model: type[M], judged: Sequence[str] = ()) -> M:
-    """The reply as the model. Raises `JudgeError`, saying what is wrong with "it"."""
+    """Parse and validate a reply. A `JudgeError` says what is wrong, in words for the judge."""
     shape = shape_of(model)
     found, expected = find_object(reply, shape.keys, judged), shape.sent
     try:
@@ -140,7 +141,7 @@ def read_reply(reply: str, model: type[M], judged: Sequence[str] = ()) -> M:
     try:
         return model.model_validate(_with_labels_as_spelt(found, expected))
     except ValidationError as error:
-        problems = [_worded(problem) for problem in error.errors(include_url=False)[:3]]
+        problems = [_describe_problem(problem) for problem in error.errors(include_url=False)[:3]]
         raise JudgeError("; ".join(problems), reply) from None
 
 
@@ -171,7 +172,7 @@ def _named(entry: Any, place: int, names: tuple[str, ...]) -> tuple[str, Any]:
 
 
 def _with_labels_as_spelt(value: Any, node: Schema) -> Any:
-    """Some providers return a label in another letter case, even under a schema."""
+    """Correct the letter case of labels, which some providers change even under a schema."""
     if "enum" in node and value not in node["enum"]:
         written = str(value).strip().casefold()
         matches = [label for label in node["enum"] if str(label).casefold() == written]
@@ -185,7 +186,7 @@ def _with_labels_as_spelt(value: Any, node: Schema) -> Any:
     return value
 
 
-def _worded(problem: Any) -> str:
+def _describe_problem(problem: Any) -> str:
     place = ".".join(map(str, problem["loc"]))
     message: str = problem["msg"].removeprefix("Value error, ")
     if not place:
@@ -221,12 +222,33 @@ Degree = Annotated[float, BeforeValidator(value_of_degree), DEGREE_LABELS]
 Text = Annotated[str, AfterValidator(_not_blank)]
 
 
+def _hide_our_docstring(schema: Schema, model: type) -> None:
+    """Keep the docstrings below from the judge, who is sent a schema's description."""
+    if model.__module__ == __name__:
+        schema.pop("description", None)
+
+
 class Reasoned(BaseModel):
-    # A schema's fields are filled in order, so a judge gives its reason before it decides.
+    """The base of a reply's schema. The reason comes first, so the judge reasons and then decides.
+
+    Example:
+        >>> class Tone(Reasoned):
+        ...     label: Literal["warm", "cold"]
+    """
+
+    model_config = ConfigDict(json_schema_extra=_hide_our_docstring)
+
     reason: str = ""
 
 
 class YesOrNo(Reasoned):
+    """A reply with a reason and a label, `yes` or `no`.
+
+    Example:
+        >>> YesOrNo(reason="It says thanks.", label="yes").yes
+        True
+    """
+
     label: Literal["yes", "no"]
 
     @property
@@ -235,6 +257,13 @@ class YesOrNo(Reasoned):
 
 
 class Rated(Reasoned):
+    """A reply with a reason and a rating: a label from `not_at_all` to `fully`, read as 0 to 1.
+
+    Example:
+        >>> Rated(reason="One step is missing.", rating="mostly").rating
+        0.75
+    """
+
     rating: Degree
 
     def reading(self) -> Reading:
@@ -244,7 +273,18 @@ class Rated(Reasoned):
 def ratio(
     hits: Sized, *, among: Sized, reason: str | None = None, parts: Any = None
 ) -> float | None:
-    """The share as a `Reading` with its numerator and denominator; `None` among nothing."""
+    """Return a share as a `Reading` with its counts, or `None` if there is nothing to count.
+
+    Args:
+        hits: The things that count for the score.
+        among: All the things.
+        reason: The score's reason.
+        parts: Any details to store with the score.
+
+    Example:
+        >>> float(ratio(["fig"], among=["fig", "oak"]))
+        0.5
+    """
     if not len(among):
         return not_applicable(reason or "there is nothing to count")
     share = len(hits) / len(among)
@@ -252,6 +292,6 @@ def ratio(
 
 
 def listing(heading: str, texts: Iterable[str]) -> str | None:
-    """A score's reason that names what fell short; `None` if nothing did."""
+    """Return a score's reason that lists the texts under a heading, or `None` for no texts."""
     listed = "; ".join(text.rstrip(".") for text in texts)
     return f"{heading}: {listed}." if listed else None

@@ -1,4 +1,4 @@
-"""A trace as a judge reads it."""
+"""Write a trace as text for a judge."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ from fairtrial.core.trace import Step, Trace
 
 
 def transcript_of(trace: Trace) -> str:
-    """One JSON line for each step and failure, so that no text can pose as another step.
+    """Return one JSON line for each step and failure, so that no text can pose as another step.
 
     Models' names and token counts are left out, which keeps the judge blind.
     """

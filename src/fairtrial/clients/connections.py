@@ -1,0 +1,208 @@
+"""Pool HTTP connections, with proxies and TLS.
+
+This module imports aiohttp, so it is imported only when a request is due.
+"""
+
+import asyncio
+import contextlib
+import ipaddress
+import math
+import os
+import socket
+import ssl
+import threading
+import urllib.request
+import weakref
+from collections.abc import AsyncGenerator, Mapping
+from dataclasses import dataclass
+
+import aiohttp
+from yarl import URL
+
+from fairtrial.clients.faults import Response
+from fairtrial.clients.retries import RetryableError
+from fairtrial.core.errors import AccessDenied, CallFailed, describe
+from fairtrial.core.secrets import register_secret
+
+LARGEST_REPLY_BYTES = 64 * 2**20
+_LONGEST_CONNECT_SECONDS = 15.0
+_KEEPALIVE_SECONDS = 60
+_CA_FILE_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
+
+
+@dataclass(frozen=True, slots=True)
+class _Route:
+    proxy: URL | None
+    tls: ssl.SSLContext | bool
+
+
+@dataclass(frozen=True, slots=True)
+class _Pool:
+    session: aiohttp.ClientSession
+    closer: AsyncGenerator[None, None]
+
+
+_Pools = dict[asyncio.AbstractEventLoop, _Pool]
+
+
+class Connections:
+    """Holds a connection pool for each event loop, which is closed when that loop ends."""
+
+    def __init__(self, timeout: float) -> None:
+        # Connecting has the shorter limit, so that a host that is down is not taken for slow.
+        connect = min(_LONGEST_CONNECT_SECONDS, timeout * 0.9)
+        self._timeout = aiohttp.ClientTimeout(timeout, connect, ceil_threshold=math.inf)
+        self._pools: _Pools = {}
+        self._routes: dict[tuple[str, str], _Route] = {}
+        weakref.finalize(self, _close_pools, self._pools)
+
+    async def send(
+        self, method: str, url: str, headers: Mapping[str, str], payload: bytes | None
+    ) -> Response:
+        """Send a request. Raises `TimeoutError`, or `RetryableError` for a broken connection."""
+        pool = self._pools.get(asyncio.get_running_loop()) or await self._open()
+        try:
+            address = URL(url)
+            route = self._route(address)
+            async with pool.session.request(
+                method,
+                address,
+                data=payload,
+                headers=headers,
+                proxy=route.proxy,
+                ssl=route.tls,
+                allow_redirects=False,
+            ) as reply:
+                return Response(reply.status, reply.headers, await _read_bounded(reply))
+        except aiohttp.ConnectionTimeoutError:
+            raise RetryableError(f"could not connect to {address.origin()} in time") from None
+        except TimeoutError:
+            raise
+        except aiohttp.ClientConnectorCertificateError as error:
+            raise AccessDenied(
+                f"the certificate of {error.host} is not trusted ({error.certificate_error}). "
+                "Name your CA's file in SSL_CERT_FILE"
+            ) from None
+        except aiohttp.ClientResponseError as error:  # Its own wording would quote the URL.
+            if error.status == 407:
+                raise AccessDenied("the proxy refused access. Check its password") from None
+            raise RetryableError(f"no usable reply ({error.status} {error.message})") from None
+        except ValueError as error:
+            raise CallFailed(f"the request cannot be sent ({describe(error)})") from None
+        except (aiohttp.ClientError, OSError) as error:
+            raise RetryableError(f"the connection failed ({describe(error)})") from None
+
+    async def aclose(self) -> None:
+        if pool := self._pools.pop(asyncio.get_running_loop(), None):
+            await pool.closer.aclose()
+
+    async def _open(self) -> _Pool:
+        for ended in [loop for loop in self._pools if loop.is_closed()]:
+            _close_without_loop(self._pools.pop(ended))
+        session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, socket_factory=_keepalive_socket),
+            timeout=self._timeout,
+            cookie_jar=aiohttp.DummyCookieJar(),  # One case's cookie must not reach the next.
+        )
+        pool = self._pools[asyncio.get_running_loop()] = _Pool(session, _close_with_loop(session))
+        await anext(pool.closer)
+        return pool
+
+    def _route(self, address: URL) -> _Route:
+        """Return the cached proxy and TLS settings, as aiohttp's `trust_env` is slow."""
+        origin = (address.scheme, address.raw_authority)
+        if origin not in self._routes:
+            proxy = _proxy_for(address)
+            secure = "https" in (address.scheme, proxy and proxy.scheme)
+            self._routes[origin] = _Route(proxy, _tls_context() if secure else True)
+        return self._routes[origin]
+
+
+async def _read_bounded(reply: aiohttp.ClientResponse) -> bytes:
+    chunks, size = [], 0
+    while chunk := await reply.content.readany():
+        size += len(chunk)
+        if size > LARGEST_REPLY_BYTES:
+            raise CallFailed(f"the reply is larger than {LARGEST_REPLY_BYTES // 2**20} MB")
+        chunks.append(chunk)
+    return b"".join(chunks)
+
+
+async def _close_with_loop(session: aiohttp.ClientSession) -> AsyncGenerator[None, None]:
+    """Close the session when the loop closes its async generators, asyncio's only such hook."""
+    try:
+        yield
+    finally:
+        await session.close()
+
+
+def _close_pools(pools: _Pools) -> None:
+    """Drop the pools. A loop then closes its own pool, unless that loop will never run again."""
+    exiting = not threading.main_thread().is_alive()
+    while pools:
+        loop, pool = pools.popitem()
+        if loop.is_closed():
+            _close_without_loop(pool)
+        elif exiting and not loop.is_running():
+            loop.run_until_complete(pool.closer.aclose())
+
+
+def _close_without_loop(pool: _Pool) -> None:
+    """Close a pool whose loop has ended. Nothing can be awaited, so closing takes one step."""
+    with contextlib.suppress(StopIteration, RuntimeError):
+        pool.closer.aclose().send(None)
+
+
+def _keepalive_socket(address: aiohttp.AddrInfoType) -> socket.socket:
+    """Return a socket with TCP keepalive, since routers drop a connection while a model thinks."""
+    family, kind, protocol, _, _ = address
+    made = socket.socket(family, kind, protocol)
+    made.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for name in ("TCP_KEEPIDLE", "TCP_KEEPALIVE"):  # The second is macOS's name for the first.
+        if option := getattr(socket, name, None):
+            with contextlib.suppress(OSError):
+                made.setsockopt(socket.IPPROTO_TCP, option, _KEEPALIVE_SECONDS)
+    return made
+
+
+def _proxy_for(address: URL) -> URL | None:
+    proxies = urllib.request.getproxies()
+    written = proxies.get(address.scheme) or proxies.get("all")
+    if not written or urllib.request.proxy_bypass(f"{address.host}:{address.port}"):
+        return None
+    if any(_in_range(address.host or "", entry) for entry in proxies.get("no", "").split(",")):
+        return None
+    try:
+        proxy = URL(written if "://" in written else f"http://{written}")
+    except ValueError:
+        proxy = URL()
+    if proxy.scheme not in ("http", "https") or not proxy.host:
+        raise AccessDenied(
+            f"the proxy is not an http:// or https:// address. Correct "
+            f"{address.scheme.upper()}_PROXY or ALL_PROXY, or add {address.host} to NO_PROXY"
+        )
+    register_secret(proxy.password or "")
+    return proxy
+
+
+def _in_range(host: str, addresses: str) -> bool:
+    """Return whether a host is in a range such as `10.0.0.0/8`, which urllib does not read."""
+    try:
+        return ipaddress.ip_address(host) in ipaddress.ip_network(addresses.strip(), strict=False)
+    except ValueError:
+        return False
+
+
+def _tls_context() -> ssl.SSLContext:
+    context = ssl.create_default_context()  # It reads SSL_CERT_DIR by itself.
+    files = {os.environ[name]: name for name in _CA_FILE_VARIABLES if os.environ.get(name)}
+    for path, variable in files.items():
+        try:
+            context.load_verify_locations(path)
+        except IsADirectoryError:
+            context.load_verify_locations(capath=path)
+        except OSError as error:
+            raise AccessDenied(
+                f"no certificates can be read from {path} ({error}). Correct {variable}"
+            ) from None
+    return context
