@@ -66,10 +66,11 @@ class Check:
             try:
                 return await score_trace(self.metrics, trial.case, trace, self.services.ctx)
             except AccessDenied as error:
-                return self._errors(f"the judge cannot be used: {error}")
+                return self._errors(f"the judge cannot be used: {error}", judge_failed=True)
 
-    def _errors(self, reason: str) -> dict[str, Score]:
-        return {metric.name: Score(status="error", reason=reason) for metric in self.metrics}
+    def _errors(self, reason: str, *, judge_failed: bool = False) -> dict[str, Score]:
+        error = Score(status="error", reason=reason, judge_failed=judge_failed)
+        return {metric.name: error for metric in self.metrics}
 
 
 @dataclass(eq=False, repr=False)
@@ -85,14 +86,31 @@ class Evals:
     _checks: dict[Recording, list[Check]] = field(default_factory=dict)
 
     def record(self, *, metrics: Iterable[MetricListing] = (), **settings: Any) -> "_Block":
-        """`fairtrial.record` with no log, which checks the `metrics` when its block ends."""
+        """Record a block as `fairtrial.record` does, and check `metrics` when the block ends.
+
+        Args:
+            metrics: The metrics to check, listed as in a suite.
+            settings: The arguments of `fairtrial.record`. By default no log is written.
+
+        Example:
+            with evals.record(reference="4", metrics=["exact"]) as recording:
+                recording.set_answer(bot("2 + 2"))
+        """
         __tracebackhide__ = True
         recording = record(**{"to": False, **settings})
         listed = [metrics] if isinstance(metrics, str | dict) or callable(metrics) else [*metrics]
         return _Block(self, recording, self._add_check(recording, listed) if listed else None)
 
     def check(self, *metrics: MetricListing, of: Recording | None = None) -> dict[str, Score]:
-        """Score the test's latest recording, and fail unless it is ok and meets every pass mark."""
+        """Score a recording, and fail the test unless it is ok and meets every pass mark.
+
+        Args:
+            metrics: The metrics to score, listed as in a suite.
+            of: The recording. By default, the test's latest.
+
+        Example:
+            scores = evals.check("exact")
+        """
         __tracebackhide__ = True
         recording = of or next(reversed(self._recordings), None)
         if recording is None:
@@ -176,7 +194,7 @@ def _assert_passes(trial: Trial, check: Check) -> dict[str, Score]:
 
 
 def _has_no_verdict(score: Score, scale: Scale) -> bool:
-    """An assertion must not hold for want of evidence; a detector that saw no event has passed."""
+    """Return whether a score is no evidence of a pass. A detector that saw no event passes."""
     if score.status == "not_applicable":
         return scale.pass_at is not None and not scale.per_event
     return score.status != "scored"

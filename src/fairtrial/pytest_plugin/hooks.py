@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from fairtrial.capture.record import listeners
+from fairtrial.capture.session import listeners
 
 if TYPE_CHECKING:
     from fairtrial.capture.record import Recording
@@ -43,7 +43,7 @@ class Session:
         return store_path(self._config.invocation_params.dir / given)
 
     def evals(self) -> "Evals":
-        """That of the test that is running."""
+        """Return the `evals` fixture of the running test."""
         from fairtrial.pytest_plugin.evals import Evals
 
         if self._evals is None:
@@ -130,7 +130,7 @@ class Session:
 
 
 def _identity(item: pytest.Item) -> str:
-    """Changes with the test's own code, so that a comparison notices an edited test."""
+    """Return a hash of the test's code, so that a comparison notices an edited test."""
     from fairtrial.core.jsontext import fingerprint
     from fairtrial.core.usercode import code_fingerprint
 

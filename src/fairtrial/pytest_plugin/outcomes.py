@@ -18,7 +18,7 @@ from fairtrial.pytest_plugin.evals import PASSED, Check, Evals, MetricsFailed, N
 def lines_of(
     test: str, identity: str, evals: Evals, errors: Sequence[BaseException], skipped: bool
 ) -> list[str]:
-    """A line for each recording that has ended. A test that failed before any still has one."""
+    """Return a log line for each ended recording, or one for a test that failed before any."""
     failures = [_failure(error) for error in errors if not isinstance(error, NoVerdict)]
     recordings = _take_ended(evals._recordings, failures)
     if skipped and not errors:
@@ -55,7 +55,7 @@ def _failure(error: BaseException) -> Failure:
 
 
 def _take_ended(recordings: list[Recording], failures: Sequence[Failure]) -> list[Recording]:
-    """One that is still open is a wider fixture's, unless the test broke off in the middle."""
+    """Remove and return the ended recordings. Only a timeout ends one that is still open."""
     if any(failure.kind == "timeout" for failure in failures):
         for recording in recordings:
             recording._end(failures[0])

@@ -31,7 +31,7 @@ _PASSED_RECORD = MetricRecord(fingerprint=PASSED, source=PASSED, scale=Scale(pas
 
 
 class Journal:
-    """If pytest is killed, the log stays beside the store, and `fairtrial audit` can read it."""
+    """A log of a session's trials. It survives a killed pytest, for `fairtrial audit` to read."""
 
     def __init__(self, store: Path) -> None:
         self._store = store
@@ -45,7 +45,7 @@ class Journal:
             self._problem = error
 
     def store_as_run(self, root: Path, cut_short: bool) -> list[str]:
-        """Returns the run's summary."""
+        """Store the logged trials as a run, and return the lines of the run's summary."""
         if self._problem:
             raise StoreError(f"{self._problem}. Name another store with --fairtrial-store.")
         try:
@@ -89,7 +89,7 @@ class Journal:
 
 
 class _Contents:
-    """What a first pass over the lines finds, and the plan needs."""
+    """The metrics, judges and variants that a first pass over the log finds."""
 
     def __init__(self, lines: Iterator[dict[str, Any]]) -> None:
         self.judges: set[str] = set()
@@ -123,7 +123,7 @@ class _Contents:
         }
 
     def _name(self, name: str, kind: str) -> str:
-        """Two tests' different metrics of one name must not share a mean."""
+        """Return a metric's stored name, with a suffix if different metrics share the name."""
         return name if len(self._kinds[name]) == 1 else f"{name}@{kind[:6]}"
 
     def stage(self, line: dict[str, Any], staged: ScoredRun) -> None:
@@ -165,7 +165,7 @@ class _Contents:
 
 
 def _broke_before_a_call(line: Mapping[str, Any]) -> bool:
-    """Then it has no model to be named after."""
+    """Return whether a trial failed before any model call could give its variant a name."""
     return bool(line["variant"] == DEFAULT_VARIANT and line["status"] != "ok")
 
 

@@ -1,4 +1,4 @@
-"""A suite file as a test."""
+"""Collect a suite file as a test."""
 
 import re
 from pathlib import Path
@@ -12,7 +12,7 @@ _SOURCE_KEY = re.compile(rb"""^(\xef\xbb\xbf)?["']?(cases|traces)["']?\s*:""", r
 
 
 def is_suite(path: Path, parent: pytest.Collector) -> bool:
-    """Whether it has a suite's name, or was asked for and is not some other plugin's YAML."""
+    """Return whether a file matches `fairtrial_suites`, or was named and looks like a suite."""
     if path.suffix.lower() not in (".yaml", ".yml"):
         return False
     if any(path.match(pattern) for pattern in parent.config.getini("fairtrial_suites")):
@@ -26,7 +26,7 @@ class SuiteFile(pytest.File):
 
 
 class SuiteTest(pytest.Item):
-    """Passes exactly when `fairtrial run` would exit with 0."""
+    """A test that passes exactly when `fairtrial run` would exit with 0."""
 
     def runtest(self) -> None:
         from fairtrial.api import run_suite

@@ -1,4 +1,4 @@
-"""Check a suite's gates against the run that is about to start, and pin their baselines."""
+"""Refuse metrics, prices and gates that cannot work, and pin the gates' baselines."""
 
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
@@ -21,8 +21,8 @@ from fairtrial.store.record import RunRecord
 from fairtrial.store.staging import StagedRun
 from fairtrial.store.store import Store
 from fairtrial.suite.model import StoredAnswers, Suite
-from fairtrial.targets.registry import Target
 from fairtrial.targets.settings import CommandSettings, HttpSettings
+from fairtrial.targets.target import Target
 
 _IN_EVERY_ITEM = frozenset(
     {"id", "input", "question", "answer", "metadata", "group", "tags", "turns"}
@@ -113,7 +113,7 @@ def _why_it_never_applies(
 
 
 def _has_no_price(target: Target) -> bool:
-    """OpenRouter's replies carry their own cost."""
+    """Return whether a target's model has no price. OpenRouter's replies carry their cost."""
     return bool(target.model and not target.priced and not target.model.startswith("openrouter"))
 
 
@@ -126,7 +126,7 @@ def _gives_only_text(settings: object) -> bool:
 def check_prices(
     targets: Mapping[str, Target], judge: object, embedder: object, cap: str = "--max-cost"
 ) -> None:
-    """A cap on cost means nothing for a model with no known price."""
+    """Refuse a spending cap if a model has no known price. `cap` names the user's setting."""
     unpriced = [target.model for target in targets.values() if target.model and not target.priced]
     unpriced += [
         "the simulated user" for each in targets.values() if each.user and not each.user.priced
@@ -152,7 +152,7 @@ class _Size(NamedTuple):
 def with_gates(
     record: RunRecord, suite: Suite, metric_set: MetricSet, staged: StagedRun, store: Path
 ) -> RunRecord:
-    """The record with the gates that hold for its variants. The store need not exist yet."""
+    """Return the record with the suite's gates, checked. The store need not exist yet."""
     checker = _GateChecker(record, suite, staged, store)
     for index, gate in enumerate(suite.gates):
         try:
@@ -224,7 +224,7 @@ class _GateChecker:
                 )
 
     def _has_baseline(self, gate: Gate, name: str) -> bool:
-        """False if this run leaves out one of the variants that the gate compares."""
+        """Pin a gate's baseline, and return `False` if a variant that it compares is left out."""
         if name not in self.variants:
             self._pin(gate, name)
         elif gate.variant == name or self._rivals == [name]:
@@ -294,7 +294,7 @@ def _check_gate(gate: Gate, metric_set: MetricSet, variants: Collection[str]) ->
 
 
 def _scale_problem(gate: Gate, scale: Scale) -> str | None:
-    """Why the gate makes no sense for a metric of this scale, if so."""
+    """Return why a gate makes no sense for a metric of this scale, if it does not."""
     its_range = f"the range of {gate.metric} is {scale.range_text}"
     for limit in (gate.min, gate.max):
         if limit is not None and not scale.holds(limit):

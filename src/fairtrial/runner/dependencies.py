@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 from fairtrial.core import reads
 from fairtrial.core.credentials import is_secret_name
 from fairtrial.core.jsontext import fingerprint
-from fairtrial.core.usercode import file_of, mentions_in
+from fairtrial.core.usercode import file_of
 from fairtrial.metrics.metric_set import MetricSet
 from fairtrial.runner.project import Project
 from fairtrial.store.manifests import JUDGE, Dependency, Owner, choose_manifest, dependencies_of
@@ -30,7 +30,7 @@ _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 class Manifest:
-    """The dependencies of one target or metric, which grow as it is seen to read more."""
+    """The dependencies of one target or metric, which grow as more of its reads are seen."""
 
     def __init__(self, project: Project, *, for_cache: bool = False) -> None:
         self.id = ""
@@ -53,7 +53,7 @@ class Manifest:
         return {name: each.hash for name, each in self._unsaved.items() if each.firm and each.hash}
 
     def add_function(self, function: object, *, own_file: bool) -> None:
-        """Follow a loaded function. Without `own_file`, its fingerprint speaks for its file."""
+        """Track a function's imports and reads. `own_file` also hashes the function's own file."""
         file = file_of(function, self._project.folder)
         if file and reads.is_users(file):
             reads.listen()
@@ -64,7 +64,7 @@ class Manifest:
                 self.add_project(firm=False)
 
     def add_project(self, *, firm: bool = True) -> None:
-        """Take in the whole project, for a system whose reads cannot be seen."""
+        """Depend on the whole project, for a system whose reads cannot be seen."""
         self.has_project = True
         for path in self._project.files:
             shapes = firm and self._project.shapes_answers(path)
@@ -72,12 +72,12 @@ class Manifest:
                 self._add_file(path, firm=shapes, now=True)
 
     def fits(self, recorded: list[Dependency]) -> bool:
-        """Whether an earlier manifest describes the system as it is now."""
+        """Return whether an earlier manifest describes the system as it is now."""
         has_all = {each.name for each in recorded}.issuperset(self._unsaved)
         return has_all and all(map(self._project.still_has, recorded))
 
     def leave_out_outputs(self) -> None:
-        """Take a file that is not source, and changed during the run, as the system's output."""
+        """Treat a file that is not source, and changed during the run, as the system's output."""
         if self.has_project and self._for_cache:
             for path in self._project.list_files():
                 name = self._project.name_of(path)
@@ -113,7 +113,7 @@ class Manifest:
         self._modules.add(file)
         if hashed:
             self._add_file(file, firm=True)
-        mentions = mentions_in(Path(file))
+        mentions = reads.mentions_in(Path(file))
         for imported in mentions.modules:
             self._add_module(imported)
         for read in list(reads.by_module.get(file, ())):
@@ -147,7 +147,7 @@ class Manifest:
 
 
 class Dependencies:
-    """A run's manifests, by owner: `variant NAME`, `metric NAME` or `judge`."""
+    """A run's manifests: one for each variant, user's metric or judge that depends on files."""
 
     def __init__(self, project: Project, *, in_workers: bool) -> None:
         self._project = project
@@ -155,7 +155,7 @@ class Dependencies:
         self._manifests: dict[Owner, Manifest] = {}
 
     def add_variant(self, name: str, settings: TargetSettings, salt: str) -> None:
-        """Call it as soon as the target is open, while its modules are the ones on the path."""
+        """Track a variant. Call this as soon as its target opens, while its modules are loaded."""
         manifest = Manifest(self._project, for_cache=settings.cache)
         if salt:
             setting = self._project.add_setting(f"the headers or variables of {name}", salt)
@@ -176,15 +176,15 @@ class Dependencies:
                 manifest.add_function(part, own_file=isinstance(part, str))
                 if self._in_workers:
                     manifest.add_project()
-        self._keep(Owner("variant", name), manifest)
+        self._register(Owner("variant", name), manifest)
 
     def add_scorers(self, metric_set: MetricSet, judges: Iterable[object]) -> None:
-        """Follow the user's own metrics, and a judge that is the user's command or object."""
+        """Track the user's own metrics, and any judge that is the user's command or object."""
         for name, metric in metric_set.by_name.items():
             if not metric.built_in:
                 manifest = Manifest(self._project)
                 manifest.add_function(metric.function, own_file=False)
-                self._keep(Owner("metric", name), manifest)
+                self._register(Owner("metric", name), manifest)
         manifest = Manifest(self._project)
         for judge in judges:
             from fairtrial.clients.judges import CommandJudge
@@ -193,7 +193,7 @@ class Dependencies:
                 manifest.add_project()
             else:
                 manifest.add_function(judge, own_file=True)
-        self._keep(JUDGE, manifest)
+        self._register(JUDGE, manifest)
 
     def files_of_metric(self, name: str) -> dict[str, str]:
         """Return the hashes of a metric's files, without those of a function under test."""
@@ -243,7 +243,7 @@ class Dependencies:
                     f"{owner} is a mix of two versions. Run the suite again."
                 )
 
-    def _keep(self, owner: Owner, manifest: Manifest) -> None:
+    def _register(self, owner: Owner, manifest: Manifest) -> None:
         if not manifest.is_empty:
             self._manifests[owner] = manifest
 

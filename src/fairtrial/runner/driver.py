@@ -1,4 +1,8 @@
-"""Play and score what a stored run still lacks, committing between the two."""
+"""Play and score the trials that a stored run still lacks.
+
+A player takes the next job, plays it, commits the trace and queues the job. A scorer takes the job,
+scores it and commits the scores. So a killed run loses only the calls in flight.
+"""
 
 import asyncio
 from collections import defaultdict
@@ -18,7 +22,7 @@ from fairtrial.metrics.binding import BoundMetric
 from fairtrial.metrics.scoring import trial_passes
 from fairtrial.runner.plan import Plan
 from fairtrial.runner.progress import Progress
-from fairtrial.runner.rejections import Commit, Rejections, is_rejection
+from fairtrial.runner.rejections import Commit, Rejections, rejection_in
 from fairtrial.runner.schedule import Job, TrialGroup, pending_jobs
 from fairtrial.runner.tasks import LocalTasks, Tasks, WorkersLost
 from fairtrial.store.rows import Slot
@@ -32,7 +36,7 @@ if TYPE_CHECKING:
 
 
 class Driver:
-    """Players and scorers, up to `concurrency` of each, joined by a bounded queue."""
+    """Drives one round: up to `concurrency` players and scorers, joined by a bounded queue."""
 
     def __init__(
         self,
@@ -67,6 +71,7 @@ class Driver:
         """What the trials that are held back have paid."""
 
     async def drive(self, only: Collection[Slot] | None = None) -> None:
+        """Play and score every unfinished trial, or only these, until done or stopped."""
         players = range(min(self._plan.concurrency, self._progress.total))
         # Where scoring never waits one scorer does it all, and the rest would be woken in vain.
         scorers = players if self._scoring_may_wait() else range(1)
@@ -92,12 +97,12 @@ class Driver:
                 self._count_unstored(paid)
 
     def interrupt(self) -> None:
-        """Start no more trials and no more judging. `drive` ends when those in flight have."""
+        """Start no more trials or judging. `drive` returns when the calls in flight have ended."""
         self._interrupted = True
         self._stop(INTERRUPTED.text)
 
     def _stop(self, reason: str) -> None:
-        """Start no more trials. What is in flight is paid for, so it is finished and stored."""
+        """Start no more trials. Calls in flight are paid for, so they are finished and stored."""
         self.stopped = self.stopped or reason
         self._may_start.set()
         if self._early_stopper:
@@ -129,7 +134,7 @@ class Driver:
         return calls_out and self._plan.services.priced and not job.group.has_rivals
 
     async def _admit(self, job: Job, kind: str, *, reports_cost: bool = False) -> bool:
-        """Wait until the budget has room for the whole trial. Return whether it may start."""
+        """Wait until the budget has room for a whole trial, and return whether it may start."""
         assert self._budget is not None
         try:
             job.budget = await self._budget.start(kind, reports_cost=reports_cost)
@@ -140,7 +145,7 @@ class Driver:
         return not self.stopped
 
     async def _play(self, job: Job) -> None:
-        """Play a trial and commit its trace, unless it must wait for a resume."""
+        """Play a trial, or find it in the cache, and commit its trace."""
         case, trial = job.group.case, job.trial
         target = self._plan.targets[trial.variant]
         key = self._plan.cache_key(trial.variant, case, trial.repeat)
@@ -156,7 +161,8 @@ class Driver:
         rejections = self._target_rejections[trial.variant]
         began = rejections.begin()
         played = await self._metered_play(job)
-        if played and (rejection := _rejection_of(played)):
+        failures = played.failures if played and played.status == "failed" else ()
+        if played and failures and (rejection := rejection_in(failures[-1])):
             job.release_budget(ran=True)
             self._unstored[trial] = played.paid_calls
             commit = partial(self._commit_rejected_trace, job, played)
@@ -174,7 +180,7 @@ class Driver:
             await self._act_on(rejections, explained)
 
     async def _metered_play(self, job: Job) -> Trace | None:
-        """Return the trial's trace, or `None` if it was cut short. Its calls count either way."""
+        """Play a trial and count its calls. Return the trace, or `None` if it was cut short."""
         variant, budget = job.trial.variant, job.budget
         target = self._plan.targets[variant]
         meter = Meter(budget)
@@ -216,7 +222,7 @@ class Driver:
             self._writer.add_spending("target", paid)
 
     async def _queue_for_scoring(self, job: Job, trace: Trace) -> None:
-        """Hand a stored trace to the scorers, once those that it is compared with are stored."""
+        """Queue a stored trace for scoring, once any rival traces are stored too."""
         group = job.group
         group.traces[job.trial.variant] = trace
         if not group.has_rivals:
@@ -249,7 +255,7 @@ class Driver:
             await self._judge(job, kept, due)
 
     async def _judge(self, job: Job, kept: dict[str, Score], due: list[BoundMetric]) -> None:
-        """Score a trial with metrics that call out: within the budget, and alert to rejections."""
+        """Score a trial with metrics that call out, within the budget, and note rejections."""
         rejections = self._judge_rejections
         began = rejections.begin()
         if self._budget:
@@ -262,10 +268,8 @@ class Driver:
         else:
             scores = await self._score(due, job)
 
-        errors = [
-            score.reason or "" for score in (scores or {}).values() if score.status == "error"
-        ]
-        if scores and (rejection := next(filter(is_rejection, errors), None)):
+        errors = [score for score in (scores or {}).values() if score.status == "error"]
+        if scores and (rejection := next(filter(None, map(rejection_in, errors)), None)):
             job.release_budget(ran=True)
             commit = partial(self._commit_rejected_scores, job, kept, scores)
             is_retry = self._plan.resumes is not None and not job.trial.needs_playing
@@ -344,12 +348,12 @@ class Driver:
         self, job: Job, kept: dict[str, Score], scores: dict[str, Score], case_at_fault: bool
     ) -> None:
         for name, score in scores.items():
-            if not case_at_fault and score.status == "error" and is_rejection(score.reason or ""):
+            if not case_at_fault and rejection_in(score):
                 scores[name] = score.model_copy(update={"unreachable": True})
         self._commit_scores(job, kept, scores)
 
     async def _act_on(self, rejections: Rejections, explained: list[Commit]) -> None:
-        """Act on a change in what is held back: pause, go on or stop, and store what is clear."""
+        """Pause, continue or stop as the rejections demand, and commit the explained results."""
         if rejections.suspected and not rejections.in_flight:
             self._stop_for_rejection(rejections, rejections.suspected)
         servers = (*self._target_rejections.values(), self._judge_rejections)
@@ -363,7 +367,7 @@ class Driver:
             await commit(True)
 
     async def _commit_held(self, rejections: Rejections, *, ever_accepted: bool) -> None:
-        """Store what is still held back. A run that stopped leaves it for a resume to explain."""
+        """Commit the results still held back. If the run stopped, no case is blamed."""
         if rejection := rejections.conclusion(ever_accepted=ever_accepted):
             self._stop_for_rejection(rejections, rejection)
         cases_at_fault = not self.stopped
@@ -374,11 +378,6 @@ class Driver:
         whose = "the judge's server" if rejections is self._judge_rejections else "the server"
         self._judge_denied |= rejections is self._judge_rejections
         self._stop(f"{whose} rejects one case after another in the same words: {rejection}")
-
-
-def _rejection_of(trace: Trace) -> str | None:
-    message = trace.failures[-1].message if trace.status == "failed" and trace.failures else ""
-    return message if is_rejection(message) else None
 
 
 def _dollars(paid: Sequence[Usage]) -> tuple[float, int]:

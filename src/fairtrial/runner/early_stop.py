@@ -1,4 +1,4 @@
-"""Follow a run that may stop early, and keep it from running far ahead of what has been read."""
+"""Stop a run once its gates are decided, and limit how far play runs ahead of the results."""
 
 import asyncio
 from collections.abc import Callable
@@ -22,7 +22,7 @@ class _Case:
 
 
 class EarlyStopper:
-    """Results are read in plan order, so work far past a slow case could only be wasted."""
+    """Reads results in plan order, and holds back work far past a slow case."""
 
     def __init__(self, run: StoredRun, concurrency: int, stop: Callable[[str], None]) -> None:
         self._sequences = Sequences(run)
@@ -60,7 +60,7 @@ class EarlyStopper:
             self._progressed.clear()
 
     async def watch(self) -> None:
-        """Read results as they come, until `end`."""
+        """Read results as they are committed, until `end` is called."""
         while not self._ended:
             await self._changed.wait()
             self._changed.clear()
@@ -75,7 +75,7 @@ class EarlyStopper:
         self._progressed.set()
 
     def _first_open(self) -> _Case:
-        """The last case to begin counts as open, since more of its trials may watch."""
+        """Return the first unfinished case. The newest case counts, as more trials may follow."""
         while not (case := next(iter(self._cases.values()))).open_trials and len(self._cases) > 1:
             del self._cases[case.position]
         return case

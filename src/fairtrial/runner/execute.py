@@ -1,4 +1,4 @@
-"""Carry a plan out: begin or reopen its run, drive it, and end it however that goes."""
+"""Execute a plan: begin or reopen its run, drive each round, and record how the run ended."""
 
 import asyncio
 from collections.abc import Iterable
@@ -34,10 +34,10 @@ async def execute(
     max_calls: float | None = None,
     scheduler: Scheduler | None = None,
 ) -> Report:
-    """Run the plan to its end, or until something stops it, and report on what is stored.
+    """Run a plan until it ends or is stopped, and return the report on what is stored.
 
-    `max_calls` limits the model calls of this invocation. Once cancelled, the run still gives its
-    calls in flight `GRACE_SECONDS` to finish, unless it is cancelled again.
+    `max_calls` limits this invocation's model calls, and `scheduler` may add rounds. A cancelled
+    run gives its calls in flight `GRACE_SECONDS` to finish, unless it is cancelled again.
     """
     async with AsyncExitStack() as stack:
         for resource in (*plan.targets.values(), *plan.services.opened):
@@ -47,8 +47,7 @@ async def execute(
             tasks = await stack.enter_async_context(hooks.load(executor.open)(plan))
         store = plan.store or stack.enter_context(Store(plan.store_path, create=True))
         stack.enter_context(translate_store_errors(store.path))
-        for baseline in plan.staged.baselines:
-            store.save_baseline(baseline)
+        store.save_baselines(plan.staged.baselines)
         if plan.resumes:
             run = stack.enter_context(store.reopen(plan.resumes, plan.record, plan.shard))
         else:

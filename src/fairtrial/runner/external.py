@@ -1,4 +1,4 @@
-"""Store trials that another tool has already scored as a finished run."""
+"""Store trials that were scored elsewhere, by pytest or another tool, as a finished run."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -28,7 +28,7 @@ _NEVER_SCORED = Score(status="error", reason="the trial ended in an error, and w
 
 @dataclass(slots=True)
 class Results:
-    """One run of another tool. All but `tool` may be filled in while `trials` is being read."""
+    """One run of another tool. Every field but `tool` may be filled in while `trials` is read."""
 
     tool: str
     """Such as `inspect`. Metrics of one name pair only when one tool scored both."""
@@ -79,7 +79,7 @@ def import_results(store: Store, results: Results) -> Imported:
 
 @contextmanager
 def reading(place: str, what: str) -> Iterator[None]:
-    """Turn whatever a record of the wrong shape raises into an `InputError` at its place."""
+    """Turn any error from a malformed record into an `InputError` at the record's place."""
     try:
         with expecting(what):
             yield
@@ -173,7 +173,7 @@ def _is_number(score: Score) -> bool:
 
 
 def _checked(score: Score, scale: Scale) -> Score:
-    """The score, or an `error` if its value cannot go into a mean."""
+    """Return the score, or an `error` score if its value cannot go into a mean."""
     if score.status != "scored":
         return score.model_copy(update={"value": None})
     if not _is_number(score):

@@ -1,4 +1,4 @@
-"""Read cases, stored answers and logs into the staged run, checking each as it passes."""
+"""Read cases, stored answers and logs into the staged run, checking each on the way."""
 
 import difflib
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -21,8 +21,8 @@ from fairtrial.metrics.metric_set import MetricSet
 from fairtrial.runner.select import Selection
 from fairtrial.store.staging import StagedRun
 from fairtrial.suite.model import Suite
-from fairtrial.targets.registry import Target
 from fairtrial.targets.results import stored_trace
+from fairtrial.targets.target import Target
 
 if TYPE_CHECKING:
     from fairtrial.logs.reader import Unreadable
@@ -34,7 +34,7 @@ _OWN_KEYS = ("input", "reference", "metrics", "metadata", "turns", "files", "tag
 
 
 class Intake:
-    """Fills a staged run, and notes what the header and the checks need to know of it."""
+    """Fills a staged run, and notes the columns, keys and notices that it meets."""
 
     def __init__(self, staged: StagedRun, metric_set: MetricSet, selection: Selection) -> None:
         self.staged = staged
@@ -50,7 +50,7 @@ class Intake:
         self._selection = selection
 
     def read_cases(self, suite: Suite, targets: Mapping[str, Target], *, has_target: bool) -> None:
-        """Without a target, each case's own `answer` becomes its trace."""
+        """Stage the suite's cases. Without a target, each case's `answer` becomes its trace."""
         reader = CaseReader(
             _case_source(suite, self.notices.append), suite.folder, has_target=has_target
         )
@@ -79,7 +79,7 @@ class Intake:
             raise InputError(f"there are no cases in {source}. Add some.", suite.place("cases"))
 
     def add(self, case: Case, identity: str | None = None) -> tuple[int, bool]:
-        """Returns the case's position, and whether the filters let it through."""
+        """Stage a case, and return its position and whether the filters select it."""
         try:
             case, metrics = self._metric_set.bind_case_metrics(case)
         except InputError as error:
@@ -90,27 +90,27 @@ class Intake:
         return self.staged.add_case(case, metrics=metrics, chosen=chosen, identity=identity), chosen
 
     def read_answers(self, variant: str, source: CaseFile, folder: Path) -> None:
-        """Join a file of answers to the cases: by id or, where it has none, by input."""
+        """Join a file of answers to the cases by id or, for answers with no id, by input."""
         reader = CaseReader(source, folder, has_target=False, needs_input=False)
-        self.stored[variant], strays = 0, []
+        self.stored[variant], unmatched = 0, []
         for row in _refusing_blank_answers(reader):
             output = row.fields | {"answer": _answer_in(row)}
             found = self.staged.find(row.id) if row.id else None
-            positions = [found[0]] if found else [] if row.id else self.staged.asking(row)
+            positions = [found[0]] if found else [] if row.id else self.staged.positions_asking(row)
             if found and row.input is not None:
                 _check_same_question(row, found[0], self.staged)
             if not positions:
-                strays.append(row.place)
+                unmatched.append(row.place)
             elif not any(self._add_answer(each, row, variant, output) for each in positions):
                 raise InputError(
                     f"this is a second answer to one case in the variant {variant}. Remove one.",
                     row.place,
                 )
         self.notices += reader.notices
-        if strays:
+        if unmatched:
             self.notices.append(
-                f"{strays[0]}: {count_of(len(strays), 'answer')} of {variant} matched no case, "
-                "starting here."
+                f"{unmatched[0]}: {count_of(len(unmatched), 'answer')} of {variant} "
+                "matched no case, starting here."
             )
 
     def read_logs(self, suite: Suite) -> None:
@@ -168,20 +168,19 @@ class Intake:
             else:
                 # In a log the task is the case, however its user happened to open.
                 position, _ = self.add(case, identity=fingerprint([case.id, case.reference]))
-            if not self._add_trace(position, trial.variant, trial.repeat, trace):
-                repeat = self.staged.free_repeat(position, trial.variant)
-                self._add_trace(position, trial.variant, repeat, trace)
+            self.staged.append_trace(position, trial.variant, trial.repeat, trace)
+            self._note_trace(trial.variant, trace)
 
     def _add_answer(self, position: int, case: Case, variant: str, output: dict[str, Any]) -> bool:
-        return self._add_trace(position, variant, 0, stored_trace(case, output))
-
-    def _add_trace(self, position: int, variant: str, repeat: int, trace: Trace) -> bool:
-        added = self.staged.add_trace(position, variant, repeat, trace)
-        if added:
-            self.keys.update(trace.output)
-            digest = int(fingerprint([len(trace.steps), trace.answer, trace.output]), 16)
-            self.stored[variant] = (self.stored.get(variant, 0) + digest) % 2**64
+        trace = stored_trace(case, output)
+        if added := self.staged.add_trace(position, variant, 0, trace):
+            self._note_trace(variant, trace)
         return added
+
+    def _note_trace(self, variant: str, trace: Trace) -> None:
+        self.keys.update(trace.output)
+        digest = int(fingerprint([len(trace.steps), trace.answer, trace.output]), 16)
+        self.stored[variant] = (self.stored.get(variant, 0) + digest) % 2**64
 
     def _note_unreadable(self, record: "Unreadable") -> None:
         self.unreadable += 1
@@ -236,7 +235,7 @@ def _holds_scores(listing: Any) -> bool:
 
 
 def _refuse_secrets(case: Case) -> None:
-    """Cases are played and scored from the store, where a secret would have been replaced."""
+    """Refuse a case that holds a secret, since the stored case would have it redacted."""
     turns = [[turn.say, turn.metrics] for turn in case.turns]
     said = [case.input, case.reference, case.fields, case.metrics, turns, [*case.files]]
     if source := next(filter(None, map(secret_source, [said, *case.blobs.values()])), None):
@@ -248,8 +247,8 @@ def _refuse_secrets(case: Case) -> None:
 
 
 def _check_same_question(answer: Case, position: int, staged: StagedRun) -> None:
-    """Ids that are only row numbers go wrong as soon as one file is sorted."""
-    asking = staged.asking(answer)
+    """Refuse an answer whose id and input name different cases, as after a file is sorted."""
+    asking = staged.positions_asking(answer)
     if asking and position not in asking:
         raise InputError(
             f'this answer has the id "{answer.id}", and the input of the case '

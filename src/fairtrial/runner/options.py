@@ -1,4 +1,4 @@
-"""How to run a suite this time: the flags of `fairtrial run`."""
+"""Define and check a run's options, which are the flags of `fairtrial run`."""
 
 import re
 from typing import Annotated, Any, Literal, Self
@@ -83,14 +83,14 @@ class RunOptions(Frozen):
 
     @property
     def executor(self) -> hooks.Executor | None:
-        """What plays and scores, if this process does not."""
+        """Return the executor that plays and scores, or `None` for this process."""
         return next((each for name, each in hooks.EXECUTORS.items() if getattr(self, name)), None)
 
     def to_store(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude_defaults=True, exclude=_NOT_STORED)
 
     def resuming(self, stored: dict[str, Any]) -> "RunOptions":
-        """The options that a run had, with what a resume may change."""
+        """Return a run's stored options, updated with the options that a resume may change."""
         given = self.to_store()
         for name in given.keys() - _FREE_ON_RESUME:
             if given[name] != stored.get(name):
@@ -103,7 +103,7 @@ class RunOptions(Frozen):
 
 
 def make_options(given: dict[str, Any]) -> RunOptions:
-    """The options, or an `InputError` for the first that is wrong."""
+    """Return validated options, or raise `InputError` for the first wrong option."""
     try:
         return RunOptions.model_validate(given)
     except ValidationError as failure:

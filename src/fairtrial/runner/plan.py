@@ -1,4 +1,4 @@
-"""A run that has been checked and is ready to start. Nothing has been called or stored yet."""
+"""Define the plan of a run that is checked and ready to start, and forecast its calls."""
 
 import itertools
 from collections.abc import Mapping
@@ -21,14 +21,14 @@ from fairtrial.store.staging import StagedRun
 from fairtrial.store.store import Store
 from fairtrial.store.stored_run import StoredRun
 from fairtrial.suite.model import Suite
-from fairtrial.targets.registry import Target
+from fairtrial.targets.target import Target
 
 if TYPE_CHECKING:
     from fairtrial.store.shards import ShardManifest
 
 
 class Forecast(Frozen):
-    """What `--dry-run` reports. Retries and tool loops add calls; caches save some."""
+    """The counts that `--dry-run` reports. Retries and tool loops add calls; caches save some."""
 
     suite: str
     cases: int
@@ -99,7 +99,7 @@ class Plan:
 
 
 def _mean_rivals(trials: list[int]) -> float:
-    """On average, given each variant's trials, if the variants share all the cases they can."""
+    """Return a trial's mean number of rivals, if the variants share all the cases they can."""
     return sum(map(min, itertools.permutations(trials, 2))) / max(sum(trials), 1)
 
 

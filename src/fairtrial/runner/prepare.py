@@ -1,4 +1,4 @@
-"""Turn a suite and its options into a plan, checking all that can be checked on the way."""
+"""Turn a suite and its options into a checked plan, before anything is called or stored."""
 
 import os
 from collections.abc import Iterator
@@ -30,15 +30,16 @@ from fairtrial.store.staging import StagedRun
 from fairtrial.store.store import Store
 from fairtrial.store.stored_run import StoredRun
 from fairtrial.suite.model import StoredAnswers, Suite
-from fairtrial.targets.registry import Target, open_target
+from fairtrial.targets.registry import open_target
 from fairtrial.targets.settings import TargetSettings
+from fairtrial.targets.target import Target
 
 
 @contextmanager
 def prepare(
     suite: Suite, options: RunOptions, store_at: str | os.PathLike[str] | None = None
 ) -> Iterator[Plan]:
-    """The plan, good until the block ends. Raises `InputError` for whatever would go wrong."""
+    """Yield a suite's plan, valid until the block ends, or raise `InputError` for bad input."""
     suite = suite.pinned()
     register_suite_secrets(suite)
     with ExitStack() as stack:
@@ -191,7 +192,7 @@ class _Planner:
         return self._variants(chosen_variants(self.intake.stored, self.options.variant))
 
     def _stage_rescoring(self, run: StoredRun) -> dict[str, VariantRecord]:
-        """The suite's cases are used where it has any, so that a corrected reference counts."""
+        """Stage a run's traces, with the suite's cases if any, so a corrected reference counts."""
         staged = self.staged
         if self.suite.cases is None:
             for position, _, identity in run.case_keys():

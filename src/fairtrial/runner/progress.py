@@ -1,4 +1,4 @@
-"""How far a run has come. The driver writes it, and a display reads it at its own pace."""
+"""Track a run's progress. The driver updates it, and a display reads it at its own pace."""
 
 import time
 from collections.abc import Callable, Mapping

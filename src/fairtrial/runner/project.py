@@ -1,4 +1,4 @@
-"""The user's project: the files around a suite that its system may be made of."""
+"""List and hash the files around a suite, which the system under test may be made of."""
 
 import os
 import re
@@ -81,7 +81,7 @@ class Project:
                     yield str(path)
 
     def shapes_answers(self, path: str) -> bool:
-        """Whether a file is surely source, and not a log or state that a system writes."""
+        """Return whether a file is surely source, and not a log or state that a system writes."""
         return bool(_CODE_OR_PROMPT.search(self.name_of(path).lower())) or path in self._tracked
 
     @cached_property
@@ -132,7 +132,7 @@ def _read_by(suite: Suite) -> Iterator[str | Path]:
 
 
 def _is_our_stream(path: Path) -> bool:
-    """Whether the shell sent this command's output to the file."""
+    """Return whether the shell redirected this command's output to the file."""
     with suppress(OSError):
         return any(os.path.samestat(path.stat(), os.fstat(stream)) for stream in (1, 2))
     return False

@@ -11,7 +11,7 @@ from fairtrial.runner.judges import JudgeContext
 from fairtrial.runner.suite_secrets import redact_suite_text
 from fairtrial.store.record import MetricRecord, PromptRecord, RunRecord, VariantRecord
 from fairtrial.suite.model import Suite
-from fairtrial.targets.registry import Target
+from fairtrial.targets.target import Target
 
 
 def run_record(
@@ -95,7 +95,7 @@ def variant_record(target: Target) -> VariantRecord:
 
 
 def _git_state(folder: Path) -> tuple[str | None, bool]:
-    """The commit that the folder is at, if any, and whether tracked files differ from it."""
+    """Return the folder's git commit, if any, and whether tracked files differ from it."""
     command = ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch", "-uno"]
     try:
         status = subprocess.run(

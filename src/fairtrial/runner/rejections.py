@@ -9,9 +9,12 @@ import re
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
+from fairtrial.core.score import Score
+from fairtrial.core.trace import Failure
+
 CASES_IN_A_ROW = 10
 
-_REJECTED = re.compile(r"\bHTTP 4(?:00|22)\b.*", re.DOTALL)
+# Providers have no common code for these, so only their own words can tell.
 _ABOUT_THE_CASE = re.compile(
     r"too long|too large|context.(length|size|window)"
     r"|content.(filter|policy|management)|filtered|flagged|moderation|usage polic|blocked",
@@ -34,10 +37,10 @@ class _Held(NamedTuple):
     commit: Commit
 
 
-def is_rejection(message: str) -> bool:
-    """Return whether an error is an HTTP 400 or 422 that names no fault of its one case."""
-    found = _REJECTED.search(message)
-    return found is not None and not _ABOUT_THE_CASE.search(message)
+def rejection_in(result: Failure | Score) -> str | None:
+    """Return the message of a rejected request, unless the server blames the case itself."""
+    message = result.message if isinstance(result, Failure) else result.reason or ""
+    return message if result.rejected and not _ABOUT_THE_CASE.search(message) else None
 
 
 class Rejections:
@@ -52,12 +55,12 @@ class Rejections:
         self._last_accepted = 0
 
     def begin(self) -> int:
-        """Note that a request starts, and return the time to give when it ends."""
+        """Note that a request starts, and return the time to pass to `end` or `hold`."""
         self.in_flight += 1
         return next(self._clock)
 
     def end(self, began: int, *, accepted: bool) -> list[Commit]:
-        """Note a request that was not rejected, and return the held results that it explains."""
+        """Note a request that was not rejected, and return the held results now explained."""
         self.in_flight -= 1
         if accepted and began > self._last_accepted:
             self._last_accepted = began
@@ -66,9 +69,9 @@ class Rejections:
     def hold(
         self, began: int, case: str, message: str, commit: Commit, *, is_retry: bool
     ) -> list[Commit]:
-        """Hold a rejected request's result back, and return the held results that it explains.
+        """Hold back a rejected request's result, and return the held results now explained.
 
-        A trial that an earlier invocation stopped at `is_retry`. It cannot stop this one early,
+        `is_retry` marks a trial that an earlier invocation stopped at. It cannot stop this one,
         so a resume always gets further, even through many cases that are rightly rejected.
         """
         self.in_flight -= 1
@@ -102,7 +105,7 @@ class Rejections:
         return [each.commit for each in explained]
 
     def _streak(self) -> list[_Held]:
-        """Return the requests that began last, as far back as they all met one rejection."""
+        """Return the most recently begun requests that all met the same rejection."""
         latest = sorted(self.held, key=lambda each: -each.began)
         return list(
             itertools.takewhile(

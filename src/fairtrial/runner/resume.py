@@ -1,4 +1,4 @@
-"""Which run `--resume` goes on with, and what to say or refuse on the way."""
+"""Find the run to resume or rescore, check what has changed, and reuse the run's traces."""
 
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
@@ -22,7 +22,7 @@ _NOT_IN_FINGERPRINT = {"metadata", "tags", "group"}
 
 
 def run_to_resume(store: Store, suite: str, name: str | None) -> StoredRun:
-    """The run that was named, or else the suite's last unfinished one that has work left."""
+    """Return the named run, or else the suite's last unfinished run that has work left."""
     runs = [store.find(name)] if name else list(store.runs(suite))
     finished: list[StoredRun] = []
     for run in (each for each in runs if not each.is_followed):
@@ -117,7 +117,7 @@ def _what_changed(
 
 
 def _refuse_changed_variants(run: StoredRun, record: RunRecord) -> None:
-    """One run must not mix the answers of two systems under one name."""
+    """Refuse a changed variant, since one name must not mix the answers of two systems."""
     before, now = run.record.variants, record.variants
     for name in (*before, *now):
         if name not in before or name not in now:
@@ -150,7 +150,7 @@ def _check_changed_files(
 
 
 def _abandoned_calls(run: StoredRun) -> tuple[str, ...]:
-    """A notice for a run that was cut off while it may have been paying."""
+    """Return a notice if the run was cut off while it may have had paid calls in flight."""
     paying = any(spent.cost_usd != 0 and spent.input_tokens for spent in run.spending().values())
     if not (paying and stop_code(run.stopped) in ("interrupted", "died")):
         return ()
@@ -158,7 +158,7 @@ def _abandoned_calls(run: StoredRun) -> tuple[str, ...]:
 
 
 def resume_reminder(store_at: Path, record: RunRecord) -> str | None:
-    """What to say if a new run would play again what the suite's last run left half done."""
+    """Return a reminder if a new run would replay what the suite's last run left half done."""
     with suppress(InputError), Store(store_at) as store:  # There may be no store yet.
         run = next(store.runs(record.suite), None)
         if run is None or run.state != "unfinished" or run.record.variants != record.variants:
@@ -173,7 +173,7 @@ def resume_reminder(store_at: Path, record: RunRecord) -> str | None:
 
 
 def _same_work(finished: StoredRun, run: StoredRun) -> bool:
-    """As when the suite was run afresh, or its shards were imported again."""
+    """Return whether a finished run has the same variants, metrics and cases as `run`."""
     one, other = finished.record, run.record
     if finished.stopped or (one.variants, one.metrics) != (other.variants, other.metrics):
         return False
@@ -183,7 +183,7 @@ def _same_work(finished: StoredRun, run: StoredRun) -> bool:
 
 
 def _only_lacks_traces(run: StoredRun) -> bool:
-    """Whether it rescored all that an unfinished run had, so that only that run can go further."""
+    """Return whether a rescoring lacks only traces that its source run never played."""
     if run.state != "unfinished" or "rescore" not in run.record.options:
         return False
     tallies = [tally_trials(run, variant) for variant in run.record.variants]
@@ -192,7 +192,7 @@ def _only_lacks_traces(run: StoredRun) -> bool:
 
 
 def what_is_asked(case: Case, reads: Collection[str]) -> list[Any]:
-    """All of a case that reaches a target. A trace is good for as long as this stays the same."""
+    """Return the parts of a case that reach a target. A trace is valid while these are equal."""
     read = {name: case.fields.get(name, getattr(case, name, None)) for name in reads}
     return [case.input, [turn.say for turn in case.turns], case.files, read]
 
@@ -215,7 +215,7 @@ def share_traces(staged: StagedRun, run: StoredRun) -> int:
 
 
 def rescoring_notices(run: StoredRun, suite: Suite) -> Iterator[str]:
-    """Where the stored answers may not be the ones that the user has in mind."""
+    """Yield notices where the stored answers may not be those that the user expects."""
     if all(each.reads for each in run.record.variants.values()):
         yield f"The answers are those that run {run.id} stored, whatever the target now is."
     elif suite.cases is not None:

@@ -1,4 +1,4 @@
-"""Which cases a run has, after `--where`, `--tag`, `--case` and `--limit`."""
+"""Select a run's cases, variants and shard from its options."""
 
 import re
 from collections import Counter
@@ -10,7 +10,8 @@ from fairtrial.core.case import DEFAULT_VARIANT, Case
 from fairtrial.core.errors import InputError, did_you_mean
 from fairtrial.core.jsontext import as_text
 from fairtrial.core.numbers import count_of
-from fairtrial.core.usercode import late_imports, modules_in
+from fairtrial.core.reads import late_imports
+from fairtrial.core.usercode import modules_in
 from fairtrial.runner.options import RunOptions
 from fairtrial.store.record import RunRecord
 from fairtrial.store.staging import StagedRun
@@ -24,7 +25,7 @@ _MOST_NOTED = 200
 
 
 class Selection:
-    """Notes what the cases do have, to say why a filter matched nothing."""
+    """Applies the case filters, and notes the cases' values to explain an empty match."""
 
     def __init__(self, options: RunOptions) -> None:
         self._options = options
@@ -47,7 +48,7 @@ class Selection:
         return matched
 
     def narrow(self, staged: StagedRun) -> None:
-        """Apply what needs the cases' ids, and refuse a choice of nothing."""
+        """Apply `--case` and `--limit`, which need the cases' ids, and refuse an empty result."""
         for case_id in self._options.case:
             if staged.find(case_id) is None:
                 hint = did_you_mean(case_id, staged.ids()) or " Check the id."
@@ -84,7 +85,7 @@ def _hint(word: str, seen: set[str], lead: str) -> str:
 
 
 def variants_of(suite: Suite, models: tuple[str, ...]) -> dict[str, Variant]:
-    """The suite's variants. One model replaces theirs; several give a variant for each."""
+    """Return the suite's variants. One model replaces their models; several multiply them."""
     variants = suite.named_variants
     _check_neighbours(variants.values(), suite.folder)
     if not models:
@@ -119,7 +120,7 @@ def no_such_variant(name: str, names: Collection[str]) -> str:
 
 
 def _check_neighbours(variants: Iterable[Variant], folder: Path) -> None:
-    """Variants in two folders each get their own modules, but only if they import them at once."""
+    """Refuse a late import of a module name that the folders of two variants share."""
     named = (each.function for each in variants if isinstance(each, FunctionSettings))
     files = [folder / name.rpartition(":")[0] for name in named if isinstance(name, str)]
     folders = {file.parent.resolve(): file.parent for file in files if file.is_file()}
@@ -154,7 +155,7 @@ def _vendor(model: str) -> str:
 
 
 def as_shard(record: RunRecord, staged: StagedRun, shard: str) -> tuple[RunRecord, "ShardManifest"]:
-    """Cut the staged run down to one shard. It has no gates, since a part cannot decide them."""
+    """Cut the staged run down to one shard, with no gates, since a part cannot decide them."""
     from fairtrial.store.shards import count_filled, cut
 
     number, count = map(int, shard.split("/"))

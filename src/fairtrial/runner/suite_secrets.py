@@ -60,7 +60,7 @@ def _is_disguised(token: yaml.ScalarToken, text: str) -> bool:
 
 
 def _redact_line(line: str) -> str:
-    """By its name a value is hidden even in a comment, or if it is too short to search for."""
+    """Hide a value by its key's name, even in a comment or if it is too short to search for."""
     for match in reversed([*_SETTING.finditer(line)]):
         name, scheme, value = match.groups()
         if value[0] not in "${[|>" and value != "Bearer" and is_credential(name, scheme + value):

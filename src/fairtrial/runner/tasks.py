@@ -1,4 +1,4 @@
-"""The two tasks of a run, which are all that a cluster takes over."""
+"""Define a run's two tasks, playing and scoring, which are all that a cluster takes over."""
 
 from collections.abc import Awaitable, Mapping, Sequence
 from typing import Protocol
@@ -19,13 +19,13 @@ class WorkersLost(FairtrialError):
 
 
 class Tasks(Protocol):
-    """Both raise only `AccessDenied`, `StoreError`, `WorkersLost` and cancellation."""
+    """Plays and scores. Errors: only `AccessDenied`, `StoreError`, `WorkersLost`, cancellation."""
 
     notices: list[str]
     """What the run's report should say of how its tasks went."""
 
     def cache_in(self, cache: ReplyCache) -> None:
-        """Called once, before any task."""
+        """Set the cache of the judge's replies. This is called once, before any task."""
 
     def play(self, variant: str, case: Case) -> Awaitable[Trace]: ...
 
@@ -35,7 +35,7 @@ class Tasks(Protocol):
 
 
 class LocalTasks:
-    """`Tasks` in this process."""
+    """Plays and scores in this process."""
 
     def __init__(self, plan: Plan) -> None:
         self.notices: list[str] = []

@@ -1,1 +1,1 @@
-"""What was run: one SQLite file of runs, cases, traces and scores."""
+"""The store: one SQLite file of runs, cases, traces and scores. All SQL is in this package."""

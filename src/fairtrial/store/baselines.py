@@ -1,4 +1,4 @@
-"""Baselines in the store: copies of a run's per-case values, and the names that lead to them."""
+"""Save and read baselines: copies of a run's per-case values, in the store or in a file."""
 
 import secrets
 import sqlite3
@@ -18,7 +18,7 @@ from fairtrial.core.jsontext import encodable, fingerprint, from_json, to_json
 from fairtrial.core.score import ROUNDING
 from fairtrial.core.secrets import redact
 from fairtrial.formats.text import read_text
-from fairtrial.store.database import transaction, translate_store_errors
+from fairtrial.store.database import transaction
 from fairtrial.store.record import BaselineRecord
 from fairtrial.store.rows import body_of
 from fairtrial.store.stored_run import StoredRun
@@ -29,10 +29,11 @@ _ADD_CASE = (
     f"INSERT INTO baseline_cases (baseline, variant, metric, {_COLUMNS}) "
     f"VALUES (?, ?, ?{', ?' * len(CaseTally._fields)})"
 )
+_WRITE_IT = "Write it with `fairtrial compare RUN --promote FILE.json`."
 
 
 class Baseline(Protocol):
-    """Per-case values to compare with, wherever they are kept."""
+    """Per-case values to compare a run with, from the store or from a file."""
 
     @property
     def id(self) -> str: ...
@@ -43,7 +44,7 @@ class Baseline(Protocol):
     def cases(
         self, variant: str, metric: str, ids: Sequence[str] | None = None
     ) -> Iterator[CaseTally]:
-        """All of the cases, or those of these that it has, in the order of their ids."""
+        """Yield the tallies of all cases, or of the cases in `ids`, in the order of their ids."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,9 +79,9 @@ def record_of(run: StoredRun, variants: Sequence[str]) -> BaselineRecord:
 
 
 def promote(run: StoredRun, variants: Sequence[str], name: str) -> None:
-    """Copy these variants' values, and give the copy the name."""
+    """Copy these variants' per-case values into a new baseline with this name."""
     db, baseline_id = run.db, secrets.token_hex(8)
-    with translate_store_errors(run.store_path), transaction(db):
+    with run.writing():
         _copy(db, baseline_id, record_of(run, variants), partial(tally_cases, run, by_id=True))
         db.execute(
             "REPLACE INTO baseline_names VALUES (?, ?, ?)",
@@ -89,7 +90,7 @@ def promote(run: StoredRun, variants: Sequence[str], name: str) -> None:
 
 
 def save_baseline(db: sqlite3.Connection, baseline: Baseline) -> None:
-    """Copy a baseline into the store, unless it is there already."""
+    """Copy a baseline into the store, unless the store already has it."""
     with transaction(db):
         if not find_baseline(db, baseline.id):
             _copy(db, baseline.id, baseline.record, baseline.cases)
@@ -106,7 +107,7 @@ def pinned_baseline(run: StoredRun, name: str) -> StoredBaseline | None:
 
 
 def named_baselines(db: sqlite3.Connection) -> dict[str, StoredBaseline]:
-    """Each name with the baseline that was last promoted to it."""
+    """Return each name with the baseline that was last promoted to that name."""
     rows = db.execute(
         "SELECT name, key, id, record FROM baseline_names JOIN baselines ON baseline = id "
         "ORDER BY name"
@@ -130,11 +131,8 @@ def _copy(
             db.executemany(_ADD_CASE, rows)
 
 
-_WRITE_IT = "Write it with `fairtrial compare RUN --promote FILE.json`."
-
-
 class _Sums(Frozen):
-    """What a lone number cannot say: repeats, events, and trials that have no value."""
+    """A case's value where one number is not enough: for repeats, events or unknown scores."""
 
     scored: NonNegativeInt = 0
     total: FiniteFloat = 0.0
@@ -178,7 +176,7 @@ class BaselineFile:
 
 
 def is_file_name(name: str) -> bool:
-    """Whether a baseline's name stands for a file."""
+    """Return whether a baseline's name stands for a file."""
     return name.lower().endswith(".json")
 
 
@@ -202,7 +200,7 @@ def read_baseline(path: Path) -> BaselineFile:
 
 
 def write_baseline(path: Path, run: StoredRun, variants: Sequence[str]) -> None:
-    """Write the file. It takes the place of an older baseline, and of no other file."""
+    """Write a baseline file. An older baseline is overwritten, and any other file is refused."""
     if path.exists() and '"fairtrial_baseline"' not in read_text(path):
         raise InputError("this file exists and is not a baseline. Name another.", str(path))
     cases: dict[str, dict[str, Any]] = {}
@@ -212,7 +210,7 @@ def write_baseline(path: Path, run: StoredRun, variants: Sequence[str]) -> None:
                 if case.id not in cases:
                     group = {} if case.group is None else {"group": redact(case.group)}
                     cases[case.id] = {"fingerprint": case.fingerprint, **group, "values": {}}
-                cases[case.id]["values"].setdefault(variant, {})[metric] = _briefly(case)
+                cases[case.id]["values"].setdefault(variant, {})[metric] = _compact(case)
     lines = ",\n".join(f"{to_json(name)}: {to_json(cases[name])}" for name in sorted(cases))
     about = record_of(run, variants).to_json()
     text = f'{{"fairtrial_baseline": 1,\n"about": {about},\n"cases": {{\n{lines}\n}}}}\n'
@@ -220,13 +218,13 @@ def write_baseline(path: Path, run: StoredRun, variants: Sequence[str]) -> None:
 
 
 def _sums(value: float | _Sums) -> tuple[Any, ...]:
-    """In the order of a `CaseTally`'s fields."""
+    """Return a case's value as the numeric fields of a `CaseTally`, in order."""
     if isinstance(value, _Sums):
         return tuple(getattr(value, name) for name in _Sums.model_fields)
     return 1, value, value, 1.0, int(value not in (0, 1)), 0, 0, 0, 0, 0
 
 
-def _briefly(case: CaseTally) -> Any:
+def _compact(case: CaseTally) -> Any:
     sums = {name: getattr(case, name) for name in _Sums.model_fields}
     if tuple(sums.values()) == _sums(case.total):
         return case.total
@@ -240,7 +238,7 @@ def _check_ranges(baseline: BaselineFile, path: Path) -> None:
                 if not case.scored:
                     continue
                 mean = case.total / case.scored
-                if not any(record.scale.holds(mean + dust) for dust in (-ROUNDING, ROUNDING)):
+                if not any(record.scale.holds(mean + error) for error in (-ROUNDING, ROUNDING)):
                     raise InputError(
                         f'{metric} is {mean:g} for the case "{case.id}", and its range is '
                         f"{record.scale.range_text}. {_WRITE_IT}",

@@ -1,4 +1,4 @@
-"""Open the store's file, keep its format current, and word its failures."""
+"""Open the store's file, migrate its format, and turn SQLite's errors into `StoreError`."""
 
 import atexit
 import functools
@@ -29,7 +29,7 @@ _SMALLEST_STORE = 512
 
 
 def store_path(given: str | os.PathLike[str] | None = None) -> Path:
-    """The path given, else `FAIRTRIAL_STORE`, else the default. A folder holds `runs.db`."""
+    """Return the given path, `FAIRTRIAL_STORE` or the default. A folder means its `runs.db`."""
     path = Path(given or os.environ.get("FAIRTRIAL_STORE") or DEFAULT_PATH).expanduser()
     return (path / DEFAULT_PATH.name if path.is_dir() else path).absolute()
 
@@ -72,7 +72,7 @@ def connect(path: Path, *, create: bool) -> sqlite3.Connection:
 
 @contextmanager
 def transaction(connection: sqlite3.Connection) -> Iterator[None]:
-    """All of it is committed, or none. The write lock is taken at the start."""
+    """Commit the block's writes together or not at all. The write lock is taken at once."""
     connection.execute("BEGIN IMMEDIATE")
     with connection:
         yield
@@ -80,7 +80,7 @@ def transaction(connection: sqlite3.Connection) -> Iterator[None]:
 
 @contextmanager
 def snapshot(connection: sqlite3.Connection) -> Iterator[None]:
-    """Every read in the block sees the store at one moment, though a run is being written."""
+    """Make every read in the block see the store at one moment, even while a run is written."""
     connection.execute("SAVEPOINT snapshot")
     try:
         yield
@@ -119,7 +119,7 @@ def is_busy(error: Exception) -> bool:
 
 
 def make_folder(folder: Path) -> None:
-    """Make it if need be. Our own folder has git ignore all that is in it."""
+    """Create a folder if it is missing. A `.fairtrial` folder also gets a `.gitignore`."""
     folder.mkdir(parents=True, exist_ok=True)
     ignore = folder / ".gitignore"
     if folder.name == DEFAULT_PATH.parent.name and not ignore.exists():
@@ -147,7 +147,7 @@ def _connect_read_only(path: Path) -> sqlite3.Connection:
 
 @functools.lru_cache(maxsize=4)
 def _current_copy(path: Path, modified: tuple[int, ...]) -> "tempfile.TemporaryDirectory[str]":
-    """A migrated copy of a store. It is kept, since the viewer opens the store for every page."""
+    """Return a migrated copy of a store, cached because the viewer opens it for every page."""
     folder = tempfile.TemporaryDirectory(prefix="fairtrial-", ignore_cleanup_errors=True)
     atexit.register(folder.cleanup)
     for each in filter(Path.exists, (path, _beside(path, "wal"))):
@@ -168,7 +168,7 @@ def _open_to_read(path: Path, how: str) -> sqlite3.Connection:
 
 
 def _refuse_second_name(path: Path) -> None:
-    """Each hard link would get its own write-ahead log, and two logs corrupt one file."""
+    """Refuse a hard link to a store in use: two write-ahead logs would corrupt the file."""
     log = _beside(path, "wal")
     if path.stat().st_nlink < 2 or log.exists():
         return
@@ -226,7 +226,7 @@ def _version(connection: sqlite3.Connection, path: Path, newest: int) -> int:
 
 
 def _use_write_ahead_log(connection: sqlite3.Connection) -> None:
-    """SQLite does not wait for the lock that this needs, so processes that race must."""
+    """Turn on the write-ahead log, with retries, since SQLite does not wait for this lock."""
     deadline = time.monotonic() + LOCK_WAIT_SECONDS
     while True:
         try:
@@ -242,7 +242,7 @@ def _use_write_ahead_log(connection: sqlite3.Connection) -> None:
 
 
 def _statements(script: str) -> Iterator[str]:
-    """One at a time, because `executescript` would commit the open transaction."""
+    """Yield a script's statements, since `executescript` would commit the open transaction."""
     statement = ""
     for line in script.splitlines(keepends=True):
         statement += line

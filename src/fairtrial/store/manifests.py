@@ -35,7 +35,7 @@ class Dependency(NamedTuple):
 
 
 def dependencies_of(run: StoredRun, owner: Owner) -> list[Dependency]:
-    """Return what a run recorded for `variant NAME` or `metric NAME`."""
+    """Return the dependencies that a run recorded for a variant, a metric or the judge."""
     query = "SELECT id FROM manifests WHERE run = ? AND owner = ?"
     row = run.db.execute(query, (run.key, encodable(str(owner)))).fetchone()
     return _listed_in(run.db, row[0]) if row else []
@@ -59,7 +59,7 @@ def choose_manifest(
 
 
 def add_dependencies(db: sqlite3.Connection, added: Iterable[tuple[str, Dependency]]) -> None:
-    """Add to manifests. A file that was seen in two states matches no state from then on."""
+    """Add dependencies to manifests. A file seen in two states never matches again."""
     db.executemany(
         "INSERT INTO dependencies VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET "
         "hash = CASE WHEN hash = excluded.hash THEN hash WHEN hash != excluded.hash THEN '' END, "

@@ -1,4 +1,4 @@
-"""Join the shards of a run, from their stores, into the one run that they are parts of."""
+"""Merge the shards of a run, from their stores, into one run."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from fairtrial.core.errors import InputError
 from fairtrial.core.jsontext import fingerprint
-from fairtrial.store.baselines import find_baseline
+from fairtrial.store.baselines import find_baseline, save_baseline
 from fairtrial.store.database import store_path, transaction, translate_store_errors
 from fairtrial.store.record import RunRecord
 from fairtrial.store.rows import ADD_SPENDING, TRACE_FACTS, insert_run
@@ -74,38 +74,39 @@ _RESULTS = {
 
 class _Shard(NamedTuple):
     number: int
-    among: int
+    shard_count: int
     run: StoredRun
-    whole: RunRecord
+    full_record: RunRecord
     plan: str
 
     @property
     def identity(self) -> dict[str, Any]:
-        """All that the shards of one run have in common, by what to call it."""
-        whole = self.whole
+        """Return what all shards of one run share, keyed by the words for an error message."""
+        record = self.full_record
         return {
-            "suite": whole.suite,
-            "number of shards": self.among,
-            "variants": {name: variant.fingerprint for name, variant in whole.variants.items()},
-            "metrics or judge": whole.metrics,
+            "suite": record.suite,
+            "number of shards": self.shard_count,
+            "variants": {name: variant.fingerprint for name, variant in record.variants.items()},
+            "metrics or judge": record.metrics,
             "cases or repeats": self.plan,
-            "gates": (whole.gates, whole.audit, whole.options.get("inconclusive")),
-            "baselines": whole.baselines,
-            "git commit": whole.git_commit,
+            "gates": (record.gates, record.audit, record.options.get("inconclusive")),
+            "baselines": record.baselines,
+            "git commit": record.git_commit,
         }
 
 
 def is_store(path: Path) -> bool:
-    """Whether it is an SQLite file, or a folder that holds a store."""
+    """Return whether a path is an SQLite file, or a folder that holds a store."""
     with suppress(OSError), store_path(path).open("rb") as file:
         return file.read(len(_SQLITE)) == _SQLITE
     return False
 
 
 def merge_stores(paths: Sequence[str | os.PathLike[str]], store: Store) -> StoredRun:
-    """The run that these stores' shards make up, with a missing shard's trials as not run.
+    """Merge these stores' shards into one run of `store`, and return that run.
 
-    It has no verdict until it is ended. The same shards make no second run.
+    A missing shard's trials are left unplayed. The run has no verdict until it is ended. Merging
+    the same shards again returns the same run.
     """
     with ExitStack() as stack:
         for path in paths:
@@ -114,11 +115,11 @@ def merge_stores(paths: Sequence[str | os.PathLike[str]], store: Store) -> Store
         shards = [shard for path in paths for shard in _shards_in(stack.enter_context(Store(path)))]
         _check(shards)
         shards.sort(key=lambda shard: shard.number)
-        run_id = fingerprint([(each.run.id, _revision(each.run)) for each in shards])[:12]
+        run_id = fingerprint([(each.run.id, each.run.revision()) for each in shards])[:12]
         with translate_store_errors(store.path):
-            for baseline_id in shards[0].whole.baselines.values():
+            for baseline_id in shards[0].full_record.baselines.values():
                 if baseline := find_baseline(shards[0].run.db, baseline_id):
-                    store.save_baseline(baseline)
+                    save_baseline(store.db, baseline)
             with transaction(store.db):
                 if not store.db.execute("SELECT 1 FROM runs WHERE id = ?", (run_id,)).fetchone():
                     _merge(shards, store, run_id)
@@ -126,7 +127,7 @@ def merge_stores(paths: Sequence[str | os.PathLike[str]], store: Store) -> Store
 
 
 def _shards_in(store: Store) -> Iterator[_Shard]:
-    """The newest shard, and the newest of each other number that goes with it."""
+    """Yield a store's newest shard, and the newest matching shard of each other number."""
     found: dict[int, _Shard] = {}
     for run in store.runs():
         row = run.db.execute("SELECT record, plan FROM shards WHERE run = ?", (run.key,)).fetchone()
@@ -161,25 +162,22 @@ def _check(shards: list[_Shard]) -> None:
                 )
         if shard.number in seen:
             raise InputError(
-                f"shard {shard.number}/{shard.among} is also in {seen[shard.number]}. "
+                f"shard {shard.number}/{shard.shard_count} is also in {seen[shard.number]}. "
                 "Name each shard once.",
                 place,
             )
         seen[shard.number] = shard.run.store_path
 
 
-def _revision(run: StoredRun) -> Any:
-    return run.db.execute("SELECT revision FROM revisions WHERE run = ?", (run.key,)).fetchone()
-
-
 def _merge(shards: list[_Shard], store: Store, run_id: str) -> None:
-    db, record = store.db, shards[0].whole
-    gaps = _gaps(shards)
-    if gaps:
-        record = record.model_copy(update={"notices": (*record.notices, gaps)})
+    db, record = store.db, shards[0].full_record
+    notice = _missing_notice(shards)
+    if notice:
+        record = record.model_copy(update={"notices": (*record.notices, notice)})
     key = insert_run(db, run_id, record)
     db.execute(
-        "UPDATE runs SET state = 'unfinished', stopped = ? WHERE key = ?", (_why_short(shards), key)
+        "UPDATE runs SET state = 'unfinished', stopped = ? WHERE key = ?",
+        (_stop_reason(shards), key),
     )
 
     def copy(copies: dict[str, str], source: StoredRun) -> None:
@@ -197,8 +195,8 @@ def _merge(shards: list[_Shard], store: Store, run_id: str) -> None:
     db.execute("DROP TABLE temp.merged")
 
 
-def _gaps(shards: list[_Shard]) -> str | None:
-    count, given = shards[0].among, {shard.number for shard in shards}
+def _missing_notice(shards: list[_Shard]) -> str | None:
+    count, given = shards[0].shard_count, {shard.number for shard in shards}
     missing = [f"{number}/{count}" for number in range(1, count + 1) if number not in given]
     if not missing:
         return None
@@ -209,8 +207,10 @@ def _gaps(shards: list[_Shard]) -> str | None:
     )
 
 
-def _why_short(shards: list[_Shard]) -> str | None:
-    if len(shards) < shards[0].among:
-        return f"only {len(shards)} of its {shards[0].among} shards came"
+def _stop_reason(shards: list[_Shard]) -> str | None:
+    if len(shards) < shards[0].shard_count:
+        return f"only {len(shards)} of its {shards[0].shard_count} shards came"
     stopped = (shard for shard in shards if shard.run.state != "finished" and shard.run.stopped)
-    return next((f"shard {each.number}/{each.among}: {each.run.stopped}" for each in stopped), None)
+    return next(
+        (f"shard {each.number}/{each.shard_count}: {each.run.stopped}" for each in stopped), None
+    )

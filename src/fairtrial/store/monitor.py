@@ -1,9 +1,8 @@
-"""A followed run: it grows a trace at a time, and keeps what its monitor needs to go on."""
+"""Store a followed run, which grows a trace at a time, with the state that its monitor needs."""
 
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -13,22 +12,10 @@ from fairtrial.core.jsontext import encodable, fingerprint
 from fairtrial.core.score import Score
 from fairtrial.core.secrets import redact
 from fairtrial.core.usage import Spending, Usage
+from fairtrial.store import rows
 from fairtrial.store.database import transaction, translate_store_errors
 from fairtrial.store.record import Alert, RunRecord
-from fairtrial.store.rows import (
-    TRACE_FACTS,
-    Row,
-    Slot,
-    blob_rows,
-    body_of,
-    insert_run,
-    insert_trace_blobs,
-    text_column,
-    trace_facts,
-    write_replies,
-    write_scores,
-    write_spending,
-)
+from fairtrial.store.rows import TRACE_FACTS, Row, Slot
 from fairtrial.store.stop_reason import replaced_by
 from fairtrial.store.store import Store
 from fairtrial.store.stored_run import StoredRun
@@ -41,7 +28,7 @@ _UNSCORED = "SELECT position FROM trials WHERE run = :old AND NOT scored"
 
 
 class Sampling(Frozen):
-    """What a followed run's figures rest on, besides its record."""
+    """The sample rates and window size that a followed run's figures rest on."""
 
     shares: dict[str, float]
     window: int
@@ -49,7 +36,7 @@ class Sampling(Frozen):
 
 @dataclass(frozen=True, slots=True)
 class Arrival:
-    """A trial as rows. They are made beforehand, so that no bad trace can fail a transaction."""
+    """A trial as ready-made rows, so that a bad trace cannot fail a transaction."""
 
     id: str
     fingerprint: str
@@ -62,7 +49,7 @@ class Arrival:
     @classmethod
     def of(cls, trial: Trial) -> "Arrival":
         case, trace = trial.case, trial.trace
-        facts = trace_facts(trace)
+        facts = rows.trace_facts(trace)
         if any(isinstance(fact, int) and abs(fact) >= 2**53 for fact in facts):
             raise ValueError("its count of tokens is impossibly large")
         # A logged id is data, and `add` keeps apart two that become the same.
@@ -70,16 +57,16 @@ class Arrival:
         return cls(
             logged_id,
             fingerprint([case.id, case.reference]),
-            text_column(case.group),
-            body_of(case.model_copy(update={"id": logged_id})),
-            body_of(trace),
+            rows.text_column(case.group),
+            rows.body_of(case.model_copy(update={"id": logged_id})),
+            rows.body_of(trace),
             facts,
-            blob_rows(case.blobs | trace.blobs),
+            rows.blob_rows(case.blobs | trace.blobs),
         )
 
 
 def live_run(store: Store, suite: str) -> StoredRun | None:
-    """The run in which a suite was last followed."""
+    """Return the run in which a suite was last followed, if any."""
     row = store.db.execute(
         "SELECT id FROM followed JOIN runs ON key = run WHERE followed.suite = ? "
         "ORDER BY run DESC LIMIT 1",
@@ -89,14 +76,14 @@ def live_run(store: Store, suite: str) -> StoredRun | None:
 
 
 def sampling_of(run: StoredRun) -> Sampling | None:
-    """`None` for a run that was not followed."""
+    """Return a run's sampling, or `None` for a run that was not followed."""
     row = run.db.execute("SELECT settings FROM followed WHERE run = ?", (run.key,)).fetchone()
     return Sampling.from_json(row[0]) if row else None
 
 
 def traffic_of(run: StoredRun) -> Counts:
-    rows = run.db.execute("SELECT metric, outcome, count FROM traffic WHERE run = ?", (run.key,))
-    return Counter({(metric, outcome): count for metric, outcome, count in rows})
+    found = run.db.execute("SELECT metric, outcome, count FROM traffic WHERE run = ?", (run.key,))
+    return Counter({(metric, outcome): count for metric, outcome, count in found})
 
 
 def watch_states(run: StoredRun) -> dict[str, str]:
@@ -104,24 +91,24 @@ def watch_states(run: StoredRun) -> dict[str, str]:
 
 
 def alerts_of(run: StoredRun) -> list[Alert]:
-    """Newest first."""
-    rows = run.db.execute("SELECT body FROM alerts WHERE run = ? ORDER BY rowid DESC", (run.key,))
-    return [Alert.from_json(body) for (body,) in rows]
+    """Return a run's alerts, newest first."""
+    found = run.db.execute("SELECT body FROM alerts WHERE run = ? ORDER BY rowid DESC", (run.key,))
+    return [Alert.from_json(body) for (body,) in found]
 
 
 def recent_values(run: StoredRun, metric: str, most: int) -> list[float]:
-    """A metric's latest values, one for each conversation, oldest first."""
-    rows = run.db.execute(
+    """Return a metric's latest values, one for each conversation, oldest first."""
+    found = run.db.execute(
         "SELECT value FROM scores CROSS JOIN arrivals USING (run, position) "
         "WHERE run = ? AND metric = ? AND variant = ? AND value IS NOT NULL AND opens "
         "ORDER BY position DESC LIMIT ?",
         (run.key, metric, DEFAULT_VARIANT, most),
     )
-    return [value for (value,) in rows][::-1]
+    return [value for (value,) in found][::-1]
 
 
 def spent_on(run: StoredRun, day: str) -> tuple[Spending, float | None]:
-    """What the run's suite spent that day, and the cap that it reached, if any."""
+    """Return what the run's suite spent on a day, and the cap that it reached, if any."""
     calls, cost, unknown, cap = run.db.execute(
         "SELECT calls, cost_usd, unknown_cost, reached_cap FROM daily_spending "
         "WHERE suite = ? AND day = ?",
@@ -131,36 +118,31 @@ def spent_on(run: StoredRun, day: str) -> tuple[Spending, float | None]:
 
 
 def open_run(store: Store, run_id: str, record: RunRecord, sampling: Sampling) -> "MonitoredRun":
-    """Go on with the run of that id, or begin it in the place of the suite's last. Claim it first.
+    """Reopen or begin the followed run with this id. The caller must hold the run's lock.
 
-    A new run takes over the traces that are still to be scored, the watches and open incidents.
+    A new run takes over the previous run's unscored traces, watches and open incidents.
     """
     db, suite, last = store.db, encodable(record.suite), live_run(store, record.suite)
     with translate_store_errors(store.path), transaction(db):
-        key = insert_run(db, run_id, record)
+        key = rows.insert_run(db, run_id, record)
         db.execute("REPLACE INTO followed VALUES (?, ?, ?)", (key, suite, sampling.to_json()))
-        growing = MonitoredRun(store.find(run_id))
+        monitored = MonitoredRun(store.find(run_id))
         if last and last.id != run_id:
-            growing.take_over(last)
+            monitored.take_over(last)
             store.end(last, "finished", replaced_by(run_id).text, None)
-    return growing
+    return monitored
 
 
 class MonitoredRun:
-    """The one writer of a followed run. Whatever writes is called inside `writing`."""
+    """The only writer of a followed run. Call its writing methods inside `run.writing()`."""
 
     def __init__(self, run: StoredRun) -> None:
         self.run = run
         self.db = run.db
         self.suite = encodable(run.record.suite)
 
-    @contextmanager
-    def writing(self) -> Iterator[None]:
-        with translate_store_errors(self.run.store_path), transaction(self.db):
-            yield
-
     def add(self, arrivals: list[Arrival]) -> None:
-        """Each is a case of its own. One whose id is taken gets its position as a suffix."""
+        """Add each arrival as a new case. An id that is taken gets the position as a suffix."""
         db, key = self.db, self.run.key
         (start,) = db.execute(
             "SELECT coalesce(max(position) + 1, 0) FROM arrivals WHERE run = ?", (key,)
@@ -185,15 +167,15 @@ class MonitoredRun:
                 (key, position, DEFAULT_VARIANT, trace, *arrival.facts),
             )
             if arrival.blobs:
-                insert_trace_blobs(db, trace, arrival.blobs)
+                rows.insert_trace_blobs(db, trace, arrival.blobs)
         self.count(Counter({("", "traces"): len(arrivals)}))
 
     def count(self, counts: Counts) -> None:
-        rows = [(self.run.key, *what, count) for what, count in counts.items() if count]
+        values = [(self.run.key, *what, count) for what, count in counts.items() if count]
         self.db.executemany(
             "INSERT INTO traffic VALUES (?, ?, ?, ?) "
             "ON CONFLICT DO UPDATE SET count = count + excluded.count",
-            rows,
+            values,
         )
         if counts["", "traces"] or counts["", "unreadable"]:
             self.db.execute(
@@ -205,24 +187,24 @@ class MonitoredRun:
             )
 
     def add_notice(self, notice: str) -> None:
-        """Have every report of the run say this, once."""
+        """Add a notice to the run's record, unless the record already has it."""
         self.db.execute(
             "UPDATE runs SET record = json_insert(json_insert(record, '$.notices', json('[]')), "
             "'$.notices[#]', ?1) "
             "WHERE key = ?2 AND ?1 NOT IN (SELECT value FROM json_each(record, '$.notices'))",
-            (text_column(notice), self.run.key),
+            (rows.text_column(notice), self.run.key),
         )
 
     def last_scored(self) -> int:
-        """Traces are scored in order, so all that come after this position are still waiting."""
+        """Return the last scored position, or -1. Traces are scored in order."""
         row = self.db.execute(
             "SELECT position FROM trials WHERE run = ? AND scored ORDER BY position DESC LIMIT 1",
             (self.run.key,),
         ).fetchone()
         return int(row[0]) if row else -1
 
-    def after(self, position: int, most: int) -> list[tuple[int, int, bool]]:
-        """The position and trace of the next trials, and whether each opens its conversation."""
+    def trials_after(self, position: int, most: int) -> list[tuple[int, int, bool]]:
+        """Return the next trials' positions and traces, and whether each opens a conversation."""
         return self.db.execute(
             "SELECT position, trace, opens FROM trials JOIN arrivals USING (run, position) "
             "WHERE run = ? AND position > ? ORDER BY position LIMIT ?",
@@ -231,18 +213,18 @@ class MonitoredRun:
 
     def add_scores(self, position: int, scores: Mapping[str, Score], passed: bool | None) -> None:
         slot = Slot(position, DEFAULT_VARIANT, 0)
-        write_scores(self.db, self.run.key, [(slot, scores, passed)])
+        rows.write_scores(self.db, self.run.key, [(slot, scores, passed)])
 
-    def keep_watches(self, states: Mapping[str, str]) -> None:
-        """These take the place of all that there were."""
+    def save_watches(self, states: Mapping[str, str]) -> None:
+        """Replace all of the run's watch states with these."""
         self.db.execute("DELETE FROM watches WHERE run = ?", (self.run.key,))
-        rows = [(self.run.key, *each) for each in states.items()]
-        self.db.executemany("INSERT INTO watches VALUES (?, ?, ?)", rows)
+        values = [(self.run.key, *each) for each in states.items()]
+        self.db.executemany("INSERT INTO watches VALUES (?, ?, ?)", values)
 
     def raise_alert(self, alert: Alert) -> None:
         self.db.execute(
             "INSERT INTO alerts (id, suite, run, metric, open, body) VALUES (?, ?, ?, ?, 1, ?)",
-            (alert.id, self.suite, self.run.key, alert.metric, body_of(alert)),
+            (alert.id, self.suite, self.run.key, alert.metric, rows.body_of(alert)),
         )
 
     def end_alert(self, metric: str, ending: Literal["recovered", "reset"]) -> None:
@@ -252,8 +234,8 @@ class MonitoredRun:
             (time.time(), ending, self.run.key, metric),
         )
 
-    def next_untold(self, channel: Channel) -> tuple[Alert, bool] | None:
-        """The oldest news that a channel has not had, and whether it is of an incident's end."""
+    def next_unsent(self, channel: Channel) -> tuple[Alert, bool] | None:
+        """Return the oldest alert that a channel is owed, and whether it is an incident's end."""
         row = self.db.execute(
             f"SELECT body, {channel} FROM alerts WHERE suite = ? AND {channel} < 2 - open "
             "ORDER BY rowid LIMIT 1",
@@ -261,33 +243,33 @@ class MonitoredRun:
         ).fetchone()
         return (Alert.from_json(row[0]), bool(row[1])) if row else None
 
-    def mark_told(self, channel: Channel, alert: Alert) -> None:
+    def mark_sent(self, channel: Channel, alert: Alert) -> None:
         self.db.execute(f"UPDATE alerts SET {channel} = {channel} + 1 WHERE id = ?", (alert.id,))
 
     def bookmarks(self) -> list[str]:
-        rows = self.db.execute("SELECT body FROM bookmarks WHERE suite = ?", (self.suite,))
-        return [body for (body,) in rows]
+        found = self.db.execute("SELECT body FROM bookmarks WHERE suite = ?", (self.suite,))
+        return [body for (body,) in found]
 
-    def keep_bookmark(self, name: str, body: str | None) -> None:
-        """With no body, it is forgotten."""
+    def save_bookmark(self, name: str, body: str | None) -> None:
+        """Store a bookmark, or delete it if `body` is `None`."""
         if body is None:
             self.db.execute("DELETE FROM bookmarks WHERE suite = ? AND id = ?", (self.suite, name))
         else:
             self.db.execute("REPLACE INTO bookmarks VALUES (?, ?, ?)", (self.suite, name, body))
 
-    def pay(self, day: str, replies: Mapping[str, str], usage: Usage) -> None:
-        """Keep a judge's replies, with what they cost the run and the day."""
+    def add_judge_call(self, day: str, replies: Mapping[str, str], usage: Usage) -> None:
+        """Cache a judge's replies, and add their cost to the run and to the day."""
         spent = Spending()
         spent.add(usage)
-        write_replies(self.db, replies)
-        write_spending(self.db, self.run.key, "judge", spent)
+        rows.write_replies(self.db, replies)
+        rows.write_spending(self.db, self.run.key, "judge", spent)
         self.db.execute(
             "INSERT INTO daily_spending VALUES (?1, ?2, 1, ?3, ?4, NULL) ON CONFLICT DO UPDATE "
             "SET calls = calls + 1, cost_usd = cost_usd + ?3, unknown_cost = unknown_cost + ?4",
             (self.suite, day, spent.cost_usd, spent.unknown_cost),
         )
 
-    def reach_cap(self, day: str, cap: float) -> None:
+    def mark_cap_reached(self, day: str, cap: float) -> None:
         self.db.execute(
             "INSERT INTO daily_spending (suite, day, reached_cap) VALUES (?1, ?2, ?3) "
             "ON CONFLICT DO UPDATE SET reached_cap = ?3",

@@ -38,7 +38,7 @@ class Deleted(NamedTuple):
 def delete_runs(
     store: Store, runs: Sequence[StoredRun], *, replies_before: float | None = None
 ) -> Deleted:
-    """Delete all of these runs, or none if one is live, with whatever only they used.
+    """Delete runs and the rows that only they use. If any run is live, nothing is deleted.
 
     Baselines stay, and so do labels and the traces that they label.
     """
@@ -68,7 +68,7 @@ def delete_runs(
 
 
 def older_than(runs: Sequence[StoredRun], moment: float) -> list[StoredRun]:
-    """Those that are not live, and were last worked on before then."""
+    """Return the runs that are not live and were last worked on before a moment."""
     return [run for run in runs if run.state != "running" and (run.ended or run.started) < moment]
 
 

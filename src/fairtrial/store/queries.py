@@ -8,9 +8,9 @@ from fairtrial.core.case import Case
 from fairtrial.core.jsontext import from_json, to_json
 from fairtrial.core.score import Score
 from fairtrial.core.trace import Status, Trace
-from fairtrial.store.rows import Slot
+from fairtrial.store.rows import Slot, case_from_row
 from fairtrial.store.stored_run import StoredRun
-from fairtrial.store.tallies import PASSED, Positions
+from fairtrial.store.tallies import PASSED, WITH_SCORE, Positions
 
 _TRIALS = "SELECT position FROM trials WHERE run = :run"
 _SCORES = "SELECT position FROM scores WHERE run = :run"
@@ -37,9 +37,8 @@ KINDS = {
 
 _OF_CASE = "FROM trials WHERE run = :run AND position = c.position"
 _MEAN_SCORE = (
-    "(SELECT avg(s.value) FROM trials t CROSS JOIN scores s ON s.run = t.run "
-    "AND s.metric = :metric AND s.variant = t.variant AND s.position = t.position "
-    "AND s.repeat = t.repeat WHERE t.run = :run AND t.position = c.position)"
+    f"(SELECT avg(s.value) FROM trials t CROSS {WITH_SCORE} "
+    "WHERE t.run = :run AND t.position = c.position)"
 )
 ORDERS = {
     "id": "c.id",
@@ -67,7 +66,7 @@ class CaseQuery:
 
 
 class TrialFacts(NamedTuple):
-    """What is known of a trial without opening its trace."""
+    """The facts about a trial that can be read without opening its trace."""
 
     position: int
     variant: str
@@ -83,7 +82,7 @@ class TrialFacts(NamedTuple):
 
 
 def find_cases(run: StoredRun, query: CaseQuery, skip: int = 0, most: int = -1) -> Iterator[int]:
-    """The positions of the cases that match, in the query's order."""
+    """Return the positions of the cases that match a query, in the query's order."""
     chosen, given = _condition(run, query)
     order = f"{ORDERS[query.order]}, c.position" if query.order else "c.position"
     rows = run.db.execute(
@@ -94,7 +93,7 @@ def find_cases(run: StoredRun, query: CaseQuery, skip: int = 0, most: int = -1) 
 
 
 def neighbours(run: StoredRun, query: CaseQuery, position: int) -> tuple[int | None, int | None]:
-    """The matching cases just before and after this one, in the query's order."""
+    """Return the matching positions just before and after a position, in the query's order."""
     if query.order:
         before, found = None, find_cases(run, query)
         for each in found:
@@ -117,7 +116,7 @@ def count_cases(run: StoredRun, kind: str) -> int:
 
 
 def count_done(run: StoredRun) -> tuple[int, int]:
-    """How many trials are scored, and how many are planned."""
+    """Return the number of scored trials, and the number of planned trials."""
     done, planned = run.db.execute(
         "SELECT total(scored), count(*) FROM trials WHERE run = ?", (run.key,)
     ).fetchone()
@@ -125,7 +124,7 @@ def count_done(run: StoredRun) -> tuple[int, int]:
 
 
 def trials_at(run: StoredRun, position: int) -> list[TrialFacts]:
-    """A case's trials, in the order in which the suite lists its variants."""
+    """Return a case's trials, in the order in which the suite lists its variants."""
     rows = run.db.execute(
         f"SELECT {_FACTS} FROM trials WHERE run = ? AND position = ?", (run.key, position)
     )
@@ -136,7 +135,7 @@ def trials_at(run: StoredRun, position: int) -> list[TrialFacts]:
 def find_scores(
     run: StoredRun, metric: str, *, short_of_high: bool, after: Slot | None, most: int
 ) -> Iterator[tuple[str, Slot, Score]]:
-    """With their cases' ids, the scores that counted something, or are short of the range's top."""
+    """Return a page of the scores that are above zero or `short_of_high`, with case ids."""
     rows = run.db.execute(
         f"""
         SELECT c.id, s.position, variant, repeat, s.body
@@ -154,15 +153,13 @@ def find_scores(
 
 
 def light_case(run: StoredRun, position: int) -> Case:
-    """A case without its images and files."""
-    case_id, body = run.db.execute(
-        "SELECT id, body FROM cases WHERE run = ? AND position = ?", (run.key, position)
-    ).fetchone()
-    return Case.from_json(body).model_copy(update={"id": case_id})
+    """Return a case without its images and files."""
+    query = "SELECT id, body FROM cases WHERE run = ? AND position = ?"
+    return case_from_row(*run.db.execute(query, (run.key, position)).fetchone())
 
 
 def light_trace(run: StoredRun, trace_id: int) -> Trace | None:
-    """A trace without its images and files, if the store has it."""
+    """Return a trace without its images and files, or `None` if the store lacks the trace."""
     row = run.db.execute("SELECT body FROM traces WHERE id = ?", (trace_id,)).fetchone()
     return Trace.from_json(row[0]) if row else None
 

@@ -1,4 +1,4 @@
-"""Labelling queues: a seeded random sample of a run, to be labelled blind and in order."""
+"""Draw and store labelling queues: seeded random samples of a run, to be labelled blind."""
 
 import itertools
 import time
@@ -8,19 +8,16 @@ from typing import NamedTuple
 
 from fairtrial.core.errors import InputError, did_you_mean
 from fairtrial.core.jsontext import fingerprint
-from fairtrial.store.database import transaction, translate_store_errors
 from fairtrial.store.labels import Label, add_labels, scale_of
 from fairtrial.store.record import QueueSettings
 from fairtrial.store.rows import Slot, body_of, text_column
 from fairtrial.store.stored_run import StoredRun
+from fairtrial.store.tallies import WITH_CASE, WITH_SCORE
 
-_CANDIDATES = """
+_CANDIDATES = f"""
     SELECT t.position, t.repeat, t.trace, t.status = 'ok',
            coalesce('group ' || c."group", 'case ' || c.id) AS unit, s.status, s.value
-    FROM trials t
-    CROSS JOIN cases c ON c.run = t.run AND c.position = t.position
-    LEFT JOIN scores s ON s.run = t.run AND s.metric = :metric AND s.variant = t.variant
-                      AND s.position = t.position AND s.repeat = t.repeat
+    FROM trials t {WITH_CASE} LEFT {WITH_SCORE}
     WHERE t.run = :run AND t.variant = :variant AND t.status != 'unavailable'
       AND (:metric IS NULL OR s.status != 'not_applicable')
 """
@@ -40,19 +37,19 @@ class Candidate(NamedTuple):
 
 
 def in_plan_order(run: StoredRun, metric: str | None, variant: str) -> Iterator[Candidate]:
-    """The variant's played trials, but for those to which the metric does not apply."""
+    """Return the variant's played trials to which the metric applies, in plan order."""
     return _candidates(run, metric, variant, "position, repeat")
 
 
 def in_unit_order(run: StoredRun, metric: str | None, variant: str) -> Iterator[Candidate]:
-    """The same trials, with those of each case or group together."""
+    """Return the trials of `in_plan_order`, keeping each case or group together."""
     return _candidates(run, metric, variant, "unit, position, repeat")
 
 
 def in_random_order(
     run: StoredRun, metric: str | None, variant: str, seed: int
 ) -> Iterator[Candidate]:
-    """The same trials in a seeded order: one of each case or group, then a second of each.
+    """Return the candidates in a seeded order: one of each case or group, then a second.
 
     A trial's place comes from hashes, so any run that shares the traces finds the same order,
     and can tell whether its labels are an unbroken start of it.
@@ -102,7 +99,7 @@ class Queue:
     settings: QueueSettings
 
     def choices(self) -> dict[str, float]:
-        """What a labeller can answer, and the value that each answer stands for."""
+        """Return the answers that a labeller can give, with the value of each."""
         return _choices(self.run, self.settings)
 
     def items(self) -> list[QueueItem]:
@@ -120,7 +117,7 @@ class Queue:
         return QueueItem._make(row)
 
     def remaining(self, labeller: str | None = None) -> list[QueueItem]:
-        """In order, the items that this labeller, or else anyone, has yet to label."""
+        """Return, in order, the items that this labeller (or else anyone) has yet to label."""
         rows = self.run.db.execute(
             f"SELECT {_ITEM} FROM queue_items item WHERE queue = :queue AND NOT EXISTS ("
             "SELECT 1 FROM labels WHERE trace = item.trace AND other IS item.other "
@@ -136,7 +133,7 @@ class Queue:
         return list(map(QueueItem._make, rows))
 
     def draft(self, place: int, value: float, labeller: str, note: str | None = None) -> Label:
-        """The label of an item, for `add_labels`."""
+        """Return an unsaved label of an item, to pass to `add_labels`."""
         item, metric = self.item(place), self.settings.metric
         return Label(item.trace, metric, value, labeller, note, item.other, self.id, self._seed)
 
@@ -150,14 +147,14 @@ class Queue:
 
 
 def open_queue(run: StoredRun, settings: QueueSettings) -> Queue:
-    """Draw and store a queue. The same settings on the same trials give the one already stored."""
+    """Draw and store a queue, or return the stored queue with the same settings and items."""
     _choices(run, settings)
     items = _pairs(run, settings) if settings.kind == "ab" else _singles(run, settings)
     if not items:
         raise InputError(
             f"run {run.id} has no trial to label for {settings.metric}. Choose another metric."
         )
-    with translate_store_errors(run.store_path), transaction(run.db):
+    with run.writing():
         for queue in queues_of(run):
             if queue.settings == settings and queue.items() == items:
                 return queue
@@ -173,7 +170,7 @@ def open_queue(run: StoredRun, settings: QueueSettings) -> Queue:
 
 
 def queues_of(run: StoredRun) -> list[Queue]:
-    """The run's queues, newest first."""
+    """Return the run's queues, newest first."""
     rows = run.db.execute(
         "SELECT id, created, body FROM queues WHERE run = ? ORDER BY id DESC", (run.key,)
     )

@@ -38,7 +38,7 @@ class MetricRecord(Frozen):
     """Hashes of what else shapes its values: a user's files that no target uses, or its rivals."""
 
     def is_same_as(self, other: "MetricRecord") -> bool:
-        """Whether the two agree in all but their files, which older runs did not record."""
+        """Return whether two records agree, ignoring `files`, which older runs lack."""
         return self.model_copy(update={"files": other.files}) == other
 
 
@@ -77,23 +77,23 @@ class RunRecord(Frozen):
 
     @property
     def is_filtered(self) -> bool:
-        """Whether it was asked to leave some of its suite's cases out."""
+        """Return whether the run's options leave some of the suite's cases out."""
         return any(self.options.get(name) for name in ("where", "case", "tag", "limit", "shard"))
 
     def suite_names(self, file_name: str) -> bool:
-        """Whether a path in its suite file has this name in it."""
+        """Return whether a path in the run's suite file contains this file name."""
         word = rf"(?<![\w.-]){re.escape(file_name)}(?![\w.-])"
         return bool(re.search(word, self.suite_text or ""))
 
     def held_to(self, gate: Gate) -> list[str]:
-        """The variants that a gate holds for. A baseline is not held against itself."""
+        """Return the variants that a gate applies to, without the gate's own baseline."""
         own_baseline = None if gate.baseline in self.baselines else gate.baseline
         names = [gate.variant] if gate.variant else self.variants
         return [name for name in names if name != own_baseline]
 
 
 class BaselineRecord(Frozen):
-    """What a baseline says about the run that it was copied from."""
+    """A baseline's description of the run that it was copied from."""
 
     suite: str
     run: str
@@ -119,7 +119,7 @@ class QueueSettings(Frozen):
 
 
 class Alert(Frozen):
-    """One incident: a metric was worse than its line. Times are seconds since the epoch."""
+    """An incident in which a metric was past its alert line. Times are in epoch seconds."""
 
     id: str
     run: str

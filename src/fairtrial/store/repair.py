@@ -1,4 +1,4 @@
-"""Mend the rows that redaction damaged in a store of format 6 or older.
+"""Repair the rows that redaction damaged in a store of format 6 or older.
 
 Secrets were then replaced in finished JSON text, so `[redacted]` may stand in a number or a key.
 """
@@ -17,7 +17,7 @@ from fairtrial.core.secrets import REDACTED, mend_json
 from fairtrial.core.trace import Failure, Trace
 from fairtrial.store.record import Alert, BaselineRecord, QueueSettings, RunRecord
 
-_NOUNS: list[tuple[str, str, type[Frozen]]] = [
+_JSON_COLUMNS: list[tuple[str, str, type[Frozen]]] = [
     ("runs", "record", RunRecord),
     ("shards", "record", RunRecord),
     ("baselines", "record", BaselineRecord),
@@ -36,29 +36,31 @@ _LOST = Trace(
 
 
 def repair_store(db: sqlite3.Connection) -> None:
-    """Make each damaged row readable. Call it inside the transaction of the migration."""
-    kinds = {kind.__name__: kind for _, _, kind in _NOUNS}
-    db.create_function("mended", 2, lambda kind, text: _mended(kinds[kind], text))
-    db.create_function("mended_score", 4, _mended_score)
-    db.create_function("mended_reply", 1, _mended_reply)
-    db.create_function("mended_span", 1, _mended_span)
+    """Make each damaged row readable. Call this inside the migration's transaction."""
+    kinds = {kind.__name__: kind for _, _, kind in _JSON_COLUMNS}
+    db.create_function("repaired", 2, lambda kind, text: _repaired(kinds[kind], text))
+    db.create_function("repaired_score", 4, _repaired_score)
+    db.create_function("repaired_reply", 1, _repaired_reply)
+    db.create_function("repaired_span", 1, _repaired_span)
     # An embedding that lost a number is asked for again, and a summary is worked out again.
     db.execute("DELETE FROM replies WHERE body GLOB '[[][-0-9]*' AND instr(body, ?)", (REDACTED,))
     db.execute("DELETE FROM summaries WHERE instr(body, ?)", (REDACTED,))
-    for table, column, mended in (
+    for table, column, repaired in (
         *(
-            (table, column, f"mended('{kind.__name__}', {column})")
-            for table, column, kind in _NOUNS
+            (table, column, f"repaired('{kind.__name__}', {column})")
+            for table, column, kind in _JSON_COLUMNS
         ),
-        ("scores", "body", "mended_score(body, value, numerator, denominator)"),
-        ("replies", "body", "mended_reply(body)"),
-        ("spans", "body", "mended_span(body)"),
+        ("scores", "body", "repaired_score(body, value, numerator, denominator)"),
+        ("replies", "body", "repaired_reply(body)"),
+        ("spans", "body", "repaired_span(body)"),
     ):
-        db.execute(f"UPDATE {table} SET {column} = {mended} WHERE instr({column}, ?)", (REDACTED,))
+        db.execute(
+            f"UPDATE {table} SET {column} = {repaired} WHERE instr({column}, ?)", (REDACTED,)
+        )
 
 
-def _mended(kind: type[Frozen], text: str) -> str:
-    """A figure that was cut into is unknown, so it is left out, as is a field with a lost name."""
+def _repaired(kind: type[Frozen], text: str) -> str:
+    """Return valid JSON for a damaged row, leaving out damaged numbers and field names."""
     with suppress(ValueError):
         kind.from_json(text)
         return text
@@ -74,7 +76,7 @@ def _mended(kind: type[Frozen], text: str) -> str:
 
 
 def _drop(data: Any, place: tuple[int | str, ...]) -> bool:
-    """Remove the innermost value on the way to a fault's place. Return whether there was one."""
+    """Remove the innermost value on an error's path, and return whether there was one."""
     owner, last = None, None
     for key in place:  # A place also holds the tags of unions, which are no keys.
         is_index = isinstance(data, list) and isinstance(key, int)
@@ -85,23 +87,23 @@ def _drop(data: Any, place: tuple[int | str, ...]) -> bool:
     return owner is not None
 
 
-def _mended_score(text: str, *figures: float | None) -> str:
-    """A score's figures also have columns, which were never redacted."""
+def _repaired_score(text: str, *figures: float | None) -> str:
+    """Repair a score, taking its numbers from their columns, which were never redacted."""
     whole = dict(zip(("value", "numerator", "denominator"), figures, strict=True))
     with suppress(ValueError):
-        return Score.from_json(_mended(Score, text)).model_copy(update=whole).to_json()
+        return Score.from_json(_repaired(Score, text)).model_copy(update=whole).to_json()
     return text
 
 
-def _mended_reply(text: str) -> str:
-    """A judge's reply may be any text, and is changed only if that makes it JSON."""
+def _repaired_reply(text: str) -> str:
+    """Repair a judge's reply only if that makes it JSON, since a reply may be any text."""
     with suppress(ValueError):
-        from_json(mended := mend_json(text))
-        return mended
+        from_json(repaired := mend_json(text))
+        return repaired
     return text
 
 
-def _mended_span(text: str) -> str:
+def _repaired_span(text: str) -> str:
     with suppress(ValueError):
         span = from_json(mend_json(text))
         times = {name: 0 for name in ("start_ns", "end_ns") if isinstance(span.get(name), str)}

@@ -1,4 +1,4 @@
-"""The nouns as rows of the store. Everything written passes through here, and is redacted."""
+"""Turn runs, traces and scores into redacted rows, and hold the writes that all writers share."""
 
 import functools
 import secrets
@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from fairtrial.core.base import Frozen
+from fairtrial.core.case import Case
 from fairtrial.core.jsontext import encodable
 from fairtrial.core.score import Score, ScoreStatus
 from fairtrial.core.secrets import redact, redact_bytes, redacted_json
@@ -33,7 +34,7 @@ Row = tuple[Any, ...]
 
 
 class Slot(NamedTuple):
-    """A trial's place in its run's plan. `position` is its case's."""
+    """A trial's place in its run's plan. `position` is the position of the trial's case."""
 
     position: int
     variant: str
@@ -56,8 +57,14 @@ def blob_rows(blobs: dict[str, bytes]) -> list[tuple[str, bytes]]:
     return [(name, redact_bytes(data)) for name, data in blobs.items()]
 
 
+def case_from_row(case_id: str, body: str) -> Case:
+    """Return a stored case without its blobs. An id that Fairtrial made is not in the body."""
+    case = Case.from_json(body)
+    return case if case.id == case_id else case.model_copy(update={"id": case_id})
+
+
 def trace_facts(trace: Trace) -> Row:
-    """The values of `TRACE_FACTS`: what reports read without opening the trace."""
+    """Return the values of `TRACE_FACTS`, which reports read without opening the trace."""
     calls = trace.model_calls
     if not calls and "model_call" not in trace.captured:
         return (trace.status, None, trace.duration_ms, None, None, None)
@@ -93,7 +100,7 @@ def score_row(run: int, slot: Slot, metric: str, score: Score) -> Row:
 
 @functools.lru_cache(maxsize=64)
 def _bare_body(status: ScoreStatus, value: float | None) -> str:
-    """Most scores are a 1 or a 0 and no more, and need not be written out each time."""
+    """Return the JSON of a score that is only a value. Most are 0 or 1, so it is cached."""
     return Score(status=status, value=value).to_json()
 
 

@@ -13,7 +13,7 @@ from fairtrial.store.staging import StagedRun
 
 
 class Outcome(NamedTuple):
-    """What is stored of one trial's scoring."""
+    """The scores to store for one trial, and whether the trial passed."""
 
     scores: dict[str, Score]
     passed: bool | None
@@ -42,14 +42,11 @@ class ScoredRun(StagedRun):
 
         `metrics` and `identity` are those of `add_case`.
         """
-        found, variant = self.find(trial.case.id), encodable(trial.variant)
-        position = (
-            found[0] if found else self.add_case(trial.case, metrics=metrics, identity=identity)
-        )
-        slot = Slot(position, variant, trial.repeat)
-        if not self.add_trace(*slot, trial.trace):
-            slot = slot._replace(repeat=self.free_repeat(position, variant))
-            self.add_trace(*slot, trial.trace)
+        if found := self.find(trial.case.id):
+            position = found[0]
+        else:
+            position = self.add_case(trial.case, metrics=metrics, identity=identity)
+        slot = self.append_trace(position, encodable(trial.variant), trial.repeat, trial.trace)
         if trial.scores or self._revise:
             scores = {encodable(name): score.to_json() for name, score in trial.scores.items()}
             row = (*slot, trial.trace.status, trial.passed, to_json(scores))

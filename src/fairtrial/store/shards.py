@@ -1,4 +1,4 @@
-"""Cut one shard out of a planned run, and keep with it what a merge must know of the rest."""
+"""Cut one shard out of a staged run, and store what a merge must know of the other shards."""
 
 import sqlite3
 from dataclasses import dataclass
@@ -30,26 +30,26 @@ _COPY_REST = (
 
 @dataclass(frozen=True, slots=True)
 class ShardManifest:
-    """The run that a shard is part of."""
+    """The description of the full run that a shard is part of."""
 
     record: RunRecord
     plan: str
     shard: int
 
     def copy_to(self, staged: sqlite3.Connection, run: int) -> None:
-        """Within `StagedRun.writing_to`."""
+        """Store the manifest and the other shards' cases, within `StagedRun.writing_to`."""
         row = (run, self.plan, body_of(self.record))
         staged.execute("INSERT INTO store.shards VALUES (?, ?, ?)", row)
         for statement in _COPY_REST:
             staged.execute(statement, {"run": run, "shard": self.shard})
 
     def revise(self, store: sqlite3.Connection, run: int) -> None:
-        """A resume may change the gates."""
+        """Update the stored record of the full run, since a resume may change the gates."""
         store.execute("UPDATE shards SET record = ? WHERE run = ?", (body_of(self.record), run))
 
 
 def cut(staged: StagedRun, record: RunRecord, shard: int, shards: int) -> ShardManifest:
-    """Leave the staged run with that shard's trials only. A group's cases stay together."""
+    """Drop every trial but one shard's from a staged run. A group's cases stay together."""
     staged.db.create_function("drawn", 1, fingerprint)
     staged.db.execute(_DEAL, (shards,))
     rows = staged.db.execute("SELECT id, body, slots FROM cases JOIN dealt USING (position)")
@@ -62,5 +62,5 @@ def cut(staged: StagedRun, record: RunRecord, shard: int, shards: int) -> ShardM
 
 
 def count_filled(staged: StagedRun) -> int:
-    """How many shards got a case, in a staged run that was `cut`."""
+    """Count the shards that got a case, in a staged run that was `cut`."""
     return int(staged.db.execute("SELECT max(shard) FROM dealt").fetchone()[0])

@@ -1,4 +1,4 @@
-"""Keep spans in the store until their trace is whole."""
+"""Keep spans in the store until their trace is complete."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -20,11 +20,11 @@ class SpanRow(NamedTuple):
 
 
 class WaitingSpans:
-    """Whatever writes is called inside the run's `writing`."""
+    """The spans of a suite's incomplete traces. Write to them inside `run.writing()`."""
 
-    def __init__(self, growing: MonitoredRun) -> None:
-        self._db = growing.db
-        self._suite = growing.suite
+    def __init__(self, monitored: MonitoredRun) -> None:
+        self._db = monitored.db
+        self._suite = monitored.suite
 
     def add(self, spans: Iterable[SpanRow], now: float) -> Counts:
         db, counts = self._db, Counter[tuple[str, str]]()
@@ -53,7 +53,7 @@ class WaitingSpans:
         return counts
 
     def silent(self, state: str, since: float, most: int) -> list[int]:
-        """The traces in that state from which nothing was heard after that time, oldest first."""
+        """Return the traces in a state that have had no span since a time, oldest first."""
         rows = self._db.execute(
             "SELECT key FROM span_traces WHERE suite = ? AND state = ? AND heard <= ? "
             "ORDER BY heard, key LIMIT ?",
@@ -77,7 +77,7 @@ class WaitingSpans:
 
 
 def count_waiting(run: StoredRun) -> int:
-    """How many of its suite's traces have spans, and are not yet whole."""
+    """Count the incomplete traces of a followed run's suite."""
     (count,) = run.db.execute(
         "SELECT count(*) FROM span_traces WHERE state IN ('rootless', 'rooted') "
         "AND suite = (SELECT suite FROM followed WHERE run = ?)",

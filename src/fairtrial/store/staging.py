@@ -1,4 +1,4 @@
-"""Hold a run's cases and plan while they are checked, before the store is touched.
+"""Stage a run's cases and plan while they are checked, before the store is touched.
 
 The staged run is a private SQLite database that spills to disk and vanishes with the process, so
 ids can be made, compared and joined over millions of cases in constant memory.
@@ -17,7 +17,7 @@ from fairtrial.core.jsontext import encodable, fingerprint, to_json
 from fairtrial.core.trace import Trace
 from fairtrial.store.baselines import Baseline
 from fairtrial.store.database import LOCK_WAIT_SECONDS, transaction
-from fairtrial.store.rows import TRACE_FACTS, blob_rows, body_of, text_column, trace_facts
+from fairtrial.store.rows import TRACE_FACTS, Slot, blob_rows, body_of, text_column, trace_facts
 from fairtrial.store.stored_run import StoredRun
 
 _SCHEMA = f"""
@@ -40,13 +40,13 @@ _SCHEMA = f"""
 
 # Cases that ask the same thing are told apart by the rest of their content, and identical ones by
 # a number, so that no id depends on the order of the rows.
-_SEPARATE_TWINS = """
-    UPDATE cases SET id = twins.id FROM (
+_SEPARATE_DUPLICATES = """
+    UPDATE cases SET id = duplicates.id FROM (
         SELECT position, id || '-' || substr(fingerprint, 1, 6) || coalesce('-' || nullif(
             row_number() OVER (PARTITION BY id, fingerprint ORDER BY body, position), 1), '') AS id
         FROM cases
         WHERE NOT has_id AND id IN (SELECT id FROM cases GROUP BY id HAVING count(*) > 1)
-    ) AS twins WHERE twins.position = cases.position
+    ) AS duplicates WHERE duplicates.position = cases.position
 """
 _PLANNED = "position IN (SELECT position FROM trials)"
 _USED = "IN (SELECT staged FROM trials WHERE staged IS NOT NULL)"
@@ -70,7 +70,7 @@ UNIT = """coalesce('group ' || "group", 'case ' || id)"""
 
 
 def asked_key(case: Case) -> str:
-    """The same for cases that ask the same thing. A case with no id takes this as its id."""
+    """Return a hash of what a case asks, which is also the id of a case that has none."""
     if case.input is not None:
         return fingerprint(case.input)[:12]
     fields = {name: value for name, value in case.fields.items() if name != "answer"}
@@ -78,7 +78,7 @@ def asked_key(case: Case) -> str:
 
 
 class StagedRun:
-    """Add cases, `assign_ids`, choose among them, plan their trials, then `copy_to` the store."""
+    """A run being planned: add cases, `assign_ids`, select, plan trials, then `copy_to`."""
 
     def __init__(self) -> None:
         self.db = sqlite3.connect(
@@ -103,7 +103,7 @@ class StagedRun:
         chosen: bool = True,
         identity: str | None = None,
     ) -> int:
-        """Return its position. `identity` takes the place of the case's own fingerprint."""
+        """Add a case and return its position. `identity` replaces the case's fingerprint."""
         position, asked = self.size, asked_key(case)
         self.size += 1
         self.db.execute(
@@ -123,19 +123,19 @@ class StagedRun:
             ),
         )
         if case.blobs:
-            self._keep_blobs("case_blobs", position, case.blobs)
+            self._add_blobs("case_blobs", position, case.blobs)
         return position
 
     def index_ids(self) -> None:
-        """Make looking up by id quick. It costs less after the cases are in than before."""
+        """Index the cases by id. This is cheaper after the cases are added than before."""
         self.db.execute("CREATE INDEX IF NOT EXISTS cases_by_id ON cases (id)")
 
     def assign_ids(self) -> None:
-        """Finish the ids that were made for cases, and refuse two cases with one id."""
+        """Make the generated ids unique, and refuse two cases that were given one id."""
         self.index_ids()
         if self._first_duplicate() is None:
             return
-        self.db.execute(_SEPARATE_TWINS)
+        self.db.execute(_SEPARATE_DUPLICATES)
         if (duplicate := self._first_duplicate()) is not None:
             first, second = self.db.execute(
                 "SELECT place FROM cases WHERE id = ? ORDER BY position LIMIT 2", (duplicate,)
@@ -147,14 +147,14 @@ class StagedRun:
             )
 
     def find(self, case_id: str) -> tuple[int, str] | None:
-        """The position and fingerprint of the case with this id."""
+        """Return the position and fingerprint of the case with this id, if there is one."""
         row: tuple[int, str] | None = self.db.execute(
             "SELECT position, fingerprint FROM cases WHERE id = ?", (encodable(case_id),)
         ).fetchone()
         return row
 
-    def asking(self, case: Case) -> list[int]:
-        """The positions of the cases that ask what this one does."""
+    def positions_asking(self, case: Case) -> list[int]:
+        """Return the positions of the cases that have the same `asked_key` as this case."""
         self.db.execute("CREATE INDEX IF NOT EXISTS cases_by_asked ON cases (asked)")
         rows = self.db.execute(
             "SELECT position FROM cases WHERE asked = ? ORDER BY position", (asked_key(case),)
@@ -162,7 +162,7 @@ class StagedRun:
         return [position for (position,) in rows]
 
     def case(self, position: int) -> Case:
-        """The case, without its blobs."""
+        """Return the case at a position, without its blobs."""
         case_id, place, body = self.db.execute(
             "SELECT id, place, body FROM cases WHERE position = ?", (position,)
         ).fetchone()
@@ -183,7 +183,7 @@ class StagedRun:
         )
 
     def plan(self, variant: str, repeats: int) -> None:
-        """Plan every chosen case's trials for a variant, beside those it already has."""
+        """Plan a variant's trials for every chosen case, keeping any that are already staged."""
         for repeat in range(repeats):
             self.db.execute(
                 "INSERT OR IGNORE INTO trials (position, variant, repeat) "
@@ -192,7 +192,7 @@ class StagedRun:
             )
 
     def add_trace(self, position: int, variant: str, repeat: int, trace: Trace) -> bool:
-        """Add a trial that needs no playing. False, with nothing added, if its slot is taken."""
+        """Add a played trial and return `True`, or return `False` if its slot is taken."""
         (trace_id,) = self.db.execute("SELECT coalesce(max(id), 0) + 1 FROM traces").fetchone()
         added = self.db.execute(
             f"INSERT OR IGNORE INTO trials (position, variant, repeat, staged, {TRACE_FACTS}) "
@@ -202,15 +202,16 @@ class StagedRun:
         if added:
             self.db.execute("INSERT INTO traces VALUES (?, ?)", (trace_id, body_of(trace)))
             if trace.blobs:
-                self._keep_blobs("trace_blobs", trace_id, trace.blobs)
+                self._add_blobs("trace_blobs", trace_id, trace.blobs)
         return bool(added)
 
-    def free_repeat(self, position: int, variant: str) -> int:
-        (repeat,) = self.db.execute(
-            "SELECT coalesce(max(repeat) + 1, 0) FROM trials WHERE position = ? AND variant = ?",
-            (position, variant),
-        ).fetchone()
-        return int(repeat)
+    def append_trace(self, position: int, variant: str, repeat: int, trace: Trace) -> Slot:
+        """Add a played trial and return its slot. If the repeat is taken, use the next free one."""
+        if not self.add_trace(position, variant, repeat, trace):
+            query = "SELECT max(repeat) + 1 FROM trials WHERE position = ? AND variant = ?"
+            (repeat,) = self.db.execute(query, (position, variant)).fetchone()
+            self.add_trace(position, variant, repeat, trace)
+        return Slot(position, variant, repeat)
 
     def share_trials(self, position: int, run: StoredRun, position_in_run: int) -> None:
         """Give a case the trials, and the traces, that it has in an earlier run."""
@@ -244,7 +245,7 @@ class StagedRun:
         )
 
     def shuffle(self, seed: str) -> None:
-        """Put the cases in a random order, each group's together, whatever order they came in."""
+        """Put the cases in a seeded random order that keeps each group together."""
         self.db.create_function("drawn", 1, lambda name: fingerprint([seed, name]))
         self.db.execute("CREATE TABLE moves (old INTEGER PRIMARY KEY, new INTEGER)")
         # The new positions come after all of the old ones, so that no two rows meet on the way.
@@ -260,11 +261,11 @@ class StagedRun:
             self.db.execute(f"UPDATE {table} SET position = new FROM moves WHERE old = position")
 
     def planned_groups(self) -> Iterator[tuple[int, str | None]]:
-        """The position and group of each case that has a trial."""
+        """Return the position and group of each case that has a trial."""
         return self.db.execute(f'SELECT position, "group" FROM cases WHERE {_PLANNED}')
 
     def first_without(self, variant: str) -> tuple[Case, int] | None:
-        """The first chosen case that has no trial of the variant, and how many there are."""
+        """Return the first chosen case with no trial of the variant, and the count of such."""
         position, count = self.db.execute(
             "SELECT min(position), count(*) FROM cases WHERE chosen "
             "AND position NOT IN (SELECT position FROM trials WHERE variant = ?)",
@@ -276,14 +277,14 @@ class StagedRun:
         return int(self.db.execute("SELECT count(*) FROM cases WHERE chosen").fetchone()[0])
 
     def count_cases(self) -> int:
-        """How many cases have a trial."""
+        """Count the cases that have a trial."""
         return int(self.db.execute("SELECT count(DISTINCT position) FROM trials").fetchone()[0])
 
     def count_trials(self) -> dict[str, int]:
         return dict(self.db.execute("SELECT variant, count(*) FROM trials GROUP BY variant"))
 
     def count_calls(self) -> int:
-        """How many inputs and turns are still to be played."""
+        """Count the inputs and turns that are still to be played."""
         (calls,) = self.db.execute(
             "SELECT total(turns) FROM trials JOIN cases USING (position) "
             "WHERE status IS NULL OR status = 'unavailable'"
@@ -291,7 +292,7 @@ class StagedRun:
         return int(calls)
 
     def count_listings(self) -> dict[str, int]:
-        """For each metric that cases list for themselves, how many trials it will score."""
+        """Count the trials that each metric listed by a case will score."""
         return dict(
             self.db.execute(
                 "SELECT listed.value, count(*) FROM cases c, json_each(c.metrics) listed "
@@ -300,7 +301,7 @@ class StagedRun:
         )
 
     def first_to_list(self) -> list[int]:
-        """For each metric that cases list for themselves, the position of the first to do so."""
+        """Return the position of the first case to list each per-case metric."""
         rows = self.db.execute(
             "SELECT DISTINCT min(position) FROM cases, json_each(metrics) listed "
             "WHERE metrics IS NOT NULL GROUP BY listed.value ORDER BY 1"
@@ -308,7 +309,7 @@ class StagedRun:
         return [position for (position,) in rows]
 
     def differs_from(self, run: StoredRun) -> bool:
-        """Whether the cases with trials are other than the run's, in more than their order."""
+        """Return whether the planned cases differ from a run's cases, ignoring their order."""
         theirs = run.db.execute("SELECT id, body FROM cases WHERE run = ?", (run.key,))
         # Not `_PLANNED`, whose list of positions would be made anew for every case.
         same = "SELECT 1 FROM cases CROSS JOIN trials USING (position) WHERE id = ? AND body = ?"
@@ -335,7 +336,7 @@ class StagedRun:
             self.db.execute("DETACH store")
 
     def copy_to(self, run: int) -> None:
-        """Within `writing_to`: write the cases that have trials, and those trials."""
+        """Write the planned cases and trials to the store. Call this within `writing_to`."""
         (last,) = self.db.execute("SELECT coalesce(max(id), 0) FROM store.traces").fetchone()
         for statement in _COPY:
             self.db.execute(statement, {"run": run, "last": last})
@@ -348,6 +349,6 @@ class StagedRun:
         row = self.db.execute("SELECT id FROM cases GROUP BY id HAVING count(*) > 1").fetchone()
         return row[0] if row else None
 
-    def _keep_blobs(self, table: str, owner: int, blobs: dict[str, bytes]) -> None:
+    def _add_blobs(self, table: str, owner: int, blobs: dict[str, bytes]) -> None:
         self.db.executemany("INSERT OR IGNORE INTO blobs VALUES (?, ?)", blob_rows(blobs))
         self.db.executemany(f"INSERT INTO {table} VALUES (?, ?)", [(owner, name) for name in blobs])

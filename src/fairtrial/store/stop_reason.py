@@ -1,4 +1,4 @@
-"""Why a run stopped. The store keeps the text, and code compares only the `code`."""
+"""Classify why a run stopped. The store keeps the text, and callers compare only the `code`."""
 
 from typing import Literal, NamedTuple
 

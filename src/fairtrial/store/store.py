@@ -1,4 +1,4 @@
-"""The store as a shard: find runs, begin them and end them.
+"""Open a store, and find, begin and end its runs.
 
 A run's writer holds an exclusive lock on an empty SQLite file. The operating system lets go of
 it however the process ends, so no heartbeat or process id can go stale.
@@ -37,7 +37,7 @@ _RUNS = "SELECT key, id, started, ended, state, stopped, verdict, record FROM ru
 
 
 class Store:
-    """An open store. Without `create`, one that does not exist is an `InputError`."""
+    """An open store. Without `create`, a store that does not exist is an `InputError`."""
 
     def __init__(self, path: str | os.PathLike[str] | None = None, *, create: bool = False) -> None:
         self.path = store_path(path)
@@ -59,7 +59,7 @@ class Store:
         return named_baselines(self.db)
 
     def runs(self, suite: str | None = None) -> Iterator[StoredRun]:
-        """The runs, or one suite's; newest first."""
+        """Return all runs, or one suite's runs, newest first."""
         rows = self.db.execute(
             f"{_RUNS} WHERE :suite IS NULL OR suite = :suite ORDER BY started DESC, key DESC",
             {"suite": suite and encodable(suite)},
@@ -67,7 +67,7 @@ class Store:
         return map(self._run, rows.fetchall())
 
     def find(self, name: str = "latest") -> StoredRun:
-        """The run with this id or unique prefix, or the `latest`."""
+        """Return the run with this id or unique prefix, or the `latest` run."""
         if name == "latest":
             rows = self.db.execute(f"{_RUNS} ORDER BY started DESC, key DESC LIMIT 1").fetchall()
             if not rows:
@@ -88,7 +88,7 @@ class Store:
     def begin(
         self, record: RunRecord, staged: StagedRun, shard: "ShardManifest | None" = None
     ) -> Iterator[StoredRun]:
-        """Store a new run with its cases and plan, and be its writer until the block ends."""
+        """Store a new run with its cases and plan, and hold its lock until the block ends."""
         run_id = new_run_id()
         with run_lock(self.path, run_id):
             with translate_store_errors(self.path), staged.writing_to(self.path) as db:
@@ -104,7 +104,7 @@ class Store:
     def reopen(
         self, run: StoredRun, record: RunRecord, shard: "ShardManifest | None" = None
     ) -> Iterator[StoredRun]:
-        """Be an existing run's writer until the block ends. Its errors are to be tried again."""
+        """Reopen a run and hold its lock. Its `error` scores are marked to be scored again."""
         with run_lock(self.path, run.id):
             with translate_store_errors(self.path), transaction(self.db):
                 self._check_exists(run.id)
@@ -115,18 +115,20 @@ class Store:
             yield self.find(run.id)
 
     def end(self, run: StoredRun, state: State, stopped: str | None, verdict: str | None) -> None:
+        """Record how a run ended."""
         with translate_store_errors(self.path):
             self.db.execute(
                 "UPDATE runs SET state = ?, stopped = ?, verdict = ?, ended = ? WHERE key = ?",
                 (state, text_column(stopped), verdict, time.time(), run.key),
             )
 
-    def save_baseline(self, baseline: Baseline) -> None:
-        """Copy a baseline into the store, unless the store already has it."""
-        save_baseline(self.db, baseline)
+    def save_baselines(self, baselines: Iterable[Baseline]) -> None:
+        """Copy baselines into the store, skipping any that the store already has."""
+        for baseline in baselines:
+            save_baseline(self.db, baseline)
 
     def add_notices(self, run: StoredRun, notices: Iterable[str]) -> StoredRun:
-        """Add to what a run's reports say first, and return the run with them."""
+        """Add notices to a run's record, and return the updated run."""
         merged = tuple(dict.fromkeys((*run.record.notices, *notices)))
         if merged == run.record.notices:
             return run
@@ -136,7 +138,7 @@ class Store:
         return replace(run, record=record)
 
     def _check_exists(self, run_id: str) -> None:
-        """The ids of a deleted run's traces may since have gone to other traces."""
+        """Refuse a deleted run, since other traces may have taken its traces' ids."""
         if not self.db.execute("SELECT 1 FROM runs WHERE id = ?", (run_id,)).fetchone():
             raise InputError(f"run {run_id} has just been deleted. Start a new run.")
 
@@ -160,7 +162,7 @@ class Store:
 
 @contextmanager
 def run_lock(store: Path, run_id: str) -> Iterator[None]:
-    """Be the run's one writer until the block ends."""
+    """Hold the lock that makes this process the run's only writer, until the block ends."""
     path = _lock_file(store, run_id)
     with translate_store_errors(store):
         lock = sqlite3.connect(path, timeout=1, isolation_level=None, check_same_thread=False)
@@ -183,6 +185,7 @@ def run_lock(store: Path, run_id: str) -> Iterator[None]:
 
 
 def is_locked(store: Path, run_id: str) -> bool:
+    """Return whether a live process holds the run's lock."""
     uri = f"{_lock_file(store, run_id).as_uri()}?mode=ro"
     try:
         with closing(sqlite3.connect(uri, uri=True, timeout=0)) as lock:

@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -16,7 +16,7 @@ from fairtrial.core.trace import Status, Trace
 from fairtrial.core.usage import CostCategory, Replies, Spending
 from fairtrial.store import database
 from fairtrial.store.record import RunRecord
-from fairtrial.store.rows import Slot
+from fairtrial.store.rows import Slot, case_from_row
 
 State = Literal["running", "finished", "unfinished"]
 
@@ -28,7 +28,7 @@ _WENT_WRONG = f"(status != 'ok' OR passed = 0 OR (position, variant, repeat) IN 
 
 
 class PlannedTrial(NamedTuple):
-    """A row of the plan. It has no trace or status until it is played."""
+    """A row of a run's plan. `trace` and `status` are `None` until the trial is played."""
 
     position: int
     variant: str
@@ -68,7 +68,7 @@ class StoredRun:
 
     @property
     def is_followed(self) -> bool:
-        """Whether `--follow` writes it, so that it has no plan to resume."""
+        """Return whether `--follow` writes this run, which then has no plan to resume."""
         return bool(self.db.execute("SELECT 1 FROM followed WHERE run = ?", (self.key,)).fetchone())
 
     @property
@@ -79,8 +79,19 @@ class StoredRun:
         """Return a block in which every read sees the store at one moment."""
         return database.snapshot(self.db)
 
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Commit the block's writes together or not at all, with failures as `StoreError`."""
+        with database.translate_store_errors(self.store_path), database.transaction(self.db):
+            yield
+
+    def revision(self) -> tuple[int] | None:
+        """Return a value that changes whenever the run is updated."""
+        query = "SELECT revision FROM revisions WHERE run = ?"
+        return next(self.db.execute(query, (self.key,)), None)
+
     def plan(self) -> Iterator[PlannedTrial]:
-        """Every trial, case by case. No query stays open, so the run may be written meanwhile."""
+        """Yield every planned trial, by case. The run may be written between two of them."""
         after: tuple[int, str, int] = (-1, "", 0)
         while page := self.db.execute(
             f"{_PLAN} WHERE run = ? AND (position, variant, repeat) > (?, ?, ?) "
@@ -91,7 +102,7 @@ class StoredRun:
             after = page[-1][:3]
 
     def trials(self, *, failures: bool = False, case: str | None = None) -> Iterator[Trial]:
-        """The trials that were played: all, those that did not pass or have errors, or a case's."""
+        """Yield the played trials: all, only the failures and errors, or only one case's."""
         conditions = ["run = :run", "trace IS NOT NULL"]
         if failures:
             conditions.append(_WENT_WRONG)
@@ -107,7 +118,7 @@ class StoredRun:
             yield self.trial(PlannedTrial._make(row))
 
     def trial(self, planned: PlannedTrial) -> Trial:
-        """A played trial, whole."""
+        """Return a played trial with its case, trace and scores."""
         assert planned.trace is not None
         trace = self.trace(planned.trace)
         trial = Trial(
@@ -127,7 +138,7 @@ class StoredRun:
         return self._case_from(*row)
 
     def cases_ahead(self) -> Callable[[int], Case]:
-        """`case`, for a caller that goes through them in order: small ones are read by the page."""
+        """Return a faster `case` for reading in order, which fetches small cases by the page."""
         page: dict[int, tuple[str, str | None]] = {}
 
         def case(position: int) -> Case:
@@ -145,14 +156,14 @@ class StoredRun:
         return case
 
     def case_keys(self) -> Iterator[tuple[int, str, str]]:
-        """Each case's position, id and fingerprint."""
+        """Return each case's position, id and fingerprint, in plan order."""
         return self.db.execute(
             "SELECT position, id, fingerprint FROM cases WHERE run = ? ORDER BY position",
             (self.key,),
         )
 
     def failed_cases(self, variant: str) -> Iterator[str]:
-        """The ids of the cases in which a trial of the variant did not pass, or has an error."""
+        """Return the ids of the cases in which the variant failed a trial or has an error."""
         rows = self.db.execute(
             "SELECT id FROM cases WHERE run = :run AND position IN (SELECT position FROM trials "
             f"WHERE run = :run AND variant = :variant AND {_WENT_WRONG})",
@@ -172,7 +183,7 @@ class StoredRun:
         return trace
 
     def output_keys(self) -> set[str]:
-        """Every key that a target returned in this run."""
+        """Return every key that a target returned in this run."""
         rows = self.db.execute(
             "SELECT body FROM trials JOIN traces ON traces.id = trials.trace "
             """WHERE run = ? AND instr(body, '"output":')""",
@@ -181,7 +192,7 @@ class StoredRun:
         return {key for (body,) in rows for key in from_json(body).get("output", ())}
 
     def count_redacted(self) -> int:
-        """How many of its traces have had a secret taken out."""
+        """Count the run's traces from which a secret was removed."""
         (count,) = self.db.execute(
             "SELECT count(*) FROM trials JOIN traces ON traces.id = trials.trace "
             "WHERE run = ? AND instr(body, ?)",
@@ -190,7 +201,7 @@ class StoredRun:
         return int(count)
 
     def scores(self, slot: Slot) -> dict[str, Score]:
-        """A trial's scores, in the order in which the suite lists its metrics."""
+        """Return a trial's scores, in the order in which the suite lists its metrics."""
         scores = {}
         for metric in self.record.metrics:
             row = self.db.execute(
@@ -207,7 +218,7 @@ class StoredRun:
         return bytes(data)
 
     def cached_replies(self, keys: Iterable[str]) -> Replies:
-        """Return the stored replies. Under `--no-cache`, only this run's own count."""
+        """Return the cached replies for these keys: under `--no-cache`, only this run's."""
         since = self.started if self.record.options.get("no_cache") else 0.0
         query = "SELECT key, body FROM replies WHERE key = ? AND stored >= ?"
         return dict(row for key in keys for row in self.db.execute(query, (key, since)))
@@ -221,7 +232,7 @@ class StoredRun:
         return trace_id
 
     def spending(self) -> dict[CostCategory, Spending]:
-        """What this run paid for, over all its invocations."""
+        """Return what the run has paid for, over all its invocations."""
         spent: dict[CostCategory, Spending] = {"target": Spending(), "judge": Spending()}
         for _, category, *counts in self.db.execute(
             "SELECT * FROM spending WHERE run = ?", (self.key,)
@@ -238,10 +249,10 @@ class StoredRun:
         )
 
     def _case_from(self, case_id: str, body: str) -> Case:
-        case = Case.from_json(body)
+        case = case_from_row(case_id, body)
         for name in _blobs_named_by(case):
             case.blobs[name] = self.blob(name)
-        return case if case.id == case_id else case.model_copy(update={"id": case_id})
+        return case
 
 
 def _blobs_named_by(case: Case) -> list[str]:

@@ -1,4 +1,4 @@
-"""Keep what took a pass over a whole run to work out, for as long as the run is unchanged."""
+"""Cache results that take a pass over a whole run, for as long as the run is unchanged."""
 
 import sqlite3
 from collections.abc import Callable
@@ -26,22 +26,22 @@ def cached_summary(
     run: StoredRun,
     name: str,
     kind: type[Summary],
-    work_out: Callable[[], Summary],
+    compute: Callable[[], Summary],
     *,
     against: StoredRun | None = None,
     reads_labels: bool = False,
 ) -> Summary:
-    """The summary of that name, from the store if it still holds, and else worked out and kept.
+    """Return the named summary from the cache, or compute and cache it.
 
-    Say if it also rests on another run, or on labels. Nothing is kept of a run in progress.
+    Pass `against` or `reads_labels` if the summary also depends on another run or on labels.
+    Nothing is cached for a run in progress.
     """
     runs = [run, against] if against else [run]
     if any(each.state == "running" for each in runs):
-        return work_out()
+        return compute()
     # Taken first, so that a change made during the work leaves its result out of date.
-    stamp = to_json(
-        [fairtrial.__version__, *map(_stamp_of, runs), reads_labels and _labels_stamp(run)]
-    )
+    revisions = [(each.id, each.state, each.ended, each.revision()) for each in runs]
+    stamp = to_json([fairtrial.__version__, *revisions, reads_labels and _labels_stamp(run)])
     row = run.db.execute(
         "SELECT body FROM summaries WHERE run = ? AND name = ? AND stamp = ?",
         (run.key, encodable(name), stamp),
@@ -49,21 +49,16 @@ def cached_summary(
     if row:
         with suppress(ValueError):
             return kind.from_json(row[0])
-    summary = work_out()
+    summary = compute()
     # It needs no redaction: all that it holds came from the store.
-    _keep(run, encodable(name), stamp, to_json(_every_field(summary)))
+    _save(run, encodable(name), stamp, to_json(_every_field(summary)))
     return summary
 
 
-def _stamp_of(run: StoredRun) -> tuple[Any, ...]:
-    row = run.db.execute("SELECT revision FROM revisions WHERE run = ?", (run.key,)).fetchone()
-    return run.id, run.state, run.ended, row
-
-
 def _labels_stamp(run: StoredRun) -> Any:
-    """Labels are only added and deleted, and an id is never used twice.
+    """Return a value that changes with the run's labels, whose ids are never reused.
 
-    The span of the run's traces leaves most other runs' labels out, without a pass over its trials.
+    The range of the run's trace ids excludes most other runs' labels without a scan of trials.
     """
 
     def measure() -> _Span:
@@ -75,8 +70,8 @@ def _labels_stamp(run: StoredRun) -> Any:
     return run.db.execute(query, span.ends).fetchone()
 
 
-def _keep(run: StoredRun, name: str, stamp: str, body: str) -> None:
-    """A store that is busy, full or read-only loses only speed."""
+def _save(run: StoredRun, name: str, stamp: str, body: str) -> None:
+    """Cache a summary, unless the store is busy, full or read-only."""
     run.db.execute(f"PRAGMA busy_timeout = {_LOCK_WAIT_MS}")
     with suppress(sqlite3.OperationalError):
         run.db.execute("REPLACE INTO summaries VALUES (?, ?, ?, ?)", (run.key, name, stamp, body))
@@ -84,7 +79,7 @@ def _keep(run: StoredRun, name: str, stamp: str, body: str) -> None:
 
 
 def _every_field(value: Any) -> Any:
-    """Plain data, with the fields that a model leaves out of its public JSON."""
+    """Return a value as plain data, with the fields that its public JSON leaves out."""
     if isinstance(value, BaseModel | dict):
         return {key: _every_field(item) for key, item in dict(value).items()}
     return [_every_field(item) for item in value] if isinstance(value, list | tuple) else value

@@ -8,6 +8,7 @@ from fairtrial.core.jsontext import to_json
 from fairtrial.core.score import ROUNDING, Scale
 from fairtrial.core.trace import Status
 from fairtrial.core.usage import Spending
+from fairtrial.store.rows import case_from_row
 from fairtrial.store.stored_run import StoredRun
 
 Positions = Sequence[int] | None
@@ -16,15 +17,15 @@ Positions = Sequence[int] | None
 PASSED = "CASE WHEN status IN ('failed', 'timeout') THEN 0 ELSE passed END"
 """Of a row of `trials`: 1, 0, or NULL while that is not known."""
 
-_WITH_CASE = "CROSS JOIN cases c ON c.run = t.run AND c.position = t.position"
-_WITH_SCORE = (
+WITH_CASE = "CROSS JOIN cases c ON c.run = t.run AND c.position = t.position"
+WITH_SCORE = (
     "JOIN scores s ON s.run = t.run AND s.metric = :metric AND s.variant = t.variant "
     "AND s.position = t.position AND s.repeat = t.repeat"
 )
 
 
 class TrialTally(NamedTuple):
-    """One variant's trials."""
+    """The counts of one variant's trials, by outcome."""
 
     total: int
     ok: int
@@ -45,12 +46,12 @@ class TrialTally(NamedTuple):
 
     @property
     def unscored(self) -> int:
-        """Played, and still to be scored."""
+        """Return the number of trials that are played and not yet scored."""
         return self.played - self.scored
 
 
 class CaseTally(NamedTuple):
-    """One metric's scores over one variant's repeats of one case."""
+    """The sums of one metric's scores over one variant's repeats of one case."""
 
     position: int
     id: str
@@ -72,12 +73,12 @@ class CaseTally(NamedTuple):
 
     @property
     def unknown(self) -> int:
-        """Trials that should have a value, and may yet get one."""
+        """Return the number of trials that lack a value and may yet get one."""
         return self.errors + self.pending + self.missing
 
 
 class PassTally(NamedTuple):
-    """How often one variant passed one case."""
+    """The count of one variant's passes of one case."""
 
     id: str
     group: str | None
@@ -102,7 +103,7 @@ def tally_trials(run: StoredRun, variant: str, only: Positions = None) -> TrialT
 
 
 def count_unchecked(run: StoredRun, variant: str) -> int:
-    """The trials that passed only because no metric with a pass mark gave them a value."""
+    """Count the trials that passed only because no metric with a pass mark gave a value."""
     chosen, given = _trials_of(run, variant, None)
     marked = [name for name, each in run.record.metrics.items() if each.scale.pass_at is not None]
     (count,) = run.db.execute(
@@ -118,7 +119,7 @@ def count_unchecked(run: StoredRun, variant: str) -> int:
 
 
 def tally_usage(run: StoredRun, variant: str) -> Spending:
-    """What a variant's traces cost when they were made. A "call" here is a trace."""
+    """Return what a variant's traces cost when they were made. Each trace counts as a call."""
     calls, tokens_in, tokens_out, cost, unknown_tokens, unknown_cost = run.db.execute(
         """
         SELECT count(*), total(input_tokens), total(output_tokens), total(cost_usd),
@@ -133,7 +134,7 @@ def tally_usage(run: StoredRun, variant: str) -> Spending:
 
 
 def has_unmetered_trials(run: StoredRun) -> bool:
-    """Whether the run called a target, other than a model, that did not say what it spent."""
+    """Return whether the run called a target, other than a model, that reported no usage."""
     variants = run.record.variants
     played = [name for name, each in variants.items() if each.reads and each.model is None]
     found = run.db.execute(
@@ -145,10 +146,10 @@ def has_unmetered_trials(run: StoredRun) -> bool:
 
 
 def judge_never_replied(run: StoredRun, metric: str) -> bool:
-    """Whether the metric asked the judge, and no score rests on a usable reply."""
+    """Return whether the metric asked the judge, and no score rests on a usable reply."""
     failed, replied = run.db.execute(
         """
-        SELECT total(status = 'error' AND json_extract(body, '$.reason') LIKE 'the judge%'),
+        SELECT total(status = 'error' AND json_extract(body, '$.judge_failed')),
                total(status != 'error' AND json_array_length(body, '$.raw') > 0)
         FROM scores WHERE run = ? AND metric = ?
         """,
@@ -160,7 +161,7 @@ def judge_never_replied(run: StoredRun, metric: str) -> bool:
 def tally_cases(
     run: StoredRun, variant: str, metric: str, only: Positions = None, *, by_id: bool = False
 ) -> Iterator[CaseTally]:
-    """A row for each case that has, or is still owed, a score; in plan order, or `by_id`."""
+    """Return a tally for each case that has or is owed a score, in plan order or `by_id`."""
     chosen, given = _trials_of(run, variant, only)
     # Summing is much of this query's work, and a case with one trial needs none.
     repeated = f"SELECT 1 FROM trials t WHERE {chosen} AND repeat > 0 LIMIT 1"
@@ -176,7 +177,7 @@ def tally_cases(
                {add}(coalesce(s.value != 0 AND s.value != 1, 0)),
                {add}(s.status IS 'not_applicable'), {add}(s.status IS 'error'),
                {add}(s.status IS 'pending'), {add}(s.status IS NULL), {add}(s.unreachable IS 1)
-        FROM trials t {_WITH_CASE} LEFT {_WITH_SCORE}
+        FROM trials t {WITH_CASE} LEFT {WITH_SCORE}
         WHERE {chosen}
           AND (s.status IS NOT NULL OR NOT t.scored AND
                (NOT :per_case OR :metric IN (SELECT value FROM json_each(c.metrics))))
@@ -190,19 +191,19 @@ def tally_cases(
 def tally_passes(
     run: StoredRun, variant: str, metric: str | None, only: Positions = None
 ) -> Iterator[PassTally]:
-    """Each case's repeats that met a metric's pass mark or, with no metric, passed as trials."""
+    """Count each case's repeats that met a metric's pass mark or, with no metric, passed."""
     chosen, given = _trials_of(run, variant, only)
     join, passed = "", PASSED
     if metric is not None:
         record = run.record.metrics[metric]
-        join, passed = f"LEFT {_WITH_SCORE}", ":sign * (s.value - :mark) >= -:dust"
-        given |= {"metric": metric, "dust": ROUNDING, **_mark_of(record.scale)}
+        join, passed = f"LEFT {WITH_SCORE}", ":sign * (s.value - :mark) >= -:rounding"
+        given |= {"metric": metric, "rounding": ROUNDING, **_mark_of(record.scale)}
         if record.per_case:
             chosen += " AND :metric IN (SELECT value FROM json_each(c.metrics))"
     rows = run.db.execute(
         f"""
         SELECT c.id, c."group", coalesce(sum({passed}), 0), count({passed})
-        FROM trials t {_WITH_CASE} {join} WHERE {chosen} GROUP BY t.position ORDER BY t.position
+        FROM trials t {WITH_CASE} {join} WHERE {chosen} GROUP BY t.position ORDER BY t.position
         """,
         given,
     )
@@ -210,7 +211,7 @@ def tally_passes(
 
 
 def most_repeats(run: StoredRun, variant: str) -> int:
-    """The most trials that any one case has."""
+    """Return the largest number of trials that the variant has for any case."""
     (most,) = run.db.execute(
         "SELECT max(repeats) FROM (SELECT count(*) AS repeats FROM trials "
         "WHERE run = ? AND variant = ? GROUP BY position)",
@@ -222,20 +223,20 @@ def most_repeats(run: StoredRun, variant: str) -> int:
 def score_values(
     run: StoredRun, variant: str, metric: str, only: Positions = None
 ) -> Iterator[float]:
-    """The value of each trial that has one."""
+    """Return the metric's value for each trial that has a value."""
     chosen, given = _trials_of(run, variant, only)
     rows = run.db.execute(
-        f"SELECT s.value FROM trials t CROSS {_WITH_SCORE} WHERE {chosen} AND s.value IS NOT NULL",
+        f"SELECT s.value FROM trials t CROSS {WITH_SCORE} WHERE {chosen} AND s.value IS NOT NULL",
         given | {"metric": metric},
     )
     return (value for (value,) in rows)
 
 
 def worst_trace(run: StoredRun, variant: str, metric: str, position: int) -> int | None:
-    """The trace of the case's repeat that scored worst."""
+    """Return the trace id of the case's repeat that scored worst."""
     chosen, given = _trials_of(run, variant, [position])
     row = run.db.execute(
-        f"SELECT t.trace FROM trials t CROSS {_WITH_SCORE} WHERE {chosen} "
+        f"SELECT t.trace FROM trials t CROSS {WITH_SCORE} WHERE {chosen} "
         "AND s.value IS NOT NULL ORDER BY :sign * s.value, t.repeat LIMIT 1",
         given | {"metric": metric, **_mark_of(run.record.metrics[metric].scale)},
     ).fetchone()
@@ -250,7 +251,7 @@ def position_of(run: StoredRun, case_id: str) -> int | None:
 
 
 def first_unfinished(run: StoredRun, start: int = 0) -> int | None:
-    """The first case from here on with a trial still to be played or scored, if there is one."""
+    """Return the first position from `start` with a trial still to be played or scored."""
     row = run.db.execute(
         "SELECT position FROM trials WHERE run = ? AND position >= ? "
         "AND NOT scored AND status IS NOT 'unavailable' ORDER BY position LIMIT 1",
@@ -260,7 +261,7 @@ def first_unfinished(run: StoredRun, start: int = 0) -> int | None:
 
 
 def start_of_group(run: StoredRun, position: int, start: int = 0) -> int:
-    """Where the group of the case at a position begins, in a plan that keeps groups together."""
+    """Return the first position of a case's group, in a plan that keeps groups together."""
     (first,) = run.db.execute(
         """
         SELECT min(position) FROM cases WHERE run = :run AND position BETWEEN :start AND :position
@@ -273,43 +274,24 @@ def start_of_group(run: StoredRun, position: int, start: int = 0) -> int:
 
 
 def count_unplayed_calls(run: StoredRun) -> int:
-    """How many inputs and turns were never played."""
+    """Count the inputs and turns that were never played."""
     (calls,) = run.db.execute(
         "SELECT total(max(1, coalesce(json_array_length(c.body, '$.turns'), 0))) "
-        f"FROM trials t {_WITH_CASE} WHERE t.run = ? AND t.status IS NULL",
+        f"FROM trials t {WITH_CASE} WHERE t.run = ? AND t.status IS NULL",
         (run.key,),
     ).fetchone()
     return int(calls)
 
 
 def cases_of(run: StoredRun) -> Iterator[tuple[int, Case]]:
-    """Each case with its position, in plan order, and without its blobs."""
+    """Return each case with its position, in plan order and without its blobs."""
     rows = run.db.execute(
         "SELECT position, id, body FROM cases WHERE run = ? ORDER BY position", (run.key,)
     )
-    for position, case_id, body in rows:
-        case = Case.from_json(body)
-        yield position, case if case.id == case_id else case.model_copy(update={"id": case_id})
+    return ((position, case_from_row(*case)) for position, *case in rows)
 
 
-def _trials_of(run: StoredRun, variant: str, only: Positions) -> tuple[str, dict[str, Any]]:
-    """A condition on the trials `t`, and its parameters."""
-    condition = "t.run = :run AND t.variant = :variant"
-    given: dict[str, Any] = {"run": run.key, "variant": variant}
-    if isinstance(only, range):
-        condition += " AND t.position >= :start AND t.position < :stop"
-        given |= {"start": only.start, "stop": only.stop}
-    elif only is not None:
-        condition += " AND t.position IN (SELECT value FROM json_each(:positions))"
-        given["positions"] = to_json(list(only))
-    return condition, given
-
-
-def _mark_of(scale: Scale) -> dict[str, Any]:
-    return {"sign": 1 if scale.higher_is_better else -1, "mark": scale.pass_at}
-
-
-_TRIALS = """
+_TRIALS = f"""
 SELECT t.position, c.id, c."group",
        CASE WHEN json_valid(c.body) THEN json_extract(c.body, '$.metadata.tool') END,
        t.variant, t.repeat, t.trace, t.status,
@@ -318,10 +300,7 @@ SELECT t.position, c.id, c."group",
        coalesce(s.status IN ('error', 'pending'), NOT t.scored AND :metric IS NOT NULL AND
                 (NOT :per_case OR :metric IN (SELECT value FROM json_each(c.metrics)))),
        CASE WHEN :whole AND s.value IS NOT NULL THEN s.body END
-FROM trials t
-CROSS JOIN cases c ON c.run = t.run AND c.position = t.position
-LEFT JOIN scores s ON s.run = t.run AND s.metric = :metric AND s.variant = t.variant
-                  AND s.position = t.position AND s.repeat = t.repeat
+FROM trials t {WITH_CASE} LEFT {WITH_SCORE}
 WHERE t.run = :run
 """
 
@@ -350,7 +329,7 @@ class TrialRow(NamedTuple):
 def trial_rows(
     run: StoredRun, metric: str | None, *, whole: bool, by_group: bool = False
 ) -> Iterator[TrialRow]:
-    """Every trial, by case and then variant; in plan order, or with each group's together."""
+    """Return a row for every trial, by case and variant, in plan order or `by_group`."""
     per_case = metric is not None and run.record.metrics[metric].per_case
     first = 'c."group", ' if by_group else ""
     rows = run.db.execute(
@@ -358,3 +337,20 @@ def trial_rows(
         {"run": run.key, "metric": metric, "whole": whole, "per_case": per_case},
     )
     return map(TrialRow._make, rows)
+
+
+def _trials_of(run: StoredRun, variant: str, only: Positions) -> tuple[str, dict[str, Any]]:
+    """Return an SQL condition on the trials `t`, and the condition's parameters."""
+    condition = "t.run = :run AND t.variant = :variant"
+    given: dict[str, Any] = {"run": run.key, "variant": variant}
+    if isinstance(only, range):
+        condition += " AND t.position >= :start AND t.position < :stop"
+        given |= {"start": only.start, "stop": only.stop}
+    elif only is not None:
+        condition += " AND t.position IN (SELECT value FROM json_each(:positions))"
+        given["positions"] = to_json(list(only))
+    return condition, given
+
+
+def _mark_of(scale: Scale) -> dict[str, Any]:
+    return {"sign": 1 if scale.higher_is_better else -1, "mark": scale.pass_at}

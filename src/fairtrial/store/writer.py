@@ -1,4 +1,4 @@
-"""A run's one writer. Results that arrive together are committed together."""
+"""Write a live run's results, batching those that arrive together into one commit."""
 
 import asyncio
 import sqlite3
@@ -11,22 +11,9 @@ from fairtrial.core.errors import StoreError
 from fairtrial.core.score import Score
 from fairtrial.core.trace import Trace
 from fairtrial.core.usage import CostCategory, Replies, Spending, Usage
-from fairtrial.store import database
+from fairtrial.store import database, rows
 from fairtrial.store.manifests import Dependency, add_dependencies
-from fairtrial.store.rows import (
-    AT_SLOT,
-    TRACE_FACTS,
-    Row,
-    Slot,
-    TrialScores,
-    blob_rows,
-    body_of,
-    insert_trace_blobs,
-    trace_facts,
-    write_replies,
-    write_scores,
-    write_spending,
-)
+from fairtrial.store.rows import AT_SLOT, TRACE_FACTS, Row, Slot, TrialScores
 from fairtrial.store.stored_run import StoredRun
 
 # How long a result waits for others to share its commit.
@@ -53,9 +40,10 @@ class _Batch:
 
 
 class RunWriter:
-    """Also the run's `ReplyCache`. Once a commit has failed, every method raises `StoreError`.
+    """The only writer of a live run, and the run's `ReplyCache`.
 
-    `batch_size` is how many callers can be waiting at once: with that many, none need wait more.
+    `batch_size` is how many callers can be waiting at once; a full batch is committed without
+    delay. Once a commit has failed, every method raises `StoreError`.
     """
 
     def __init__(self, run: StoredRun, batch_size: int) -> None:
@@ -79,7 +67,7 @@ class RunWriter:
         await self.committed()
 
     async def add_trace(self, slot: Slot, trace: Trace, cache_key: str | None = None) -> None:
-        """Store a trace that was just paid for. Returns once it is committed."""
+        """Store a trace that was just paid for, and return once it is committed."""
         self._batch.traces.append((slot, trace, cache_key))
         for usage in trace.paid_calls:
             self._spend("target", usage)
@@ -87,7 +75,7 @@ class RunWriter:
 
     async def share_trace(self, slot: Slot, trace_id: int, trace: Trace) -> None:
         """Give a trial a trace from the cache."""
-        self._batch.shared.append((trace_id, *trace_facts(trace), 1, self._run.key, *slot))
+        self._batch.shared.append((trace_id, *rows.trace_facts(trace), 1, self._run.key, *slot))
         await self.committed()
 
     def add_scores(self, slot: Slot, scores: Mapping[str, Score], passed: bool | None) -> None:
@@ -112,6 +100,7 @@ class RunWriter:
         return self.committed()
 
     def committed(self) -> "asyncio.Future[None]":
+        """Return a future that is done when everything added so far is committed."""
         self._schedule()
         waiters = self._batch.waiters
         waiters.append(self._loop.create_future())
@@ -121,7 +110,7 @@ class RunWriter:
         return waiters[-1]
 
     def close(self) -> None:
-        """Commit what is left."""
+        """Commit the last batch and close the connection."""
         if self._scheduled:
             self._scheduled.cancel()
         try:
@@ -183,20 +172,20 @@ class RunWriter:
             if batch.shared:
                 db.executemany(_SET_TRACE, batch.shared)
             if batch.scores:
-                write_scores(db, key, batch.scores)
+                rows.write_scores(db, key, batch.scores)
             if batch.replies:
-                write_replies(db, batch.replies)
+                rows.write_replies(db, batch.replies)
             for category, spent in batch.spending.items():
-                write_spending(db, key, category, spent)
+                rows.write_spending(db, key, category, spent)
 
     def _write_traces(self, traces: list[tuple[Slot, Trace, str | None]]) -> None:
         db = self._db
         (last_id,) = db.execute("SELECT coalesce(max(id), 0) FROM traces").fetchone()
         bodies, trials = [], []
         for trace_id, (slot, trace, cache_key) in enumerate(traces, start=last_id + 1):
-            bodies.append((trace_id, cache_key, body_of(trace)))
-            trials.append((trace_id, *trace_facts(trace), 0, self._run.key, *slot))
+            bodies.append((trace_id, cache_key, rows.body_of(trace)))
+            trials.append((trace_id, *rows.trace_facts(trace), 0, self._run.key, *slot))
             if trace.blobs:
-                insert_trace_blobs(db, trace_id, blob_rows(trace.blobs))
+                rows.insert_trace_blobs(db, trace_id, rows.blob_rows(trace.blobs))
         db.executemany("INSERT INTO traces VALUES (?, ?, ?)", bodies)
         db.executemany(_SET_TRACE, trials)

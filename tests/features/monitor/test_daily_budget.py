@@ -27,7 +27,7 @@ async def judgements(daily, usage):
     return 10
 
 
-def growing(store, run_id="first"):
+def monitored(store, run_id="first"):
     record = RunRecord(suite="live", variants={}, metrics={})
     return open_run(store, run_id, record, Sampling(shares={}, window=10))
 
@@ -36,8 +36,8 @@ async def test_only_a_new_day_or_a_higher_cap_gives_more_room(project, monkeypat
     dollar, said = Usage(cost_usd=1), []
     monkeypatch.setattr(scorer, "today", lambda: "2025-01-01")
     with Store(create=True) as store:
-        assert await judgements(DailyBudget(growing(store), 3.5, said.append), dollar) == 3
-        second = growing(store, "second")
+        assert await judgements(DailyBudget(monitored(store), 3.5, said.append), dollar) == 3
+        second = monitored(store, "second")
         assert await judgements(DailyBudget(second, 3.5, said.append), dollar) == 0
         raised = DailyBudget(second, 5, said.append)
         assert await judgements(raised, dollar) == 2
@@ -49,5 +49,5 @@ async def test_only_a_new_day_or_a_higher_cap_gives_more_room(project, monkeypat
 async def test_a_judge_that_reports_no_cost_cannot_spend_without_end(project):
     said = []
     with Store(create=True) as store:
-        assert await judgements(DailyBudget(growing(store), 5, said.append), Usage()) == 3
+        assert await judgements(DailyBudget(monitored(store), 5, said.append), Usage()) == 3
     assert "cannot be kept" in said[0]

@@ -7,7 +7,7 @@ import pytest
 from fairtrial.capture.redaction import Redactor
 from fairtrial.core.case import Case
 from fairtrial.core.trace import Trace
-from fairtrial.features.monitor.intake import Haul, Parser
+from fairtrial.features.monitor.intake import Parsed, Parser
 from fairtrial.features.monitor.tail import Line
 from fairtrial.logs.settings import LogSource
 from tests.support.following import chat
@@ -18,14 +18,14 @@ def parsed(*records, hook=None, **source):
     texts = (each if isinstance(each, str) else json.dumps(each) for each in records)
     lines = [Line("log", number, text.encode()) for number, text in enumerate(texts, 1)]
     with closing(Parser(LogSource(path="log", **source), hook and Redactor(hook))) as parser:
-        haul: Haul = parser.lines(lines)
-        if haul.spans:
-            parser.whole_trace(haul, [span.body for span in haul.spans])
-    return haul
+        parsed: Parsed = parser.lines(lines)
+        if parsed.spans:
+            parser.whole_trace(parsed, [span.body for span in parsed.spans])
+    return parsed
 
 
-def answers(haul):
-    return [Trace.from_json(arrival.trace).answer for arrival in haul.arrivals]
+def answers(parsed):
+    return [Trace.from_json(arrival.trace).answer for arrival in parsed.arrivals]
 
 
 def span(**attributes):
@@ -37,14 +37,14 @@ def span(**attributes):
 def test_a_proxys_exchange_is_a_trace_and_its_model_is_metadata():
     request = {"model": "small", "messages": [{"role": "user", "content": "Hi"}]}
     response = {"choices": [{"message": {"role": "assistant", "content": "Hello"}}]}
-    haul = parsed({"request": request, "response": response})
-    assert answers(haul) == ["Hello"]
-    assert Case.from_json(haul.arrivals[0].case).metadata == {"variant": "small"}
+    parsed = parsed({"request": request, "response": response})
+    assert answers(parsed) == ["Hello"]
+    assert Case.from_json(parsed.arrivals[0].case).metadata == {"variant": "small"}
 
 
 def test_fields_name_the_parts_of_a_record_after_a_byte_order_mark():
-    haul = parsed('\ufeff{"q": "Hi", "a": "Hello"}\r\n', fields={"input": "q", "answer": "a"})
-    assert answers(haul) == ["Hello"]
+    parsed = parsed('\ufeff{"q": "Hi", "a": "Hello"}\r\n', fields={"input": "q", "answer": "a"})
+    assert answers(parsed) == ["Hello"]
 
 
 @pytest.mark.parametrize(
@@ -57,9 +57,9 @@ def test_fields_name_the_parts_of_a_record_after_a_byte_order_mark():
     ],
 )
 def test_a_bad_line_is_counted_and_located_and_the_next_is_read(record, problem):
-    haul = parsed(record, chat(2))
-    assert (answers(haul), haul.counts["", "unreadable"]) == (["good"], 1)
-    assert haul.problems[0].startswith("log:1:") and problem in haul.problems[0]
+    parsed = parsed(record, chat(2))
+    assert (answers(parsed), parsed.counts["", "unreadable"]) == (["good"], 1)
+    assert parsed.problems[0].startswith("log:1:") and problem in parsed.problems[0]
 
 
 @pytest.mark.parametrize("record", [span(), chat(1, "Call 5551234567")])

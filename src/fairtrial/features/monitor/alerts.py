@@ -1,4 +1,4 @@
-"""Tell of each incident's start and end, from the store, so that a restart forgets neither."""
+"""Log and post each incident's start and end, from the store, so that a restart loses neither."""
 
 import asyncio
 import os
@@ -40,7 +40,7 @@ def address_of(webhook: Webhook) -> Address:
     return Address(url, {"authorization": f"Bearer {token}"} if token else {})
 
 
-def wording(suite: str, alert: Alert, is_end: bool) -> str:
+def alert_text(suite: str, alert: Alert, is_end: bool) -> str:
     if not is_end:
         # Not the window's mean: after a sharp fall it lags, and can still be above the baseline.
         return (
@@ -52,56 +52,56 @@ def wording(suite: str, alert: Alert, is_end: bool) -> str:
     return f"RESOLVED {suite}: {alert.metric} {how}. Incident {alert.id}."
 
 
-class Herald:
+class Notifier:
     def __init__(
-        self, growing: MonitoredRun, address: Address | None, say: Callable[[str], None]
+        self, monitored: MonitoredRun, address: Address | None, say: Callable[[str], None]
     ) -> None:
-        self._growing = growing
-        self._suite = growing.run.record.suite
+        self._monitored = monitored
+        self._suite = monitored.run.record.suite
         self._address = address
         self._say = say
         self._refused_with: int | None = None
         """The HTTP status with which the webhook refused the latest post."""
 
-    async def keep_logging(self) -> None:
+    async def log_forever(self) -> None:
         while True:
             self.log()
             await asyncio.sleep(_POLL_SECONDS)
 
     def log(self) -> None:
-        while news := self._growing.next_untold("logged"):
-            self._say(wording(self._suite, *news))
-            with self._growing.writing():
-                self._growing.mark_told("logged", news[0])
+        while event := self._monitored.next_unsent("logged"):
+            self._say(alert_text(self._suite, *event))
+            with self._monitored.run.writing():
+                self._monitored.mark_sent("logged", event[0])
 
-    async def keep_posting(self) -> None:
-        """What the webhook does not take is offered again, ever more slowly."""
+    async def post_forever(self) -> None:
+        """Post each alert to the webhook, retrying with exponential backoff."""
         transport = Transport("the webhook", timeout=15, max_retries=0, diagnose=self._note_refusal)
         pause = 1
         try:
             while True:
-                if (news := self._growing.next_untold("posted")) is None:
+                if (event := self._monitored.next_unsent("posted")) is None:
                     await asyncio.sleep(_POLL_SECONDS)
-                elif problem := await self._post(transport, *news):
+                elif problem := await self._post(transport, *event):
                     self._say(f"The webhook did not take an alert ({problem}). Again in {pause}s.")
                     await asyncio.sleep(pause)
                     pause = min(pause * 2, _LONGEST_PAUSE)
                 else:
                     pause = 1
-                    with self._growing.writing():
-                        self._growing.mark_told("posted", news[0])
+                    with self._monitored.run.writing():
+                        self._monitored.mark_sent("posted", event[0])
         finally:
             await transport.aclose()
 
     async def _post(self, transport: Transport, alert: Alert, is_end: bool) -> str | None:
-        """What went wrong, in words that cannot hold a part of the secret URL."""
+        """Post an alert. Return any problem, in words that cannot reveal the secret URL."""
         if self._address is None:
             return None
         status = "resolved" if is_end else "firing"
         body: dict[str, Any] = {
             "status": status,
             "suite": self._suite,
-            "text": wording(self._suite, alert, is_end).translate(_SLACK_ESCAPES),
+            "text": alert_text(self._suite, alert, is_end).translate(_SLACK_ESCAPES),
             **alert.model_dump(exclude=None if is_end else {"ended", "ending"}),
         }
         headers = {**self._address.headers, "idempotency-key": f"{alert.id}-{status}"}

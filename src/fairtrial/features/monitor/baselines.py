@@ -1,4 +1,4 @@
-"""Give each metric its watch: the one that it had, or a new one with the suite's baseline."""
+"""Open each metric's watch, from its stored state or from the suite's baseline."""
 
 from collections.abc import Callable
 
@@ -25,7 +25,7 @@ from fairtrial.store.store import Store
 
 
 def find_baseline(store: Store, plan: FollowPlan) -> Side | None:
-    """`None` if the baseline is to be the first traces."""
+    """Return the monitor's baseline, or `None` if it is to be learned from the first traces."""
     if isinstance(given := plan.settings.baseline, int):
         return None
     name, variant = split_variant(given)
@@ -50,9 +50,9 @@ def find_baseline(store: Store, plan: FollowPlan) -> Side | None:
 
 
 def open_watches(
-    growing: MonitoredRun, plan: FollowPlan, side: Side | None, say: Callable[[str], None]
+    monitored: MonitoredRun, plan: FollowPlan, side: Side | None, say: Callable[[str], None]
 ) -> dict[str, Watch]:
-    run, settings = growing.run, plan.settings
+    run, settings = monitored.run, plan.settings
     learn = settings.baseline if isinstance(settings.baseline, int) else BASELINE_TRACES
     stored = {name: WatchState.from_json(state) for name, state in watch_states(run).items()}
     watches, kept = {}, set()
@@ -73,10 +73,10 @@ def open_watches(
             metric.scale, state, recent, learn=learn, window=settings.window
         )
         say(_standing(name, watch.state, learn))
-    with growing.writing():
+    with monitored.run.writing():
         for name in stored.keys() - kept:
-            growing.end_alert(name, "reset")
-        growing.keep_watches({name: watch.state.to_json() for name, watch in watches.items()})
+            monitored.end_alert(name, "reset")
+        monitored.save_watches({name: watch.state.to_json() for name, watch in watches.items()})
     return watches
 
 

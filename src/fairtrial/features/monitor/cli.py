@@ -3,35 +3,30 @@
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from fairtrial.cli.session import RunRequest
-
-if TYPE_CHECKING:
-    from fairtrial.features.monitor.status import MonitorStatus
-    from fairtrial.render.blocks import Section
-    from fairtrial.runner.options import RunOptions
-    from fairtrial.store.stored_run import StoredRun
+from fairtrial.analysis.report import EXIT_CODES, report_on
+from fairtrial.cli.main import print_error
+from fairtrial.cli.outputs import refuse_to_overwrite_suite
+from fairtrial.cli.session import RunRequest, keeping_stdout_clear, stopping_on_signals
+from fairtrial.core.concurrency import block_on
+from fairtrial.core.errors import AccessDenied, InputError, StoreError
+from fairtrial.core.secrets import redact
+from fairtrial.features.monitor.model import MonitorSettings
+from fairtrial.features.monitor.plan import plan_following
+from fairtrial.features.monitor.service import follow
+from fairtrial.features.monitor.status import EVENTS, MonitorStatus, status_of
+from fairtrial.render.blocks import Line, Section, one_line
+from fairtrial.render.run import header, metrics_table
+from fairtrial.runner.options import RunOptions, flag
+from fairtrial.store.store import Store
+from fairtrial.store.stored_run import StoredRun
 
 
 def follow_suite(request: RunRequest, flags: Mapping[str, Any]) -> int:
     """Follow until a signal comes, and return the exit code."""
-    from fairtrial.analysis.report import EXIT_CODES, report_on
-    from fairtrial.cli.main import print_error
-    from fairtrial.cli.outputs import refuse_to_overwrite_suite
-    from fairtrial.cli.session import keeping_stdout_clear, stopping_on_signals
-    from fairtrial.core.concurrency import block_on
-    from fairtrial.core.errors import AccessDenied, StoreError
-    from fairtrial.features.monitor.model import MonitorSettings
-    from fairtrial.features.monitor.plan import plan_following
-    from fairtrial.features.monitor.service import follow
-    from fairtrial.features.monitor.status import status_of
-    from fairtrial.render.blocks import Line
-    from fairtrial.render.run import header, metrics_table
-    from fairtrial.store.store import Store
-
     suite, chosen, presenter = request.load_suite(), request.options, request.presenter
     ports = {name: port for name, port in flags.items() if name != "follow" and port is not None}
     _refuse_other_flags(chosen, request.dry_run)
@@ -60,20 +55,14 @@ def follow_suite(request: RunRequest, flags: Mapping[str, Any]) -> int:
     return 0
 
 
-def _refuse_other_flags(chosen: "RunOptions", dry_run: bool) -> None:
-    from fairtrial.core.errors import InputError
-    from fairtrial.runner.options import flag
-
+def _refuse_other_flags(chosen: RunOptions, dry_run: bool) -> None:
     given = chosen.model_dump(exclude_defaults=True, exclude={"concurrency", "exact"})
     if name := next(iter(given), "dry_run" if dry_run else None):
         fix = "Use `monitor: {daily_cost: USD}`" if name == "max_cost" else "Leave it out"
         raise InputError(f"{flag(name)} does not go with --follow. {fix}.")
 
 
-def _traffic(status: "MonitorStatus") -> "Section":
-    from fairtrial.features.monitor.status import EVENTS
-    from fairtrial.render.blocks import Line
-
+def _traffic(status: MonitorStatus) -> Section:
     lines = [
         Line(f"{name} covers {metric.covered:.1%} of the traffic.", "quiet")
         for name, metric in status.metrics.items()
@@ -87,9 +76,6 @@ def _traffic(status: "MonitorStatus") -> "Section":
 
 
 def _say(message: str) -> None:
-    from fairtrial.core.secrets import redact
-    from fairtrial.render.blocks import one_line
-
     now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
     with suppress(OSError):  # A reader of the log that has gone must not end the monitoring.
         click.echo(f"{now} {one_line(redact(message), 1000)}", err=True)

@@ -1,4 +1,4 @@
-"""Commit what arrives: each batch with the bookmarks that it moved, and each trace once whole."""
+"""Parse incoming lines and spans, and commit each batch with the bookmarks that it moved."""
 
 import asyncio
 import time
@@ -33,10 +33,15 @@ FOLLOWED_FORMATS = ("auto", "chat", "spans", "exchanges", "tau-bench", "fairtria
 _CONVERSATION = "gen_ai.conversation.id"
 _CONVERSATION_KEYS = (_CONVERSATION, "session.id", "conversation_id", "session_id")
 
+POLL_SECONDS = 0.2
+_CLOSED_AT_ONCE = 100
+_TIDY_SECONDS = 3600
+_WARNINGS_A_MINUTE = 20
+
 
 @dataclass(slots=True)
-class Haul:
-    """What is to be committed together."""
+class Parsed:
+    """The results of parsing one batch, which are committed together."""
 
     arrivals: list[Arrival] = field(default_factory=list)
     spans: list[SpanRow] = field(default_factory=list)
@@ -51,31 +56,31 @@ class Parser:
         self._fields = Fields(source.fields)
         self._reader = self._new_reader()
 
-    def lines(self, lines: Iterable[Line]) -> Haul:
-        haul = Haul()
+    def lines(self, lines: Iterable[Line]) -> Parsed:
+        parsed = Parsed()
         for line in lines:
-            with self._reading(haul, f"{line.file}:{line.number}"):
-                self._record(haul, Record(self._value(line), line.file, line.number))
-        return haul
+            with self._reading(parsed, f"{line.file}:{line.number}"):
+                self._record(parsed, Record(self._value(line), line.file, line.number))
+        return parsed
 
-    def spans(self, raw_spans: Iterable[Json], place: str) -> Haul:
-        haul = Haul()
-        self._add_spans(haul, raw_spans, place)
-        return haul
+    def spans(self, raw_spans: Iterable[Json], place: str) -> Parsed:
+        parsed = Parsed()
+        self._add_spans(parsed, raw_spans, place)
+        return parsed
 
-    def whole_trace(self, haul: Haul, bodies: Iterable[str]) -> None:
+    def whole_trace(self, parsed: Parsed, bodies: Iterable[str]) -> None:
         """Add the trial of spans that have waited, and so are already redacted."""
         found = [Span(**from_json(body)) for body in bodies]
-        with self._reading(haul, f"trace {found[0].trace_id}"):
+        with self._reading(parsed, f"trace {found[0].trace_id}"):
             trial = spans.span_trial(found, "")
             if trial is None:
-                haul.counts["", "not_about_models"] += 1
+                parsed.counts["", "not_about_models"] += 1
                 return
             group = next(filter(None, (span.attributes.get(_CONVERSATION) for span in found)), None)
             if all(span.parent_id for span in found):
-                haul.counts["", "rootless"] += 1
+                parsed.counts["", "rootless"] += 1
                 trial.trace.metadata["rootless"] = True
-            haul.arrivals.append(Arrival.of(_as_traffic(trial, group)))
+            parsed.arrivals.append(Arrival.of(_as_traffic(trial, group)))
 
     def close(self) -> None:
         self._reader.close()
@@ -84,18 +89,18 @@ class Parser:
         return LogReader(self._source.format, self._fields, _raise)
 
     @contextmanager
-    def _reading(self, haul: Haul, place: str) -> Iterator[None]:
+    def _reading(self, parsed: Parsed, place: str) -> Iterator[None]:
         try:
             with expecting("record"):
                 yield
         except RedactionFailed as error:
-            haul.counts["", "redaction_failed"] += 1
-            haul.problems.append(_dropped(place, error))
+            parsed.counts["", "redaction_failed"] += 1
+            parsed.problems.append(_dropped(place, error))
         except InputError as error:
-            haul.counts["", "unreadable"] += 1
+            parsed.counts["", "unreadable"] += 1
             # The problem may quote the record.
             why = "." if self._redactor else f": {error.problem}"
-            haul.problems.append(f"{place}: could not be read{why}")
+            parsed.problems.append(f"{place}: could not be read{why}")
 
     def _value(self, line: Line) -> Any:
         if line.data is None:
@@ -106,13 +111,13 @@ class Parser:
         except ValueError:
             raise InputError("it is not JSON. A followed log has one record a line.") from None
 
-    def _record(self, haul: Haul, record: Record) -> None:
+    def _record(self, parsed: Parsed, record: Record) -> None:
         value = record.value
         if self._is_wanted("exchanges", value) and proxy.is_exchange(value):
             exchange = [each for _, each in proxy.split_exchange(record)]
             trials = [proxy.read_exchanges(exchange)]
         elif self._is_wanted("spans", value) and _is_spans_alone(value, self._fields):
-            self._add_spans(haul, spans.raw_spans(value), record.place)
+            self._add_spans(parsed, spans.raw_spans(value), record.place)
             return
         elif not (trials := self._reader.add(record)):
             self._reader.close()  # It would keep the record for an end that never comes.
@@ -125,9 +130,9 @@ class Parser:
         for trial in trials:
             lost = trial.trace.metadata.get("lost_before")
             if isinstance(lost, int) and 0 < lost < 2**32:
-                haul.counts["", "lost_by_recorder"] += lost
+                parsed.counts["", "lost_by_recorder"] += lost
             trial = _as_traffic(trial, self._conversation(trial.case.group or named))
-            haul.arrivals.append(
+            parsed.arrivals.append(
                 Arrival.of(self._redactor.logged_trial(trial) if self._redactor else trial)
             )
 
@@ -135,17 +140,17 @@ class Parser:
         is_free = not self._fields.mapping and not jsonl.is_line(value)
         return is_free and self._source.format in ("auto", format)
 
-    def _add_spans(self, haul: Haul, raw_spans: Iterable[Json], place: str) -> None:
+    def _add_spans(self, parsed: Parsed, raw_spans: Iterable[Json], place: str) -> None:
         for raw in raw_spans:
-            with self._reading(haul, place):
+            with self._reading(parsed, place):
                 span = spans.read_span(raw)
                 ids = encodable(span.trace_id), encodable(span.span_id)
                 try:
                     body = self._body(span)
                 except RedactionFailed as error:
                     body = None
-                    haul.problems.append(_dropped(f"trace {span.trace_id}", error))
-                haul.spans.append(SpanRow(*ids, span.parent_id is None, body))
+                    parsed.problems.append(_dropped(f"trace {span.trace_id}", error))
+                parsed.spans.append(SpanRow(*ids, span.parent_id is None, body))
 
     def _body(self, span: Span) -> str:
         conversation = self._conversation(first_of(span.attributes, *_CONVERSATION_KEYS))
@@ -158,7 +163,7 @@ class Parser:
         return to_json(body | said)
 
     def _conversation(self, name: Any) -> str | None:
-        """With a hook it is hashed: redacted, every conversation might get the same name."""
+        """Return a conversation's name, hashed if a redact hook might make all names equal."""
         text = as_text(name)
         return (fingerprint(text) if text and self._redactor else text) or None
 
@@ -168,7 +173,7 @@ def _is_spans_alone(value: Any, fields: Fields) -> bool:
 
 
 def _as_traffic(trial: Trial, conversation: str | None) -> Trial:
-    """Traffic is one stream, so that a change of model shows as a change. The model is metadata."""
+    """Return the trial in the one default variant, so that a change of model shows as a change."""
     case, trace = trial.case, trial.trace
     changes: dict[str, Any] = {"group": conversation}
     if trial.variant != DEFAULT_VARIANT:
@@ -186,17 +191,10 @@ def _raise(error: InputError) -> None:
     raise error
 
 
-POLL_SECONDS = 0.2
-
-_CLOSED_AT_ONCE = 100
-_TIDY_SECONDS = 3600
-_WARNINGS_A_MINUTE = 20
-
-
 class Intake:
     def __init__(
         self,
-        growing: MonitoredRun,
+        monitored: MonitoredRun,
         parser: Parser,
         settings: MonitorSettings,
         logs: Path | None,
@@ -204,11 +202,11 @@ class Intake:
     ) -> None:
         self.parser = parser
         self.arrived = asyncio.Event()
-        self._growing = growing
+        self._monitored = monitored
         self._settings = settings
         self._say = say
-        self._waiting = WaitingSpans(growing)
-        bookmarks = map(Bookmark.from_json, growing.bookmarks())
+        self._waiting = WaitingSpans(monitored)
+        bookmarks = map(Bookmark.from_json, monitored.bookmarks())
         self._tail = Tail(logs, bookmarks, self._warn) if logs else None
         self._minute, self._warnings = 0, 0
 
@@ -224,15 +222,17 @@ class Intake:
                 if now - started >= silence:  # Nor does the time that we were down.
                     await self._close_silent(state, now - silence)
             if now - tidied > _TIDY_SECONDS:
-                with self._growing.writing():
+                with self._monitored.run.writing():
                     self._waiting.forget_old(tidied := now)
             await asyncio.sleep(POLL_SECONDS)
 
-    def commit(self, haul: Haul, bookmarks: Mapping[str, Bookmark | None] | None = None) -> None:
-        with self._growing.writing():
-            self._write(haul)
+    def commit(
+        self, parsed: Parsed, bookmarks: Mapping[str, Bookmark | None] | None = None
+    ) -> None:
+        with self._monitored.run.writing():
+            self._write(parsed)
             for name, bookmark in (bookmarks or {}).items():
-                self._growing.keep_bookmark(name, bookmark.to_json() if bookmark else None)
+                self._monitored.save_bookmark(name, bookmark.to_json() if bookmark else None)
 
     async def _read(self, tail: Tail) -> None:
         batches = tail.poll()
@@ -242,19 +242,19 @@ class Intake:
 
     async def _close_silent(self, state: str, since: float) -> None:
         while keys := self._waiting.silent(state, since, _CLOSED_AT_ONCE):
-            with self._growing.writing():
+            with self._monitored.run.writing():
                 for key in keys:
-                    self.parser.whole_trace(haul := Haul(), self._waiting.bodies(key))
+                    self.parser.whole_trace(parsed := Parsed(), self._waiting.bodies(key))
                     self._waiting.close(key)
-                    self._write(haul)
+                    self._write(parsed)
             await asyncio.sleep(0)
 
-    def _write(self, haul: Haul) -> None:
-        if haul.arrivals:
-            self._growing.add(haul.arrivals)
+    def _write(self, parsed: Parsed) -> None:
+        if parsed.arrivals:
+            self._monitored.add(parsed.arrivals)
             self.arrived.set()
-        self._growing.count(haul.counts + self._waiting.add(haul.spans, time.time()))
-        for problem in haul.problems:
+        self._monitored.count(parsed.counts + self._waiting.add(parsed.spans, time.time()))
+        for problem in parsed.problems:
             self._warn(problem)
 
     def _warn(self, problem: str) -> None:

@@ -1,4 +1,4 @@
-"""Know a log file by what it holds, since rotation changes its name, its inode, or both."""
+"""Identify a log file by its contents, since rotation changes its name, its inode, or both."""
 
 import gzip
 import os
@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple, cast
 
 from fairtrial.core.jsontext import content_hash
-from fairtrial.logs.reader import files_under, is_log_name
+from fairtrial.logs.files import files_under, is_log_name
 
 LONGEST_LINE = 64 << 20
 CHUNK = 1 << 18
 MARKED_BYTES = 1 << 16
 # A file that was moved, or is still being compressed, is looked at again at the next poll.
-UNSETTLED = (OSError, EOFError, zlib.error)
+TRANSIENT_ERRORS = (OSError, EOFError, zlib.error)
 
 _FILLER = b"\0\r\n"
 # What rotation adds after the extension, `app.log.1.gz`, or before it, `app-2025-01-02.log`.
@@ -26,7 +26,7 @@ _BEFORE = re.compile(r"[.-]\d[\d._T:-]*(?=\.[a-zA-Z]+$)")
 
 
 class Mark(NamedTuple):
-    """Some bytes of a file, by their hash: a log's text is never kept before it is redacted."""
+    """The hash of a range of a file's bytes. A log's text is never kept unredacted."""
 
     start: int
     end: int
@@ -38,7 +38,7 @@ class Mark(NamedTuple):
 
     @classmethod
     def of_first(cls, start: int, data: bytes) -> "Mark":
-        """Of the first line, whether or not its end has been written."""
+        """Return the mark of the first line, whether or not its end has been written."""
         return cls.of(start, data[:MARKED_BYTES].partition(b"\n")[0].rstrip())
 
     def is_in(self, stream: BinaryIO) -> bool:
@@ -61,12 +61,12 @@ class LogFile:
         return str(self.path) != self.family
 
     @property
-    def namesake(self) -> str:
-        """Its name without what follows the extension. It tells `app-1.log.2` from `app-2.log`."""
+    def base_name(self) -> str:
+        """Return the name up to its extension, to tell `app-1.log.2` from `app-2.log`."""
         return _AFTER.sub("", self.path.name, count=1)
 
     @property
-    def is_packed(self) -> bool:
+    def is_compressed(self) -> bool:
         return self.path.suffix == ".gz"
 
     @contextmanager
@@ -75,14 +75,14 @@ class LogFile:
         with self.path.open("rb", buffering=0) as raw:
             if _inode(os.fstat(raw.fileno())) != self.inode:
                 raise FileNotFoundError(f"{self.path} was rotated")
-            yield cast(BinaryIO, gzip.GzipFile(fileobj=raw) if self.is_packed else raw)
+            yield cast(BinaryIO, gzip.GzipFile(fileobj=raw) if self.is_compressed else raw)
 
     def holds(self, *marks: Mark) -> bool:
         with self.open() as stream:
             return all(mark.is_in(stream) for mark in marks)
 
     def first_line(self) -> Mark:
-        """It comes after any zeros, which a truncation leaves when the writer does not append."""
+        """Return the first line's mark, skipping the zeros that a truncation can leave."""
         offset = 0
         with self.open() as stream:
             while (data := stream.read(CHUNK)) and not data.lstrip(_FILLER):
@@ -99,7 +99,7 @@ class LogFile:
 
 
 def list_logs(root: Path) -> list[LogFile]:
-    """A folder's logs, or a file with its rotated forms; in the order they were written."""
+    """List a folder's logs, or a file with its rotated forms, oldest first."""
     if root.is_dir():
         paths = [path for path in files_under(root) if is_log_name(Path(_family(path)))]
     else:

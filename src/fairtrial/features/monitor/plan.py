@@ -47,7 +47,7 @@ class FollowPlan:
 def plan_following(
     suite: Suite, settings: MonitorSettings, concurrency: int | None = None, exact: bool = False
 ) -> FollowPlan:
-    """Raises `InputError` for whatever would go wrong."""
+    """Return the plan for following a suite, or raise `InputError` for bad input."""
     register_suite_secrets(suite)
     _check_sources(suite, settings)
     metric_set = _metric_set(suite, settings, exact)

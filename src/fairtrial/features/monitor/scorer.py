@@ -1,4 +1,4 @@
-"""Score stored traces side by side, and commit them in order with the evidence that they give."""
+"""Score stored traces concurrently, within a daily budget, and commit their scores in order."""
 
 import asyncio
 import hashlib
@@ -27,6 +27,10 @@ from fairtrial.store.monitor import Counts, MonitoredRun, spent_on
 from fairtrial.store.record import Alert
 from fairtrial.store.stop_reason import stop_code
 
+# How many traces may be finished, and wait for a slower one before them.
+_AHEAD = 256
+_GRACE_SECONDS = 10
+
 
 @dataclass(slots=True)
 class _Day:
@@ -37,23 +41,23 @@ class _Day:
 
 
 class DailyBudget:
-    """A new `Budget` for each day. It is also the run's `ReplyCache`."""
+    """Gives each day a new `Budget`, and serves as the run's `ReplyCache`."""
 
     def __init__(
-        self, growing: MonitoredRun, cap: float | None, say: Callable[[str], None]
+        self, monitored: MonitoredRun, cap: float | None, say: Callable[[str], None]
     ) -> None:
-        self._growing = growing
+        self._monitored = monitored
         self._cap = cap
         self._say = say
         self._day = self._open(today())
 
     def looking_up(self, keys: Sequence[str]) -> nullcontext[Replies]:
-        return nullcontext(self._growing.run.cached_replies(keys))
+        return nullcontext(self._monitored.run.cached_replies(keys))
 
     async def put(self, replies: Replies, spent: Usage) -> None:
         day = self._today()
-        with self._growing.writing():
-            self._growing.pay(day.name, replies, spent)
+        with self._monitored.run.writing():
+            self._monitored.add_judge_call(day.name, replies, spent)
 
     async def spend_on(
         self, score: Callable[[], Awaitable[dict[str, Score]]]
@@ -82,8 +86,8 @@ class DailyBudget:
         if day.is_over:
             return
         day.is_over = True
-        with self._growing.writing():
-            self._growing.reach_cap(day.name, cap)
+        with self._monitored.run.writing():
+            self._monitored.mark_cap_reached(day.name, cap)
         why = "is reached" if stop_code(refusal) == "max_cost" else "cannot be kept without costs"
         self._say(
             f"The daily cap, {money(cap)}, {why}. Metrics that call out rest until "
@@ -96,15 +100,10 @@ class DailyBudget:
         return self._day
 
     def _open(self, name: str) -> _Day:
-        spent, reached = spent_on(self._growing.run, name)
+        spent, reached = spent_on(self._monitored.run, name)
         budget = Budget(self._cap)
         budget.charge(spent)
         return _Day(name, budget, is_over=reached is not None and reached >= budget.dollars)
-
-
-# How many traces may be finished, and wait for a slower one before them.
-_AHEAD = 256
-_GRACE_SECONDS = 10
 
 
 class _Result(NamedTuple):
@@ -118,7 +117,7 @@ class _Result(NamedTuple):
 
 
 def draw(trace_id: str) -> float:
-    """From 0 to 1, evenly. One draw serves every metric, so a smaller sample lies in a larger."""
+    """Hash an id evenly into [0, 1). All metrics share a draw, so their samples are nested."""
     digest = hashlib.blake2b(encodable(trace_id).encode(), digest_size=6).digest()
     return int.from_bytes(digest) / 2**48
 
@@ -126,30 +125,30 @@ def draw(trace_id: str) -> float:
 class Scorer:
     def __init__(
         self,
-        growing: MonitoredRun,
+        monitored: MonitoredRun,
         plan: FollowPlan,
         watches: dict[str, Watch],
         say: Callable[[str], None],
     ) -> None:
-        self._growing = growing
+        self._monitored = monitored
         self._plan = plan
         self._watches = watches
         self._say = say
-        self._budget = DailyBudget(growing, plan.settings.daily_cost, say)
+        self._budget = DailyBudget(monitored, plan.settings.daily_cost, say)
         self._ctx = plan.services.ctx.model_copy(update={"cache": self._budget})
         self._slots = asyncio.Semaphore(plan.concurrency)
         self._begun: deque[asyncio.Task[_Result]] = deque()
         self._calling: set[asyncio.Task[_Result] | None] = set()
 
     async def run(self, arrived: asyncio.Event) -> None:
-        """Until it is cancelled. `arrived` is set whenever there may be more to do."""
-        begun, last = self._begun, self._growing.last_scored()
+        """Score until cancelled. `arrived` is set whenever there may be more to do."""
+        begun, last = self._begun, self._monitored.last_scored()
         most = max(_AHEAD, 2 * self._plan.concurrency)
         try:
             while True:
                 arrived.clear()
                 self._commit_finished()
-                for last, trace, opens in self._growing.after(last, most - len(begun)):  # noqa: B020
+                for last, trace, opens in self._monitored.trials_after(last, most - len(begun)):  # noqa: B020
                     begun.append(asyncio.create_task(self._score(last, trace, opens)))
                     begun[-1].add_done_callback(lambda _: arrived.set())
                 await arrived.wait()
@@ -162,7 +161,7 @@ class Scorer:
             await asyncio.gather(*begun, return_exceptions=True)
 
     async def _finish_paid_work(self) -> None:
-        """Replies that come in time are kept, even if their trace must wait for a restart."""
+        """Wait briefly for the judge calls in flight, so that their replies are cached."""
         for task in self._begun:
             if task not in self._calling:
                 task.cancel()
@@ -173,7 +172,7 @@ class Scorer:
 
     async def _score(self, position: int, trace_id: int, opens: bool) -> _Result:
         async with self._slots:
-            run, shares = self._growing.run, self._plan.settings.sample
+            run, shares = self._monitored.run, self._plan.settings.sample
             case, trace = run.case(position), run.trace(trace_id)
             metrics, drawn = self._plan.metric_set.for_all, draw(case.id)
             left_out = {name: "sampled_out" for name, share in shares.items() if drawn >= share}
@@ -202,7 +201,7 @@ class Scorer:
         return await score_trace(free, case, trace, self._ctx) if scores is None else scores
 
     def _commit_finished(self) -> None:
-        """In the order of arrival: were the quick ones first, the evidence would lean their way."""
+        """Commit results in order of arrival, or quick traces would bias the evidence."""
         results, begun = [], self._begun
         while begun and begun[0].done() and not begun[0].cancelled() and not begun[0].exception():
             results.append(begun.popleft().result())
@@ -212,25 +211,25 @@ class Scorer:
             begun[0].result()  # Raises what stopped it.
 
     def _commit(self, results: list[_Result]) -> None:
-        growing = self._growing
+        monitored = self._monitored
         counts: Counts = Counter({("", "done"): len(results)})
-        with growing.writing():
+        with monitored.run.writing():
             for result in results:
-                growing.add_scores(result.position, result.scores, result.passed)
+                monitored.add_scores(result.position, result.scores, result.passed)
                 counts.update(result.left_out.items())
                 for name, score in result.scores.items():
                     counts[name, score.status] += 1
                     if result.opens and score.value is not None and name in self._watches:
-                        self._weigh(name, score.value, result.case)
-            growing.count(counts)
-            growing.keep_watches({name: w.state.to_json() for name, w in self._watches.items()})
+                        self._observe(name, score.value, result.case)
+            monitored.count(counts)
+            monitored.save_watches({name: w.state.to_json() for name, w in self._watches.items()})
             for name in (name for name, outcome in counts if outcome == "capped"):
-                growing.add_notice(
+                monitored.add_notice(
                     f"The daily cap cut {name} off. Its figures cover each day only until the cap "
                     "was reached, and say nothing of the traffic after that."
                 )
 
-    def _weigh(self, metric: str, value: float, case: str) -> None:
+    def _observe(self, metric: str, value: float, case: str) -> None:
         watch = self._watches[metric]
         change = watch.add(value)
         if change is None:
@@ -243,11 +242,11 @@ class Scorer:
                 f"{figure(state.baseline)}, and its line is {figure(state.line)}."
             )
         elif change == "ended":
-            self._growing.end_alert(metric, "recovered")
+            self._monitored.end_alert(metric, "recovered")
         else:
             alert = Alert(
                 id=secrets.token_hex(8),
-                run=self._growing.run.id,
+                run=self._monitored.run.id,
                 metric=metric,
                 started=time.time(),
                 case=case,
@@ -255,4 +254,4 @@ class Scorer:
                 baseline=state.baseline,
                 line=state.line,
             )
-            self._growing.raise_alert(alert)
+            self._monitored.raise_alert(alert)

@@ -1,4 +1,4 @@
-"""The two things served on loopback: the OTLP/HTTP receiver, and Prometheus's text."""
+"""Serve the OTLP/HTTP receiver and Prometheus's metrics on loopback."""
 
 import asyncio
 import gzip
@@ -16,7 +16,7 @@ from aiohttp.typedefs import Handler
 from fairtrial.core.concurrency import in_thread
 from fairtrial.core.errors import InputError, StoreError
 from fairtrial.core.jsontext import encodable, from_json, to_json
-from fairtrial.features.monitor.intake import Haul, Intake
+from fairtrial.features.monitor.intake import Intake, Parsed
 from fairtrial.features.monitor.status import MonitorStatus
 from fairtrial.logs.spans import otlp
 from fairtrial.logs.values import expecting
@@ -40,7 +40,7 @@ _GAUGES = (
 
 
 def exposition(suite: str, status: MonitorStatus) -> str:
-    """What is unknown has no sample, so that it never reads as zero."""
+    """Return Prometheus's text. An unknown value has no sample, so it never reads as zero."""
     lines = []
     for name, about, samples in _families(status):
         kind = "counter" if name.endswith("_total") else "gauge"
@@ -97,7 +97,7 @@ def listen(port: int, setting: str) -> socket.socket:
 
 @asynccontextmanager
 async def serving(listener: socket.socket, route: web.RouteDef) -> AsyncIterator[str]:
-    """Gives the route's URL."""
+    """Serve a route on a socket until the block ends, and yield the route's URL."""
     app = web.Application(middlewares=[_only_by_a_local_name], client_max_size=LARGEST_REQUEST)
     app.add_routes([route])
     runner = web.AppRunner(app, access_log=None, auto_decompress=False, shutdown_timeout=2)
@@ -129,20 +129,20 @@ def traces_route(intake: Intake) -> web.RouteDef:
             async with turns:
                 body = await _body_of(request)
                 packing = request.headers.get("Content-Encoding", "identity").lower()
-                haul = await in_thread(partial(_parse, intake, body, kind, packing))
-                intake.commit(haul)
+                parsed = await in_thread(partial(_parse, intake, body, kind, packing))
+                intake.commit(parsed)
         except StoreError:
             return _failure(kind, _Refused(503, "The store cannot be written. Send it again."))
         except _Refused as refusal:
             return _failure(kind, refusal)
-        return _success(kind, haul.counts["", "unreadable"])
+        return _success(kind, parsed.counts["", "unreadable"])
 
     return web.post("/v1/traces", receive)
 
 
 @web.middleware
 async def _only_by_a_local_name(request: web.Request, handler: Handler) -> web.StreamResponse:
-    """Otherwise a web page could point a name of its own at this machine, and use it."""
+    """Refuse a Host that is not local, which guards against DNS rebinding."""
     if request.host.lower().partition(":")[0] not in (HOST, "localhost"):
         raise web.HTTPForbidden(text=f"This answers only at localhost or {HOST}.")
     return await handler(request)
@@ -162,7 +162,7 @@ async def _body_of(request: web.Request) -> bytes:
         raise _Refused(503, "The body did not come whole. Send it again.") from None
 
 
-def _parse(intake: Intake, body: bytes, kind: str, packing: str) -> Haul:
+def _parse(intake: Intake, body: bytes, kind: str, packing: str) -> Parsed:
     from google.protobuf import json_format, message  # type: ignore[import-untyped, unused-ignore]
     from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 

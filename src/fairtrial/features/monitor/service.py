@@ -10,7 +10,7 @@ from fairtrial.analysis.overview import overview_of
 from fairtrial.core.concurrency import gather_or_cancel
 from fairtrial.core.errors import InputError, StoreError, describe
 from fairtrial.core.jsontext import fingerprint
-from fairtrial.features.monitor.alerts import Herald
+from fairtrial.features.monitor.alerts import Notifier
 from fairtrial.features.monitor.baselines import find_baseline, open_watches
 from fairtrial.features.monitor.intake import Intake, Parser
 from fairtrial.features.monitor.plan import FollowPlan
@@ -38,7 +38,7 @@ async def follow(
     say: Callable[[str], None],
     on_start: Callable[[StoredRun], None],
 ) -> None:
-    """Until it is cancelled, or the store or the judge can no longer be used."""
+    """Follow a suite until cancelled, or until the store or the judge can no longer be used."""
     settings = plan.settings
     async with AsyncExitStack() as stack:
         for service in plan.services.opened:
@@ -61,20 +61,20 @@ async def follow(
 
         shares = {name: share for name, share in settings.sample.items() if share < 1}
         sampling = Sampling(shares=shares, window=settings.window)
-        run_id, record = _run_to_grow(store, plan.record, sampling, say)
+        run_id, record = _choose_run(store, plan.record, sampling, say)
         stack.enter_context(run_lock(store.path, run_id))
-        growing = open_run(store, run_id, record, sampling)
-        run = growing.run
+        monitored = open_run(store, run_id, record, sampling)
+        run = monitored.run
         stack.push(lambda _, error, __: _end(store, run, error))
         on_start(run)
         for warning in plan.warnings:
             say(warning)
 
-        scorer = Scorer(growing, plan, open_watches(growing, plan, baseline, say), say)
-        herald = Herald(growing, plan.webhook, say)
+        scorer = Scorer(monitored, plan, open_watches(monitored, plan, baseline, say), say)
+        notifier = Notifier(monitored, plan.webhook, say)
         source = plan.source or LogSource(path=Path())
         parser = stack.enter_context(closing(Parser(source, plan.redactor)))
-        intake = Intake(growing, parser, settings, plan.logs, say)
+        intake = Intake(monitored, parser, settings, plan.logs, say)
         if plan.logs:
             absent = "" if plan.logs.exists() else ", which does not exist yet"
             say(f"Reading {plan.logs}{absent}")
@@ -90,19 +90,19 @@ async def follow(
                 [
                     intake.run(),
                     scorer.run(intake.arrived),
-                    herald.keep_logging(),
-                    herald.keep_posting(),
+                    notifier.log_forever(),
+                    notifier.post_forever(),
                 ]
             )
         except asyncio.CancelledError:
-            herald.log()
+            notifier.log()
             raise
 
 
-def _run_to_grow(
+def _choose_run(
     store: Store, record: RunRecord, sampling: Sampling, say: Callable[[str], None]
 ) -> tuple[str, RunRecord]:
-    """One run holds one set of metrics, sampled one way, so that its plain means are unbiased."""
+    """Return the run to add to. New metrics or sampling need a new run, to keep means unbiased."""
     last = live_run(store, record.suite)
     before = sampling_of(last) if last else None
     if last is None or before is None:
@@ -123,7 +123,7 @@ def _run_to_grow(
 
 
 def _end(store: Store, run: StoredRun, error: BaseException | None) -> None:
-    """It is never left `unfinished`, which would offer it to --resume."""
+    """End the run as `finished`, since an `unfinished` run would be offered to --resume."""
     was_asked = error is None or isinstance(error, asyncio.CancelledError | KeyboardInterrupt)
     with suppress(StoreError):
         store.end(run, "finished", None if was_asked or not error else describe(error), None)

@@ -1,4 +1,4 @@
-"""How a followed run stands: its traffic, each metric's coverage and window, and its alerts."""
+"""Report a followed run's status: its traffic, each metric's coverage and window, and alerts."""
 
 from datetime import UTC, datetime
 
@@ -64,7 +64,7 @@ def today() -> str:
 
 
 def status_of(run: StoredRun) -> MonitorStatus | None:
-    """`None` for a run that was not followed. Its cost does not grow with the run."""
+    """Return a run's status, or `None` if it was not followed. The cost does not grow with it."""
     with run.snapshot():
         sampling = monitor.sampling_of(run)
         if sampling is None:

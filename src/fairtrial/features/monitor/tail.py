@@ -17,7 +17,7 @@ from fairtrial.features.monitor.logfile import (
     CHUNK,
     LONGEST_LINE,
     MARKED_BYTES,
-    UNSETTLED,
+    TRANSIENT_ERRORS,
     LogFile,
     Mark,
     list_logs,
@@ -65,7 +65,7 @@ class _Unfinished(NamedTuple):
 
 
 class Tail:
-    """Every batch of a poll must be committed, in order, before the next is asked for."""
+    """Reads new lines from logs. Commit each batch of a poll before asking for the next."""
 
     def __init__(self, root: Path, bookmarks: Iterable[Bookmark], warn: Callable[[str], None]):
         self._root = root
@@ -83,7 +83,7 @@ class Tail:
         self._restoring = True
 
     def poll(self) -> Iterator[Batch]:
-        """What has been written since the last poll."""
+        """Yield the lines written since the last poll, in batches."""
         try:
             files = list_logs(self._root)
         except OSError as error:
@@ -97,7 +97,7 @@ class Tail:
             try:
                 if file.inode in self._held or self._should_read(file):
                     yield from self._read(file)
-            except UNSETTLED as error:
+            except TRANSIENT_ERRORS as error:
                 self._note_failure(file.inode, file.path, error)
                 if self._failing[file.inode] is not None:
                     self._behind.add(file.family)
@@ -112,7 +112,7 @@ class Tail:
         return self._seen.get(file.inode) == (file.size, file.modified)
 
     def _check_bookmarks(self, files: list[LogFile]) -> None:
-        """Let go of those whose file is gone or truncated, for another file to take up."""
+        """Release the bookmarks whose file is gone or truncated, for another file to take up."""
         present = {file.inode: file for file in files}
         if self._restoring:
             self._held = {bookmark.inode: bookmark for bookmark in self._loose}
@@ -124,8 +124,8 @@ class Tail:
             try:
                 if file and (self._is_unchanged(file) or file.holds(bookmark.first, bookmark.last)):
                     continue
-            except UNSETTLED:
-                if file and not file.is_packed:
+            except TRANSIENT_ERRORS:
+                if file and not file.is_compressed:
                     continue
             self._loose.append(self._held.pop(inode).model_copy(update={"moved": time.time()}))
             self._unfinished.pop(inode, None)
@@ -153,7 +153,7 @@ class Tail:
         return True
 
     def _is_short_copy(self, file: LogFile, begun: list[Bookmark]) -> bool:
-        """We read on in the original between its copying and its truncation."""
+        """Return whether a copy lacks lines that were read from the original before truncation."""
         ends = [
             each.last.end for each in begun if each.family == file.family and not each.was_rotated
         ]
@@ -164,7 +164,7 @@ class Tail:
             return not stream.read(1)
 
     def _is_copy(self, file: LogFile, first: Mark) -> bool:
-        """Rotation copies or compresses a file first, and only then does away with the original."""
+        """Return whether a file is a copy, as rotation makes before it removes the original."""
         for other in self._files:
             bookmark = self._held.get(other.inode)
             if other is file or other.family != file.family:
@@ -188,7 +188,7 @@ class Tail:
             stream.seek(offset)
             rest = b""
             # A file that is written as fast as it is read must not starve the others.
-            while file.is_packed or offset + len(rest) < file.size:
+            while file.is_compressed or offset + len(rest) < file.size:
                 if not (data := stream.read(max(CHUNK, len(rest)))):
                     break
                 *pieces, rest = (rest + data).split(b"\n")
@@ -215,9 +215,9 @@ class Tail:
     def _take(
         self, file: LogFile, stream: BinaryIO, offset: int, pieces: list[bytes]
     ) -> Batch | None:
-        """`None` if they must wait for the next poll."""
+        """Return these pieces as a batch, or `None` if they must wait for the next poll."""
         batch, bookmark = Batch(), self._held.get(file.inode)
-        if bookmark and not file.is_packed:
+        if bookmark and not file.is_compressed:
             position = stream.tell()
             if not bookmark.last.is_in(stream):  # It was truncated under us.
                 return None
@@ -249,7 +249,7 @@ class Tail:
             if other.family == file.family
             and (other.inode in self._held or other.inode in self._unfinished)
         ]
-        earlier = [other for other in earlier if other.namesake == file.namesake] or earlier
+        earlier = [other for other in earlier if other.base_name == file.base_name] or earlier
         cut = self._unfinished.get(earlier[-1].inode) if earlier else None
         return cut if cut and _is_whole(cut.data + piece) else None
 
@@ -310,7 +310,7 @@ class Tail:
 
 
 def _is_whole(data: bytes) -> bool:
-    """Whether it is a JSON object or list, which no later write can be part of."""
+    """Return whether the data is a complete JSON object or list, which no write can extend."""
     if not data.rstrip().endswith((b"}", b"]")):
         return False
     try:

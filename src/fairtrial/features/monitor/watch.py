@@ -16,7 +16,7 @@ Change = Literal["learned", "started", "ended"]
 
 
 class WatchState(Frozen):
-    """All that a watch remembers, besides the values themselves."""
+    """The stored state of a watch, without the values themselves."""
 
     basis: str = ""
     """Stands for the metric and the choice of baseline. The rest holds only while it does."""
@@ -38,18 +38,18 @@ def mean_of(values: Collection[float], scale: Scale) -> Estimate | None:
 
 
 def can_watch(scale: Scale) -> bool:
-    """The detector needs a range with two ends."""
+    """Return whether a scale has both ends, which the detector needs."""
     return scale.low is not None and scale.high is not None
 
 
 def with_baseline(basis: str, estimate: Estimate, scale: Scale) -> WatchState:
-    """The line is the interval's worse end: a baseline that was lucky must not raise alerts."""
+    """Return a state whose line is the interval's worse end, so luck raises no alerts."""
     line = estimate.low if scale.higher_is_better else estimate.high
     return WatchState(basis=basis, learned=estimate.units, baseline=estimate.value, line=line)
 
 
 class Watch:
-    """`recent` is the latest values that it had: a window's worth, or all that it has learned."""
+    """Watches one metric. `recent` is its last window of values, or all that it has learned."""
 
     def __init__(
         self, scale: Scale, state: WatchState, recent: Sequence[float], *, learn: int, window: int
@@ -101,7 +101,7 @@ class Watch:
         return "learned"
 
     def _has_recovered(self, calm: int) -> bool:
-        """A whole quiet window is halfway back from the line to the baseline.
+        """Return whether a whole quiet window is halfway back from the line to the baseline.
 
         Merely crossing the line is not enough, or a metric that hovers there would alert often.
         """

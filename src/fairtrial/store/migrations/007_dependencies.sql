@@ -24,5 +24,10 @@ CREATE TRIGGER manifests_go_with_their_run AFTER DELETE ON runs BEGIN
     DELETE FROM dependencies WHERE manifest NOT IN (SELECT id FROM manifests);
 END;
 
+-- A score now says whether its judge failed. Older formats said so only in the reason.
+UPDATE scores SET body = json_set(body, '$.judge_failed', json('true'))
+WHERE status = 'error' AND CASE WHEN json_valid(body)
+    THEN json_extract(body, '$.reason') LIKE 'the judge%' END;
+
 -- Reports have new counts, so they are worked out again.
 DELETE FROM summaries;
