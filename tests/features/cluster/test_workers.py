@@ -11,6 +11,7 @@ from fairtrial.core.errors import InputError
 from fairtrial.runner.options import make_options
 from tests.support.cli import finished, spawn, write
 from tests.support.clusters import wait_until
+from tests.support.provider import Raw
 from tests.support.suites import RIGHT, sums, write_suite
 
 APP = """
@@ -117,7 +118,40 @@ def test_a_case_that_crashes_every_worker_stops_the_run_by_name(project):
     assert 'the case "q1"' in report.stopped
 
 
-def test_where_a_run_is_played_is_no_part_of_it():
+@pytest.mark.slow
+@pytest.mark.parametrize("caller", ["target", "judge"])
+def test_a_server_that_rejects_every_request_stops_a_run_on_workers(
+    project, provider, model, caller
+):
+    provider.reply = Raw(400, {"error": {"message": "This team's allowance is used up."}})
+    keys = {"target": {"function": "builtins:str"}, "judge": model} | {caller: model}
+    write_suite(project, sums(3), metrics=["contains_answer"], **keys)
+
+    report = run_suite(workers=1).report
+
+    assert "allowance is used up" in report.stopped
+
+
+CROWD = """
+    import asyncio
+
+    everyone = asyncio.Barrier(600)
+
+    async def answer(question):
+        await everyone.wait()
+        return question
+"""
+
+
+@pytest.mark.slow
+def test_a_worker_runs_more_trials_at_once_than_dask_has_connections(project):
+    write(project, {"crowd.py": CROWD})
+    write_suite(project, sums(600), target={"function": "crowd.py:answer"}, concurrency=600)
+
+    assert run_suite(workers=1).variants["default"].trials.ok == 600
+
+
+def test_a_run_that_began_on_a_cluster_can_be_resumed_elsewhere():
     assert make_options({"cluster": "tcp://127.0.0.1:1", "limit": 3}).to_store() == {"limit": 3}
     assert make_options({"resume": True, "workers": 2}).resuming({"limit": 3}).workers == 2
     with pytest.raises(InputError, match="Give only one"):

@@ -1,1 +1,1 @@
-"""Play and score on Dask workers. Only `pool` and what it imports need the `dask` extra."""
+"""Play and score on Dask workers. `connect` and `folder` load without the `dask` extra."""

@@ -4,8 +4,9 @@ import importlib.util
 import logging
 import os
 import sys
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from functools import partial
 from importlib.machinery import ModuleSpec
 from typing import TYPE_CHECKING, Any
 
@@ -26,7 +27,7 @@ _IGNORE_CTRL_C = "import signal\nsignal.signal(signal.SIGINT, lambda *_: None)\n
 
 @asynccontextmanager
 async def open_pool(plan: Plan) -> AsyncIterator["Pool"]:
-    """Workers that have opened the plan's suite, or an `InputError`. Nothing is called yet."""
+    """Yield a pool whose workers have opened the plan's suite, or raise `InputError`."""
     options = plan.options
     if not importlib.util.find_spec("distributed"):
         raise missing_extra("--cluster" if options.cluster else "--workers", "dask")
@@ -34,34 +35,36 @@ async def open_pool(plan: Plan) -> AsyncIterator["Pool"]:
     from distributed.utils import silence_logging_cmgr
 
     from fairtrial.features.cluster.pool import Pool
-    from fairtrial.features.cluster.worker_setup import has_shared_caps, ship
+    from fairtrial.features.cluster.worker_setup import has_shared_caps, make_payload
 
-    shipment = ship(plan)
+    payload = make_payload(plan)
     async with AsyncExitStack() as stack:
         # Dask logs a traceback for a lost connection, which the run reports in its own words.
         stack.enter_context(silence_logging_cmgr(logging.CRITICAL))
-        cluster: Any = options.cluster
+        address = options.cluster
         if workers := options.workers:
             # A daemon may start no process of its own, which users' code has every right to do.
             stack.enter_context(dask.config.set({"distributed.worker.daemon": False}))
             for name in {*dask.config.get(_SET_FOR_WORKERS), "PYTHONHASHSEED"} - os.environ.keys():
                 stack.callback(os.environ.pop, name, None)
-            stack.enter_context(_script_left_alone())
+            stack.enter_context(_main_not_reimported())
             cluster = await in_thread(lambda: _local_cluster(workers))
-            stack.push_async_callback(_close, cluster)
-        client = await in_thread(lambda: _connect(cluster))
-        stack.push_async_callback(_close, client)
-        pool = Pool(client, shipment, shares_caps=has_shared_caps(plan))
+            stack.push_async_callback(_close, partial(in_thread, cluster.close))
+            address = cluster.scheduler_address
+        # A cluster's workers may be out of our reach, so the scheduler passes our calls on.
+        client = await _connect(address, direct_to_workers=bool(workers))
+        stack.push_async_callback(_close, client.close)
+        pool = Pool(client, payload, divides_caps=has_shared_caps(plan))
         stack.push_async_callback(pool.aclose)
         await pool.start()
         yield pool
 
 
 @contextmanager
-def _script_left_alone() -> Iterator[None]:
+def _main_not_reimported() -> Iterator[None]:
     """Keep each spawned worker from running the user's script again, paid calls and all.
 
-    `multiprocessing` passes over a module of this name. What the script defines goes by value.
+    `multiprocessing` skips a module of this name. What the script defines is pickled by value.
     """
     script = sys.modules["__main__"]
     spec, script.__spec__ = getattr(script, "__spec__", None), ModuleSpec("__main__", None)
@@ -85,20 +88,25 @@ def _local_cluster(workers: int) -> Any:
     )
 
 
-def _connect(cluster: Any) -> Any:
+async def _connect(address: str | None, *, direct_to_workers: bool) -> Any:
     from distributed import Client
 
     try:
-        return Client(  # type: ignore[no-untyped-call]
-            cluster, timeout=CONNECT_SECONDS, set_as_default=False, name="fairtrial"
+        return await Client(  # type: ignore[no-untyped-call]
+            address,
+            name="fairtrial",
+            timeout=CONNECT_SECONDS,
+            asynchronous=True,
+            set_as_default=False,
+            direct_to_workers=direct_to_workers,
         )
     except (OSError, ValueError, TypeError, RuntimeError) as error:
         raise InputError(
-            f"--cluster: no Dask scheduler answers at {cluster} ({describe(error)}). "
+            f"--cluster: no Dask scheduler answers at {address} ({describe(error)}). "
             "Give the address that `dask scheduler` prints, such as tcp://127.0.0.1:8786."
         ) from None
 
 
-async def _close(resource: Any) -> None:
+async def _close(close: Callable[[], Awaitable[object]]) -> None:
     with suppress(Exception):  # All that was paid for is stored, so this must not fail the run.
-        await in_thread(resource.close)
+        await close()

@@ -1,4 +1,4 @@
-"""Carry a suite's folder to a worker that does not share our disk."""
+"""Copy a suite's folder to a worker that does not share our disk."""
 
 import importlib
 import os
@@ -34,9 +34,9 @@ class ShippedFile(NamedTuple):
 
 
 def pack(folder: Path, store: Path, read_here: Collection[Path] = ()) -> list[ShippedFile]:
-    """The folder's files, but for hidden ones, environments and the store.
+    """Return the folder's files, except hidden files, environments and the store.
 
-    `read_here` are cases and logs, which go too only if there is room for them.
+    `read_here` are cases and logs, which are included only if they fit.
     """
     folder = folder.resolve()
     try:
@@ -64,9 +64,9 @@ def pack(folder: Path, store: Path, read_here: Collection[Path] = ()) -> list[Sh
         ) from None
 
 
-def hidden_in(folder: Path) -> list[str]:
-    """The hidden files and folders that `pack` leaves out, and that a suite's code might read."""
-    folder, hidden = folder.resolve(), list[str]()
+def unsent(suite: Suite) -> tuple[str, ...]:
+    """Return a notice of the hidden files that workers lack, which the suite's code might read."""
+    folder, hidden = suite.folder.resolve(), list[str]()
     with suppress(OSError):  # `pack` says what cannot be read.
         for here, folders, files in islice(_walk(folder, ()), MOST_FILES):
             hidden += (
@@ -74,7 +74,8 @@ def hidden_in(folder: Path) -> list[str]:
                 for name in (*folders, *files)
                 if name.startswith(".") and not _OF_OTHER_TOOLS.fullmatch(name)
             )
-    return hidden
+    more = f" and {len(hidden) - 5:,} more" if hidden[5:] else ""
+    return (f"The cluster's workers do not get {', '.join(hidden[:5])}{more}.",) if hidden else ()
 
 
 def unsent_file(error: str, there: Path, here: Path) -> Path | None:
@@ -94,7 +95,7 @@ def unsent_file(error: str, there: Path, here: Path) -> Path | None:
 
 @contextmanager
 def unpacked(files: list[ShippedFile], name: str) -> Iterator[Path]:
-    """Work in a copy of the folder. Its modules are forgotten after, so the next run's are new."""
+    """Work in a temporary copy of the folder, and unload its modules afterwards."""
     with tempfile.TemporaryDirectory(prefix="fairtrial-", ignore_cleanup_errors=True) as made:
         folder = Path(made).resolve() / (name or "suite")
         folder.mkdir()
@@ -108,11 +109,11 @@ def unpacked(files: list[ShippedFile], name: str) -> Iterator[Path]:
             with chdir(folder):
                 yield folder
         finally:
-            _forget_modules(str(folder))
+            _unload_modules(str(folder))
 
 
 def _sizes(folder: Path, store: Path, left_out: Collection[Path]) -> dict[Path, int]:
-    """Stops soon after there are too many files, since a link may lead anywhere."""
+    """Return each file's size. Stop once there are too many, since a link may lead anywhere."""
     sizes: dict[Path, int] = {}
     for here, _, files in _walk(folder, left_out):
         for path in (here / name for name in files):
@@ -125,7 +126,7 @@ def _sizes(folder: Path, store: Path, left_out: Collection[Path]) -> dict[Path, 
 
 
 def _walk(folder: Path, left_out: Collection[Path]) -> Iterator[tuple[Path, list[str], list[str]]]:
-    """Each folder that is sent, with all the folders and files in it."""
+    """Yield each folder that is sent, with the names of all its folders and files."""
     for parent, folders, files in os.walk(folder, followlinks=True):
         here = Path(parent)
         yield here, sorted(folders), sorted(files)
@@ -146,7 +147,7 @@ def _fits(sizes: dict[Path, int]) -> bool:
     return len(sizes) <= MOST_FILES and sum(sizes.values()) <= MOST_BYTES
 
 
-def _forget_modules(folder: str) -> None:
+def _unload_modules(folder: str) -> None:
     shipped = []
     for name, module in list(sys.modules.items()):
         # Read past `__getattr__`, with which lazy modules would import things.
@@ -157,11 +158,3 @@ def _forget_modules(folder: str) -> None:
         sys.modules.pop(name, None)
     sys.path[:] = [entry for entry in sys.path if not str(entry).startswith(folder)]
     importlib.invalidate_caches()
-
-
-def unsent(suite: Suite) -> tuple[str, ...]:
-    """Name the hidden files that workers lack, since code may fall back on a default for one."""
-    if not (hidden := hidden_in(suite.folder)):
-        return ()
-    more = f" and {len(hidden) - 5:,} more" if hidden[5:] else ""
-    return (f"The cluster's workers do not get {', '.join(hidden[:5])}{more}.",)

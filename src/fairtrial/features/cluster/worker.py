@@ -1,126 +1,154 @@
-"""The Dask task that plays and scores for one driver, for as long as its run lasts."""
+"""The Dask actor that plays and scores trials for one driver, for as long as the run lasts."""
 
 import asyncio
 import os
 import threading
-import time
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import AbstractContextManager, ExitStack, nullcontext
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from distributed import get_client, get_worker, secede
+from distributed import get_worker
 
 import fairtrial
 from fairtrial.clients.middleware import Meter, watching
+from fairtrial.core.base import Frozen
 from fairtrial.core.case import Case
-from fairtrial.core.concurrency import block_on, in_thread
+from fairtrial.core.concurrency import block_on, cancel_all, in_thread
 from fairtrial.core.errors import InputError
-from fairtrial.core.secrets import register_environment_secrets
+from fairtrial.core.score import Score
+from fairtrial.core.secrets import redact_bytes, redacted_json, register_environment_secrets
 from fairtrial.core.trace import Trace
-from fairtrial.features.cluster.line import Line
-from fairtrial.features.cluster.replies import RemoteBudget, RemoteCache
-from fairtrial.features.cluster.worker_setup import Clients, Kit, Share, WorkerPayload
+from fairtrial.features.cluster.rpc import Channel, ChannelClosed, next_batch
+from fairtrial.features.cluster.shared import RemoteBudget, RemoteCache
+from fairtrial.features.cluster.worker_setup import CapShare, Clients, WorkerPayload, WorkerSuite
 from fairtrial.metrics.scoring import score_trace
 from fairtrial.runner.suite_secrets import register_suite_secrets
-from fairtrial.store.rows import blob_rows, body_of
 from fairtrial.targets.play import play
 
-_LOOK_SECONDS = 0.1
+Model = TypeVar("Model", bound=Frozen)
+
+_POLL_SECONDS = 0.1
+_ENDED = b""
 
 # A process has one working folder and one module of each name, so it serves one run at a time.
-_one_run = threading.Lock()
+_run_lock = threading.Lock()
 
 
-def serve(key: str, inbox: str, outbox: str) -> None:
-    """Ends when the driver hangs up, or dies: Dask then cancels the task."""
-    client, tasks = get_client(), get_worker().state.tasks
+class WorkerActor:
+    """Carries batches between Dask's event loop and the run's, which users' code may block."""
 
-    def is_wanted() -> bool:
-        return key in tasks and tasks[key].state != "cancelled"
+    def __init__(self) -> None:
+        self._worker = get_worker()
+        self._key = self._worker.get_current_task()
+        self._outbox = asyncio.Queue[bytes]()
+        self._started = Future[asyncio.AbstractEventLoop]()
+        self._thread = threading.Thread(target=lambda: block_on(self._run()), daemon=True)
+        self._thread.start()
+        self._loop = self._started.result()
 
-    secede()  # type: ignore[no-untyped-call]
-    while not _one_run.acquire(timeout=_LOOK_SECONDS):
-        if not is_wanted():
-            return
-    try:
-        register_environment_secrets()
+    async def put(self, batch: list[bytes]) -> None:
+        """Take a batch from the driver."""
+        self._loop.call_soon_threadsafe(self._receive, batch)
+
+    async def get(self) -> list[bytes]:
+        """Wait for the next batch for the driver."""
+        if _ENDED in (batch := await next_batch(self._outbox)):
+            raise ChannelClosed
+        return batch
+
+    async def stop(self) -> None:
+        """Cancel the trials in flight, and return once the run's clients are closed."""
+        self._loop.call_soon_threadsafe(self._channel.close)
+        await in_thread(self._thread.join)
+
+    def _receive(self, batch: list[bytes]) -> None:
+        try:
+            self._channel.receive(batch)
+        except Exception:  # A call that cannot be unpickled must not leave the driver waiting.
+            self._channel.close()
+
+    async def _run(self) -> None:
+        send = partial(self._worker.loop.add_callback, self._outbox.put_nowait)
         with ExitStack() as stack:
-            block_on(_Tasks(stack).serve(client, inbox, outbox, is_wanted))
-    finally:
-        _one_run.release()
+            stack.callback(send, _ENDED)
+            tasks = _WorkerTasks(stack, send)
+            self._channel = tasks.channel
+            self._started.set_result(asyncio.get_running_loop())
+            # Dask forgets an actor whose driver has died, and has no hook that says so.
+            while not self._channel.closed and self._key in self._worker.state.actors:
+                await asyncio.sleep(_POLL_SECONDS)
+            await tasks.aclose()
 
 
-class _Tasks:
-    """What the driver may call. Results are redacted here, since only we know our own keys."""
+class _WorkerTasks:
+    """The methods that the driver calls. Results are redacted here, where the keys are known."""
 
-    def __init__(self, stack: ExitStack) -> None:
+    def __init__(self, stack: ExitStack, send: Callable[[bytes], None]) -> None:
+        self.channel = Channel(self, send)
         self._stack = stack
-        self._opened: dict[Share, Clients] = {}
-
-    async def serve(
-        self, client: Any, inbox: str, outbox: str, is_wanted: Callable[[], bool]
-    ) -> None:
-        self._line = line = Line(client, inbox, outbox, self)
-        self._stack.callback(line.flush)
-        self._cache = RemoteCache(line)
-        line.tell("arrive")
-        await in_thread(lambda: _hold(line, is_wanted))
-        running = asyncio.all_tasks() - {asyncio.current_task()}
-        for task in running:
-            task.cancel()
-        await asyncio.gather(*running, return_exceptions=True)
-        for clients in self._opened.values():
-            await clients.aclose()
+        self._cache = RemoteCache(self.channel)
+        self._opened: dict[CapShare, Clients] = {}
 
     async def check_version(self, version: str) -> None:
         if version != fairtrial.__version__:
             raise InputError(f"it has Fairtrial {fairtrial.__version__}. Install {version} there.")
 
-    async def open(self, shipment: WorkerPayload) -> Path:
-        """Open the suite, and return the folder in which it runs here."""
-        if shipment.files is None:  # Our stdout is the driver's, which is for its report alone.
+    async def open(self, payload: WorkerPayload) -> Path:
+        """Open the suite once no other run has this worker, and return its folder here."""
+        while not _run_lock.acquire(blocking=False):
+            await asyncio.sleep(_POLL_SECONDS)
+        self._stack.callback(_run_lock.release)
+        register_environment_secrets()
+        if payload.files is None:  # Our stdout is the driver's, which is for its report alone.
             os.dup2(2, 1)
-        self._kit = Kit(shipment, self._stack)
-        register_suite_secrets(self._kit.suite)
-        self._clients(Share())
-        return self._kit.folder
+        self._local = WorkerSuite(payload, self._stack)
+        register_suite_secrets(self._local.suite)
+        self._clients(CapShare())
+        return self._local.folder
 
-    async def play(
-        self, share: Share, budget: int | None, variant: str, case: Case
-    ) -> tuple[str, dict[str, bytes]]:
-        with self._metered(budget):
+    async def play(self, share: CapShare, budget_id: int | None, variant: str, case: Case) -> Trace:
+        with self._metered(budget_id):
             trace = await play(self._clients(share).targets[variant], case)
-        return body_of(trace), dict(blob_rows(trace.blobs))
+        failures = tuple(_redacted(each, rejected=each.rejected) for each in trace.failures)
+        blobs = {name: redact_bytes(data) for name, data in trace.blobs.items()}
+        return _redacted(trace, failures=failures, blobs=blobs)
 
     async def score(
         self,
-        share: Share,
-        budget: int | None,
+        share: CapShare,
+        budget_id: int | None,
         names: list[str],
         case: Case,
         trace: Trace,
         rivals: dict[str, Trace],
-    ) -> dict[str, str]:
-        ctx = self._clients(share).services.ctx.model_copy(update={"cache": self._cache})
-        due = [metric for metric in self._kit.metric_set.of(case) if metric.name in names]
-        with self._metered(budget):
+    ) -> dict[str, Score]:
+        ctx = self._clients(share).judges.ctx.model_copy(update={"cache": self._cache})
+        due = [metric for metric in self._local.metric_set.of(case) if metric.name in names]
+        with self._metered(budget_id):
             scores = await score_trace(due, case, trace, ctx, rivals)
-        return {name: body_of(score) for name, score in scores.items()}
+        return {name: _redacted(score, rejected=score.rejected) for name, score in scores.items()}
 
-    def _metered(self, budget: int | None) -> AbstractContextManager[None]:
-        return (
-            nullcontext() if budget is None else watching(Meter(RemoteBudget(self._line, budget)))
-        )
+    async def aclose(self) -> None:
+        self.channel.close()
+        await cancel_all(list(asyncio.all_tasks() - {asyncio.current_task()}))
+        for clients in self._opened.values():
+            for resource in (*clients.targets.values(), *clients.judges.opened):
+                await resource.aclose()
 
-    def _clients(self, share: Share) -> Clients:
+    def _metered(self, budget_id: int | None) -> AbstractContextManager[None]:
+        if budget_id is None:
+            return nullcontext()
+        return watching(Meter(RemoteBudget(self.channel, budget_id)))
+
+    def _clients(self, share: CapShare) -> Clients:
         if share not in self._opened:
-            self._opened[share] = self._kit.open(share)
+            self._opened[share] = self._local.open_clients(share)
         return self._opened[share]
 
 
-def _hold(line: Line, is_wanted: Callable[[], bool]) -> None:
-    """Not on the loop, which a user's function may be keeping busy."""
-    while not line.closed and is_wanted():
-        time.sleep(_LOOK_SECONDS)
-    line.close()
+def _redacted(result: Model, **not_in_json: Any) -> Model:
+    """Return a copy with no secret and, since it is read from JSON, no unpicklable object."""
+    return result.from_json(redacted_json(result)).model_copy(update=not_in_json)

@@ -1,4 +1,4 @@
-"""What a worker is sent, and how it opens from that the same targets, metrics and judge."""
+"""What a worker is sent, and how the worker opens the driver's targets, metrics and judge."""
 
 import pickle
 from collections.abc import Iterator
@@ -6,6 +6,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import cloudpickle  # type: ignore[import-untyped]
 
 from fairtrial.core.base import Frozen
 from fairtrial.core.case import Case
@@ -17,19 +19,20 @@ from fairtrial.runner.plan import Plan
 from fairtrial.runner.select import variants_of
 from fairtrial.store.record import RunRecord
 from fairtrial.suite.model import Suite
-from fairtrial.targets.registry import Target, open_target
+from fairtrial.targets.registry import open_target
+from fairtrial.targets.target import Target
 
 _RATE = "requests_per_minute"
 
 
-class Share(NamedTuple):
+class CapShare(NamedTuple):
     """One worker's part of the caps on calls."""
 
-    seat: int = 0
-    seats: int = 1
+    position: int = 0
+    workers: int = 1
 
     def of(self, slots: int) -> int:
-        return slots // self.seats + (self.seat < slots % self.seats)
+        return slots // self.workers + (self.position < slots % self.workers)
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,38 +41,29 @@ class WorkerPayload:
     files: list[ShippedFile] | None
     """`None` for workers on this machine, which use the folder where it is."""
     code: bytes
-    """The suite and the cases' own functions. They may need the files before they can be read."""
+    """The suite and the cases' own functions. Unpickling them may need the files."""
     record: RunRecord
     variants: tuple[str, ...]
     concurrency: int
 
 
-@dataclass(frozen=True, slots=True)
-class Clients:
+class Clients(NamedTuple):
     targets: dict[str, Target]
-    services: JudgeContext
-
-    async def aclose(self) -> None:
-        for resource in (*self.targets.values(), *self.services.opened):
-            await resource.aclose()
+    judges: JudgeContext
 
 
-def ship(plan: Plan) -> WorkerPayload:
-    import cloudpickle  # type: ignore[import-untyped]
-
+def make_payload(plan: Plan) -> WorkerPayload:
+    """Return what each worker needs to open the plan's suite. Raises `InputError`."""
     suite = plan.suite
+    variants = variants_of(suite, plan.options.model)
     bare = suite.model_copy(
-        update={
-            "cases": None,
-            "traces": None,
-            "target": None,
-            "variants": variants_of(suite, plan.options.model),
-        }
+        update={"cases": None, "traces": None, "target": None, "variants": variants}
     )
+    # Enough cases for a worker's metric set to meet every metric that only cases list.
+    listing = map(plan.staged.case, plan.staged.first_to_list())
+    cases = [Case(metrics=case.metrics, turns=case.turns) for case in listing]
     try:
-        code = cloudpickle.dumps(
-            (bare, plan.metric_set.functions, plan.metric_set.implied, _with_own_metrics(plan))
-        )
+        code = cloudpickle.dumps((bare, plan.metric_set.functions, plan.metric_set.implied, cases))
     except Exception as error:
         raise InputError(
             f"the suite cannot be sent to workers ({describe(error)}). Name its functions as "
@@ -86,20 +80,21 @@ def ship(plan: Plan) -> WorkerPayload:
 
 
 def has_shared_caps(plan: Plan) -> bool:
-    """Whether it has caps that the driver cannot keep alone, by how many trials it hands out."""
-    return bool(plan.services.opened) or any(_rates(plan.suite.named_variants))
+    """Return whether the plan has caps that the driver cannot keep by limiting trials in flight."""
+    variants = plan.suite.named_variants
+    return bool(plan.services.opened) or _divide_rates(variants, 2) is not variants
 
 
-class Kit:
-    """A shipment, unpacked for as long as the stack is open. Raises `InputError`."""
+class WorkerSuite:
+    """A worker's copy of the suite, kept while the stack is open. Raises `InputError`."""
 
-    def __init__(self, shipment: WorkerPayload, stack: ExitStack) -> None:
-        self._shipment = shipment
-        self.folder = folder = shipment.folder
-        if shipment.files is not None:
-            self.folder = folder = stack.enter_context(unpacked(shipment.files, folder.name))
+    def __init__(self, payload: WorkerPayload, stack: ExitStack) -> None:
+        self._payload = payload
+        self.folder = folder = payload.folder
+        if payload.files is not None:
+            self.folder = folder = stack.enter_context(unpacked(payload.files, folder.name))
         try:
-            suite, functions, implied, cases = pickle.loads(shipment.code)
+            suite, functions, implied, cases = pickle.loads(payload.code)
         except Exception as error:
             raise InputError(
                 f"the suite cannot be read ({describe(error)}). Install there what it imports."
@@ -108,7 +103,7 @@ class Kit:
         suite._base = None
         if suite.path:
             suite._path = folder / suite.path.name
-        self.metric_set = MetricSet(folder, exact=bool(shipment.record.options.get("exact")))
+        self.metric_set = MetricSet(folder, exact=bool(payload.record.options.get("exact")))
         self.metric_set.functions = functions
         for index, listing in enumerate(suite.metrics):
             self.metric_set.add(listing, suite.place("metrics", index))
@@ -116,19 +111,17 @@ class Kit:
             self.metric_set.bind_case_metrics(case)
         self.metric_set.imply(implied)
 
-    def open(self, share: Share) -> Clients:
-        concurrency = self._shipment.concurrency
-        suite = _slowed(self.suite, share.seats)
+    def open_clients(self, share: CapShare) -> Clients:
+        """Open the targets and judges under a share of the caps, and check their fingerprints."""
+        concurrency = self._payload.concurrency
+        suite = _divide_rates(self.suite, share.workers)
         targets = {
             name: open_target(suite.variants[name], self.folder, concurrency)
-            for name in self._shipment.variants
+            for name in self._payload.variants
         }
-        clients = Clients(
-            targets,
-            open_judge_context(
-                suite, self.metric_set, share.of(concurrency), self._shipment.record.judge_scope
-            ),
-        )
+        scope = self._payload.record.judge_scope
+        judges = open_judge_context(suite, self.metric_set, share.of(concurrency), scope)
+        clients = Clients(targets, judges)
         # A function that was sent by value has no source to compare, and cannot differ.
         if suite.path and (other := next(self._differences(clients), None)):
             raise InputError(
@@ -138,49 +131,27 @@ class Kit:
         return clients
 
     def _differences(self, clients: Clients) -> Iterator[str]:
-        record = self._shipment.record
+        record = self._payload.record
         for name, target in clients.targets.items():
             if name in record.variants and target.fingerprint != record.variants[name].fingerprint:
                 yield f'the variant "{name}"'
         for name, metric in self.metric_set.by_name.items():
             if known := record.metrics.get(name):
-                here = clients.services.fingerprint_of(metric, with_options=not known.per_case)
+                here = clients.judges.fingerprint_of(metric, with_options=not known.per_case)
                 if here != known.fingerprint:
                     yield f'the metric "{name}", or its judge,'
 
 
-def _with_own_metrics(plan: Plan) -> list[Case]:
-    """Enough cases for a worker's metric set to meet every metric that only cases list."""
-    cases = map(plan.staged.case, plan.staged.first_to_list())
-    return [Case(metrics=case.metrics, turns=case.turns) for case in cases]
-
-
-def _rates(settings: Any) -> Iterator[float]:
-    """Every cap on requests a minute, however deep: a simulated user has one too."""
-    if isinstance(settings, Frozen | dict):
-        for name, value in dict(settings).items():
-            if name == _RATE and isinstance(settings, Frozen) and value:
-                yield value
-            yield from _rates(value)
-    elif isinstance(settings, tuple | list):
-        for each in settings:
-            yield from _rates(each)
-
-
-def _slowed(settings: Any, factor: int) -> Any:
-    """The settings, with each of their `_rates` divided."""
-    if not any(_rates(settings)):
+def _divide_rates(settings: Any, divisor: int) -> Any:
+    """Divide every `requests_per_minute`, however deep. Return the same object if there is none."""
+    if not isinstance(settings, Frozen | dict | tuple | list):
+        return settings
+    parts = dict(settings if isinstance(settings, Frozen | dict) else enumerate(settings))
+    divided = {key: _divide_rates(part, divisor) for key, part in parts.items()}
+    if isinstance(settings, Frozen) and parts.get(_RATE):
+        divided[_RATE] = parts[_RATE] / divisor
+    if not (changes := {key: part for key, part in divided.items() if part is not parts[key]}):
         return settings
     if isinstance(settings, Frozen):
-        changes = {
-            name: value / factor if name == _RATE and value else _slowed(value, factor)
-            for name, value in settings
-        }
-        return settings.model_copy(
-            update={
-                name: new for name, new in changes.items() if new is not getattr(settings, name)
-            }
-        )
-    if isinstance(settings, dict):
-        return {name: _slowed(value, factor) for name, value in settings.items()}
-    return type(settings)(_slowed(each, factor) for each in settings)
+        return settings.model_copy(update=changes)
+    return divided if isinstance(settings, dict) else type(settings)(divided.values())

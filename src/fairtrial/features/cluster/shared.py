@@ -1,0 +1,140 @@
+"""The budget and the cache of judges' replies, which the driver keeps and all workers share."""
+
+import asyncio
+import itertools
+from collections.abc import AsyncIterator, Hashable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass, field
+
+from fairtrial.clients.middleware import CallBudget
+from fairtrial.core.budget import Quote
+from fairtrial.core.errors import CallFailed
+from fairtrial.core.secrets import redact
+from fairtrial.core.usage import UNKNOWN_USAGE, Replies, ReplyCache, Usage
+from fairtrial.features.cluster.rpc import Channel
+
+
+@dataclass(slots=True)
+class _Claim:
+    keys: list[str] = field(default_factory=list)
+    released: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+class SingleFlight:
+    """Lets only the first look-up that misses a reply ask for it, while the others wait.
+
+    A look-up claims all its missing keys at once, or waits with no claim, so none can deadlock.
+    """
+
+    cache: ReplyCache
+
+    def __init__(self) -> None:
+        self._by_holder: dict[Hashable, _Claim] = {}
+        self._by_key: dict[str, _Claim] = {}
+
+    async def claim(self, holder: Hashable, keys: Sequence[str]) -> Replies:
+        """Return the cached replies, once no other holder is asking for the missing ones."""
+        claim = self._by_holder[holder] = _Claim()
+        while not claim.released.is_set():
+            async with self.cache.looking_up(keys) as found:
+                missing = [key for key in keys if key not in found]
+            other = next((self._by_key[key] for key in missing if key in self._by_key), None)
+            if other is None:
+                claim.keys = missing
+                self._by_key.update(dict.fromkeys(missing, claim))
+                return found
+            await other.released.wait()
+        return {}
+
+    def release(self, holder: Hashable) -> None:
+        if claim := self._by_holder.pop(holder, None):
+            for key in claim.keys:
+                del self._by_key[key]
+            claim.released.set()
+
+
+class DriverServices:
+    """The methods that one worker calls on the driver, and what that worker now holds."""
+
+    def __init__(self, replies: SingleFlight) -> None:
+        self._replies = replies
+        self._claim_ids: set[int] = set()
+        self._budget_ids = itertools.count()
+        self._budgets: dict[int, tuple[CallBudget, set[int]]] = {}
+        """For each task under a cost cap, its budget and the tickets of its calls in flight."""
+
+    async def claim(self, claim_id: int, keys: list[str]) -> Replies:
+        self._claim_ids.add(claim_id)
+        return await self._replies.claim((self, claim_id), keys)
+
+    async def release_claim(self, claim_id: int) -> None:
+        self._claim_ids.discard(claim_id)
+        self._replies.release((self, claim_id))
+
+    def release_all_claims(self) -> None:
+        """Leave the requests of a lost worker to the other workers."""
+        while self._claim_ids:
+            self._replies.release((self, self._claim_ids.pop()))
+
+    async def put(self, replies: Replies, spent: Usage) -> None:
+        await self._replies.cache.put(replies, spent)
+
+    @contextmanager
+    def lending(self, budget: CallBudget) -> Iterator[int]:
+        """Yield an id by which the worker may draw on the budget during the block."""
+        budget_id = next(self._budget_ids)
+        self._budgets[budget_id] = (budget, set())
+        try:
+            yield budget_id
+        finally:
+            for ticket in self._budgets.pop(budget_id)[1]:  # A lost call may still be billed.
+                budget.release(ticket, [UNKNOWN_USAGE])
+
+    async def reserve_call(self, budget_id: int, quote: Quote) -> int:
+        if budget_id in self._budgets:
+            budget, tickets = self._budgets[budget_id]
+            ticket = await budget.reserve(quote)
+            if budget_id in self._budgets:
+                tickets.add(ticket)
+                return ticket
+            budget.release(ticket, None)
+        raise CallFailed("its trial has ended")
+
+    async def release_call(self, budget_id: int, ticket: int, paid: Sequence[Usage] | None) -> None:
+        if budget_id in self._budgets:
+            budget, tickets = self._budgets[budget_id]
+            tickets.remove(ticket)
+            budget.release(ticket, paid)
+
+
+class RemoteCache:
+    """A worker's proxy for the driver's `ReplyCache`."""
+
+    def __init__(self, channel: Channel) -> None:
+        self._channel = channel
+        self._claim_ids = itertools.count()
+
+    @asynccontextmanager
+    async def looking_up(self, keys: Sequence[str]) -> AsyncIterator[Replies]:
+        claim_id = next(self._claim_ids)
+        try:
+            yield await self._channel.call("claim", claim_id, keys)
+        finally:
+            self._channel.notify("release_claim", claim_id)
+
+    async def put(self, replies: Replies, spent: Usage) -> None:
+        await self._channel.call("put", {key: redact(text) for key, text in replies.items()}, spent)
+
+
+@dataclass(frozen=True, slots=True)
+class RemoteBudget:
+    """A worker's proxy for one task's `ChildBudget`."""
+
+    channel: Channel
+    budget_id: int
+
+    async def reserve(self, quote: Quote) -> int:
+        return int(await self.channel.call("reserve_call", self.budget_id, quote))
+
+    def release(self, ticket: int, paid: Sequence[Usage] | None) -> None:
+        self.channel.notify("release_call", self.budget_id, ticket, paid)
