@@ -100,10 +100,16 @@ class ReportSection(NamedTuple):
     applies: str
     """Takes a stored run, and says whether it has this section."""
     compute: str
-    """Takes a stored run, and returns the field's value. Its `verdict`, if any, joins the run's."""
+    """Takes a stored run, and returns the field's value.
+
+    The value's `verdict`, if any, joins the run's. Its `headline`, if any, is the banner when the
+    value fails the run or no gate applies.
+    """
     render: str
     """Takes that value, and returns sections of blocks."""
     place: Literal["after metrics", "after comparisons", "in place of the results"]
+    hides_failures: bool = False
+    """Whether to leave out the first failures, as when all but one variant are bound to lose."""
 
 
 REPORT_SECTIONS = {
@@ -124,6 +130,7 @@ REPORT_SECTIONS = {
         "features.leaderboard.result:leaderboard_of",
         "features.leaderboard.render:brief_sections",
         "after comparisons",
+        hides_failures=True,
     ),
 }
 
@@ -147,5 +154,7 @@ WRITERS = {
     "comparison page": "viewer.export:write_comparison_page",
     "data frame": "features.exchange.tables:data_frame",
     "labels": "features.labels.csv:set_labels_aside",
+    "openai-evals": "features.openai_evals.export:write_openai_evals",
+    "comparative": "features.leaderboard.render:write_comparative",
 }
-"""What the kernel writes in a format that a feature or the viewer knows."""
+"""Functions that write a format which only a feature or the viewer knows."""
