@@ -38,7 +38,7 @@ def run_record(
         if suite.path:
             fields["suite_path"] = suite.path.as_posix()
             fields["suite_text"] = redact_suite_text(read_text(suite.path))
-        suite, folder = suite.title, suite.folder
+        folder = suite.folder
     commit, dirty = _git_state(folder) if folder else (None, False)
     versions = {"fairtrial": fairtrial.__version__}
     if priced:
@@ -46,7 +46,7 @@ def run_record(
 
         versions["genai-prices"] = version("genai-prices")
     return RunRecord(
-        suite=suite,
+        suite=suite if isinstance(suite, str) else suite.title,
         variants=variants,
         metrics=metrics,
         git_commit=commit,

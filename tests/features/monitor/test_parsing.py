@@ -7,7 +7,7 @@ import pytest
 from fairtrial.capture.redaction import Redactor
 from fairtrial.core.case import Case
 from fairtrial.core.trace import Trace
-from fairtrial.features.monitor.intake import Parsed, Parser
+from fairtrial.features.monitor.intake import Haul, Parser
 from fairtrial.features.monitor.tail import Line
 from fairtrial.logs.settings import LogSource
 from tests.support.following import chat
@@ -18,14 +18,14 @@ def parsed(*records, hook=None, **source):
     texts = (each if isinstance(each, str) else json.dumps(each) for each in records)
     lines = [Line("log", number, text.encode()) for number, text in enumerate(texts, 1)]
     with closing(Parser(LogSource(path="log", **source), hook and Redactor(hook))) as parser:
-        parsed: Parsed = parser.lines(lines)
-        if parsed.spans:
-            parser.whole_trace(parsed, [span.body for span in parsed.spans])
-    return parsed
+        batch: Haul = parser.lines(lines)
+        if batch.spans:
+            parser.whole_trace(batch, [span.body for span in batch.spans])
+    return batch
 
 
-def answers(parsed):
-    return [Trace.from_json(arrival.trace).answer for arrival in parsed.arrivals]
+def answers(batch):
+    return [Trace.from_json(arrival.trace).answer for arrival in batch.arrivals]
 
 
 def span(**attributes):
@@ -37,14 +37,14 @@ def span(**attributes):
 def test_a_proxys_exchange_is_a_trace_and_its_model_is_metadata():
     request = {"model": "small", "messages": [{"role": "user", "content": "Hi"}]}
     response = {"choices": [{"message": {"role": "assistant", "content": "Hello"}}]}
-    parsed = parsed({"request": request, "response": response})
-    assert answers(parsed) == ["Hello"]
-    assert Case.from_json(parsed.arrivals[0].case).metadata == {"variant": "small"}
+    batch = parsed({"request": request, "response": response})
+    assert answers(batch) == ["Hello"]
+    assert Case.from_json(batch.arrivals[0].case).metadata == {"variant": "small"}
 
 
 def test_fields_name_the_parts_of_a_record_after_a_byte_order_mark():
-    parsed = parsed('\ufeff{"q": "Hi", "a": "Hello"}\r\n', fields={"input": "q", "answer": "a"})
-    assert answers(parsed) == ["Hello"]
+    batch = parsed('\ufeff{"q": "Hi", "a": "Hello"}\r\n', fields={"input": "q", "answer": "a"})
+    assert answers(batch) == ["Hello"]
 
 
 @pytest.mark.parametrize(
@@ -57,9 +57,9 @@ def test_fields_name_the_parts_of_a_record_after_a_byte_order_mark():
     ],
 )
 def test_a_bad_line_is_counted_and_located_and_the_next_is_read(record, problem):
-    parsed = parsed(record, chat(2))
-    assert (answers(parsed), parsed.counts["", "unreadable"]) == (["good"], 1)
-    assert parsed.problems[0].startswith("log:1:") and problem in parsed.problems[0]
+    batch = parsed(record, chat(2))
+    assert (answers(batch), batch.counts["", "unreadable"]) == (["good"], 1)
+    assert batch.problems[0].startswith("log:1:") and problem in batch.problems[0]
 
 
 @pytest.mark.parametrize("record", [span(), chat(1, "Call 5551234567")])
