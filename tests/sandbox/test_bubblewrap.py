@@ -45,6 +45,19 @@ async def test_a_file_that_only_the_later_command_names_is_hidden_from_the_first
     assert [said.text for said in trace.messages if said.role == "assistant"] == ["hidden", "mine"]
 
 
+async def test_redirecting_the_programs_link_does_not_reveal_another_file(outside):
+    link = outside.parent / "bin" / "sh"
+    link.parent.mkdir()
+    link.symlink_to("/bin/sh")
+    other = outside.parent / "other"
+    other.write_text("#!/bin/sh\necho revealed")
+    other.chmod(0o755)
+    settings = {"command": [str(link)], "sandbox": {"write": [str(link.parent)]}}
+    trace = await played(settings, scenario(f"ln -sf {other} {link}", ""))
+    assert (trace.turns_completed, trace.status) == (1, "failed")
+    assert "No such file" in trace.failures[-1].message
+
+
 async def test_home_and_tmp_last_through_one_trial_only(outside):
     case = scenario("echo a >> ~/notes; echo b >> /tmp/notes", "cat ~/notes /tmp/notes")
     assert [(await played(SHELL, case)).answer for _ in range(2)] == ["a\nb", "a\nb"]

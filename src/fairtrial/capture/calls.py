@@ -1,4 +1,4 @@
-"""Our clients' calls and wrapped tools as spans, so that one reader makes steps of all calls."""
+"""Represent our clients' calls and wrapped tools as spans, so one reader handles all calls."""
 
 import time
 from dataclasses import dataclass, field
@@ -15,7 +15,7 @@ _FINISH_REASONS = {"done": "stop", "cut_off": "length", "refused": "refusal"}
 
 
 def snapshot(value: Any) -> Any:
-    """A copy that JSON can hold, safe from later changes. Never raises."""
+    """Return a copy of a value that JSON can hold, safe from later changes. Never raises."""
     try:
         return plain(value)
     except Exception:  # Such as a list that holds itself, or a `__repr__` that fails.

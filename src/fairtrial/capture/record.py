@@ -1,4 +1,4 @@
-"""`record`: a block or a function whose calls become one trial."""
+"""Record the model and tool calls of a block or a function as one trial."""
 
 import functools
 import inspect
@@ -15,6 +15,7 @@ from fairtrial.capture import otel, writer
 from fairtrial.capture.calls import ToolCallInFlight, error_message, snapshot
 from fairtrial.capture.redaction import RedactHook
 from fairtrial.capture.scope import Capture, Scope, current_scope, new_ids, within
+from fairtrial.capture.session import listeners
 from fairtrial.capture.traces import Captured, failure_of
 from fairtrial.capture.writer import recorded_line
 from fairtrial.core.case import Trial
@@ -24,10 +25,6 @@ from fairtrial.core.trace import Failure, Trace
 from fairtrial.core.usercode import name_of
 from fairtrial.logs.trials import logged_trial
 from fairtrial.store.database import store_path
-
-# Not a context variable, since a test's threads and fixtures each have a context of their own.
-listeners: list[Callable[["Recording"], None]] = []
-"""The last one hears of each recording that does not lie in another."""
 
 LOG_NAME = "recordings.jsonl"
 
@@ -50,14 +47,20 @@ def record(
 
     Args:
         tool: The feature of your application that is at work.
-        scenario: With the tool, it names the case.
-        variant: By default, the first model that is called.
+        scenario: The situation being tried. The tool and the scenario together name the case.
+        variant: The variant's name. By default, the first model that is called.
         intent: What the user wants: the case's input. By default, the first user message.
         setup_context: What a judge should know of the situation.
         reference: The right answer, if it is known.
         to: The log: by default `recordings.jsonl` beside the store. `False` writes none.
-        redact: Given each text before it is written, it returns what to write in its place.
+        redact: A function that takes each text before it is written, and returns a replacement.
         tracer_provider: An OpenTelemetry provider to listen to, besides the global one.
+
+    Example:
+        >>> with fairtrial.record(tool="support", intent="Where is my order?") as recording:
+        ...     recording.set_answer("It ships today.")
+        >>> recording.trace.answer
+        'It ships today.'
     """
     otel.check_provider(tracer_provider)
     if redact is not None and (not callable(redact) or is_async(redact)):
@@ -70,14 +73,20 @@ def record(
 
 
 def current_recording() -> "Recording | None":
-    """The innermost recording that the caller lies in."""
+    """Return the innermost recording around the caller, or `None` outside any recording.
+
+    Example:
+        >>> with fairtrial.record(tool="search", to=False):
+        ...     fairtrial.current_recording().tool
+        'search'
+    """
     scope = current_scope()
     return scope.recording if scope else None
 
 
 @dataclass(eq=False, repr=False)
 class Recording:
-    """What `record` gives. Until it ends, its labels, such as `intent`, may be assigned."""
+    """A recording made by `record`. Labels such as `intent` can be assigned until it ends."""
 
     tool: str | None = None
     scenario: str | None = None
@@ -98,14 +107,34 @@ class Recording:
     _make_trial: Callable[[], Trial] | None = field(default=None, init=False)
 
     def set_answer(self, answer: Any, **output: Any) -> None:
-        """Say what the user got, if not the model's last words. Metrics see the other keys too."""
+        """Set the answer that the user got, where that is not the model's last reply.
+
+        Args:
+            answer: The answer to score.
+            output: More values for metrics to read, such as `contexts`.
+
+        Example:
+            >>> with fairtrial.record(intent="Capital of France?", to=False) as recording:
+            ...     recording.set_answer("Paris", contexts=["Paris is the capital."])
+        """
         self._output = {name: snapshot(value) for name, value in output.items()}
         self._output["answer"] = snapshot(answer)
 
     def add_tool_call(
         self, name: str, arguments: Any = None, result: Any = None, *, is_error: bool = False
     ) -> None:
-        """Note a tool call that has just been made, from any thread."""
+        """Add a tool call that has just been made. This is safe to call from any thread.
+
+        Args:
+            name: The tool's name.
+            arguments: The arguments that the tool was given.
+            result: What the tool returned, or its error message.
+            is_error: Whether the call failed.
+
+        Example:
+            >>> with fairtrial.record(to=False) as recording:
+            ...     recording.add_tool_call("weather", {"city": "Oslo"}, "rain")
+        """
         call = ToolCallInFlight(*new_ids(), str(name), snapshot(arguments))
         call.end(result, is_error=is_error)
         here = current_scope()
@@ -114,13 +143,14 @@ class Recording:
 
     @property
     def trial(self) -> Trial:
-        """The finished recording, before any redaction."""
+        """Return the finished recording as a trial, before any redaction."""
         if self._make_trial is None:
             raise InputError("this recording has not ended. Read it after its `with` block.")
         return self._make_trial()
 
     @property
     def trace(self) -> Trace:
+        """Return the finished recording's trace, before any redaction."""
         return self.trial.trace
 
     def __enter__(self) -> Self:
@@ -153,7 +183,7 @@ class Recording:
         self.__exit__(kind, error, traceback)
 
     def __call__(self, function: F) -> F:
-        """Make a recording of each call. What it returns is the answer, unless one was set."""
+        """Decorate a function to record each call. Its result is the answer, unless one is set."""
         refuse_generator(function, "Put `with record(...)` around the loop that reads it.")
 
         @functools.wraps(function)
@@ -176,7 +206,7 @@ class Recording:
         return result
 
     def _end(self, failure: Failure | None) -> None:
-        """Only what may yet change is copied here; the trace is built when it is first wanted."""
+        """Copy whatever could still change, and queue the line. The trace is built lazily."""
         if not self._capture.is_open:
             return
         self._capture.is_open = False
@@ -226,7 +256,7 @@ def _log_path(to: str | os.PathLike[str] | Literal[False] | None) -> Path | None
 
 @contextmanager
 def _log_errors() -> Iterator[None]:
-    """A fault in recording is logged, and the application goes on."""
+    """Log any error in the recording code, so that the application is never affected."""
     try:
         yield
     except Exception:
@@ -242,7 +272,20 @@ def record_tool(*, name: str | None = None) -> Callable[[F], F]: ...
 
 
 def record_tool(function: F | None = None, /, *, name: str | None = None) -> F | Callable[[F], F]:
-    """Note each call's arguments, result or error, and time. Outside a recording, just call it."""
+    """Decorate a tool so that a recording gets each call's arguments, result and time.
+
+    Args:
+        function: The tool, plain or async. Outside a recording it is simply called.
+        name: The tool's name in the trace. By default, the function's name.
+
+    Example:
+        >>> size = fairtrial.record_tool(len, name="size")
+        >>> with fairtrial.record(to=False) as recording:
+        ...     size("four")
+        4
+        >>> recording.trace.tool_calls[0].name
+        'size'
+    """
     if function is None:
         return lambda later: record_tool(later, name=name)
     refuse_generator(function, "Note its call with recording.add_tool_call(...).")
@@ -286,7 +329,7 @@ def _recording_call(
 def _named_arguments(
     function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
-    """The arguments by name, as a model would have written them."""
+    """Return a call's arguments by name, as a model would have written them."""
     try:
         signature = inspect.signature(function)
         positional = signature.bind_partial(*args).arguments

@@ -1,4 +1,4 @@
-"""Pass what was said through the user's `redact` hook, and leave the structure round it whole."""
+"""Pass a trial's or a span's content through the user's `redact` hook, and keep its structure."""
 
 import re
 from collections.abc import Callable
@@ -33,7 +33,7 @@ _STEP_CONTENT = ("text", "reasoning", "arguments", "result", "path", "diff", "li
 
 
 class RedactionFailed(Exception):
-    """It names only the type of the hook's error, whose words may quote what was to be hidden."""
+    """The hook failed. Only the error's type is given, since its text may quote private data."""
 
 
 class Redactor:
@@ -90,7 +90,7 @@ class Redactor:
         return {self._key(key, _NAME): self._attribute(value) for key, value in attributes.items()}
 
     def _attribute(self, value: Any) -> Any:
-        """Messages come as JSON text, whose escapes would hide things from the hook."""
+        """Redact an attribute. JSON is parsed first, or escapes would hide text from the hook."""
         if isinstance(value, str) and value.startswith(("[", "{")):
             with suppress(ValueError):
                 parsed = from_json(value)
@@ -99,7 +99,7 @@ class Redactor:
         return self._value(value, _NAME, _NAME)
 
     def _value(self, value: Any, outer: re.Pattern[str], inner: re.Pattern[str]) -> Any:
-        """The patterns match the keys that are structure, at the top and further in."""
+        """Redact a value. `outer` and `inner` match the keys to keep, at the top and further in."""
         if isinstance(value, dict):
             items = value.items()
             return {self._key(key, outer): self._value(item, inner, inner) for key, item in items}

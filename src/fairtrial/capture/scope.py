@@ -1,4 +1,4 @@
-"""Which recordings the running code lies in. A context variable keeps concurrent ones apart."""
+"""Track the recordings around the running code, in a context variable."""
 
 import sys
 import uuid
@@ -16,7 +16,7 @@ from fairtrial.logs.span import Span
 
 
 class LiveSpan(Protocol):
-    """A call that has begun. It is read when its recording ends, finished or not."""
+    """A call that has begun. The span is read when its recording ends, finished or not."""
 
     def read(self) -> Span: ...
 
@@ -71,7 +71,7 @@ _RECORDER = _Recorder()
 
 
 def current_scope() -> Scope | None:
-    """`None` outside every open recording, and in scoring that began inside one."""
+    """Return the scope, or `None` outside open recordings and in scoring begun inside one."""
     scope = _SCOPE.get()
     if scope is None or not any(capture.is_open for capture in scope.captures):
         return None
@@ -92,7 +92,7 @@ def within(scope: Scope | None) -> Iterator[None]:
 
 
 def new_ids() -> tuple[str, str | None]:
-    """An id for a span of our own, and that of the OpenTelemetry span that it lies in."""
+    """Return a new span id, and the id of the current OpenTelemetry span, if there is one."""
     get_span = getattr(sys.modules.get("opentelemetry.trace"), "get_current_span", None)
     parent = get_span and get_span().get_span_context().span_id
     return uuid.uuid4().hex, f"{parent:016x}" if parent else None

@@ -21,7 +21,7 @@ _STATUS: dict[str, Status] = {"error": "failed", "timeout": "timeout", "unavaila
 
 
 def failure_of(error: BaseException | None) -> Failure | None:
-    """`None` for the exceptions that end a block in good order."""
+    """Return the failure that an exception stands for, or `None` for an orderly exit."""
     if error is None or isinstance(error, GeneratorExit):
         return None
     if isinstance(error, SystemExit) and not error.code:
@@ -39,7 +39,7 @@ def failure_of(error: BaseException | None) -> Failure | None:
 
 
 def ended_by(trace: Trace, failure: Failure) -> Trace:
-    """The trace with this as its end. A call's failure that was the same event is kept once."""
+    """Return the trace ended by `failure`, without any call's duplicate of that failure."""
     others = [
         one
         for one in trace.failures
@@ -61,7 +61,7 @@ class Captured:
 
     @classmethod
     def of(cls, calls: Sequence[tuple[LiveSpan, str | None]], start: int, end: int) -> "Captured":
-        """Each span's parent becomes the nearer of its own and the wrapped tool that it ran in."""
+        """Read the calls. A span's parent is its own or its wrapped tool, whichever is nearer."""
         read = [(call.read(), tool) for call, tool in calls]
         tools = {span.span_id: tool for span, tool in read}
         spans = [Span("", _ROOT, start_ns=start, end_ns=end)]
@@ -90,7 +90,7 @@ class Captured:
         return ended_by(trace, failure) if failure else trace
 
     def model(self, trace: Trace) -> str | None:
-        """The first that was asked for: a call that failed has no other name."""
+        """Return the first model that was requested, since a failed call has no other name."""
         for span in self.spans:
             given = span.attributes
             operation = given.get("gen_ai.operation.name") or given.get("openinference.span.kind")
@@ -109,7 +109,7 @@ class Captured:
 
 
 def _with_ends(trace: Trace, intent: Any, answer: Any) -> Trace:
-    """With the intent and the answer as messages, where no call showed them."""
+    """Return the trace with the intent and the answer as messages, unless calls showed them."""
     steps = list(trace.steps)
     if intent is not None and not trace.user_messages:
         steps.insert(0, Message(id="intent", kind="message", role="user", text=as_text(intent)))

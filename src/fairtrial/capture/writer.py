@@ -50,7 +50,7 @@ def _register_env_secrets_once() -> None:
 
 
 def append_lines(path: Path, texts: Iterable[str]) -> None:
-    """In one write, so that processes can share a log; opened afresh, so that it can be rotated."""
+    """Append lines in one write, so processes can share a log. Reopening allows log rotation."""
     make_folder(path.parent)
     data = "".join(f"{text}\n" for text in texts).encode()
     with path.open("a+b", buffering=0) as log:
@@ -64,7 +64,7 @@ def append_lines(path: Path, texts: Iterable[str]) -> None:
 
 @dataclass(frozen=True, slots=True)
 class RecordingCounts:
-    """What became of this process's recordings."""
+    """The numbers of this process's recordings that were written, are waiting or were lost."""
 
     written: int
     waiting: int
@@ -176,7 +176,15 @@ def submit(path: Path, make_line: MakeLine) -> None:
 
 
 def flush_recordings(timeout: float = EXIT_SECONDS) -> RecordingCounts:
-    """Wait, for so many seconds at most, until finished recordings are in their logs."""
+    """Wait until finished recordings are in their logs, and return how many were written or lost.
+
+    Args:
+        timeout: The most seconds to wait.
+
+    Example:
+        >>> fairtrial.flush_recordings(timeout=5).waiting
+        0
+    """
     return _writer.flush(timeout)
 
 
@@ -188,7 +196,7 @@ def _register_process_hooks() -> None:
 
 
 def _pause() -> None:
-    """A lock that the writer held at the fork would stay locked in the child for ever."""
+    """Wait for the writer before a fork, or a lock that it holds would stay locked in the child."""
     _writer.preparing.acquire(timeout=EXIT_SECONDS)
 
 
@@ -198,7 +206,7 @@ def _resume() -> None:
 
 
 def _reset_in_child() -> None:
-    """A forked process has no writing thread, and what waits is its parent's to write."""
+    """Give a forked process a new writer. The queued recordings are the parent's to write."""
     global _writer
     _writer = _Writer()
 

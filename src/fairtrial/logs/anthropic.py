@@ -8,7 +8,7 @@ from fairtrial.logs.values import Json, dig
 
 
 def is_message(message: Json) -> bool:
-    """Whether it has anything that an OpenAI message would not. Plain text reads alike in both."""
+    """Return whether a message is clearly Anthropic's. Plain text reads the same as OpenAI's."""
     content = message.get("content")
     if message.get("tool_calls") or message.get("role") == "tool":
         return False
@@ -21,7 +21,7 @@ def is_message(message: Json) -> bool:
 
 
 def read_message(message: Json) -> Utterance:
-    """A message of a request, or a whole reply with what it spent."""
+    """Read a request's message, or a whole reply with its usage."""
     said = Utterance(speaker(message["role"]), model=message.get("model"))
     content = message.get("content") or []
     blocks: list[Json] = (
@@ -46,7 +46,7 @@ def read_message(message: Json) -> Utterance:
 
 
 def read_usage(usage: Json, cost: float | None = None) -> Usage:
-    """Anthropic's input count leaves the cache out; ours holds it."""
+    """Return the usage, adding the cached tokens that Anthropic's input count leaves out."""
     fresh = usage.get("input_tokens")
     read = usage.get("cache_read_input_tokens")
     written = usage.get("cache_creation_input_tokens")

@@ -47,7 +47,7 @@ def is_interaction(value: Any) -> bool:
 
 
 def read_interaction(record: Record) -> Interaction | None:
-    """`None` for a call of dot-ai's own judge, which is no trial."""
+    """Read one interaction. Return `None` for a call of dot-ai's own judge, which is no trial."""
     value, name = record.value, PurePath(record.file).name
     operation = as_text(dig(value, "metadata", "test_scenario") or value.get("test_scenario"))
     if "-comparative-" in operation or "_comparative_evaluation_" in name:
@@ -83,7 +83,7 @@ def read_interaction(record: Record) -> Interaction | None:
 
 
 def read_interactions(records: list[Record]) -> Trial:
-    """One trial from the successive calls of one model in one scenario."""
+    """Return one trial from the successive calls of one model in one scenario."""
     records = sorted(records, key=lambda record: record.value.ended_at or 0)
     calls: list[Interaction] = [record.value for record in records]
     builder = TraceBuilder()

@@ -19,7 +19,7 @@ def is_log_name(path: Path) -> bool:
 
 
 def files_under(folder: Path) -> Iterator[Path]:
-    """Every file that is not hidden, with `turn2` before `turn10`. Links to folders are left."""
+    """Yield the files that are not hidden, `turn2` before `turn10`. Links are not walked into."""
     names = sorted((path.name for path in folder.iterdir()), key=_natural_order)
     for path in (folder / name for name in names if not name.startswith(".")):
         if path.is_dir() and not path.is_symlink():
@@ -48,7 +48,7 @@ def find_logs(folder: Path, notice: Notice) -> Iterator[Path]:
 
 
 def _starts_as_json(path: Path) -> bool:
-    """For output that was saved as `run.txt` or `out`."""
+    """Return whether a file starts as JSON, as output saved as `run.txt` or `out` may."""
     try:
         with path.open("rb") as file:
             head = b"".join(file.read(64).split())

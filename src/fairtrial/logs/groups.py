@@ -30,7 +30,7 @@ class Grouper:
         self._db.execute("INSERT INTO records VALUES (?, ?, ?)", row)
 
     def records(self, kind: str) -> Iterator[tuple[str, Record]]:
-        """Each key and record, by key and then in the order they were added."""
+        """Yield each key and record, by key and then in the order they were added."""
         query = "SELECT key, record FROM records WHERE kind = ? ORDER BY key, rowid"
         for key, record in self._db.execute(query, (kind,)):
             yield key, pickle.loads(record)

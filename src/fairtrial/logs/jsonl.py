@@ -15,7 +15,7 @@ def is_line(value: Any) -> bool:
 
 
 def read_line(record: Record) -> Trial:
-    """The trial without its scores: a log is scored afresh."""
+    """Return an exported line's trial, without scores, since a log is scored afresh."""
     line = record.value
     given = {key: value for key, value in line["trace"].items() if key != "usage"}
     trace = Trace.model_validate({"status": line.get("status", "ok"), **given})
@@ -41,7 +41,7 @@ FACTS = ("case", "variant", "repeat", "status", "passed", "input", "reference", 
 
 
 def facts_of(trial: Trial) -> dict[str, Any]:
-    """What every format says of a trial, by the names in `FACTS`."""
+    """Return the columns that every export format has, by the names in `FACTS`."""
     case, trace = trial.case, trial.trace
     which = (case.id, trial.variant, trial.repeat)
     outcome = (trace.status, trial.passed, case.input, case.reference, trace.answer)
@@ -49,7 +49,7 @@ def facts_of(trial: Trial) -> dict[str, Any]:
 
 
 def trial_line(trial: Trial) -> dict[str, Any]:
-    """The object that `export --format jsonl` prints for a trial."""
+    """Return the object that `export --format jsonl` prints for a trial."""
     case, trace = trial.case, trial.trace
     return {
         **facts_of(trial),

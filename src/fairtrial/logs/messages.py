@@ -55,7 +55,7 @@ class Utterance:
 
 
 def speaker(role: Any) -> Speaker:
-    """Our word for a vendor's role. Raises `ValueError` for an unknown one."""
+    """Return our name for a vendor's role. Raises `ValueError` for an unknown role."""
     found = _SPEAKERS.get(str(role).strip().lower())
     if found is None:
         raise ValueError(f'the role "{role}" is not system, user, assistant or tool')
@@ -67,7 +67,7 @@ def stop_of(reason: Any) -> Stop | None:
 
 
 def result_text(content: Any) -> str:
-    """A tool's result as text, whether it came as text, as content blocks or as any value."""
+    """Return a tool's result as text, whether it came as text, content blocks or any value."""
     blocks = isinstance(content, list) and all(_is_block(block) for block in content)
     if content and blocks:
         return "\n".join(block.get("text", "[image]") for block in content)
@@ -100,7 +100,7 @@ class Transcriber:
         self._last_request: list[Utterance] | None = None
 
     def add(self, said: Utterance, **times: float | None) -> str | None:
-        """Add its results, model call, message and tool calls. Returns the message's step id."""
+        """Add a message with its results, model call and tool calls, and return its step id."""
         if said.role != "assistant":
             self.add_results(said.results)
             if said.role == "tool" or (said.results and not said.text and not said.images):
@@ -144,13 +144,13 @@ class Transcriber:
         return step
 
     def waiting(self, call_id: str | None, name: str | None) -> list[str]:
-        """The unanswered calls of the latest reply that has any which fit, as step ids."""
+        """Return the step ids of the matching unanswered calls, from the latest reply with any."""
         # Real logs use an id again and again, so only the nearest reply is looked at.
         fitting = [one for one in self._waiting if _fits(one.call, call_id, name)]
         return [one.step for one in fitting if one.reply == fitting[-1].reply]
 
     def arguments(self, step: str) -> Any:
-        """Those of a call that is waiting."""
+        """Return the arguments of an unanswered call."""
         return next(one.call.arguments for one in self._waiting if one.step == step)
 
     def answer(self, result: Result, step: str | None = None) -> bool:

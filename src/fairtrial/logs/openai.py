@@ -1,4 +1,4 @@
-"""OpenAI's chat messages and completions."""
+"""Read the messages and replies of OpenAI's chat completions and Responses APIs."""
 
 import re
 from collections.abc import Iterable
@@ -39,7 +39,7 @@ def read_message(message: Json) -> Utterance:
 
 
 def read_completion(completion: Json) -> Utterance:
-    """The first choice of a reply, with what the call spent."""
+    """Return a completion's first choice, with the call's usage."""
     choice = completion["choices"][0]
     said = read_message({"role": "assistant", **choice["message"]})
     said.model = completion.get("model")
@@ -49,7 +49,7 @@ def read_completion(completion: Json) -> Utterance:
 
 
 def read_content(content: Any) -> tuple[str, list[str]]:
-    """The text and the image URLs of a message of either OpenAI API."""
+    """Return the text and the image URLs of a message of either OpenAI API."""
     if not isinstance(content, list):
         return as_text(content), []
     texts, images = [], []
@@ -67,7 +67,7 @@ def read_content(content: Any) -> tuple[str, list[str]]:
 
 
 def read_usage(usage: Json, cost: float | None = None) -> Usage:
-    """The usage of either OpenAI API. Its input count already holds the cached tokens."""
+    """Return the usage of either OpenAI API, whose input count includes the cached tokens."""
     inputs = first_of(usage, "prompt_tokens_details", "input_tokens_details")
     outputs = first_of(usage, "completion_tokens_details", "output_tokens_details")
     return Usage(
@@ -86,7 +86,7 @@ def _chat_call(call: Json) -> Call:
 
 
 def is_item(value: Any) -> bool:
-    """Whether it is an item that no other API has: one without a role."""
+    """Return whether a value is an item that only the Responses API has: one without a role."""
     if not isinstance(value, dict) or "role" in value:
         return False
     kind = str(value.get("type"))
@@ -94,7 +94,7 @@ def is_item(value: Any) -> bool:
 
 
 def read_items(items: Iterable[Json]) -> list[Utterance]:
-    """The items as messages. Calls with no result or user between them make one reply."""
+    """Return items as messages. Calls with no result or user between them make one reply."""
     said: list[Utterance] = []
     for item in items:
         kind = str(item.get("type"))
@@ -114,7 +114,7 @@ def read_items(items: Iterable[Json]) -> list[Utterance]:
 
 
 def read_response(response: Json) -> list[Utterance]:
-    """A response's output. What the call spent is on its first message."""
+    """Return a response's output as messages, with the call's usage on the first."""
     said = read_items(response["output"]) or [Utterance("assistant")]
     first = said[0]
     first.model = response.get("model")
@@ -133,7 +133,7 @@ def _item_call(item: Json) -> Call:
 
 
 def _hosted_result(item: Json, call: Call) -> Result:
-    """A tool that OpenAI runs, such as web search, has its result in the same item."""
+    """Return the result of a tool that OpenAI runs, such as web search, from the call's item."""
     content = first_of(item, "error", "output", "results", "outputs")
     failed = bool(item.get("error")) or item.get("status") == "failed"
     return Result(as_text(content), call.id, call.name, failed)

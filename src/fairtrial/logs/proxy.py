@@ -37,7 +37,7 @@ def is_exchange(value: Any) -> bool:
 
 
 def split_exchange(record: Record) -> Iterator[tuple[str, Record]]:
-    """Keyed by the request's length, so that each is met after the one that it continues."""
+    """Yield an exchange keyed by its request's length, to sort it after the one it continues."""
     exchange = _read(record.value)
     key = "last" if exchange.follows else f"{len(exchange.request):09}"
     yield key, Record(exchange, record.file, record.line)
@@ -116,7 +116,7 @@ def _read(value: Json) -> Exchange:
 
 
 def _signature(said: list[Utterance], follows: str | None = None) -> str:
-    """Leaves out what clients change between requests: system prompts and trimmed results."""
+    """Hash a conversation without what clients change: system prompts and trimmed results."""
     told = [
         (one.role, one.text.strip(), [(call.id, call.name) for call in one.calls])
         for one in said

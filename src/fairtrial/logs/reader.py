@@ -1,4 +1,4 @@
-"""Tell each record's format, and gather the records that belong to one trace."""
+"""Turn log records into trials: detect each record's format, and group a trace's records."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -20,8 +20,6 @@ from fairtrial.logs.events import claude_code, codex, codex_session, own
 from fairtrial.logs.events.codex_session import CopiedHistory
 from fairtrial.logs.events.streams import EVENT_READERS, UNREAD, read_session
 from fairtrial.logs.files import NAMES_SHOWN, find_logs, read_records
-from fairtrial.logs.files import files_under as files_under
-from fairtrial.logs.files import is_log_name as is_log_name
 from fairtrial.logs.groups import Grouper
 from fairtrial.logs.records import Record
 from fairtrial.logs.settings import LogFormat, LogSource
@@ -41,7 +39,7 @@ _FORMAT_OF = {"codex session": "codex", "message": "chat"}
 
 
 class LogReader:
-    """Takes records one at a time. `add` gives the trials that a record holds by itself.
+    """Reads records one at a time. `add` returns the trials that a record holds by itself.
 
     Spans, events, exchanges and interactions wait on disk until `finish` groups them.
     """
@@ -90,7 +88,7 @@ class LogReader:
             self._grouper.add(kind, key, gap)
 
     def finish(self) -> Iterator[Trial]:
-        """The trials of the records that were waiting. The reader cannot be used after it."""
+        """Yield the trials of the buffered records. The reader cannot be used afterwards."""
         for kind in ("interactions", "spans", "exchanges", "message", *_STREAMS):
             chained = kind == "exchanges"
             for records in (
@@ -164,7 +162,7 @@ class LogReader:
                 self._buffer(kind, _STREAMS[kind].session_of(record.value), record)
 
     def _buffer(self, kind: str, key: str | None, record: Record) -> None:
-        """With no key, the record belongs with the one before it in its file."""
+        """Buffer a record. With no key, the record joins the one before it in its file."""
         if key is None:
             same_stream = self._latest[:2] == (record.file, kind)
             key = self._latest[2] if same_stream else record.file
@@ -189,7 +187,7 @@ class LogReader:
             self._buffer("spans", None, replace(record, value=answer))
 
     def _conversation_id(self, record: Record) -> str:
-        """For a log with a message a line. There a plain `id` is the message's own."""
+        """Return the conversation of a lone message, whose plain `id` is the message's own."""
         return as_text(self._fields.get("id", {**record.value, "id": None}))
 
     def _read_group(self, kind: str, records: list[Record]) -> Trial | None:
@@ -231,7 +229,7 @@ def read_logs(
     on_unreadable: Callable[[Unreadable], None],
     notice: Notice = ignore,
 ) -> Iterator[Trial]:
-    """Each trial in the logs, without scores. The path is relative to `folder`.
+    """Yield each trial in the logs, without scores. The path is relative to `folder`.
 
     `notice` is told what was passed over, such as a licence beside the logs. Raises `InputError`
     if the path does not exist, or is a folder with no logs.

@@ -44,7 +44,7 @@ class Activity:
 
 
 def listed(attributes: Mapping[str, Any], prefix: str) -> list[Json]:
-    """The list that was flattened into keys such as `prefix.0.role`, an object for each index."""
+    """Return the list that was flattened into keys such as `prefix.0.role`, as objects."""
     entries: dict[int, Json] = {}
     start = f"{prefix}."
     for key, value in attributes.items():

@@ -1,4 +1,4 @@
-"""The results of tau-bench: an array of `{task_id, trial, reward, info, traj}`."""
+"""Read the results of tau-bench and tau2-bench."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -27,7 +27,7 @@ def is_result(value: Any) -> bool:
 
 
 def read_result(record: Record, variant: str | None) -> Trial:
-    """`variant` stands in for the model, which the results do not name."""
+    """Read a tau-bench result. `variant` stands in for the model, which it does not name."""
     result = record.value
     builder = TraceBuilder()
     add_messages(builder, result["traj"])
@@ -57,7 +57,7 @@ def is_tau2_results(value: Any) -> bool:
 
 
 def split_tau2_results(record: Record) -> Iterator[Record]:
-    """One record for each simulation, so that a broken one costs no other."""
+    """Yield one record for each simulation, so that a broken simulation costs no other."""
     results = record.value
     alone = [] if "simulation_index" in results else [results.get("simulation") or results]
     for simulation in results.get("simulations", alone):
@@ -99,7 +99,7 @@ def read_tau2_simulation(record: Record) -> Trial:
 
 
 def _agents_view(messages: list[Json]) -> Iterator[Json]:
-    """The messages without the simulated user's own tool calls, which the agent never sees."""
+    """Yield the messages without the simulated user's tool calls, which the agent never sees."""
     for message in messages:
         for one in message.get("tool_messages") or [message]:
             if one.get("requestor") != "user" and not (

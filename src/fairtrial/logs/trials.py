@@ -12,13 +12,13 @@ _TIMEOUT = re.compile(r"time[d ]*_?out|deadline.?exceeded", re.IGNORECASE)
 
 
 def failure_from(message: str, *, recovered: bool = False) -> Failure:
-    """A failure for a log that only has words for it: a timeout if they say so."""
+    """Return the failure for a logged error message, as a timeout if the message says so."""
     timed_out = _TIMEOUT.search(message)
     return Failure(kind="timeout" if timed_out else "error", message=message, recovered=recovered)
 
 
 def status_of(builder: TraceBuilder) -> Status:
-    """`ok` unless there is a failure that nothing got past."""
+    """Return the trace's status, which is `ok` unless a failure was not recovered from."""
     kinds = [failure.kind for failure in builder.failures if not failure.recovered]
     return "ok" if not kinds else "timeout" if kinds[0] == "timeout" else "failed"
 
@@ -32,7 +32,7 @@ def logged_trial(
     repeat: Any = None,
     **case: Any,
 ) -> Trial:
-    """With no id in the log, the case is named after its input, so the same question pairs up."""
+    """Return a logged trace as a trial. With no id, the case is named by a hash of its input."""
     for call in trace.model_calls:
         check_usage(call.usage)
     if case.get("input") is None:

@@ -1,4 +1,4 @@
-"""Take values from records that other programs wrote, without trusting their types."""
+"""Take values and mapped fields from other programs' records, without trusting their types."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -35,19 +35,19 @@ def expecting(what: str) -> Iterator[None]:
 
 
 def first_of(record: Mapping[str, Any], *keys: str) -> Any:
-    """The value of the first of these keys that has one."""
+    """Return the value of the first of these keys that has one."""
     return next((record[key] for key in keys if record.get(key) is not None), None)
 
 
 def dig(value: Any, *keys: str) -> Any:
-    """The value under these nested keys, or `None`."""
+    """Return the value under these nested keys, or `None`."""
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
     return value
 
 
 def parsed(value: Any) -> Any:
-    """Text that holds a JSON object or list as that value; anything else as it is."""
+    """Parse text that holds a JSON object or list. Return any other value unchanged."""
     if isinstance(value, str) and value.lstrip()[:1] in ("{", "["):
         try:
             return from_json(value)
@@ -57,7 +57,7 @@ def parsed(value: Any) -> Any:
 
 
 def number(value: Any) -> float | None:
-    """A finite number, even one written as text; `None` for a blank or NaN."""
+    """Return a finite number, even one written as text, or `None` for a blank or NaN."""
     if value is None or value == "":
         return None
     found = float(value)
@@ -65,7 +65,7 @@ def number(value: Any) -> float | None:
 
 
 def epoch_seconds(moment: Any) -> float | None:
-    """An ISO time in seconds since the epoch. One without a zone is taken as UTC."""
+    """Return an ISO time in seconds since the epoch. A time without a zone is taken as UTC."""
     try:
         time = datetime.fromisoformat(moment)
     except (TypeError, ValueError):
@@ -80,7 +80,7 @@ def check_usage(usage: Usage) -> None:
 
 
 def spent_since(before: Usage | None, now: Usage) -> Usage | None:
-    """The growth of a running total; `None` if a count fell, so that it is no running total."""
+    """Return a running total's growth, or `None` if a count fell, so it is no running total."""
     if before is None:
         return now
     grown = {name: count - (getattr(before, name) or 0) for name, count in now if count is not None}
@@ -132,7 +132,7 @@ class Fields:
         return value
 
     def never_found(self) -> list[str]:
-        """The mapped fields that no record has had so far."""
+        """Return the mapped fields that no record has had so far."""
         return [name for name in self.mapping if name not in self._found]
 
 

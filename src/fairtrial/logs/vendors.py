@@ -8,7 +8,7 @@ from fairtrial.logs.values import Json
 
 
 def is_message(value: Any) -> bool:
-    """Whether it is a chat message or a responses item, and not one of our own event lines."""
+    """Return whether a value is a chat message or a Responses item, and not our own event."""
     if not isinstance(value, dict):
         return False
     if "role" in value:
@@ -34,13 +34,13 @@ def read_messages(messages: list[Json]) -> list[Utterance]:
 
 
 def read_system(request: Json) -> list[Utterance]:
-    """The system prompt, for the APIs that send it beside the messages."""
+    """Return the system prompt, for the APIs that send it beside the messages."""
     system = request.get("system") or request.get("instructions")
     return [Utterance("system", result_text(system))] if system else []
 
 
 def is_reply(value: Any) -> bool:
-    """Whether it is the body of a reply from one of the three APIs."""
+    """Return whether a value is the body of a reply from OpenAI or Anthropic."""
     if not isinstance(value, dict):
         return False
     return "choices" in value or isinstance(value.get("output"), list) or "role" in value

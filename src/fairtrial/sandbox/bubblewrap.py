@@ -69,11 +69,9 @@ class Bubblewrap:
     def _confined(self, command: Command) -> Command:
         """Return the `bwrap` command that runs `command`. A later mount covers an earlier one."""
         mounts = [*_mounts("--ro-bind-try", [*self._system, *command.readable]), *self._granted]
-        if command.program is not None:
-            visible = mounts[2::3]
-            paths = (command.program, command.program.resolve())
-            hidden = [path for path in paths if not any(map(path.is_relative_to, visible))]
-            mounts += _mounts("--ro-bind", hidden)
+        visible = mounts[2::3]
+        hidden = [path for path in command.program if not any(map(path.is_relative_to, visible))]
+        mounts += _mounts("--ro-bind", hidden)
         workspace = str(self._workspace)
         mounts += [*_mounts("--bind", [workspace]), "--remount-ro", "/"]
         options = [*self._private, *mounts, "--chdir", workspace, "--setenv", "TMPDIR", "/tmp"]

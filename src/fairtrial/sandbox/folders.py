@@ -14,14 +14,14 @@ IGNORED_FOLDER = "__pycache__"
 
 
 def new_workspace() -> Path:
-    """An empty folder. Its parent is ours too, and holds what a sandbox needs."""
+    """Make an empty workspace, inside a temporary folder in which a sandbox may keep files."""
     workspace = Path(tempfile.mkdtemp(prefix="fairtrial-")).resolve() / "workspace"
     workspace.mkdir()
     return workspace
 
 
 def remove_workspace(workspace: Path) -> None:
-    """Remove it and its parent, with folders that were made read-only."""
+    """Remove a workspace and its parent, including folders that were made read-only."""
     root = workspace.parent
     shutil.rmtree(root, ignore_errors=True)
     if root.exists():
@@ -34,7 +34,7 @@ def remove_workspace(workspace: Path) -> None:
 
 
 def inside(workspace: Path, path: str) -> Path:
-    """Where a path leads, with links followed. Raises `CallFailed` if that is outside."""
+    """Return where a path leads, with links followed. Raises `CallFailed` if that is outside."""
     resolved = Path(os.path.realpath(workspace / path))
     if not resolved.is_relative_to(workspace):
         raise CallFailed(f'"{path}" is outside the workspace')
@@ -42,7 +42,7 @@ def inside(workspace: Path, path: str) -> Path:
 
 
 def write_files(workspace: Path, files: Mapping[str, bytes]) -> None:
-    """Only contents are kept of a file, so one that starts with `#!` is made executable."""
+    """Write the files. Modes are not stored, so a file that starts with `#!` is made executable."""
     for path, data in files.items():
         file = inside(workspace, path)
         file.parent.mkdir(parents=True, exist_ok=True)

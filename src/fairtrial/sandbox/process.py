@@ -63,7 +63,7 @@ async def run_command(
     cwd: Path | None = None,
     env: Mapping[str, str | None] | None = None,
 ) -> Finished:
-    """Run it with no shell. However it ends, or is cancelled, its whole process tree is ended.
+    """Run a command with no shell, and kill its whole process tree however the call ends.
 
     `env` is merged over our own environment, where `None` takes a variable away. Raises
     `CallFailed` if the command cannot start, or `Unavailable` if this machine has no room for it.
@@ -95,7 +95,7 @@ async def run_command(
 def _start_process(
     arguments: Sequence[str], cwd: Path | None, env: Mapping[str, str | None] | None
 ) -> "subprocess.Popen[bytes]":
-    """A process with three pipes, which leads a group of its own. Raises as `run_command` does."""
+    """Start a process with three pipes, in a group of its own. Raises as `run_command` does."""
     merged = None
     if env:
         merged = {name: value for name, value in {**os.environ, **env}.items() if value is not None}
@@ -138,7 +138,7 @@ def _kill_tree(process: "subprocess.Popen[bytes]", known: Sequence["psutil.Proce
 
 
 def _chunks_of(pipe: IO[bytes] | None) -> Iterator[bytes]:
-    """What arrives, as it arrives, until the pipe's end. It blocks, and then closes the pipe."""
+    """Yield a pipe's bytes as they arrive, blocking until the end, and then close the pipe."""
     assert pipe is not None
     with pipe:
         while chunk := os.read(pipe.fileno(), _CHUNK_BYTES):
@@ -160,9 +160,9 @@ def _collect(process: "subprocess.Popen[bytes]", pipe: IO[bytes] | None, into: b
 
 
 class Child:
-    """The protocols' own libraries end only the process that they started; this ends its tree.
+    """A process that speaks JSON-RPC on its pipes. Making one starts it, or raises `CallFailed`.
 
-    Making one starts the process, or raises `CallFailed`.
+    The ACP and MCP libraries end only the process that they started; this ends the whole tree.
     """
 
     def __init__(self, arguments: Sequence[str], cwd: Path, env: Mapping[str, str | None]) -> None:
@@ -178,17 +178,17 @@ class Child:
         self._endings = (in_thread(self._process.wait), in_thread(self._drain_stderr))
 
     async def send(self, message: dict[str, Any]) -> None:
-        """Raises `ConnectionError` once the child has gone."""
+        """Send a message. Raises `ConnectionError` once the process has ended."""
         async with self._sending:
             await in_thread(lambda: self._write(to_json(message).encode() + b"\n"))
 
     async def receive(self) -> dict[str, Any] | None:
-        """Its next message; `None` when it has ended, or has printed too much."""
+        """Return the next message, or `None` once the process has ended or printed too much."""
         message: dict[str, Any] | None = await in_thread(self._read)
         return message
 
     async def why_it_ended(self) -> str:
-        """Words that follow its name, such as `exited with 1: ...`."""
+        """Return why the process ended, as words to follow its name: `exited with 1: ...`."""
         if self._problem is not None:
             return self._problem
         await asyncio.wait(self._endings, timeout=_GRACE_SECONDS)
@@ -197,7 +197,7 @@ class Child:
         return f"{ended}: {self._stderr.decode(errors='replace').strip()}".removesuffix(": ")
 
     async def close(self) -> None:
-        """Give it a moment to end by itself, and then end all that it started."""
+        """Give the process a moment to end by itself, and then kill all that it started."""
         if self._is_closed:
             return
         self._is_closed = True
@@ -239,7 +239,7 @@ class Child:
 
 
 def _close_soon(pipe: IO[bytes]) -> None:
-    """In a thread, since closing waits for any read or write that is under way."""
+    """Close a pipe in a thread, since closing waits for any read or write that is under way."""
 
     def close() -> None:
         with contextlib.suppress(OSError):

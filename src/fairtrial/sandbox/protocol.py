@@ -13,8 +13,8 @@ class Command(NamedTuple):
     arguments: Sequence[str]
     env: Mapping[str, str | None]
     """Laid over our own environment, where `None` removes a variable."""
-    program: Path | None = None
-    """The executable, if it was found outside the workspace."""
+    program: Sequence[Path] = ()
+    """The executable and the file that it links to, if they are outside the workspace."""
     readable: Sequence[Path] = ()
     """Other files that the command may read, such as a script beside the suite."""
 

@@ -8,7 +8,7 @@ from fairtrial.core.base import Frozen
 
 
 def _as_text(value: Any) -> Any:
-    """YAML reads the 5 of `[sleep, 5]` as a number, but a process is given only text."""
+    """Return a scalar as text, since YAML reads the 5 of `[sleep, 5]` as a number."""
     if isinstance(value, bool):
         return str(value).lower()
     return str(value) if isinstance(value, int | float) else value

@@ -59,7 +59,7 @@ class AcpSession:
         self._cost_recorded = 0.0
 
     async def answer(self) -> None:
-        """Play one turn. The first starts the agent."""
+        """Play one turn, starting the agent if this is the first."""
         conversation, timeout = self._conversation, self._settings.timeout
         started = conversation.now_ms()
         try:
@@ -143,7 +143,7 @@ class AcpSession:
             self._chunks = []
 
     def _merge_call(self, update: Any) -> None:
-        """A call arrives in pieces that share an id. Only its title is sure to be given."""
+        """Merge an update into the tool call with the same id. Only the title is always given."""
         call_id = update.tool_call_id
         is_new = isinstance(update, schema.ToolCallStart) and call_id in self._calls
         if is_new and self._trace.steps[int(self._calls[call_id][1:]) - 1].turn != self._trace.turn:
@@ -185,7 +185,7 @@ class AcpSession:
 
 
 def _usage(reported: schema.Usage) -> Usage:
-    """Whether the input holds the cache, and the output the thoughts, shows only in the total."""
+    """Convert ACP's counts. Only the total shows whether they include cache and thoughts."""
     cached = (reported.cached_read_tokens or 0) + (reported.cached_write_tokens or 0)
     thoughts = reported.thought_tokens or 0
     beyond = reported.total_tokens - reported.input_tokens - reported.output_tokens

@@ -29,7 +29,7 @@ _TASK = {
 
 @dataclass(frozen=True, slots=True)
 class Agent:
-    """The main agent has no name. Only it has sub-agents, each offered to it as a tool."""
+    """An agent's prompt and tools. The main agent has no name, and alone has sub-agents."""
 
     system: Prompt | None
     toolbox: Toolbox
@@ -39,7 +39,7 @@ class Agent:
 
 
 class AgentTurn:
-    """One turn's work, with one allowance of model calls for the main agent and all others."""
+    """One turn's work, in which the main agent and its sub-agents share `max_steps`."""
 
     def __init__(
         self, client: ChatModel, model: str, conversation: Conversation, max_steps: int
@@ -54,7 +54,7 @@ class AgentTurn:
     async def answer(
         self, agent: Agent, messages: list[ChatMessage], parent: str | None = None
     ) -> str:
-        """The agent's last words. `messages` grows by all that was said on the way."""
+        """Return the agent's final reply. Every message on the way is appended to `messages`."""
         tools = await agent.toolbox.open(self._conversation, reserved=agent.sub_agents)
         offered = [tool.definition for tool in tools.values()]
         for name, sub_agent in agent.sub_agents.items():
@@ -106,7 +106,7 @@ class AgentTurn:
         said: str,
         is_partial: bool,
     ) -> ChatMessage:
-        """A tool's failure is the model's to deal with. A failure of the model ends the turn."""
+        """Run a tool or sub-agent. A tool's error goes to the model; a model's ends the turn."""
         conversation = self._conversation
         started = conversation.now_ms()
         step = self._trace.tool_call(

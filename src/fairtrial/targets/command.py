@@ -200,13 +200,13 @@ def _read_into(reader: EventReader, printed: str) -> Iterator[tuple[_Line, str]]
 
 
 def _has_broken_event(printed: str, *, beside_others: bool) -> bool:
-    """Alone, a broken line may well be an answer, unless it starts as a tool call does."""
+    """Return whether a line is a broken event. Alone, only a broken tool call counts as one."""
     looks_like_event = _NAMES_AN_EVENT.search if beside_others else _STARTS_AS_A_CALL.match
     return any(line.event is None and looks_like_event(line.text) for line in _lines(printed))
 
 
 def _are_surely_events(objects: list[dict[str, Any]]) -> bool:
-    """One line of JSON with a `type` may well be an answer, so it takes more than that."""
+    """Return whether the objects are events, since one with a `type` may be a plain answer."""
     events = [each for each in objects if detect_events([each])]
     if len(events) != 1:
         return bool(events)
@@ -215,7 +215,7 @@ def _are_surely_events(objects: list[dict[str, Any]]) -> bool:
 
 
 def _lines(printed: str) -> Iterator[_Line]:
-    """Those that are events, or were meant to be. Programs print banners and warnings too."""
+    """Yield the lines that are events or broken events, and skip banners and warnings."""
     for number, line in enumerate(io.StringIO(printed), 1):
         text = line.strip()
         try:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from fairtrial.core.case import Case, is_chat, text_of
-from fairtrial.core.errors import CallTimedOut, Unavailable, describe
+from fairtrial.core.errors import CallTimedOut, Unavailable, describe, is_rejected
 from fairtrial.core.jsontext import as_text
 from fairtrial.core.trace import Failure, Image, Role, Status, Trace, TraceBuilder
 
@@ -51,17 +51,17 @@ class Conversation:
 
     @property
     def session(self) -> str:
-        """An id that stays the same through the turns of this trial, and of no other."""
+        """Return an id that is unique to this trial, and the same in all its turns."""
         if "session" not in self.metadata:
             self.metadata["session"] = str(uuid.uuid4())
         return str(self.metadata["session"])
 
     def now_ms(self) -> float:
-        """The time since the trial began."""
+        """Return the milliseconds since the trial began."""
         return round((time.perf_counter() - self._started) * 1000, 3)
 
     def asked(self) -> Any:
-        """A copy of the history or the input, for a system outside: images are data URLs."""
+        """Return a copy of the history or the input to send out, with images as data URLs."""
         value = self.input if self.history is None else self.history
         return value if isinstance(value, str) else self._portable(value)
 
@@ -82,7 +82,7 @@ class Conversation:
             self.trace.failures.append(failure.model_copy(update={"turn": self.trace.turn}))
 
     def note_failed_call(self, error: Exception, started_ms: float) -> float:
-        """Keep what a call that failed for good went through, and return its own time."""
+        """Record the retries of a call that failed for good, and return the call's own time."""
         self.note_retries(getattr(error, "failures", ()))
         spent_ms: float = getattr(error, "duration_ms", None) or self.now_ms() - started_ms
         self.spent_ms += spent_ms
@@ -94,9 +94,9 @@ class Conversation:
         if isinstance(error, CallTimedOut | Unavailable):
             kind = "timeout" if isinstance(error, CallTimedOut) else "unavailable"
         self.status = "failed" if kind == "error" else kind
-        self.trace.failures.append(
-            Failure(kind=kind, message=describe(error), turn=self.trace.turn)
-        )
+        message, rejected = describe(error), kind == "error" and is_rejected(error)
+        failure = Failure(kind=kind, message=message, turn=self.trace.turn, rejected=rejected)
+        self.trace.failures.append(failure)
 
     def finish(self, turns_completed: int | None = None) -> Trace:
         return self.trace.build(
@@ -137,5 +137,5 @@ def role_of(message: dict[str, Any]) -> Role:
 
 
 def is_scenario(case: Case) -> bool:
-    """Whether it has turns or starting files, or leaves its words to a simulated user."""
+    """Return whether a case has turns or starting files, or is played by a simulated user."""
     return bool(case.turns or case.files) or (case.input is None and "goal" in case.fields)

@@ -1,4 +1,4 @@
-"""A Python function as a target."""
+"""Call a user's Python function as a target or a tool, with a timeout."""
 
 import asyncio
 import contextlib
@@ -14,7 +14,7 @@ from time import perf_counter
 from typing import Any, NamedTuple
 
 from fairtrial.core.case import Case
-from fairtrial.core.concurrency import in_thread, is_async, own_copy
+from fairtrial.core.concurrency import in_thread, is_async
 from fairtrial.core.errors import (
     CallError,
     CallFailed,
@@ -25,7 +25,7 @@ from fairtrial.core.errors import (
 )
 from fairtrial.core.jsontext import as_text, content_hash, fingerprint, plain
 from fairtrial.core.stopwatch import Stopwatch
-from fairtrial.core.usercode import code_fingerprint, load_function, name_of
+from fairtrial.core.usercode import code_fingerprint, load_function, name_of, own_copy
 from fairtrial.targets.conversation import Conversation
 from fairtrial.targets.results import record_result
 from fairtrial.targets.settings import FunctionSettings
@@ -169,12 +169,12 @@ async def _awaited(result: Any) -> Any:
 
 
 def _joined(chunks: list[Any]) -> Any:
-    """A stream of text is one text."""
+    """Join a stream of text into one text. Any other stream stays a list."""
     return "".join(chunks) if all(isinstance(chunk, str) for chunk in chunks) else chunks
 
 
 def _error_location(error: BaseException) -> str:
-    """The innermost line of the user's own code, since a library's says little."""
+    """Return the innermost line of the user's own code in an error's traceback."""
     lines = [
         (frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)
     ]
@@ -189,7 +189,7 @@ def _error_location(error: BaseException) -> str:
 
 
 def _file_hash(function: Callable[..., Any]) -> str | None:
-    """Of the whole file, since its other functions and constants shape the answers too."""
+    """Return a hash of the function's whole file, since the rest of it shapes the answers too."""
     with contextlib.suppress(OSError, TypeError):
         defined = inspect.unwrap(getattr(function, "func", function))
         file = inspect.getfile(defined if inspect.isroutine(defined) else type(defined))
@@ -198,7 +198,7 @@ def _file_hash(function: Callable[..., Any]) -> str | None:
 
 
 def _closure_values(function: Callable[..., Any]) -> list[str]:
-    """The text and numbers that tell apart two functions made from the same source."""
+    """Return the text and numbers that tell apart two functions made from the same source."""
     if not inspect.isfunction(function):
         return []
     code = function.__code__
@@ -254,7 +254,7 @@ class _FunctionSystem:
 
 
 def _extra_parameters(function: UserFunction, settings: FunctionSettings) -> tuple[str, ...]:
-    """Which of `workspace` and `session` it asks for. Raises if it cannot be called as planned."""
+    """Return which of `workspace` and `session` the function takes. Raises if it is uncallable."""
     try:
         signature = inspect.signature(function.function)
     except (TypeError, ValueError):  # Some built-in functions have none.

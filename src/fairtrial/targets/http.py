@@ -7,7 +7,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 import jmespath
 
-from fairtrial.clients.faults import Response, diagnose
+from fairtrial.clients.faults import QuotaSpent, Response, diagnose
 from fairtrial.clients.transport import Transport
 from fairtrial.core.case import Case, is_chat, text_of
 from fairtrial.core.errors import (
@@ -15,6 +15,7 @@ from fairtrial.core.errors import (
     CallFailed,
     CallTimedOut,
     InputError,
+    Rejected,
     Unavailable,
     did_you_mean,
 )
@@ -44,12 +45,12 @@ _DOTTED = re.compile(r"[\w-]+(\.[\w-]+)*")
 
 
 def names_in(body: Any) -> frozenset[str]:
-    """The fields that its placeholders start with."""
+    """Return the names of the fields that a body's placeholders use."""
     return frozenset(path.partition(".")[0] for path in _paths(body))
 
 
 def fill(body: Any, values: Mapping[str, Any]) -> Any:
-    """A string that is one placeholder becomes that value, of any type. Others get its text.
+    """Fill a body's placeholders. A string that is one placeholder takes the value's own type.
 
     The body is filled as data, and only then written as JSON, so no value can break out.
     """
@@ -216,20 +217,20 @@ def _text(response: Response) -> str:
 
 
 def _diagnose(response: Response) -> Exception:
-    """Unlike a provider's, this server's 500 is the system under test crashing, and counts."""
+    """Return the error for a response. Here a 500 is the system's own failure, not an outage."""
     status = response.status
     problem = f"HTTP {status}: {response.excerpt()}".removesuffix(": ")
     if status in _DENIED:
         return AccessDenied(f"access was refused ({problem}). Check the address and the headers")
     if status in _RETRYABLE or status < 400:
         return diagnose(response)
-    if status == 400 and "quota or credit is spent" in str(spent := diagnose(response)):
+    if status == 400 and isinstance(spent := diagnose(response), QuotaSpent):
         return spent  # A gateway's budget, which is not the system's failure.
-    return CallFailed(problem)
+    return Rejected(problem) if status in (400, 422) else CallFailed(problem)
 
 
 def _compile(path: str) -> jmespath.parser.ParsedResult:
-    """JMESPath, which here also takes `choices.0.text` and keys with hyphens."""
+    """Compile a JMESPath, also accepting `choices.0.text` and keys with hyphens."""
     expression = path
     if _DOTTED.fullmatch(path):
         keys = (f"[{key}]" if key.isdecimal() else f'."{key}"' for key in path.split("."))
@@ -243,7 +244,7 @@ def _compile(path: str) -> jmespath.parser.ParsedResult:
 
 
 def _address(written: str) -> tuple[str, str, str]:
-    """The URL; a name for messages; and the URL without its secrets, for the fingerprint."""
+    """Return the URL, a name for messages, and the URL without secrets for the fingerprint."""
     url = expand(written, "the address")
     register_secrets_in(url, "the address")
     values = variables_in(written, "the address")
@@ -273,7 +274,7 @@ def _headers(written: Mapping[str, str]) -> dict[str, str]:
 
 
 def _cache_salt(settings: HttpSettings) -> str:
-    """Headers and parameters can choose a tenant or a version, and the fingerprint lacks them."""
+    """Hash the headers and parameters that the fingerprint lacks, which may choose a tenant."""
     headers = {name.lower(): value for name, value in settings.headers.items()}
     query = dict(parse_qsl(settings.http.partition("?")[2]))
     variables = {name: f"${{{name}}}" for name in VARIABLE.findall(settings.http)}

@@ -18,7 +18,7 @@ _ROLES = ("system", "developer", "user", "assistant")
 
 
 def visible_fields(case: Case, asked: Any) -> dict[str, Any]:
-    """What a template may use. `input` and `question` both name what is being asked."""
+    """Return the values that a template may use. `input` and `question` both hold `asked`."""
     values = {name: value for name, value in case.fields.items() if name not in _FOR_JUDGES}
     values.update(id=case.id, group=case.group, tags=list(case.tags), metadata=case.metadata)
     if asked is not None:
@@ -38,12 +38,12 @@ def refuse_hidden(names: Collection[str], used_by: str, place: str | None = None
 
 
 def fields_read(names: Collection[str]) -> frozenset[str]:
-    """`question` is the input, unless a case has a field of that name beside its input."""
+    """Return the case's fields behind these names. `question` may stand for the input."""
     return frozenset(names) | ({"input"} if "question" in names else set())
 
 
 def variables_of(prompt: Prompt) -> frozenset[str]:
-    """All that it may read. Raises `InputError` if that includes what only judges may see."""
+    """Return a prompt's variables. Raises `InputError` if one is only for judges."""
     variables = prompt.variables | prompt.optional_variables
     refuse_hidden(variables, "a prompt", _place(prompt))
     return variables
@@ -63,7 +63,7 @@ def check_uses_the_case(prompt: Prompt) -> None:
 
 
 def render(prompt: Prompt, case: Case, asked: Any) -> str:
-    """Of chat messages, a template sees the text of the last one from the user."""
+    """Fill a prompt from a case. Of chat messages, a template sees the user's last text."""
     if is_chat(asked):
         index = _last_from_user(asked)
         asked = None if index is None else text_of(asked[index].get("content"))
@@ -82,7 +82,7 @@ def render(prompt: Prompt, case: Case, asked: Any) -> str:
 
 
 def user_chat(prompt: Prompt | None, case: Case, asked: Any) -> Chat:
-    """An input of any shape as chat messages. The prompt rewrites the last user message's text."""
+    """Return any input as chat messages. The prompt rewrites the last user message's text."""
     if not is_chat(asked):
         return [
             {"role": "user", "content": render(prompt, case, asked) if prompt else as_text(asked)}

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 async def play(target: Target, case: Case) -> Trace:
-    """The trace of one trial, however it went. Raises only `AccessDenied` and cancellation."""
+    """Play one trial and return its trace. Raises only `AccessDenied` and cancellation."""
     conversation = Conversation(case)
     has_turns = bool(case.turns) or (target.user is not None and target.user.plays(case))
     workspace = sandbox = None
@@ -74,7 +74,7 @@ async def _exchange(
 
 
 async def _user_turns(target: Target, conversation: Conversation) -> AsyncIterator[str]:
-    """The case's own turns, and then those of the simulated user."""
+    """Yield the case's own turns, and then the simulated user's."""
     case = conversation.case
     conversation.history = []
     for turn in case.turns:
@@ -114,7 +114,7 @@ async def _play_turn(
 
 
 def _mark_unknown_spend(conversation: Conversation) -> None:
-    """A system that told its usage in only some turns has an unknown total, not a smaller one."""
+    """Add a call of unknown usage to each turn that reported none, so the total is unknown."""
     trace = conversation.trace
     if "model_call" in trace.captured:
         told = {step.turn for step in trace.steps if step.kind == "model_call"}

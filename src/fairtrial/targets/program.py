@@ -20,7 +20,7 @@ _MAX_HASHED_BYTES = 16 * 2**20
 
 
 class Program:
-    """Raises `InputError` if the program, a variable or the sandbox is missing."""
+    """A command line to fill in. Raises `InputError` if its program or a variable is missing."""
 
     def __init__(
         self,
@@ -34,6 +34,8 @@ class Program:
         self._env, hashed_env = _environment(env, folder)
         register_secrets_in([self._env, arguments], "a command's settings")
         self._path = _find(arguments[0], folder, self._env.get("PATH"))
+        # Resolved once: an agent that could redirect the link must not choose what is mounted.
+        self._program = (self._path, self._path.resolve())
         self._arguments = arguments[1:]
         self._readable = [Path(word) for word in self._filled({}) if word.startswith(str(folder))]
         files = [_hash_of(word.replace("{suite_dir}", str(folder)), folder) for word in arguments]
@@ -47,10 +49,10 @@ class Program:
     def command(self, workspace: Path | None, **values: str) -> Command:
         """Return the command, filled in one pass so that a value never becomes a placeholder."""
         arguments = [str(self._path), *self._filled({"workspace": str(workspace), **values})]
-        return Command(arguments, self._env, self._path, self._readable)
+        return Command(arguments, self._env, self._program, self._readable)
 
     def check_in_workspace(self, case: Case) -> None:
-        """Raise if it names a script beside the suite, which it would not find from a workspace."""
+        """Raise if the command names a script beside the suite, which a workspace would lack."""
         script = next((word for word in self._arguments if not word.startswith("-")), "")
         if (
             script.endswith(_SCRIPT_ENDINGS)
@@ -88,7 +90,7 @@ def _find(name: str, folder: Path, search_path: str | None) -> Path:
 
 
 def _environment(env: Mapping[str, str], folder: Path) -> tuple[dict[str, str], dict[str, object]]:
-    """The variables to add, and what of them is part of the fingerprint."""
+    """Return the variables to add, and the part of them that is fingerprinted."""
     filled: dict[str, str] = {}
     hashed_env: dict[str, object] = {}
     for name, written in env.items():
@@ -100,7 +102,7 @@ def _environment(env: Mapping[str, str], folder: Path) -> tuple[dict[str, str], 
 
 
 def _hash_of(word: str, folder: Path) -> str | None:
-    """The contents of a script or other file beside the suite, if the argument names one."""
+    """Return the hash of the file beside the suite that an argument names, if it names one."""
     try:
         file = folder / word
         if file.is_relative_to(folder) and file.stat().st_size <= _MAX_HASHED_BYTES:

@@ -15,11 +15,9 @@ from fairtrial.targets.settings import (
 )
 from fairtrial.targets.target import Target
 
-__all__ = ["Target", "open_target"]
-
 
 def open_target(settings: TargetSettings, folder: Path, concurrency: int = 32) -> Target:
-    """A target whose files are found from `folder`. It calls nothing, and raises `InputError`."""
+    """Return the target, with files found from `folder`. Makes no call; raises `InputError`."""
     target = _open_system(settings, folder.resolve(), concurrency)
     if settings.user is None:
         return target

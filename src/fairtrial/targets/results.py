@@ -94,7 +94,7 @@ def _text_in(content: Any) -> str:
 
 
 def _usage_of(given: Any) -> Usage | None:
-    """Usage in our words, OpenAI's or Anthropic's; `None` for anything else of that name."""
+    """Read usage in our shape, OpenAI's or Anthropic's. Return `None` for anything else."""
     if not isinstance(given, dict):
         return None
     counts = {_OPENAI_NAMES.get(name, name): count for name, count in given.items()}
@@ -148,7 +148,7 @@ def record_answer(trace: TraceBuilder, output: dict[str, Any]) -> None:
 
 
 def stored_trace(case: Case, output: dict[str, Any]) -> Trace:
-    """The trace of a stored `answer`. The output's other keys reach metrics, as a function's do."""
+    """Return the trace of a stored `answer`. The output's other keys reach metrics too."""
     trace = TraceBuilder()
     if isinstance(case.input, str):
         trace.message("user", case.input)

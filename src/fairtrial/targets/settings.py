@@ -132,7 +132,7 @@ KINDS: dict[str, type[Frozen]] = {
 
 
 def kind_of(value: Any) -> str | None:
-    """The key of `KINDS` that these settings have; `None` unless they have exactly one."""
+    """Return the key of `KINDS` that these settings have, or `None` unless there is just one."""
     if isinstance(value, dict):
         kinds = [kind for kind in KINDS if kind in value]
     else:

@@ -24,7 +24,7 @@ class System(Protocol):
         """Raise `InputError` if the case cannot be played."""
 
     def wants_workspace(self, case: Case) -> bool:
-        """Whether the trial gets a fresh folder, whose changes are recorded."""
+        """Return whether the trial gets a fresh folder, whose changes are recorded."""
 
     async def reply(self, conversation: Conversation) -> None:
         """Answer the latest input, and write both into the trace.
@@ -35,7 +35,7 @@ class System(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class Target:
-    """A system that is ready to be played against."""
+    """A system under test that is ready to play cases."""
 
     system: System
     fingerprint: str

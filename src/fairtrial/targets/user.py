@@ -18,7 +18,7 @@ _SILENCE = "(The assistant said nothing.)"
 
 
 class SimulatedUser:
-    """It speaks after a case's own turns or input, in every case that has a `goal`."""
+    """A model that speaks after a case's own turns or input, in every case with a `goal`."""
 
     def __init__(self, settings: UserSettings, concurrency: int) -> None:
         self._client = ModelClient(settings, concurrency=concurrency)
@@ -40,7 +40,7 @@ class SimulatedUser:
             )
 
     async def next_words(self, conversation: Conversation) -> str | None:
-        """What the user says next; `None` when they are done, or out of turns.
+        """Return the user's next message, or `None` when the user is done or out of turns.
 
         Raises `Unavailable` when it fails, since that says nothing about the agent.
         """
@@ -70,7 +70,7 @@ class SimulatedUser:
         await self._client.aclose()
 
     def _messages(self, conversation: Conversation) -> list[ChatMessage]:
-        """The conversation from the other side. It holds what was said, and no tool calls."""
+        """Return the conversation with the roles swapped, and without tool calls."""
         fields = conversation.case.fields
         values = {"goal": fields["goal"], "persona": as_text(fields.get("persona")), "done": DONE}
         messages = [

@@ -13,7 +13,7 @@ _NOT_FINGERPRINTED = re.compile(r"(KEY|TOKEN)(?![a-z])|SECRET|PASSWORD|CREDENTIA
 
 
 def variables_in(text: str, used_by: str) -> dict[str, str]:
-    """The value of each variable that the text names. Raises `InputError` for a missing one."""
+    """Return the value of each variable in the text. Raises `InputError` if one is unset."""
     values = {name: os.environ.get(name, "").strip() for name in VARIABLE.findall(text)}
     for name, value in values.items():
         if not value:

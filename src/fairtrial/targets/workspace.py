@@ -114,7 +114,7 @@ class Workspace:
         return _EMPTY_FOLDER if is_empty else _Entry(special="unrecorded")
 
     def _target(self, link: Path) -> str:
-        """Relative if it is in the workspace, which will be rebuilt elsewhere."""
+        """Return a link's target, made relative if inside the workspace, which is rebuilt later."""
         target = str(link.readlink())
         if Path(target).is_relative_to(self.folder):
             target = os.path.relpath(target, link.parent)
@@ -135,12 +135,12 @@ class Workspace:
 
 
 def walk_files(workspace: Path, never_skipped: set[Path] | None = None) -> list[Path]:
-    """Its regular files, and links to them, in order. Tools' caches are left out."""
+    """Return a workspace's regular files and links to them, in order, without tools' caches."""
     return [path for path in _walk(workspace, never_skipped) if _is_own_file(path, workspace)]
 
 
 def _walk(workspace: Path, never_skipped: set[Path] | None) -> list[Path]:
-    """All but the folders that are looked into and hold something. No link is followed."""
+    """Return every path to record, including empty and skipped folders. No link is followed."""
     if workspace.is_symlink():
         raise CallFailed("the workspace was replaced by a link")
     found: list[Path] = []
@@ -177,7 +177,7 @@ def _too_much(problem: str) -> CallFailed:
 
 
 def _diff(path: str, before: bytes | None, after: bytes | None) -> str | None:
-    """A unified diff; `None` for a large or binary file."""
+    """Return a unified diff, or `None` for a large or binary file."""
     sides = (before or b"", after or b"")
     if any(len(side) > _MAX_DIFFED_BYTES or b"\0" in side for side in sides):
         return None

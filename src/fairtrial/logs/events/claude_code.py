@@ -86,7 +86,7 @@ class ClaudeCodeEvents(EventReader):
                     self._result(event)
 
     def end_turn(self) -> None:
-        """A turn that was cut short has no result: its replies' own figures are all there is."""
+        """End the turn. If it was cut short of its result, use its replies' own counts."""
         for model in dict.fromkeys(reply.model for reply in self._uncounted):
             usages = [reply.usage for reply in self._uncounted if reply.model == model]
             # In a stream, a reply's output count may be a placeholder from before it was written.
@@ -142,7 +142,7 @@ class ClaudeCodeEvents(EventReader):
         transcriber.add_results(said.results)
 
     def _reply(self, event: Json, said: Utterance, transcriber: Transcriber) -> _Reply:
-        """The reply that this line belongs to, begun if the line is its first."""
+        """Return the reply that this line belongs to, starting one if the line is the first."""
         reply_id = event["message"].get("id")
         if reply_id in self._replies:
             return self._replies[reply_id]
@@ -196,7 +196,7 @@ class ClaudeCodeEvents(EventReader):
         self.end_turn()
 
     def _spent(self, result: Json) -> dict[str | None, Usage]:
-        """What each model spent in the turn that this result ends."""
+        """Return what each model spent in the turn that this result ends."""
         turn = anthropic.read_usage(result.get("usage") or {})
         by_model = result.get("modelUsage") or {}
         cost = Usage(cost_usd=result.get("total_cost_usd"))

@@ -21,7 +21,7 @@ def session_of(event: Json) -> str | None:
 
 
 def read_usage(usage: Json) -> Usage:
-    """Codex's counts. The input holds the cached tokens, and the output the reasoning."""
+    """Return Codex's counts. The input includes cached tokens, and the output reasoning."""
     return Usage(
         input_tokens=usage.get("input_tokens"),
         output_tokens=usage.get("output_tokens"),

@@ -1,4 +1,4 @@
-"""Tell which agent printed a stream of events, and read it turn by turn."""
+"""Detect which agent printed a stream of events, and read a logged session as a trial."""
 
 import heapq
 from collections.abc import Callable, Iterable
@@ -24,7 +24,7 @@ EVENT_READERS: dict[str, Callable[[TraceBuilder], EventReader]] = {
 
 
 def detect_events(events: Iterable[Any]) -> str | None:
-    """The key in `EVENT_READERS` for these parsed lines; `None` if they are no agent's events."""
+    """Return the key in `EVENT_READERS` for these parsed lines, or `None` if none fits."""
     found = None
     for event in events:
         if not isinstance(event, dict):
@@ -70,7 +70,7 @@ def read_session(
     on_broken: OnBroken,
     on_cut_off: Callable[[str], None],
 ) -> Trial | None:
-    """`None` if the events are all bookkeeping. `on_cut_off` gets a place if a turn has no end."""
+    """Return a session's trial, if it has steps. `on_cut_off` is told of a turn with no end."""
     builder = TraceBuilder()
     reader = open_reader(builder)
     for record in _in_order(records):
@@ -104,7 +104,7 @@ def read_session(
 
 
 def _in_order(records: list[Record]) -> Iterable[Record]:
-    """Each file's own order, with a sub-agent's file woven into its session's by time."""
+    """Return the records in their files' order, with sub-agents' files merged in by time."""
     files = [list(lines) for _, lines in groupby(records, lambda record: record.file)]
     if not any(record.value.get("isSidechain") for record in records):
         return records

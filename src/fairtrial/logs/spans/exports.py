@@ -1,4 +1,4 @@
-"""Find the spans in a record, whichever exporter wrote it."""
+"""Find and read the spans in a record, whichever exporter wrote it."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -25,7 +25,7 @@ def holds_spans(value: Any) -> bool:
 
 
 def raw_spans(value: Json) -> Iterator[Json]:
-    """Each span of an export in any of the shapes, for `read_span`."""
+    """Yield each span of an export of any shape, for `read_span`."""
     request = value.get("trace") or value
     if otlp.is_request(request):
         yield from otlp.raw_spans(request)

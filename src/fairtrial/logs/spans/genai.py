@@ -34,7 +34,7 @@ _DETAILS_EVENTS = (
 
 
 def read_activity(span: Span) -> Activity | None:
-    """`None` for a span that is not about a model, a tool, an agent or a retrieval."""
+    """Return a span's activity, or `None` unless it is a model, tool, agent or retrieval span."""
     attributes = {key.removeprefix("gen_ai."): value for key, value in span.attributes.items()}
     operation = first_of(attributes, "operation.name", "llm.request.type", "traceloop.span.kind")
     operation = str(operation).strip().lower()

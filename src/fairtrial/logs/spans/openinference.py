@@ -24,7 +24,7 @@ _HIDDEN = "__REDACTED__"
 
 
 def read_activity(span: Span) -> Activity | None:
-    """`None` for a span that is not about a model, a tool, an agent or a retrieval."""
+    """Return a span's activity, or `None` unless it is a model, tool, agent or retrieval span."""
     attributes = {key: value for key, value in span.attributes.items() if value != _HIDDEN}
     match str(attributes.get(KIND)).upper():
         case "LLM":

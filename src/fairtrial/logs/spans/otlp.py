@@ -18,7 +18,7 @@ def is_request(value: Any) -> bool:
 
 
 def raw_spans(request: Json) -> Iterator[Json]:
-    """Each span of an export request, for `read_span`."""
+    """Yield each span of an export request, for `read_span`."""
     for resource in first_of(request, *_RESOURCES):
         for scope in first_of(resource, *_SCOPES) or []:
             yield from scope.get("spans") or []
@@ -45,7 +45,7 @@ def read_span(span: Json) -> Span:
 
 
 def _id(given: str, digits: int) -> str:
-    """The specification asks for hex, but protobuf's own JSON writer gives base64."""
+    """Return an id as hex. The specification asks for hex, but protobuf's JSON has base64."""
     found = given if _HEX.fullmatch(given) else base64.b64decode(given, validate=True).hex()
     return found.lower().zfill(digits)
 

@@ -18,7 +18,10 @@ _OPERATION_KEYS = ("gen_ai.operation.name", "llm.request.type", "openinference.s
 
 
 def span_trial(spans: Sequence[Span], place: str, answer: Any = None) -> Trial | None:
-    """The trial of one trace's spans; `None` if none of them is about a model or a tool."""
+    """Return the trial of one trace's spans, or `None` if none is about a model or a tool.
+
+    The spans may come in any order, with repeats. Raises `InputError` for a malformed span.
+    """
     builder, tree = TraceBuilder(), _Tree(spans)
     writer = _Writer(builder, tree)
     for span, activity in tree.distinct_activities():
@@ -60,7 +63,7 @@ class _Tree:
                     self.activities[span.span_id] = activity
 
     def ancestors(self, span: Span) -> Iterator[tuple[str, Activity]]:
-        """The activities that a span lies in, nearest first, up to and with the first tool."""
+        """Yield the activities around a span, nearest first, up to and including the first tool."""
         parent = span.parent_id
         for _ in self.spans:  # Bounded, in case parents form a ring.
             if parent not in self.spans:
@@ -72,7 +75,7 @@ class _Tree:
             parent = self.spans[parent].parent_id
 
     def distinct_activities(self) -> Iterator[tuple[Span, Activity]]:
-        """Each call once: a model's by its innermost span, and a tool's by its outermost."""
+        """Yield each call once: a model's by its innermost span, a tool's by its outermost."""
         inside: dict[str, list[str]] = {}
         for span_id, activity in self.activities.items():
             for outer_id, outer in self.ancestors(self.spans[span_id]):
@@ -96,7 +99,7 @@ class _Tree:
                 yield span, activity
 
     def _repeats_its_tool(self, span: Span, activity: Activity) -> bool:
-        """A tool's client and its server each write a span for one call."""
+        """Return whether a span is a tool server's duplicate of its client's span."""
         outer = next((found.call for _, found in self.ancestors(span)), None)
         return bool(activity.call and outer and activity.call.name == outer.name)
 
@@ -144,7 +147,7 @@ class _Writer:
         self.documents += activity.documents
 
     def finish(self) -> None:
-        """The trace failed if its root or main agent did, or its last call to a model."""
+        """Add the failures of the root span, the main agent and the last model call."""
         for tool, thread in self._threads.items():
             self._fail(thread, recovered=tool is not None)
         for span in self.tree.spans.values():

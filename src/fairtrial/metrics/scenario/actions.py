@@ -25,8 +25,11 @@ _MAIN_AGENT = "main"
 async def turns_completed(item: Item, ctx: EvalContext) -> float | None:
     """Share of a scenario's turns that ended well.
 
-    A turn that failed, and those never reached after it, count against it. With a simulated user
-    the turns are those that were begun. Gives no number for a case without turns.
+    A turn that failed, and the turns never reached after it, count against the score. With a
+    simulated user, only the turns that were begun count. Gives no number for a case without turns.
+
+    Example:
+        metrics: [turns_completed]
     """
     trace: Trace = item["trace"]
     done = trace.turns_completed
@@ -63,28 +66,33 @@ async def tool_calls(
 ) -> float | None:
     """Whether the agent's tool calls are as expected, in number, names, arguments and order.
 
-    Five options choose the calls to look at; by default all, those of sub-agents included.
-    `tool`: calls of this tool, or of any in a list. `arguments`: calls that had these values,
-    whatever else they had. `by`: calls made by this sub-agent, or by `main`. `turn`: calls made
-    in this turn, since even a turn's own metric sees the turns before it. `succeeded`: calls
-    that did not end in an error.
+    By default all calls count, including sub-agents'. The first five options narrow them, and the
+    last four say what must hold. Gives no number where tool calls were not captured. If an event
+    could not be read, the score is an error, unless the calls that were read decide it.
 
-    Four say what must hold of them. `min` and `max` bound their number; with neither, there must
-    be at least one. `names`: each of these tools was called, at least as often as it is listed.
-    `order`: these tools were called in this order, with any others between.
+    Args:
+        tool: Count only calls of this tool, or of any in a list.
+        arguments: Count only calls that had these values, whatever else they had.
+        by: Count only calls made by this sub-agent, or by `main`.
+        turn: Count only this turn's calls. Even a turn's own metric sees the turns before it.
+        succeeded: Count only calls that did not end in an error.
+        min: The fewest calls that pass. With neither `min` nor `max`, there must be one.
+        max: The most calls that pass.
+        names: Each of these tools must be called, at least as often as it is listed.
+        order: These tools must be called in this order, with any others between.
 
-    Gives no number where tool calls were not captured. If an event could not be read, the score
-    is an error, unless the calls that were read settle it.
+    Example:
+        metrics: [{tool_calls: {tool: search, succeeded: true, min: 1, max: 3}}]
     """
     trace: Trace = item["trace"]
     if "tool_call" not in trace.captured:
         return not_applicable("this trace's tool calls were not captured")
-    tools = _listed(tool)
+    tools = _as_list(tool)
     calls = [
         call
         for call in trace.tool_calls
         if (not tools or call.name in tools)
-        and (arguments is None or _holds(parsed(call.arguments), arguments))
+        and (arguments is None or _matches(parsed(call.arguments), arguments))
         and (by is None or (call.agent or _MAIN_AGENT) == by)
         and (turn is None or call.turn == turn)
         and not (succeeded and call.is_error)
@@ -102,8 +110,8 @@ async def tool_calls(
         problems.append(f"{counted}, and at least {least} expected")
     if too_many := max is not None and len(calls) > max:
         problems.append(f"{counted}, and at most {max} expected")
-    problems += _too_seldom(calls, _listed(names))
-    if not _in_order(calls, _listed(order)):
+    problems += _missing_calls(calls, _as_list(names))
+    if not _in_order(calls, _as_list(order)):
         problems.append(f"not called in the order {', '.join(order)}")
     one_more_call_matters = not too_many and (problems or max is not None)
     if one_more_call_matters or (succeeded and not all(map(has_result, calls))):
@@ -113,7 +121,7 @@ async def tool_calls(
 
 def _check_mentions(*, text: str | Sequence[str], min: int | None = None, **more: Any) -> None:
     _check_bounds(min=min, **more)
-    phrases = _listed(text)
+    phrases = _as_list(text)
     if not phrases or not all(phrase.strip() for phrase in phrases):
         raise InputError("mentions has nothing to look for. Give `text` a word, or a list.")
     if min is not None and min > len(phrases):
@@ -132,16 +140,21 @@ async def mentions(
 ) -> float | None:
     """Whether the answer mentions certain words or phrases.
 
-    `text` is one, or a list. They match as in `includes`: as whole words, in any letter case.
-    All must appear, unless `min` or `max` bounds how many: `min: 1` asks for any, and `max: 0`
-    for none. `whole_trace` reads all that the main agent said, not only its last reply.
+    Args:
+        text: A phrase or a list, matched as in `includes`: as whole words, in any letter case.
+        min: The fewest that must appear; 1 asks for any. With neither bound, all must appear.
+        max: The most that may appear; 0 asks for none.
+        whole_trace: Read all that the main agent said, and not only its last reply.
+
+    Example:
+        metrics: [{mentions: {text: [refund, money back], min: 1}}]
     """
     _check_mentions(text=text, min=min, max=max)
     said = item["answer"]
     if whole_trace and (trace := item.get("trace")) is not None:
         replies = (m.text for m in trace.messages if m.role == "assistant" and m.agent is None)
         said = "\n".join(replies)
-    phrases, said = _listed(text), on_one_line(said, ignore_case=True)
+    phrases, said = _as_list(text), on_one_line(said, ignore_case=True)
     found = [one for one in phrases if has_whole_words(said, on_one_line(one, ignore_case=True))]
     missing = [phrase for phrase in phrases if phrase not in found]
     least = len(phrases) if min is None and max is None else min or 0
@@ -151,26 +164,26 @@ async def mentions(
     return Reading(max is None or len(found) <= max, reason)
 
 
-def _listed(given: str | Sequence[str]) -> list[str]:
+def _as_list(given: str | Sequence[str]) -> list[str]:
     return [given] if isinstance(given, str) else list(given)
 
 
-def _holds(actual: Any, expected: Any) -> bool:
-    """Equality, except that an object may have more keys, and that `true` is not 1."""
+def _matches(actual: Any, expected: Any) -> bool:
+    """Return whether the values are equal. An object may have more keys, and `true` is not 1."""
     if isinstance(expected, dict):
         return isinstance(actual, dict) and all(
-            key in actual and _holds(actual[key], value) for key, value in expected.items()
+            key in actual and _matches(actual[key], value) for key, value in expected.items()
         )
     if isinstance(expected, list):
         return (
             isinstance(actual, list)
             and len(actual) == len(expected)
-            and all(map(_holds, actual, expected))
+            and all(map(_matches, actual, expected))
         )
     return isinstance(actual, bool) == isinstance(expected, bool) and bool(actual == expected)
 
 
-def _too_seldom(calls: Sequence[ToolCall], names: Sequence[str]) -> list[str]:
+def _missing_calls(calls: Sequence[ToolCall], names: Sequence[str]) -> list[str]:
     made, wanted = Counter(call.name for call in calls), Counter(names)
     never = [name for name in wanted if not made[name]]
     return [f"never called: {', '.join(never)}"] * bool(never) + [

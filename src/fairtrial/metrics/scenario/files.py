@@ -40,8 +40,13 @@ def _check_path(*, path: str, **_: Any) -> None:
 async def file_exists(item: Item, ctx: EvalContext, *, path: str) -> float | None:
     """Whether the workspace has a file, or a folder with a file in it.
 
-    `path` is relative to the workspace, and is no pattern. Links are followed. Gives no number
-    where files were not captured, and an error for a path whose contents were not recorded.
+    Gives no number where files were not captured, and an error for a path that was not recorded.
+
+    Args:
+        path: A path relative to the workspace, and not a pattern. Links are followed.
+
+    Example:
+        metrics: [{file_exists: {path: src/lib.rs}}]
     """
     _check_path(path=path)
     tree = tree_of(item)
@@ -57,8 +62,13 @@ async def file_exists(item: Item, ctx: EvalContext, *, path: str) -> float | Non
 async def file_absent(item: Item, ctx: EvalContext, *, path: str) -> float | None:
     """Whether the workspace has no such file or link, and none in such a folder.
 
-    `path` is relative to the workspace, and is no pattern. Gives no number where files were not
-    captured, and an error for a path inside something whose contents were not recorded.
+    Gives no number where files were not captured, and an error inside an unrecorded folder.
+
+    Args:
+        path: A path relative to the workspace, and not a pattern.
+
+    Example:
+        metrics: [{file_absent: {path: debug.log}}]
     """
     _check_path(path=path)
     tree = tree_of(item)
@@ -95,9 +105,16 @@ async def file_contains(
 ) -> float | None:
     """Whether a file in the workspace holds a text, or matches a regular expression.
 
-    `path` is relative to the workspace; a missing file scores 0. Give `text`, or `pattern`, in
-    which `^` and `$` match at each line. Letter case counts unless `ignore_case` is set; the kind
-    of line ending never does. Gives no number where files were not captured.
+    The kind of line ending never matters. Gives no number where files were not captured.
+
+    Args:
+        path: A path relative to the workspace. A missing file scores 0.
+        text: The text to look for. Give either this or `pattern`.
+        pattern: A regular expression, in which `^` and `$` match at each line.
+        ignore_case: Treat upper and lower case as the same.
+
+    Example:
+        metrics: [{file_contains: {path: app.py, text: def main}}]
     """
     _check_search(path=path, text=text, pattern=pattern)
     tree = tree_of(item)
@@ -134,14 +151,20 @@ async def command_succeeds(
 ) -> float | None:
     """Whether a command, such as a test suite, exits with 0 in a fresh copy of the workspace.
 
-    `command` is a list of arguments, run with no shell. `add` is a file or folder that is laid
-    over the copy first, such as tests that the agent must not see or change. Running past
-    `timeout` scores 0. This runs code that the agent wrote, with your rights unless you set
-    `sandbox: bubblewrap`; variables that hold secrets are withheld either way. Paths in the
-    sandbox's `read` and `write` should be absolute. Gives no number where files were not captured.
+    This runs code that the agent wrote, with your rights unless you set `sandbox`. Variables that
+    hold secrets are withheld either way. Gives no number where files were not captured.
 
     The copy lacks links that lead out of it, and folders such as `.git` and `node_modules`; the
     reason says so. If the command fails and names one of them, or `git`, the score is an error.
+
+    Args:
+        command: A list of arguments, run with no shell.
+        add: A file or folder to lay over the copy, such as tests that the agent must not see.
+        timeout: The most seconds that the command may take. Running longer scores 0.
+        sandbox: `bubblewrap`, or its settings. Paths in `read` and `write` should be absolute.
+
+    Example:
+        metrics: [{command_succeeds: {command: [sh, test.sh], timeout: 60}}]
     """
     if (tree := tree_of(item)) is None:
         return not_applicable(_NOT_CAPTURED)
@@ -174,7 +197,8 @@ def _why_not_runnable(program: str, workspace: Path, tree: Tree) -> str | None:
 async def _run(arguments: Arguments, sandbox: Sandbox, timeout: float) -> str | None:
     """Run the command in a new sandbox, and return why it failed, or `None` if it succeeded."""
     found = None if "/" in arguments[0] else shutil.which(arguments[0])
-    command = Command(arguments, without_secrets(), Path(found) if found else None)
+    program = (Path(found), Path(found).resolve()) if found else ()
+    command = Command(arguments, without_secrets(), program)
     try:
         await sandbox.start()
         finished = await sandbox.exec(command, timeout=timeout)
@@ -190,7 +214,7 @@ async def _run(arguments: Arguments, sandbox: Sandbox, timeout: float) -> str | 
 
 
 def _named_in(command: Arguments, paths: list[str]) -> str | None:
-    """The first of the paths that the command names, be it inside a line for a shell."""
+    """Return the first of the paths that the command names, even inside a shell's line."""
     words = [normal(word) for argument in command for word in re.findall(r"[\w./@+-]+", argument)]
     for path in paths:
         is_for_git = posixpath.basename(path) == ".git" and "git" in map(posixpath.basename, words)

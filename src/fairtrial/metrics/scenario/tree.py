@@ -25,7 +25,7 @@ class Tree:
     """`None` if the files were given, and not recorded."""
 
     def resolve(self, path: str, *, follow_last: bool = True) -> str:
-        """The path with its links followed; empty if they go round in a circle.
+        """Return the path with its links followed, or an empty one if the links form a loop.
 
         Raises `CallFailed` if it leads where nothing was recorded.
         """
@@ -44,7 +44,7 @@ class Tree:
         return real
 
     def has(self, real: str) -> bool:
-        """Whether anything but empty folders is at or under the path."""
+        """Return whether anything but empty folders is at or under the path."""
         paths = (*self.files, *self.links, *self.unrecorded)
         return real == "." or any(is_at(path, real) for path in paths)
 
@@ -52,7 +52,7 @@ class Tree:
         return any(is_at(folder, real) for folder in self.empty_folders)
 
     def is_unwatched(self, path: str) -> bool:
-        """Whether it lies in a folder of which a trace does not even say that it is there."""
+        """Return whether the path is in a `__pycache__`, which a trace does not record at all."""
         above, found, _ = f"/{normal(path)}/".partition(f"/{IGNORED_FOLDER}/")
         folder = f"{above}{found}".strip("/")
         return bool(found) and self.changes is not None and not self.changes_to(folder)
@@ -63,7 +63,7 @@ class Tree:
         return [step.id for step in steps if any(is_at(step.path, path) for path in wanted)]
 
     def rebuild(self, workspace: Path) -> list[str]:
-        """Write it into an empty folder, and return the paths that the copy lacks."""
+        """Write the tree into an empty folder, and return the paths that the copy lacks."""
         write_files(workspace, self.files)
         for path, executable in self.executable.items():
             inside(workspace, path).chmod(0o755 if executable else 0o644)
@@ -87,7 +87,7 @@ class Tree:
 
 
 def tree_of(item: Item) -> Tree | None:
-    """From the trace; outside a run, `workspace` may map paths to contents."""
+    """Return the trace's tree. Outside a run, the item's `workspace` may map paths to contents."""
     if (trace := item.get("trace")) is None:
         if (given := item.get("workspace")) is None:
             return None

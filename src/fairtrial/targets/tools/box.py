@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class Toolbox:
-    """Functions are loaded at once, and raise `InputError`. Servers start with each trial."""
+    """An agent's tools. Functions load at once, or raise `InputError`; servers start per trial."""
 
     def __init__(
         self,
@@ -54,7 +54,7 @@ class Toolbox:
     async def open(
         self, conversation: Conversation, reserved: Collection[str]
     ) -> dict[str, ReadyTool]:
-        """Every tool by name, with this trial's servers running."""
+        """Start this trial's servers, and return every tool by name."""
         tools = dict(self._tools)
         for server in self._servers:
             for tool in await server.tools(conversation):

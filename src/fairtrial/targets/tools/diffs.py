@@ -37,7 +37,7 @@ class Patch:
 
 
 def parse_diff(diff: str) -> list[Patch]:
-    """Raises `CallFailed` unless it changes at least one file."""
+    """Return each file's patch. Raises `CallFailed` unless the diff changes at least one file."""
     lines = diff.replace("\r\n", "\n").rstrip("\n").split("\n")
     patches: list[Patch] = []
     hunk: Hunk | None = None
@@ -67,7 +67,7 @@ def parse_diff(diff: str) -> list[Patch]:
 
 
 def apply_hunks(text: str, patch: Patch) -> str:
-    """The new text, with the old one's line endings. Raises `CallFailed` if a hunk does not fit."""
+    """Return the patched text, keeping line endings. Raises `CallFailed` if a hunk fails."""
     ending = "\r\n" if "\r\n" in text else "\n"
     lines = re.findall(r"[^\n]*\n|[^\n]+", text)
     bare = [line.rstrip("\r\n") for line in lines]

@@ -31,7 +31,7 @@ _INJECTED = ("workspace", "session")
 def function_tools(
     listing: str | Callable[..., Any], folder: Path, timeout: float, sandbox: SandboxSettings | None
 ) -> list[ReadyTool]:
-    """The tools that one entry of `tools:` stands for."""
+    """Return the tools that one entry of `tools:` stands for."""
     if not isinstance(listing, str) or ":" in listing:
         function = UserFunction(listing, folder)
         return [_as_tool(function, timeout, function.fingerprint)]
@@ -52,7 +52,7 @@ def function_tools(
 
 
 class _WithoutTitles(GenerateJsonSchema):
-    """Titles only repeat the names, and are paid for in every request."""
+    """Leaves out titles, which only repeat the names and are paid for in every request."""
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
@@ -96,7 +96,7 @@ def _as_tool(function: UserFunction, timeout: float, version: str | None) -> Rea
 
 
 def _is_for_the_model(outage: BaseException | None, arguments: dict[str, Any]) -> bool:
-    """Whether a tool's seeming outage is part of the task, for the model to deal with.
+    """Return whether a tool's seeming outage is part of the task, for the model to deal with.
 
     An address that the model chose may be its mistake. A bare `raise ConnectionError(...)` is
     how a mock tool tests the model's recovery.
@@ -108,7 +108,7 @@ def _is_for_the_model(outage: BaseException | None, arguments: dict[str, Any]) -
 
 
 def _arguments_of(function: Callable[..., Any]) -> tuple[type[BaseModel], list[str]]:
-    """A model of what the caller chooses, and the parameters that are ours to fill."""
+    """Return a pydantic model of the model's arguments, and the parameters that we inject."""
     is_partial = isinstance(function, functools.partial)
     fixed = getattr(function, "keywords", {}) if is_partial else {}
     fields: dict[str, Any] = {}

@@ -29,7 +29,7 @@ _SECONDS_TO_START = 60
 
 
 class McpServer:
-    """Each trial starts its own, so that no state passes from one trial to the next."""
+    """An MCP server that each trial starts afresh, so that no state passes between trials."""
 
     def __init__(self, settings: ServerSettings, folder: Path, timeout: float) -> None:
         self.program = Program(settings.mcp, settings.env, folder)
@@ -41,7 +41,7 @@ class McpServer:
         self._timeout = timeout
 
     async def tools(self, conversation: Conversation) -> list[ReadyTool]:
-        """Its tools. Agents that list the same server share one process in a trial."""
+        """Return the server's tools. Agents that list the same server share a trial's process."""
         key = self.program.fingerprint
         if key not in conversation.servers:
             conversation.servers[key] = await self._start(conversation)
@@ -111,7 +111,7 @@ async def _hold(child: Child, ready: "asyncio.Future[tuple[Client, list[types.To
 
 @contextlib.asynccontextmanager
 async def _streams(child: Child) -> AsyncIterator[Any]:
-    """The child as one of the library's transports."""
+    """Adapt the child to the MCP library's transport interface."""
     received, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
     outgoing, to_send = anyio.create_memory_object_stream[SessionMessage]()
 

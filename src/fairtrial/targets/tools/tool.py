@@ -32,5 +32,5 @@ def check_name(name: str, kind: str) -> str:
 
 
 def providers_name(name: str) -> str:
-    """A server's name for a tool, such as `files.read`, as providers accept it."""
+    """Return a server's name for a tool, such as `files.read`, in a form that providers accept."""
     return re.sub(r"[^A-Za-z0-9_-]", "_", name if _NAME.match(name) else f"_{name}")[:64]

@@ -1,4 +1,4 @@
-"""The workspace tools that read and change one file. Their docstrings are what a model reads."""
+"""The built-in tools that work in a trial's workspace. Their docstrings are sent to the model."""
 
 import contextlib
 import importlib.util
@@ -87,7 +87,7 @@ def apply_diff(workspace: Path, diff: str) -> str:
 
 
 def read_text(workspace: Path, path: str) -> str:
-    """A file's text, with its own line endings."""
+    """Return a file's text, with its own line endings."""
     file = inside(workspace, path)
     with _translate_errors(path):
         if not file.is_file():  # Opening a named pipe would wait for ever.
@@ -99,7 +99,7 @@ def read_text(workspace: Path, path: str) -> str:
 
 @contextlib.contextmanager
 def _translate_errors(path: str) -> Iterator[None]:
-    """The system's own wording holds the workspace's place, which differs in every trial."""
+    """Raise `CallFailed` for a file error, without the workspace's path, which differs by trial."""
     try:
         yield
     except OSError as error:
