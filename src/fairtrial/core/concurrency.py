@@ -15,7 +15,6 @@ from typing import Any, TypeVar
 
 from fairtrial.core.errors import JudgeError
 from fairtrial.core.stopwatch import Stopwatch
-from fairtrial.core.usercode import own_copy as own_copy
 
 _IDLE_SECONDS = 30
 

@@ -245,6 +245,3 @@ def pending(reason: str) -> float | None:
     """
     current_sink().pending = True
     return not_applicable(reason)
-
-
-current_notes = current_sink
