@@ -7,7 +7,7 @@ import pytest
 from fairtrial.capture.redaction import Redactor
 from fairtrial.core.case import Case
 from fairtrial.core.trace import Trace
-from fairtrial.features.monitor.intake import Haul, Parser
+from fairtrial.features.monitor.intake import Parsed, Parser
 from fairtrial.features.monitor.tail import Line
 from fairtrial.logs.settings import LogSource
 from tests.support.following import chat
@@ -18,7 +18,7 @@ def parsed(*records, hook=None, **source):
     texts = (each if isinstance(each, str) else json.dumps(each) for each in records)
     lines = [Line("log", number, text.encode()) for number, text in enumerate(texts, 1)]
     with closing(Parser(LogSource(path="log", **source), hook and Redactor(hook))) as parser:
-        batch: Haul = parser.lines(lines)
+        batch: Parsed = parser.lines(lines)
         if batch.spans:
             parser.whole_trace(batch, [span.body for span in batch.spans])
     return batch
