@@ -149,7 +149,7 @@ def _by_running(suite: Suite, job: _Job) -> tuple[list[Judged], bool]:
     if job.judges:
         job.refuse(["resume"], "is not needed: a model's replies are cached.")
     _check_labels(suite, metric.name, metric.scale, job)
-    models: dict[str | None, None] = dict.fromkeys(job.judges or [None])
+    models = dict.fromkeys(job.judges) or (None,)
     suites = [_with_judge(suite, model, job.samples) for model in models]
     options = make_options(
         {name: getattr(job, name) for name in ("limit", "max_cost", "rescore", "resume")}
