@@ -5,7 +5,7 @@ import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import AbstractContextManager, AsyncExitStack, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -23,7 +23,7 @@ from fairtrial.core.secrets import redact_bytes, redacted_json, register_environ
 from fairtrial.core.trace import Trace
 from fairtrial.features.cluster.rpc import Channel, ChannelClosed, next_batch
 from fairtrial.features.cluster.shared import RemoteBudget, RemoteCache
-from fairtrial.features.cluster.worker_setup import CapShare, Clients, WorkerPayload, WorkerSuite
+from fairtrial.features.cluster.worker_setup import CapShare, WorkerPayload, WorkerSuite
 from fairtrial.metrics.scoring import score_trace
 from fairtrial.runner.suite_secrets import register_suite_secrets
 from fairtrial.targets.play import play
@@ -72,25 +72,23 @@ class WorkerActor:
 
     async def _run(self) -> None:
         send = partial(self._worker.loop.add_callback, self._outbox.put_nowait)
-        with ExitStack() as stack:
+        async with AsyncExitStack() as stack:
             stack.callback(send, _ENDED)
-            tasks = _WorkerTasks(stack, send)
-            self._channel = tasks.channel
+            self._channel = _WorkerTasks(stack, send).channel
             self._started.set_result(asyncio.get_running_loop())
             # Dask forgets an actor whose driver has died, and has no hook that says so.
             while not self._channel.closed and self._key in self._worker.state.actors:
                 await asyncio.sleep(_POLL_SECONDS)
-            await tasks.aclose()
+            await cancel_all(list(asyncio.all_tasks() - {asyncio.current_task()}))
 
 
 class _WorkerTasks:
     """The methods that the driver calls. Results are redacted here, where the keys are known."""
 
-    def __init__(self, stack: ExitStack, send: Callable[[bytes], None]) -> None:
+    def __init__(self, stack: AsyncExitStack, send: Callable[[bytes], None]) -> None:
         self.channel = Channel(self, send)
         self._stack = stack
         self._cache = RemoteCache(self.channel)
-        self._opened: dict[CapShare, Clients] = {}
 
     async def check_version(self, version: str) -> None:
         if version != fairtrial.__version__:
@@ -106,12 +104,12 @@ class _WorkerTasks:
             os.dup2(2, 1)
         self._local = WorkerSuite(payload, self._stack)
         register_suite_secrets(self._local.suite)
-        self._clients(CapShare())
+        self._local.clients(CapShare())
         return self._local.folder
 
     async def play(self, share: CapShare, budget_id: int | None, variant: str, case: Case) -> Trace:
         with self._metered(budget_id):
-            trace = await play(self._clients(share).targets[variant], case)
+            trace = await play(self._local.clients(share).targets[variant], case)
         failures = tuple(_redacted(each, rejected=each.rejected) for each in trace.failures)
         blobs = {name: redact_bytes(data) for name, data in trace.blobs.items()}
         return _redacted(trace, failures=failures, blobs=blobs)
@@ -125,28 +123,16 @@ class _WorkerTasks:
         trace: Trace,
         rivals: dict[str, Trace],
     ) -> dict[str, Score]:
-        ctx = self._clients(share).judges.ctx.model_copy(update={"cache": self._cache})
+        ctx = self._local.clients(share).judges.ctx.model_copy(update={"cache": self._cache})
         due = [metric for metric in self._local.metric_set.of(case) if metric.name in names]
         with self._metered(budget_id):
             scores = await score_trace(due, case, trace, ctx, rivals)
         return {name: _redacted(score, rejected=score.rejected) for name, score in scores.items()}
 
-    async def aclose(self) -> None:
-        self.channel.close()
-        await cancel_all(list(asyncio.all_tasks() - {asyncio.current_task()}))
-        for clients in self._opened.values():
-            for resource in (*clients.targets.values(), *clients.judges.opened):
-                await resource.aclose()
-
     def _metered(self, budget_id: int | None) -> AbstractContextManager[None]:
         if budget_id is None:
             return nullcontext()
         return watching(Meter(RemoteBudget(self.channel, budget_id)))
-
-    def _clients(self, share: CapShare) -> Clients:
-        if share not in self._opened:
-            self._opened[share] = self._local.open_clients(share)
-        return self._opened[share]
 
 
 def _redacted(result: Model, **not_in_json: Any) -> Model:

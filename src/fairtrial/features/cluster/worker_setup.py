@@ -2,8 +2,8 @@
 
 import pickle
 from collections.abc import Iterator
-from contextlib import ExitStack
-from dataclasses import dataclass
+from contextlib import AsyncExitStack
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -35,8 +35,7 @@ class CapShare(NamedTuple):
         return slots // self.workers + (self.position < slots % self.workers)
 
 
-@dataclass(frozen=True, slots=True)
-class WorkerPayload:
+class WorkerPayload(NamedTuple):
     folder: Path
     files: list[ShippedFile] | None
     """`None` for workers on this machine, which use the folder where it is."""
@@ -88,8 +87,10 @@ def has_shared_caps(plan: Plan) -> bool:
 class WorkerSuite:
     """A worker's copy of the suite, kept while the stack is open. Raises `InputError`."""
 
-    def __init__(self, payload: WorkerPayload, stack: ExitStack) -> None:
+    def __init__(self, payload: WorkerPayload, stack: AsyncExitStack) -> None:
         self._payload = payload
+        self._stack = stack
+        self.clients = cache(self._open_clients)
         self.folder = folder = payload.folder
         if payload.files is not None:
             self.folder = folder = stack.enter_context(unpacked(payload.files, folder.name))
@@ -111,7 +112,7 @@ class WorkerSuite:
             self.metric_set.bind_case_metrics(case)
         self.metric_set.imply(implied)
 
-    def open_clients(self, share: CapShare) -> Clients:
+    def _open_clients(self, share: CapShare) -> Clients:
         """Open the targets and judges under a share of the caps, and check their fingerprints."""
         concurrency = self._payload.concurrency
         suite = _divide_rates(self.suite, share.workers)
@@ -121,6 +122,8 @@ class WorkerSuite:
         }
         scope = self._payload.record.judge_scope
         judges = open_judge_context(suite, self.metric_set, share.of(concurrency), scope)
+        for resource in (*targets.values(), *judges.opened):
+            self._stack.push_async_callback(resource.aclose)
         clients = Clients(targets, judges)
         # A function that was sent by value has no source to compare, and cannot differ.
         if suite.path and (other := next(self._differences(clients), None)):
