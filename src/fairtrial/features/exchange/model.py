@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
+from fairtrial.core import hooks
+
 
 class Format(NamedTuple):
     """How a run is exported. The function is imported on use, as in `core/hooks.py`."""
@@ -23,8 +25,8 @@ FORMATS = {
     "mlflow": Format("service", "features.exchange.mlflow:send_to_mlflow", _TRACKER),
     "langsmith": Format("service", "features.exchange.langsmith:send_to_langsmith", _TRACKER),
     "wandb": Format("service", "features.exchange.wandb:send_to_wandb", _TRACKER),
-    "openai-evals": Format("folder", "features.openai_evals.export:write_openai_evals"),
-    "comparative": Format("stream", "features.leaderboard.render:write_comparative"),
+    "openai-evals": Format("folder", hooks.WRITERS["openai-evals"]),
+    "comparative": Format("stream", hooks.WRITERS["comparative"]),
 }
 OTLP_ENDPOINT = Format("service", "features.exchange.otel:send_otel", ("endpoint",))
 
