@@ -89,7 +89,7 @@ def state_lines(run: StoredRun, report: Report) -> Iterator[Line]:
 
 
 def _results(run: StoredRun, report: Report, failures: int) -> Iterator[Section]:
-    if "leaderboard" not in report.sections:
+    if not any(hooks.REPORT_SECTIONS[name].hides_failures for name in report.sections):
         yield from _first_failures(run, report, failures)
         yield from worsened_sections(report.comparisons, failures)
     yield metrics_table(report)
