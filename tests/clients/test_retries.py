@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from fairtrial.clients import retries
+from fairtrial.clients.faults import QuotaSpent
 from fairtrial.clients.retries import Limiter
 from fairtrial.core.errors import AccessDenied, CallTimedOut, Unavailable
 from tests.support.provider import Fault, Raw
@@ -83,7 +84,7 @@ async def test_after_a_bad_key_queued_calls_fail_without_being_sent(provider):
 async def test_a_spent_quota_wakes_calls_that_wait_to_retry(provider):
     provider.script(Raw(503, "", {"Retry-After": 100}), Fault("quota"))
     errors = await ask_many(client_of(provider, concurrency=1), 2)
-    assert [type(error) for error in errors] == [AccessDenied, AccessDenied]
+    assert [type(error) for error in errors] == [QuotaSpent, QuotaSpent]
 
 
 async def test_a_denial_is_not_remembered_for_ever(provider, monkeypatch):

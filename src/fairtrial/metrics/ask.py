@@ -6,7 +6,7 @@ retries, caches, samples and counts the cost.
 
 import functools
 import sys
-from collections.abc import Awaitable, Callable, Collection, Coroutine, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar, cast
@@ -59,7 +59,7 @@ class PlainText(Generic[T]):
 
     read: Callable[[str], T]
     """Returns the verdict in a reply, or raises `JudgeError` to have the call retried."""
-    usable_stops: Collection[Stop] = ("done",)
+    usable_stops: tuple[Stop, ...] = ("done",)
     """The ways in which a reply may end and still be read."""
 
 

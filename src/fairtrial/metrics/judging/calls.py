@@ -3,7 +3,7 @@
 import asyncio
 import json
 import re
-from collections.abc import Callable, Collection, Coroutine, Hashable, Sequence
+from collections.abc import Callable, Coroutine, Hashable, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeVar
@@ -53,7 +53,7 @@ class Question(Generic[T]):
     """Returns the verdict in a reply, or raises `JudgeError` to say what is wrong."""
     cache_key: Callable[[int], list[Any]]
     """Returns all that tells this request from another, given the sample's index."""
-    usable_stops: Collection[Stop] = ("done",)
+    usable_stops: tuple[Stop, ...] = ("done",)
 
 
 async def call_judge(ctx: EvalContext, judge: Any, sample: int, question: Question[T]) -> T:
