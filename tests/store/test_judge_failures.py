@@ -40,4 +40,5 @@ def test_an_older_stores_reasons_become_the_field(project, reason, expected):
         db.execute("UPDATE scores SET status = 'error', value = NULL, body = ?", (body,))
 
     with Store() as store:
-        assert judge_never_replied(store.find(), "exact") is expected
+        (shop,) = store.runs("shop")
+        assert judge_never_replied(shop, "exact") is expected
