@@ -95,3 +95,12 @@ def test_every_link_leads_somewhere_and_the_readme_leads_to_every_page():
     readme = (ROOT / "README.md").read_text("utf-8")
     paths = [page.relative_to(ROOT).as_posix() for page in (ROOT / "docs").rglob("*.md")]
     assert [path for path in paths if f"({path})" not in readme] == []
+
+
+@pytest.mark.parametrize("page", ["docs/architecture.md", "CONTRIBUTING.md"])
+def test_every_source_path_that_a_contributor_is_sent_to_exists(page):
+    paths = re.findall(r"`([a-z_]+/[\w/]*(?:\.py)?)`", (ROOT / page).read_text(encoding="utf-8"))
+    starts = (ROOT, ROOT / "src/fairtrial", ROOT / "src/fairtrial/metrics")
+
+    assert paths
+    assert [path for path in paths if not any((start / path).exists() for start in starts)] == []
