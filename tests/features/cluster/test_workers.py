@@ -125,7 +125,7 @@ def test_a_server_that_rejects_every_request_stops_a_run_on_workers(
 ):
     provider.reply = Raw(400, {"error": {"message": "This team's allowance is used up."}})
     keys = {"target": {"function": "builtins:str"}, "judge": model} | {caller: model}
-    write_suite(project, sums(3), metrics=["contains_answer"], **keys)
+    write_suite(project, sums(12), metrics=["contains_answer"], **keys)
 
     report = run_suite(workers=1).report
 

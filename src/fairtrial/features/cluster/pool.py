@@ -160,8 +160,8 @@ class Pool:
         await asyncio.gather(*(worker.aclose() for worker in self._workers.values()))
 
     async def play(self, variant: str, case: Case) -> Trace:
-        trace: Trace
-        worker, trace = await self._run(case, "play", variant, case)
+        worker, result = await self._run(case, "play", variant, case)
+        trace: Trace = result
         if trace.status == "failed" and trace.failures:
             *earlier, last = trace.failures
             if message := worker.explain_unsent_file(last.message):
@@ -176,8 +176,8 @@ class Pool:
         names = [metric.name for metric in metrics]
         if not any("rivals" in metric.definition.needs for metric in metrics):
             rivals = {}
-        scores: dict[str, Score]
-        worker, scores = await self._run(case, "score", names, case, trace, rivals)
+        worker, result = await self._run(case, "score", names, case, trace, rivals)
+        scores: dict[str, Score] = result
         for name, score in scores.items():
             if score.status == "error" and (reason := worker.explain_unsent_file(score.reason)):
                 scores[name] = score.model_copy(update={"reason": reason, "unreachable": True})

@@ -147,9 +147,11 @@ class WorkerSuite:
 
 def _divide_rates(settings: Any, divisor: int) -> Any:
     """Divide every `requests_per_minute`, however deep. Return the same object if there is none."""
-    if not isinstance(settings, Frozen | dict | tuple | list):
-        return settings
-    parts = dict(settings if isinstance(settings, Frozen | dict) else enumerate(settings))
+    parts: dict[Any, Any] = {}
+    if isinstance(settings, Frozen | dict):
+        parts = dict(settings)
+    elif isinstance(settings, tuple | list):
+        parts = dict(enumerate(settings))
     divided = {key: _divide_rates(part, divisor) for key, part in parts.items()}
     if isinstance(settings, Frozen) and parts.get(_RATE):
         divided[_RATE] = parts[_RATE] / divisor
