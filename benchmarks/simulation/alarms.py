@@ -8,11 +8,9 @@ import numpy as np
 
 from benchmarks.simulation.tables import SIZES, Cell, Simulation, Table, alarm_cell, covers
 from fairtrial.core.score import Scale
-from fairtrial.stats.detector import ChangeDetector
 from fairtrial.stats.means import Groups, wilson
-from fairtrial.stats.paired import estimate_difference
-from fairtrial.stats.sequence import BettingTest, share_error
-from fairtrial.stats.significance import holm, sign_flip
+from fairtrial.stats.paired import estimate_difference, holm, sign_flip
+from fairtrial.stats.sequence import BettingTest, ChangeDetector, share_error
 
 DRAWS = 2000
 LARGEST_SIZE_DRAWS = 1000

@@ -12,8 +12,7 @@ from fairtrial import evaluate, load_run
 from fairtrial.core.errors import InputError
 from fairtrial.features.audit.run import audit
 from fairtrial.features.calibration.run import calibrate
-from fairtrial.features.exchange.exporter import export_run
-from fairtrial.features.exchange.importer import import_runs
+from fairtrial.features.exchange.run import export_run, import_runs
 from fairtrial.features.fixtures.model import FixtureSettings
 from fairtrial.features.fixtures.run import NoFixtures, run_fixtures
 from fairtrial.features.labels.csv import draw_sample, import_labels

@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from fairtrial.stats.detector import ChangeDetector
+from fairtrial.stats.sequence import ChangeDetector
 
 
 def alerts(detector, values):

@@ -10,8 +10,8 @@ import pytest
 
 from fairtrial.stats.agreement import cohen_kappa, confusion_matrix, order_effect
 from fairtrial.stats.means import Groups, estimate_mean, pass_all_k, pass_at_k
+from fairtrial.stats.paired import holm
 from fairtrial.stats.sequence import BettingTest, share_error
-from fairtrial.stats.significance import holm
 from tests.support.data import real_data
 from tests.support.paired import paired_difference
 

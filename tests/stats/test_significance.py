@@ -6,7 +6,7 @@ import scipy.stats
 from statsmodels.stats import contingency_tables
 from statsmodels.stats.multitest import multipletests
 
-from fairtrial.stats.significance import holm, mcnemar, sign_flip
+from fairtrial.stats.paired import holm, mcnemar, sign_flip
 
 
 def by_scipy(differences, draws=np.inf):

@@ -24,9 +24,15 @@ from fairtrial.core.errors import InputError
 from fairtrial.core.jsontext import as_text
 from fairtrial.core.score import Scale
 from fairtrial.stats.means import Estimate
-from fairtrial.stats.paired import Differences, difference_range, estimate_difference, snap_to_zero
+from fairtrial.stats.paired import (
+    ALPHA,
+    Differences,
+    difference_range,
+    estimate_difference,
+    holm,
+    snap_to_zero,
+)
 from fairtrial.stats.power import detectable_difference
-from fairtrial.stats.significance import ALPHA, holm
 from fairtrial.store.store import Store
 from fairtrial.store.stored_run import StoredRun
 from fairtrial.store.tallies import position_of, worst_trace

@@ -140,6 +140,8 @@ class Report(Frozen):
     unreadable: int
     scales: dict[str, Scale] = Field(exclude=True)
     scenarios: bool = Field(exclude=True)
+    requires_all_pass: bool = Field(exclude=True)
+    """Some gate requires every trial to pass, in all cases and variants."""
     sound: bool = Field(exclude=True)
     """The run ran to its end, reached every provider, and some trial was ok."""
     unreachable: int = Field(0, exclude=True)
@@ -264,6 +266,9 @@ def report_on(run: StoredRun) -> Report:
         unreadable=record.unreadable,
         scales={name: metric.scale for name, metric in record.metrics.items()},
         scenarios=record.scenarios,
+        requires_all_pass=any(
+            gate.all_pass and not gate.is_sliced and not gate.variant for gate in record.gates
+        ),
         sound=sound,
         unreachable=unreachable,
         unjudged=unjudged,

@@ -1,12 +1,21 @@
-"""Draw a run's report as blocks: the first failures, metrics, comparisons, gates and banner."""
+"""Draw a run's report as blocks, from the first failures to the banner, and the list of runs."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from datetime import datetime
 
+from fairtrial.analysis.overview import RunEntry
 from fairtrial.analysis.report import EarlyStop, Report
 from fairtrial.core import hooks
 from fairtrial.core.numbers import count_of
-from fairtrial.render.blocks import APPROXIMATE_NOTE, TONE_OF_VERDICT, Line, Section, Table
+from fairtrial.render.blocks import (
+    APPROXIMATE_NOTE,
+    TONE_OF_VERDICT,
+    Line,
+    Section,
+    Table,
+    one_line,
+)
 from fairtrial.render.comparison import comparison_sections, repeats_sections, worsened_sections
 from fairtrial.render.trials import trial_card
 from fairtrial.render.view import stop_text, view_of
@@ -150,3 +159,24 @@ def _savings(stop: EarlyStop) -> str:
         f"{' and '.join(saved) or count_of(stop.trials_saved, 'trial')}. "
         "The intervals are confidence sequences."
     )
+
+
+def runs_table(entries: Sequence[RunEntry]) -> Section:
+    if not entries:
+        return [Line("No runs. Start one with `fairtrial run`, or loosen the filters.")]
+    header = ["run", "started", "suite", "state", "verdict", "cases", "variants", "commit", "tags"]
+    rows = [
+        [
+            entry.run,
+            f"{datetime.fromisoformat(entry.started).astimezone():%Y-%m-%d %H:%M}",
+            one_line(entry.suite, 40),
+            "replaced" if stop_code(entry.stopped) == "replaced" else entry.state,
+            entry.verdict or "–",
+            f"{entry.cases:,}",
+            one_line(", ".join(entry.variants), 40),
+            (entry.git_commit or "–")[:7],
+            one_line(", ".join(entry.tags), 40),
+        ]
+        for entry in entries
+    ]
+    return [Table(header, rows, numbers=("cases",))]

@@ -182,7 +182,7 @@ def _gated_reason(report: Report, total: int) -> str:
     if report.verdict == "pass" and waived and len(deciding) > 1:
         met = len(deciding) - len(waived)
         return f"{met} of {len(deciding)} gates met; --inconclusive let the rest through"
-    if report.verdict == "pass" and any(gate.gate == "all_pass" for gate in deciding):
+    if report.verdict == "pass" and report.requires_all_pass:
         trials, unchecked = _trials_text(report, total), _unchecked(report.count("unchecked"))
         return f"{'' if total == 1 else 'all '}{trials} passed{unchecked}"
     if len(deciding) == 1:

@@ -21,6 +21,7 @@ Weights = Literal["linear", "quadratic"] | None
 # Half a count for each cell of a two-label table. More labels share the same total, since half
 # a count in each of 25 or 100 cells would outweigh the data.
 _MADE_UP_COUNTS = 2.0
+_CONFIDENCE = 0.95
 _BATCHES = 4
 _DRAWS_PER_BATCH = 1000
 
@@ -39,12 +40,7 @@ def confusion_matrix(
 
 
 def cohen_kappa(
-    table: Sequence[Sequence[int]],
-    confidence: float = 0.95,
-    *,
-    weights: Weights = None,
-    independent: float | None = None,
-    seed: int = 0,
+    table: Sequence[Sequence[int]], *, weights: Weights = None, independent: float | None = None
 ) -> Estimate | None:
     """Return a confusion matrix's kappa, or `None` if it is empty or all in one agreed label.
 
@@ -62,13 +58,13 @@ def cohen_kappa(
     penalty = {None: apart.clip(max=1), "linear": apart, "quadratic": apart**2}[weights]
     value = float(_kappa(counts / n, penalty))
 
-    random = np.random.default_rng(seed)
+    random = np.random.default_rng(0)
     posterior = counts.ravel() * ((independent or n) / n) + _MADE_UP_COUNTS / counts.size
     draws = [
         _kappa(random.dirichlet(posterior, _DRAWS_PER_BATCH).reshape(-1, *counts.shape), penalty)
         for _ in range(_BATCHES)
     ]
-    low, high = np.quantile(draws, [tail(confidence), 1 - tail(confidence)]).tolist()
+    low, high = np.quantile(draws, [tail(_CONFIDENCE), 1 - tail(_CONFIDENCE)]).tolist()
     return Estimate(value, min(low, value), max(high, value), n, "Dirichlet", approximate=True)
 
 
@@ -81,11 +77,7 @@ def _kappa(shares: "Floats", penalty: "Floats") -> "Floats":
 
 
 def spearman(
-    first: Sequence[float],
-    second: Sequence[float],
-    confidence: float = 0.95,
-    *,
-    independent: float | None = None,
+    first: Sequence[float], second: Sequence[float], *, independent: float | None = None
 ) -> Estimate | None:
     """Return the rank correlation, or `None` if a side is constant. An interval needs 4 cases.
 
@@ -104,7 +96,7 @@ def spearman(
 
     # Fisher's interval has no width at ±1, so claim no more than two unrelated cases would leave.
     held = clip(value, -n / (n + 2), n / (n + 2))
-    reach = z_point(confidence) * math.sqrt((1 + held**2 / 2) / (n - 3))
+    reach = z_point(_CONFIDENCE) * math.sqrt((1 + held**2 / 2) / (n - 3))
     low, high = math.tanh(math.atanh(held) - reach), math.tanh(math.atanh(held) + reach)
     return Estimate(value, min(low, value), max(high, value), n, "Fisher z", approximate=True)
 
@@ -133,9 +125,7 @@ def combine_orders(a_first: float | None, b_first: float | None) -> float | None
     return a_first if a_first == b_first else 0.5
 
 
-def order_effect(
-    pairs: Iterable[tuple[float | None, float | None]], confidence: float = 0.95
-) -> OrderEffect:
+def order_effect(pairs: Iterable[tuple[float | None, float | None]]) -> OrderEffect:
     """Measure the order effect from each pair's verdicts with A first and with B first."""
     consistent, first_place, unreadable = Groups(), Groups(), 0
     for a_first, b_first in pairs:
@@ -145,7 +135,7 @@ def order_effect(
             consistent.add(a_first == b_first)
             first_place.add((a_first + 1 - b_first) / 2)
     return OrderEffect(
-        estimate_mean(consistent, 0, 1, confidence),
-        estimate_mean(first_place, 0, 1, confidence, binary=False),
+        estimate_mean(consistent, 0, 1, _CONFIDENCE),
+        estimate_mean(first_place, 0, 1, _CONFIDENCE, binary=False),
         unreadable,
     )

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 Point = Sequence[float | None]
 
+_CONFIDENCE = 0.95
 _DRAWS = 1000
 _CASES_PER_BATCH = 500
 _MOST_STEPS = 200
@@ -69,7 +70,7 @@ class Tournament:
                 raise ValueError(f"{match} needs two variants and a share from 0 to 1")
             self._open[match] += 1
 
-    def rankings(self, confidence: float = 0.95, *, seed: int = 0) -> list[list[Standing]]:
+    def rankings(self) -> list[list[Standing]]:
         """Return a ranking, best first, for each set of variants that matches connect.
 
         Variants of different sets cannot be compared. Each pair that met gets one made-up tie, so
@@ -77,9 +78,7 @@ class Tournament:
         """
         self._close_unit()
         pairs = {(match.first, match.second) for match, _ in self._shared}
-        return [
-            _rank(self._units, sorted(names), confidence, seed) for names in _connected_sets(pairs)
-        ]
+        return [_rank(self._units, sorted(names)) for names in _connected_sets(pairs)]
 
     def _close_unit(self) -> None:
         if self._open:
@@ -116,18 +115,16 @@ def _connected_sets(pairs: Iterable[tuple[str, str]]) -> list[set[str]]:
     return sorted(sets, key=lambda names: (-len(names), min(names)))
 
 
-def _rank(
-    units: Counter[_Results], names: Sequence[str], confidence: float, seed: int
-) -> list[Standing]:
+def _rank(units: Counter[_Results], names: Sequence[str]) -> list[Standing]:
     import numpy as np
 
     # Draw with the variants in order of strength, so that their names do not steer the draws.
     fitted = fit_strengths(_total_wins(_patterns(units, names), len(names))).round(_DIGITS)
     order = np.argsort(-fitted, kind="stable")
     names, fitted = [names[index] for index in order], fitted[order]
-    drawn = fit_strengths(_total_wins(_patterns(units, names), len(names), seed))
+    drawn = fit_strengths(_total_wins(_patterns(units, names), len(names), seed=0))
 
-    tails = [tail(confidence), 1 - tail(confidence)]
+    tails = [tail(_CONFIDENCE), 1 - tail(_CONFIDENCE)]
     ranks, drawn_ranks = _ranks(fitted), _ranks(drawn.round(_DIGITS))
     standings = []
     for index, name in enumerate(names):

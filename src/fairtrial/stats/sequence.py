@@ -1,8 +1,8 @@
-"""Stopping early: a confidence sequence by betting, valid however often it is looked at.
+"""Betting tests, valid however often they are read: to stop early, or to detect a change.
 
-Values must come in a random order that was fixed beforehand. Without `population` the question
-is about the system's true mean. With it, the question is only where this one run's mean will
-end once that many cases are in, which must never be used to name a winner.
+To stop early, values must come in a random order fixed beforehand. Without `population` the
+question is about the system's true mean. With it, the question is only where this one run's mean
+will end once that many cases are in, which must never be used to name a winner.
 """
 
 import math
@@ -20,6 +20,9 @@ Side = Literal["above", "below"]
 
 _SEQUENCE_SHARE = 0.2
 _HALVINGS = 30
+# Small bets find small changes, and large ones find large changes sooner.
+_DETECTOR_BETS = (0.05, 0.1, 0.2, 0.4)
+_FRESH = (0.0,) * len(_DETECTOR_BETS)
 
 
 def share_error(confidence: float = 0.95) -> tuple[float, float]:
@@ -184,3 +187,52 @@ def _highest_line_beaten(
         middle = (beaten + standing) / 2
         beaten, standing = (middle, standing) if is_beaten(middle) else (beaten, middle)
     return beaten
+
+
+class ChangeDetector:
+    """An e-detector: alerts when a stream's mean has moved to the worse side of `line`.
+
+    While it has not, false alerts are on average at least 1/`alpha` values apart. The line is
+    taken as known: set it to the worse end of a baseline's interval, not to its estimate.
+    Values lie in [low, high]. `state` is all that it remembers: pass that back to carry on.
+    """
+
+    def __init__(
+        self,
+        line: float,
+        low: float,
+        high: float,
+        alpha: float = 1e-5,
+        *,
+        higher_is_better: bool = True,
+        state: Sequence[float] = _FRESH,
+    ) -> None:
+        if len(state) != len(_DETECTOR_BETS):
+            raise ValueError(
+                f"a detector's state is {len(_DETECTOR_BETS)} numbers, not {len(state)}"
+            )
+        self.state = tuple(state)
+        self._alpha = check_level(alpha)
+        self._worst_and_best = (low, high) if higher_is_better else (high, low)
+        self._line = to_unit(line, *self._worst_and_best)
+
+    @property
+    def evidence(self) -> float:
+        """Return how near an alert is, from 0 to 1."""
+        return sum(self.state) / len(self.state) * self._alpha
+
+    def add(self, value: float) -> bool:
+        """Add a value, and return whether to alert. An alert resets the detector."""
+        share = to_unit(value, *self._worst_and_best)
+        if self._line in (0, 1):
+            # Nothing is worse than the worst, and one flaw disproves a perfect mean.
+            return share < self._line
+        shortfall = (self._line - share) / (1 - self._line)
+        self.state = tuple(
+            (wealth + 1) * (1 + bet * shortfall)
+            for wealth, bet in zip(self.state, _DETECTOR_BETS, strict=True)
+        )
+        if self.evidence < 1:
+            return False
+        self.state = _FRESH
+        return True

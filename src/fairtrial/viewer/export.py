@@ -21,9 +21,9 @@ from fairtrial.store.rows import Slot
 from fairtrial.store.stored_run import StoredRun
 from fairtrial.viewer.differences import by_sides, moved_cases, setup_changes, stored_cases
 from fairtrial.viewer.grid import Row, rows_at
-from fairtrial.viewer.inspection import inspect
 from fairtrial.viewer.pages import STATIC, as_bytes, render
 from fairtrial.viewer.results import cached_leaderboard, results_of
+from fairtrial.viewer.transcript import inspect
 
 MOST_CELLS = 400
 MOST_STEPS = 200

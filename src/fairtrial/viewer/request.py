@@ -72,9 +72,9 @@ class Paging(NamedTuple):
         return (self.number - 1) * self.size
 
 
-class Page(NamedTuple):
-    template: str
-    values: dict[str, Any]
+class Page:
+    def __init__(self, template: str, /, **values: Any) -> None:
+        self.template, self.values = template, values
 
 
 class Redirect(NamedTuple):

@@ -25,38 +25,36 @@ from fairtrial.viewer.request import (
     Upload,
     View,
 )
-from fairtrial.viewer.views import audit, cases, compare, labels, queue, run, runs, trends, trial
-from fairtrial.viewer.views import run as leaderboard
-from fairtrial.viewer.views import run as slices
+from fairtrial.viewer.views import compare, labels, run, runs, trial
 
 USUAL_PORT = 7575
 _LARGEST_UPLOAD = 64 * 2**20
 
 READS: dict[str, View] = {
     "/": runs.show,
-    "/trends": trends.show,
+    "/trends": runs.show_trends,
     "/compare": compare.show_runs,
     "/runs/{run}": run.show,
     "/runs/{run}/report.html": run.export,
-    "/runs/{run}/slices": slices.show_slices,
+    "/runs/{run}/slices": run.show_slices,
     "/runs/{run}/compare": compare.show_variants,
-    "/runs/{run}/leaderboard": leaderboard.show_leaderboard,
-    "/runs/{run}/audit": audit.show,
-    "/runs/{run}/events": audit.show_events,
+    "/runs/{run}/leaderboard": run.show_leaderboard,
+    "/runs/{run}/audit": run.show_audit,
+    "/runs/{run}/events": run.show_events,
     "/runs/{run}/trials/{position}": trial.show,
     "/runs/{run}/text": trial.whole_text,
     "/runs/{run}/images/{blob}": trial.image,
     "/runs/{run}/labels": labels.show,
     "/runs/{run}/labels.csv": labels.export,
-    "/runs/{run}/queues/{queue}": queue.show,
-    "/runs/{run}/queues/{queue}/sheet.csv": queue.export,
+    "/runs/{run}/queues/{queue}": labels.show_queue,
+    "/runs/{run}/queues/{queue}/sheet.csv": labels.export_sheet,
 }
 WRITES: dict[str, View] = {
-    "/runs/{run}/cases": cases.save,
+    "/runs/{run}/cases": run.save_cases,
     "/runs/{run}/labels": labels.upload_labels,
-    "/runs/{run}/queues": queue.draw,
-    "/runs/{run}/queues/{queue}": queue.label,
-    "/runs/{run}/queues/{queue}/undo": queue.undo,
+    "/runs/{run}/queues": labels.draw_queue,
+    "/runs/{run}/queues/{queue}": labels.label,
+    "/runs/{run}/queues/{queue}/undo": labels.undo,
 }
 
 
@@ -147,7 +145,7 @@ async def _values_of(request: web.Request) -> tuple[dict[str, list[str]], Upload
 
 def _response(answer: Answer, request: PageRequest) -> web.Response:
     match answer:
-        case Page(template, values):
+        case Page(template=template, values=values):
             return _html(render(template, request=request, **values))
         case Redirect(to):
             return web.Response(status=303, headers={"Location": to})

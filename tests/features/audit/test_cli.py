@@ -2,8 +2,7 @@ import json
 
 import pytest
 
-from fairtrial.features.audit.measure import hits_of
-from fairtrial.features.audit.result import audit_of
+from fairtrial.features.audit.result import audit_of, hits_of
 from fairtrial.store.store import Store
 from tests.support.audits import LOG, conversation
 from tests.support.cli import fairtrial, write

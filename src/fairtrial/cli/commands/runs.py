@@ -15,7 +15,7 @@ from fairtrial.core import hooks
 from fairtrial.core.base import seconds
 from fairtrial.core.errors import InputError, did_you_mean
 from fairtrial.core.numbers import count_of
-from fairtrial.render.runs import runs_table
+from fairtrial.render.run import runs_table
 from fairtrial.render.terminal import Terminal
 from fairtrial.store.database import store_path
 from fairtrial.store.prune import delete_runs, older_than

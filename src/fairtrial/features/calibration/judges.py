@@ -30,7 +30,7 @@ from fairtrial.features.calibration.model import (
 )
 from fairtrial.stats.agreement import combine_orders, order_effect
 from fairtrial.stats.means import estimate_mean
-from fairtrial.stats.significance import holm, sign_flip
+from fairtrial.stats.paired import holm, sign_flip
 
 DISAGREEMENTS_KEPT = 10
 

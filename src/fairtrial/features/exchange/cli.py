@@ -10,9 +10,8 @@ from fairtrial.cli import flags
 from fairtrial.cli.main import print_line, utf8_stdout
 from fairtrial.cli.session import Presenter
 from fairtrial.core.errors import InputError
-from fairtrial.features.exchange.exporter import export_run
-from fairtrial.features.exchange.importer import import_cases, import_runs, merge_shards
 from fairtrial.features.exchange.model import FORMATS, TRACKERS, ImportedRun
+from fairtrial.features.exchange.run import export_run, import_cases, import_runs, merge_shards
 from fairtrial.render.run import header
 from fairtrial.store.merge import is_store
 from fairtrial.store.store import Store

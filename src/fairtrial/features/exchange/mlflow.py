@@ -295,7 +295,7 @@ def read_runs(name: str, endpoint: str | None = None) -> Iterator[Results]:
         if not ours and not others:
             raise InputError(
                 f'MLflow has no traces under "{name}", so no results case by case. '
-                "trackers.Name a run that `mlflow.genai.evaluate` or `fairtrial export` made."
+                "Name a run that `mlflow.genai.evaluate` or `fairtrial export` made."
             )
         for variants in ours.values():
             with tempfile.TemporaryDirectory() as folder:

@@ -25,6 +25,7 @@ from fairtrial.formats.rows import read_rows
 from fairtrial.formats.text import Notice, ignore
 from fairtrial.metrics.scoring import make_item
 from fairtrial.render.blocks import cell
+from fairtrial.render.data import write_rows
 from fairtrial.store.labels import (
     Label,
     add_labels,
@@ -120,9 +121,7 @@ def write_sheet(queue: Queue, out: TextIO) -> None:
         name for row in rows for name in row if row[name] is not None
     }
     columns = [name for name in rows[0] if name not in unused]
-    writer = csv.writer(out)
-    writer.writerow(columns)
-    writer.writerows([cell(row[name]) for name in columns] for row in rows)
+    write_rows(columns, ([row[name] for name in columns] for row in rows), out)
 
 
 def instructions_for(queue: Queue, item: QueueItem) -> str:

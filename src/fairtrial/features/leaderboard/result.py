@@ -21,7 +21,6 @@ from fairtrial.features.leaderboard.cases import (
     quality_of,
     winner_of,
 )
-from fairtrial.features.leaderboard.entries import EntryTally, Leads, Savings, entries_of
 from fairtrial.features.leaderboard.model import (
     Board,
     FailedTrial,
@@ -29,10 +28,12 @@ from fairtrial.features.leaderboard.model import (
     Recommendation,
     Scenario,
 )
-from fairtrial.features.leaderboard.recommend import cannot_tell, recommend
+from fairtrial.features.leaderboard.recommend import Leads, Savings, cannot_tell, recommend
 from fairtrial.features.leaderboard.standings import (
+    EntryTally,
     Standings,
     check_order,
+    entries_of,
     samples_and_orders,
     swaps_in,
 )

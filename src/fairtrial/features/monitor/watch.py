@@ -6,8 +6,8 @@ from typing import Literal
 
 from fairtrial.core.base import Frozen
 from fairtrial.core.score import Scale
-from fairtrial.stats.detector import ChangeDetector
 from fairtrial.stats.means import Estimate, Groups, estimate_mean
+from fairtrial.stats.sequence import ChangeDetector
 
 FALSE_ALERT_RATE = 1e-5
 """At most, for each value of steady traffic."""

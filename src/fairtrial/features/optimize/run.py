@@ -16,7 +16,7 @@ from fairtrial.features.optimize.proposals import file_text, write_beside
 from fairtrial.features.optimize.search import BATCH, candidate_file, search
 from fairtrial.features.optimize.subject import Subject
 from fairtrial.features.prompts.history import HELD_OUT
-from fairtrial.stats.significance import ALPHA, mcnemar
+from fairtrial.stats.paired import ALPHA, mcnemar
 from fairtrial.store.store import Store, run_lock
 from fairtrial.store.stored_run import StoredRun
 

@@ -1,1 +1,1 @@
-"""A module for each view. A view takes a `PageRequest`, reads the store, and returns a page."""
+"""The views. A view takes a `PageRequest`, reads the store, and returns a page."""

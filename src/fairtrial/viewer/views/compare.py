@@ -25,15 +25,15 @@ def show_variants(request: PageRequest) -> Page:
     run = request.run()
     comparisons = snapshot_of(run).overview.report.comparisons
     earlier = (each for each in request.store.runs(run.record.suite) if each.started < run.started)
-    values = {"run": run, "earlier": next(earlier, None)}
-    return Page("variants.html", values | _details(request, comparisons, pairs_of(run)))
+    details = _details(request, comparisons, pairs_of(run))
+    return Page("variants.html", run=run, earlier=next(earlier, None), **details)
 
 
 def show_runs(request: PageRequest) -> Answer:
     names = [request.text("baseline"), request.text("variant")]
-    values: dict[str, Any] = {"offered": _offered(request), "notices": ()}
+    offered = _offered(request)
     if not all(names):
-        return Page("compare.html", values | _details(request, (), ()))
+        return Page("compare.html", offered=offered, notices=(), comparisons=())
     if any(is_file_name(split_variant(name)[0]) for name in names):
         raise InputError("the viewer opens no baseline files. Use `fairtrial compare` for that.")
     with open_finder(request.store.path) as finder:
@@ -42,8 +42,8 @@ def show_runs(request: PageRequest) -> Answer:
         if request.text("export"):
             page = comparison_page(compared, pairs)
             return File(as_bytes(page), "text/html; charset=utf-8", "comparison.html")
-        values["notices"] = compared.notices
-        return Page("compare.html", values | _details(request, compared.comparisons, pairs))
+        details = _details(request, compared.comparisons, pairs)
+        return Page("compare.html", offered=offered, notices=compared.notices, **details)
 
 
 def _compared(pairs: Pairs) -> Compared:

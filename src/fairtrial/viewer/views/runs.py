@@ -1,15 +1,21 @@
-"""The list of runs."""
+"""The list of runs, and each metric of one suite over time."""
 
+import itertools
+from collections import Counter
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from fairtrial.analysis.compare_runs import trends_of
 from fairtrial.analysis.overview import RunFilter, list_entry, overview_of
 from fairtrial.analysis.report import Report
 from fairtrial.features.monitor.status import MonitorStatus, status_of
 from fairtrial.store.queries import count_done
 from fairtrial.store.stored_run import StoredRun
+from fairtrial.viewer.charts import close_axis
 from fairtrial.viewer.request import Page, PageRequest
 
 RUNS_A_PAGE = 25
+MOST_RUNS = 30
 
 
 class Listed(NamedTuple):
@@ -25,7 +31,7 @@ def show(request: PageRequest) -> Page:
     paging = request.page(RUNS_A_PAGE)
     listed = [_listed(run) for run in runs[paging.skip : paging.skip + paging.size]]
     more = len(runs) > paging.skip + paging.size
-    return Page("runs.html", {"listed": listed, "choices": choices, "paging": paging, "more": more})
+    return Page("runs.html", listed=listed, choices=choices, paging=paging, more=more)
 
 
 def matching_runs(request: PageRequest) -> tuple[list[StoredRun], dict[str, Any]]:
@@ -59,3 +65,30 @@ def _listed(run: StoredRun) -> Listed:
         return Listed(run, report=overview_of(run).report)
     traffic = status_of(run)
     return Listed(run, traffic=traffic) if traffic else Listed(run, progress=count_done(run))
+
+
+def show_trends(request: PageRequest) -> Page:
+    runs, choices = matching_runs(request)
+    suite = request.text("suite") or _first_with_a_trend(runs)
+    finished = [run for run in runs if run.record.suite == suite and run.state == "finished"]
+    shown = finished[:MOST_RUNS][::-1]
+    metrics = []
+    for _, group in itertools.groupby(trends_of(shown), key=lambda trend: trend.metric):
+        trends = list(group)
+        summaries = (point.summary for trend in trends for point in trend.points)
+        metrics.append((close_axis(summaries), trends))
+    return Page(
+        "trends.html",
+        suite=suite,
+        choices=choices,
+        runs=shown,
+        earlier=len(finished) - len(shown),
+        metrics=metrics,
+        places={run.id: 100 * (at + 0.5) / len(shown) for at, run in enumerate(shown)},
+    )
+
+
+def _first_with_a_trend(runs: Sequence[StoredRun]) -> str:
+    """Return the newest suite that has two finished runs, or else the newest suite."""
+    finished = Counter(run.record.suite for run in runs if run.state == "finished")
+    return max((run.record.suite for run in runs), key=lambda each: finished[each] > 1, default="")

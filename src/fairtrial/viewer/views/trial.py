@@ -15,11 +15,11 @@ from fairtrial.store.queries import (
 )
 from fairtrial.store.stored_run import StoredRun
 from fairtrial.viewer.grid import filters_of, query_of, representative_trial
-from fairtrial.viewer.inspection import inspect, texts_of
 from fairtrial.viewer.links import trial_link
 from fairtrial.viewer.pages import as_bytes
 from fairtrial.viewer.request import File, NotFound, Page, PageRequest
 from fairtrial.viewer.text import whole
+from fairtrial.viewer.transcript import inspect, texts_of
 
 _STEP_PARTS = ("text", "arguments", "result", "diff")
 
@@ -41,16 +41,14 @@ def show(request: PageRequest) -> Page:
     previous, following = map(link_to, neighbours(run, query_of(request, run), facts.position))
     return Page(
         "trial.html",
-        {
-            "run": run,
-            "trial": trial,
-            "siblings": siblings,
-            "labels": labels_of_trace(run, facts.trace) if facts.trace else [],
-            "filters": filters,
-            "previous": previous,
-            "following": following,
-            "plain": bool(request.text("plain")),
-        },
+        run=run,
+        trial=trial,
+        siblings=siblings,
+        labels=labels_of_trace(run, facts.trace) if facts.trace else [],
+        filters=filters,
+        previous=previous,
+        following=following,
+        plain=bool(request.text("plain")),
     )
 
 

@@ -1,16 +1,24 @@
-"""Write a stored run in another format, or send it to a tracker."""
+"""Export a run to a file or a tracker, import other tools' results, or join shards."""
 
-import os
 import re
 import sys
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, TextIO
 
+from fairtrial.analysis.overview import finish_run
+from fairtrial.analysis.report import Report, report_on
 from fairtrial.core import hooks
 from fairtrial.core.atomic import replacing
 from fairtrial.core.errors import InputError
-from fairtrial.features.exchange.model import FORMATS, OTLP_ENDPOINT, Exported, Format
+from fairtrial.features.exchange.inspect import is_inspect_log, read_inspect_log
+from fairtrial.features.exchange.model import FORMATS, OTLP_ENDPOINT, Exported, Format, ImportedRun
+from fairtrial.features.exchange.promptfoo import is_promptfoo_results, read_promptfoo_results
 from fairtrial.features.exchange.tables import TRIAL_COLUMNS, is_our_parquet
+from fairtrial.features.exchange.trackers import write_case_file
+from fairtrial.runner.external import Results, import_results
+from fairtrial.runner.workflow import StorePath
+from fairtrial.store.merge import merge_stores
 from fairtrial.store.store import Store
 from fairtrial.store.stored_run import StoredRun
 
@@ -32,7 +40,7 @@ def export_run(
     output: Path | TextIO | None = None,
     name: str | None = None,
     *,
-    store: str | os.PathLike[str] | None = None,
+    store: StorePath = None,
     **given: str | None,
 ) -> Exported:
     """Export a run to a file, a folder, a stream or a tracker.
@@ -45,7 +53,7 @@ def export_run(
     name = name or _format_for(path)
     options = {option: value for option, value in given.items() if value is not None}
     chosen = OTLP_ENDPOINT if name == "otel" and "endpoint" in options else FORMATS[name]
-    _check(name, chosen, path, options)
+    _check_options(name, chosen, path, options)
     write = hooks.load(chosen.function)
 
     with Store(store) as opened:
@@ -67,7 +75,7 @@ def export_run(
         return Exported(notices=[f"Wrote run {stored.id} to {path}.", *(notices or ())])
 
 
-def _check(name: str, chosen: Format, output: Path | None, options: dict[str, Any]) -> None:
+def _check_options(name: str, chosen: Format, output: Path | None, options: dict[str, Any]) -> None:
     for option in sorted(options.keys() - chosen.options):
         raise InputError(f"--{option} has no meaning for --format {name}. Leave it out.")
     if output and chosen.goes_to == "service":
@@ -115,3 +123,64 @@ def _is_an_export(path: Path) -> bool:
     if first.startswith("PAR1"):
         return is_our_parquet(path)
     return any(re.match(pattern, first) for pattern in _FIRST_LINES)
+
+
+def import_runs(
+    sources: Sequence[str],
+    tracker: str | None = None,
+    endpoint: str | None = None,
+    *,
+    suite: str | None = None,
+    store: StorePath = None,
+    on_import: Callable[[ImportedRun, StoredRun], None] | None = None,
+) -> list[ImportedRun]:
+    """Store each file's results as a run, or with `tracker` each of the named experiments.
+
+    `on_import` is called as each run is stored, since a later source may still fail.
+    """
+    found: Iterable[tuple[str, Results]]
+    if tracker:
+        read = hooks.load(f"features.exchange.{tracker}:read_runs")
+        found = ((name, results) for name in sources for results in read(name, endpoint))
+    else:
+        found = [(name, _read_results(Path(name))) for name in sources]
+    imported = []
+    with Store(store, create=True) as opened:
+        for name, results in found:
+            results.suite = suite or results.suite
+            try:
+                run, is_new = import_results(opened, results)
+            except InputError as error:
+                raise error.at(name) from None
+            imported.append(ImportedRun(name, run.id, is_new, results.notices))
+            if on_import:
+                on_import(imported[-1], run)
+    return imported
+
+
+def import_cases(names: Sequence[str], path: Path, tracker: str, endpoint: str | None) -> int:
+    """Write a tracker's datasets to a case file, and return the number of cases."""
+    read = hooks.load(f"features.exchange.{tracker}:read_dataset")
+    return write_case_file((row for name in names for row in read(name, endpoint)), path)
+
+
+def merge_shards(paths: Sequence[str], store: StorePath = None) -> Report:
+    """Join the stores of `run --shard I/N` into one run, and return the run's report."""
+    with Store(store, create=True) as opened:
+        run = merge_stores(paths, opened)
+        is_new = run.ended is None and run.state != "running"
+        return finish_run(opened, run, run.stopped) if is_new else report_on(run)
+
+
+def _read_results(path: Path) -> Results:
+    if is_inspect_log(path):
+        return read_inspect_log(path)
+    if is_promptfoo_results(path):
+        return read_promptfoo_results(path)
+    raise InputError(
+        "this cannot be imported. Name an Inspect log (.eval or .json), promptfoo's results "
+        "(.json) or shards' stores. Logs of your own, and `export`'s lines, go to `fairtrial "
+        "audit` or a suite's `traces:`; OpenAI Evals go to `fairtrial run`. "
+        "For a tracker, add --from.",
+        str(path),
+    )
