@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from fairtrial.core.case import Case, Turn
-from fairtrial.formats import scenario
+from fairtrial.formats import casevalues
 from fairtrial.formats.cases import CaseFile, CaseReader
 from fairtrial.formats.rows import Row
 from fairtrial.formats.yaml import parse_yaml
@@ -300,7 +300,7 @@ def test_a_folder_is_copied_from_beside_the_case_file(tmp_path, monkeypatch):
     (tmp_path / "sets/start/link").symlink_to(path)
     assert "is a link" in refusal(path).problem
     (tmp_path / "sets/start/link").unlink()
-    monkeypatch.setattr(scenario, "MAX_WORKSPACE_FILES", 1)
+    monkeypatch.setattr(casevalues, "MAX_WORKSPACE_FILES", 1)
     assert "more than 1 files" in refusal(path).problem
 
 

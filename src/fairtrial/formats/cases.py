@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -16,9 +17,8 @@ from fairtrial.formats.casevalues import build_case, other_tools_value
 from fairtrial.formats.cells import is_blank, looks_like_list, parsed_cell, split_cell
 from fairtrial.formats.columns import MISSING, Layout, find, lay_out, no_such_column, with_roles
 from fairtrial.formats.messages import normalise_messages
-from fairtrial.formats.records import as_row
 from fairtrial.formats.row import ROLE_NAMES, ErrorText, plain
-from fairtrial.formats.rows import SUFFIXES, Row, read_rows
+from fairtrial.formats.rows import SUFFIXES, Row, as_row, read_rows
 from fairtrial.formats.text import format_suffix, unreadable_file
 
 _MAX_NOTICES = 20
@@ -89,16 +89,13 @@ class CaseReader:
         paths = _case_files(path, self._tell) if os.path.isdir(path) else [path]  # noqa: PTH112
         names = self._fields.values()
         expected = {*names, *(name.partition(".")[0] for name in names)}
-
-        def rows(path: Path) -> Iterator[Row]:
-            return read_rows(
-                path,
-                encoding=source.encoding,
-                sheet=source.sheet,
-                notice=self._tell,
-                expected=expected,
-            )
-
+        rows = partial(
+            read_rows,
+            encoding=source.encoding,
+            sheet=source.sheet,
+            notice=self._tell,
+            expected=expected,
+        )
         if self._fields or source.split or source.parse_json:
             with closing(row for path in paths for row in rows(path)) as first_rows:
                 self._check_options(first_rows)

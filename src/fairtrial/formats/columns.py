@@ -64,7 +64,9 @@ def lay_out(keys: Sequence[str], fields: Mapping[str, str], *, has_target: bool)
         if (usual_role := ROLE_OF.get(plain(key))) and usual_role not in fields:
             usual.setdefault(usual_role, []).append(key)
     for role, rivals in usual.items():
-        columns[role] = _choose(role, rivals)
+        if len(rivals) > 1 and role not in rivals:
+            raise InputError(f"{_either(rivals, role)}. {_fix(role, rivals[0])}")
+        columns[role] = role if role in rivals else rivals[0]
         free.remove(columns[role])
         if len(rivals) > 1:
             notices.append(f'{_either(rivals, role)}; "{role}" was used. {_fix(role, rivals[0])}')
@@ -99,7 +101,11 @@ def lay_out(keys: Sequence[str], fields: Mapping[str, str], *, has_target: bool)
         if "reference" in others and "contexts" in columns and "contexts" not in fields:
             unused.append(columns.pop("contexts"))
     entered = {plain(path.partition(".")[0]) for path in paths.values()}
-    notices += [_unused(key) for key in unused if plain(key) not in entered]
+    notices += [
+        f'the column "{key}" is not used. To keep it, give it a new name under `fields:`.'
+        for key in unused
+        if plain(key) not in entered
+    ]
     copied = () if is_results else tuple(others)
     return Layout(
         columns, paths, tuple(notices), answer_is_reference, others, copied, tuple(unused)
@@ -178,21 +184,9 @@ def _matching_key(keys: Sequence[str], name: str) -> str | None:
     return similar[0] if len(similar) == 1 else None
 
 
-def _choose(role: str, rivals: list[str]) -> str:
-    if len(rivals) == 1:
-        return rivals[0]
-    if role in rivals:
-        return role
-    raise InputError(f"{_either(rivals, role)}. {_fix(role, rivals[0])}")
-
-
 def _either(rivals: list[str], role: str) -> str:
     return " and ".join(f'"{key}"' for key in rivals) + f" could each be the {role}"
 
 
 def _fix(role: str, column: str) -> str:
     return f"Say which, as in `fields: {{{role}: {column}}}`."
-
-
-def _unused(column: str) -> str:
-    return f'the column "{column}" is not used. To keep it, give it a new name under `fields:`.'

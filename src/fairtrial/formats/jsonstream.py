@@ -12,8 +12,6 @@ from fairtrial.formats.text import (
     CODE_FENCE,
     MAX_DEPTH,
     MAX_ROW_CHARACTERS,
-    Notice,
-    ignore,
     is_too_deep,
     open_bytes,
     open_text,
@@ -63,19 +61,13 @@ _EXACT = json.JSONDecoder(object_pairs_hook=_object, parse_float=_float)
 _PLAIN = json.JSONDecoder()
 
 
-def read_json_values(
-    path: Path,
-    *,
-    encoding: str | None = None,
-    notice: Notice = ignore,
-    on_broken: OnBroken | None = None,
-) -> Iterator[tuple[int, Any]]:
+def read_json_values(path: Path, *, on_broken: OnBroken | None = None) -> Iterator[tuple[int, Any]]:
     """Yield `(line, value)` for each element of a file's single array, or else each value.
 
     With `on_broken`, a value that cannot be read is handed to it, and reading goes on at the
     next record; a broken array ends there. Duplicate keys are then allowed, and the last wins.
     """
-    with open_text(path, encoding=encoding, notice=notice, lenient=bool(on_broken)) as file:
+    with open_text(path, lenient=bool(on_broken)) as file:
         yield from JsonStream(file, str(path), exact=not on_broken).records(on_broken)
 
 

@@ -18,8 +18,6 @@ from fairtrial.formats.text import (
     MAX_ALIASED_VALUES,
     MAX_DEPTH,
     MAX_ROW_CHARACTERS,
-    Notice,
-    ignore,
     read_text,
     too_deep,
     too_large,
@@ -303,9 +301,6 @@ class _Source:
         return lines[-1 - back] if 0 <= back < len(lines) else ""
 
 
-__all__ = ["Document", "NumberText", "as_numbers", "parse_yaml", "read_yaml"]
-
-
 @dataclass(frozen=True)
 class Document:
     """A YAML file's value: `None` if it is empty. Every key is text."""
@@ -321,9 +316,9 @@ class Document:
         return f"{self.name}:{self.lines.get(keys, 1)}"
 
 
-def read_yaml(path: Path | str, *, notice: Notice = ignore) -> Document:
+def read_yaml(path: Path | str) -> Document:
     """Read the document in a file, in any encoding that `open_text` reads."""
-    return parse_yaml(read_text(Path(path), notice=notice), str(path))
+    return parse_yaml(read_text(Path(path)), str(path))
 
 
 def parse_yaml(text: str, name: str, first_line: int = 1) -> Document:

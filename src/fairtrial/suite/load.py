@@ -37,15 +37,6 @@ _EXAMPLES = {
 _COMMON_PARAMS = frozenset({"temperature", "max_tokens", "top_p", "seed", "reasoning_effort"})
 
 
-def _first_error(keys: Mapping[str, Any], failure: ValidationError) -> tuple[str, Keys]:
-    """Return the message for the most useful validation error, and the keys that lead there."""
-    errors = failure.errors()
-    # A misspelt key also makes the right one look absent, and the slip is the better message.
-    error = next((each for each in errors if each["type"] == "extra_forbidden"), errors[0])
-    path = _written_path(keys, error)
-    return _problem(error, path), path
-
-
 def _written_path(keys: Any, error: ErrorDetails) -> Keys:
     """Return an error's location as the user wrote the keys, without pydantic's union tags."""
     path: list[str | int] = []
@@ -154,8 +145,11 @@ def make_suite(
     try:
         return kind.model_validate(keys)
     except ValidationError as failure:
-        problem, path = _first_error(keys, failure)
-    raise InputError(problem, document.place(*path) if document else None)
+        errors = failure.errors()
+    # A misspelt key also makes the right one look absent, and the slip is the better message.
+    error = next((each for each in errors if each["type"] == "extra_forbidden"), errors[0])
+    path = _written_path(keys, error)
+    raise InputError(_problem(error, path), document.place(*path) if document else None)
 
 
 def _split_name(path: Path) -> tuple[Path, str | None]:

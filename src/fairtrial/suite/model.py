@@ -168,10 +168,9 @@ class Suite(Frozen):
         """Return `name`, else the file's stem, or the folder's name for a `suite.yaml`."""
         if self.name or self._path is None:
             return self.name or "evaluation"
-        generic = self._path.stem == "suite"
-        return (
-            (self.folder / self._path.name).resolve().parent.name if generic else ""
-        ) or self._path.stem
+        if self._path.stem != "suite":
+            return self._path.stem
+        return (self.folder / self._path.name).resolve().parent.name or "suite"
 
     @property
     def named_variants(self) -> dict[str, Variant]:

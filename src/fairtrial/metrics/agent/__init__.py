@@ -8,9 +8,8 @@ from fairtrial.metrics.agent.calls import (
     single_tool_call,
     tool_errors,
 )
-from fairtrial.metrics.agent.claims import grounded_claims
+from fairtrial.metrics.agent.claims import give_up, grounded_claims
 from fairtrial.metrics.agent.events import share as share
-from fairtrial.metrics.agent.give_up import give_up
 from fairtrial.metrics.agent.outcomes import clean_success, over_exploration
 from fairtrial.metrics.agent.results import is_error as is_error
 

@@ -2,15 +2,14 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
 from typing import Annotated, Any
 
 from pydantic import Field
 
-from fairtrial.core.trace import Step, ToolCall, Trace
-from fairtrial.metrics.agent.commands import command_of
+from fairtrial.core.trace import ToolCall, Trace
 from fairtrial.metrics.agent.events import (
     calls_by_agent,
     check_patterns,
@@ -21,15 +20,17 @@ from fairtrial.metrics.agent.events import (
 from fairtrial.metrics.agent.results import (
     ERROR_CLASSES,
     error_class,
+    failed_calls,
+    failures_put_right,
     has_failed,
     has_result,
     is_error,
+    is_mistake,
     may_pass,
-    mistaken_calls,
     output_of,
     ran_to_its_end,
 )
-from fairtrial.metrics.agent.retries import failures_put_right
+from fairtrial.metrics.agent.tool_kinds import command_of
 from fairtrial.metrics.definition import EvalContext, Item, metric, not_applicable
 
 _NO_CALLS = "no tool was called"
@@ -111,7 +112,8 @@ async def bad_calls(item: Item, ctx: EvalContext) -> float | None:
     trace: Trace = item["trace"]
     if problem := missing(trace, "tool_call"):
         return not_applicable(problem)
-    ended, bad = list(filter(ran_to_its_end, trace.tool_calls)), mistaken_calls(trace)
+    ended = list(filter(ran_to_its_end, trace.tool_calls))
+    bad = list(filter(is_mistake, failed_calls(trace)))
     tools = ", ".join(dict.fromkeys(call.name for call in bad))
     return share(
         bad,
@@ -207,27 +209,21 @@ Continues = Callable[[list[ToolCall], ToolCall], bool]
 
 
 def _runs(trace: Trace, length: int, continues: Continues) -> list[list[ToolCall]]:
-    runs = (run for calls in calls_by_agent(trace) for run in _split(calls, continues))
+    runs: list[list[ToolCall]] = []
+    for first, *rest in calls_by_agent(trace):
+        runs.append([first])
+        for call in rest:
+            if call.name == runs[-1][-1].name and continues(runs[-1], call):
+                runs[-1].append(call)
+            else:
+                runs.append([call])
     return [run for run in runs if len(run) >= length]
 
 
-def _split(calls: list[ToolCall], continues: Continues) -> Iterator[list[ToolCall]]:
-    run: list[ToolCall] = []
-    for call in calls:
-        if run and not (call.name == run[-1].name and continues(run, call)):
-            yield run
-            run = []
-        run.append(call)
-    yield run
-
-
 def _first_calls_of_turns(trace: Trace) -> set[str]:
-    steps = (one for one in trace.steps if one.kind == "tool_call" or _is_the_user(one))
+    from_user = {message.id for message in trace.user_messages}
+    steps = (step for step in trace.steps if step.kind == "tool_call" or step.id in from_user)
     return {step.id for before, step in pairwise(steps) if before.kind == "message"}
-
-
-def _is_the_user(step: Step) -> bool:
-    return step.kind == "message" and step.role == "user" and step.agent is None
 
 
 def _makes_no_headway(asked_for: set[str], run: list[ToolCall], call: ToolCall) -> bool:

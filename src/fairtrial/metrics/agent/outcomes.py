@@ -10,9 +10,8 @@ from pydantic import Field
 from fairtrial.core.errors import InputError
 from fairtrial.core.trace import Trace
 from fairtrial.metrics.agent.calls import bad_calls, loops, single_tool_call, tool_errors
-from fairtrial.metrics.agent.claims import grounded_claims
+from fairtrial.metrics.agent.claims import give_up, grounded_claims
 from fairtrial.metrics.agent.events import missing, whole_trace
-from fairtrial.metrics.agent.give_up import give_up
 from fairtrial.metrics.agent.tool_kinds import Kind, kind_by_name, kinds_in_notes
 from fairtrial.metrics.definition import EvalContext, Item, definition_of, metric, not_applicable
 

@@ -8,9 +8,8 @@ from typing import Any, Literal
 from fairtrial.core.case import Case
 from fairtrial.core.errors import InputError
 from fairtrial.core.score import Reading
-from fairtrial.metrics.checks.matching import NO_REFERENCE, acceptable, any_of, shown
+from fairtrial.metrics.checks.matching import NO_REFERENCE, acceptable, any_of, normalised, shown
 from fairtrial.metrics.checks.picks import ORNAMENTS, Picks, picks
-from fairtrial.metrics.checks.words import normalised
 from fairtrial.metrics.definition import EvalContext, Item, metric, not_applicable
 
 IndexFrom = Literal[0, 1, "text"]

@@ -232,7 +232,6 @@ def _validator(schema: dict[str, Any] | Path) -> Any:
 
 
 def _from_file(path: Path) -> Any:
-
     try:
         return _built(to_json(as_numbers(read_yaml(path).value)))
     except InputError as error:

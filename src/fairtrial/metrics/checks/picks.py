@@ -135,6 +135,8 @@ class _Mention:
     strength: int
     start: int
     end: int
+    before: str
+    after: str
 
 
 def picks(reply: str, labels: tuple[str, ...]) -> Picks:
@@ -190,11 +192,11 @@ def _weigh_positions(reply: str, lists: list[list[_Mention]]) -> None:
     if not lists:
         return
     heads = [
-        listed for listed in lists if not _line_before(reply, listed[0]).strip(_LINE_ORNAMENTS)
+        each for each in lists if not each[0].before.rpartition("\n")[2].strip(_LINE_ORNAMENTS)
     ]
     first, last = lists[0], lists[-1]
     rest = reply[last[-1].end :]
-    is_alone = [not _line_after(reply, listed[-1]).strip(ORNAMENTS) for listed in heads]
+    is_alone = [not listed[-1].after.partition("\n")[0].strip(ORNAMENTS) for listed in heads]
     if heads and heads[-1] is last and "\n" not in rest and "\n" in reply:
         is_titled = len(heads) == 1 and rest.lstrip("*").startswith((")", "."))
         if is_titled or (is_alone[-1] and sum(is_alone) == 1 and "?" not in rest):
@@ -205,22 +207,13 @@ def _weigh_positions(reply: str, lists: list[list[_Mention]]) -> None:
         not reply[: first[0].start].strip(_LINE_ORNAMENTS)
         and _GIVES_A_REASON.match(rest)
         and not (is_a_survey or any(is_alone[1:]) or RETRACTION.search(rest) or _HEDGE.search(rest))
-        and not any(_heads_an_option(reply, each[0]) for each in lists[1:])
+        and not any(_heads_an_option(each[0]) for each in lists[1:])
     ):
         _raise(first, _OPENING)
 
 
-def _heads_an_option(reply: str, mention: _Mention) -> bool:
-    before = reply[max(0, mention.start - _NEARBY) : mention.start]
-    return bool(_SENTENCE_START.search(before)) and reply[mention.end : mention.end + 1] in ".):"
-
-
-def _line_before(reply: str, mention: _Mention) -> str:
-    return reply[max(0, mention.start - _NEARBY) : mention.start].rpartition("\n")[2]
-
-
-def _line_after(reply: str, mention: _Mention) -> str:
-    return reply[mention.end : mention.end + _NEARBY].partition("\n")[0]
+def _heads_an_option(mention: _Mention) -> bool:
+    return bool(_SENTENCE_START.search(mention.before)) and mention.after[:1] in ".):"
 
 
 def _raise(listed: list[_Mention], strength: int) -> None:
@@ -237,9 +230,9 @@ def _lists(reply: str, labels: tuple[str, ...]) -> Iterator[list[_Mention]]:
         if _is_a_word(found[0], before, after):
             continue
         stance, strength = stance_on(clause, after), _strength(before, after)
-        mention = _Mention(found[0], stance, strength, *found.span())
+        mention = _Mention(found[0], stance, strength, *found.span(), before, after)
         if listed and _continues(listed[-1], reply[listed[-1].end : found.start()], after):
-            _share(listed, mention, after)
+            _share(listed, mention)
         elif listed:
             yield listed
             listed = []
@@ -255,8 +248,8 @@ def _continues(last: _Mention, between: str, after: str) -> bool:
     return bool(_LISTED.fullmatch(between)) and ("or" in between or not _APPROVED.match(after))
 
 
-def _share(listed: list[_Mention], mention: _Mention, after: str) -> None:
-    last = listed[-1]
+def _share(listed: list[_Mention], mention: _Mention) -> None:
+    last, after = listed[-1], mention.after
     mention.strength = last.strength
     if last.stance != "asserted":
         mention.stance = last.stance

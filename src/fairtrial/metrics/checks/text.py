@@ -14,10 +14,13 @@ from fairtrial.metrics.checks.matching import (
     acceptable,
     any_of,
     compiled,
+    has_whole_words,
+    normalised,
+    on_one_line,
     plain,
     shown,
+    word_around,
 )
-from fairtrial.metrics.checks.words import has_whole_words, normalised, on_one_line, word_around
 from fairtrial.metrics.definition import EvalContext, Item, metric, not_applicable
 
 # Chinese and Japanese put no spaces between words, so each character counts as one.

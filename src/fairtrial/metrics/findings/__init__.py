@@ -1,13 +1,6 @@
 """Metrics for reports that make cited findings. Each takes a report, or a flat answer."""
 
 from fairtrial.metrics.findings.advisory import AdvisoryReport, run_judge
-from fairtrial.metrics.findings.champion import comparative_vs_champion
-from fairtrial.metrics.findings.consistency import (
-    contradiction,
-    fabricated_entity,
-    nc_semantic_precision,
-    surface_deduplication,
-)
 from fairtrial.metrics.findings.coverage import (
     excerpt_fill_rate,
     semantic_recovery,
@@ -15,11 +8,20 @@ from fairtrial.metrics.findings.coverage import (
 )
 from fairtrial.metrics.findings.grounding import (
     citation_relevance,
+    contradiction,
+    fabricated_entity,
     faithfulness,
+    nc_semantic_precision,
     numeric_temporal_fidelity,
     severity_calibration,
+    surface_deduplication,
 )
-from fairtrial.metrics.findings.usefulness import actionability, answer_relevancy, open_gap
+from fairtrial.metrics.findings.usefulness import (
+    actionability,
+    answer_relevancy,
+    comparative_vs_champion,
+    open_gap,
+)
 
 __all__ = [
     "AdvisoryReport",

@@ -12,7 +12,7 @@ from fairtrial.core.trace import ToolCall, Trace
 from fairtrial.logs.values import parsed
 from fairtrial.metrics.agent.events import require_every_call
 from fairtrial.metrics.agent.results import has_result
-from fairtrial.metrics.checks.words import has_whole_words, on_one_line
+from fairtrial.metrics.checks.matching import has_whole_words, on_one_line
 from fairtrial.metrics.definition import EvalContext, Item, metric, not_applicable
 from fairtrial.sandbox.settings import Word
 

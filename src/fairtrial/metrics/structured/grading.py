@@ -42,7 +42,6 @@ from fairtrial.metrics.structured.compare import (
 
 _PROSE = Path(__file__).with_name("prose.md")
 _ASSERTIONS = Path(__file__).with_name("assertions.md")
-PROMPTS = (_PROSE.name, _ASSERTIONS.name)
 
 
 class _Match(Reasoned):
@@ -193,7 +192,7 @@ _MOST_LISTED = 20
 @metric(
     needs=("answer", "reference"),
     judge_calls="0, or 1 when prose differs, and 1 for judged assertions",
-    prompts=PROMPTS,
+    prompts=(_PROSE.name, _ASSERTIONS.name),
     check=check_options,
     version=2,
 )
@@ -313,9 +312,8 @@ async def _run_assertions(
         if assertion.type == "judge" and subject is not ABSENT:
             for_judge[key] = (assertion.rubric, subject)
         elif await without_blocking(partial(holds, assertion, subject)) != bool(expected[key]):
-            comparison.differences[path_to(key)] = _unmet(
-                expected[key], described(assertion, subject)
-            )
+            seen = described(assertion, subject)
+            comparison.differences[path_to(key)] = _unmet(expected[key], seen)
     return for_judge
 
 
@@ -336,9 +334,8 @@ async def _judge(
         if not differences:
             for key, (held, reason) in (await judged_assertions(ctx, for_judge)).items():
                 if held != bool(expected[key]):
-                    differences[path_to(key)] = _unmet(
-                        expected[key], reason or "the judge disagrees"
-                    )
+                    seen = reason or "the judge disagrees"
+                    differences[path_to(key)] = _unmet(expected[key], seen)
         return _verdict(differences)
 
     return await sampled(ctx, once)
