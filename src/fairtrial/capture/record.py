@@ -11,10 +11,20 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar, cast, overload
 
-from fairtrial.capture import otel, writer
-from fairtrial.capture.calls import ToolCallInFlight, error_message, snapshot
+from fairtrial.capture import writer
 from fairtrial.capture.redaction import RedactHook
-from fairtrial.capture.scope import Capture, Scope, current_scope, new_ids, within
+from fairtrial.capture.scope import (
+    Capture,
+    Scope,
+    ToolCallInFlight,
+    check_provider,
+    current_scope,
+    error_message,
+    listen_to_otel,
+    new_ids,
+    snapshot,
+    within,
+)
 from fairtrial.capture.session import listeners
 from fairtrial.capture.traces import Captured, failure_of
 from fairtrial.capture.writer import recorded_line
@@ -62,7 +72,7 @@ def record(
         >>> recording.trace.answer
         'It ships today.'
     """
-    otel.check_provider(tracer_provider)
+    check_provider(tracer_provider)
     if redact is not None and (not callable(redact) or is_async(redact)):
         raise InputError("`redact` is a plain function from text to text. Pass one.")
     if not (to is None or to is False or isinstance(to, str | os.PathLike)):
@@ -163,7 +173,7 @@ class Recording:
             tool=outer.tool if outer else None,
         )
         with _log_errors():
-            otel.listen(self._provider)
+            listen_to_otel(self._provider)
         with _log_errors():  # Now, since the block may change the working folder.
             self._path = _log_path(self._to)
         if outer is None and listeners:

@@ -6,8 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from fairtrial.capture.calls import ModelCallInFlight, error_message
-from fairtrial.capture.scope import LiveSpan
+from fairtrial.capture.scope import LiveSpan, ModelCallInFlight, error_message
 from fairtrial.clients.outages import find_outage
 from fairtrial.core.errors import CallTimedOut, Unavailable
 from fairtrial.core.jsontext import as_text

@@ -6,12 +6,11 @@ from fairtrial.core.case import Trial
 from fairtrial.core.jsontext import as_text
 from fairtrial.core.trace import TraceBuilder
 from fairtrial.core.usage import Usage
-from fairtrial.logs import anthropic, openai
+from fairtrial.logs import vendors
 from fairtrial.logs.messages import Transcriber
 from fairtrial.logs.records import Record
 from fairtrial.logs.trials import failure_from, logged_trial, status_of
 from fairtrial.logs.values import MESSAGE_FIELDS, Fields, Json, dig, first_of, number, parsed
-from fairtrial.logs.vendors import is_messages, read_messages, read_system
 
 _OUTCOMES = {
     **dict.fromkeys(("true", "yes", "pass", "passed", "success"), 1.0),
@@ -21,8 +20,8 @@ _OUTCOMES = {
 
 def is_chat(value: Any, fields: Fields) -> bool:
     if not isinstance(value, dict):
-        return is_messages(value)
-    if is_messages(_messages(value, fields)):
+        return vendors.is_messages(value)
+    if vendors.is_messages(_messages(value, fields)):
         return True
     wanted = [name for name in ("input", "answer") if name in fields.mapping]
     return any(fields.get(name, value) is not None for name in wanted)
@@ -33,12 +32,12 @@ def read_chat(record: Record, fields: Fields) -> Trial:
     builder = TraceBuilder()
     messages = _messages(value, fields) if value is record.value else record.value
     asked, answer = fields.get("input", value), fields.get("answer", value)
-    if is_messages(messages):
+    if vendors.is_messages(messages):
         add_messages(builder, messages, value)
     elif asked is not None:
         builder.message("user", as_text(asked))
     _add_tool_calls(builder, parsed(fields.get("tool_calls", value)))
-    if answer is not None and not (is_messages(messages) and _ends_with_a_reply(builder)):
+    if answer is not None and not (vendors.is_messages(messages) and _ends_with_a_reply(builder)):
         builder.message("assistant", as_text(answer))
     _add_usage(builder, value, fields)
     if error := fields.get("error", value):
@@ -69,7 +68,7 @@ def add_messages(builder: TraceBuilder, messages: list[Json], beside: Json | Non
     """Add a conversation. `beside` is the object that holds it, and perhaps its system prompt."""
     builder.captured.add("tool_call")
     transcriber = Transcriber(builder)
-    for said in [*read_system(beside or {}), *read_messages(messages)]:
+    for said in [*vendors.read_system(beside or {}), *vendors.read_messages(messages)]:
         transcriber.add(said)
 
 
@@ -101,8 +100,9 @@ def _add_tool_calls(builder: TraceBuilder, calls: list[Json] | None) -> None:
 def _add_usage(builder: TraceBuilder, value: Json, fields: Fields) -> None:
     """Add the record's totals, unless its messages have told what each of them spent."""
     usage = value["usage"] if isinstance(value.get("usage"), dict) else {}
-    vendor = anthropic if "cache_read_input_tokens" in usage else openai
-    counts = vendor.read_usage(usage).model_dump(exclude_none=True)
+    is_anthropic = "cache_read_input_tokens" in usage
+    read_usage = vendors.read_anthropic_usage if is_anthropic else vendors.read_openai_usage
+    counts = read_usage(usage).model_dump(exclude_none=True)
     for name in ("input_tokens", "output_tokens", "cost_usd"):
         if (count := number(fields.get(name, value))) is not None:
             counts[name] = count

@@ -19,9 +19,8 @@ from fairtrial.logs import chats, dot_ai, jsonl, proxy, spans, tau
 from fairtrial.logs.events import claude_code, codex, codex_session, own
 from fairtrial.logs.events.codex_session import CopiedHistory
 from fairtrial.logs.events.streams import EVENT_READERS, UNREAD, read_session
-from fairtrial.logs.files import NAMES_SHOWN, find_logs, read_records
 from fairtrial.logs.groups import Grouper
-from fairtrial.logs.records import Record
+from fairtrial.logs.records import NAMES_SHOWN, Record, find_logs, read_records
 from fairtrial.logs.settings import LogFormat, LogSource
 from fairtrial.logs.span import Span
 from fairtrial.logs.values import Fields, dig, expecting
@@ -90,10 +89,8 @@ class LogReader:
     def finish(self) -> Iterator[Trial]:
         """Yield the trials of the buffered records. The reader cannot be used afterwards."""
         for kind in ("interactions", "spans", "exchanges", "message", *_STREAMS):
-            chained = kind == "exchanges"
-            for records in (
-                proxy.chain(self._grouper, kind) if chained else self._grouper.groups(kind)
-            ):
+            groups = proxy.chain if kind == "exchanges" else Grouper.groups
+            for records in groups(self._grouper, kind):
                 trial = None
                 with self._reading("trace", records[0]):
                     trial = self._read_group(kind, records)
@@ -200,9 +197,8 @@ class LogReader:
             whole = {"id": self._conversation_id(records[0]), "messages": values}
             return chats.read_chat(replace(records[0], value=whole), Fields({}))
         if kind != "spans":
-            return read_session(
-                records, _SESSION_READERS[kind], self._on_broken, self.cut_off.append
-            )
+            open_reader = _SESSION_READERS[kind]
+            return read_session(records, open_reader, self._on_broken, self.cut_off.append)
 
         answer = next((value for value in values if not isinstance(value, Span)), None)
         found = [value for value in values if isinstance(value, Span)]

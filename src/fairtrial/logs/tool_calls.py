@@ -6,7 +6,7 @@ from typing import Any
 
 from fairtrial.core.jsontext import as_text
 from fairtrial.core.secrets import redact
-from fairtrial.logs.messages import result_text
+from fairtrial.logs.messages import Call, result_text
 from fairtrial.logs.values import Json, first_of, parsed
 
 # The keys under which OpenAI, Ollama, Gemini and Bedrock nest a call or its result.
@@ -29,14 +29,11 @@ _MESSAGE_KINDS = ("message", "ai", "human", "system", "request", "response")
 
 
 @dataclass(slots=True)
-class ReportedCall:
+class ReportedCall(Call):
     """One tool call, with its result if that was reported too."""
 
-    name: str
-    arguments: Any = None
     result: Any = None
     is_error: bool | None = None
-    id: str | None = None
 
 
 def read_tool_calls(value: Any) -> list[ReportedCall]:
@@ -72,9 +69,8 @@ def read_tool_call(entry: Json) -> ReportedCall | None:
     if isinstance(arguments, str):
         arguments = parsed(arguments) if arguments.strip() else {}
     result = first_of(entry, *_RESULT, "error")
-    return ReportedCall(
-        name, arguments, result, _has_failed(entry), first_of(entry, *_ID) or call.get("id")
-    )
+    call_id = first_of(entry, *_ID) or call.get("id")
+    return ReportedCall(name, arguments, call_id, result, _has_failed(entry))
 
 
 def _entries(value: Any) -> Iterator[Json]:
@@ -113,10 +109,8 @@ def _is_message(entry: Json) -> bool:
 
 def _is_text(entry: Json) -> bool:
     """Gemini's and Bedrock's parts have no type."""
-    held = {key for key in entry if entry[key] is not None} - {
-        "thought_signature",
-        "thoughtSignature",
-    }
+    signatures = ("thought_signature", "thoughtSignature")
+    held = {key for key in entry if entry[key] is not None and key not in signatures}
     return bool(held) and held <= {"text", "thought", "reasoningContent"}
 
 

@@ -10,9 +10,8 @@ from pathlib import Path
 
 from fairtrial.core.errors import InputError
 from fairtrial.sandbox.process import Child, Finished
-from fairtrial.sandbox.protocol import Command, SandboxFactory
+from fairtrial.sandbox.protocol import Command, SandboxFactory, Unconfined
 from fairtrial.sandbox.settings import SandboxSettings
-from fairtrial.sandbox.unconfined import Unconfined
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc")
 _ISOLATION = ("--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL")

@@ -1,10 +1,11 @@
-"""The interface through which a trial runs processes, whatever confines them."""
+"""The interface through which a trial runs processes, and the sandbox that confines nothing."""
 
+import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from fairtrial.sandbox.process import Child, Finished
+from fairtrial.sandbox.process import Child, Finished, run_command
 
 
 class Command(NamedTuple):
@@ -37,3 +38,26 @@ class Sandbox(Protocol):
 
 # Makes one trial's sandbox from its workspace. Only an unconfined trial may have no workspace.
 SandboxFactory = Callable[[Path | None], Sandbox]
+
+
+class Unconfined:
+    """Runs commands on this machine, with the user's rights."""
+
+    def __init__(self, cwd: Path) -> None:
+        self._cwd = cwd
+        self._children: list[Child] = []
+
+    async def start(self) -> None:
+        pass
+
+    async def exec(self, command: Command, *, timeout: float, stdin: str = "") -> Finished:
+        return await run_command(
+            command.arguments, timeout=timeout, stdin=stdin, cwd=self._cwd, env=command.env
+        )
+
+    async def spawn(self, command: Command) -> Child:
+        self._children.append(Child(command.arguments, self._cwd, command.env))
+        return self._children[-1]
+
+    async def close(self) -> None:
+        await asyncio.gather(*(child.close() for child in self._children), return_exceptions=True)

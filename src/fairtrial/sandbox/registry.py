@@ -3,9 +3,8 @@
 from pathlib import Path
 
 from fairtrial.sandbox.bubblewrap import open_bubblewrap
-from fairtrial.sandbox.protocol import SandboxFactory
+from fairtrial.sandbox.protocol import SandboxFactory, Unconfined
 from fairtrial.sandbox.settings import SandboxSettings
-from fairtrial.sandbox.unconfined import Unconfined
 
 
 def open_sandbox(settings: SandboxSettings | None, folder: Path) -> SandboxFactory:

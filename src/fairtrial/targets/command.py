@@ -64,10 +64,9 @@ class _CommandSystem:
         conversation.record_input(conversation.input)
         text = as_text(conversation.input if turn else conversation.asked())
         if turn or "session" in program.placeholders:
-            command = program.command(
-                conversation.workspace, input=text, session=conversation.session
-            )
-            env = {"FAIRTRIAL_SESSION": conversation.session, "FAIRTRIAL_TURN": str(turn or 1)}
+            session = conversation.session
+            command = program.command(conversation.workspace, input=text, session=session)
+            env = {"FAIRTRIAL_SESSION": session, "FAIRTRIAL_TURN": str(turn or 1)}
             command = command._replace(env={**command.env, **env})
         else:
             command = program.command(conversation.workspace, input=text)

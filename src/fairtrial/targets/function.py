@@ -50,14 +50,8 @@ class UserFunction:
     def __init__(self, given: str | Callable[..., Any], folder: Path) -> None:
         self.function = load_function(given, folder) if isinstance(given, str) else given
         self.name = name_of(self.function)
-        self.fingerprint = fingerprint(
-            [
-                code_fingerprint(self.function),
-                _file_hash(self.function)
-                if isinstance(given, str)
-                else _closure_values(self.function),
-            ]
-        )
+        context_of = _file_hash if isinstance(given, str) else _closure_values
+        self.fingerprint = fingerprint([code_fingerprint(self.function), context_of(self.function)])
         self._is_async = is_async(self.function)
 
     async def call(self, timeout: float, /, *args: Any, **kwargs: Any) -> "Outcome":
@@ -110,9 +104,7 @@ class _Call:
         self._call = call
         self._timeout = timeout
         self._loop = asyncio.get_running_loop()
-        self.ended: asyncio.Future[tuple[Any, BaseException | None, float]] = (
-            self._loop.create_future()
-        )
+        self.ended: asyncio.Future[Outcome] = self._loop.create_future()
         self._timer = self._loop.call_later(timeout, self._check_time)
         self._seconds: Callable[[], float] = lambda: 0.0
         """Gives its own time so far. A thread keeps that itself, since the loop may be blocked."""
@@ -127,7 +119,7 @@ class _Call:
             left = max(self._timeout - seconds, _SHORTEST_TIMER)
             self._timer = self._loop.call_later(left, self._check_time)
         elif not self.ended.done():
-            self.ended.set_result((None, None, seconds))
+            self.ended.set_result(Outcome(None, None, seconds))
 
     async def _run(self, is_async: bool) -> None:
         try:
@@ -143,7 +135,7 @@ class _Call:
         except BaseException as raised:
             result, error = None, raised
         if not self.ended.done():
-            self.ended.set_result((result, error, self._seconds()))
+            self.ended.set_result(Outcome(result, error, self._seconds()))
 
     def _in_thread(self) -> tuple[Any, BaseException | None]:
         started = perf_counter()

@@ -24,15 +24,15 @@ from fairtrial.core.secrets import register_secrets_in
 from fairtrial.targets.conversation import Conversation
 from fairtrial.targets.messages import fields_read, refuse_hidden, visible_fields
 from fairtrial.targets.results import record_result
-from fairtrial.targets.settings import HttpSettings
-from fairtrial.targets.target import ANSWER_ONLY, Target
-from fairtrial.targets.variables import (
+from fairtrial.targets.settings import (
     VARIABLE,
+    HttpSettings,
     expand,
     is_fingerprinted,
     variables_in,
     without_credentials,
 )
+from fairtrial.targets.target import ANSWER_ONLY, Target
 
 # Doubled braces, as prompts have them, mean the same as single ones.
 _PLACEHOLDER = re.compile(r"\{\{\s*([^\W\d][\w.]*)\s*\}\}|\{([^\W\d][\w.]*)\}")
@@ -42,11 +42,6 @@ _RETRYABLE = (408, 429, 502, 503, 504, 529)
 _DENIED = (401, 403, 405, 407)
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _DOTTED = re.compile(r"[\w-]+(\.[\w-]+)*")
-
-
-def names_in(body: Any) -> frozenset[str]:
-    """Return the names of the fields that a body's placeholders use."""
-    return frozenset(path.partition(".")[0] for path in _paths(body))
 
 
 def fill(body: Any, values: Mapping[str, Any]) -> Any:
@@ -96,7 +91,8 @@ def _look_up(placeholder: re.Match[str], values: Mapping[str, Any]) -> Any:
 
 
 def open_endpoint(settings: HttpSettings, concurrency: int) -> Target:
-    names = names_in(_SINGLE_BODY if settings.body is None else settings.body)
+    paths = _paths(_SINGLE_BODY if settings.body is None else settings.body)
+    names = frozenset(path.partition(".")[0] for path in paths)
     refuse_hidden(names, "the body")
     if not names - {"session"}:
         raise InputError('the body uses no field of the case. Put "{input}" in it, in quotes.')

@@ -12,7 +12,7 @@ from fairtrial.core.jsontext import content_hash, fingerprint
 from fairtrial.core.secrets import register_secrets_in
 from fairtrial.sandbox.protocol import Command
 from fairtrial.sandbox.settings import SandboxSettings
-from fairtrial.targets.variables import expand, is_fingerprinted, variables_in, without_credentials
+from fairtrial.targets.settings import expand, is_fingerprinted, variables_in, without_credentials
 
 _PLACEHOLDER = re.compile(r"\{(input|session|workspace|suite_dir)\}")
 _SCRIPT_ENDINGS = (".py", ".sh", ".js", ".mjs", ".cjs", ".ts", ".rb", ".pl", ".jar")

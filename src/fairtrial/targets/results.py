@@ -85,9 +85,8 @@ def _text_in(content: Any) -> str:
         case {"type": "reasoning" | "thinking"} | {"thought": True}:
             return ""
         case {"role": _} | {"type": "ai"}:
-            return _text_in(
-                content.get("content") or content.get("parts") or content.get("refusal")
-            )
+            held = content.get("content") or content.get("parts") or content.get("refusal")
+            return _text_in(held)
         case dict():
             return _text_in(content.get("text") or content.get("refusal"))
     return ""

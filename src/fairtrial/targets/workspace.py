@@ -110,7 +110,7 @@ class Workspace:
             return _Entry(self._contents(file, path), _is_executable(file), link)
         if link is not None:
             return _Entry(link=link)
-        is_empty = stat.S_ISDIR(file.lstat().st_mode) and _is_empty(file)
+        is_empty = stat.S_ISDIR(file.lstat().st_mode) and not any(file.iterdir())
         return _EMPTY_FOLDER if is_empty else _Entry(special="unrecorded")
 
     def _target(self, link: Path) -> str:
@@ -160,10 +160,6 @@ def _walk(workspace: Path, never_skipped: set[Path] | None) -> list[Path]:
 
 def _is_executable(file: Path) -> bool:
     return bool(file.stat().st_mode & stat.S_IXUSR)
-
-
-def _is_empty(folder: Path) -> bool:
-    return next(folder.iterdir(), None) is None
 
 
 def _is_own_file(file: Path, workspace: Path) -> bool:

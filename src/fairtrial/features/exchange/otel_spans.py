@@ -10,7 +10,7 @@ from fairtrial.core.jsontext import as_text, to_json
 from fairtrial.core.trace import Image, Message, ModelCall, Step, ToolCall
 from fairtrial.logs.jsonl import facts_of
 from fairtrial.logs.span import Span
-from fairtrial.logs.spans.genai import usage_attributes
+from fairtrial.logs.spans.conventions import usage_attributes
 from fairtrial.logs.values import Json
 from fairtrial.store.stored_run import StoredRun
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple, cast
 
 from fairtrial.core.jsontext import content_hash
-from fairtrial.logs.files import files_under, is_log_name
+from fairtrial.logs.records import files_under, is_log_name
 
 LONGEST_LINE = 64 << 20
 CHUNK = 1 << 18

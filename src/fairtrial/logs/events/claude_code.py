@@ -7,10 +7,10 @@ from fairtrial.core.jsontext import as_text
 from fairtrial.core.reasoning import split_reasoning
 from fairtrial.core.trace import TraceBuilder
 from fairtrial.core.usage import Usage, total_usage
-from fairtrial.logs import anthropic
 from fairtrial.logs.events.protocol import EventReader
 from fairtrial.logs.messages import Transcriber, Utterance
 from fairtrial.logs.values import Json, dig, expecting, first_of, spent_since
+from fairtrial.logs.vendors import read_anthropic_message, read_anthropic_usage
 
 # Lines of the user's role that no person typed.
 _NOTE_FLAGS = ("isMeta", "isCompactSummary", "isSynthetic")
@@ -107,7 +107,7 @@ class ClaudeCodeEvents(EventReader):
         self._has_running_totals = not version or version >= _RUNNING_TOTALS_SINCE
 
     def _user(self, event: Json) -> None:
-        said = anthropic.read_message({"role": "user", **event["message"]})
+        said = read_anthropic_message({"role": "user", **event["message"]})
         transcriber = self._transcriber(event, said)
         transcriber.add_results(said.results)
         is_note = any(event.get(flag) for flag in _NOTE_FLAGS) or _NOTE.match(said.text)
@@ -115,7 +115,7 @@ class ClaudeCodeEvents(EventReader):
             transcriber.add(Utterance("system" if is_note else "user", said.text, said.images))
 
     def _assistant(self, event: Json) -> None:
-        said = anthropic.read_message({"role": "assistant", **event["message"]})
+        said = read_anthropic_message({"role": "assistant", **event["message"]})
         transcriber = self._transcriber(event, said)
         self.builder.captured.add("tool_call")
         failed = event.get("error") or event.get("isApiErrorMessage")
@@ -197,7 +197,7 @@ class ClaudeCodeEvents(EventReader):
 
     def _spent(self, result: Json) -> dict[str | None, Usage]:
         """Return what each model spent in the turn that this result ends."""
-        turn = anthropic.read_usage(result.get("usage") or {})
+        turn = read_anthropic_usage(result.get("usage") or {})
         by_model = result.get("modelUsage") or {}
         cost = Usage(cost_usd=result.get("total_cost_usd"))
         totals: dict[str | None, Usage] = {name: _usage(u) for name, u in by_model.items()}
@@ -223,4 +223,4 @@ def _usage(totals: Json) -> Usage:
         "cache_read_input_tokens": totals.get("cacheReadInputTokens"),
         "cache_creation_input_tokens": totals.get("cacheCreationInputTokens"),
     }
-    return anthropic.read_usage(renamed, totals.get("costUSD"))
+    return read_anthropic_usage(renamed, totals.get("costUSD"))

@@ -6,13 +6,13 @@ from typing import Any
 from fairtrial.core.jsontext import as_text, fingerprint
 from fairtrial.core.trace import TraceBuilder
 from fairtrial.core.usage import Usage
-from fairtrial.logs import openai
 from fairtrial.logs.events import codex
 from fairtrial.logs.events.protocol import EventReader
 from fairtrial.logs.groups import Grouper
 from fairtrial.logs.messages import Result, Transcriber
 from fairtrial.logs.records import Record
 from fairtrial.logs.values import Json, dig, expecting, parsed, spent_since
+from fairtrial.logs.vendors import is_item, read_items
 
 _TYPES = ("session_meta", "turn_context", "response_item", "event_msg", "compacted")
 # Messages of the user's role that no person typed.
@@ -77,9 +77,9 @@ class CodexSession(EventReader):
         self._reply = None
 
     def _item(self, item: Json) -> None:
-        if "role" not in item and not openai.is_item(item):
+        if "role" not in item and not is_item(item):
             return
-        for said in openai.read_items([item]):
+        for said in read_items([item]):
             if said.calls:
                 self._reply = self._reply or self.builder.message("assistant", "")
                 self._transcriber.call(said.calls[0], self._reply)

@@ -1,4 +1,4 @@
-"""Logs of spans: a module for each exporter's shape, and for each convention of attributes."""
+"""Logs of spans: the exporters' shapes, the conventions of attributes, and the steps they give."""
 
 from fairtrial.logs.spans.exports import holds_spans, raw_spans, read_span
 from fairtrial.logs.spans.steps import span_trial

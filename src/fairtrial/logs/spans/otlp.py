@@ -5,22 +5,21 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from fairtrial.logs.records import RESOURCE_KEYS, SCOPE_KEYS
 from fairtrial.logs.span import Span
 from fairtrial.logs.values import Json, first_of
 
-_RESOURCES = ("resourceSpans", "resource_spans", "batches")
-_SCOPES = ("scopeSpans", "scope_spans", "instrumentationLibrarySpans")
 _HEX = re.compile(r"[0-9a-fA-F]*")
 
 
 def is_request(value: Any) -> bool:
-    return isinstance(value, dict) and isinstance(first_of(value, *_RESOURCES), list)
+    return isinstance(value, dict) and isinstance(first_of(value, *RESOURCE_KEYS), list)
 
 
 def raw_spans(request: Json) -> Iterator[Json]:
     """Yield each span of an export request, for `read_span`."""
-    for resource in first_of(request, *_RESOURCES):
-        for scope in first_of(resource, *_SCOPES) or []:
+    for resource in first_of(request, *RESOURCE_KEYS):
+        for scope in first_of(resource, *SCOPE_KEYS) or []:
             yield from scope.get("spans") or []
 
 

@@ -9,8 +9,8 @@ from fairtrial.core.jsontext import as_text
 from fairtrial.core.trace import TraceBuilder
 from fairtrial.core.usage import Usage
 from fairtrial.logs.messages import Call, Result, Transcriber, Utterance, stop_of
-from fairtrial.logs.span import Activity, Span
-from fairtrial.logs.spans import genai, openinference
+from fairtrial.logs.span import Span
+from fairtrial.logs.spans.conventions import Activity, read_activity
 from fairtrial.logs.trials import failure_from, logged_trial, status_of
 from fairtrial.logs.values import expecting, first_of
 
@@ -57,9 +57,8 @@ class _Tree:
         self.spans = {span.span_id: span for span in ordered}
         self.activities: dict[str, Activity] = {}
         for span in self.spans.values():
-            convention = openinference if openinference.KIND in span.attributes else genai
             with expecting(f'span "{span.name}"'):
-                if activity := convention.read_activity(span):
+                if activity := read_activity(span):
                     self.activities[span.span_id] = activity
 
     def ancestors(self, span: Span) -> Iterator[tuple[str, Activity]]:
@@ -166,9 +165,8 @@ class _Writer:
         if tool not in self._threads:
             names = (found.name for _, found in reversed(ancestors) if found.kind == "agent")
             agent = next(names, None) or call.name
-            self._threads[tool] = _Thread(
-                Transcriber(self.builder, agent, self._tool_steps.get(tool))
-            )
+            transcriber = Transcriber(self.builder, agent, self._tool_steps.get(tool))
+            self._threads[tool] = _Thread(transcriber)
         return self._threads[tool]
 
     def _model(self, span: Span, activity: Activity, thread: _Thread) -> None:

@@ -109,8 +109,7 @@ def _is_for_the_model(outage: BaseException | None, arguments: dict[str, Any]) -
 
 def _arguments_of(function: Callable[..., Any]) -> tuple[type[BaseModel], list[str]]:
     """Return a pydantic model of the model's arguments, and the parameters that we inject."""
-    is_partial = isinstance(function, functools.partial)
-    fixed = getattr(function, "keywords", {}) if is_partial else {}
+    fixed = function.keywords if isinstance(function, functools.partial) else {}
     fields: dict[str, Any] = {}
     injected = []
     for name, parameter in inspect.signature(function, eval_str=True).parameters.items():

@@ -1,12 +1,13 @@
-"""What a span means under OpenTelemetry's GenAI conventions, current and older."""
+"""What a span means under OpenTelemetry's GenAI conventions, old or new, or OpenInference's."""
 
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 from fairtrial.core.jsontext import as_text
 from fairtrial.core.usage import Usage
 from fairtrial.logs.messages import Call, Result, Utterance, result_text, speaker
-from fairtrial.logs.span import Activity, Span, listed
+from fairtrial.logs.span import Span
 from fairtrial.logs.values import Json, dig, first_of, number, parsed
 from fairtrial.logs.vendors import is_messages, read_messages
 
@@ -32,14 +33,49 @@ _DETAILS_EVENTS = (
     "gen_ai.content.completion",
 )
 
+_OPENINFERENCE_KIND = "openinference.span.kind"
+_OPENINFERENCE_USAGE = {
+    "input_tokens": "llm.token_count.prompt",
+    "output_tokens": "llm.token_count.completion",
+    "cache_read_tokens": "llm.token_count.prompt_details.cache_read",
+    "cache_write_tokens": "llm.token_count.prompt_details.cache_write",
+    "reasoning_tokens": "llm.token_count.completion_details.reasoning",
+    "cost_usd": "llm.cost.total",
+}
+# What OpenInference's instrumentors write in place of text that they were told to hide.
+_HIDDEN = "__REDACTED__"
+
+
+@dataclass(slots=True)
+class Activity:
+    """A span's meaning under one of the conventions. What it does not hold stays empty."""
+
+    kind: Literal["model", "tool", "agent", "retrieval"]
+    name: str | None = None
+    """The model's or the agent's."""
+    request: list[Utterance] = field(default_factory=list)
+    reply: Utterance | None = None
+    reply_id: str | None = None
+    usage: Usage = field(default_factory=Usage)
+    stop: Any = None
+    call: Call | None = None
+    result: Any = None
+    documents: list[str] = field(default_factory=list)
+
 
 def read_activity(span: Span) -> Activity | None:
     """Return a span's activity, or `None` unless it is a model, tool, agent or retrieval span."""
+    if _OPENINFERENCE_KIND in span.attributes:
+        return _openinference_activity(span)
+    return _genai_activity(span)
+
+
+def _genai_activity(span: Span) -> Activity | None:
     attributes = {key.removeprefix("gen_ai."): value for key, value in span.attributes.items()}
     operation = first_of(attributes, "operation.name", "llm.request.type", "traceloop.span.kind")
     operation = str(operation).strip().lower()
     if operation in ("execute_tool", "tool"):
-        return _tool(attributes, span)
+        return _genai_tool(attributes, span)
     if operation in ("invoke_agent", "invoke_workflow", "agent", "workflow"):
         return Activity("agent", first_of(attributes, "agent.name", "traceloop.entity.name"))
     if operation == "retrieval":
@@ -51,11 +87,11 @@ def read_activity(span: Span) -> Activity | None:
         return None
     # Exporters make up operations of their own, and what those calls spent must not go missing.
     if operation in _MODEL_OPERATIONS or "gen_ai.request.model" in span.attributes:
-        return _model(attributes, span)
-    return _tool(attributes, span) if "gen_ai.tool.name" in span.attributes else None
+        return _genai_model(attributes, span)
+    return _genai_tool(attributes, span) if "gen_ai.tool.name" in span.attributes else None
 
 
-def _tool(attributes: Attributes, span: Span) -> Activity:
+def _genai_tool(attributes: Attributes, span: Span) -> Activity:
     name = first_of(attributes, "tool.name", "traceloop.entity.name")
     arguments = first_of(
         attributes,
@@ -76,7 +112,7 @@ def _tool(attributes: Attributes, span: Span) -> Activity:
     return Activity("tool", call=call, result=None if result is None else result_text(result))
 
 
-def _model(attributes: Json, span: Span) -> Activity:
+def _genai_model(attributes: Json, span: Span) -> Activity:
     for name, details in span.events:
         if name in _DETAILS_EVENTS:
             attributes |= {key.removeprefix("gen_ai."): value for key, value in details.items()}
@@ -105,7 +141,7 @@ def _usage(attributes: Attributes) -> Usage:
 
 def _request(attributes: Attributes, span: Span) -> list[Utterance]:
     said = _messages(first_of(attributes, "input.messages", "prompt"), "user")
-    said = said or [_flattened(one, "user") for one in listed(attributes, "prompt")]
+    said = said or [_flattened(one, "user") for one in _listed(attributes, "prompt")]
     for name, event in span.events if not said else ():
         if name.startswith("gen_ai.") and name.endswith(".message"):
             said += _event_message(event, name.split(".")[1])
@@ -118,7 +154,7 @@ def _request(attributes: Attributes, span: Span) -> list[Utterance]:
 
 def _reply(attributes: Attributes, span: Span) -> Utterance | None:
     said = _messages(first_of(attributes, "output.messages", "completion"), "assistant")
-    said = said or [_flattened(one, "assistant") for one in listed(attributes, "completion")]
+    said = said or [_flattened(one, "assistant") for one in _listed(attributes, "completion")]
     for name, event in span.events if not said else ():
         if name == "gen_ai.choice":
             message = parsed(event.get("message", event))
@@ -164,7 +200,7 @@ def _parts(message: Json) -> Utterance:
 def _flattened(message: Json, role: str) -> Utterance:
     calls = [
         {key.removeprefix("function."): value for key, value in call.items()}
-        for call in listed(message, "tool_calls")
+        for call in _listed(message, "tool_calls")
     ]
     return _event_message({**message, "tool_calls": calls}, role)[0]
 
@@ -180,3 +216,77 @@ def _event_message(event: Attributes, role: str) -> list[Utterance]:
 def usage_attributes(usage: Usage) -> Json:
     """Return a span's attributes for this usage, under the current names."""
     return {f"gen_ai.usage.{_USAGE[name][0]}": count for name, count in usage}
+
+
+def _openinference_activity(span: Span) -> Activity | None:
+    attributes = {key: value for key, value in span.attributes.items() if value != _HIDDEN}
+    match str(attributes.get(_OPENINFERENCE_KIND)).upper():
+        case "LLM":
+            return _openinference_model(attributes)
+        case "TOOL":
+            call_id = first_of(attributes, "tool.id", "tool_call.id")
+            name = attributes.get("tool.name") or span.name
+            call = Call(name, parsed(attributes.get("input.value")), call_id)
+            output = attributes.get("output.value")
+            return Activity("tool", call=call, result=None if output is None else as_text(output))
+        case "AGENT":
+            return Activity("agent", attributes.get("agent.name") or span.name)
+        case "RETRIEVER":
+            found = _listed(attributes, "retrieval.documents")
+            texts = [as_text(document.get("document.content")) for document in found]
+            return Activity("retrieval", documents=texts)
+    return None
+
+
+def _openinference_model(attributes: Attributes) -> Activity:
+    outputs = _listed(attributes, "llm.output_messages")
+    replies = [_openinference_message(one, "assistant") for one in outputs]
+    inputs = _listed(attributes, "llm.input_messages")
+    counts = {name: number(attributes.get(key)) for name, key in _OPENINFERENCE_USAGE.items()}
+    return Activity(
+        "model",
+        attributes.get("llm.model_name"),
+        request=[_openinference_message(one, "user") for one in inputs],
+        # The items of OpenAI's responses API are listed as several messages of one reply.
+        reply=_joined(replies) if replies else None,
+        usage=Usage.model_validate(counts),
+        stop=attributes.get("llm.finish_reason"),
+    )
+
+
+def _joined(replies: list[Utterance]) -> Utterance:
+    text = "\n".join(reply.text for reply in replies if reply.text)
+    return Utterance("assistant", text, calls=[call for one in replies for call in one.calls])
+
+
+def _openinference_message(message: Json, role: str) -> Utterance:
+    parts = [
+        part.get("message_content.text")
+        for part in _listed(message, "message.contents")
+        if part.get("message_content.type") != "reasoning"
+    ]
+    text = result_text(message.get("message.content")) or "\n".join(filter(None, parts))
+    who, answers = speaker(message.get("message.role", role)), message.get("message.tool_call_id")
+    if who == "tool" or answers:
+        return Utterance("tool", results=[Result(text, answers, message.get("message.name"))])
+    calls = [
+        Call(
+            call["tool_call.function.name"],
+            parsed(call.get("tool_call.function.arguments")),
+            call.get("tool_call.id"),
+        )
+        for call in _listed(message, "message.tool_calls")
+    ]
+    return Utterance(who, text, calls=calls)
+
+
+def _listed(attributes: Attributes, prefix: str) -> list[Json]:
+    """Return the list that was flattened into keys such as `prefix.0.role`, as objects."""
+    entries: dict[int, Json] = {}
+    start = f"{prefix}."
+    for key, value in attributes.items():
+        if key.startswith(start):
+            index, _, rest = key.removeprefix(start).partition(".")
+            if index.isdecimal():
+                entries.setdefault(int(index), {})[rest] = value
+    return [entries[index] for index in sorted(entries)]
