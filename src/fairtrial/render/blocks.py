@@ -48,21 +48,19 @@ Section = Sequence[Block]
 APPROXIMATE_NOTE = Line("~ approximate: the metric's range has an open end", "quiet")
 
 
-class _Bounded(Protocol):
+class _Estimate(Protocol):
     @property
     def low(self) -> float | None: ...
 
     @property
     def high(self) -> float | None: ...
 
-
-class _Estimate(_Bounded, Protocol):
     @property
     def value(self) -> float | None: ...
 
 
 def bounds_text(
-    bounded: _Bounded, show: Callable[[float], str] = figure, *, approximate: bool = False
+    bounded: _Estimate, show: Callable[[float], str] = figure, *, approximate: bool = False
 ) -> str:
     """Return an interval as `[0.596, 0.982]`, with `~` if approximate, or a dash if unknown."""
     if bounded.low is None or bounded.high is None:

@@ -10,7 +10,8 @@ from operator import attrgetter, mul
 from typing import NamedTuple
 
 from fairtrial.analysis.agreement import interval_of
-from fairtrial.analysis.evidence import Evidence, Interval
+from fairtrial.analysis.evidence import Interval
+from fairtrial.analysis.report import gather
 from fairtrial.core.numbers import count_of
 from fairtrial.core.score import Scale
 from fairtrial.features.labels.model import Correction
@@ -19,7 +20,6 @@ from fairtrial.stats.means import clip
 from fairtrial.store.labels import drawn_traces, labels_of, settled_slots, values_by_trace
 from fairtrial.store.queues import Candidate, in_plan_order, in_random_order, in_unit_order
 from fairtrial.store.stored_run import StoredRun
-from fairtrial.store.tallies import tally_cases
 
 # The fewest with which the interval's coverage has been measured.
 FEWEST_LABELS = 10
@@ -99,7 +99,7 @@ def _correct(
     return Correction(
         metric=metric,
         variant=variant,
-        raw=_pooled(run, metric, variant) if scale.per_event else _mean(judged()),
+        raw=gather(run, variant, metric).units.mean if scale.per_event else _mean(judged()),
         corrected=corrected,
         labels=labelled,
         random_labels=sum(trial.ok for trial in sample.trials),
@@ -171,7 +171,3 @@ def _mean(trials: Iterable[Candidate], labels: Mapping[Candidate, float] | None 
 def _score(trial: Candidate) -> float:
     assert trial.value is not None
     return trial.value
-
-
-def _pooled(run: StoredRun, metric: str, variant: str) -> float:
-    return Evidence(tally_cases(run, variant, metric), run.record.metrics[metric].scale).units.mean

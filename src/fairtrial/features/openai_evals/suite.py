@@ -64,7 +64,7 @@ def load_eval(file: Path, document: Document | None, name: str | None) -> Suite 
     if document is None:
         if not samples.holds_responses(file):
             return None
-        given = samples_eval(file)
+        given = Eval(file.stem, MATCH, {"samples_jsonl": file.name}, str(file), file.parent)
     elif is_registry(document.value):
         given = registry_eval(document, file, name)
     elif name is None:
@@ -113,11 +113,6 @@ CLASSES = {
     ),
 }
 _SPEC_KEYS = ("prompt", "choice_strings", "choice_scores", "input_outputs", "eval_type")
-
-
-def samples_eval(path: Path) -> Eval:
-    """Return the `Match` eval for a file of samples with stored responses."""
-    return Eval(path.stem, MATCH, {"samples_jsonl": path.name}, str(path), path.parent)
 
 
 def suite_keys(given: Eval) -> dict[str, Any]:
