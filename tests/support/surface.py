@@ -42,7 +42,13 @@ MADE_BY_USERS = (
     "ChatMessage",
     "Request",
 )
-_INTERNAL = ("EvalContext.cache", "ChatMessage.native")
+_INTERNAL = (
+    "Score.rejected",
+    "Case.copied",
+    "EvalContext.cache_scope",
+    "EvalContext.cache",
+    "ChatMessage.native",
+)
 MEMBERS = {
     fairtrial.Run: "report store id verdict variants metrics trials to_dict to_pandas",
     fairtrial.Trace: "answer messages model_calls tool_calls usage workspace",
