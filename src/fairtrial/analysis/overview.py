@@ -1,4 +1,4 @@
-"""Cached summaries of runs: the overview and slices of one run, and the list of all runs."""
+"""Finish a run, and cache its summaries: its overview, its slices and its row among the runs."""
 
 import itertools
 import math

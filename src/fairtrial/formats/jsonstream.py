@@ -61,14 +61,10 @@ _EXACT = json.JSONDecoder(object_pairs_hook=_object, parse_float=_float)
 _PLAIN = json.JSONDecoder()
 
 
-def read_json_values(path: Path, *, on_broken: OnBroken | None = None) -> Iterator[tuple[int, Any]]:
-    """Yield `(line, value)` for each element of a file's single array, or else each value.
-
-    With `on_broken`, a value that cannot be read is handed to it, and reading goes on at the
-    next record; a broken array ends there. Duplicate keys are then allowed, and the last wins.
-    """
-    with open_text(path, lenient=bool(on_broken)) as file:
-        yield from JsonStream(file, str(path), exact=not on_broken).records(on_broken)
+def read_json_values(path: Path) -> Iterator[tuple[int, Any]]:
+    """Yield `(line, value)` for each element of a file's single array, or else each value."""
+    with open_text(path) as file:
+        yield from JsonStream(file, str(path)).records()
 
 
 def parse_json(text: str) -> Any:

@@ -149,7 +149,7 @@ class _Size(NamedTuple):
     units: int
 
 
-def with_gates(
+def check_gates(
     record: RunRecord, suite: Suite, metric_set: MetricSet, staged: StagedRun, store: Path
 ) -> RunRecord:
     """Return the record with the suite's gates, checked. The store need not exist yet."""

@@ -13,7 +13,7 @@ from fairtrial.core.errors import StoreError
 from fairtrial.core.usage import Spending
 from fairtrial.runner.driver import Driver
 from fairtrial.runner.plan import Plan
-from fairtrial.runner.progress import Progress, Watcher
+from fairtrial.runner.progress import OnProgress, Progress
 from fairtrial.runner.schedule import Scheduler
 from fairtrial.runner.tasks import LocalTasks, Tasks
 from fairtrial.store.database import translate_store_errors
@@ -29,7 +29,7 @@ GRACE_SECONDS = 5.0
 
 async def execute(
     plan: Plan,
-    watcher: Watcher | None = None,
+    on_progress: OnProgress | None = None,
     *,
     max_calls: float | None = None,
     scheduler: Scheduler | None = None,
@@ -57,7 +57,7 @@ async def execute(
             store.end(plan.replaces, "finished", replaced_by(run.id).text, None)
 
         try:
-            stopped = await _drive_rounds(plan, tasks, run, watcher, max_calls, scheduler)
+            stopped = await _drive_rounds(plan, tasks, run, on_progress, max_calls, scheduler)
         except BaseException as error:
             interrupted = isinstance(error, asyncio.CancelledError | KeyboardInterrupt)
             with suppress(StoreError):  # Then the run reads as one whose process died.
@@ -71,7 +71,7 @@ async def _drive_rounds(
     plan: Plan,
     tasks: Tasks,
     run: StoredRun,
-    watcher: Watcher | None,
+    on_progress: OnProgress | None,
     max_calls: float | None,
     scheduler: Scheduler | None,
 ) -> str | None:
@@ -80,8 +80,8 @@ async def _drive_rounds(
         writer.new_dependencies = plan.dependencies.take_unsaved
         tasks.cache_in(writer)
         progress = Progress.of(run, writer.spent)
-        if watcher:
-            watcher(progress)
+        if on_progress:
+            on_progress(progress)
         budget = _budget(plan.options.max_cost, max_calls, writer.spent.values())
 
         added: set[Slot] | None = None

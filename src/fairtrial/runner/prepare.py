@@ -14,7 +14,7 @@ from fairtrial.core.jsontext import fingerprint
 from fairtrial.core.numbers import count_of
 from fairtrial.metrics.metric_set import MetricSet
 from fairtrial.runner import resume
-from fairtrial.runner.checks import check_applicable, check_needs, check_prices, with_gates
+from fairtrial.runner.checks import check_applicable, check_gates, check_needs, check_prices
 from fairtrial.runner.dependencies import Dependencies
 from fairtrial.runner.intake import Intake
 from fairtrial.runner.judges import JudgeContext, open_judge_context
@@ -93,7 +93,7 @@ class _Planner:
             self.metric_set.add(listing, suite.place("metrics", index))
         variants = self._stage_trials()
         services = self._open_judge()
-        record = with_gates(self._record(variants, services), suite, self.metric_set, staged, path)
+        record = check_gates(self._record(variants, services), suite, self.metric_set, staged, path)
 
         shard = resumes = replaces = None
         if options.shard:

@@ -75,5 +75,5 @@ class Progress:
         return self.run.record.metrics[self.metric or ""].scale.per_event
 
 
-Watcher = Callable[[Progress], None]
+OnProgress = Callable[[Progress], None]
 """Called once, when the run has its id and is about to make its first call."""

@@ -30,6 +30,7 @@ class TrialTally(NamedTuple):
     total: int
     ok: int
     failed: int
+    """Those that crashed. `did_not_pass` also counts those that missed a pass mark."""
     timeout: int
     unavailable: int
     not_run: int
