@@ -7,12 +7,11 @@ from hypothesis import strategies as st
 
 from fairtrial.core.errors import InputError
 from fairtrial.formats import jsonstream
-from fairtrial.formats.jsonstream import JsonStream, read_json_values
-from tests.support.casefiles import write
+from fairtrial.formats.jsonstream import JsonStream
 
 
-def values(text, on_broken=None):
-    return list(JsonStream(io.StringIO(text), "f").records(on_broken))
+def values(text):
+    return list(JsonStream(io.StringIO(text), "f").records())
 
 
 class Trickle(io.StringIO):
@@ -68,13 +67,6 @@ def test_values_come_with_their_lines(text, expected):
 def test_broken_json_names_its_line_and_the_fix(text, message):
     with pytest.raises(InputError, match=message):
         values(text)
-
-
-def test_reading_can_go_on_after_a_broken_line(tmp_path):
-    path = write(tmp_path / "a.jsonl", 'tail"}\n{"a":1}\n{"a":\n{"a":2}\n{"a":"cu')
-    broken = []
-    assert list(read_json_values(path, on_broken=broken.append)) == [(2, {"a": 1}), (4, {"a": 2})]
-    assert [error.place for error in broken] == [f"{path}:{line}" for line in (1, 3, 5)]
 
 
 def test_an_endless_value_is_refused_without_reading_on(monkeypatch):

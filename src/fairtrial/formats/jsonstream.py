@@ -28,7 +28,6 @@ _MARGIN = 16
 # Joining files leaves byte-order marks between values; DOS tools end a file with Ctrl-Z.
 _SPACE = re.compile(r"[ \t\r\n\ufeff\x1a]*")
 _ARRAY_PER_LINE = re.compile(r"\[[^\n]*\][ \t]*\n\s*\[")
-_NEXT_RECORD = re.compile(r"\n(?=[{\[])")
 
 
 class WrittenFloat(float):
@@ -153,34 +152,18 @@ class JsonStream:
                 self._take(",", "}")
         self._take("}")
 
-    def records(self, on_broken: OnBroken | None = None) -> Iterator[tuple[int, Any]]:
+    def records(self) -> Iterator[tuple[int, Any]]:
         """Yield the same records as `read_json_values`, starting at the cursor."""
-        try:
-            if self.peek() == "[" and not self._has_array_per_line():
-                yield from self.elements()
-                if self.peek():
-                    problem = "there is more after the array ends. Move it inside the array."
-                    raise InputError(problem, self.place)
-                return
-        except InputError as error:
-            if not on_broken:
-                raise
-            on_broken(error)
-
+        if self.peek() == "[" and not self._has_array_per_line():
+            yield from self.elements()
+            if self.peek():
+                problem = "there is more after the array ends. Move it inside the array."
+                raise InputError(problem, self.place)
         while first := self.peek():
-            line = self.line
             if first == ",":  # Lines that were cut out of an array.
                 self._at += 1
-                continue
-            try:
-                value = self._value()
-            except InputError as error:
-                if not on_broken:
-                    raise
-                on_broken(error)
-                self._skip_record()
             else:
-                yield line, value
+                yield self.line, self._value()
 
     def _value(self) -> Any:
         while True:
@@ -240,14 +223,6 @@ class JsonStream:
             if not self._fill():
                 break
         return bool(_ARRAY_PER_LINE.match(self._text, self._at))
-
-    def _skip_record(self) -> None:
-        while not (found := _NEXT_RECORD.search(self._text, self._at)):
-            self._move(max(self._at, len(self._text) - 1))
-            if not self._fill():
-                self._move(len(self._text))
-                return
-        self._move(found.end())
 
     def _move(self, position: int) -> None:
         self.line += self._text.count("\n", self._at, position)
