@@ -194,6 +194,7 @@ async def test_a_real_server_takes_the_schema_and_its_reply_is_scored_or_an_erro
                 value = await rubric(ITEM, EvalContext(client=j, runs=1), checklist=["It greets."])
                 assert value in (0, 1)
             except JudgeError as error:
-                assert "cut off" in str(error)
+                # The schema is the same for any number of items, so no server holds it to one.
+                assert "cut off" in str(error) or "verdicts for 1 item" in str(error)
     assert notes.replies[0].replace(" ", "").replace("\n", "").startswith('{"verdicts":[{"item":')
     assert notes.spent[0].output_tokens > 0
