@@ -161,12 +161,6 @@ class BoundMetric:
         declared = bool(self.definition.uses or self.definition.prompts)
         return declared or (self.takes_context and not self.built_in)
 
-    @property
-    def may_wait(self) -> bool:
-        """Return whether the metric may wait for a call, a command or a thread."""
-        has_a_process = self.source == "math" or "workspace" in self.definition.needs
-        return not self.built_in or self.may_call_out or has_a_process
-
     def fingerprint(self, *, with_options: bool = True) -> str:
         code = self.source if self.built_in else code_fingerprint(self.function)
         options = {name: _identity(value) for name, value in self.options.items()}

@@ -24,7 +24,7 @@ from fairtrial.runner.plan import Plan
 from fairtrial.runner.progress import Progress
 from fairtrial.runner.rejections import Commit, Rejections, rejection_in
 from fairtrial.runner.schedule import Job, TrialGroup, pending_jobs
-from fairtrial.runner.tasks import LocalTasks, Tasks, WorkersLost
+from fairtrial.runner.tasks import Tasks, WorkersLost
 from fairtrial.store.rows import Slot
 from fairtrial.store.stop_reason import INTERRUPTED
 from fairtrial.store.stored_run import PlannedTrial, StoredRun
@@ -73,8 +73,6 @@ class Driver:
     async def drive(self, only: Collection[Slot] | None = None) -> None:
         """Play and score every unfinished trial, or only these, until done or stopped."""
         players = range(min(self._plan.concurrency, self._progress.total))
-        # Where scoring never waits one scorer does it all, and the rest would be woken in vain.
-        scorers = players if self._scoring_may_wait() else range(1)
         jobs = prefetch(pending_jobs(self._plan, self._run, only))
 
         async def play_all() -> None:
@@ -85,12 +83,12 @@ class Driver:
                     await self._commit_held(rejections, ever_accepted=ever_accepted)
             if self._early_stopper:
                 self._early_stopper.end()
-            for _ in scorers:
+            for _ in players:
                 await self._to_score.put(None)
 
         watchers = [self._early_stopper.watch()] if self._early_stopper else []
         try:
-            await gather_or_cancel([play_all(), *(self._scorer() for _ in scorers), *watchers])
+            await gather_or_cancel([play_all(), *(self._scorer() for _ in players), *watchers])
             await self._commit_held(self._judge_rejections, ever_accepted=True)
         finally:
             for paid in self._unstored.values():
@@ -107,10 +105,6 @@ class Driver:
         self._may_start.set()
         if self._early_stopper:
             self._early_stopper.end()
-
-    def _scoring_may_wait(self) -> bool:
-        metrics = self._plan.metric_set.by_name.values()
-        return not isinstance(self._tasks, LocalTasks) or any(each.may_wait for each in metrics)
 
     # Playing
 

@@ -62,14 +62,13 @@ def pending_jobs(plan: Plan, run: StoredRun, only: Collection[Slot] | None) -> I
             return False
         return trial.variant in plan.targets if trial.needs_playing else not trial.scored
 
-    cases = run.cases_ahead()
     metrics: tuple[BoundMetric, ...] = ()
     has_rivals = False
     for position, of_case in itertools.groupby(run.plan(), attrgetter("position")):
         trials = sorted(of_case, key=attrgetter("repeat"))
         if not any(map(has_work, trials)):
             continue
-        case = cases(position)
+        case = run.case(position)
         if (listed := plan.metric_set.of(case)) is not metrics:
             metrics = listed
             has_rivals = any("rivals" in metric.definition.needs for metric in metrics)
