@@ -48,7 +48,7 @@ class JudgeClient(_BuiltInJudge):
         settings: Any other key of `ModelSettings`, such as `params`, `api_key_env` or `price`.
 
     Example:
-        >>> judge = JudgeClient("openai/gpt-4o-mini", params={"temperature": 0})
+        >>> judge = JudgeClient("openai/gpt-6.1-sol", params={"temperature": 0})
         >>> ctx = fairtrial.EvalContext(client=judge)
     """
 
@@ -84,7 +84,7 @@ class JudgeClient(_BuiltInJudge):
             max_tokens: A limit on the reply's length.
 
         Example:
-            >>> judge = fairtrial.JudgeClient("openai/gpt-4o-mini")
+            >>> judge = fairtrial.JudgeClient("openai/gpt-6.1-sol")
             >>> asyncio.run(judge.chat_json("Repeat this JSON.", '{"ok": true}'))
             {'ok': True}
         """

@@ -38,7 +38,7 @@ class ModelClient:
 
     Example:
         >>> from fairtrial.clients.settings import ModelSettings
-        >>> client = ModelClient(ModelSettings(model="openai/gpt-4o-mini"))
+        >>> client = ModelClient(ModelSettings(model="openai/gpt-6.1-sol"))
     """
 
     def __init__(
@@ -85,7 +85,7 @@ class ModelClient:
             >>> from fairtrial.clients.chat import ChatMessage, Request
             >>> from fairtrial.clients.models import ModelClient
             >>> from fairtrial.clients.settings import ModelSettings
-            >>> client = ModelClient(ModelSettings(model="openai/gpt-4o-mini"))
+            >>> client = ModelClient(ModelSettings(model="openai/gpt-6.1-sol"))
             >>> reply = asyncio.run(client.chat(Request([ChatMessage("user", "Hello")])))
         """
         if WATCHERS.get():

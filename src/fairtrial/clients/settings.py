@@ -33,7 +33,7 @@ class ModelSettings(Frozen):
         price: Dollars for a million tokens, in place of the price table.
 
     Example:
-        >>> settings = ModelSettings(model="openai/gpt-4o-mini", params={"temperature": 0})
+        >>> settings = ModelSettings(model="openai/gpt-6.1-sol", params={"temperature": 0})
     """
 
     model: str = Field(min_length=1)

@@ -52,7 +52,7 @@ async def run_judge(
             there. `all` is both.
 
     Example:
-        >>> ctx = fairtrial.EvalContext(client=fairtrial.JudgeClient("openai/gpt-4o-mini"))
+        >>> ctx = fairtrial.EvalContext(client=fairtrial.JudgeClient("openai/gpt-6.1-sol"))
         >>> item = {"question": "Where is the Louvre?", "answer": "In Paris."}
         >>> asyncio.run(fairtrial.run_judge(item, ctx, metrics="basic")).metrics
         {'addresses_question': 1.0}
