@@ -159,7 +159,7 @@ def test_a_file_that_cannot_be_read_is_named(project):
 @pytest.mark.slow
 def test_logs_that_inspect_itself_writes(project):
     python = peer_python("inspect", "--compile-bytecode", "inspect-ai==0.3.298")
-    script = Path(__file__).parents[1] / "support" / "inspect_peer.py"
+    script = Path(__file__).parents[2] / "support" / "inspect_peer.py"
     given = {"folder": str(project), "runs": [["eval", ["2"]], ["json", ["1", "2"]]]}
     logs = run_peer(python, script, given)
     runs = [imported(log["path"]) for log in logs]
