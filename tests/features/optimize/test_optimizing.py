@@ -229,10 +229,7 @@ def test_an_outage_pauses_the_search_and_a_resume_repeats_nothing(provider, afte
     assert len(fairtrial("runs", "--json").json) == 1
 
 
-@pytest.mark.parametrize(
-    ("stop", "code"),
-    [(signal.SIGKILL, -9), pytest.param(signal.SIGTERM, 130, marks=pytest.mark.slow)],
-)
+@pytest.mark.parametrize(("stop", "code"), [(signal.SIGKILL, -9), (signal.SIGTERM, 130)])
 def test_a_killed_search_replays_to_the_same_end(project, provider, stop, code):
     set_up(project, provider, more="concurrency: 1")
     provider.reply = noise = scripted(tosses_a_coin, rewords)

@@ -70,10 +70,9 @@ class Ledger:
             done = sum(trial.scored for trial in run.plan()) // suite.repeats if run else 0
             self._need_room(len(cases) - done + ahead)
             run = self._run(suite, cases, self._store, run, *self._room())
-        self._calls_per_case = max(self._calls_per_case, self._spent[run.id].calls / len(cases))
-        self._cost_per_case = max(
-            self._cost_per_case, _estimated_cost(self._spent[run.id]) / len(cases)
-        )
+        needed = _sum([_without_lost_calls(part) for part in run.spending().values()])
+        self._calls_per_case = max(self._calls_per_case, needed.calls / len(cases))
+        self._cost_per_case = max(self._cost_per_case, _estimated_cost(needed) / len(cases))
         return run
 
     def propose(self, subject: Subject, request: str, number: int, ahead: int) -> str:
@@ -208,6 +207,14 @@ def _first_failure(run: StoredRun) -> str:
 
 def _total(run: StoredRun) -> Spending:
     return _sum(list(run.spending().values()))
+
+
+def _without_lost_calls(spent: Spending) -> Spending:
+    """Leave out calls that were cancelled or timed out: they do not show what a case needs."""
+    # Such a call has no usage. Where none has any, the provider does not report it.
+    lost = spent.unknown_tokens if spent.unknown_tokens < spent.calls else 0
+    unknown_cost = max(spent.unknown_cost - lost, 0)
+    return Spending(calls=spent.calls - lost, cost_usd=spent.cost_usd, unknown_cost=unknown_cost)
 
 
 def _sum(parts: list[Spending]) -> Spending:
