@@ -173,16 +173,27 @@ def test_old_runs_and_cached_replies_keep_their_model(model, in_the_first_releas
     assert ModelClient(settings, api_key="k").fingerprint == in_the_first_release
 
 
-@pytest.mark.parametrize("version", ["", "beta", "v1", "v1alpha"])
-@pytest.mark.parametrize("vertex", [False, True])
-def test_googles_api_version_is_the_sdks(monkeypatch, version, vertex):
+@pytest.mark.parametrize(
+    ("vertex", "version", "wanted"),
+    [
+        (False, "", "v1"),
+        (False, "beta", "v1beta"),
+        (True, "", "v1beta1"),
+        (True, "beta", "v1beta1"),
+        *((vertex, name, name) for vertex in (False, True) for name in ("v1", "v1alpha")),
+    ],
+)
+def test_googles_api_version_is_the_sdks(monkeypatch, vertex, version, wanted):
     from google import genai
 
     monkeypatch.setenv("GOOGLE_GENAI_API_VERSION", version)
     sdk = genai.Client(vertexai=vertex, api_key="k")
     monkeypatch.setenv("GOOGLE_CLOUD_PROJECT", "p")
     ours = endpoint("vertex/gemini-x" if vertex else "gemini/gemini-x").base_url
-    assert ours.split("/")[3] == sdk._api_client._http_options.api_version
+    assert ours.split("/")[3] == wanted
+    # The oldest google-auth that is supported brings an SDK from before this variable.
+    if not genai.__version__.startswith("1."):
+        assert wanted == sdk._api_client._http_options.api_version
 
 
 def test_geminis_latest_names_are_under_v1beta_unless_a_version_is_named(monkeypatch):

@@ -54,7 +54,7 @@ _OUTAGE_CODE = re.compile(
 _NO_KEY = re.compile(
     r"^KeyError: '[A-Z_]*API_KEY'$|Missing credentials\. Please|No API key was provided"
     r"|Could not resolve authentication method|api_key client option must be set"
-    r"|Set the `\w+` environment variable|Did not find \w+_api_key"
+    r"|Set the `\w+` environment variable|Did not find \w+_api_key|Missing key inputs argument"
 )
 _STATUS_IN_WORDS = re.compile(
     r"(?:(?P<models>API Error|Error code|(?:unexpected|last) status|(?:Client|Server)Error)"

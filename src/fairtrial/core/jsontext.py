@@ -72,14 +72,15 @@ def plain(value: Any) -> Any:
         value = to_jsonable_python(value, fallback=_unknown, by_alias=False)
         json.dumps(value)  # Python refuses to write an integer of thousands of digits.
         return value
-    except ValueError:  # Such as bytes that are not text, or a lone surrogate.
+    except (ValueError, TypeError):
+        # Bytes that are not text, a lone surrogate, or a model whose schema is not built yet.
         return json.loads(json.dumps(value, default=_unknown))
 
 
 def _unknown(value: Any) -> Any:
     if hasattr(value, "tolist"):  # Arrays and numbers of numpy and its kin.
         return value.tolist()
-    # These come here only if they hold bytes, such as the signature of Gemini's thoughts.
+    # These come here only if pydantic fails on them, as on the bytes that sign Gemini's thoughts.
     if hasattr(value, "model_dump"):
         return value.model_dump(by_alias=False)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
