@@ -49,6 +49,8 @@ class Route:
     def params_for(self, request: Request) -> Json:
         """Return the request's parameters merged over the model's. A null removes a parameter."""
         own = self._settings.params
+        if not (own or request.params):
+            return {}
         taken = {*own, "max_tokens"} if own.keys() & CAPS else own.keys()
         yielding = taken & set(request.optional_params)
         merged = own | {
