@@ -1,19 +1,15 @@
 """Find a model's provider, address and key from its name."""
 
 import difflib
-import importlib.util
 import os
 import re
-import threading
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
-from fairtrial.clients.retries import RetryableError
+from fairtrial.clients.google_login import DefaultCredentials, has_google_auth
 from fairtrial.clients.settings import ModelSettings
-from fairtrial.core.concurrency import in_thread
-from fairtrial.core.errors import AccessDenied, InputError, did_you_mean, missing_extra
+from fairtrial.core.errors import InputError, did_you_mean, missing_extra
 from fairtrial.core.secrets import register_secret
 
 
@@ -333,7 +329,6 @@ def _find_base_url(provider: Provider, model: str, given: str | None) -> tuple[s
     return url, query
 
 
-_SCOPE = "https://www.googleapis.com/auth/cloud-platform"
 _HOSTS = r"([a-z0-9-]+-)?aiplatform(\.[a-z]+\.rep)?\.googleapis\.com"
 
 
@@ -371,9 +366,9 @@ def vertex_endpoint(model: str, base_url: str | None, token: str) -> Endpoint:
         return replace(endpoint, headers={"authorization": f"Bearer {token}"})
     if not trusted:
         return replace(endpoint, key_advice=withheld_key_advice("your Google login"))
-    if not _has_google_auth():
+    if not has_google_auth():
         raise missing_extra("Vertex AI", "vertex")
-    return replace(endpoint, authorize=_DefaultCredentials().headers)
+    return replace(endpoint, authorize=DefaultCredentials().headers)
 
 
 def _host(location: str) -> str:
@@ -382,39 +377,3 @@ def _host(location: str) -> str:
     if location in ("us", "eu"):
         return f"aiplatform.{location}.rep.googleapis.com"
     return f"{location}-aiplatform.googleapis.com"
-
-
-def _has_google_auth() -> bool:
-    return all(map(importlib.util.find_spec, ("google", "google.auth", "requests")))
-
-
-class _DefaultCredentials:
-    def __init__(self) -> None:
-        self._credentials: Any = None
-        self._refreshing = threading.Lock()
-
-    async def headers(self) -> dict[str, str]:
-        if not (self._credentials and self._credentials.valid):
-            await in_thread(self._refresh)
-        headers: dict[str, str] = {}
-        self._credentials.apply(headers)  # With the token goes the project that is billed.
-        return headers
-
-    def _refresh(self) -> None:
-        import google.auth
-        from google.auth.exceptions import GoogleAuthError, TransportError
-        from google.auth.transport.requests import Request
-
-        with self._refreshing:
-            try:
-                if self._credentials is None:
-                    self._credentials, _ = google.auth.default(scopes=[_SCOPE])
-                if not self._credentials.valid:
-                    self._credentials.refresh(Request())
-            except GoogleAuthError as error:
-                if isinstance(error, TransportError) or error.retryable:
-                    raise RetryableError(f"Google gave no token ({error})") from None
-                raise AccessDenied(
-                    f"Google gave no token ({error}). Run: gcloud auth application-default login"
-                ) from None
-            register_secret(self._credentials.token)
