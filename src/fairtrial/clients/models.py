@@ -110,7 +110,7 @@ class ModelClient:
         params = self._route.params_for(request)
         # Asked first, so that loading the table is not counted in other calls' durations.
         priced = self._pricing.known
-        outcome = await self._route.send(request)
+        outcome = await self._route.send(request, params)
         parsed = outcome.value
 
         # The reply names the tier that served it, which need not be the one that was asked for.

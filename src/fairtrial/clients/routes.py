@@ -49,8 +49,6 @@ class Route:
     def params_for(self, request: Request) -> Json:
         """Return the request's parameters merged over the model's. A null removes a parameter."""
         own = self._settings.params
-        if not (own or request.params):
-            return {}
         taken = {*own, "max_tokens"} if own.keys() & CAPS else own.keys()
         yielding = taken & set(request.optional_params)
         merged = own | {
@@ -65,9 +63,12 @@ class Route:
         cap = _largest(params, CAPS)
         return None if cap is None else cap * (_largest(params, _CHOICE_COUNTS) or 1)
 
-    async def send(self, request: Request) -> Outcome[ParsedReply]:
-        """Raises `CallFailed`, `CallTimedOut`, `Unavailable` or `AccessDenied`."""
-        params, optional = self.params_for(request), self._optional(request)
+    async def send(self, request: Request, params: Json) -> Outcome[ParsedReply]:
+        """Send a request with its `params_for`.
+
+        Raises `CallFailed`, `CallTimedOut`, `Unavailable` or `AccessDenied`.
+        """
+        optional = self._optional(request)
         outcome, sent = await self._send(request, params, optional)
         first = outcome.value
         reasoned = first.has_reasoning or first.tokens.get("reasoning_tokens")
