@@ -31,6 +31,10 @@ class RunOptions(Frozen):
     """Take the place of the suite's model. Several make a variant each."""
     limit: int | None = Field(None, ge=1)
     repeats: int | None = Field(None, ge=1, le=10_000)
+    rounds: int | None = Field(None, ge=1, le=10_000)
+    """The most rounds that are played to settle a gate."""
+    base: str | None = Field(None, min_length=1)
+    """A git revision, whose target is played as the baseline."""
     concurrency: int | None = Field(None, ge=1, le=10_000)
     resume: bool = False
     ignore_changes: bool = False
@@ -44,8 +48,8 @@ class RunOptions(Frozen):
     max_cost: float | None = Field(None, gt=0, allow_inf_nan=False)
     fail_fast: bool = False
     exact: bool = False
-    inconclusive: Literal["pass", "fail"] | None = None
-    """How to settle a gate that has too few cases."""
+    inconclusive: Literal["pass", "fail", "estimate"] | None = None
+    """How to decide a gate that the evidence does not settle."""
     stop_early: bool = False
     workers: int | None = Field(None, ge=1, le=256)
     """Play and score in this many local processes."""

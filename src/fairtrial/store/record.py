@@ -24,6 +24,21 @@ class VariantRecord(Frozen):
     prompts: dict[str, PromptRecord] = Field(default_factory=dict)
     reads: tuple[str, ...] = ()
     """The fields of a case that reach the target."""
+    base_of: str | None = None
+    """Under `--base`: this is the named variant as it is at the base revision."""
+
+
+class BaseRecord(Frozen):
+    """The git revision that `--base` compared the working tree with."""
+
+    ref: str
+    commit: str
+    same: tuple[str, ...] = ()
+    """The variants that are provably the same there, for which no base is played."""
+    absent: tuple[str, ...] = ()
+    """The variants whose code is not there, which run alone."""
+    removed_cases: tuple[str, ...] = ()
+    removed_gates: tuple[str, ...] = ()
 
 
 class MetricRecord(Frozen):
@@ -53,6 +68,7 @@ class RunRecord(Frozen):
     gates: tuple[Gate, ...] = ()
     baselines: dict[str, str] = Field(default_factory=dict)
     """For each name or file that a gate compares with, the id of the baseline that it then was."""
+    base: BaseRecord | None = None
     judge: str | None = None
     judge_scope: str | None = None
     """The key to the cached replies of a judge that is a command or the user's own code."""

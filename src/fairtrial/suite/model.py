@@ -118,6 +118,12 @@ class Suite(Frozen):
     judge: Annotated[Any, _settings_or_object(JudgeSettings)] = None
     embedder: Annotated[Any, _settings_or_object(EmbedderSettings)] = None
     repeats: int = Field(1, ge=1, le=10_000, description="Trials of each case and variant.")
+    rounds: int = Field(
+        10, ge=1, le=10_000, description="The most rounds that are played to settle a gate."
+    )
+    base_setup: Annotated[tuple[str, ...], BeforeValidator(_as_list)] = Field(
+        (), description="For `--base`: commands that install or build the base's own files."
+    )
     concurrency: int = Field(32, ge=1, le=10_000, description="The most calls in flight.")
     metrics: Annotated[tuple[Listing, ...], BeforeValidator(_as_list)] = ()
     gates: Annotated[

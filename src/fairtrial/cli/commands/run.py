@@ -59,6 +59,10 @@ def _parsed(declared: hooks.Flag, _: click.Context, __: click.Parameter, given: 
 @click.option("--model", multiple=True, help="Use this model. Repeat it for a variant each.")
 @click.option("--limit", type=int, metavar="N", help="Only the first N cases.")
 @click.option("--repeats", type=int, metavar="N", help="Trials of each case and variant.")
+@click.option("--rounds", type=int, metavar="N", help="The most rounds to settle a gate in.")
+@click.option(
+    "--base", metavar="REF", help="Compare with the target as it is at this git revision."
+)
 @click.option("--concurrency", type=int, metavar="N", help="The most calls in flight.")
 @click.option("--resume", is_flag=True, help="Go on with the suite's last unfinished run.")
 @click.option("--ignore-changes", is_flag=True, help="Resume although the target's files changed.")
@@ -78,8 +82,8 @@ def _parsed(declared: hooks.Flag, _: click.Context, __: click.Parameter, given: 
 @click.option("--stop-early", is_flag=True, help="Stop once every gate is settled.")
 @click.option(
     "--inconclusive",
-    type=click.Choice(["pass", "fail"]),
-    help="Settle a gate that has too few cases this way.",
+    type=click.Choice(["pass", "fail", "estimate"]),
+    help="Decide a gate that is not settled this way; `estimate` goes by the change that was seen.",
 )
 @click.option("--workers", type=int, metavar="N", help="Play and score in N local processes.")
 @click.option("--cluster", metavar="ADDRESS", help="Play and score on this Dask cluster.")
