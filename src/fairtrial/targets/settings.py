@@ -6,11 +6,12 @@
 import os
 import re
 from collections.abc import Callable, Mapping
+from decimal import Decimal
 from typing import Annotated, Any, Literal
 
-from pydantic import Discriminator, Field, Tag, WithJsonSchema
+from pydantic import BeforeValidator, Discriminator, Field, Tag, WithJsonSchema
 
-from fairtrial.clients.settings import ModelSettings
+from fairtrial.clients.settings import ModelSettings, Price
 from fairtrial.core.base import Frozen, Seconds
 from fairtrial.core.credentials import is_credential
 from fairtrial.core.errors import InputError
@@ -57,10 +58,45 @@ class SubAgentSettings(Frozen):
     tools: tuple[ToolListing, ...] = ()
 
 
+_COUNT = re.compile(r"\s*(\d+(?:\.\d+)?)\s*([kKM]?)\s*")
+_TIMES = {"": 1, "k": 1000, "K": 1000, "M": 1_000_000}
+
+
+def _count(written: Any) -> int:
+    """Parse a whole number above zero: `60`, `200k` or `1.5M`."""
+    match = _COUNT.fullmatch(str(written))
+    count = Decimal(match[1]) * _TIMES[match[2]] if match else 0
+    if count < 1 or count != int(count):
+        raise ValueError(f"{written!r} is not a whole number above 0. Write one such as 60 or 200k")
+    return int(count)
+
+
+Count = Annotated[
+    int,
+    BeforeValidator(_count),
+    WithJsonSchema({"type": ["string", "integer"], "examples": [60, "200k"]}),
+]
+
+
+class Limits(Frozen):
+    """The most that one trial may use over all its turns. A trial that meets a limit ends there."""
+
+    tokens: Count | None = None
+    """Input and output tokens together."""
+    cost: float | None = Field(default=None, gt=0, allow_inf_nan=False, strict=True)
+    """US dollars."""
+    time: Seconds | None = None
+    calls: Count | None = None
+    """Model calls."""
+
+
 class _TargetSettings(Frozen):
     cache: bool = False
     """Use a stored trace when the target and the case have not changed."""
     user: UserSettings | None = None
+    limits: Limits | None = None
+    price: Price | None = None
+    """Dollars for a million tokens, in place of the price table."""
 
 
 class ModelTargetSettings(ModelSettings, _TargetSettings):
@@ -87,6 +123,10 @@ class FunctionSettings(_TargetSettings):
     params: dict[str, Any] = Field(default_factory=dict)
     """Passed as keyword arguments."""
     timeout: Seconds = 120
+    capture: bool = True
+    """Record the model calls that the function makes."""
+    contexts: Function | None = None
+    """The app's retriever, as `file.py:name`. Its results are the trial's contexts."""
 
 
 class _ProcessSettings(_TargetSettings):
@@ -94,6 +134,8 @@ class _ProcessSettings(_TargetSettings):
     """Added to the environment. `${NAME}` stands for one of its variables."""
     sandbox: SandboxOption | None = None
     timeout: Seconds = 300
+    capture: bool = False
+    """Record the program's model calls, through a proxy on loopback."""
 
 
 class CommandSettings(_ProcessSettings):
