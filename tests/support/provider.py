@@ -15,7 +15,7 @@ For a benchmark it runs alone, and prints its port (`in_subprocess` does that fo
 It speaks OpenAI's chat, responses and embeddings, Anthropic, Gemini and Ollama. A reply is the
 next one scripted; else `reply`, which is text or a function of the `Received` request; else the
 sum if the last user message holds "A + B"; else that message. A token is a word.
-`GET /stats` gives what `stats()` does.
+`GET /stats` gives what `stats()` does. A request for a stream gets one, a word at a time.
 
 Faults have rates that add up to 1 at most. Which request meets one depends on the seed, the
 prompt and how often that prompt came before: runs repeat exactly, and a retry draws afresh.
@@ -35,6 +35,10 @@ prompt and how often that prompt came before: runs repeat exactly, and a retry d
     refusal         200 with a refusal
     length          200 with half the reply, cut off
     no-usage        200 without token counts
+    stream-cut      a stream ends half way, without its closing mark
+    stream-error    a stream ends half way, with the vendor's error event
+    stream-reset    the connection is reset half way through a stream
+    stream-stall    a stream stops half way, until the client hangs up
 """
 
 import argparse
@@ -57,6 +61,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tests.support.provider_replies import Say, embeddings, format_at, texts_in
+from tests.support.provider_streams import Streamed, streamed, wants_stream
 
 API_ERRORS = {
     "rate-limit": (429, "requests", "rate_limit_exceeded", "Rate limit reached."),
@@ -72,19 +77,20 @@ API_ERRORS = {
 }
 HTML_PAGES = {"html-200": 200, "html-502": 502}
 BAD_REPLIES = ("truncated-json", "empty-choices", "null-content", "refusal", "length", "no-usage")
+BAD_STREAMS = ("stream-cut", "stream-error", "stream-reset", "stream-stall")
 FAULTS = (*API_ERRORS, "reset", "stall", *HTML_PAGES, *BAD_REPLIES)
 ADDITION = re.compile(r"(-?\d{1,100}) \+ (-?\d{1,100})")
 
 
 @dataclass(frozen=True)
 class Fault:
-    """In a script: one of `FAULTS`, for one request."""
+    """In a script: one of `FAULTS` or `BAD_STREAMS`, for one request."""
 
     name: str
 
     def __post_init__(self):
-        if self.name not in FAULTS:
-            raise ValueError(f"unknown fault {self.name!r}; use one of {', '.join(FAULTS)}")
+        if self.name not in (known := FAULTS + BAD_STREAMS):
+            raise ValueError(f"unknown fault {self.name!r}; use one of {', '.join(known)}")
 
 
 @dataclass(frozen=True)
@@ -112,6 +118,8 @@ class Received:
     headers: dict
     body: object
     at: float
+    answer: object = None
+    """The model's whole reply as JSON, with its usage, whether or not it was streamed."""
 
     @property
     def messages(self):
@@ -132,11 +140,14 @@ class Provider:
 
     def __init__(
         self, *, reply=None, faults=None, latency_s=0.0, seed=0, retry_after=1, capacity=None,
-        record=True, tls=None,
+        record=True, tls=None, first_token_s=0.0, token_gap_s=0.0,
     ):  # fmt: skip
         self.reply = reply
         self.faults = dict(faults or {})
         self.latency_s = latency_s
+        self.first_token_s = first_token_s
+        """In a stream, the wait between the opening events and the first token."""
+        self.token_gap_s = token_gap_s
         self.seed = seed
         self.retry_after = retry_after
         self.capacity = capacity
@@ -162,7 +173,7 @@ class Provider:
         return f"{self.root}/v1"
 
     def script(self, *replies):
-        """The next replies, in order: text, a dict (said as JSON), `Say`, `Fault` or `Raw`."""
+        """The next replies: text, a dict (said as JSON), `Say`, `Fault`, `Raw` or `Streamed`."""
         self._script.extend(replies)
 
     def stats(self):
@@ -205,10 +216,12 @@ class Provider:
                     response = Raw(200, self.stats())
                 else:
                     response = await self._answer(request, reader)
-                if response is None:
+                if isinstance(response, Streamed):
+                    await _write_stream(response, reader, writer)
+                if response is None or getattr(response, "ending", "close") != "close":
                     _reset(writer)
                     return
-                writer.write(response.encode())
+                writer.write(response.encode() if isinstance(response, Raw) else b"0\r\n\r\n")
                 await writer.drain()
                 if request.headers.get("connection", "").lower() == "close":
                     return
@@ -247,7 +260,9 @@ class Provider:
             return Raw(HTML_PAGES[fault], page, {"Content-Type": "text/html"})
         if fault:
             reply = self._usual_reply(request)
-        return reply if isinstance(reply, Raw) else _written(request, reply, fault)
+        if isinstance(reply, Raw | Streamed):
+            return reply
+        return _written(request, reply, fault, self.first_token_s, self.token_gap_s)
 
     def _draw(self, request):
         """Count the request, and give the fault that it is to meet, if any."""
@@ -277,18 +292,38 @@ class Provider:
         return Raw(status, body, {"Retry-After": self.retry_after} if fault == "rate-limit" else {})
 
 
-def _written(request, reply, fault):
+def _written(request, reply, fault, *pauses):
     path = request.path.partition("?")[0]
-    if not isinstance(request.body, dict) or request.body.get("stream"):
-        return Raw(400, {"error": {"message": "Expected a JSON object, and no streaming."}})
+    if not isinstance(request.body, dict):
+        return Raw(400, {"error": {"message": "Expected a JSON object."}})
     if write := format_at(path):
         if not isinstance(reply, Say):
             reply = Say(reply if isinstance(reply, str) else json.dumps(reply))
-        body = write(request.body, reply.meeting(fault), fault)
+        body = request.answer = write(request.body, reply.meeting(fault), fault)
+        if wants_stream(path, request.body):
+            return streamed(path, request.body, body, fault, *pauses)
     elif (body := embeddings(path, request.body)) is None:
         return Raw(404, {"error": {"message": f"No {request.method} {path} here."}})
     text = json.dumps(body)
     return Raw(200, text[: len(text) // 2] if fault == "truncated-json" else text)
+
+
+async def _write_stream(response, reader, writer):
+    """Write all of a stream but the empty chunk that ends it."""
+    headers = {"Content-Type": response.content_type, "Transfer-Encoding": "chunked"}
+    lines = "".join(f"{name}: {value}\r\n" for name, value in (headers | response.headers).items())
+    writer.write(f"HTTP/1.1 200 Reply\r\n{lines}\r\n".encode())
+    for chunk in response.chunks:
+        if isinstance(chunk, int | float):
+            await asyncio.sleep(chunk)
+        elif chunk:
+            payload = chunk.encode() if isinstance(chunk, str) else chunk
+            writer.write(b"%x\r\n%b\r\n" % (len(payload), payload))
+            await writer.drain()
+    if response.ending == "stall":
+        await reader.read()
+    elif response.ending == "reset":
+        await asyncio.sleep(0.02)  # A reset discards what the client has not read yet.
 
 
 async def _read_request(reader):

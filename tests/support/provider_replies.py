@@ -79,12 +79,15 @@ def _responses(request, say, fault):
         output.append(message | {"content": content})
     output += [
         {"type": "function_call", "call_id": id, "name": name, "arguments": _as_text(given)}
+        | {"id": f"fc_{id}", "status": "completed"}
         for id, name, given in say.calls
     ]
     usage = {"input_tokens": _words_in(request), "output_tokens": say.words}
+    usage["total_tokens"] = sum(usage.values())
     return {
         "id": "resp_mock",
         "object": "response",
+        "created_at": 1_700_000_000,
         "model": request.get("model", "mock"),
         "status": "incomplete" if fault == "length" else "completed",
         "incomplete_details": {"reason": "max_output_tokens"} if fault == "length" else None,
@@ -147,7 +150,9 @@ _FORMATS = {
     "/responses": _responses,
     "/v1/messages": _messages,
     ":rawPredict": _messages,
+    ":streamRawPredict": _messages,
     ":generateContent": _gemini,
+    ":streamGenerateContent": _gemini,
     "/api/chat": _ollama,
 }
 

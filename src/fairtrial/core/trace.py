@@ -13,6 +13,9 @@ Status = Literal["ok", "failed", "timeout", "unavailable"]
 StepKind = Literal["message", "model_call", "tool_call", "file_change"]
 Role = Literal["system", "user", "assistant"]
 Stop = Literal["done", "tool_calls", "cut_off", "refused"]
+Flag = Literal[
+    "time_limit", "token_limit", "cost_limit", "call_limit", "limit_not_enforced", "no_calls_seen"
+]
 
 
 class Image(Frozen):
@@ -58,6 +61,10 @@ class ModelCall(_Step):
     stop: Stop | None = None
     calls: int | None = 1
     """How many requests this stands for, where a log gives only totals; `None` if unknown."""
+    first_token_ms: float | None = None
+    """From the request to the first text, thinking or tool call, if the reply was streamed."""
+    params: dict[str, Any] = Field(default_factory=dict)
+    """The request's settings, such as `temperature`, where the call was captured."""
 
 
 class ToolCall(_Step):
@@ -106,12 +113,22 @@ class Failure(Frozen):
     """A server rejected the request with HTTP 400 or 422. Only the live run knows this."""
 
 
+class Note(Frozen):
+    """Something about a trial that is no error, and that reports must show."""
+
+    flag: Flag
+    message: str
+    cut_short: bool = False
+    """True if a limit ended the trial before the system had answered."""
+
+
 class Trace(Frozen):
     """The record of a trial: a flat, ordered list of steps, with a status and every failure."""
 
     status: Status = "ok"
     steps: tuple[Step, ...] = ()
     failures: tuple[Failure, ...] = ()
+    notes: tuple[Note, ...] = ()
     captured: tuple[StepKind, ...] = ("message",)
     """The kinds of step that were watched for. Of any other kind nothing is known."""
     output: dict[str, Any] = Field(default_factory=dict)
@@ -126,6 +143,8 @@ class Trace(Frozen):
     """Seconds since the epoch."""
     duration_ms: float | None = None
     """The system's own time, without our waiting for a slot or a retry."""
+    first_token_ms: float | None = None
+    """The part of `duration_ms` before the first token, if the target streamed its reply."""
     metadata: dict[str, Any] = Field(default_factory=dict)
     blobs: dict[str, bytes] = Field(default_factory=dict, exclude=True, repr=False)
     """Images and file contents by hash. The store keeps each once, apart from the trace."""
@@ -181,6 +200,11 @@ class Trace(Frozen):
         return [failure for failure in self.failures if failure.unread]
 
     @property
+    def cut_short(self) -> Note | None:
+        """Return the note of the limit that ended the trial, if a limit did."""
+        return next((note for note in self.notes if note.cut_short), None) if self.notes else None
+
+    @property
     def paid_calls(self) -> list[Usage]:
         """Return the usage of each model call, including the calls of a simulated user."""
         paid = [call.usage for call in self.model_calls]
@@ -208,6 +232,7 @@ class Trace(Frozen):
                 "status": "ok",
                 "steps": steps,
                 "failures": failures,
+                "notes": (),
                 "output": outputs[-1] if 0 < turn == len(outputs) else {},
                 "earlier_outputs": outputs[:-1],
                 "turns_completed": turn,
@@ -240,6 +265,7 @@ class TraceBuilder:
         self.captured: set[StepKind] = {"message", *captured}
         self.steps: list[Step] = []
         self.failures: list[Failure] = []
+        self.notes: list[Note] = []
         self.blobs: dict[str, bytes] = {}
         self.turn: int | None = None
 
@@ -280,6 +306,7 @@ class TraceBuilder:
             status=status,
             steps=tuple(self.steps),
             failures=tuple(self.failures),
+            notes=tuple(self.notes),
             captured=tuple(sorted(self.captured)),
             blobs=self.blobs,
             **fields,

@@ -1,0 +1,1 @@
+"""Read streamed replies, and join a vendor's stream into its whole reply."""
