@@ -29,6 +29,7 @@ _IN_EVERY_ITEM = frozenset(
     | {"trace", "workspace", "rivals"}
 )
 _MOST_LISTED = 12
+_DEFAULT_LIMIT = 0.05
 _PRICE_FORM = "in dollars a million tokens: `price: {input: 1.25, output: 10}`"
 _SHOW_MORE = "Name them under an endpoint's `outputs`, give a command another `output`"
 _READ_TOOL_CALLS = frozenset(
@@ -154,7 +155,8 @@ def check_gates(
 ) -> RunRecord:
     """Return the record with the suite's gates, checked. The store need not exist yet."""
     checker = _GateChecker(record, suite, staged, store)
-    for index, gate in enumerate(suite.gates):
+    gates = suite.gates or (_default_gates(record, suite) if record.base else ())
+    for index, gate in enumerate(gates):
         try:
             _check_gate(gate, metric_set, checker.variants)
             checker.add(gate)
@@ -169,6 +171,33 @@ def check_gates(
     return record.model_copy(update={"notices": notices})
 
 
+def _default_gates(record: RunRecord, suite: Suite) -> tuple[Gate, ...]:
+    """Return the gates of a suite that has none under `--base`: one for each pass mark."""
+    gates = []
+    for name, metric in record.metrics.items():
+        if (scale := metric.scale).pass_at is None:
+            continue
+        limit: float | str = _DEFAULT_LIMIT
+        if scale.low is not None and scale.high is not None:
+            limit = _DEFAULT_LIMIT * min(1, scale.high - scale.low)
+        elif (
+            scale.unit and scale.low == 0
+        ):  # 0.05 is nothing in milliseconds, and a lot in dollars.
+            limit = f"{_DEFAULT_LIMIT:.0%}"
+        key = "max_drop" if scale.higher_is_better else "max_rise"
+        gates.append(Gate.model_validate({"metric": name, key: limit}))
+    if not gates:
+        name, metric = next(iter(record.metrics.items()), ("exact", None))
+        is_rising = metric and not metric.scale.higher_is_better
+        example = "max_rise: 10%" if is_rising else f"max_drop: {_DEFAULT_LIMIT}"
+        raise InputError(
+            "--base has nothing to decide: the suite has no gates, and no metric has a pass mark. "
+            f"Add a gate, such as `gates: [{{metric: {name}, {example}}}]`.",
+            suite.place("metrics"),
+        )
+    return tuple(gates)
+
+
 class _GateChecker:
     def __init__(self, record: RunRecord, suite: Suite, staged: StagedRun, store: Path) -> None:
         self.record = record
@@ -181,7 +210,10 @@ class _GateChecker:
         self.variants = [*record.variants, *suite.named_variants]
 
     def add(self, gate: Gate) -> None:
-        if gate.tolerance and gate.baseline is None:
+        if self.record.base:
+            if gate.baseline == "base" and "base" not in self._suite.named_variants:
+                gate = gate.model_copy(update={"baseline": None})
+        elif gate.tolerance and gate.baseline is None and len(self._rivals) > 1:
             gate = gate.model_copy(update={"baseline": self._rivals[0]})
         if gate.variant is not None and gate.variant not in self.record.variants:
             self.notices.append(f'The gate "{gate}" is left out with its variant.')
@@ -209,6 +241,8 @@ class _GateChecker:
         for gate, size in zip(self.record.gates, self._sizes, strict=True):
             if size is None or gate.metric is None or gate.level is None:
                 continue
+            if gate.tolerance and gate.baseline is None and not self.record.base:
+                continue  # It is left out, for want of a baseline.
             scale = self.record.metrics[gate.metric].scale
             fewest = fewest_to_pass(at_last_look(gate, self.record), scale)
             if fewest is None or size.units < fewest:
