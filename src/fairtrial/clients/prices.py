@@ -1,16 +1,36 @@
 """Price a call, by the user's own price or by the table that genai-prices bundles."""
 
+import re
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 from fairtrial.clients.settings import Price
+from fairtrial.core.trace import Step
+from fairtrial.core.usage import Usage
 
 # Tiers with prices of their own. Any other name, such as `default` or `auto`, is the standard one.
 _PRICED_APART = frozenset({"flex", "priority", "fast", "ultrafast", "batch"})
+
+# What gateways and frameworks write before a model's name, where the table has another word.
+_TABLES_NAMES = {
+    "google": "gemini|models|vertex|vertex_ai|google-gla|google-vertex|google_genai",
+    "openai": "openai-chat|openai-responses",
+    "aws": "bedrock|bedrock_converse",
+    "x-ai": "xai",
+    "mistral": "mistralai",
+}
+# The makers of the models whose bare names the table does not place.
+_MAKERS = {
+    "openai": r"ft:gpt-|chatgpt-|text-embedding-(3|ada)",
+    "aws": r"(\w+\.)?(anthropic|amazon)\.",
+    "zai": r"glm-",
+}
+# Open weights have no one price, and Ollama's names end in a tag such as `:8b`.
+_RUN_ANYWHERE = re.compile(r"gpt-oss|deepseek-r1|.*:[\w.-]+$")
 
 Tier = tuple[tuple[str, str], ...]
 """The conditions under which the table lists another price. Empty for the standard price."""
@@ -69,8 +89,10 @@ class Pricing:
         """Return whether calls at this tier will have a cost."""
         return bool(self._rates(tier))
 
-    def cost(self, tokens: Mapping[str, Any], tier: Tier = ()) -> float | None:
-        """Return a call's dollars, or `None` if unknown. `tokens` has the keys of `Usage`."""
+    def cost(
+        self, tokens: Mapping[str, Any], tier: Tier = (), calls: int | None = 1
+    ) -> float | None:
+        """Return the dollars for some calls, or `None` if unknown. `tokens` is keyed as `Usage`."""
         given, made = tokens.get("input_tokens"), tokens.get("output_tokens")
         if given is None or made is None or not self.known:
             return None
@@ -81,6 +103,9 @@ class Pricing:
         if not sizes or read + written > given:
             return None
         rates = sizes[0]
+        # A sum does not say whether any one request was large enough for the higher rates.
+        if (calls != 1 and len(sizes) > 1) or (calls is None and rates.per_request):
+            return None
         per_million: float = (
             (given - read - written) * rates.input
             + read * rates.cache_read
@@ -88,7 +113,7 @@ class Pricing:
             + (made - thought) * rates.output
             + thought * rates.reasoning
         )
-        return per_million / 1e6 + rates.per_request
+        return per_million / 1e6 + rates.per_request * (calls or 0)
 
     def _rates(self, tier: Tier) -> list[_Rates]:
         """Return the rates, largest requests first. Some vary by the hour, so the cache expires."""
@@ -105,6 +130,66 @@ class Pricing:
         return self._tiers[tier]
 
 
+def with_cost(
+    usage: Usage,
+    model: str | None,
+    price: Price | None = None,
+    tier: Tier = (),
+    provider: str | None = None,
+    *,
+    calls: int | None = 1,
+) -> Usage:
+    """Return the usage of a call that another client made, with its cost if that can be known.
+
+    Args:
+        usage: The call's token counts. A cost that it has is kept, unless `price` is given.
+        model: The model's name, as the call or the log gave it.
+        price: The user's own price, which takes the place of the table's.
+        tier: The service tier, from `tier_of`.
+        provider: The provider's id in the table, if known. By default it is told from the name.
+        calls: How many requests the counts are the sum of, or `None` if that is unknown.
+    """
+    if usage.input_tokens is None or (price is None and (not model or usage.cost_usd is not None)):
+        return usage
+    cost = _pricing_of(model or "", price, provider).cost(vars(usage), tier, calls)
+    return usage if cost is None else usage.model_copy(update={"cost_usd": cost})
+
+
+def with_costs(steps: Iterable[Step], price: Price | None = None) -> list[Step]:
+    """Return a trace's steps, with each model call priced as `with_cost` does."""
+    priced = []
+    for step in steps:
+        if step.kind == "model_call":
+            params = getattr(step, "params", {})
+            tier = tier_of(params.get("service_tier"), params.get("speed"))
+            usage = with_cost(step.usage, step.model, price, tier, calls=step.calls)
+            step = step if usage is step.usage else step.model_copy(update={"usage": usage})
+        priced.append(step)
+    return priced
+
+
+@lru_cache(maxsize=256)
+def _pricing_of(model: str, price: Price | None, provider: str | None) -> Pricing:
+    if price is not None or provider is not None:
+        return Pricing(provider, model, price)
+    from genai_prices.data import providers
+
+    model = model.strip().lower()
+    prefix, *rest = re.split("[/:]", model, maxsplit=1)
+    named = (each for each, words in _TABLES_NAMES.items() if re.fullmatch(words, prefix))
+    prefix = next(named, prefix)
+    if rest and any(each.id == prefix for each in providers):
+        return Pricing(prefix, rest[0])
+    if maker := next((each for each, names in _MAKERS.items() if re.match(names, model)), None):
+        return Pricing(maker, model)
+    if _RUN_ANYWHERE.match(model):
+        return Pricing(None, model)
+    makers = (
+        each.id for each in providers if each.model_match and each.model_match.is_match(model)
+    )
+    return Pricing(next(makers, None), model)
+
+
 def _own_rates(price: Price) -> _Rates:
     read = price.input if price.cache_read is None else price.cache_read
     write = price.input if price.cache_write is None else price.cache_write
@@ -112,12 +197,12 @@ def _own_rates(price: Price) -> _Rates:
 
 
 def _listed_rates(provider_id: str, model: str, tier: Tier) -> list[_Rates]:
-    from genai_prices import Usage, calc_price
+    import genai_prices
     from genai_prices.types import TieredPrices
 
     try:
-        listed = calc_price(
-            Usage(),
+        listed = genai_prices.calc_price(
+            genai_prices.Usage(),
             model,
             provider_id=provider_id,
             genai_request_timestamp=datetime.now(UTC),
