@@ -10,6 +10,7 @@ from typing import Generic, TypeVar
 
 from fairtrial.core.errors import AccessDenied, CallError, CallFailed, CallTimedOut, Unavailable
 from fairtrial.core.secrets import redact
+from fairtrial.core.stopwatch import off_the_clock
 from fairtrial.core.trace import Failure
 
 T = TypeVar("T")
@@ -53,7 +54,8 @@ class Limiter:
         turn = asyncio.get_running_loop().create_future()
         (self._queue.appendleft if first else self._queue.append)(turn)
         try:
-            await turn
+            with off_the_clock():
+                await turn
         except asyncio.CancelledError:
             if not turn.cancelled():  # The slot came at the same moment.
                 self.release()
@@ -92,7 +94,8 @@ class Limiter:
         alarm = asyncio.get_running_loop().create_future()
         self._sleepers.add(alarm)
         try:
-            await asyncio.wait([alarm], timeout=seconds)
+            with off_the_clock():
+                await asyncio.wait([alarm], timeout=seconds)
         finally:
             self._sleepers.discard(alarm)
 

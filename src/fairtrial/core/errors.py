@@ -46,6 +46,10 @@ class Rejected(CallFailed):
     """The server rejected the request with HTTP 400 or 422."""
 
 
+class LimitMet(CallFailed):
+    """A trial met one of its `limits`. It ends there, and the state that it reached is graded."""
+
+
 class CallTimedOut(CallError):
     """The system ran out of time. A trial is `timeout`; a score, `error`."""
 

@@ -8,10 +8,11 @@ last few iterations before it wakes: had it been ready earlier, it would have wo
 import asyncio
 import weakref
 from collections import deque
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from time import perf_counter
-from typing import Any
+from typing import Any, Self
 
 # A shorter step is the loop's ordinary work, and delays nobody by enough to matter.
 _BLOCKING_SECONDS = 0.001
@@ -19,6 +20,7 @@ _BLOCKING_SECONDS = 0.001
 _ITERATIONS = 4
 
 _CURRENT: ContextVar["Stopwatch | None"] = ContextVar("fairtrial_stopwatch", default=None)
+_TRIAL: ContextVar["TrialClock | None"] = ContextVar("fairtrial_trial_clock", default=None)
 _LOOPS: "weakref.WeakKeyDictionary[Any, _Blocking]" = weakref.WeakKeyDictionary()
 
 
@@ -31,6 +33,7 @@ class Stopwatch:
             blocking = _LOOPS[self._loop] = _Blocking()
         self._blocking = blocking
         self._seen = blocking.total
+        self._trial = _TRIAL.get()
         self._started = perf_counter()
 
     def seconds(self) -> float:
@@ -51,7 +54,10 @@ class Stopwatch:
     def step(self, resume: Callable[..., Any], *arguments: Any) -> Any:
         """Resume a coroutine until the next suspension, and record any time spent blocking."""
         blocking = self._blocking
-        self._started += self._kept_waiting()
+        waited = self._kept_waiting()
+        self._started += waited
+        if self._trial:
+            self._trial.excused += waited
         self._seen = before = blocking.total
         began = perf_counter()
         try:
@@ -65,6 +71,48 @@ class Stopwatch:
 
     def _kept_waiting(self) -> float:
         return self._blocking.total - max(self._seen, self._blocking.recent_totals[0])
+
+
+class TrialClock:
+    """Times one turn, less its waits for a slot, a retry, the budget or a blocked loop.
+
+    It sees the waits of the tasks that are started inside its `with` block.
+    """
+
+    def __init__(self) -> None:
+        self.excused = 0.0
+        self._stopwatch = Stopwatch()
+        self._waits = 0
+        self._waiting_since = 0.0
+
+    def __enter__(self) -> Self:
+        self._token = _TRIAL.set(self)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        _TRIAL.reset(self._token)
+
+    def seconds(self) -> float:
+        """Return the turn's own time so far."""
+        waiting = perf_counter() - self._waiting_since if self._waits else 0.0
+        return max(self._stopwatch.seconds() - self.excused - waiting, 0.0)
+
+
+@contextmanager
+def off_the_clock() -> Iterator[None]:
+    """Leave a wait that is not the system's doing out of its trial's limit on time."""
+    if (clock := _TRIAL.get()) is None:
+        yield
+        return
+    if not clock._waits:
+        clock._waiting_since = perf_counter()
+    clock._waits += 1
+    try:
+        yield
+    finally:
+        clock._waits -= 1
+        if not clock._waits:
+            clock.excused += perf_counter() - clock._waiting_since
 
 
 class _Blocking:

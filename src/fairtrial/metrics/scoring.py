@@ -110,7 +110,8 @@ async def _score(
     rivals: Mapping[str, Trace] | None,
 ) -> Score:
     trace: Trace = item["trace"]
-    ended_well = trace.status == "ok"
+    limit = trace.cut_short
+    ended_well = trace.status == "ok" and limit is None
     if metric.turn is not None:
         completed = trace.turns_completed or 0
         if not ended_well and metric.turn > completed + 1:
@@ -118,8 +119,11 @@ async def _score(
         ended_well = ended_well or metric.turn <= completed
         item = make_item(case, trace.through_turn(metric.turn))
     if not ended_well and not metric.definition.reads_trace:
-        what = "ran out of time" if trace.status == "timeout" else "failed"
-        return _worst(metric.scale, f"the trial {what}")
+        if limit is None or trace.status != "ok":
+            what = "ran out of time" if trace.status == "timeout" else "failed"
+            return _worst(metric.scale, f"the trial {what}")
+        if {"trace", "workspace"}.isdisjoint(metric.definition.needs):
+            return _worst(metric.scale, f"{limit.message} before it answered")
     if metric.source.startswith("retrieval.") and trace.started_at is not None:
         # The system was called, so what the case kept of an earlier search says nothing of it.
         own = trace.through_turn(metric.turn).output if metric.turn else trace.output

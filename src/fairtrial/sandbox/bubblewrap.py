@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from fairtrial.core.errors import InputError
-from fairtrial.sandbox.process import Child, Finished
+from fairtrial.sandbox.process import Child, Finished, Stop
 from fairtrial.sandbox.protocol import Command, SandboxFactory, Unconfined
 from fairtrial.sandbox.settings import SandboxSettings
 
@@ -55,8 +55,12 @@ class Bubblewrap:
             if seen_as != Path("/"):
                 self._private += ["--bind", str(folder), str(seen_as)]
 
-    async def exec(self, command: Command, *, timeout: float, stdin: str = "") -> Finished:
-        finished = await self._host.exec(self._confined(command), timeout=timeout, stdin=stdin)
+    async def exec(
+        self, command: Command, *, timeout: float, stdin: str = "", stop: Stop = None
+    ) -> Finished:
+        finished = await self._host.exec(
+            self._confined(command), timeout=timeout, stdin=stdin, stop=stop
+        )
         return replace(finished, sandbox_failed=finished.stderr.startswith("bwrap:"))
 
     async def spawn(self, command: Command) -> Child:

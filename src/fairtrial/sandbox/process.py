@@ -34,6 +34,9 @@ _GRACE_SECONDS = 1
 # Running out of files, processes or memory says nothing about the command.
 _OUR_OWN_LIMITS = (errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.ENOMEM)
 
+Stop = asyncio.Future[Any] | None
+"""A future that ends a command when it is done, as the timeout would."""
+
 
 @dataclass(frozen=True, slots=True)
 class Finished:
@@ -62,6 +65,7 @@ async def run_command(
     stdin: str = "",
     cwd: Path | None = None,
     env: Mapping[str, str | None] | None = None,
+    stop: Stop = None,
 ) -> Finished:
     """Run a command with no shell, and kill its whole process tree however the call ends.
 
@@ -77,7 +81,9 @@ async def run_command(
         waited.append(in_thread(lambda: _collect(process, process.stdout, printed[0])))
         waited.append(in_thread(lambda: _collect(process, process.stderr, printed[1])))
         # For its exit and not the end of its output, which a stray child can hold open.
-        exited, _ = await asyncio.wait(waited[:1], timeout=timeout)
+        endings = [waited[0], stop] if stop else waited[:1]
+        await asyncio.wait(endings, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
+        exited = waited[0].done()
     finally:
         _kill_tree(process)
         if waited:

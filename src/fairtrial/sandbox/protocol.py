@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from fairtrial.sandbox.process import Child, Finished, run_command
+from fairtrial.sandbox.process import Child, Finished, Stop, run_command
 
 
 class Command(NamedTuple):
@@ -26,7 +26,9 @@ class Sandbox(Protocol):
     async def start(self) -> None:
         """Prepare the sandbox. This is called once, before any command."""
 
-    async def exec(self, command: Command, *, timeout: float, stdin: str = "") -> Finished:
+    async def exec(
+        self, command: Command, *, timeout: float, stdin: str = "", stop: Stop = None
+    ) -> Finished:
         """Run a command to its end, and return its output. Raises as `run_command` does."""
 
     async def spawn(self, command: Command) -> Child:
@@ -50,9 +52,16 @@ class Unconfined:
     async def start(self) -> None:
         pass
 
-    async def exec(self, command: Command, *, timeout: float, stdin: str = "") -> Finished:
+    async def exec(
+        self, command: Command, *, timeout: float, stdin: str = "", stop: Stop = None
+    ) -> Finished:
         return await run_command(
-            command.arguments, timeout=timeout, stdin=stdin, cwd=self._cwd, env=command.env
+            command.arguments,
+            timeout=timeout,
+            stdin=stdin,
+            cwd=self._cwd,
+            env=command.env,
+            stop=stop,
         )
 
     async def spawn(self, command: Command) -> Child:

@@ -66,14 +66,15 @@ def case_from_row(case_id: str, body: str) -> Case:
 def trace_facts(trace: Trace) -> Row:
     """Return the values of `TRACE_FACTS`, which reports read without opening the trace."""
     calls = trace.model_calls
+    noted = trace.notes[0].flag if trace.notes else None
     if not calls and "model_call" not in trace.captured:
-        return (trace.status, None, trace.duration_ms, None, None, None)
+        return (trace.status, noted, trace.duration_ms, None, None, None)
     stops = [call.stop for call in calls]
     flag = "refused" if "refused" in stops else "cut_off" if "cut_off" in stops else None
     usage = trace.usage
     return (
         trace.status,
-        flag,
+        noted or flag,
         trace.duration_ms,
         usage.input_tokens,
         usage.output_tokens,

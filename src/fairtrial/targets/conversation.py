@@ -14,6 +14,7 @@ from fairtrial.core.trace import Failure, Image, Role, Status, Trace, TraceBuild
 
 if TYPE_CHECKING:
     from fairtrial.sandbox.protocol import Sandbox
+    from fairtrial.targets.limits import TrialLimits
 
 # Of the text that a failed turn left unfinished, which may be endless, this much is kept.
 MAX_FAILED_OUTPUT = 10_000
@@ -34,6 +35,8 @@ class Conversation:
         self.workspace: Path | None = None
         self.sandbox: Sandbox
         """Where the trial's commands run. It is set only if the target has `new_sandbox`."""
+        self.limits: TrialLimits | None = None
+        """Admits and charges each model call, if the target has `limits`."""
         self.state: Any = None
         """Whatever the system keeps from one turn to the next."""
         self.servers: dict[str, Any] = {}

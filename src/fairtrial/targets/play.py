@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING
 
 from fairtrial.core.case import Case, is_chat
-from fairtrial.core.errors import AccessDenied, CallFailed, Unavailable
+from fairtrial.core.errors import AccessDenied, CallFailed, LimitMet, Unavailable
 from fairtrial.core.jsontext import as_text
 from fairtrial.core.trace import Trace
 from fairtrial.targets.conversation import Conversation
@@ -23,6 +23,10 @@ async def play(target: Target, case: Case) -> Trace:
     has_turns = bool(case.turns) or (target.user is not None and target.user.plays(case))
     workspace = sandbox = None
     completed = 0
+    if target.limits is not None:
+        from fairtrial.targets.limits import TrialLimits
+
+        conversation.limits = TrialLimits(target.limits, conversation, target.model)
     try:
         if target.system.wants_workspace(case):
             from fairtrial.targets.workspace import Workspace
@@ -44,11 +48,19 @@ async def play(target: Target, case: Case) -> Trace:
             await _exchange(target, conversation, workspace)
     except AccessDenied:
         raise
+    except LimitMet:
+        pass
     except Exception as error:
         conversation.fail(error)
     finally:
         if workspace or sandbox or conversation.closers:
             await _clean_up(conversation, sandbox, workspace)
+    if conversation.limits is not None and conversation.status != "unavailable":
+        conversation.trace.notes[:0] = conversation.limits.notes()
+    if target.model is None and "model_call" in conversation.trace.captured:
+        from fairtrial.clients.prices import with_costs
+
+        conversation.trace.steps[:] = with_costs(conversation.trace.steps, target.price)
     if not has_turns:
         return conversation.finish()
     if target.model is None:
@@ -59,11 +71,13 @@ async def play(target: Target, case: Case) -> Trace:
 async def _exchange(
     target: Target, conversation: Conversation, workspace: "Workspace | None"
 ) -> None:
+    reply, limits = target.system.reply, conversation.limits
+    replying = reply(conversation) if limits is None else limits.hold(reply)
     if workspace is None:
-        await target.system.reply(conversation)
+        await replying
         return
     try:
-        await target.system.reply(conversation)
+        await replying
     except Exception:  # What a failed turn did to the files is evidence too.
         try:
             await workspace.record_changes()

@@ -18,7 +18,15 @@ from fairtrial.targets.target import Target
 
 def open_target(settings: TargetSettings, folder: Path, concurrency: int = 32) -> Target:
     """Return the target, with files found from `folder`. Makes no call; raises `InputError`."""
-    target = _open_system(settings, folder.resolve(), concurrency)
+    target = _open_system(_with_time_to_finish(settings), folder.resolve(), concurrency)
+    if settings.price and target.model is None:
+        target = dataclasses.replace(target, price=settings.price, priced=True)
+    if (limits := settings.limits) and limits.model_dump(exclude_none=True):
+        from fairtrial.targets.limits import check_limits
+
+        check_limits(limits, settings, target)
+        limited = fingerprint([target.fingerprint, limits.to_json()])
+        target = dataclasses.replace(target, limits=limits, fingerprint=limited)
     if settings.user is None:
         return target
     from fairtrial.targets.user import SimulatedUser
@@ -30,6 +38,14 @@ def open_target(settings: TargetSettings, folder: Path, concurrency: int = 32) -
         fingerprint=fingerprint([target.fingerprint, user.fingerprint]),
         reads=target.reads | {"goal", "persona"},
     )
+
+
+def _with_time_to_finish(settings: TargetSettings) -> TargetSettings:
+    """Lengthen the default `timeout`, which would otherwise end a turn before `limits.time`."""
+    time = settings.limits.time if settings.limits else None
+    if time is None or time < settings.timeout or "timeout" in settings.model_fields_set:
+        return settings
+    return settings.model_copy(update={"timeout": 2 * time})
 
 
 def _open_system(settings: TargetSettings, folder: Path, concurrency: int) -> Target:

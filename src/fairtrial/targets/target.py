@@ -9,8 +9,10 @@ from fairtrial.core.errors import InputError
 from fairtrial.targets.conversation import Conversation
 
 if TYPE_CHECKING:
+    from fairtrial.clients.settings import Price
     from fairtrial.formats.prompts import Prompt
     from fairtrial.sandbox.protocol import SandboxFactory
+    from fairtrial.targets.settings import Limits
     from fairtrial.targets.user import SimulatedUser
 
 ANSWER_ONLY = frozenset({"answer"})
@@ -47,6 +49,9 @@ class Target:
     """The keys that it adds to an item; `None` if it may add any."""
     model: str | None = None
     priced: bool = False
+    price: "Price | None" = None
+    """The user's price for the usage that a system other than a model reports."""
+    limits: "Limits | None" = None
     user: "SimulatedUser | None" = None
     cache_salt: str = ""
     """Part of the cache key beside the fingerprint, such as headers that are not credentials."""
@@ -54,6 +59,11 @@ class Target:
     """Makes each trial's sandbox, for a system that runs commands."""
     close: Callable[[], Awaitable[None]] | None = None
     """Closes the system's connections, if it has any."""
+
+    @property
+    def lacks_price(self) -> bool:
+        """Return whether it is a model with no price. OpenRouter's replies carry their cost."""
+        return bool(self.model and not self.priced and not self.model.startswith("openrouter"))
 
     def check(self, case: Case) -> None:
         """Raise `InputError`, with the case's place, if it cannot be played."""

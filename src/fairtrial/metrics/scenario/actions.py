@@ -35,12 +35,14 @@ async def turns_completed(item: Item, ctx: EvalContext) -> float | None:
     done = trace.turns_completed
     if done is None:
         return not_applicable("this trace has no turns")
-    planned = max(item.get("turns") or 0, done + (trace.status != "ok"))
+    planned = max(item.get("turns") or 0, done + bool(trace.status != "ok" or trace.cut_short))
     if planned == 0:
         return not_applicable("the simulated user said nothing")
     reason = f"{done} of {planned} turns"
     if trace.status != "ok" and trace.failures:
         reason += f"; turn {done + 1} failed: {trace.failures[-1].message}"
+    elif trace.cut_short:
+        reason += f"; in turn {done + 1}, {trace.cut_short.message}"
     return Reading(done / planned, reason, numerator=done, denominator=planned)
 
 
