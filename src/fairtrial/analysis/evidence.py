@@ -14,6 +14,7 @@ from fairtrial.store.tallies import CaseTally
 
 # Stands for the open end of a range where only its rank matters, as in a percentile.
 BEYOND = 1e100
+_UNITS_OF_TIME = ("ms", "s", "seconds")
 
 
 @dataclass(slots=True)
@@ -71,11 +72,13 @@ class Evidence:
         self.scale = scale
         self.counts = counts = Counts()
         self._binary = not scale.per_event
+        self._is_time = scale.unit in _UNITS_OF_TIME and not scale.per_event
+        keeps_values = percentile or self._is_time
         by_unit = ByUnit()
         for case in cases:
             counts.add(case)
             total, size = contribution(case, scale, fill)
-            if percentile and size:
+            if keeps_values and size:
                 self._values.append(total / size)
             if case.scored + case.unknown > 1:
                 self._binary = False
@@ -87,6 +90,11 @@ class Evidence:
         if self._percentile:
             return estimate_quantile(self._values, self._percentile / 100, confidence)
         return estimate_mean(self.units, scale.low, scale.high, confidence, binary=self._binary)
+
+    def time_at(self, share: float) -> float | None:
+        """Return a quantile of the cases' times, as gates read it. Other metrics have none."""
+        found = estimate_quantile(self._values, share) if self._is_time else None
+        return found.value if found else None
 
 
 def contribution(case: CaseTally, scale: Scale, fill: float | None = None) -> tuple[float, float]:

@@ -14,7 +14,13 @@ StepKind = Literal["message", "model_call", "tool_call", "file_change"]
 Role = Literal["system", "user", "assistant"]
 Stop = Literal["done", "tool_calls", "cut_off", "refused"]
 Flag = Literal[
-    "time_limit", "token_limit", "cost_limit", "call_limit", "limit_not_enforced", "no_calls_seen"
+    "time_limit",
+    "token_limit",
+    "cost_limit",
+    "call_limit",
+    "limit_not_enforced",
+    "no_calls_seen",
+    "calls_not_placed",
 ]
 
 
@@ -268,6 +274,7 @@ class TraceBuilder:
         self.notes: list[Note] = []
         self.blobs: dict[str, bytes] = {}
         self.turn: int | None = None
+        self.first_token_ms: float | None = None
 
     def message(self, role: Role, text: str, **fields: Any) -> str:
         """Add a message. Reasoning in an assistant's text moves to the `reasoning` field."""
@@ -295,6 +302,11 @@ class TraceBuilder:
         index = int(step_id[1:]) - 1
         self.steps[index] = self.steps[index].model_copy(update=fields)
 
+    def note_first_token(self, spent_ms: float, call_ms: float | None) -> None:
+        """Keep the time of the trial's first token: `call_ms` into a call made after `spent_ms`."""
+        if call_ms is not None and self.first_token_ms is None:
+            self.first_token_ms = round(spent_ms + call_ms, 3)
+
     def keep(self, data: bytes) -> str:
         """Store an image or a file's contents as a blob, and return the blob's hash."""
         blob = content_hash(data)
@@ -308,6 +320,7 @@ class TraceBuilder:
             failures=tuple(self.failures),
             notes=tuple(self.notes),
             captured=tuple(sorted(self.captured)),
+            first_token_ms=self.first_token_ms,
             blobs=self.blobs,
             **fields,
         )
