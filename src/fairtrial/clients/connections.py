@@ -13,7 +13,7 @@ import ssl
 import threading
 import urllib.request
 import weakref
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Iterable, Mapping
 from dataclasses import dataclass
 
 import aiohttp
@@ -46,9 +46,13 @@ _Pools = dict[asyncio.AbstractEventLoop, _Pool]
 
 
 class Connections:
-    """Holds a connection pool for each event loop, which is closed when that loop ends."""
+    """Holds a connection pool for each event loop, which is closed when that loop ends.
 
-    def __init__(self, timeout: float) -> None:
+    `env` holds variables for proxies and certificates that win over the environment's.
+    """
+
+    def __init__(self, timeout: float, env: Mapping[str, str] | None = None) -> None:
+        self._env = env or {}
         # Connecting has the shorter limit, so that a host that is down is not taken for slow.
         connect = min(_LONGEST_CONNECT_SECONDS, timeout * 0.9)
         self._timeout = aiohttp.ClientTimeout(timeout, connect, ceil_threshold=math.inf)
@@ -92,6 +96,28 @@ class Connections:
         except (aiohttp.ClientError, OSError) as error:
             raise RetryableError(f"the connection failed ({describe(error)})") from None
 
+    async def forward(
+        self, method: str, url: str, headers: Iterable[tuple[str, str]], payload: bytes
+    ) -> aiohttp.ClientResponse:
+        """Send another client's request as it is, and return the reply unread and still encoded.
+
+        Raises aiohttp's own errors. The caller releases the reply.
+        """
+        pool = self._pools.get(asyncio.get_running_loop()) or await self._open()
+        address = URL(url, encoded=True)
+        route = self._route(address)
+        return await pool.session.request(
+            method,
+            address,
+            data=payload or None,
+            headers=list(headers),
+            skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
+            proxy=route.proxy,
+            ssl=route.tls,
+            allow_redirects=False,
+            auto_decompress=False,
+        )
+
     async def aclose(self) -> None:
         if pool := self._pools.pop(asyncio.get_running_loop(), None):
             await pool.closer.aclose()
@@ -112,9 +138,9 @@ class Connections:
         """Return the cached proxy and TLS settings, as aiohttp's `trust_env` is slow."""
         origin = (address.scheme, address.raw_authority)
         if origin not in self._routes:
-            proxy = _proxy_for(address)
+            proxy = _proxy_for(address, self._env)
             secure = "https" in (address.scheme, proxy and proxy.scheme)
-            self._routes[origin] = _Route(proxy, _tls_context() if secure else True)
+            self._routes[origin] = _Route(proxy, _tls_context(self._env) if secure else True)
         return self._routes[origin]
 
 
@@ -165,10 +191,16 @@ def _keepalive_socket(address: aiohttp.AddrInfoType) -> socket.socket:
     return made
 
 
-def _proxy_for(address: URL) -> URL | None:
-    proxies = urllib.request.getproxies()
+def _proxy_for(address: URL, env: Mapping[str, str]) -> URL | None:
+    own = {name.lower()[:-6]: env[name] for name in env if name.lower().endswith("_proxy")}
+    proxies = urllib.request.getproxies() | own
     written = proxies.get(address.scheme) or proxies.get("all")
-    if not written or urllib.request.proxy_bypass(f"{address.host}:{address.port}"):
+    host = f"{address.host}:{address.port}"
+    if not written or (
+        urllib.request.proxy_bypass_environment(host, proxies)  # type: ignore[attr-defined]
+        if own
+        else urllib.request.proxy_bypass(host)
+    ):
         return None
     if any(_in_range(address.host or "", entry) for entry in proxies.get("no", "").split(",")):
         return None
@@ -193,9 +225,10 @@ def _in_range(host: str, addresses: str) -> bool:
         return False
 
 
-def _tls_context() -> ssl.SSLContext:
+def _tls_context(env: Mapping[str, str]) -> ssl.SSLContext:
     context = ssl.create_default_context()  # It reads SSL_CERT_DIR by itself.
-    files = {os.environ[name]: name for name in _CA_FILE_VARIABLES if os.environ.get(name)}
+    named = {name: env.get(name, os.environ.get(name)) for name in _CA_FILE_VARIABLES}
+    files = {path: name for name, path in named.items() if path}
     for path, variable in files.items():
         try:
             context.load_verify_locations(path)
