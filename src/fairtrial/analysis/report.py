@@ -5,11 +5,12 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from fairtrial.analysis.changes import ChangedCases, changed_cases_of
 from fairtrial.analysis.compare import Comparison, compare_sides
 from fairtrial.analysis.evidence import Evidence, contribution, estimate_at_stop
 from fairtrial.analysis.gates.checks import GateCheck, GateResult, checks_of, worst_verdict
 from fairtrial.analysis.gates.early_stop import Stop, stop_of
-from fairtrial.analysis.gates.evaluate import evaluate_gate
+from fairtrial.analysis.gates.evaluate import broken_bases, evaluate_gates, gates_left_out
 from fairtrial.analysis.repeats import Repeats, repeats_of
 from fairtrial.analysis.sides import Side
 from fairtrial.core import hooks
@@ -22,10 +23,13 @@ from fairtrial.features.audit.model import Audit
 from fairtrial.features.labels.model import Correction
 from fairtrial.features.leaderboard.model import Leaderboard
 from fairtrial.stats.sequence import share_error
+from fairtrial.store.record import BaseRecord
 from fairtrial.store.stored_run import State, StoredRun
 from fairtrial.store.tallies import (
     Positions,
     TrialTally,
+    count_extra,
+    count_flags,
     count_unchecked,
     count_unplayed_calls,
     has_unmetered_trials,
@@ -55,6 +59,9 @@ class MetricSummary(Frozen):
     denominator: int | float | None
     approximate: bool
     """The interval may cover the truth less than 95% of the time, as the range is open."""
+    median: float | None = None
+    """Like `p95`, of the cases' values, and only for a metric that measures time."""
+    p95: float | None = None
 
 
 class TrialCounts(Frozen):
@@ -73,6 +80,8 @@ class TrialCounts(Frozen):
     cut_off: int
     cached: int
     """The trials whose trace came from the cache of `cache: true`."""
+    flags: dict[str, int] = Field(default_factory=dict)
+    """The trials that met a limit or in which no call was seen, by flag, such as `call_limit`."""
 
 
 class UsageSummary(Frozen):
@@ -91,6 +100,8 @@ class Spent(UsageSummary):
 
 class VariantReport(Frozen):
     model: str | None
+    base_of: str | None = None
+    """Under `--base`: this is the named variant as it is at the base revision."""
     trials: TrialCounts
     usage: UsageSummary
     """What the variant's traces cost when made, in this run or an earlier one."""
@@ -109,6 +120,15 @@ class EarlyStop(Frozen):
     """An estimate, at this run's own rate."""
 
 
+class RoundsPlayed(Frozen):
+    """The whole rounds of a run that can replay."""
+
+    played: int
+    most: int
+    extra_trials: int
+    """Those that confirm changed cases, or are of an unfinished round. Only the cost has them."""
+
+
 class Report(Frozen):
     run: str
     suite: str
@@ -116,6 +136,16 @@ class Report(Frozen):
     variants: dict[str, VariantReport]
     comparisons: tuple[Comparison, ...] = ()
     gates: tuple[GateResult, ...]
+    gates_left_out: tuple[str, ...] = ()
+    """A sentence for each gate that had no baseline to compare with."""
+    changed_cases: dict[str, ChangedCases] = Field(default_factory=dict)
+    """For each variant that has a baseline."""
+    rounds: RoundsPlayed | None = None
+    base: BaseRecord | None = None
+    promoted: str | None = None
+    """The baseline that `--promote` saved."""
+    to_promote: str | None = None
+    """The baseline that `--promote` could not save, as the run is not whole."""
     corrected: tuple[Correction, ...] = ()
     """Judged metrics, corrected by people's labels."""
     audit: Audit | None = None
@@ -148,6 +178,8 @@ class Report(Frozen):
     """How many of the errors came from a judge that could not be reached."""
     unjudged: tuple[str, ...] = Field((), exclude=True)
     """The metrics that asked the judge, and never had a usable reply."""
+    replays_left: bool = Field(False, exclude=True)
+    """A gate needs another round, or a replay was cut short."""
 
     def count(self, kind: str) -> int:
         """Return one of the `TrialCounts`, such as `passed`, summed over the variants."""
@@ -178,6 +210,8 @@ class Report(Frozen):
 
     @property
     def exit_code(self) -> int:
+        if self.to_promote and self.verdict != "fail":
+            return EXIT_CODES["inconclusive"]
         if self.verdict == "ungated":
             return 0 if self.sound and not self.broken_metrics else EXIT_CODES["inconclusive"]
         return EXIT_CODES[self.verdict]
@@ -203,7 +237,7 @@ class Report(Frozen):
         """Return whether a trial is still to be played or scored, or has an error to retry."""
         unplayed = self.count("unavailable") + self.count("not_run")
         unscored = self.errors + sum(summary.missing for summary in self.summaries)
-        return self.early_stop is None and unplayed + unscored > 0
+        return self.early_stop is None and (unplayed + unscored > 0 or self.replays_left)
 
 
 def report_on(run: StoredRun) -> Report:
@@ -217,11 +251,20 @@ def report_on(run: StoredRun) -> Report:
             name: {metric: gather(run, name, metric, side.only) for metric in record.metrics}
             for name, side in sides.items()
         }
-        gates = stop.gates if stop else tuple(evaluate_gate(each, evidence) for each in checks)
+        pairs = _pairs(sides, checks)
+        changed = {
+            name: changed_cases_of(baseline, sides[name])
+            for name, baseline in _baselines(pairs, checks).items()
+        }
+        gates, needs_round = (
+            (stop.gates, False) if stop else evaluate_gates(checks, evidence, changed)
+        )
+        gates += tuple(broken_bases(run, gates))
         variants = {
             name: _variant(run, sides[name], trials[name], evidence[name]) for name in sides
         }
-        comparisons = tuple(compare_sides(_pairs(sides, checks)))
+        comparisons = tuple(compare_sides(pairs))
+        replays = _replays(run, needs_round=needs_round)
         spent = run.spending()
         early_stop = _early_stop(run, stop, trials, spent["judge"]) if stop else None
         sections = {
@@ -250,6 +293,9 @@ def report_on(run: StoredRun) -> Report:
         variants=variants,
         comparisons=comparisons,
         gates=gates,
+        gates_left_out=tuple(gates_left_out(record)),
+        changed_cases=changed,
+        base=record.base,
         spent=paid,
         state=run.state,
         stopped=run.stopped,
@@ -266,12 +312,12 @@ def report_on(run: StoredRun) -> Report:
         unreadable=record.unreadable,
         scales={name: metric.scale for name, metric in record.metrics.items()},
         scenarios=record.scenarios,
-        requires_all_pass=any(
-            gate.all_pass and not gate.is_sliced and not gate.variant for gate in record.gates
-        ),
+        requires_all_pass=not (record.rounds and record.rounds.whole > record.rounds.first)
+        and any(gate.all_pass and not gate.is_sliced and not gate.variant for gate in record.gates),
         sound=sound,
         unreachable=unreachable,
         unjudged=unjudged,
+        **replays,
         **sections,
     )
 
@@ -318,6 +364,8 @@ def summary_of(side: Side, metric: str, evidence: Evidence | None = None) -> Met
         numerator=numerator,
         denominator=denominator,
         approximate=bool(estimate and estimate.approximate),
+        median=evidence.time_at(0.5),
+        p95=evidence.time_at(0.95),
     )
 
 
@@ -327,9 +375,17 @@ def _sides(run: StoredRun, stop: Stop | None) -> dict[str, Side]:
 
 
 def _pairs(sides: dict[str, Side], checks: list[list[GateCheck]]) -> list[tuple[Side, Side]]:
-    """Pair each variant with the first variant, and with each baseline that a gate names."""
-    first, *others = sides.values()
-    pairs = {frozenset((first.name, side.name)): (first, side) for side in others}
+    """Pair each variant with its base, with the first variant and with its gates' baselines."""
+    pairs: dict[frozenset[str], tuple[Side, Side]] = {}
+    changes = []
+    for side in sides.values():
+        assert isinstance(side.source, StoredRun)
+        if change := side.source.record.variants[side.name].base_of:
+            if change in sides:
+                pairs[frozenset((side.name, change))] = (side, sides[change])
+        else:
+            changes.append(side)
+    pairs |= {frozenset((changes[0].name, side.name)): (changes[0], side) for side in changes[1:]}
     for check in (check for of_gate in checks for check in of_gate):
         if baseline := check.baseline:
             side = sides[check.side.name]
@@ -337,6 +393,37 @@ def _pairs(sides: dict[str, Side], checks: list[list[GateCheck]]) -> list[tuple[
                 baseline = replace(side, name=baseline.name, variant=baseline.variant)
             pairs[frozenset((baseline.name, side.name))] = (baseline, side)
     return list(pairs.values())
+
+
+def _baselines(pairs: list[tuple[Side, Side]], checks: list[list[GateCheck]]) -> dict[str, Side]:
+    """Return each variant's main baseline: that of its first gate, or else of its first pair."""
+    gated = [
+        (check.baseline.name, check.side.name)
+        for of_gate in checks
+        for check in of_gate
+        if check.baseline
+    ]
+    by_names = {(baseline.name, side.name): baseline for baseline, side in pairs}
+    baselines: dict[str, Side] = {}
+    for names in (*gated, *by_names):
+        if names in by_names:
+            baselines.setdefault(names[1], by_names[names])
+    return baselines
+
+
+def _replays(run: StoredRun, *, needs_round: bool) -> dict[str, Any]:
+    """Return the report's fields about the rounds and `--promote`."""
+    rounds, options = run.record.rounds, run.record.options
+    fields: dict[str, Any] = {}
+    if rounds and rounds.replayed:
+        extra, unfinished = count_extra(run)
+        fields["rounds"] = RoundsPlayed(played=rounds.whole, most=rounds.most, extra_trials=extra)
+        fields["replays_left"] = needs_round or (unfinished > 0 and "rescore" not in options)
+    if name := options.get("promote"):
+        from fairtrial.analysis.promote import can_be_promoted
+
+        fields["promoted" if can_be_promoted(run) else "to_promote"] = name
+    return fields
 
 
 def _variant(
@@ -347,10 +434,13 @@ def _variant(
         for own in evidence.values()
     )
     unchecked = 0 if all_checked else count_unchecked(run, side.name)
-    tallied = TrialCounts.model_fields.keys() - {"unchecked"}
+    tallied = TrialCounts.model_fields.keys() - {"unchecked", "flags"}
+    counts = {key: getattr(trials, key) for key in tallied}
+    record = run.record.variants[side.name]
     return VariantReport(
-        model=run.record.variants[side.name].model,
-        trials=TrialCounts(unchecked=unchecked, **{key: getattr(trials, key) for key in tallied}),
+        model=record.model,
+        base_of=record.base_of,
+        trials=TrialCounts(unchecked=unchecked, flags=count_flags(run, side.name), **counts),
         usage=UsageSummary(**_usage(tally_usage(run, side.name))),
         metrics={metric: summary_of(side, metric, own) for metric, own in evidence.items()},
         repeats=repeats_of(run, side),

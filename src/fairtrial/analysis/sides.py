@@ -4,18 +4,31 @@ from array import array
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from operator import attrgetter
 from pathlib import Path
 from typing import Literal
 
 from fairtrial.analysis.evidence import contribution
+from fairtrial.core.case import last_said
 from fairtrial.core.errors import InputError, did_you_mean
+from fairtrial.core.jsontext import as_text
 from fairtrial.core.score import Scale
 from fairtrial.store.baselines import Baseline
 from fairtrial.store.record import MetricRecord
+from fairtrial.store.store import Store
 from fairtrial.store.stored_run import StoredRun
-from fairtrial.store.tallies import CaseTally, Positions, cases_of, tally_cases
+from fairtrial.store.tallies import (
+    CaseTally,
+    Positions,
+    cases_of,
+    position_of,
+    tally_cases,
+    worst_trace,
+)
+
+_LONGEST = 1000
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +64,17 @@ class Side:
             had = self.only if isinstance(self.only, range) else set(self.only)
             positions = [position for position in positions if position in had]
         return replace(self, only=positions)
+
+    def first_rounds(self, count: int) -> "Side":
+        """Return this side with only its first `count` trials of each case, if it is replayed."""
+        if isinstance(self.source, StoredRun):
+            return replace(self, source=self.source.first_rounds(count))
+        return self
+
+    @property
+    def is_replayed(self) -> bool:
+        rounds = self.source.record.rounds if isinstance(self.source, StoredRun) else None
+        return rounds is not None and self.variant in rounds.replayed
 
     def shares_run_with(self, other: "Side") -> bool:
         ids = [side.source.id for side in (self, other) if isinstance(side.source, StoredRun)]
@@ -168,6 +192,51 @@ def paired_values(before: CaseTally, after: CaseTally, scale: Scale) -> tuple[fl
         return before.total / before.scored, after.total / after.scored, 1
     (was, had), (now, has) = contribution(before, scale), contribution(after, scale)
     return was / had, now / has, (had + has) / 2
+
+
+def input_of(side: Side, position: int) -> str | None:
+    """Return a case's input, or the last message of a chat, shortened."""
+    if not isinstance(side.source, StoredRun):
+        return None
+    asked = last_said(side.source.case(position).input)
+    return None if asked is None else _cut(as_text(asked))
+
+
+def reference_of(side: Side, position: int) -> str | None:
+    """Return a case's reference, shortened."""
+    if not isinstance(side.source, StoredRun):
+        return None
+    reference = side.source.case(position).reference
+    return None if reference is None else _cut(as_text(reference))
+
+
+def answer_of(
+    side: Side, metric: str, case_id: str, position: int, *, best: bool = False
+) -> str | None:
+    """Return the answer of a case's worst or `best` repeat, shortened; `None` if not stored."""
+
+    def answer_in(run: StoredRun, position: int | None) -> str | None:
+        if position is None:
+            return None
+        if (trace_id := worst_trace(run, side.variant, metric, position, best=best)) is None:
+            return None
+        trace = run.trace(trace_id)
+        text = as_text(trace.answer)
+        if not text and trace.status != "ok" and trace.failures:
+            text = f"({trace.status}: {trace.failures[-1].message})"
+        return _cut(text)
+
+    if isinstance(side.source, StoredRun):
+        return answer_in(side.source, position)
+    if side.store is not None:
+        with suppress(InputError), Store(side.store) as store:  # The run may be gone, or elsewhere.
+            run = store.find(side.source.record.run)
+            return answer_in(run, position_of(run, case_id))
+    return None
+
+
+def _cut(text: str) -> str:
+    return text if len(text) <= _LONGEST else f"{text[: _LONGEST - 1]}…"
 
 
 def why_not_comparable(baseline: Side, variant: Side, metric: str) -> str | None:

@@ -24,7 +24,7 @@ from fairtrial.render.terminal import Terminal, discard
 from fairtrial.render.trials import transcript_card
 from fairtrial.runner.execute import execute
 from fairtrial.runner.options import RunOptions
-from fairtrial.runner.plan import Plan
+from fairtrial.runner.plan import Forecast, Plan
 from fairtrial.runner.prepare import prepare
 from fairtrial.runner.progress import Progress
 from fairtrial.runner.resume import resume_reminder
@@ -90,7 +90,7 @@ class Presenter:
         refuse_to_overwrite_suite(self.outputs, suite)
         started: list[str] = []
         with _planned(suite, options, store) as plan:
-            reminder = _resume_note(plan)
+            reminder = [*_ceiling(plan), *_resume_note(plan)]
             try:
                 with stopping_on_signals(), ExitStack() as display:
 
@@ -130,6 +130,8 @@ class Presenter:
             calls += count_of(forecast.target_calls, "target call")
             if forecast.judge_calls:
                 calls += f" and about {count_of(forecast.judge_calls, 'judge call')}"
+            if forecast.most_target_calls > forecast.target_calls:
+                calls += f", {_up_to(forecast)}"
             outcome = f"DRY RUN: {calls}. Everything checks out, and nothing was called."
             self.show([*header(plan.record, None), *_resume_note(plan)], [Line(outcome, "strong")])
 
@@ -156,6 +158,26 @@ def _announce_stop(seconds: float) -> None:
 
 def _exit_attempt(error: SystemExit) -> str:
     return f"The suite's code tried to end the process, with the status {error.code or 0!r}."
+
+
+def _ceiling(plan: Plan) -> list[Line]:
+    """Return a line that says how many calls a run that may replay can make."""
+    if not (plan.record.rounds and plan.record.rounds.replayed) or plan.options.rescore:
+        return []
+    forecast = plan.forecast()
+    calls = count_of(forecast.target_calls, "call")
+    if forecast.judge_calls:
+        calls += f" and about {count_of(forecast.judge_calls, 'judge call')}"
+    if plan.options.promote:
+        calls += f", to record {count_of(forecast.most_rounds or 1, 'round')}"
+    elif forecast.most_target_calls > forecast.target_calls:
+        calls += f", {_up_to(forecast)}"
+    return [Line(calls, "quiet")]
+
+
+def _up_to(forecast: Forecast) -> str:
+    judge = f" and about {forecast.most_judge_calls:,}" if forecast.judge_calls else ""
+    return f"up to {forecast.most_target_calls:,}{judge} if replays are needed"
 
 
 def _resume_note(plan: Plan) -> list[Line]:
@@ -212,6 +234,9 @@ def stopping_on_signals() -> Iterator[None]:
 
 def progress_text(progress: Progress) -> str:
     facts = [f"{progress.done:,}/{progress.total:,} trials"]
+    if (rounds := progress.run.record.rounds) and rounds.most > rounds.first:
+        stage = f"round {progress.round} of up to {rounds.most}"
+        facts.insert(0, stage if progress.round else "confirming changed cases")
     if progress.metric and (scores := progress.scores):
         scale = progress.run.record.metrics[progress.metric].scale
         means = " | ".join(figure(mean, scale) for mean in scores.values())

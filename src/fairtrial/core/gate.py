@@ -66,6 +66,11 @@ class Gate(Frozen):
         coerce_numbers_to_str=True,
         description="A variant, a promoted name or a .json file. By default the first variant.",
     )
+    about: Literal["suite", "population"] = Field(
+        "suite",
+        description="What max_drop and max_rise ask about: these cases, which replays settle, "
+        "or cases like them, which only more cases settle.",
+    )
     percentile: float | None = Field(
         None, ge=1, lt=100, description="Read this percentile of the cases, and not their mean."
     )
@@ -115,6 +120,10 @@ class Gate(Frozen):
             raise ValueError("this gate's min is above its max, so nothing can pass. Swap them")
         elif self.tolerance and self.tolerance.factor <= 0:
             raise ValueError("a drop of 100% or more lets everything pass. Give a smaller one")
+        if self.about == "population" and not self.tolerance:
+            raise ValueError(
+                "`about` goes with max_drop or max_rise. For min or max, give `confidence: 0.95`"
+            )
         return self
 
     @property
@@ -141,6 +150,11 @@ class Gate(Frozen):
     def is_sliced(self) -> bool:
         return bool(self.where or self.tag)
 
+    @property
+    def slice_text(self) -> str:
+        parts = [f"{key}={as_text(value)}" for key, value in self.where.items()]
+        return f"where {', '.join([*parts, *(f'tag={tag}' for tag in self.tag)])}"
+
     def covers(self, case: Case) -> bool:
         """Return whether a case matches the gate's `where` and `tag`."""
         wanted = [*self.where.items(), *(("tags", tag) for tag in self.tag)]
@@ -148,11 +162,12 @@ class Gate(Frozen):
 
     def __str__(self) -> str:
         text = self._condition()
+        if self.about == "population":
+            text += " on cases like these"
         if self.confidence is not None:
             text += f" at {self.confidence * 100:g}% confidence"
         if self.is_sliced:
-            parts = [f"{key}={as_text(value)}" for key, value in self.where.items()]
-            text += f" where {', '.join([*parts, *(f'tag={tag}' for tag in self.tag)])}"
+            text += f" {self.slice_text}"
         return f"{text} for {self.variant}" if self.variant else text
 
     def _condition(self) -> str:

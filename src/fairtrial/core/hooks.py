@@ -28,6 +28,9 @@ COMMANDS = {
     "calibrate": Command(
         "features.calibration.cli:command", "Measure how far a judge agrees with labels."
     ),
+    "ci": Command(
+        "features.ci.cli:command", "Check secrets, and post a run's verdict, in a GitHub workflow."
+    ),
     "compare": Command(
         "cli.commands.compare:command", "Compare runs, variants and baselines, case by case."
     ),
@@ -135,6 +138,13 @@ REPORT_SECTIONS = {
 }
 
 
+CORRECTED_DIFFERENCE = "features.labels.difference:with_corrections"
+"""Takes comparisons with their sides, and corrects each by people's labels."""
+
+BASE = "features.base.bases:open_bases"
+"""For `--base`: a context manager that gives the suite's variants as they are at a git revision."""
+
+
 class Executor(NamedTuple):
     """Plays and scores elsewhere. Its key in `EXECUTORS` is the run option that chooses it."""
 
@@ -153,6 +163,8 @@ WRITERS = {
     "run page": "viewer.export:write_run_page",
     "comparison page": "viewer.export:write_comparison_page",
     "data frame": "features.exchange.tables:data_frame",
+    "github workflow": "features.ci.workflow:plan_workflow",
+    "github log": "features.ci.log:stop_commands",
     "labels": "features.labels.csv:set_labels_aside",
     "openai-evals": "features.openai_evals.export:write_openai_evals",
     "comparative": "features.leaderboard.render:write_comparative",

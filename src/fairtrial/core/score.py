@@ -111,6 +111,11 @@ class Scale(Frozen):
         return self.low if self.higher_is_better else self.high
 
     @property
+    def mark(self) -> float | None:
+        """Return the pass mark or, for a metric with none, the best value."""
+        return self.best if self.pass_at is None else self.pass_at
+
+    @property
     def range_text(self) -> str:
         if self.low is None:
             return "any number" if self.high is None else f"at most {self.high:g}"

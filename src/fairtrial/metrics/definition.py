@@ -34,6 +34,8 @@ class EvalContext(BaseModel):
     """Internal: a run hands in its store's `ReplyCache`."""
     cache_scope: str | None = None
     """Internal: the run's key to the cached replies of judges that have no lasting fingerprint."""
+    replay: int = 0
+    """Internal: which replay is being scored. Each gets its own judgement, so that noise shows."""
 
 
 Item = dict[str, Any]

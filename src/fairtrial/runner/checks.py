@@ -1,26 +1,12 @@
-"""Refuse metrics, prices and gates that cannot work, and pin the gates' baselines."""
+"""Refuse metrics and prices that cannot work."""
 
-from collections.abc import Collection, Iterator, Mapping
-from pathlib import Path
-from typing import NamedTuple
+from collections.abc import Collection, Mapping
 
-from fairtrial.analysis.gates.early_stop import at_last_look, why_unstoppable
-from fairtrial.analysis.gates.regressions import how_to_renew
-from fairtrial.analysis.gates.thresholds import fewest_to_pass
-from fairtrial.analysis.sides import baseline_side, split_variant, what_changed
 from fairtrial.core.errors import InputError, did_you_mean
-from fairtrial.core.gate import Gate
-from fairtrial.core.numbers import count_of
-from fairtrial.core.score import Scale
 from fairtrial.metrics.binding import BoundMetric
 from fairtrial.metrics.metric_set import MetricSet
-from fairtrial.runner.select import no_such_variant
-from fairtrial.stats.power import MOST_UNITS
-from fairtrial.store.baselines import Baseline, is_file_name, read_baseline
-from fairtrial.store.record import RunRecord
 from fairtrial.store.staging import StagedRun
-from fairtrial.store.store import Store
-from fairtrial.suite.model import StoredAnswers, Suite
+from fairtrial.suite.model import StoredAnswers
 from fairtrial.targets.settings import CommandSettings, HttpSettings
 from fairtrial.targets.target import Target
 
@@ -29,7 +15,6 @@ _IN_EVERY_ITEM = frozenset(
     | {"trace", "workspace", "rivals"}
 )
 _MOST_LISTED = 12
-_DEFAULT_LIMIT = 0.05
 _PRICE_FORM = "in dollars a million tokens: `price: {input: 1.25, output: 10}`"
 _SHOW_MORE = "Name them under an endpoint's `outputs`, give a command another `output`"
 _READ_TOOL_CALLS = frozenset(
@@ -145,206 +130,8 @@ def check_prices(
         )
 
 
-class _Size(NamedTuple):
-    cases: int
-    units: int
+def check_gates(record, suite, metric_set, staged, path):  # type: ignore[no-untyped-def]
+    from fairtrial.runner import gates
 
-
-def check_gates(
-    record: RunRecord, suite: Suite, metric_set: MetricSet, staged: StagedRun, store: Path
-) -> RunRecord:
-    """Return the record with the suite's gates, checked. The store need not exist yet."""
-    checker = _GateChecker(record, suite, staged, store)
-    gates = suite.gates or (_default_gates(record, suite) if record.base else ())
-    for index, gate in enumerate(gates):
-        try:
-            _check_gate(gate, metric_set, checker.variants)
-            checker.add(gate)
-        except InputError as error:
-            raise error.at(suite.place("gates", index)) from None
-    record = checker.record
-    if record.options.get("stop_early") and (why := why_unstoppable(record)):
-        if not record.gates:
-            raise InputError(f"--stop-early: {why}. Add a gate, or leave the flag out.")
-        checker.notices.append(f"--stop-early cannot end this run sooner: {why}.")
-    notices = (*record.notices, *dict.fromkeys(checker.notices), *checker.too_small())
-    return record.model_copy(update={"notices": notices})
-
-
-def _default_gates(record: RunRecord, suite: Suite) -> tuple[Gate, ...]:
-    """Return the gates of a suite that has none under `--base`: one for each pass mark."""
-    gates = []
-    for name, metric in record.metrics.items():
-        if (scale := metric.scale).pass_at is None:
-            continue
-        limit: float | str = _DEFAULT_LIMIT
-        if scale.low is not None and scale.high is not None:
-            limit = _DEFAULT_LIMIT * min(1, scale.high - scale.low)
-        elif (
-            scale.unit and scale.low == 0
-        ):  # 0.05 is nothing in milliseconds, and a lot in dollars.
-            limit = f"{_DEFAULT_LIMIT:.0%}"
-        key = "max_drop" if scale.higher_is_better else "max_rise"
-        gates.append(Gate.model_validate({"metric": name, key: limit}))
-    if not gates:
-        name, metric = next(iter(record.metrics.items()), ("exact", None))
-        is_rising = metric and not metric.scale.higher_is_better
-        example = "max_rise: 10%" if is_rising else f"max_drop: {_DEFAULT_LIMIT}"
-        raise InputError(
-            "--base has nothing to decide: the suite has no gates, and no metric has a pass mark. "
-            f"Add a gate, such as `gates: [{{metric: {name}, {example}}}]`.",
-            suite.place("metrics"),
-        )
-    return tuple(gates)
-
-
-class _GateChecker:
-    def __init__(self, record: RunRecord, suite: Suite, staged: StagedRun, store: Path) -> None:
-        self.record = record
-        self.notices: list[str] = []
-        self._suite, self._staged, self._store = suite, staged, store
-        self._sizes: list[_Size | None] = []
-        # `--model` makes variants of its own, where `--variant` only leaves some out.
-        named = () if record.options.get("model") else suite.named_variants
-        self._rivals = list(dict.fromkeys([*named, *record.variants]))
-        self.variants = [*record.variants, *suite.named_variants]
-
-    def add(self, gate: Gate) -> None:
-        if self.record.base:
-            if gate.baseline == "base" and "base" not in self._suite.named_variants:
-                gate = gate.model_copy(update={"baseline": None})
-        elif gate.tolerance and gate.baseline is None and len(self._rivals) > 1:
-            gate = gate.model_copy(update={"baseline": self._rivals[0]})
-        if gate.variant is not None and gate.variant not in self.record.variants:
-            self.notices.append(f'The gate "{gate}" is left out with its variant.')
-            return
-        if gate.baseline is not None and not self._has_baseline(gate, gate.baseline):
-            self.notices.append(f'The gate "{gate}" is left out: it needs two of the variants.')
-            return
-        size = self._size(gate) if gate.is_sliced or gate.level else None
-        if size and not size.cases:
-            if not (self.record.is_filtered or self.record.options.get("only_failed")):
-                raise InputError(
-                    f'no case is in the slice of the gate "{gate}". Check its spelling.'
-                )
-            self.notices.append(f'The gate "{gate}" is left out with its cases.')
-            return
-        if size and gate.percentile and gate.level and size.units < size.cases:
-            raise InputError(
-                "a percentile has no interval over cases that come in groups. "
-                "Gate on the mean, or on the percentile with `max` and no `confidence`."
-            )
-        self._sizes.append(size)
-        self.record = self.record.model_copy(update={"gates": (*self.record.gates, gate)})
-
-    def too_small(self) -> Iterator[str]:
-        for gate, size in zip(self.record.gates, self._sizes, strict=True):
-            if size is None or gate.metric is None or gate.level is None:
-                continue
-            if gate.tolerance and gate.baseline is None and not self.record.base:
-                continue  # It is left out, for want of a baseline.
-            scale = self.record.metrics[gate.metric].scale
-            fewest = fewest_to_pass(at_last_look(gate, self.record), scale)
-            if fewest is None or size.units < fewest:
-                noun = "case" if size.units == size.cases else "group"
-                who = (
-                    "only better results can" if gate.tolerance else "not even perfect results can"
-                )
-                aim = ", for unchanged ones to pass" if gate.tolerance else ""
-                needs = f"more than {MOST_UNITS:,}" if fewest is None else f"at least {fewest:,}"
-                yield (
-                    f'With {count_of(size.units, noun)}, {who} pass the gate "{gate}". '
-                    f"It needs {needs} {noun}s, or a looser limit{aim}."
-                )
-
-    def _has_baseline(self, gate: Gate, name: str) -> bool:
-        """Pin a gate's baseline, and return `False` if a variant that it compares is left out."""
-        if name not in self.variants:
-            self._pin(gate, name)
-        elif gate.variant == name or self._rivals == [name]:
-            raise InputError(
-                f"this gate compares {name} with itself. Add a second variant, or give "
-                "`baseline:` a name or file from `fairtrial compare RUN --promote NAME`."
-            )
-        elif name not in self.record.variants:
-            return False
-        return bool(self.record.held_to(gate))
-
-    def _pin(self, gate: Gate, name: str) -> None:
-        source, variant = split_variant(name)
-        baseline = self._read(source)
-        pinned = self.record.baselines | {name: baseline.id}
-        self.record = self.record.model_copy(update={"baselines": pinned})
-        for against in self.record.held_to(gate):
-            baseline_side(baseline, source, variant, against=against)
-        assert gate.metric is not None
-        was, now = baseline.record.metrics.get(gate.metric), self.record.metrics[gate.metric]
-        if problem := what_changed(gate.metric, was, now, source):
-            self.notices.append(
-                f'The gate "{gate}" will be inconclusive: {problem}; {how_to_renew(gate)}.'
-            )
-
-    def _read(self, name: str) -> Baseline:
-        if is_file_name(name):
-            baseline = read_baseline(self._suite.folder / name)
-            self._staged.baselines.append(baseline)
-            return baseline
-        named = {}
-        if self._store.exists():
-            with Store(self._store) as store:
-                named = store.baselines()
-        if name not in named:
-            raise InputError(
-                f'"{name}" is neither a variant nor a baseline in {self._store}.'
-                f"{did_you_mean(name, [*self.variants, *named])} To make it one, run the suite "
-                f"without this gate, and then `fairtrial compare latest --promote {name}`."
-            )
-        return named[name]
-
-    def _size(self, gate: Gate) -> _Size:
-        cases, alone, groups = 0, 0, set()
-        for position, group in self._staged.planned_groups():
-            if not gate.is_sliced or gate.covers(self._staged.case(position)):
-                cases += 1
-                alone += group is None
-                groups.add(group)
-        return _Size(cases, alone + len(groups - {None}))
-
-
-def _check_gate(gate: Gate, metric_set: MetricSet, variants: Collection[str]) -> None:
-    if gate.variant is not None and gate.variant not in variants:
-        raise InputError(no_such_variant(gate.variant, variants))
-    if gate.metric is None:
-        return
-    if gate.metric not in metric_set.by_name:
-        by_source = {metric.source: name for name, metric in metric_set.by_name.items()}
-        hint = did_you_mean(by_source.get(gate.metric, gate.metric), metric_set.by_name)
-        raise InputError(
-            f'this gate reads "{gate.metric}", which is not among the metrics.'
-            f"{hint or ' Add it to them.'}"
-        )
-    if problem := _scale_problem(gate, metric_set.by_name[gate.metric].scale):
-        raise InputError(problem)
-
-
-def _scale_problem(gate: Gate, scale: Scale) -> str | None:
-    """Return why a gate makes no sense for a metric of this scale, if it does not."""
-    its_range = f"the range of {gate.metric} is {scale.range_text}"
-    for limit in (gate.min, gate.max):
-        if limit is not None and not scale.holds(limit):
-            return f"this gate's limit is {limit:g}, and {its_range}. Give a limit within it."
-    if gate.percentile and scale.per_event:
-        return f"{gate.metric} is pooled over events, and has no percentile. Gate on its rate."
-    if gate.max_drop is not None and not scale.higher_is_better:
-        return f"a lower {gate.metric} is better, so a drop is no harm. Use max_rise."
-    if (tolerance := gate.tolerance) is None:
-        return None
-    if tolerance.relative and (scale.low is None or scale.low < 0):
-        return f"{its_range}, so a share of it has no clear meaning. Give an amount, with no %."
-    amount = abs(tolerance.line)
-    if scale.low is not None and scale.high is not None and amount >= scale.high - scale.low:
-        return (
-            f"this gate allows a change of {amount:g}, and {its_range}, so everything would "
-            f"pass. Give a smaller amount, or {amount:g}% for a share of the baseline."
-        )
-    return None
+    live = [] if "rescore" in record.options else [n for n, v in record.variants.items() if v.reads]
+    return gates.check_gates(record, suite, metric_set, staged, path, live, None)

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Iterable
 from contextlib import AsyncExitStack, closing, suppress
+from dataclasses import replace
 
 from fairtrial.analysis.overview import finish_run
 from fairtrial.analysis.report import Report
@@ -14,7 +15,6 @@ from fairtrial.core.usage import Spending
 from fairtrial.runner.driver import Driver
 from fairtrial.runner.plan import Plan
 from fairtrial.runner.progress import OnProgress, Progress
-from fairtrial.runner.schedule import Scheduler
 from fairtrial.runner.tasks import LocalTasks, Tasks
 from fairtrial.store.database import translate_store_errors
 from fairtrial.store.rows import Slot
@@ -32,12 +32,11 @@ async def execute(
     on_progress: OnProgress | None = None,
     *,
     max_calls: float | None = None,
-    scheduler: Scheduler | None = None,
 ) -> Report:
     """Run a plan until it ends or is stopped, and return the report on what is stored.
 
-    `max_calls` limits this invocation's model calls, and `scheduler` may add rounds. A cancelled
-    run gives its calls in flight `GRACE_SECONDS` to finish, unless it is cancelled again.
+    `max_calls` limits this invocation's model calls. A cancelled run gives its calls in flight
+    `GRACE_SECONDS` to finish, unless it is cancelled again.
     """
     async with AsyncExitStack() as stack:
         for resource in (*plan.targets.values(), *plan.services.opened):
@@ -57,25 +56,30 @@ async def execute(
             store.end(plan.replaces, "finished", replaced_by(run.id).text, None)
 
         try:
-            stopped = await _drive_rounds(plan, tasks, run, on_progress, max_calls, scheduler)
+            stopped = await _drive_rounds(plan, tasks, store, run, on_progress, max_calls)
         except BaseException as error:
             interrupted = isinstance(error, asyncio.CancelledError | KeyboardInterrupt)
             with suppress(StoreError):  # Then the run reads as one whose process died.
-                store.add_notices(run, tasks.notices)
+                store.add_notices(store.find(run.id), tasks.notices)
                 store.end(run, "unfinished", INTERRUPTED.text if interrupted else str(error), None)
             raise
-        return finish_run(store, store.add_notices(run, tasks.notices), stopped)
+        run = store.add_notices(store.find(run.id), tasks.notices)
+        if plan.options.promote:
+            from fairtrial.runner.rounds import promote_if_whole
+
+            promote_if_whole(run, plan.suite)
+        return finish_run(store, replace(run, stopped=stopped), stopped)
 
 
 async def _drive_rounds(
     plan: Plan,
     tasks: Tasks,
+    store: Store,
     run: StoredRun,
     on_progress: OnProgress | None,
     max_calls: float | None,
-    scheduler: Scheduler | None,
 ) -> str | None:
-    """Drive the stored plan and then each round that is added. Return why the run stopped short."""
+    """Drive the stored plan and then each replay. Return why the run stopped short."""
     with closing(RunWriter(run, plan.concurrency)) as writer:
         writer.new_dependencies = plan.dependencies.take_unsaved
         tasks.cache_in(writer)
@@ -84,19 +88,27 @@ async def _drive_rounds(
             on_progress(progress)
         budget = _budget(plan.options.max_cost, max_calls, writer.spent.values())
 
-        added: set[Slot] | None = None
-        while True:
+        async def drive(only: set[Slot] | None) -> str | None:
             driver = Driver(plan, tasks, run, writer, progress, budget)
-            await _drive_with_grace(driver, added, progress)
-            if driver.stopped or scheduler is None:
-                break
+            await _drive_with_grace(driver, only, progress)
+            return driver.stopped
+
+        stopped = await drive(None)
+        while not stopped and run.record.rounds:
+            from fairtrial.runner.rounds import next_replay
+
             await writer.committed()
-            if not (added := set(scheduler.more(run))):
+            if (replay := next_replay(run)) is None:
                 break
-            await writer.add_trials(added)
-            progress.total += len(added)
+            await writer.add_trials(replay.slots)
+            whole = run.record.rounds.whole
+            progress.begin(whole + 1 if replay.is_round else None)
+            stopped = await drive(replay.slots)
+            if replay.is_round and not stopped:
+                await writer.committed()
+                run = store.revise(run, run.record.with_whole_rounds(whole + 1))
         tasks.notices += plan.dependencies.end()
-    return None if stop_code(driver.stopped) == "settled" else driver.stopped
+    return None if stop_code(stopped) == "settled" else stopped
 
 
 async def _drive_with_grace(driver: Driver, only: set[Slot] | None, progress: Progress) -> None:

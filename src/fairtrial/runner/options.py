@@ -15,6 +15,7 @@ Names = Annotated[
 
 # A resume may change these, since they do not change which trials there are.
 _FREE_ON_RESUME = {"concurrency", "max_cost", "fail_fast", "inconclusive", "no_cache", "run"}
+_FREE_ON_RESUME |= {"rounds"}  # It only moves the ceiling.
 
 # These hold for one invocation, and are no part of the run.
 _NOT_STORED = {"resume", "ignore_changes", "workers", "cluster"}
@@ -35,6 +36,8 @@ class RunOptions(Frozen):
     """The most rounds that are played to settle a gate."""
     base: str | None = Field(None, min_length=1)
     """A git revision, whose target is played as the baseline."""
+    promote: str | None = Field(None, min_length=1)
+    """Play every round, and save the run as the baseline with this name or file."""
     concurrency: int | None = Field(None, ge=1, le=10_000)
     resume: bool = False
     ignore_changes: bool = False
@@ -83,6 +86,12 @@ class RunOptions(Frozen):
         for name in ("stop_early", "only_failed", "rescore"):
             if self.shard and getattr(self, name):
                 raise ValueError(f"{flag(name)} needs the whole run, and --shard has a part of it")
+        for name in ("stop_early", "only_failed", "shard", "base"):
+            if self.promote and getattr(self, name):
+                raise ValueError(f"--promote records a whole run, so it takes no {flag(name)}")
+        for name in ("stop_early", "only_failed", "rescore", "shard"):
+            if self.rounds and self.rounds > 1 and getattr(self, name):
+                raise ValueError(f"{flag(name)} never replays, so it takes no --rounds")
         return self
 
     @property

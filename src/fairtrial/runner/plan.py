@@ -38,6 +38,11 @@ class Forecast(Frozen):
     target_calls: int
     judge_calls: int
     """The fewest that the metrics make, before the cache."""
+    most_target_calls: int
+    """The ceiling, if every replay is needed."""
+    most_judge_calls: int
+    most_rounds: int | None
+    """`None` if the run never replays."""
     notices: tuple[str, ...]
 
 
@@ -80,20 +85,36 @@ class Plan:
         rivals = _mean_rivals(list(variants.values()))
         share_left = 1.0
         if self.resumes:
-            share_left = sum(not planned.scored for planned in self.resumes.plan()) / trials
+            share_left = sum(not each.scored for each in self.resumes.plan(extra=True)) / trials
         judgements = sum(
             _min_judge_calls(metric.definition, rivals)
             * (listings.get(name, 0) if self.record.metrics[name].per_case else trials)
             for name, metric in self.metric_set.by_name.items()
             if name in self.record.metrics
         )
+        judgements *= self.services.calls_a_judgement
+        target_calls = self.staged.count_calls() if self.targets else 0
+        judge_calls = most_judge_calls = judgements * share_left
+        most_target_calls, most_rounds = target_calls, None
+        if (rounds := self.record.rounds) and rounds.replayed and not self.options.rescore:
+            most_rounds = rounds.most
+            more_trials, more_calls = self.staged.count_replays(rounds.replayed, rounds.most)
+            most_target_calls += more_calls
+            most_judge_calls += judgements / trials * more_trials
+            if self.options.promote:
+                trials += more_trials
+                variants |= dict.fromkeys(rounds.replayed, self.record.cases * rounds.most)
+                target_calls, judge_calls = most_target_calls, most_judge_calls
         return Forecast(
             suite=self.record.suite,
             cases=self.record.cases,
             trials=trials,
             variants={name: variants[name] for name in self.record.variants},
-            target_calls=self.staged.count_calls() if self.targets else 0,
-            judge_calls=round(judgements * self.services.calls_a_judgement * share_left),
+            target_calls=target_calls,
+            judge_calls=round(judge_calls),
+            most_target_calls=most_target_calls,
+            most_judge_calls=round(most_judge_calls),
+            most_rounds=most_rounds,
             notices=self.record.notices,
         )
 

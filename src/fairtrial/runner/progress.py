@@ -8,7 +8,7 @@ from fairtrial.analysis.report import gather
 from fairtrial.core.score import Score
 from fairtrial.core.usage import CostCategory, Spending
 from fairtrial.store.stored_run import StoredRun
-from fairtrial.store.tallies import tally_trials
+from fairtrial.store.tallies import count_extra, count_planned
 
 
 @dataclass(slots=True)
@@ -18,6 +18,8 @@ class Progress:
     total: int = 0
     done: int = 0
     done_before: int = 0
+    round: int | None = None
+    """The round that is being played, or `None` while changed cases are being confirmed."""
     errors: int = 0
     """Trials of this invocation that were not ok, or have an `error` score."""
     metric: str | None = None
@@ -34,22 +36,28 @@ class Progress:
             run.record.metrics
         )
         progress = cls(run, spent, metric=names[0] if names else None)
+        progress.done, progress.total = count_planned(run)
+        if rounds := run.record.rounds:
+            progress.round = rounds.whole + (rounds.whole < rounds.most and count_extra(run)[1] > 0)
         for variant in run.record.variants:
-            trials = tally_trials(run, variant)
-            progress.total += trials.total
-            progress.done += trials.scored
             progress.sums[variant] = [0.0, 0.0]
-            if trials.scored and progress.metric:
+            if progress.done and progress.metric:
                 counts = gather(run, variant, progress.metric).counts
                 progress.sums[variant] = [counts.numerator, counts.denominator]
         progress.done_before = progress.done
         return progress
 
+    def begin(self, number: int | None) -> None:
+        """Take in the trials that were just planned, for this round or to confirm changed cases."""
+        self.round = number
+        self.total = count_planned(self.run)[1]
+
     def count(self, variant: str, scores: Mapping[str, Score], *, ok: bool) -> None:
         self.done += 1
         self.errors += not ok or any(score.status == "error" for score in scores.values())
         score = scores.get(self.metric or "")
-        if score is not None and score.value is not None:
+        is_confirming = self.round is None and self.run.record.rounds is not None
+        if score is not None and score.value is not None and not is_confirming:
             weight = score.denominator if score.denominator and self._per_event else 1
             sums = self.sums[variant]
             sums[0] += score.value * weight

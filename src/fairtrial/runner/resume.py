@@ -5,11 +5,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from fairtrial.analysis.report import report_on
 from fairtrial.core.case import Case
 from fairtrial.core.errors import InputError
 from fairtrial.core.numbers import count_of
 from fairtrial.store.manifests import JUDGE, Owner
-from fairtrial.store.record import RunRecord
+from fairtrial.store.record import Rounds, RunRecord
 from fairtrial.store.staging import StagedRun
 from fairtrial.store.stop_reason import stop_code
 from fairtrial.store.store import Store
@@ -21,9 +22,16 @@ from fairtrial.suite.model import Suite
 _NOT_IN_FINGERPRINT = {"metadata", "tags", "group"}
 
 
-def run_to_resume(store: Store, suite: str, name: str | None) -> StoredRun:
-    """Return the named run, or else the suite's last unfinished run that has work left."""
+def run_to_resume(
+    store: Store, suite: str, name: str | None, rounds: int | None = None
+) -> StoredRun:
+    """Return the named run, or else the suite's last unfinished run that has work left.
+
+    With more `rounds`, the last run can go on even if it finished, as long as it was not settled.
+    """
     runs = [store.find(name)] if name else list(store.runs(suite))
+    if runs and rounds and _may_get_more_rounds(runs[0], rounds):
+        return runs[0]
     finished: list[StoredRun] = []
     for run in (each for each in runs if not each.is_followed):
         if run.state == "running":
@@ -51,6 +59,16 @@ def run_to_resume(store: Store, suite: str, name: str | None) -> StoredRun:
     raise InputError(
         f'"{suite}" has no unfinished run.{seen} Leave --resume out to start a new one.'
     )
+
+
+def _may_get_more_rounds(run: StoredRun, most: int) -> bool:
+    rounds = run.record.rounds
+    if run.state != "finished" or run.stopped or "rescore" in run.record.options:
+        return False
+    if not (rounds and rounds.replayed and most > rounds.most):
+        return False
+    outcomes = (each for gate in report_on(run).gates for each in gate.variants.values())
+    return any(each.about == "suite" and each.too_few for each in outcomes)
 
 
 class Resumption(NamedTuple):
@@ -91,10 +109,17 @@ def resume_from(
             f"The {changed} changed since run {run.id} began, so it goes on as a new run "
             "that keeps every trace that still holds."
         )
-        changes = {"traces_from": run.id, "notices": (*record.notices, notice, *warnings)}
+        # Its rounds are counted afresh, and take up the trials that are already played.
+        rounds = _resumed_rounds(before.rounds, record.rounds)
+        changes = {
+            "traces_from": run.id,
+            "notices": (*record.notices, notice, *warnings),
+            "rounds": rounds and rounds.model_copy(update={"whole": rounds.first}),
+        }
         return Resumption(record.model_copy(update=changes), replaces=run)
     renewed = {
         "gates": record.gates,
+        "rounds": _resumed_rounds(before.rounds, record.rounds),
         "options": record.options,
         "judge_scope": record.judge_scope,
         # A promotion since the run began must not move its line.
@@ -102,6 +127,14 @@ def resume_from(
         "notices": tuple(dict.fromkeys((*before.notices, *warnings, *notices))),
     }
     return Resumption(before.model_copy(update=renewed), resumes=run)
+
+
+def _resumed_rounds(before: Rounds | None, now: Rounds | None) -> Rounds | None:
+    """Return the rounds of a resumed run, of which only the ceiling can move."""
+    if before is None or not before.replayed:
+        return now
+    most = now.most if now and now.replayed else before.most
+    return before.model_copy(update={"most": max(most, before.whole)})
 
 
 def _what_changed(

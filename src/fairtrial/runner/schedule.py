@@ -1,10 +1,9 @@
-"""Decide what a run does next: the jobs that its plan still lacks, and any further rounds."""
+"""Turn the trials that a run's plan still lacks into jobs."""
 
 import itertools
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from operator import attrgetter
-from typing import Protocol
 
 from fairtrial.core.budget import ChildBudget
 from fairtrial.core.case import Case
@@ -13,17 +12,6 @@ from fairtrial.metrics.binding import BoundMetric
 from fairtrial.runner.plan import Plan
 from fairtrial.store.rows import Slot
 from fairtrial.store.stored_run import PlannedTrial, StoredRun
-
-
-class Scheduler(Protocol):
-    """Grows a run's plan by rounds. Without a scheduler, a run has one round."""
-
-    def more(self, run: StoredRun) -> Collection[Slot]:
-        """Return the new trials of the next round, or none to end the run.
-
-        Every earlier round is committed by now. Decide from the stored run alone, so that a
-        resumed run gets the same rounds.
-        """
 
 
 @dataclass(slots=True)
@@ -64,7 +52,7 @@ def pending_jobs(plan: Plan, run: StoredRun, only: Collection[Slot] | None) -> I
 
     metrics: tuple[BoundMetric, ...] = ()
     has_rivals = False
-    for position, of_case in itertools.groupby(run.plan(), attrgetter("position")):
+    for position, of_case in itertools.groupby(run.plan(extra=True), attrgetter("position")):
         trials = sorted(of_case, key=attrgetter("repeat"))
         if not any(map(has_work, trials)):
             continue

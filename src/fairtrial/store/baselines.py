@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Annotated, Any, Literal, Protocol
 
-from pydantic import FiniteFloat, NonNegativeInt, ValidationError
+from pydantic import Field, FiniteFloat, NonNegativeInt, ValidationError
 
 from fairtrial.core.atomic import write_whole
 from fairtrial.core.base import Frozen
@@ -29,7 +29,7 @@ _ADD_CASE = (
     f"INSERT INTO baseline_cases (baseline, variant, metric, {_COLUMNS}) "
     f"VALUES (?, ?, ?{', ?' * len(CaseTally._fields)})"
 )
-_WRITE_IT = "Write it with `fairtrial compare RUN --promote FILE.json`."
+_WRITE_IT = "Write it with `fairtrial run --promote FILE.json`."
 
 
 class Baseline(Protocol):
@@ -144,6 +144,8 @@ class _Sums(Frozen):
     pending: NonNegativeInt = 0
     missing: NonNegativeInt = 0
     unreachable: NonNegativeInt = 0
+    squares: Annotated[FiniteFloat, Field(ge=0)] | None = None
+    passes: NonNegativeInt | None = None
 
 
 class _Case(Frozen):
@@ -199,10 +201,17 @@ def read_baseline(path: Path) -> BaselineFile:
     return baseline
 
 
-def write_baseline(path: Path, run: StoredRun, variants: Sequence[str]) -> None:
-    """Write a baseline file. An older baseline is overwritten, and any other file is refused."""
+def check_baseline_path(path: Path) -> None:
+    """Refuse a path at which a baseline cannot be written, or would overwrite another file."""
     if path.exists() and '"fairtrial_baseline"' not in read_text(path):
         raise InputError("this file exists and is not a baseline. Name another.", str(path))
+    if not path.parent.is_dir():
+        raise InputError("there is no such folder. Make it, or name another.", str(path.parent))
+
+
+def write_baseline(path: Path, run: StoredRun, variants: Sequence[str]) -> None:
+    """Write a baseline file. An older baseline is overwritten, and any other file is refused."""
+    check_baseline_path(path)
     cases: dict[str, dict[str, Any]] = {}
     for variant in variants:
         for metric in run.record.metrics:
@@ -221,14 +230,16 @@ def _sums(value: float | _Sums) -> tuple[Any, ...]:
     """Return a case's value as the numeric fields of a `CaseTally`, in order."""
     if isinstance(value, _Sums):
         return tuple(getattr(value, name) for name in _Sums.model_fields)
-    return 1, value, value, 1.0, int(value not in (0, 1)), 0, 0, 0, 0, 0
+    return 1, value, value, 1.0, int(value not in (0, 1)), 0, 0, 0, 0, 0, None, None
 
 
 def _compact(case: CaseTally) -> Any:
     sums = {name: getattr(case, name) for name in _Sums.model_fields}
+    if case.scored < 2 or not case.graded:  # Then both follow from the total.
+        sums |= {"squares": None, "passes": None}
     if tuple(sums.values()) == _sums(case.total):
         return case.total
-    return {name: count for name, count in sums.items() if count}
+    return _Sums(**sums).model_dump(exclude_defaults=True)
 
 
 def _check_ranges(baseline: BaselineFile, path: Path) -> None:

@@ -1,7 +1,7 @@
 """The records that the store keeps as JSON: of a run, a baseline, a queue and an alert."""
 
 import re
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from pydantic import Field
 
@@ -41,6 +41,18 @@ class BaseRecord(Frozen):
     removed_gates: tuple[str, ...] = ()
 
 
+class Rounds(Frozen):
+    """How a run is replayed. A round is one trial of every case on each replayed variant."""
+
+    replayed: tuple[str, ...] = ()
+    """The variants that are played again. The others get one look at the trials that they have."""
+    first: int = 1
+    """The rounds before the first look, which are the suite's `repeats`."""
+    whole: int = 1
+    """The rounds that are done. A later trial is extra: it enters no count, mean or gate."""
+    most: int = 1
+
+
 class MetricRecord(Frozen):
     fingerprint: str
     """Covers its code and options and, if it asks one, the judge with its prompts."""
@@ -69,6 +81,8 @@ class RunRecord(Frozen):
     baselines: dict[str, str] = Field(default_factory=dict)
     """For each name or file that a gate compares with, the id of the baseline that it then was."""
     base: BaseRecord | None = None
+    rounds: Rounds | None = None
+    """Without this, every `max_drop` and `max_rise` gate asks about the population."""
     judge: str | None = None
     judge_scope: str | None = None
     """The key to the cached replies of a judge that is a command or the user's own code."""
@@ -102,10 +116,33 @@ class RunRecord(Frozen):
         return bool(re.search(word, self.suite_text or ""))
 
     def held_to(self, gate: Gate) -> list[str]:
-        """Return the variants that a gate applies to, without the gate's own baseline."""
+        """Return the variants that a gate applies to: no base, and not the gate's own baseline."""
         own_baseline = None if gate.baseline in self.baselines else gate.baseline
-        names = [gate.variant] if gate.variant else self.variants
-        return [name for name in names if name != own_baseline]
+        names = [
+            name
+            for name in ([gate.variant] if gate.variant else self.variants)
+            if name != own_baseline and not self.variants[name].base_of
+        ]
+        if gate.tolerance and gate.baseline is None:
+            same = self.base.same if self.base else ()
+            return [name for name in names if name in same or self.base_for(name)]
+        return names
+
+    def base_for(self, variant: str) -> str | None:
+        """Return the name of the variant that is this variant at the base revision, if any."""
+        return next((name for name, each in self.variants.items() if each.base_of == variant), None)
+
+    def asks_about_suite(self, gate: Gate) -> bool:
+        """Return whether a gate asks about these very cases, which replays can settle."""
+        if gate.metric is None or gate.tolerance is None or self.rounds is None:
+            return False
+        is_mean = not gate.percentile and not self.metrics[gate.metric].scale.per_event
+        return is_mean and gate.about == "suite"
+
+    def with_whole_rounds(self, whole: int) -> Self:
+        """Return a copy in which this many rounds count."""
+        rounds = self.rounds and self.rounds.model_copy(update={"whole": whole})
+        return self.model_copy(update={"rounds": rounds})
 
 
 class BaselineRecord(Frozen):

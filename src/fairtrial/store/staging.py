@@ -291,6 +291,19 @@ class StagedRun:
         ).fetchone()
         return int(calls)
 
+    def count_replays(self, variants: Sequence[str], rounds: int) -> tuple[int, int]:
+        """Count the trials, and their inputs and turns, that these variants lack of all rounds."""
+        trials, calls = self.db.execute(
+            """
+            SELECT total(lacking), total(lacking * turns) FROM cases JOIN (
+                SELECT position, max(? - count(*), 0) AS lacking FROM trials
+                WHERE variant IN (SELECT value FROM json_each(?)) GROUP BY position, variant
+            ) USING (position)
+            """,
+            (rounds, to_json(variants)),
+        ).fetchone()
+        return int(trials), int(calls)
+
     def count_listings(self) -> dict[str, int]:
         """Count the trials that each metric listed by a case will score."""
         return dict(

@@ -132,7 +132,10 @@ class Store:
         merged = tuple(dict.fromkeys((*run.record.notices, *notices)))
         if merged == run.record.notices:
             return run
-        record = run.record.model_copy(update={"notices": merged})
+        return self.revise(run, run.record.model_copy(update={"notices": merged}))
+
+    def revise(self, run: StoredRun, record: RunRecord) -> StoredRun:
+        """Replace a run's record, and return the updated run."""
         with translate_store_errors(self.path):
             self.db.execute("UPDATE runs SET record = ? WHERE key = ?", (body_of(record), run.key))
         return replace(run, record=record)

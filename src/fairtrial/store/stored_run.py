@@ -3,7 +3,7 @@
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -89,11 +89,28 @@ class StoredRun:
         query = "SELECT revision FROM revisions WHERE run = ?"
         return next(self.db.execute(query, (self.key,)), None)
 
-    def plan(self) -> Iterator[PlannedTrial]:
-        """Yield every planned trial, by case. The run may be written between two of them."""
+    def counted(self, table: str) -> str:
+        """Return an SQL condition that leaves the extra trials out of `trials` or `scores`."""
+        rounds = self.record.rounds
+        if rounds is None or not rounds.replayed:
+            return "1"
+        # In hexadecimal, a variant's name needs no quoting.
+        names = ", ".join(f"CAST(x'{name.encode().hex()}' AS TEXT)" for name in rounds.replayed)
+        return f"({table}.repeat < {rounds.whole:d} OR {table}.variant NOT IN ({names}))"
+
+    def first_rounds(self, count: int) -> "StoredRun":
+        """Return this run as if only its first `count` rounds counted, whole or not."""
+        return replace(self, record=self.record.with_whole_rounds(count))
+
+    def plan(self, *, extra: bool = False) -> Iterator[PlannedTrial]:
+        """Yield the planned trials, by case. The run may be written between two of them.
+
+        With `extra`, also yield those of an unfinished round, and those that confirm a change.
+        """
         after: tuple[int, str, int] = (-1, "", 0)
+        counted = "1" if extra else self.counted("trials")
         while page := self.db.execute(
-            f"{_PLAN} WHERE run = ? AND (position, variant, repeat) > (?, ?, ?) "
+            f"{_PLAN} WHERE run = ? AND {counted} AND (position, variant, repeat) > (?, ?, ?) "
             f"ORDER BY position, variant, repeat LIMIT {_PAGE}",
             (self.key, *after),
         ).fetchall():
@@ -101,11 +118,13 @@ class StoredRun:
             after = page[-1][:3]
 
     def trials(self, *, failures: bool = False, case: str | None = None) -> Iterator[Trial]:
-        """Yield the played trials: all, only the failures and errors, or only one case's."""
+        """Yield the played trials: all that count, only the failures and errors, or one case's."""
         conditions = ["run = :run", "trace IS NOT NULL"]
         if failures:
             conditions.append(_WENT_WRONG)
-        if case is not None:
+        if case is None:
+            conditions.append(self.counted("trials"))
+        else:
             conditions.append(
                 "position IN (SELECT position FROM cases WHERE run = :run AND id = :case)"
             )

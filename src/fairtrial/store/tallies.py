@@ -17,6 +17,8 @@ Positions = Sequence[int] | None
 PASSED = "CASE WHEN status IN ('failed', 'timeout') THEN 0 ELSE passed END"
 """Of a row of `trials`: 1, 0, or NULL while that is not known."""
 
+_MEETS_MARK = f":sign * (s.value - :mark) >= -{ROUNDING}"
+
 WITH_CASE = "CROSS JOIN cases c ON c.run = t.run AND c.position = t.position"
 WITH_SCORE = (
     "JOIN scores s ON s.run = t.run AND s.metric = :metric AND s.variant = t.variant "
@@ -71,6 +73,10 @@ class CaseTally(NamedTuple):
     missing: int
     """Trials that are unavailable, or not yet played or scored."""
     unreachable: int
+    squares: float | None = None
+    """The sum of the values' squares. This and `passes` are `None` where a baseline lacks them."""
+    passes: int | None = None
+    """How many values meet the pass mark or, with no mark, are the best value."""
 
     @property
     def unknown(self) -> int:
@@ -164,6 +170,7 @@ def tally_cases(
 ) -> Iterator[CaseTally]:
     """Return a tally for each case that has or is owed a score, in plan order or `by_id`."""
     chosen, given = _trials_of(run, variant, only)
+    record = run.record.metrics[metric]
     # Summing is much of this query's work, and a case with one trial needs none.
     repeated = f"SELECT 1 FROM trials t WHERE {chosen} AND repeat > 0 LIMIT 1"
     add, by_case = (
@@ -177,14 +184,15 @@ def tally_cases(
                {add}(coalesce(s.denominator, 1.0 * (s.value IS NOT NULL))),
                {add}(coalesce(s.value != 0 AND s.value != 1, 0)),
                {add}(s.status IS 'not_applicable'), {add}(s.status IS 'error'),
-               {add}(s.status IS 'pending'), {add}(s.status IS NULL), {add}(s.unreachable IS 1)
+               {add}(s.status IS 'pending'), {add}(s.status IS NULL), {add}(s.unreachable IS 1),
+               {add}(coalesce(s.value * s.value, 0.0)), {add}(coalesce({_MEETS_MARK}, 0))
         FROM trials t {WITH_CASE} LEFT {WITH_SCORE}
         WHERE {chosen}
           AND (s.status IS NOT NULL OR NOT t.scored AND
                (NOT :per_case OR :metric IN (SELECT value FROM json_each(c.metrics))))
         {by_case} ORDER BY {"c.id" if by_id else "t.position"}
         """,
-        given | {"metric": metric, "per_case": run.record.metrics[metric].per_case},
+        given | {"metric": metric, "per_case": record.per_case, **_mark_of(record.scale)},
     )
     return map(CaseTally._make, rows)
 
@@ -197,8 +205,8 @@ def tally_passes(
     join, passed = "", PASSED
     if metric is not None:
         record = run.record.metrics[metric]
-        join, passed = f"LEFT {WITH_SCORE}", ":sign * (s.value - :mark) >= -:rounding"
-        given |= {"metric": metric, "rounding": ROUNDING, **_mark_of(record.scale)}
+        join, passed = f"LEFT {WITH_SCORE}", _MEETS_MARK
+        given |= {"metric": metric, **_mark_of(record.scale)}
         if record.per_case:
             chosen += " AND :metric IN (SELECT value FROM json_each(c.metrics))"
     rows = run.db.execute(
@@ -213,12 +221,54 @@ def tally_passes(
 
 def most_repeats(run: StoredRun, variant: str) -> int:
     """Return the largest number of trials that the variant has for any case."""
-    (most,) = run.db.execute(
-        "SELECT max(repeats) FROM (SELECT count(*) AS repeats FROM trials "
-        "WHERE run = ? AND variant = ? GROUP BY position)",
-        (run.key, variant),
-    ).fetchone()
+    chosen, given = _trials_of(run, variant, None)
+    repeats = f"SELECT count(*) AS repeats FROM trials t WHERE {chosen} GROUP BY position"
+    (most,) = run.db.execute(f"SELECT max(repeats) FROM ({repeats})", given).fetchone()
     return most or 0
+
+
+def count_flags(run: StoredRun, variant: str) -> dict[str, int]:
+    """Count the trials that have each flag of a `Note`, such as `call_limit`."""
+    chosen, given = _trials_of(run, variant, None)
+    where = f"{chosen} AND flag NOT IN ('refused', 'cut_off')"
+    query = f"SELECT flag, count(*) FROM trials t WHERE {where} GROUP BY 1"
+    return dict(run.db.execute(query, given))
+
+
+def count_planned(run: StoredRun) -> tuple[int, int]:
+    """Count the scored trials and the planned trials, extra ones included."""
+    query = "SELECT total(scored), count(*) FROM trials WHERE run = ?"
+    done, planned = run.db.execute(query, (run.key,)).fetchone()
+    return int(done), planned
+
+
+def count_extra(run: StoredRun) -> tuple[int, int]:
+    """Count the trials beyond the whole rounds: those that are played, and those with work left."""
+    played, unfinished = run.db.execute(
+        "SELECT total(trace IS NOT NULL), total(NOT scored AND status IS NOT 'unavailable') "
+        f"FROM trials t WHERE run = ? AND NOT {run.counted('t')}",
+        (run.key,),
+    ).fetchone()
+    return int(played), int(unfinished)
+
+
+def crashes_of(run: StoredRun, variant: str, unlike: str | None = None) -> tuple[int, int | None]:
+    """Count a variant's crashed trials, and give the trace id of one.
+
+    With `unlike`, count only crashes and timeouts where that other variant's trial was ok.
+    """
+    chosen, given = _trials_of(run, variant, None)
+    crashed = "t.status = 'failed'"
+    if unlike is not None:
+        crashed = """t.status IN ('failed', 'timeout') AND EXISTS (
+            SELECT 1 FROM trials o WHERE o.status = 'ok'
+            AND (o.run, o.position, o.variant, o.repeat) = (t.run, t.position, :unlike, t.repeat)
+        )"""
+    count, trace = run.db.execute(
+        f"SELECT count(*), min(trace) FROM trials t WHERE {chosen} AND {crashed}",
+        given | {"unlike": unlike},
+    ).fetchone()
+    return count, trace
 
 
 def score_values(
@@ -233,12 +283,14 @@ def score_values(
     return (value for (value,) in rows)
 
 
-def worst_trace(run: StoredRun, variant: str, metric: str, position: int) -> int | None:
-    """Return the trace id of the case's repeat that scored worst."""
+def worst_trace(
+    run: StoredRun, variant: str, metric: str, position: int, *, best: bool = False
+) -> int | None:
+    """Return the trace id of the case's repeat that scored worst, or else `best`."""
     chosen, given = _trials_of(run, variant, [position])
     row = run.db.execute(
         f"SELECT t.trace FROM trials t CROSS {WITH_SCORE} WHERE {chosen} "
-        "AND s.value IS NOT NULL ORDER BY :sign * s.value, t.repeat LIMIT 1",
+        f"AND s.value IS NOT NULL ORDER BY :sign * s.value {'DESC' * best}, t.repeat LIMIT 1",
         given | {"metric": metric, **_mark_of(run.record.metrics[metric].scale)},
     ).fetchone()
     return row[0] if row else None
@@ -334,7 +386,7 @@ def trial_rows(
     per_case = metric is not None and run.record.metrics[metric].per_case
     first = 'c."group", ' if by_group else ""
     rows = run.db.execute(
-        f"{_TRIALS} ORDER BY {first}t.position, t.variant, t.repeat",
+        f"{_TRIALS} AND {run.counted('t')} ORDER BY {first}t.position, t.variant, t.repeat",
         {"run": run.key, "metric": metric, "whole": whole, "per_case": per_case},
     )
     return map(TrialRow._make, rows)
@@ -342,7 +394,7 @@ def trial_rows(
 
 def _trials_of(run: StoredRun, variant: str, only: Positions) -> tuple[str, dict[str, Any]]:
     """Return an SQL condition on the trials `t`, and the condition's parameters."""
-    condition = "t.run = :run AND t.variant = :variant"
+    condition = f"t.run = :run AND t.variant = :variant AND {run.counted('t')}"
     given: dict[str, Any] = {"run": run.key, "variant": variant}
     if isinstance(only, range):
         condition += " AND t.position >= :start AND t.position < :stop"
@@ -354,4 +406,4 @@ def _trials_of(run: StoredRun, variant: str, only: Positions) -> tuple[str, dict
 
 
 def _mark_of(scale: Scale) -> dict[str, Any]:
-    return {"sign": 1 if scale.higher_is_better else -1, "mark": scale.pass_at}
+    return {"sign": 1 if scale.higher_is_better else -1, "mark": scale.mark}

@@ -20,7 +20,7 @@ from fairtrial.store.stored_run import StoredRun
 _GATHER_SECONDS = 0.003
 _RETRY_SECONDS = 0.02
 
-_PLAN_TRIAL = "INSERT INTO trials (run, position, variant, repeat) VALUES (?, ?, ?, ?)"
+_PLAN_TRIAL = "INSERT OR IGNORE INTO trials (run, position, variant, repeat) VALUES (?, ?, ?, ?)"
 _SET_TRACE = (
     f"UPDATE trials SET (trace, {TRACE_FACTS}, cached, scored, passed) = "
     f"(?, ?, ?, ?, ?, ?, ?, ?, 0, NULL) WHERE {AT_SLOT}"
@@ -62,7 +62,7 @@ class RunWriter:
         self._db.execute("PRAGMA busy_timeout = 0")
 
     async def add_trials(self, slots: Iterable[Slot]) -> None:
-        """Add unplayed trials to the run's plan, and return once they are committed."""
+        """Add the trials that the run's plan lacks, and return once they are committed."""
         self._batch.planned += [(self._run.key, *slot) for slot in slots]
         await self.committed()
 

@@ -163,6 +163,11 @@ class Suite(Frozen):
         folder = self._path.parent if self._path else Path()
         return folder if self._base in (None, Path.cwd()) else (self._base or Path()) / folder
 
+    @property
+    def working_folder(self) -> Path:
+        """Return the folder that the run was started in."""
+        return self._base or Path.cwd()
+
     def pinned(self) -> Self:
         """Return a copy whose paths stay valid if the user's code changes the working folder."""
         copy = self.model_copy()

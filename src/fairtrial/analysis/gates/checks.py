@@ -4,9 +4,11 @@ import math
 from array import array
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import Literal
 
 from pydantic import Field
 
+from fairtrial.analysis.changes import ChangedCases
 from fairtrial.analysis.evidence import Counts, Evidence
 from fairtrial.analysis.sides import Pair, Side, baseline_side, join_cases, split_variant
 from fairtrial.core.base import Frozen
@@ -30,8 +32,11 @@ class GateCheck:
     side: Side
     """The variant, narrowed to the gate's slice."""
     baseline: Side | None
+    """`None` for a gate that reads none, and for a variant that is the same as its base."""
     gathered: Mapping[str, Evidence] | None = None
     """By metric, the variant's evidence over all cases, if the report has already read it."""
+    changed: ChangedCases | None = None
+    """The variant's changed cases, for the reason to name."""
 
     @property
     def metric(self) -> str:
@@ -64,8 +69,8 @@ class GateCheck:
 
 
 def checks_of(run: StoredRun) -> list[list[GateCheck]]:
-    """Return a list for each of the run's gates, with a check for each variant that is gated."""
-    gates = run.record.gates
+    """Return a list for each gate that applies, with a check for each variant that is gated."""
+    gates = [gate for gate in run.record.gates if run.record.held_to(gate)]
     slices: list[Positions] = [None] * len(gates)
     if sliced := {index: array("I") for index, gate in enumerate(gates) if gate.is_sliced}:
         for position, case in cases_of(run):
@@ -84,7 +89,8 @@ def checks_of(run: StoredRun) -> list[list[GateCheck]]:
 
 def _baseline(run: StoredRun, gate: Gate, variant: str) -> Side | None:
     if gate.baseline is None:
-        return None
+        base = run.record.base_for(variant) if gate.tolerance else None
+        return None if base is None else Side(base, run, base)
     if gate.baseline not in run.record.baselines:
         return Side(gate.baseline, run, gate.baseline)
     pinned, names = pinned_baseline(run, gate.baseline), split_variant(gate.baseline)
@@ -95,8 +101,21 @@ def _baseline(run: StoredRun, gate: Gate, variant: str) -> Side | None:
 class Outcome(Frozen):
     verdict: Verdict
     reason: str
+    about: Literal["suite", "population"] | None = None
+    """What a `max_drop` or `max_rise` asked about. For `suite`, the reason is a whole sentence."""
+    change: float | None = None
+    """The variant minus its baseline, in the metric's units, between `low` and `high`."""
+    low: float | None = None
+    high: float | None = None
+    rounds: int | None = None
+    """The variant's trials of each case that the change rests on."""
+    baseline: str | None = None
     too_few: bool = Field(False, exclude=True)
     """Inconclusive only because the interval is too wide."""
+    by_estimate: Verdict | None = Field(None, exclude=True)
+    """What the estimate alone says, unless scores or pairs that are lacking could change that."""
+    wants_replay: bool = Field(False, exclude=True)
+    rounds_advised: int | None = Field(None, exclude=True)
     waived: bool = False
     """The evidence was inconclusive, and `--inconclusive` set the verdict."""
 
@@ -105,6 +124,7 @@ class GateResult(Frozen):
     """A gate's worst outcome over the gated variants."""
 
     gate: str
+    metric: str | None = None
     verdict: Verdict
     reason: str
     variants: dict[str, Outcome]
@@ -123,7 +143,10 @@ def over_variants(gate: Gate, outcomes: dict[str, Outcome]) -> GateResult:
         for name, outcome in outcomes.items()
         if outcome.verdict == verdict
     ]
-    return GateResult(gate=str(gate), verdict=verdict, reason="; ".join(reasons), variants=outcomes)
+    reason = "; ".join(reasons)
+    return GateResult(
+        gate=str(gate), metric=gate.metric, verdict=verdict, reason=reason, variants=outcomes
+    )
 
 
 def why_too_few_scored(

@@ -35,15 +35,17 @@ _Unit = list[CaseTally]
 
 def why_unstoppable(record: RunRecord) -> str | None:
     """Say why some gate cannot be decided before the run's end, or return `None`."""
-    for gate in record.gates:
-        if gate.kind not in SEQUENTIAL_TESTS:
+    gates = [gate for gate in record.gates if record.held_to(gate)]
+    for gate in gates:
+        is_same_as_base = gate.tolerance and not gate.baseline and record.base and record.base.same
+        if gate.kind not in SEQUENTIAL_TESTS or is_same_as_base:
             return f'the gate "{gate}" is settled only at the end of a run'
         if gate.metric is None:
             continue
         scale = record.metrics[gate.metric].scale
         if gate.percentile or scale.per_event or scale.low is None or scale.high is None:
             return f'the gate "{gate}" does not read the mean of a score that has a fixed range'
-    return None if record.gates else "there are no gates to settle"
+    return None if gates else "there are no gates to settle"
 
 
 def may_stop_early(record: RunRecord) -> bool:
@@ -260,8 +262,10 @@ class Sequences:
     def results(self) -> tuple[GateResult, ...]:
         left_open = undecided("it was not settled when the run stopped")
         return tuple(
-            over_variants(gate, {each.check.side.name: each.outcome or left_open for each in tests})
-            for gate, tests in zip(self._run.record.gates, self._tests, strict=True)
+            over_variants(
+                tests[0].gate, {each.check.side.name: each.outcome or left_open for each in tests}
+            )
+            for tests in self._tests
         )
 
 

@@ -1,8 +1,12 @@
-"""Evaluate `max_drop` and `max_rise` gates. An unpaired case can never make a gate pass."""
+"""Evaluate a `max_drop` or `max_rise` about the population, from the cases' differences.
+
+An unpaired case can never make a gate pass.
+"""
 
 import math
 from array import array
 from collections import Counter
+from functools import partial
 from typing import NamedTuple
 
 from fairtrial.analysis.evidence import BEYOND, Counts, ends_of, possible_values
@@ -13,8 +17,6 @@ from fairtrial.analysis.sides import (
     Pair,
     Unpaired,
     paired_values,
-    split_variant,
-    why_not_comparable,
     why_unpaired,
 )
 from fairtrial.core.gate import Gate, Tolerance, Verdict
@@ -86,6 +88,18 @@ class PairCounts:
         kinds = ", ".join(f"{count:,} {UNMATCHED[kind]}" for kind, count in self.unpaired.items())
         return f"{count_of(self.unpaired.total(), 'case')} with no pair ({kinds})"
 
+    def unknown_text(self) -> str:
+        return f"{count_of(self.unknown, 'trial')} with no score"
+
+    def none_paired(self) -> Outcome:
+        why = self.unpaired_text() if self.unpaired else self.unknown and self.unknown_text()
+        return undecided(f"no case has a value on both sides{f': {why}' if why else ''}")
+
+    def applicability_note(self) -> str:
+        if self.more_not_applicable <= 0 or self.unknown:
+            return ""
+        return f" (but it is not applicable in {count_of(self.more_not_applicable, 'more case')})"
+
 
 class _Change:
     """The change in the mean or percentile from the baseline, under one reading of the cases."""
@@ -129,14 +143,30 @@ class _Change:
         least, most = sorted(sign * (end - line) for end in ends)
         return "pass" if least >= -ROUNDING else "fail" if most < -ROUNDING else None
 
+    @property
+    def is_past(self) -> bool:
+        """Return whether the estimate alone is past the limit."""
+        assert self.estimate is not None
+        sign, _, line, _ = self._tolerance
+        return sign * ((self._infinite or self.estimate.value) - line) < -ROUNDING
+
+    @property
+    def _baseline(self) -> float:
+        if not self._gate.percentile:
+            return self._baseline_total / self._differences.units.size
+        found = estimate_quantile(self._befores, self._gate.percentile / 100)
+        return found.value / self._tolerance.factor if found else 0
+
     def text(self) -> str:
         assert self.estimate is not None
-        if self._gate.percentile:
-            found = estimate_quantile(self._befores, self._gate.percentile / 100)
-            baseline = found.value / self._tolerance.factor if found else 0
-        else:
-            baseline = self._baseline_total / self._differences.units.size
-        return change_text(self.estimate, self._tolerance, baseline, self._scale)
+        return change_text(self.estimate, self._tolerance, self._baseline, self._scale)
+
+    def figures(self) -> dict[str, float | None]:
+        """Return the change and its interval in the metric's units, as fields of an `Outcome`."""
+        assert self.estimate is not None
+        allowed = (self._tolerance.factor - 1) * self._baseline
+        ends = {"change": self.estimate.value, "low": self.estimate.low, "high": self.estimate.high}
+        return {name: None if end is None else end + allowed for name, end in ends.items()}
 
     def more_needed(self) -> int | None:
         assert self.estimate is not None
@@ -170,22 +200,11 @@ def change_text(estimate: Estimate, tolerance: Tolerance, baseline: float, scale
     return f"{value} [{low}, {high}]"
 
 
-def how_to_renew(gate: Gate) -> str:
-    """Say how to record a gate's baseline again, with the present metrics."""
-    name, _ = split_variant(gate.baseline or "NAME")
-    return (
-        "run the suite on the system as it was, and promote a new baseline with "
-        f"`fairtrial compare latest --promote {name}`"
-    )
-
-
-def evaluate_change(check: GateCheck) -> Outcome:
-    """Return the outcome of a `max_drop` or `max_rise` gate."""
-    gate = check.gate
-    assert check.baseline is not None and gate.tolerance is not None
-    if problem := why_not_comparable(check.baseline, check.side, check.metric):
-        return undecided(f"{problem}, so there is nothing to compare with; {how_to_renew(gate)}")
-    scale, sign = check.scale, gate.tolerance.sign
+def evaluate_population(check: GateCheck) -> Outcome:
+    """Return the outcome of a `max_drop` or `max_rise` about cases like the suite's."""
+    gate, scale = check.gate, check.scale
+    assert gate.tolerance is not None
+    sign = gate.tolerance.sign
     counts, seen = PairCounts(), _Change(gate, scale)
     for pair in check.pairs():
         counts.add(pair)
@@ -193,9 +212,9 @@ def evaluate_change(check: GateCheck) -> Outcome:
             seen.add(bounds, bounds.seen)
     as_seen = at_worst = at_best = seen.verdict()
     if seen.estimate is None:
-        why = f": {counts.unpaired_text()}" if counts.unpaired else ""
-        return undecided(f"no case has a value on both sides{why}")
+        return counts.none_paired()
 
+    worst = best = seen
     if counts.unknown or counts.unpaired:
         worst, best = _Change(gate, scale), _Change(gate, scale)
         for pair in check.pairs():
@@ -204,32 +223,34 @@ def evaluate_change(check: GateCheck) -> Outcome:
                 best.add(bounds, bounds.best)
         at_worst, at_best = worst.verdict(), best.verdict()
 
+    outcome = partial(Outcome, about="population", **seen.figures())
     fails = as_seen == at_best == "fail"
     if shortfall := why_too_few_scored(gate, counts.trials, scale, counting_unknown=fails):
         return undecided(f"in the pairs, {shortfall}")
     change = f"the change is {seen.text()}"
     if fails:
-        return Outcome(verdict="fail", reason=f"{change}, all of it past the limit")
+        return outcome(verdict="fail", reason=f"{change}, all of it past the limit")
     if as_seen == at_worst == "pass":
-        return Outcome(
-            verdict="pass",
-            reason=f"{change}, all of it within the limit{_applicability_note(counts)}",
-        )
+        reason = f"{change}, all of it within the limit{counts.applicability_note()}"
+        return outcome(verdict="pass", reason=reason)
+
+    outcome = partial(outcome, verdict="inconclusive")
     if counts.unknown and (as_seen or at_worst or at_best):
-        lacking = count_of(counts.unknown, "trial")
-        return undecided(f"{change}, but {lacking} with no score could change the outcome")
+        return outcome(reason=f"{change}, but {counts.unknown_text()} could change the outcome")
+    estimated = by_estimate(seen.is_past, worst.is_past, best.estimate is not None and best.is_past)
     if counts.unpaired and (as_seen or at_worst):
         reason = f"{change}, but {counts.unpaired_text()} could change the outcome"
-        return Outcome(verdict="inconclusive", reason=reason, too_few=at_worst != "fail")
+        return outcome(reason=reason, too_few=at_worst != "fail", by_estimate=estimated)
     reason = (
         f"{change}, which could be either side of the limit; {more_cases_text(seen.more_needed())}"
     )
     if fewer := seen.more_if_unchanged():
         reason += f", or {fewer:,} if none of them differs either"
-    return Outcome(verdict="inconclusive", reason=reason, too_few=True)
+    return outcome(reason=reason, too_few=True, by_estimate=estimated)
 
 
-def _applicability_note(counts: PairCounts) -> str:
-    if counts.more_not_applicable <= 0 or counts.unknown:
-        return ""
-    return f" (but it is not applicable in {count_of(counts.more_not_applicable, 'more case')})"
+def by_estimate(past_as_seen: bool, past_at_worst: bool, past_at_best: bool) -> Verdict:
+    """Return the estimate's verdict, which is inconclusive if what is lacking could change it."""
+    if past_as_seen and past_at_best:
+        return "fail"
+    return "inconclusive" if past_as_seen or past_at_worst else "pass"

@@ -2,6 +2,7 @@
 
 import math
 from bisect import bisect_left
+from dataclasses import replace
 
 from fairtrial.analysis.evidence import BEYOND, Evidence, ends_of
 from fairtrial.analysis.gates.checks import (
@@ -21,7 +22,10 @@ from fairtrial.store.tallies import tally_trials
 
 
 def evaluate_all_pass(check: GateCheck) -> Outcome:
-    """Return the outcome of an `all_pass` gate."""
+    """Return the outcome of an `all_pass` gate, which replays must not make harder to pass."""
+    if (rounds := check.run.record.rounds) and rounds.whole > rounds.first:
+        run, side = check.run.first_rounds(rounds.first), check.side.first_rounds(rounds.first)
+        check = replace(check, run=run, side=side, gathered=None)
     trials = tally_trials(check.run, check.side.variant, check.side.only)
     of_all = f"of {count_of(trials.total, 'trial')}"
     if trials.did_not_pass:
@@ -75,7 +79,11 @@ def evaluate_limit(check: GateCheck) -> Outcome:
             f"{count_of(counts.unknown, 'trial')} with no score{unscored_text(counts)} "
             "could change the outcome"
         )
-    return Outcome(verdict="inconclusive", reason=_too_wide_reason(gate, seen), too_few=True)
+    reason = _too_wide_reason(gate, seen)
+    by_estimate = evaluate_limit(replace(check, gate=gate.model_copy(update={"confidence": None})))
+    return Outcome(
+        verdict="inconclusive", reason=reason, too_few=True, by_estimate=by_estimate.verdict
+    )
 
 
 def _span(gate: Gate, evidence: Evidence) -> tuple[float, float]:

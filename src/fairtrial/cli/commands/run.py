@@ -63,6 +63,9 @@ def _parsed(declared: hooks.Flag, _: click.Context, __: click.Parameter, given: 
 @click.option(
     "--base", metavar="REF", help="Compare with the target as it is at this git revision."
 )
+@click.option(
+    "--promote", metavar="NAME", help="Play every round, and save a baseline: a name or FILE.json."
+)
 @click.option("--concurrency", type=int, metavar="N", help="The most calls in flight.")
 @click.option("--resume", is_flag=True, help="Go on with the suite's last unfinished run.")
 @click.option("--ignore-changes", is_flag=True, help="Resume although the target's files changed.")

@@ -122,8 +122,10 @@ class _WorkerTasks:
         case: Case,
         trace: Trace,
         rivals: dict[str, Trace],
+        replay: int = 0,
     ) -> dict[str, Score]:
-        ctx = self._local.clients(share).judges.ctx.model_copy(update={"cache": self._cache})
+        ctx = self._local.clients(share).judges.ctx
+        ctx = ctx.model_copy(update={"cache": self._cache, "replay": replay})
         due = [metric for metric in self._local.metric_set.of(case) if metric.name in names]
         with self._metered(budget_id):
             scores = await score_trace(due, case, trace, ctx, rivals)
