@@ -14,6 +14,7 @@ from fairtrial.core import reads
 from fairtrial.core.credentials import is_secret_name
 from fairtrial.core.jsontext import fingerprint
 from fairtrial.core.usercode import file_of
+from fairtrial.formats.env_files import env_files
 from fairtrial.metrics.metric_set import MetricSet
 from fairtrial.runner.project import Project
 from fairtrial.store.manifests import JUDGE, Dependency, Owner, choose_manifest, dependencies_of
@@ -70,6 +71,11 @@ class Manifest:
             shapes = firm and self._project.shapes_answers(path)
             if shapes or self._for_cache:
                 self._add_file(path, firm=shapes, now=True)
+
+    def add_env_files(self) -> None:
+        """Depend on the project's `.env` files, which often name the model."""
+        for path in env_files(self._project.folder):
+            self._add_file(str(path), firm=True, now=True)
 
     def fits(self, recorded: list[Dependency]) -> bool:
         """Return whether an earlier manifest describes the system as it is now."""
@@ -162,7 +168,8 @@ class Dependencies:
             manifest.add(setting)
         parts: list[Any] = [settings]
         if isinstance(settings, FunctionSettings):
-            parts = [settings.function]
+            parts = [each for each in (settings.function, settings.contexts) if each is not None]
+            manifest.add_env_files()
         elif isinstance(settings, ModelTargetSettings):
             parts = [tool for agent in settings.sub_agents.values() for tool in agent.tools]
             parts += settings.tools

@@ -52,7 +52,7 @@ class Intake:
     def read_cases(self, suite: Suite, targets: Mapping[str, Target], *, has_target: bool) -> None:
         """Stage the suite's cases. Without a target, each case's `answer` becomes its trace."""
         reader = CaseReader(
-            _case_source(suite, self.notices.append), suite.folder, has_target=has_target
+            case_source(suite, self.notices.append), suite.folder, has_target=has_target
         )
         is_file = isinstance(suite.cases, CaseFile)
         names = {"input", "question"}
@@ -188,7 +188,8 @@ class Intake:
             self.notices.append(f"{record.place}: could not be read: {record.problem}")
 
 
-def _case_source(suite: Suite, notice: Callable[[str], None]) -> Any:
+def case_source(suite: Suite, notice: Callable[[str], None]) -> Any:
+    """Return a suite's cases in the form that a `CaseReader` takes."""
     if suite.cases is None:
         raise InputError("this suite has no cases. Add `cases: FILE`, or a list.", suite.place())
     if isinstance(suite.cases, TrecFiles):

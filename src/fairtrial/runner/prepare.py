@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fairtrial.analysis.gates.early_stop import may_stop_early
 from fairtrial.core import hooks, reads
@@ -14,7 +14,7 @@ from fairtrial.core.jsontext import fingerprint
 from fairtrial.core.numbers import count_of
 from fairtrial.metrics.metric_set import MetricSet
 from fairtrial.runner import resume
-from fairtrial.runner.checks import check_applicable, check_gates, check_needs, check_prices
+from fairtrial.runner.checks import check_applicable, check_needs, check_prices
 from fairtrial.runner.dependencies import Dependencies
 from fairtrial.runner.intake import Intake
 from fairtrial.runner.judges import JudgeContext, open_judge_context
@@ -25,14 +25,17 @@ from fairtrial.runner.record import metric_record, run_record, variant_record
 from fairtrial.runner.select import Selection, as_shard, chosen_variants, variants_of
 from fairtrial.runner.suite_secrets import register_suite_secrets
 from fairtrial.store.database import store_path, translate_store_errors
-from fairtrial.store.record import MetricRecord, RunRecord, VariantRecord
+from fairtrial.store.record import BaseRecord, MetricRecord, RunRecord, VariantRecord
 from fairtrial.store.staging import StagedRun
 from fairtrial.store.store import Store
 from fairtrial.store.stored_run import StoredRun
-from fairtrial.suite.model import StoredAnswers, Suite
+from fairtrial.suite.model import StoredAnswers, Suite, Variant
 from fairtrial.targets.registry import open_target
 from fairtrial.targets.settings import TargetSettings
 from fairtrial.targets.target import Target
+
+if TYPE_CHECKING:
+    from fairtrial.features.base.bases import Bases
 
 
 @contextmanager
@@ -50,7 +53,7 @@ def prepare(
         stack.enter_context(reads.watching(project.root))
         with translate_store_errors(Path("the temporary folder")):
             staged = stack.enter_context(StagedRun())
-            plan = _Planner(suite, options, store, staged, project).plan(path)
+            plan = _Planner(suite, options, store, staged, project, path, stack).plan()
         yield plan
 
 
@@ -62,12 +65,18 @@ class _Planner:
         store: Store | None,
         staged: StagedRun,
         project: Project,
+        store_path: Path,
+        stack: ExitStack,
     ) -> None:
         self.resumes = self.earlier = None
         if store and options.resume:
-            self.resumes = resume.run_to_resume(store, suite.title, options.run)
+            self.resumes = resume.run_to_resume(store, suite.title, options.run, options.rounds)
             options = options.resuming(self.resumes.record.options)
         if store and options.rescore:
+            if options.base:
+                raise InputError(
+                    "--rescore calls no target, so it takes no --base. A run keeps its own base."
+                )
             self.earlier = store.find(options.rescore)
             options = options.model_copy(update={"rescore": self.earlier.id})
         elif store and options.only_failed:
@@ -85,15 +94,27 @@ class _Planner:
         self.targets: dict[str, Target] = {}
         self.cached: set[str] = set()
         self.dependencies = Dependencies(project, in_workers=bool(options.executor))
+        self.store_path, self.stack = store_path, stack
+        self.base: BaseRecord | None = rescoring and rescoring.base
+        self.base_of: dict[str, str] = {}
+        """For each base variant, the variant that it is the base of."""
 
-    def plan(self, path: Path) -> Plan:
+    def plan(self) -> Plan:
         """Stage the trials, open the judge, describe the run, and decide which run it goes into."""
-        suite, options, staged = self.suite, self.options, self.staged
+        suite, options, staged, path = self.suite, self.options, self.staged, self.store_path
+        self.bases = self._open_bases() if options.base else None
         for index, listing in enumerate(suite.metrics):
             self.metric_set.add(listing, suite.place("metrics", index))
         variants = self._stage_trials()
         services = self._open_judge()
-        record = check_gates(self._record(variants, services), suite, self.metric_set, staged, path)
+        record = self._record(variants, services)
+        if suite.gates or record.base or options.promote or options.stop_early or options.rescore:
+            from fairtrial.runner.gates import check_gates
+
+            rescored = self.earlier.record if self.earlier and options.rescore else None
+            record = check_gates(
+                record, suite, self.metric_set, staged, path, self.targets, rescored
+            )
 
         shard = resumes = replaces = None
         if options.shard:
@@ -128,6 +149,21 @@ class _Planner:
             replaces=replaces,
         )
 
+    def _open_bases(self) -> "Bases":
+        """Check the base out, before any of the change's code is imported and sets variables."""
+        settings = variants_of(self.suite, self.models)
+        names = chosen_variants(settings, self.options.variant) if settings else []
+        began_with = self.resumes and self.resumes.record.base
+        opening = hooks.load(hooks.BASE)(
+            self.suite,
+            {name: settings[name] for name in names},
+            self.options,
+            self.store_path,
+            began_with and began_with.commit,
+        )
+        bases: Bases = self.stack.enter_context(opening)
+        return bases
+
     def _stage_trials(self) -> dict[str, VariantRecord]:
         """Stage the trials from the suite's cases, its logs or an earlier run."""
         if self.earlier and self.options.rescore:
@@ -152,9 +188,15 @@ class _Planner:
         for name in names:
             if not isinstance(each := settings[name], StoredAnswers):
                 self._open_target(name, each)
+        if self.bases:
+            settings = self._add_bases(self.bases, settings, names)
+            names = [*self.base_of, *names]
 
         self.intake.read_cases(suite, self.targets, has_target=bool(settings))
         staged.assign_ids()
+        if self.bases:
+            self.base = self.bases.record(staged)
+            self.notices += self.bases.notices
         self.selection.narrow(staged)
         for name in names:
             if isinstance(each := settings[name], StoredAnswers):
@@ -173,6 +215,24 @@ class _Planner:
         self.dependencies.add_variant(name, settings, target.cache_salt)
         if settings.cache:
             self.cached.add(name)
+
+    def _add_bases(
+        self, bases: "Bases", settings: dict[str, Variant], names: list[str]
+    ) -> dict[str, Variant]:
+        """Open each variant's base, and return the settings with an entry for each base."""
+        added: dict[str, Variant] = {}
+        for name in names:
+            base, opened = bases.name_for(name), bases.open(name, self.targets.get(name))
+            if base in settings:
+                raise InputError(f'--base needs the name "{base}". Rename that variant.')
+            added[base] = opened if isinstance(opened, StoredAnswers) else settings[name]
+            if opened is not None:
+                self.base_of[base] = name
+            if isinstance(opened, Target):
+                self.targets[base] = opened
+                if name in self.cached:
+                    self.cached.add(base)
+        return added | settings
 
     def _stage_answers(self, name: str, settings: StoredAnswers) -> None:
         self.intake.read_answers(name, settings.answers, self.suite.folder)
@@ -209,6 +269,8 @@ class _Planner:
             )
         self.selection.narrow(staged)
         names = chosen_variants(run.record.variants, self.options.variant)
+        of_chosen = (name for name, each in run.record.variants.items() if each.base_of in names)
+        names = list(dict.fromkeys([*of_chosen, *names]))
         staged.keep_trials(names)
         if not staged.count_cases():
             raise InputError(f"run {run.id} has no trace for these cases. Name another run.")
@@ -222,7 +284,7 @@ class _Planner:
 
     def _keep_failures(self, run: StoredRun, variants: dict[str, VariantRecord]) -> None:
         for name in variants:
-            self.staged.drop_trials(name, except_ids=run.failed_cases(name))
+            self.staged.drop_trials(name, except_ids=run.failed_cases(self.base_of.get(name, name)))
         if not self.staged.count_cases():
             raise InputError(
                 f"--only-failed: none of these cases failed in run {run.id}. Leave the flag out."
@@ -234,12 +296,15 @@ class _Planner:
 
     def _variants(self, names: list[str]) -> dict[str, VariantRecord]:
         self.staged.keep_trials(names)
-        return {
+        variants = {
             name: variant_record(self.targets[name])
             if name in self.targets
             else VariantRecord(fingerprint=f"{self.intake.stored[name]:016x}")
             for name in names
         }
+        for base, name in self.base_of.items():
+            variants[base] = variants[base].model_copy(update={"base_of": name})
+        return variants
 
     def _record(self, variants: dict[str, VariantRecord], services: JudgeContext) -> RunRecord:
         suite = self.suite
@@ -260,6 +325,7 @@ class _Planner:
             judge=services.judge_name,
             judge_scope=services.ctx.cache_scope,
             audit=self._audit(),
+            base=self.base,
             cases=self.staged.count_cases(),
             scenarios=self.intake.scenarios,
             options=self.options.to_store(),

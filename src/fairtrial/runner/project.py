@@ -12,6 +12,7 @@ from pathlib import Path
 from fairtrial.core import reads
 from fairtrial.core.jsontext import fingerprint
 from fairtrial.formats.cases import CaseFile
+from fairtrial.formats.env_files import env_files
 from fairtrial.store.manifests import Dependency
 from fairtrial.suite.model import Suite
 
@@ -69,8 +70,7 @@ class Project:
         ours = islice(filter(self._may_be_the_system, listed), 10 * MOST_FILES)
         by_nearness = sorted(ours, key=lambda path: (not path.is_relative_to(self.folder), path))
         # Git ignores it, and it often names the model.
-        settings = {each / ".env" for each in (self.folder, self.root)}
-        return [str(path) for path in (*by_nearness[:MOST_FILES], *filter(Path.is_file, settings))]
+        return [str(path) for path in (*by_nearness[:MOST_FILES], *env_files(self.folder))]
 
     def files_named(self, names: Collection[str], beside: Path) -> Iterator[str]:
         """Yield the project's files that a module in the folder `beside` could mean."""

@@ -1,5 +1,6 @@
 """Select a run's cases, variants and shard from its options."""
 
+import os
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable
@@ -11,7 +12,7 @@ from fairtrial.core.errors import InputError, did_you_mean
 from fairtrial.core.jsontext import as_text
 from fairtrial.core.numbers import count_of
 from fairtrial.core.reads import late_imports
-from fairtrial.core.usercode import modules_in
+from fairtrial.core.usercode import import_root, modules_in
 from fairtrial.runner.options import RunOptions
 from fairtrial.store.record import RunRecord
 from fairtrial.store.staging import StagedRun
@@ -122,20 +123,20 @@ def no_such_variant(name: str, names: Collection[str]) -> str:
 def _check_neighbours(variants: Iterable[Variant], folder: Path) -> None:
     """Refuse a late import of a module name that the folders of two variants share."""
     named = (each.function for each in variants if isinstance(each, FunctionSettings))
-    files = [folder / name.rpartition(":")[0] for name in named if isinstance(name, str)]
-    folders = {file.parent.resolve(): file.parent for file in files if file.is_file()}
+    roots = (import_root(name, folder) for name in named if isinstance(name, str))
+    folders = list(dict.fromkeys(filter(None, roots)))
     if len(folders) < 2:
         return
     modules = Counter(name for each in folders for name in modules_in(each))
     shared = {name for name, count in modules.items() if count > 1}
-    for each in folders.values():
+    for each in folders:
         packages = (file for name in shared for file in (each / name).rglob("*.py"))
         for file in (*each.glob("*.py"), *packages):
             for name, line in late_imports(file, shared):
                 raise InputError(
                     f'two variants each have a module "{name}", and this import could get the '
                     "other's. Move it to the top of the file, or run each variant as a command.",
-                    f"{file}:{line}",
+                    f"{folder / os.path.relpath(file, folder.resolve())}:{line}",
                 )
 
 

@@ -1,6 +1,7 @@
 """Define a run's two tasks, playing and scoring, which are all that a cluster takes over."""
 
-from collections.abc import Awaitable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from functools import partial
 from typing import Protocol
 
 from fairtrial.core.case import Case
@@ -13,13 +14,19 @@ from fairtrial.metrics.scoring import score_trace
 from fairtrial.runner.plan import Plan
 from fairtrial.targets.play import play
 
+Player = Callable[[Case], Awaitable[Trace]]
+
 
 class WorkersLost(FairtrialError):
     """No worker is left to run a task. The run stops, and can be resumed."""
 
 
 class Tasks(Protocol):
-    """Plays and scores. Errors: only `AccessDenied`, `StoreError`, `WorkersLost`, cancellation."""
+    """Plays and scores.
+
+    The only errors are `AccessDenied`, `StoreError`, `WorkersLost`, cancellation and, from a base
+    that reaches for the change's files, `InputError`.
+    """
 
     notices: list[str]
     """What the run's report should say of how its tasks went."""
@@ -30,8 +37,19 @@ class Tasks(Protocol):
     def play(self, variant: str, case: Case) -> Awaitable[Trace]: ...
 
     def score(
-        self, metrics: Sequence[BoundMetric], case: Case, trace: Trace, rivals: Mapping[str, Trace]
+        self,
+        metrics: Sequence[BoundMetric],
+        case: Case,
+        trace: Trace,
+        rivals: Mapping[str, Trace],
+        replay: int = 0,
     ) -> Awaitable[dict[str, Score]]: ...
+
+
+def own_players(plan: Plan) -> dict[str, Player]:
+    """Return the players of the variants that play their own trials, as a base's process does."""
+    found = {name: getattr(each.system, "play_trial", None) for name, each in plan.targets.items()}
+    return {name: player for name, player in found.items() if player}
 
 
 class LocalTasks:
@@ -39,16 +57,23 @@ class LocalTasks:
 
     def __init__(self, plan: Plan) -> None:
         self.notices: list[str] = []
-        self._targets = plan.targets
+        ordinary = {name: partial(play, target) for name, target in plan.targets.items()}
+        self._players: dict[str, Player] = {**ordinary, **own_players(plan)}
         self._ctx = plan.services.ctx
 
     def cache_in(self, cache: ReplyCache) -> None:
         self._ctx = self._ctx.model_copy(update={"cache": cache})
 
     def play(self, variant: str, case: Case) -> Awaitable[Trace]:
-        return play(self._targets[variant], case)
+        return self._players[variant](case)
 
     def score(
-        self, metrics: Sequence[BoundMetric], case: Case, trace: Trace, rivals: Mapping[str, Trace]
+        self,
+        metrics: Sequence[BoundMetric],
+        case: Case,
+        trace: Trace,
+        rivals: Mapping[str, Trace],
+        replay: int = 0,
     ) -> Awaitable[dict[str, Score]]:
-        return score_trace(metrics, case, trace, self._ctx, rivals)
+        ctx = self._ctx.model_copy(update={"replay": replay}) if replay else self._ctx
+        return score_trace(metrics, case, trace, ctx, rivals)

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from fairtrial.core.concurrency import in_thread
 from fairtrial.core.errors import InputError, describe, missing_extra
 from fairtrial.runner.plan import Plan
+from fairtrial.runner.tasks import own_players
 
 if TYPE_CHECKING:
     from fairtrial.features.cluster.pool import Pool
@@ -54,7 +55,7 @@ async def open_pool(plan: Plan) -> AsyncIterator["Pool"]:
         # A cluster's workers may be out of our reach, so the scheduler passes our calls on.
         client = await _connect(address, direct_to_workers=bool(workers))
         stack.push_async_callback(_close, client.close)
-        pool = Pool(client, payload, divides_caps=has_shared_caps(plan))
+        pool = Pool(client, payload, divides_caps=has_shared_caps(plan), players=own_players(plan))
         stack.push_async_callback(pool.aclose)
         await pool.start()
         yield pool

@@ -25,7 +25,7 @@ from fairtrial.features.cluster.shared import DriverServices, SingleFlight
 from fairtrial.features.cluster.worker import WorkerActor
 from fairtrial.features.cluster.worker_setup import CapShare, WorkerPayload
 from fairtrial.metrics.binding import BoundMetric
-from fairtrial.runner.tasks import WorkersLost
+from fairtrial.runner.tasks import Player, WorkersLost
 
 WAIT_SECONDS = 60.0
 """How long a run waits with no worker at all."""
@@ -123,11 +123,20 @@ class _Worker:
 class Pool:
     """Runs `Tasks` on a cluster's workers, including workers that join later."""
 
-    def __init__(self, client: Any, payload: WorkerPayload, *, divides_caps: bool) -> None:
+    def __init__(
+        self,
+        client: Any,
+        payload: WorkerPayload,
+        *,
+        divides_caps: bool,
+        players: Mapping[str, Player] | None = None,
+    ) -> None:
         self.notices: list[str] = []
         self._client = client
         self._payload = payload
         self._divides_caps = divides_caps
+        self._players = players or {}
+        """The variants that are not for the workers to play."""
         self._replies = SingleFlight()
         self._workers: dict[str, _Worker] = {}
         self._active: list[_Worker] = []
@@ -160,6 +169,8 @@ class Pool:
         await asyncio.gather(*(worker.aclose() for worker in self._workers.values()))
 
     async def play(self, variant: str, case: Case) -> Trace:
+        if variant in self._players:
+            return await self._players[variant](case)
         worker, result = await self._run(case, "play", variant, case)
         trace: Trace = result
         if trace.status == "failed" and trace.failures:
@@ -171,12 +182,17 @@ class Pool:
         return trace
 
     async def score(
-        self, metrics: Sequence[BoundMetric], case: Case, trace: Trace, rivals: Mapping[str, Trace]
+        self,
+        metrics: Sequence[BoundMetric],
+        case: Case,
+        trace: Trace,
+        rivals: Mapping[str, Trace],
+        replay: int = 0,
     ) -> dict[str, Score]:
         names = [metric.name for metric in metrics]
         if not any("rivals" in metric.definition.needs for metric in metrics):
             rivals = {}
-        worker, result = await self._run(case, "score", names, case, trace, rivals)
+        worker, result = await self._run(case, "score", names, case, trace, rivals, replay)
         scores: dict[str, Score] = result
         for name, score in scores.items():
             if score.status == "error" and (reason := worker.explain_unsent_file(score.reason)):

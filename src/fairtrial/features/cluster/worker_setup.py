@@ -73,9 +73,8 @@ def make_payload(plan: Plan) -> WorkerPayload:
         sources = [getattr(source, "path", None) for source in (suite.cases, suite.traces)]
         read_here = [suite.folder / path for path in sources if isinstance(path, str | Path)]
         files = pack(suite.folder, plan.store_path, read_here)
-    return WorkerPayload(
-        suite.folder.resolve(), files, code, plan.record, tuple(plan.targets), plan.concurrency
-    )
+    played = tuple(name for name in plan.targets if name in variants)  # A base plays itself.
+    return WorkerPayload(suite.folder.resolve(), files, code, plan.record, played, plan.concurrency)
 
 
 def has_shared_caps(plan: Plan) -> bool:
