@@ -12,17 +12,16 @@ from pathlib import Path
 from typing import Any, Literal, Self, TypeVar, cast, overload
 
 from fairtrial.capture import writer
+from fairtrial.capture.calls import ToolCallInFlight, snapshot
+from fairtrial.capture.patches import HTTP
 from fairtrial.capture.redaction import RedactHook
 from fairtrial.capture.scope import (
     Capture,
     Scope,
-    ToolCallInFlight,
-    check_provider,
     current_scope,
     error_message,
     listen_to_otel,
     new_ids,
-    snapshot,
     within,
 )
 from fairtrial.capture.session import listeners
@@ -52,6 +51,7 @@ def record(
     to: str | os.PathLike[str] | Literal[False] | None = None,
     redact: RedactHook | None = None,
     tracer_provider: Any = None,
+    capture: bool = True,
 ) -> "Recording":
     """Record the model and tool calls of a `with` or `async with` block, or of a function.
 
@@ -65,6 +65,7 @@ def record(
         to: The log: by default `recordings.jsonl` beside the store. `False` writes none.
         redact: A function that takes each text before it is written, and returns a replacement.
         tracer_provider: An OpenTelemetry provider to listen to, besides the global one.
+        capture: Whether to watch the requests that SDKs send to models.
 
     Example:
         >>> with fairtrial.record(tool="support", intent="Where is my order?") as recording:
@@ -72,14 +73,17 @@ def record(
         >>> recording.trace.answer
         'It ships today.'
     """
-    check_provider(tracer_provider)
+    if tracer_provider is not None and not hasattr(tracer_provider, "add_span_processor"):
+        raise InputError(
+            f"a {type(tracer_provider).__name__} takes no span processor. "
+            "Pass an opentelemetry.sdk.trace.TracerProvider as tracer_provider."
+        )
     if redact is not None and (not callable(redact) or is_async(redact)):
         raise InputError("`redact` is a plain function from text to text. Pass one.")
     if not (to is None or to is False or isinstance(to, str | os.PathLike)):
         raise InputError("`to` is the path of a log. Pass one, or False to write none.")
-    return Recording(
-        tool, scenario, variant, intent, setup_context, reference, to, redact, tracer_provider
-    )
+    labels = tool, scenario, variant, intent, setup_context, reference
+    return Recording(*labels, to, redact, tracer_provider, capture)
 
 
 def current_recording() -> "Recording | None":
@@ -107,6 +111,7 @@ class Recording:
     _to: str | os.PathLike[str] | Literal[False] | None = None
     _redact: RedactHook | None = None
     _provider: Any = None
+    _sees_http: bool = True
 
     _output: dict[str, Any] = field(default_factory=dict, init=False)
     _capture: Capture = field(default_factory=Capture, init=False)
@@ -171,12 +176,17 @@ class Recording:
             (*outer.captures, self._capture) if outer else (self._capture,),
             recording=self,
             tool=outer.tool if outer else None,
+            trial=outer.trial if outer else None,
         )
+        self._capture.sees_http = self._sees_http
+        if self._sees_http:
+            with _log_errors():
+                self._stack.enter_context(HTTP)
         with _log_errors():
             listen_to_otel(self._provider)
         with _log_errors():  # Now, since the block may change the working folder.
             self._path = _log_path(self._to)
-        if outer is None and listeners:
+        if listeners and not (outer and outer.recording):
             listeners[-1](self)
         self._stack.enter_context(within(self._scope))
         self._start_ns = time.time_ns()

@@ -6,13 +6,15 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from fairtrial.capture.scope import LiveSpan, ModelCallInFlight, error_message
+from fairtrial.capture.calls import ModelCallInFlight
+from fairtrial.capture.scope import LiveSpan, error_message
 from fairtrial.clients.outages import find_outage
 from fairtrial.core.errors import CallTimedOut, Unavailable
 from fairtrial.core.jsontext import as_text
 from fairtrial.core.trace import Failure, Message, Status, Trace
 from fairtrial.logs.span import Span
 from fairtrial.logs.spans import span_trial
+from fairtrial.logs.spans.conventions import SEEN
 from fairtrial.logs.values import dig, parsed
 
 _ROOT = "recording"
@@ -54,9 +56,16 @@ class Captured:
     """A recording's calls as they stood when it ended."""
 
     spans: Sequence[Span]
-    retries: Sequence[Failure]
+    failures: Sequence[Failure]
+    """Of the requests that were seen. Only the last request's is not marked as recovered."""
     start_ns: int
     end_ns: int
+
+    @property
+    def outage(self) -> Failure | None:
+        """Return the last model call's failure, if it was an outage."""
+        ends = (one for one in self.failures[-1:] if not one.recovered)
+        return next((one for one in ends if one.kind == "unavailable"), None)
 
     @classmethod
     def of(cls, calls: Sequence[tuple[LiveSpan, str | None]], start: int, end: int) -> "Captured":
@@ -68,12 +77,28 @@ class Captured:
             own = span.parent_id in tools and tools[span.parent_id] == tool
             parent = span.parent_id if own else tool if tool in tools else _ROOT
             spans.append(replace(span, parent_id=parent))
-        ours = (call for call, _ in calls if isinstance(call, ModelCallInFlight))
-        return cls(spans, [retry for call in ours for retry in call.retries], start, end)
+        failures: list[Failure] = []
+        last = None
+        for (call, _), (span, _) in zip(calls, read, strict=True):
+            if isinstance(call, ModelCallInFlight):
+                retries, failure = call.retries, call.outage
+            elif SEEN in span.attributes:
+                retries, failure = (), span.attributes[SEEN].failure
+            else:
+                continue
+            failures += [last.model_copy(update={"recovered": True})] if last else []
+            failures += retries
+            last = failure
+        return cls(spans, [*failures, last] if last else failures, start, end)
 
     def trace(self, intent: Any, output: dict[str, Any], failure: Failure | None) -> Trace:
         trace = self._of_spans()
-        failures, status = [*self.retries, *trace.failures], trace.status
+        failures, status = [*self.failures, *trace.failures], trace.status
+        if outage := self.outage:  # Whatever the application made of it, it had no model.
+            failure = failure if failure and failure.kind != "error" else outage
+            failures = [one for one in failures if one is not outage]
+        elif any(not one.recovered for one in self.failures):
+            status = "failed"
         if failure is None and "answer" in output:  # The application got past them.
             failures = [one.model_copy(update={"recovered": True}) for one in failures]
             status = "ok"
@@ -92,6 +117,8 @@ class Captured:
         """Return the first model that was requested, since a failed call has no other name."""
         for span in self.spans:
             given = span.attributes
+            if (seen := given.get(SEEN)) and seen.request and seen.asked_for:
+                return str(seen.asked_for)
             operation = given.get("gen_ai.operation.name") or given.get("openinference.span.kind")
             asked = dig(parsed(given.get("llm.invocation_parameters")), "model")
             name = given.get("gen_ai.request.model") or given.get("llm.request.model_name") or asked

@@ -73,6 +73,9 @@ class CallBudget(Protocol):
 
     async def reserve(self, quote: Quote) -> int: ...
 
+    def reserve_now(self, quote: Quote) -> int:
+        """Do as `reserve`, from any thread and without waiting."""
+
     def release(self, ticket: int, paid: Sequence[Usage] | None) -> None: ...
 
 
@@ -98,11 +101,31 @@ class Meter:
             if self.budget:
                 self.budget.release(ticket, paid)
 
+    def admit(self, quote: Callable[[], Quote]) -> Callable[[Usage | None], None]:
+        """Admit a call that an app sends itself, from any thread, or raise `BudgetSpent`.
+
+        Returns the function that charges it, which takes `None` for a call that is not billed.
+        """
+        ticket = self.budget.reserve_now(quote()) if self.budget else 0
+
+        def charge(usage: Usage | None) -> None:
+            paid = [] if usage is None else [usage]
+            self.paid += paid
+            if self.budget:
+                self.budget.release(ticket, paid)
+
+        return charge
+
+
+def current_meter() -> Meter | None:
+    """Return the innermost meter, if there is one."""
+    return next((each for each in reversed(WATCHERS.get()) if isinstance(each, Meter)), None)
+
 
 def current_budget() -> CallBudget | None:
     """Return the budget of the innermost meter, if there is a meter."""
-    meters = (watcher for watcher in reversed(WATCHERS.get()) if isinstance(watcher, Meter))
-    return next((meter.budget for meter in meters), None)
+    meter = current_meter()
+    return meter and meter.budget
 
 
 def timed_out_attempts(outcome: object) -> list[Usage]:

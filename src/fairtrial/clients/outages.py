@@ -104,9 +104,9 @@ def reports_outage(words: str, code: object = None) -> bool:
     if _OUTAGE_CODE.fullmatch(str(code)):
         return True
     if isinstance(code, int):
-        return _is_outage_status(code, words, from_a_model=True)
+        return is_outage_status(code, words, from_a_model=True)
     if said := _STATUS_IN_WORDS.search(words):
-        return _is_outage_status(int(said["status"]), words, from_a_model=bool(said["models"]))
+        return is_outage_status(int(said["status"]), words, from_a_model=bool(said["models"]))
     return bool(_OUTAGE_WORDS.search(words) or _NO_KEY.search(words))
 
 
@@ -138,11 +138,11 @@ def _verdict(error: BaseException) -> bool | None:
     if from_a_model and any(_OUTAGE_CODE.fullmatch(str(code)) for code in codes):
         return True
     if (status := _status_of(error)) is not None:
-        return _is_outage_status(status, _body_of(error) or words, from_a_model)
+        return is_outage_status(status, _body_of(error) or words, from_a_model)
     return None
 
 
-def _is_outage_status(status: int, body: str, from_a_model: bool) -> bool:
+def is_outage_status(status: int, body: str, from_a_model: bool) -> bool:
     """Another server's 500 may be the system's own backend crashing, as with an `http` target."""
     if status < 400 or status in _CALLERS_STATUSES or (status == 500 and not from_a_model):
         return False

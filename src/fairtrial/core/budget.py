@@ -17,6 +17,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 from fairtrial.core.errors import AccessDenied
 from fairtrial.core.numbers import money
+from fairtrial.core.stopwatch import off_the_clock
 from fairtrial.core.usage import Usage
 
 T = TypeVar("T")
@@ -282,7 +283,8 @@ class Budget:
             heapq.heappush(queue, waiter)
             self._wake()
         try:
-            result: T = await asyncio.shield(asyncio.wrap_future(waiter.future))
+            with off_the_clock():
+                result: T = await asyncio.shield(asyncio.wrap_future(waiter.future))
         except asyncio.CancelledError:
             with self._lock:
                 if not waiter.future.cancel() and not waiter.future.exception():
@@ -333,10 +335,7 @@ class ChildBudget:
         try:
             if self._reports_cost:
                 # The work has its room already, and a wait would count against its time limit.
-                with parent._lock:
-                    ticket = parent._admit_call(quote, may_wait=False)
-                assert ticket is not None
-                return ticket
+                return self.reserve_now(quote)
             if (costs := self._costs) and costs.is_free is not False:
                 with parent._lock:
                     costs.is_free = not quote.dollars
@@ -350,6 +349,17 @@ class ChildBudget:
         except BudgetSpent as refusal:
             self.refusal = refusal
             raise
+
+    def reserve_now(self, quote: Quote) -> int:
+        """Return the ticket for a call that cannot wait for room, or raise `BudgetSpent`."""
+        try:
+            with self._parent._lock:
+                ticket = self._parent._admit_call(quote, may_wait=False)
+        except BudgetSpent as refusal:
+            self.refusal = refusal
+            raise
+        assert ticket is not None
+        return ticket
 
     def release(self, ticket: int, paid: Sequence[Usage] | None) -> None:
         """End a call. `paid` has a `Usage` for each attempt that may be billed."""

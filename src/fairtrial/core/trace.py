@@ -71,6 +71,8 @@ class ModelCall(_Step):
     """From the request to the first text, thinking or tool call, if the reply was streamed."""
     params: dict[str, Any] = Field(default_factory=dict)
     """The request's settings, such as `temperature`, where the call was captured."""
+    price_is_final: bool = False
+    """True if the call was priced from its whole reply, which says more than the model's name."""
 
 
 class ToolCall(_Step):

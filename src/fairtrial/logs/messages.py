@@ -98,8 +98,9 @@ class Transcriber:
         self._waiting: list[_Waiting] = []
         self._prompts: set[tuple[str, str]] = set()
         self._last_request: list[Utterance] | None = None
+        self._old_results: set[tuple[str | None, str]] = set()
 
-    def add(self, said: Utterance, **times: float | None) -> str | None:
+    def add(self, said: Utterance, **times: Any) -> str | None:
         """Add a message with its results, model call and tool calls, and return its step id."""
         if said.role != "assistant":
             self.add_results(said.results)
@@ -126,7 +127,7 @@ class Transcriber:
             if not self.answer(result):
                 self.answer(result, self.call(Call(result.name or "unknown")))
 
-    def add_model_call(self, reply: Utterance, **times: float | None) -> str:
+    def add_model_call(self, reply: Utterance, **times: Any) -> str:
         """Add the model call behind a reply."""
         return self.builder.model_call(
             model=reply.model,
@@ -183,6 +184,30 @@ class Transcriber:
                     continue
             self._prompts.add((said.role, said.text))
             self.add(said)
+
+    def add_unseen(self, request: list[Utterance]) -> None:
+        """Add what no step shows yet of a request, which may belong to any of an app's chats.
+
+        The tool calls in a request are old news: each was added with the reply that asked for it.
+        """
+        is_first, self._last_request = self._last_request is None, request
+        if is_first:
+            steps = self.builder.steps
+            self._prompts |= {(one.role, one.text) for one in steps if one.kind == "message"}
+        replies = [index for index, said in enumerate(request) if said.role == "assistant"]
+        latest = replies[-1] + 1 if replies else 0
+        for index in (*range(latest, len(request)), *range(latest)):
+            for result in request[index].results:
+                # Only an id tells an earlier result from that of a new call to the same tool.
+                known = result.id, result.content
+                if index >= latest or (result.id and known not in self._old_results):
+                    self._old_results.add(known)
+                    self.answer(result)
+        for said in request:
+            shown = said.role, said.text or "".join(said.images)
+            if shown[1] and shown not in self._prompts and (is_first or said.role != "assistant"):
+                self._prompts.add(shown)
+                self.add(Utterance(said.role, said.text, said.images))
 
     def _image(self, url: str) -> Image:
         header, found, data = url.partition(";base64,")

@@ -2,16 +2,16 @@
 
 import asyncio
 import itertools
-from collections.abc import AsyncIterator, Hashable, Iterator, Sequence
+from collections.abc import AsyncIterator, Coroutine, Hashable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, field
 
 from fairtrial.clients.middleware import CallBudget
-from fairtrial.core.budget import Quote
+from fairtrial.core.budget import BudgetSpent, Quote
 from fairtrial.core.errors import CallFailed
 from fairtrial.core.secrets import redact
 from fairtrial.core.usage import UNKNOWN_USAGE, Replies, ReplyCache, Usage
-from fairtrial.features.cluster.rpc import Channel
+from fairtrial.features.cluster.rpc import Channel, ChannelClosed
 
 
 @dataclass(slots=True)
@@ -60,8 +60,8 @@ class DriverServices:
         self._replies = replies
         self._claim_ids: set[int] = set()
         self._budget_ids = itertools.count()
-        self._budgets: dict[int, tuple[CallBudget, set[int]]] = {}
-        """For each task under a cost cap, its budget and the tickets of its calls in flight."""
+        self._budgets: dict[int, tuple[CallBudget, dict[int, int]]] = {}
+        """For each task under a cap, its budget and its calls' tickets by the worker's numbers."""
 
     async def claim(self, claim_id: int, keys: list[str]) -> Replies:
         self._claim_ids.add(claim_id)
@@ -83,11 +83,12 @@ class DriverServices:
     def lending(self, budget: CallBudget) -> Iterator[int]:
         """Yield an id by which the worker may draw on the budget during the block."""
         budget_id = next(self._budget_ids)
-        self._budgets[budget_id] = (budget, set())
+        self._budgets[budget_id] = (budget, {})
         try:
             yield budget_id
         finally:
-            for ticket in self._budgets.pop(budget_id)[1]:  # A lost call may still be billed.
+            # A lost call may still be billed.
+            for ticket in self._budgets.pop(budget_id)[1].values():
                 budget.release(ticket, [UNKNOWN_USAGE])
 
     async def reserve_call(self, budget_id: int, quote: Quote) -> int:
@@ -95,16 +96,21 @@ class DriverServices:
             budget, tickets = self._budgets[budget_id]
             ticket = await budget.reserve(quote)
             if budget_id in self._budgets:
-                tickets.add(ticket)
+                tickets[ticket] = ticket
                 return ticket
             budget.release(ticket, None)
         raise CallFailed("its trial has ended")
 
+    async def reserve_now(self, budget_id: int, number: int, quote: Quote) -> None:
+        if budget_id in self._budgets:
+            budget, tickets = self._budgets[budget_id]
+            tickets[number] = budget.reserve_now(quote)
+
     async def release_call(self, budget_id: int, ticket: int, paid: Sequence[Usage] | None) -> None:
         if budget_id in self._budgets:
             budget, tickets = self._budgets[budget_id]
-            tickets.remove(ticket)
-            budget.release(ticket, paid)
+            if ticket in tickets:  # A call that was refused too late is charged with its trace.
+                budget.release(tickets.pop(ticket), paid)
 
 
 class RemoteCache:
@@ -126,15 +132,52 @@ class RemoteCache:
         await self._channel.call("put", {key: redact(text) for key, text in replies.items()}, spent)
 
 
-@dataclass(frozen=True, slots=True)
 class RemoteBudget:
-    """A worker's proxy for one task's `ChildBudget`."""
+    """A worker's proxy for one task's `ChildBudget`. It is made on the channel's event loop."""
 
-    channel: Channel
-    budget_id: int
+    def __init__(self, channel: Channel, budget_id: int) -> None:
+        self._channel = channel
+        self._budget_id = budget_id
+        self._loop = asyncio.get_running_loop()
+        self._own_tickets = itertools.count(-1, -1)
+        self._refusal: BudgetSpent | None = None
+        self._asking: set[asyncio.Task[None]] = set()
 
     async def reserve(self, quote: Quote) -> int:
-        return int(await self.channel.call("reserve_call", self.budget_id, quote))
+        return int(await self._channel.call("reserve_call", self._budget_id, quote))
+
+    def reserve_now(self, quote: Quote) -> int:
+        """Let a call go while the driver is asked. A refusal then stops the task's next call.
+
+        The caller may be blocking the very loop that would read the driver's answer.
+        """
+        if self._refusal is not None:
+            raise BudgetSpent(str(self._refusal))
+        ticket = next(self._own_tickets)
+        self._soon(self._ask("reserve_now", ticket, quote))
+        return ticket
 
     def release(self, ticket: int, paid: Sequence[Usage] | None) -> None:
-        self.channel.notify("release_call", self.budget_id, ticket, paid)
+        if ticket < 0:
+            self._soon(self._ask("release_call", ticket, paid))
+        else:
+            self._channel.notify("release_call", self._budget_id, ticket, paid)
+
+    def _soon(self, asking: Coroutine[None, None, None]) -> None:
+        def start() -> None:
+            task = self._loop.create_task(asking)
+            self._asking.add(task)
+            task.add_done_callback(self._asking.discard)
+
+        try:
+            self._loop.call_soon_threadsafe(start)
+        except RuntimeError:  # The run is over.
+            asking.close()
+
+    async def _ask(self, method: str, *arguments: object) -> None:
+        try:
+            await self._channel.call(method, self._budget_id, *arguments)
+        except BudgetSpent as refusal:
+            self._refusal = refusal
+        except ChannelClosed:
+            pass

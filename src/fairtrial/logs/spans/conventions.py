@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from fairtrial.core.jsontext import as_text
+from fairtrial.core.trace import Failure
 from fairtrial.core.usage import Usage
 from fairtrial.logs.messages import Call, Result, Utterance, result_text, speaker
 from fairtrial.logs.span import Span
@@ -12,6 +13,9 @@ from fairtrial.logs.values import Json, dig, first_of, number, parsed
 from fairtrial.logs.vendors import is_messages, read_messages
 
 Attributes = Mapping[str, Any]
+
+SEEN = "fairtrial.seen"
+"""The attribute that holds a `SeenCall`, in a span that was made in this process."""
 
 _MODEL_OPERATIONS = ("chat", "generate_content", "text_completion", "completion", "call_llm")
 _OTHER_OPERATIONS = ("embeddings", "embedding", "rerank", "create_agent", "task")
@@ -63,8 +67,32 @@ class Activity:
     documents: list[str] = field(default_factory=list)
 
 
+@dataclass(slots=True)
+class SeenCall(Activity):
+    """A model call that was read from its HTTP request and reply."""
+
+    asked_for: str | None = None
+    failure: Failure | None = None
+    """Its kind is `unavailable` for an outage."""
+    is_billed: bool = True
+    details: Json = field(default_factory=dict)
+    """More fields of its `ModelCall`."""
+
+    @property
+    def paid(self) -> Usage | None:
+        """Return the priced usage, or `None` if the request was turned down and so not billed."""
+        return self.usage if self.is_billed else None
+
+    @property
+    def outage(self) -> str | None:
+        """Return the provider's error, if the call met an outage."""
+        return self.failure.message if self.failure and self.failure.kind == "unavailable" else None
+
+
 def read_activity(span: Span) -> Activity | None:
     """Return a span's activity, or `None` unless it is a model, tool, agent or retrieval span."""
+    if isinstance(seen := span.attributes.get(SEEN), SeenCall):
+        return seen
     if _OPENINFERENCE_KIND in span.attributes:
         return _openinference_activity(span)
     return _genai_activity(span)

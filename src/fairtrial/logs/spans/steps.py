@@ -10,7 +10,7 @@ from fairtrial.core.trace import TraceBuilder
 from fairtrial.core.usage import Usage
 from fairtrial.logs.messages import Call, Result, Transcriber, Utterance, stop_of
 from fairtrial.logs.span import Span
-from fairtrial.logs.spans.conventions import Activity, read_activity
+from fairtrial.logs.spans.conventions import Activity, SeenCall, read_activity
 from fairtrial.logs.trials import failure_from, logged_trial, status_of
 from fairtrial.logs.values import expecting, first_of
 
@@ -22,13 +22,8 @@ def span_trial(spans: Sequence[Span], place: str, answer: Any = None) -> Trial |
 
     The spans may come in any order, with repeats. Raises `InputError` for a malformed span.
     """
-    builder, tree = TraceBuilder(), _Tree(spans)
-    writer = _Writer(builder, tree)
-    for span, activity in tree.distinct_activities():
-        with expecting(f'span "{span.name}"'):
-            writer.add(span, activity)
-    writer.finish()
-    documents = writer.documents
+    builder = TraceBuilder()
+    documents = write_spans(builder, spans)
     if not builder.steps and not documents and all(map(_is_plain, spans)):
         return None
     if not any(step.kind == "message" for step in builder.steps):
@@ -49,6 +44,17 @@ def span_trial(spans: Sequence[Span], place: str, answer: Any = None) -> Trial |
     return logged_trial(trace, place, case_id=spans[0].trace_id, variant=variant)
 
 
+def write_spans(builder: TraceBuilder, spans: Sequence[Span]) -> list[str]:
+    """Add the steps and failures of some spans, and return the documents that they retrieved."""
+    tree = _Tree(spans)
+    writer = _Writer(builder, tree)
+    for span, activity in tree.distinct_activities():
+        with expecting(f'span "{span.name}"'):
+            writer.add(span, activity)
+    writer.finish()
+    return writer.documents
+
+
 class _Tree:
     """The spans in the order they started, with what each means."""
 
@@ -60,6 +66,25 @@ class _Tree:
             with expecting(f'span "{span.name}"'):
                 if activity := read_activity(span):
                     self.activities[span.span_id] = activity
+        seen = [key for key, found in self.activities.items() if isinstance(found, SeenCall)]
+        if 0 < len(seen) < len(self.activities):
+            for span_id in list(self.activities):
+                if any(self._describes(span_id, one) for one in seen):
+                    del self.activities[span_id]
+
+    def _describes(self, span_id: str, seen_id: str) -> bool:
+        """Return whether a span tells of a request that was seen, or of the call that sent it.
+
+        Many instrumentations never make their span the current one, so parents do not show this.
+        """
+        span, told, seen = self.spans[span_id], self.activities[span_id], self.activities[seen_id]
+        if told.kind != "model" or isinstance(told, SeenCall):
+            return False
+        counts = {told.usage.output_tokens, seen.usage.output_tokens}
+        sent = self.spans[seen_id]
+        is_during = span.start_ns <= sent.start_ns <= (span.end_ns or sent.start_ns)
+        is_inside = any(outer == span_id for outer, _ in self.ancestors(sent))
+        return is_inside or (is_during and (None in counts or len(counts) == 1))
 
     def ancestors(self, span: Span) -> Iterator[tuple[str, Activity]]:
         """Yield the activities around a span, nearest first, up to and including the first tool."""
@@ -139,7 +164,9 @@ class _Writer:
         self._shows_requests = any(activity.request for activity in tree.activities.values())
 
     def add(self, span: Span, activity: Activity) -> None:
-        if activity.kind == "model":
+        if isinstance(activity, SeenCall):
+            self._seen(span, activity, self._thread(span).transcriber)
+        elif activity.kind == "model":
             self._model(span, activity, self._thread(span))
         elif activity.call:
             self._tool(span, activity.call, activity.result, self._thread(span))
@@ -168,6 +195,17 @@ class _Writer:
             transcriber = Transcriber(self.builder, agent, self._tool_steps.get(tool))
             self._threads[tool] = _Thread(transcriber)
         return self._threads[tool]
+
+    def _seen(self, span: Span, call: SeenCall, transcriber: Transcriber) -> None:
+        """Add a request that was seen. Whoever saw it adds its failure."""
+        transcriber.add_unseen(call.request)
+        if not call.is_billed:
+            return
+        self.builder.captured.add("tool_call")
+        reply = call.reply or Utterance("assistant")
+        reply.model, reply.usage, reply.stop = call.name, call.usage, call.stop
+        add = transcriber.add if call.reply else transcriber.add_model_call
+        add(reply, **self._times(span), **call.details)
 
     def _model(self, span: Span, activity: Activity, thread: _Thread) -> None:
         transcriber, times = thread.transcriber, self._times(span)

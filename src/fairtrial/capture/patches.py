@@ -1,0 +1,275 @@
+"""Patch threads and HTTP libraries while a run or a recording needs it, and put them back after.
+
+No library is imported here. One that the app imports later is patched as its import ends.
+"""
+
+import asyncio
+import functools
+import os
+import queue
+import sys
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import ContextVar
+from importlib.machinery import ModuleSpec
+from importlib.util import find_spec
+from types import ModuleType
+from typing import Any
+
+from fairtrial.capture.scope import SCOPE
+from fairtrial.clients.middleware import WATCHERS
+from fairtrial.core.score import SCORING
+
+Wrap = Callable[[Any], Callable[..., Any]]
+"""Makes a method's replacement from the method."""
+
+
+class Patches:
+    """A set of patches, which are in place for as long as anyone holds them.
+
+    Use it in `with`, or call `hold` and `release`.
+    """
+
+    def __init__(self, apply: Callable[["Patches"], None]) -> None:
+        self._apply = apply
+        self._holders = 0
+        self._undo: list[Callable[[], object]] = []
+        self._on_import: dict[str, Callable[[ModuleType], None]] = {}
+        self._importing: set[tuple[int, str]] = set()
+        self._lock = threading.RLock()
+
+    def hold(self) -> None:
+        with self._lock:
+            self._holders += 1
+            if self._holders == 1:
+                _watch_for_forks()
+                self._apply(self)
+
+    def release(self, *_: object) -> None:
+        with self._lock:
+            self._holders -= 1
+            if self._holders == 0:
+                self._on_import.clear()
+                while self._undo:
+                    self._undo.pop()()
+
+    __enter__, __exit__ = hold, release
+
+    def on_release(self, undo: Callable[[], object]) -> None:
+        self._undo.append(undo)
+
+    def wrap(self, owner: type, name: str, wrap: Wrap) -> None:
+        """Replace a class's method, if the class has it."""
+        if (original := vars(owner).get(name)) is None:
+            return
+        patched = functools.wraps(original)(wrap(original))
+        setattr(owner, name, patched)
+
+        def undo() -> None:
+            # Another library's patch on top of ours stays. Ours then finds no scope.
+            if vars(owner).get(name) is patched:
+                setattr(owner, name, original)
+
+        self.on_release(undo)
+
+    def when_imported(self, name: str, patch: Callable[[ModuleType], None]) -> None:
+        """Patch a module now, or else when it is imported."""
+        if name in sys.modules:
+            patch(sys.modules[name])
+            return
+        if not self._on_import:
+            sys.meta_path.insert(0, self)
+            self.on_release(lambda: self in sys.meta_path and sys.meta_path.remove(self))
+        self._on_import[name] = patch
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        """Find an awaited module as Python would, with a loader that also patches it."""
+        asking = threading.get_ident(), name
+        if name not in self._on_import or asking in self._importing:
+            return None
+        self._importing.add(asking)
+        try:
+            spec: Any = find_spec(name)
+        finally:
+            self._importing.discard(asking)
+        if spec is not None and spec.loader is not None:
+            spec.loader = _PatchingLoader(spec.loader, self._imported)
+        return spec  # type: ignore[no-any-return]
+
+    def _imported(self, module: ModuleType) -> None:
+        with self._lock:
+            if patch := self._on_import.get(module.__name__):
+                patch(module)
+
+
+class _PatchingLoader:
+    def __init__(self, loader: Any, then: Callable[[ModuleType], None]) -> None:
+        self._loader, self._then = loader, then
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: Any) -> None:
+        module.__loader__ = module.__spec__.loader = self._loader
+        self._loader.exec_module(module)
+        self._then(module)
+
+
+@functools.cache
+def _watch_for_forks() -> None:
+    def unlock() -> None:
+        THREADS._lock, HTTP._lock = threading.RLock(), threading.RLock()
+
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=unlock)
+
+
+# Threads
+
+_FOLLOWED: list[tuple[ContextVar[Any], Any]] = [(SCOPE, None), (SCORING, None), (WATCHERS, ())]
+_MAY_SERVE: ContextVar[object] = ContextVar("fairtrial_may_serve", default=None)
+"""The thread, if the app started it and it runs no pool's job, so that it may serve a queue."""
+_OWNERS = "_fairtrial_owners"
+
+Owner = list[tuple[ContextVar[Any], Any]]
+"""The values of the followed variables, which say whose work something is."""
+
+
+def follow(variable: ContextVar[Any], default: Any = None) -> None:
+    """Have a context variable reach the app's threads, pools and queues while `THREADS` is held.
+
+    The app's own variables are left alone, so that it behaves as it would without us.
+    """
+    _FOLLOWED.append((variable, default))
+
+
+def _owner() -> Owner:
+    return [(variable, variable.get(default)) for variable, default in _FOLLOWED]
+
+
+def _adopt(owner: Owner) -> None:
+    for variable, value in owner:
+        variable.set(value)
+
+
+def _carried(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Return a pool's job, which will run as the work of whoever is submitting it."""
+    owner = [*_owner(), (_MAY_SERVE, None)]
+
+    def job(*args: Any, **kwargs: Any) -> Any:
+        tokens = [variable.set(value) for variable, value in owner]
+        try:
+            return function(*args, **kwargs)
+        finally:
+            for token in tokens:
+                token.var.reset(token)
+
+    return job
+
+
+def _start(start: Any) -> Callable[..., Any]:
+    def patched(thread: threading.Thread) -> Any:
+        # Our own threads run each job in its caller's context.
+        if not thread.name.startswith("fairtrial-"):
+            owner, run, own = _owner(), thread.run, vars(thread).get("run")
+
+            def run_as_owner() -> None:
+                vars(thread).pop("run", None) if own is None else vars(thread).update(run=own)
+                _adopt([*owner, (_MAY_SERVE, threading.get_ident())])
+                run()
+
+            vars(thread)["run"] = run_as_owner
+        return start(thread)
+
+    return patched
+
+
+def _submit(submit: Any) -> Callable[..., Any]:
+    def patched(pool: Any, /, *args: Any, **kwargs: Any) -> Any:
+        is_threads = isinstance(pool, ThreadPoolExecutor) or type(pool).__name__ == "ThreadPool"
+        if is_threads and args:
+            args = (_carried(args[0]), *args[1:])
+        elif is_threads and "func" in kwargs:
+            kwargs["func"] = _carried(kwargs["func"])
+        return submit(pool, *args, **kwargs)
+
+    return patched
+
+
+def _put(put: Any) -> Callable[..., Any]:
+    def patched(jobs: Any, item: Any) -> Any:
+        if SCOPE.get(None) is not None or _OWNERS in vars(jobs):
+            vars(jobs).setdefault(_OWNERS, {}).setdefault(id(item), []).append(_owner())
+        return put(jobs, item)
+
+    return patched
+
+
+def _get(get: Any) -> Callable[..., Any]:
+    def patched(jobs: Any) -> Any:
+        item = get(jobs)
+        owners = vars(jobs).get(_OWNERS)
+        if owners and (waiting := owners.get(id(item))):
+            owner = waiting.pop(0)
+            if not waiting:
+                del owners[id(item)]
+            if _is_job(item) and (isinstance(jobs, asyncio.Queue) or _MAY_SERVE.get(0) is not None):
+                _adopt(owner)
+        return item
+
+    return patched
+
+
+def _is_job(item: Any) -> bool:
+    """Tell a job, which holds a way to send its result back, from a pooled client or a result."""
+    if isinstance(item, tuple | list):
+        parts = item
+    else:
+        parts = list((item if isinstance(item, dict) else getattr(item, "__dict__", {})).values())
+    return any(isinstance(part, _WAYS_BACK) for part in parts[:20])
+
+
+_WAYS_BACK = (
+    *(Future, threading.Event, queue.Queue, queue.SimpleQueue),
+    *(asyncio.Future, asyncio.Event, asyncio.Queue),
+)
+
+
+def _patch_threads(patches: Patches) -> None:
+    patches.wrap(threading.Thread, "start", _start)
+    patches.wrap(ThreadPoolExecutor, "submit", _submit)
+    for kind in (queue.Queue, queue.PriorityQueue, asyncio.Queue, asyncio.PriorityQueue):
+        patches.wrap(kind, "_put", _put)
+        patches.wrap(kind, "_get", _get)
+
+    def patch_pool(module: ModuleType) -> None:
+        for name in ("apply_async", "_map_async", "imap", "imap_unordered"):
+            patches.wrap(module.Pool, name, _submit)
+
+    patches.when_imported("multiprocessing.pool", patch_pool)
+
+
+THREADS = Patches(_patch_threads)
+"""Makes work that an app hands to its threads, pools and queues stay its trial's."""
+
+
+def _patch_http(patches: Patches) -> None:
+    def patch(module: ModuleType) -> None:
+        from fairtrial.capture.libraries import patch_library
+
+        patch_library(patches, module)
+
+    def stop_listening() -> None:
+        if calls := sys.modules.get("fairtrial.capture.calls"):
+            calls.stop_listening()
+
+    THREADS.hold()
+    patches.on_release(THREADS.release)
+    patches.on_release(stop_listening)
+    for name in ("httpx", "httpx2", "aiohttp", "requests"):
+        patches.when_imported(name, patch)
+
+
+HTTP = Patches(_patch_http)
+"""Shows an app's requests to models to the trial or the recording that makes them."""
