@@ -158,9 +158,3 @@ async def test_a_header_that_is_no_credential_is_not_hidden(provider, endpoint):
     provider.reply = Raw(200, {"answer": "account 918273645501"})
     trace = await played(endpoint | {"headers": {"X-Account-Id": "918273645501"}})
     assert redact(trace.answer) == "account 918273645501"
-
-
-async def test_a_stream_of_events_is_not_scored_as_an_answer(provider, endpoint):
-    provider.reply = Raw(200, 'data: {"text": "yes"}\n\n', {"Content-Type": "text/event-stream"})
-    with pytest.raises(AccessDenied, match="a stream of events"):
-        await played(endpoint)

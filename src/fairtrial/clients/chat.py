@@ -94,6 +94,8 @@ class Reply:
     """The time of the attempt that succeeded, without waiting for a slot or a retry."""
     failures: tuple[Failure, ...] = ()
     """The attempts that failed first."""
+    first_token_ms: float | None = None
+    """The part of `duration_ms` before the first token, if the reply was streamed."""
 
     def as_message(self) -> ChatMessage:
         """Return this reply as a message, to be sent back in the next request."""

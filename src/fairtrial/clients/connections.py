@@ -11,6 +11,7 @@ import os
 import socket
 import ssl
 import threading
+import time
 import urllib.request
 import weakref
 from collections.abc import AsyncGenerator, Iterable, Mapping
@@ -61,9 +62,15 @@ class Connections:
         weakref.finalize(self, _close_pools, self._pools)
 
     async def send(
-        self, method: str, url: str, headers: Mapping[str, str], payload: bytes | None
+        self,
+        method: str,
+        url: str,
+        headers: Mapping[str, str],
+        payload: bytes | None,
+        timed: bool = False,
     ) -> Response:
         """Send a request. Raises `TimeoutError`, or `RetryableError` for a broken connection."""
+        started = time.perf_counter() if timed else 0.0
         pool = self._pools.get(asyncio.get_running_loop()) or await self._open()
         try:
             address = URL(url)
@@ -77,6 +84,8 @@ class Connections:
                 ssl=route.tls,
                 allow_redirects=False,
             ) as reply:
+                if timed and reply.status < 300:
+                    return await _read_timed(reply, started)
                 return Response(reply.status, reply.headers, await _read_bounded(reply))
         except aiohttp.ConnectionTimeoutError:
             raise RetryableError(f"could not connect to {address.origin()} in time") from None
@@ -149,9 +158,29 @@ async def _read_bounded(reply: aiohttp.ClientResponse) -> bytes:
     while chunk := await reply.content.readany():
         size += len(chunk)
         if size > LARGEST_REPLY_BYTES:
-            raise CallFailed(f"the reply is larger than {LARGEST_REPLY_BYTES // 2**20} MB")
+            raise _too_large()
         chunks.append(chunk)
     return b"".join(chunks)
+
+
+async def _read_timed(reply: aiohttp.ClientResponse, started: float) -> Response:
+    """Read a body that may be a stream, noting when each chunk came and whether it broke off."""
+    body, arrivals, broke_off = bytearray(), [], None
+    try:
+        while chunk := await reply.content.readany():
+            arrivals.append((len(chunk), time.perf_counter() - started))
+            body += chunk
+            if len(body) > LARGEST_REPLY_BYTES:
+                raise _too_large()
+    except aiohttp.ClientPayloadError:
+        if reply.content_length is not None:
+            raise
+        broke_off = "the connection was closed in the middle of the reply"
+    return Response(reply.status, reply.headers, bytes(body), arrivals, broke_off)
+
+
+def _too_large() -> CallFailed:
+    return CallFailed(f"the reply is larger than {LARGEST_REPLY_BYTES // 2**20} MB")
 
 
 async def _close_with_loop(session: aiohttp.ClientSession) -> AsyncGenerator[None, None]:

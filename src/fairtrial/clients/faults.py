@@ -3,7 +3,7 @@
 import math
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from fairtrial.clients.retries import RetryableError
@@ -55,6 +55,10 @@ class Response(NamedTuple):
     headers: Mapping[str, str]
     """Looked up by lower-case name."""
     body: bytes
+    arrivals: Sequence[tuple[int, float]] = ()
+    """If the request was timed: each chunk's size, and its seconds since the request."""
+    broke_off: str | None = None
+    """If the request was timed: why the body ended early."""
 
     def json(self) -> Any:
         """Return the parsed body, or raise `ValueError`."""

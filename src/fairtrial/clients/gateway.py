@@ -2,11 +2,12 @@
 
 import asyncio
 import re
+import time
 from collections.abc import Sequence
 from typing import Any
 
 from pydantic_ai import exceptions, messages
-from pydantic_ai.direct import model_request
+from pydantic_ai.direct import model_request, model_request_stream
 from pydantic_ai.models import Model, ModelRequestParameters, infer_model
 from pydantic_ai.output import OutputObjectDefinition
 from pydantic_ai.tools import ToolDefinition
@@ -38,6 +39,7 @@ _STOPS: dict[str | None, Stop] = {
     "tool_call": "done",
     "content_filter": "refused",
 }
+_TOKEN_FIELDS = ("content", "content_delta", "tool_name")
 _DENIALS = (
     exceptions.ModelAuthenticationError,
     exceptions.ModelNotFoundError,
@@ -56,6 +58,7 @@ class Gateway:
             raise InputError(f'"{settings.model}" names no model. Write gateway/PROVIDER:MODEL')
         self.endpoint = Endpoint(provider, model, "gateway", "", prices=provider)
         self._timeout = settings.timeout
+        self._ask = _streamed_reply if settings.stream else _whole_reply
         self._retries = Retries(
             settings.model,
             timeout=settings.timeout,
@@ -79,18 +82,17 @@ class Gateway:
         async def attempt() -> ParsedReply:
             try:
                 async with asyncio.timeout(self._timeout):
-                    response = await model_request(
+                    return await self._ask(
                         model,
                         history,
                         model_settings=settings,
                         model_request_parameters=offered,
                         instrument=False,
                     )
-            except TimeoutError:
+            except (TimeoutError, RetryableError):
                 raise
             except Exception as error:
                 raise _translate_error(error) from None
-            return _parse_reply(response)
 
         return await self._retries.run(attempt)
 
@@ -111,6 +113,28 @@ class Gateway:
             self._loop = loop
             await self._model.__aenter__()
         return self._model
+
+
+async def _whole_reply(*args: Any, **kwargs: Any) -> ParsedReply:
+    return _parse_reply(await model_request(*args, **kwargs))
+
+
+async def _streamed_reply(*args: Any, **kwargs: Any) -> ParsedReply:
+    started, first_token_ms = time.perf_counter(), None
+    async with model_request_stream(*args, **kwargs) as stream:
+        async for event in stream:
+            piece = getattr(event, "part", None) or getattr(event, "delta", None)
+            if first_token_ms is None and any(getattr(piece, key, None) for key in _TOKEN_FIELDS):
+                first_token_ms = round((time.perf_counter() - started) * 1000, 3)
+    response = stream.get()
+    # The library says `stop` where the provider gave no reason. xAI's is never passed on as given.
+    given = label(response.provider_details, "finish_reason") or response.provider_name == "xai"
+    is_assumed = response.finish_reason in (None, "stop") and not given
+    if is_assumed or response.state == "incomplete":
+        raise RetryableError("the stream ended before the reply did")
+    parsed = _parse_reply(response)
+    parsed.first_token_ms = first_token_ms
+    return parsed
 
 
 def _settings(given: Json) -> Json:

@@ -68,9 +68,10 @@ class ModelClient:
         """Raise `InputError` for a parameter that this model cannot be sent."""
         for name in (*OURS_TO_SET, *self._route.lacks):
             if params.get(name) is not None and (name, params[name]) != ("stream", False):
+                fix = ", and write `stream: true` beside `model`" if name == "stream" else ""
                 raise InputError(
                     f'the parameter "{name}" cannot be sent to {self.settings.model}. '
-                    "Remove it from `params`"
+                    f"Remove it from `params`{fix}"
                 )
 
     async def chat(self, request: Request) -> Reply:
@@ -134,6 +135,7 @@ class ModelClient:
             model=parsed.model if isinstance(parsed.model, str) else None,
             duration_ms=outcome.duration_ms,
             failures=outcome.failures,
+            first_token_ms=parsed.first_token_ms,
         )
 
     async def aclose(self) -> None:

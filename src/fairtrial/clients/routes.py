@@ -128,7 +128,8 @@ def open_transport(settings: ModelSettings, endpoint: Endpoint, concurrency: int
 def _open_sender(settings: ModelSettings, api_key: str | None, concurrency: int) -> _Sender:
     provider, name = split_name(settings)
     if provider.name != "gateway":
-        return _Direct(settings, find_endpoint(settings, api_key), concurrency)
+        sender = _Streaming if settings.stream else _Direct
+        return sender(settings, find_endpoint(settings, api_key), concurrency)
     if api_key or settings.api_key_env or settings.base_url:
         raise InputError(
             f"{settings.model} takes its key and address from its provider's own variables. "
@@ -191,6 +192,30 @@ class _Direct:
             lambda response: wire.read(response.json()),
             headers=post.headers,
         )
+
+
+class _Streaming(_Direct):
+    """Asks for each reply as a stream, and joins it."""
+
+    _takes_stream_options = True
+
+    async def _post(
+        self, wire: WireFormat, endpoint: Endpoint, request: Request, params: Json
+    ) -> Outcome[ParsedReply]:
+        from fairtrial.clients.streams.replies import ask_for_stream, read_stream
+
+        post = wire.write(endpoint, request, dict(params))
+        asks_usage = self._takes_stream_options and "stream_options" not in params
+        url = ask_for_stream(endpoint, post, asks_usage=asks_usage)
+        try:
+            return await self._transport.post(
+                url, post.body, partial(read_stream, wire), headers=post.headers, timed=True
+            )
+        except CallFailed as error:
+            if not (asks_usage and re.search("stream_options|include_usage", str(error))):
+                raise
+        self._takes_stream_options = False
+        return await self._post(wire, endpoint, request, params)
 
 
 def _largest(params: Json, names: Collection[str]) -> int | None:

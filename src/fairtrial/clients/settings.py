@@ -27,6 +27,7 @@ class ModelSettings(Frozen):
         api_key_env: The variable that holds the key, when it is not the provider's usual one.
         params: Parameters for every request, such as `temperature`.
         optional_params: The `params` to drop if the model rejects them or thinks past `max_tokens`.
+        stream: Ask for each reply as a stream, which gives the time to its first token.
         timeout: The seconds allowed for each attempt.
         max_retries: How often to retry after a rate limit, an outage or a timeout.
         requests_per_minute: A rate limit of your own.
@@ -41,6 +42,7 @@ class ModelSettings(Frozen):
     api_key_env: str | None = None
     params: dict[str, Any] = Field(default_factory=dict)
     optional_params: tuple[str, ...] = ()
+    stream: bool = False
     timeout: Seconds = 300.0
     max_retries: int = Field(default=5, ge=0)
     requests_per_minute: float | None = Field(default=None, gt=0, allow_inf_nan=False)
@@ -52,6 +54,12 @@ class EmbedderSettings(ModelSettings):
 
     dimensions: int | None = Field(default=None, ge=1)
     """Shorter vectors, from a model that offers them."""
+
+    @model_validator(mode="after")
+    def _does_not_stream(self) -> Self:
+        if self.stream:
+            raise ValueError("an embedder does not stream. Remove `stream`")
+        return self
 
 
 DEFAULT_TIMEOUT = 120.0

@@ -60,10 +60,12 @@ class Transport:
         *,
         method: str = "POST",
         headers: Mapping[str, str] | None = None,
+        timed: bool = False,
     ) -> Outcome[T]:
         """Send the body, if any, as JSON, and return what `read` makes of the 2xx reply.
 
         A reply that `read` cannot parse is retried, unless `read` raises `CallFailed`.
+        If `timed`, `read` learns when each chunk came, and is also given a body that broke off.
         Raises `CallFailed`, `CallTimedOut`, `Unavailable` or `AccessDenied`.
         """
         payload = None if body is None else to_json(body).encode()
@@ -72,7 +74,7 @@ class Transport:
 
         async def attempt() -> T:
             sent = {**fixed, **await self._authorize()} if self._authorize else fixed
-            response = await connections.send(method, url, sent, payload)
+            response = await connections.send(method, url, sent, payload, timed)
             if not 200 <= response.status < 300:
                 raise _with_path(self._diagnose(response), response, url)
             try:

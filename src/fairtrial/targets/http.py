@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl, urlsplit
 
 import jmespath
 
 from fairtrial.clients.faults import QuotaSpent, Response, diagnose
+from fairtrial.clients.retries import RetryableError
+from fairtrial.clients.streams.events import arrival_ms, is_stream
 from fairtrial.clients.transport import Transport
 from fairtrial.core.case import Case, is_chat, text_of
 from fairtrial.core.errors import (
@@ -33,6 +36,9 @@ from fairtrial.targets.settings import (
     without_credentials,
 )
 from fairtrial.targets.target import ANSWER_ONLY, Target
+
+if TYPE_CHECKING:
+    from fairtrial.targets.http_streams import StreamReader
 
 # Doubled braces, as prompts have them, mean the same as single ones.
 _PLACEHOLDER = re.compile(r"\{\{\s*([^\W\d][\w.]*)\s*\}\}|\{([^\W\d][\w.]*)\}")
@@ -151,13 +157,16 @@ class _EndpointSystem:
         conversation.record_input(conversation.input)
         started = conversation.now_ms()
         try:
-            outcome = await self._transport.post(self._url, self._body(conversation), self._read)
+            body = self._body(conversation)
+            outcome = await self._transport.post(self._url, body, self._read, timed=True)
         except (CallFailed, CallTimedOut, Unavailable) as error:
             conversation.note_failed_call(error, started)
             raise
         conversation.note_retries(outcome.failures)
+        result, first_token_ms = outcome.value
+        conversation.trace.note_first_token(conversation.spent_ms, first_token_ms)
         conversation.spent_ms += outcome.duration_ms
-        record_result(conversation, outcome.value)
+        record_result(conversation, result)
 
     def _body(self, conversation: Conversation) -> Any:
         in_scenario = conversation.history is not None
@@ -173,12 +182,30 @@ class _EndpointSystem:
         default = _SCENARIO_BODY if in_scenario else _SINGLE_BODY
         return fill(default if self._settings.body is None else self._settings.body, values)
 
-    def _read(self, response: Response) -> Any:
-        if "text/event-stream" in response.headers.get("content-type", ""):
-            raise AccessDenied(
-                "the reply is a stream of events, which cannot be scored. "
-                "Ask for a whole reply in `body`, as with `stream: false`"
-            )
+    @cached_property
+    def _streams(self) -> "StreamReader":
+        from fairtrial.targets.http_streams import StreamReader
+
+        return StreamReader(self._answer, self._outputs, self._settings.answer)
+
+    def _read(self, response: Response) -> tuple[Any, float | None]:
+        """Return the result, and the time of its first token if the reply was streamed."""
+        label = response.headers.get("content-type", "")
+        if is_stream(label, response.body):
+            return self._streams.read(response)
+        # Text of no declared length is sent as it is written, so its first bytes are a token.
+        is_flowing = "content-length" not in response.headers and "json" not in label
+        if response.broke_off and is_flowing:
+            raise CallFailed(f"the stream is broken: {response.broke_off}")
+        if response.broke_off:
+            raise RetryableError(response.broke_off)
+        result = self._read_whole(response)
+        if is_flowing and isinstance(result, str) and result:
+            blank = len(response.body) - len(response.body.lstrip())
+            return result, arrival_ms(response.arrivals, blank + 1)
+        return result, None
+
+    def _read_whole(self, response: Response) -> Any:
         has_paths = self._answer is not None or bool(self._outputs)
         says_json = "json" in response.headers.get("content-type", "")
         try:

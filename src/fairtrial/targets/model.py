@@ -167,6 +167,9 @@ class AgentTurn:
         for failure in reply.failures:
             if failure.kind == "timeout":
                 trace.model_call(**step)
+        if reply.first_token_ms is not None:
+            step["first_token_ms"] = reply.first_token_ms
+            trace.note_first_token(conversation.spent_ms, reply.first_token_ms)
         conversation.spent_ms += reply.duration_ms
         step["model"] = reply.model or self._model
         trace.model_call(usage=reply.usage, stop=reply.stop, duration_ms=reply.duration_ms, **step)
@@ -302,6 +305,7 @@ def open_model(settings: ModelTargetSettings, folder: Path, concurrency: int) ->
         reads=fields_read(variables),
         model=settings.model,
         priced=client.priced,
+        cache_salt="stream" if settings.stream else "",  # Only such a trace has a first token.
         new_sandbox=new_sandbox,
         close=client.aclose,
     )

@@ -1,14 +1,32 @@
 """Split a streamed body into events: server-sent events, JSON lines, or a JSON array."""
 
 import codecs
-from collections.abc import Iterator
+import json
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from fairtrial.core.jsontext import from_json
 
+Arrivals = Sequence[tuple[int, float]]
+"""Each chunk's size, and the seconds from the request to its arrival."""
+
 DONE = b"[DONE]"
 """The data of the event with which OpenAI, and many after it, close a stream."""
+
+_STREAM_TYPES = re.compile(r"event-stream|nd-?json|json-?(l|seq|stream)|stream\+json", re.I)
+_SERVER_SENT = re.compile(
+    rb"(?:(?::|event:|id:|retry:)[^\r\n]*[\r\n]|[\r\n])*+"
+    rb"data:(?: ?[{]| ?\[DONE\]|.*?(?:\n\r?\n\Z|[\r\n](?:data|event):))",
+    re.S,
+)
+_GEMINI_ARRAY = re.compile(rb'\s*\[\s*\{\s*"candidates"\s*:\s*\[\s*\{\s*"content"')
+# The lines of the Vercel AI SDK up to version 4, such as `0:"Hello"`, and the kinds that they name.
+_CODED = re.compile(rb'(?:0:".*"|[2389a-k]:["{\[].*["}\]])\r?\n(?:[0-9a-k]:["{\[]|\Z)')
+_CODES = {b"0": "text", b"3": "error", b"2": "values", b"h": "source", b"g": "reasoning"}
+_OBJECT = re.compile(r"[\x1e\s]*(?=\{)")
+_DECODER = json.JSONDecoder()
 
 
 @dataclass(slots=True)
@@ -28,6 +46,16 @@ class Event:
         return self.raw.decode(errors="replace")
 
 
+def is_stream(content_type: str, body: bytes) -> bool:
+    """Return whether a body is a stream of events, by its label or else by its looks."""
+    body = body.removeprefix(codecs.BOM_UTF8)
+    if _STREAM_TYPES.search(content_type):
+        return True
+    if body.lstrip(b"\x1e \t\r\n").startswith(b"{"):
+        return _parsed(body) is None and len(list(_objects(body, 0))) > 1
+    return any(pattern.match(body) for pattern in (_SERVER_SENT, _GEMINI_ARRAY, _CODED))
+
+
 def read_events(body: bytes) -> list[Event]:
     """Return the events of a body, whose first character tells how they are framed."""
     start = len(codecs.BOM_UTF8) if body.startswith(codecs.BOM_UTF8) else 0
@@ -35,8 +63,45 @@ def read_events(body: bytes) -> list[Event]:
     if first == b"[" and isinstance(listed := _parsed(body[start:]), list):
         # Gemini without `alt=sse`. No client reads an item before the array has ended.
         return [Event("", b"", item, len(body)) for item in listed]
-    read = _json_lines if first in (b"{", b"[", b'"') else _server_sent
-    return list(read(body[start:].splitlines(keepends=True), start))
+    lines = body[start:].splitlines(keepends=True)
+    if first not in (b"{", b"[", b'"'):
+        read = _coded_lines if _CODED.match(body, start) else _server_sent
+        return list(read(lines, start))
+    events = list(_json_lines(lines, start))
+    if first == b"{" and events[0].data is None:  # Its objects do not have a line each.
+        return list(_objects(body[start:], start))
+    return events
+
+
+def arrival_ms(arrivals: Arrivals, end: int) -> float | None:
+    """Return how long after the request the first `end` bytes of the body had come."""
+    for size, seconds in arrivals:
+        end -= size
+        if end <= 0:
+            return round(seconds * 1000, 3)
+    return None
+
+
+def _objects(body: bytes, end: int) -> Iterator[Event]:
+    """Yield JSON objects that follow one another, and an object that is left unfinished."""
+    text, at = body.decode(errors="surrogateescape"), 0
+    while opening := _OBJECT.match(text, at):
+        try:
+            data, after = _DECODER.raw_decode(text, opening.end())
+        except (ValueError, RecursionError):
+            yield Event("", b"{", None, end, is_whole=False)
+            return
+        raw = text[at:after].encode(errors="surrogateescape")
+        at, end = after, end + len(raw)
+        yield Event("", raw.strip(), data, end)
+
+
+def _coded_lines(lines: list[bytes], end: int) -> Iterator[Event]:
+    for line in lines:
+        end += len(line)
+        if raw := line[2:].strip():
+            data = _parsed(raw)
+            yield Event(_CODES.get(line[:1], "metadata"), raw, data, end, data is not None)
 
 
 def _json_lines(lines: list[bytes], end: int) -> Iterator[Event]:

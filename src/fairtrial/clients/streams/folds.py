@@ -56,7 +56,9 @@ class _Chat:
                 elif key != "message" or key not in choice:
                     _merge(choice, {key: value})
                     has_token = has_token or (key == "text" and bool(value))
-            if choice["finish_reason"]:
+            if has_token and not piece.get("finish_reason"):
+                choice["finish_reason"], self.closed = None, False
+            elif choice["finish_reason"]:
                 self.closed = all(each["finish_reason"] for each in self._choices.values())
         return has_token
 
@@ -71,7 +73,7 @@ class _Chat:
                     call["type"] = call.get("type") or "function"
         body = self._head | {"choices": choices}
         body.pop("obfuscation", None)
-        if body.get("object") == "chat.completion.chunk":
+        if any("message" in choice for choice in choices):
             body["object"] = "chat.completion"
         if "usage" not in body and (usage := (body.get("x_groq") or {}).get("usage")):
             body["usage"] = usage
@@ -321,16 +323,26 @@ FOLDS: dict[str, Callable[[], Fold]] = {
 def shape_of(event: Json) -> str | None:
     """Return the name of the fold that takes this event, if the event is a vendor's."""
     kind = event.get("type")
-    if isinstance(event.get("choices"), list):
+    if _lists(event, "choices", "delta", "finish_reason"):
         return "openai_chat"
-    if isinstance(kind, str) and kind.startswith("response."):
+    if kind == "response.output_text.delta" or (
+        str(kind).startswith("response.") and isinstance(event.get("response"), dict)
+    ):
         return "openai_responses"
     if kind == "message_start" and isinstance(event.get("message"), dict):
         return "anthropic"
     if kind in ("content_block_start", "content_block_delta") and "index" in event:
         return "anthropic"
-    if event.keys() & {"candidates", "promptFeedback", "usageMetadata"}:
+    if _lists(event, "candidates", "content", "finishReason") or "promptFeedback" in event:
         return "gemini"
     if "done" in event and "model" in event and event.keys() & {"message", "response"}:
         return "ollama"
     return None
+
+
+def _lists(event: Json, key: str, *marks: str) -> bool:
+    """Return whether the key holds objects with one of the marks, as an app's own list does not."""
+    match event.get(key):
+        case [dict(first), *_]:
+            return not first.keys().isdisjoint(marks)
+    return False

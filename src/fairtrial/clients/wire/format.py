@@ -45,6 +45,7 @@ class ParsedReply:
     """False where a server may call a reply done although it stopped at the cap."""
     has_reasoning: bool = False
     """The reply holds the model's reasoning, whether or not its tokens are counted apart."""
+    first_token_ms: float | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.text, str):

@@ -5,7 +5,7 @@ from fairtrial.metrics.checks.expressions import math
 from fairtrial.metrics.checks.json import json_schema, json_valid
 from fairtrial.metrics.checks.numbers import numeric
 from fairtrial.metrics.checks.text import exact, includes, regex, token_f1
-from fairtrial.metrics.checks.usage import cost, latency, outcome, tokens
+from fairtrial.metrics.checks.usage import cost, latency, outcome, tokens, ttft
 
 __all__ = [
     "choice",
@@ -21,4 +21,5 @@ __all__ = [
     "regex",
     "token_f1",
     "tokens",
+    "ttft",
 ]
