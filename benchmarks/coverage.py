@@ -6,15 +6,19 @@ Run `python -m benchmarks.coverage`. It prints Markdown, and exits with 1 if a p
 import argparse
 import sys
 
-from benchmarks.simulation import alarms, intervals, judges
+from benchmarks.simulation import alarms, intervals, judges, replays
 from benchmarks.simulation.tables import Simulation
 
 TABLES = (
     intervals.promised,
     judges.corrected,
+    judges.corrected_differences,
     intervals.reported,
     judges.agreement,
     alarms.false_alarms,
+    replays.settled,
+    replays.wrong_verdicts,
+    replays.rare_losses,
     alarms.early_stops,
     alarms.monitoring,
 )

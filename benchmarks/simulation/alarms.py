@@ -42,6 +42,17 @@ def _significant(pairs, random, n):
     return sign_flip(differences).p_value <= 0.05
 
 
+def _lopsided(random, n):
+    """Nine cases in ten lose 0.1 and the tenth gains 0.9, which leaves the mean as it was."""
+    return random.choice([-0.1, 0.9], n, p=[0.9, 0.1]).tolist(), [1] * n
+
+
+def _has_a_finding(pairs, random, n):
+    differences, sizes = pairs(random, n)
+    estimate = estimate_difference(Groups.of(differences, sizes), Scale())
+    return not covers(estimate, 0) and sign_flip(differences).p_value <= 0.05
+
+
 def _any_of_four_significant(random, n):
     baseline, *others = random.binomial(1, random.beta(2, 1, n), (5, n))
     return min(holm([sign_flip((other - baseline).tolist()).p_value for other in others])) <= 0.05
@@ -78,6 +89,7 @@ def false_alarms(simulation: Simulation) -> Table:
         "Pass/fail, McNemar": partial(_significant, _pass_fail),
         "Graded, sign-flip": partial(_significant, _graded),
         "Groups, flipped whole": partial(_significant, _grouped),
+        "Many small losses, a rare large gain": partial(_has_a_finding, _lopsided),
         "Any of four variants, Holm": _any_of_four_significant,
         "Early stop, then a last look: pass/fail": partial(_stops_or_excludes_zero, _pass_fail),
         "Early stop, then a last look: graded": partial(_stops_or_excludes_zero, _graded),
@@ -88,8 +100,12 @@ def false_alarms(simulation: Simulation) -> Table:
         name: [alarm_cell(outcomes(name, draw, n)) for n in SIZES]
         for name, draw in promised.items()
     }
-    name = "For contrast: the interval alone, pass/fail"
-    rows[name] = [alarm_cell(outcomes(name, _interval_excludes_zero, n), None) for n in SIZES]
+    contrasts = {
+        "For contrast: the interval alone, pass/fail": _interval_excludes_zero,
+        "For contrast: the p-value alone, small losses": partial(_significant, _lopsided),
+    }
+    for name, draw in contrasts.items():
+        rows[name] = [alarm_cell(outcomes(name, draw, n), None) for n in SIZES]
     note = (
         "Promised: at most 5%, within three standard errors of the simulation. "
         f"{simulation.draws(DRAWS):,} draws a cell, "

@@ -6,6 +6,7 @@ import math
 import numpy as np
 
 from benchmarks.simulation.tables import Simulation, Table
+from fairtrial.features.labels.correction import estimate_from_units
 from fairtrial.stats.agreement import cohen_kappa, spearman
 from fairtrial.stats.correction import corrected_mean
 from fairtrial.stats.means import Groups, estimate_mean
@@ -14,6 +15,7 @@ from fairtrial.stats.ranking import Match, Tournament
 CORRECTED_DRAWS = 1000
 AGREEMENT_DRAWS = 200
 UNLABELLED = 1000
+LABELLED_PAIRS = (10, 20, 50, 200)
 
 
 def _biased_judge(rate, passes_good, passes_bad, *, correct=True):
@@ -44,6 +46,61 @@ def corrected(simulation: Simulation) -> Table:
         f"and {simulation.draws(AGREEMENT_DRAWS):,} for the contrast."
     )
     return Table("Corrected estimates under a biased judge", note, rows)
+
+
+def _favoured(rate, gained, lost, noise, others, *, correct=True):
+    """The judge errs on `noise` of all answers, and passes enough bad ones to add 0.10 to one side.
+
+    The new variant gains and loses the given shares of the cases.
+    """
+    new_rate = rate + gained - lost
+    favour = 0.10 / (1 - new_rate - noise * (1 - 2 * new_rate))
+
+    def draw(random, n):
+        cells = [rate - lost, lost, gained, 1 - rate - gained]
+        kind = random.choice(4, n + others, p=cells)
+        truth = np.array([kind < 2, kind % 2 == 0])
+        judged = truth ^ (random.random(truth.shape) < noise)
+        judged[1] |= random.random(n + others) < favour
+        labels, scores = (
+            np.diff(each.astype(float), axis=0)[0].tolist() for each in (truth, judged)
+        )
+        if not correct:
+            return estimate_mean(Groups.of(scores), -1, 1, binary=False)
+        drawn = dict(enumerate(zip(labels[:n], scores, strict=False)))
+        return estimate_from_units(scores, [1] * len(scores), drawn, -1, 1)
+
+    return gained - lost, draw
+
+
+def favouring(others):
+    """Judges that favour the new variant by 0.10, with so many cases that have no label."""
+    return {
+        "Equal variants, 20% of cases differ": _favoured(0.7, 0.1, 0.1, 0, others),
+        "Equal variants, no case differs": _favoured(0.7, 0, 0, 0.03, others),
+        "A drop of 0.10, which the judge hides": _favoured(0.8, 0.02, 0.12, 0, others),
+        "A gain of 0.10, and 10% of verdicts wrong": _favoured(0.5, 0.3, 0.2, 0.1, others),
+    }
+
+
+def corrected_differences(simulation: Simulation) -> Table:
+    contrast = _favoured(0.7, 0.1, 0.1, 0, UNLABELLED, correct=False)
+    rows = simulation.coverage(
+        favouring(UNLABELLED), CORRECTED_DRAWS, promised=True, sizes=LABELLED_PAIRS
+    )
+    rows |= simulation.coverage(
+        {"For contrast: equal, not corrected": contrast},
+        AGREEMENT_DRAWS,
+        promised=False,
+        sizes=LABELLED_PAIRS,
+    )
+    note = (
+        f"Promised: at least 93%, with n cases labelled on both sides and {UNLABELLED:,} others. "
+        f"{simulation.draws(CORRECTED_DRAWS):,} draws a cell, "
+        f"and {simulation.draws(AGREEMENT_DRAWS):,} for the contrast."
+    )
+    columns = [f"n = {n}" for n in LABELLED_PAIRS]
+    return Table("Corrected differences, when a judge adds 0.10 to one side", note, rows, columns)
 
 
 def _raters(shares, copied, weights=None):

@@ -61,11 +61,13 @@ class Simulation:
         random = np.random.default_rng([self.seed, n, zlib.crc32(name.encode())])
         return [draw(random, n) for _ in range(self.draws(in_full))]
 
-    def coverage(self, scenarios: dict, in_full: int, *, promised: bool) -> dict[str, list[Cell]]:
+    def coverage(
+        self, scenarios: dict, in_full: int, *, promised: bool, sizes: Sequence[int] = SIZES
+    ) -> dict[str, list[Cell]]:
         """A row for each `name: (truth, draw)`, where `draw(random, n)` gives an estimate."""
         return {
             name: [
-                self._covered(truth, self.repeat(name, draw, n, in_full), promised) for n in SIZES
+                self._covered(truth, self.repeat(name, draw, n, in_full), promised) for n in sizes
             ]
             for name, (truth, draw) in scenarios.items()
         }

@@ -5,8 +5,10 @@ from fairtrial.analysis.compare import paired_cases
 from fairtrial.analysis.overview import histogram
 from fairtrial.analysis.report import sides_of, summary_of
 from fairtrial.analysis.sides import slices_of
+from fairtrial.core.score import Scale
+from fairtrial.render.comparison import interval_end
 from fairtrial.store.store import Store
-from tests.support.replays import numbered, pairs, replay, spent
+from tests.support.replays import numbered, pairs, replay, replaying, spent, told
 
 
 def only(run):
@@ -31,6 +33,41 @@ def test_an_interval_that_excludes_zero_is_not_enough_for_better(project):
 
     assert found.low > 0
     assert found.finding == "cannot_tell"
+    assert "because 11 cases better and 3 worse are too few" in str(compare("latest"))
+
+
+def test_a_small_p_value_is_not_enough_for_worse_while_the_interval_holds_zero(project):
+    run = replay({"old": [0.9] * 11, "new": [0.65] * 11})
+    found = only(run)
+
+    assert found.p_holm == pytest.approx(2 / 2**11)
+    assert found.low < 0 < found.high
+    assert found.finding == "cannot_tell"
+    assert "told: cannot tell, because the interval holds 0" in str(run)
+
+
+def test_time_and_tokens_do_not_take_a_finding_of_quality_away(project):
+    variants = {name: replaying(own) for name, own in pairs(wins=12, losses=3, ties=85).items()}
+    run = evaluate(numbered(100), variants=variants, metrics=[told, "latency"])
+    quality, latency = run.report.comparisons
+
+    assert (quality.p_holm, latency.p_holm) == (quality.p_value, latency.p_value)
+    assert quality.finding == "better"
+
+
+def test_a_slice_says_why_it_cannot_tell(project):
+    cases = numbered(200, lambda number: {"metadata": {"lang": "de" if number < 100 else "en"}})
+    replay(pairs(wins=12, losses=3, ties=185), cases=cases)
+
+    assert "told, de: cannot tell, although" in str(compare("latest", by="lang"))
+
+
+@pytest.mark.parametrize(
+    ("end", "unit", "shown"),
+    [(-0.0003, None, "-0.0003"), (0.0, None, "+0.000"), (0.004, "ms", "+0.004 ms")],
+)
+def test_an_end_of_an_interval_is_not_rounded_to_zero(end, unit, shown):
+    assert interval_end(end, Scale(unit=unit)) == shown
 
 
 def test_asking_twice_takes_a_marginal_finding_away(project):
@@ -39,6 +76,7 @@ def test_asking_twice_takes_a_marginal_finding_away(project):
 
     assert first.p_holm == pytest.approx(2 * 0.0352, abs=1e-4)
     assert first.finding == "cannot_tell"
+    assert "by chance (alone, its p would be 0.035)" in str(compare("latest"))
 
 
 def test_no_differences_still_give_a_width_and_a_detectable_difference(project):

@@ -121,13 +121,17 @@ def test_the_terminal_markdown_junit_and_html_agree(project, kind):
     assert suite.get("tests") == total == str(len(suite.findall("testcase")))
     assert f" of {total} trials, each up to" in page
 
-    row = re.search(r"^metric .*\n(.*)", terminal, re.MULTILINE)[1]
-    metric, value, interval, scored, *left_out = re.split(r"  +", row)
+    names, cells = (
+        re.split(r"  +", line)
+        for line in re.search(r"^(metric .*)\n(.*)", terminal, re.MULTILINE).groups()
+    )
+    metric, value, (scored, *left_out) = *cells[:2], cells[names.index("scored") :]
     assert re.fullmatch(expected.scored, ", ".join([scored, *left_out]))
-    assert f"| {' | '.join([metric, value, interval, scored, *left_out])} |" in markdown
+    assert f"| {' | '.join(cells)} |" in markdown
     assert junit[f"{metric}.scored"] == scored
     assert f"<b>{value}</b>" in page
     counts = spans('<td class="counts">(.*?)</td>', page)
+    counts = [each for each in counts if not each.startswith("median")]
     assert ", ".join(counts) == ", ".join([f"{scored} scored", *left_out])
 
 

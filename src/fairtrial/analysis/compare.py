@@ -3,7 +3,6 @@
 import heapq
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
 from pydantic import Field
@@ -12,18 +11,18 @@ from fairtrial.analysis.evidence import ends_of, estimate_at_stop
 from fairtrial.analysis.sides import (
     Side,
     Unpaired,
+    answer_of,
+    input_of,
     join_cases,
     paired_values,
     slices_of,
     why_not_comparable,
     why_unpaired,
 )
+from fairtrial.core import hooks
 from fairtrial.core.base import Frozen
-from fairtrial.core.case import last_said
 from fairtrial.core.errors import InputError
-from fairtrial.core.jsontext import as_text
 from fairtrial.core.score import Scale
-from fairtrial.stats.means import Estimate
 from fairtrial.stats.paired import (
     ALPHA,
     Differences,
@@ -33,14 +32,11 @@ from fairtrial.stats.paired import (
     snap_to_zero,
 )
 from fairtrial.stats.power import detectable_difference
-from fairtrial.store.store import Store
 from fairtrial.store.stored_run import StoredRun
-from fairtrial.store.tallies import position_of, worst_trace
 
 Finding = Literal["better", "worse", "cannot_tell", "not_comparable"]
 
 WORSENED_KEPT = 10
-_LONGEST = 1000
 MOST_SLICES = 100
 
 
@@ -91,6 +87,28 @@ class Unscored(Frozen):
     not_applicable: int = 0
 
 
+class SetupDiff(Frozen):
+    """A change in what an app sent to its model, from one side of a comparison to the other."""
+
+    baseline: str
+    variant: str
+    part: Literal["model", "parameters", "system prompt"]
+    diff: str
+    """A unified diff, in which `…` stands for text that varies by case."""
+
+
+class CorrectedDifference(Frozen):
+    """The difference that people's labels would give, if every paired trial had a label."""
+
+    difference: float
+    low: float
+    high: float
+    finding: Finding
+    """`better` or `worse` if this interval excludes 0."""
+    labelled: int
+    """The cases or groups that have a random label on both sides."""
+
+
 class Comparison(Frozen):
     """The variant minus the baseline on one metric, over the cases that both sides scored."""
 
@@ -104,7 +122,9 @@ class Comparison(Frozen):
     p_value: float | None = None
     """`None` with no pairs, and after an early stop."""
     p_holm: float | None = None
+    """Time, tokens and cost are adjusted apart from the metrics of quality."""
     finding: Finding = "cannot_tell"
+    """`better` or `worse` if `p_holm` is under 0.05 and the interval excludes 0."""
     baseline_value: float | None = None
     value: float | None = None
     effect_size: float | None = None
@@ -125,27 +145,44 @@ class Comparison(Frozen):
     """The variant is not applicable more often, so its value may rest on easier cases."""
     problem: str | None = None
     """Why the sides are not comparable."""
+    corrected: CorrectedDifference | None = None
+    """The difference corrected for the judge's errors, if both sides have random labels."""
+    not_corrected: str | None = None
+    """Why the labels that exist give no corrected difference."""
     worsened: tuple[Worsened, ...] = ()
     """The losses, largest first; ten at most."""
     slice: dict[str, str] | None = None
     """For a slice, the key and value that the cases share."""
     scale: Scale = Field(exclude=True)
 
+    @property
+    def interval_finding(self) -> Finding:
+        """Return the finding that the interval alone would give."""
+        return finding_of(self.low, self.high, self.scale)
+
 
 def compare_sides(
     sides: Iterable[tuple[Side, Side]], metrics: Sequence[str] | None = None
 ) -> list[Comparison]:
-    """Compare each (baseline, variant) pair on each metric, with Holm's correction over all."""
+    """Compare each (baseline, variant) pair on each metric, allowing for the many tests."""
     asked = [
         (baseline, variant, metric)
         for baseline, variant in sides
         for metric in metrics or {**variant.metrics, **baseline.metrics}
     ]
-    return _with_holm([_compare(*each, among=len(asked)) for each in asked])
+    families = Counter(_is_amount(_scale_of(*each)) for each in asked)
+    compared = _with_holm(
+        [_compare(*each, among=families[_is_amount(_scale_of(*each))]) for each in asked]
+    )
+    runs = {id(side.source): side.source for *pair, _ in asked for side in pair}.values()
+    if any(isinstance(run, StoredRun) and run.store_has_labels for run in runs):
+        pairs = [(each, *own[:2]) for each, own in zip(compared, asked, strict=True)]
+        compared = hooks.load(hooks.CORRECTED_DIFFERENCE)(pairs)
+    return compared
 
 
 def compare_slices(sides: Iterable[tuple[Side, Side]], key: str) -> list[Comparison]:
-    """Compare each pair within each slice under `key`, with Holm's correction over all."""
+    """Compare each pair within each slice under `key`, allowing for the many tests."""
     asked = []
     for baseline, variant in sides:
         if not isinstance(variant.source, StoredRun):
@@ -166,8 +203,10 @@ def compare_slices(sides: Iterable[tuple[Side, Side]], key: str) -> list[Compari
             for value, positions in slices.items()
         ]
     compared = []
+    families = Counter(_is_amount(_scale_of(*each[1:])) for each in asked)
     for value, baseline, variant, metric in asked:
-        comparison = _compare(baseline, variant, metric, among=len(asked), most_worsened=0)
+        among = families[_is_amount(_scale_of(baseline, variant, metric))]
+        comparison = _compare(baseline, variant, metric, among, most_worsened=0)
         compared.append(comparison.model_copy(update={"slice": {key: value}}))
     return _with_holm(compared)
 
@@ -248,7 +287,7 @@ class _Tally:
 def _compare(
     baseline: Side, variant: Side, metric: str, among: int, most_worsened: int = WORSENED_KEPT
 ) -> Comparison:
-    scale = {**baseline.metrics, **variant.metrics}[metric].scale
+    scale = _scale_of(baseline, variant, metric)
     fields: dict[str, Any] = {"metric": metric, "baseline": baseline.name, "variant": variant.name}
     if problem := why_not_comparable(baseline, variant, metric):
         return Comparison(**fields, scale=scale, finding="not_comparable", problem=problem)
@@ -273,7 +312,7 @@ def _compare(
         # With no p-values for Holm to adjust, the intervals themselves share out the error.
         readings = (reading[1:] for reading in sorted(tally.in_order))
         estimate = estimate_at_stop(readings, low, high, min(alpha, ALPHA / among))
-        fields |= {"test": "confidence sequence", "finding": _finding_at_stop(estimate, scale)}
+        fields |= {"test": "confidence sequence", "finding": finding_of(*ends_of(estimate), scale)}
     else:
         estimate = estimate_difference(units, scale, largest=tally.largest)
         fields["p_value"], fields["test"] = tally.differences.significance()
@@ -298,70 +337,53 @@ def _compare(
         worsened=tuple(
             Worsened(
                 case=case_id,
-                input=_input_of(variant, -position),
+                input=input_of(variant, -position),
                 baseline_value=was,
                 value=now,
-                baseline_answer=_answer_of(baseline, metric, case_id, position_before),
-                answer=_answer_of(variant, metric, case_id, -position),
+                baseline_answer=answer_of(baseline, metric, case_id, position_before),
+                answer=answer_of(variant, metric, case_id, -position),
             )
             for _, position, position_before, case_id, was, now in sorted(tally.worsened)[::-1]
         ),
     )
 
 
+def _scale_of(baseline: Side, variant: Side, metric: str) -> Scale:
+    return {**baseline.metrics, **variant.metrics}[metric].scale
+
+
+def _is_amount(scale: Scale) -> bool:
+    """Return whether a metric is time, tokens or cost, which must not dilute tests of quality."""
+    return scale.unit is not None
+
+
 def _with_holm(comparisons: list[Comparison]) -> list[Comparison]:
-    adjusted = iter(holm([each.p_value for each in comparisons if each.p_value is not None]))
-    for index, each in enumerate(comparisons):
-        if each.p_value is not None and each.difference is not None:
-            p_holm = next(adjusted)
-            finding = _direction(each.difference, each.scale) if p_holm < ALPHA else "cannot_tell"
+    """Adjust the p-values within each family, and give each comparison its finding.
+
+    The sign-flip test alone is not enough. Many small losses pass it although one rare large
+    gain, which only the interval allows for, would leave the mean unchanged.
+    """
+    for family in (False, True):
+        tested = {
+            index: each.p_value
+            for index, each in enumerate(comparisons)
+            if each.p_value is not None and _is_amount(each.scale) == family
+        }
+        for index, p_holm in zip(tested, holm(list(tested.values())), strict=True):
+            each = comparisons[index]
+            finding = each.interval_finding if p_holm < ALPHA else "cannot_tell"
             comparisons[index] = each.model_copy(update={"p_holm": p_holm, "finding": finding})
     return comparisons
 
 
-def _finding_at_stop(estimate: Estimate | None, scale: Scale) -> Finding:
-    low, high = ends_of(estimate)
-    return _direction(low, scale) if low > 0 or high < 0 else "cannot_tell"
-
-
-def _direction(difference: float, scale: Scale) -> Finding:
-    return "better" if (difference > 0) == scale.higher_is_better else "worse"
+def finding_of(low: float | None, high: float | None, scale: Scale) -> Finding:
+    """Return `better` or `worse` if an interval of a difference excludes 0."""
+    if low is not None and snap_to_zero(low) > 0:
+        return "better" if scale.higher_is_better else "worse"
+    if high is not None and snap_to_zero(high) < 0:
+        return "worse" if scale.higher_is_better else "better"
+    return "cannot_tell"
 
 
 def _gain(difference: float, scale: Scale) -> float:
     return snap_to_zero(difference if scale.higher_is_better else -difference)
-
-
-def _answer_of(side: Side, metric: str, case_id: str, position: int) -> str | None:
-    """Return the answer of a case's worst repeat, shortened, or `None` if it is not stored."""
-    if isinstance(side.source, StoredRun):
-        return _answer_in(side.source, side.variant, metric, position)
-    if side.store is None:
-        return None
-    with suppress(InputError), Store(side.store) as store:  # The run may be gone, or elsewhere.
-        run = store.find(side.source.record.run)
-        if (place := position_of(run, case_id)) is not None:
-            return _answer_in(run, side.variant, metric, place)
-    return None
-
-
-def _input_of(side: Side, position: int) -> str | None:
-    """Return a case's input, or the last message of a chat, shortened."""
-    if not isinstance(side.source, StoredRun):
-        return None
-    asked = last_said(side.source.case(position).input)
-    return None if asked is None else _cut(as_text(asked))
-
-
-def _answer_in(run: StoredRun, variant: str, metric: str, position: int) -> str | None:
-    if (trace_id := worst_trace(run, variant, metric, position)) is None:
-        return None
-    trace = run.trace(trace_id)
-    text = as_text(trace.answer)
-    if not text and trace.status != "ok" and trace.failures:
-        text = f"({trace.status}: {trace.failures[-1].message})"
-    return _cut(text)
-
-
-def _cut(text: str) -> str:
-    return text if len(text) <= _LONGEST else f"{text[: _LONGEST - 1]}…"

@@ -8,22 +8,25 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from fairtrial.analysis.compare import Comparison, compare_sides, compare_slices
+from pydantic import Field
+
+from fairtrial.analysis.changes import ChangedCases, changed_cases_of
+from fairtrial.analysis.compare import Comparison, SetupDiff, compare_sides, compare_slices
 from fairtrial.analysis.overview import overview_of
+from fairtrial.analysis.promote import promote_sides
 from fairtrial.analysis.repeats import Repeats, repeats_of
 from fairtrial.analysis.report import MetricSummary, sides_of
+from fairtrial.analysis.setups import setup_diffs
 from fairtrial.analysis.sides import Side, counterpart, no_such_side, split_variant
 from fairtrial.core.base import Frozen
 from fairtrial.core.errors import InputError, did_you_mean
-from fairtrial.core.numbers import count_of
 from fairtrial.core.score import Scale
 from fairtrial.store import baselines
-from fairtrial.store.baselines import is_file_name, read_baseline, write_baseline
+from fairtrial.store.baselines import is_file_name, read_baseline
 from fairtrial.store.database import store_path, translate_store_errors
 from fairtrial.store.store import Store
 from fairtrial.store.stored_run import StoredRun
 from fairtrial.store.summaries import cached_summary
-from fairtrial.store.tallies import tally_trials
 
 
 class Compared(Frozen):
@@ -31,6 +34,10 @@ class Compared(Frozen):
 
     comparisons: tuple[Comparison, ...]
     slices: tuple[Comparison, ...] = ()
+    changed_cases: dict[str, ChangedCases] = Field(default_factory=dict)
+    """For each side that is compared with a baseline, the cases that it broke or fixed."""
+    setups: tuple[SetupDiff, ...] = ()
+    """How the compared apps' captured system prompts, models and parameters differ."""
     repeats: dict[str, Repeats]
     """For each side that is a run with repeats."""
     notices: tuple[str, ...] = ()
@@ -120,9 +127,8 @@ def compare_named(
                 "as in `fairtrial compare OLD NEW`."
             )
         compared = compare_pairs(pairs, by)
-        if promote is not None:
-            _promote(found[-1], promote)
-    return compared.model_copy(update={"promoted": promote})
+        warnings = () if promote is None else promote_sides(found[-1], promote)
+    return compared.model_copy(update={"promoted": promote, "notices": compared.notices + warnings})
 
 
 def compare_pairs(pairs: Sequence[tuple[Side, Side]], by: Sequence[str] = ()) -> Compared:
@@ -144,6 +150,8 @@ def compare_pairs(pairs: Sequence[tuple[Side, Side]], by: Sequence[str] = ()) ->
         return Compared(
             comparisons=comparisons,
             slices=tuple(each for key in by for each in compare_slices(pairs, key)),
+            changed_cases={pair[1].name: changed_cases_of(*pair) for pair in pairs},
+            setups=setup_diffs(pairs),
             repeats={name: own for name, own in repeats.items() if own},
             notices=tuple(dict.fromkeys(filter(None, notices))),
         )
@@ -155,27 +163,6 @@ def _caveat(run: StoredRun, side: Side) -> str | None:
     if run.record.options.get("only_failed"):
         return f"Run {run.id} has only cases that failed before, which tend to do better by chance."
     return None if run.state == "finished" else f"Run {run.id} is {run.state}."
-
-
-def _promote(sides: list[Side], name: str) -> None:
-    run, variants = sides[0].source, [side.variant for side in sides]
-    if not isinstance(run, StoredRun):
-        raise InputError(f"--promote takes a run, and {sides[0].name} is a baseline. Name a run.")
-    tallies = [tally_trials(run, variant) for variant in variants]
-    if lacking := sum(tally.total - tally.scored for tally in tallies):
-        raise InputError(
-            f"run {run.id} has no result for {count_of(lacking, 'trial')}, so it cannot be a "
-            "baseline. Finish it with --resume, or promote a run that did not stop early."
-        )
-    if is_file_name(name):
-        write_baseline(Path(name), run, variants)
-    elif not name.strip() or name == "latest" or set(name) & set(":/\\"):
-        raise InputError(
-            f'"{name}" cannot name a baseline. Use a word other than latest, with no colon or '
-            "slash, or a file's name that ends in .json."
-        )
-    else:
-        baselines.promote(run, variants, name)
 
 
 class Point(NamedTuple):

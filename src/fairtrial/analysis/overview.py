@@ -136,7 +136,15 @@ def _kinds(run: StoredRun, report: Report) -> dict[str, int]:
         may_have["flaky"] = some_failed
     if any(summary.pending for summary in report.summaries):
         may_have["pending"] = True
-    return {kind: count_cases(run, kind) if maybe else 0 for kind, maybe in may_have.items()}
+    counts = {kind: count_cases(run, kind) if maybe else 0 for kind, maybe in may_have.items()}
+    if changes := report.changed_cases.values():
+        # These say which way each case changed, and tell a change from a flaky case.
+        counts.pop("changed", None)
+        counts.pop("flaky", None)
+        for kind in ("broken", "looks_broken", "fixed", "looks_fixed", "flaky"):
+            if ids := {case for changed in changes for case in getattr(changed, kind)}:
+                counts[kind] = len(ids)
+    return counts
 
 
 def _slices(run: StoredRun, key: str) -> Slices:

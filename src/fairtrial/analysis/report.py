@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from fairtrial.analysis.changes import ChangedCases, changed_cases_of
-from fairtrial.analysis.compare import Comparison, compare_sides
+from fairtrial.analysis.compare import Comparison, SetupDiff, compare_sides
 from fairtrial.analysis.evidence import Evidence, contribution, estimate_at_stop
 from fairtrial.analysis.gates.checks import GateCheck, GateResult, checks_of, worst_verdict
 from fairtrial.analysis.gates.early_stop import Stop, stop_of
@@ -140,6 +140,8 @@ class Report(Frozen):
     """A sentence for each gate that had no baseline to compare with."""
     changed_cases: dict[str, ChangedCases] = Field(default_factory=dict)
     """For each variant that has a baseline."""
+    setups: tuple[SetupDiff, ...] = ()
+    """How the compared apps' captured system prompts, models and parameters differ."""
     rounds: RoundsPlayed | None = None
     base: BaseRecord | None = None
     promoted: str | None = None
@@ -264,6 +266,7 @@ def report_on(run: StoredRun) -> Report:
             name: _variant(run, sides[name], trials[name], evidence[name]) for name in sides
         }
         comparisons = tuple(compare_sides(pairs))
+        setups = _setups(pairs)
         replays = _replays(run, needs_round=needs_round)
         spent = run.spending()
         early_stop = _early_stop(run, stop, trials, spent["judge"]) if stop else None
@@ -295,6 +298,7 @@ def report_on(run: StoredRun) -> Report:
         gates=gates,
         gates_left_out=tuple(gates_left_out(record)),
         changed_cases=changed,
+        setups=setups,
         base=record.base,
         spent=paid,
         state=run.state,
@@ -409,6 +413,14 @@ def _baselines(pairs: list[tuple[Side, Side]], checks: list[list[GateCheck]]) ->
         if names in by_names:
             baselines.setdefault(names[1], by_names[names])
     return baselines
+
+
+def _setups(pairs: list[tuple[Side, Side]]) -> tuple[SetupDiff, ...]:
+    if not pairs:
+        return ()
+    from fairtrial.analysis.setups import setup_diffs
+
+    return setup_diffs(pairs)
 
 
 def _replays(run: StoredRun, *, needs_round: bool) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """The lines, tables and cards that every format draws, and the text that goes in a block."""
 
+import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -38,6 +39,8 @@ class Card:
 
     title: str
     lines: Sequence[Line]
+    folds: bool = True
+    """Whether a format that folds its examples away may fold this one."""
 
 
 Block = Line | Table | Card
@@ -57,6 +60,12 @@ class _Estimate(Protocol):
 
     @property
     def value(self) -> float | None: ...
+
+
+def closing_lines(decision: str | None, step: str | None) -> list[Line]:
+    """Return the lines that a report ends on: its decision in plain words, and the next step."""
+    labelled = {"In short:": decision, "Next:": step}
+    return [Line(text, "strong", label) for label, text in labelled.items() if text]
 
 
 def bounds_text(
@@ -89,6 +98,18 @@ def rate_text(rate: Rate | None, digits: int = 3) -> str:
 # Control characters but for tab and newline, and those that reorder the text around them.
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?([eE][+-]?\d+)?")
+# GitHub's runner obeys a line that starts with `::`, and `##[` anywhere. Its search may skip
+# characters that have no width.
+_WORKFLOW_COMMAND = re.compile(
+    r"^[^!-~\n]*:(?=[^ -~\n]*:)|#(?=[^ -~\n]*#[^ -~\n]*\[)", re.MULTILINE
+)
+
+
+def log_safe(text: str) -> str:
+    """Return text that GitHub Actions cannot take for a command. Elsewhere, change nothing."""
+    if os.environ.get("GITHUB_ACTIONS") != "true":
+        return text
+    return _WORKFLOW_COMMAND.sub(r"\g<0>\\", text)
 
 
 def printable(value: Any) -> str:

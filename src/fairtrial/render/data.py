@@ -12,6 +12,7 @@ from fairtrial.render.blocks import cell
 
 _OF_A_COMPARISON = ("pairs", "difference", "low", "high", "p_value", "p_holm", "finding")
 _MORE_OF_A_COMPARISON = ("baseline_value", "value", "effect_size", "wins", "ties", "losses")
+_OF_A_CORRECTION = ("difference", "low", "high", "finding")
 
 
 def json_text(result: Frozen) -> str:
@@ -24,9 +25,12 @@ def write_metrics_csv(report: Report, out: TextIO) -> None:
     differences = ("baseline", *_OF_A_COMPARISON) if compared else ()
     header = ["run", "verdict", "variant", "metric", *MetricSummary.model_fields]
     header += [f"difference_{key}" if key in ("low", "high") else key for key in differences]
+    corrected = _corrected_keys(report.comparisons)
+    header += corrected
     rows = (
         [report.run, report.verdict, name, metric, *summary.model_dump().values()]
         + [getattr(compared.get((name, metric)), key, None) for key in differences]
+        + _corrected_cells(compared.get((name, metric)), corrected)
         for name, variant in report.variants.items()
         for metric, summary in variant.metrics.items()
     )
@@ -35,11 +39,23 @@ def write_metrics_csv(report: Report, out: TextIO) -> None:
 
 def write_comparisons_csv(comparisons: Sequence[Comparison], out: TextIO) -> None:
     keys = ["metric", "baseline", "variant", "slice", *_OF_A_COMPARISON, *_MORE_OF_A_COMPARISON]
+    corrected = _corrected_keys(comparisons)
     rows = (
-        [*(getattr(each, key) for key in keys), sum(each.left_out.model_dump().values())]
+        [getattr(each, key) for key in keys]
+        + [sum(each.left_out.model_dump().values()), *_corrected_cells(each, corrected)]
         for each in comparisons
     )
-    write_rows([*keys, "left_out"], rows, out)
+    write_rows([*keys, "left_out", *corrected], rows, out)
+
+
+def _corrected_keys(comparisons: Sequence[Comparison]) -> dict[str, str]:
+    """Map the columns of a corrected difference to its fields, if any comparison has one."""
+    is_used = any(each.corrected for each in comparisons)
+    return {f"corrected_{key}": key for key in _OF_A_CORRECTION if is_used}
+
+
+def _corrected_cells(comparison: Comparison | None, keys: dict[str, str]) -> list[Any]:
+    return [getattr(comparison and comparison.corrected, key, None) for key in keys.values()]
 
 
 def write_rows(header: Iterable[str], rows: Iterable[Iterable[Any]], out: TextIO) -> None:

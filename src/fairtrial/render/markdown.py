@@ -3,7 +3,11 @@
 import re
 from collections.abc import Iterable
 
+from fairtrial.analysis.report import Report
 from fairtrial.render.blocks import Block, Card, Line, Section, Table, printable
+from fairtrial.render.run import review
+from fairtrial.render.view import view_of
+from fairtrial.store.stored_run import StoredRun
 
 # GitHub refuses a comment of more than 65,536 characters.
 MOST_CHARACTERS = 60_000
@@ -14,14 +18,20 @@ _MARKUP = re.compile(r"([\\`*_\[\]<>|~&#$!])")
 _LIVE = re.compile(r"(\S*(?:://|www\.)\S*|\S*(?<!pass)@\S+|#\d+)")
 
 
+def run_markdown(run: StoredRun, report: Report) -> str:
+    """Return a run's report for a reviewer: the verdict, what broke and the cost come first."""
+    return markdown(view_of(report).banner, review(run, report))
+
+
 def markdown(title: Line, sections: Iterable[Section]) -> str:
-    """Return the title and results as Markdown, with any cards folded away at the end."""
+    """Return the title and results as Markdown, with the examples folded away at the end."""
     results = [f"### {_inert(title.text)}"]
     cards: list[str] = []
     for section in sections:
         for block in section:
             if block != title:
-                (cards if isinstance(block, Card) else results).append(_block(block))
+                folds = isinstance(block, Card) and block.folds
+                (cards if folds else results).append(_block(block))
     text = "\n\n".join(results)
     if len(text) > MOST_CHARACTERS:
         return text[:MOST_CHARACTERS].rpartition("\n")[0] + f"\n\n{_CUT}\n"

@@ -5,25 +5,26 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 
 from fairtrial.analysis.overview import RunEntry
+from fairtrial.analysis.repeats import Repeats
 from fairtrial.analysis.report import EarlyStop, Report
 from fairtrial.core import hooks
 from fairtrial.core.numbers import count_of
 from fairtrial.render.blocks import (
     APPROXIMATE_NOTE,
-    TONE_OF_VERDICT,
     Line,
     Section,
     Table,
+    closing_lines,
     one_line,
 )
-from fairtrial.render.comparison import comparison_sections, repeats_sections, worsened_sections
-from fairtrial.render.trials import trial_card
-from fairtrial.render.view import stop_text, view_of
+from fairtrial.render.trials import failed_cases
+from fairtrial.render.view import cost_line, gate_lines, stop_text, view_of
 from fairtrial.store.record import RunRecord
 from fairtrial.store.stop_reason import stop_code
 from fairtrial.store.stored_run import StoredRun
 
 FAILURES_SHOWN = 3
+_LOSSES_REVIEWED = 10
 
 
 def header(record: RunRecord, run_id: str | None) -> Section:
@@ -42,41 +43,136 @@ def header(record: RunRecord, run_id: str | None) -> Section:
 
 def summary(run: StoredRun, report: Report, *, failures: int = FAILURES_SHOWN) -> Iterator[Section]:
     """Yield every section after the header. The last line is the banner."""
-    view = view_of(report)
-    totals = {}
-    if instead := list(_feature_sections(report, "in place of the results")):
-        yield from instead
-    else:
-        yield from _results(run, report, failures)
-        totals = {trials.label: [str(trials), *trials.usage] for trials in view.counts.values()}
+    if not _has_own_results(report):
+        yield from _examples(run, report, failures)
+    yield from figures(run, report)
+    yield base_lines(report)
+    if report.changed_cases:
+        from fairtrial.render.changes import change_lines
+
+        yield change_lines(report.changed_cases)
+    yield [*gate_lines(report), *gate_notes(report)]
     yield [
+        *state_lines(run, report),
+        *closing(report, is_listing=not failures),
+        view_of(report).banner,
+    ]
+
+
+def review(run: StoredRun, report: Report) -> Iterator[Section]:
+    """Yield the report in a reviewer's order: the decision, what broke, the cost, and the rest."""
+    from fairtrial.render.changes import GAINS, LOSSES, change_cards, change_lines
+    from fairtrial.render.comparison import worsened_sections
+
+    changes = report.changed_cases
+    yield [*closing(report), *state_lines(run, report), *gate_lines(report)]
+    yield [*base_lines(report), *change_lines(changes)]
+    yield from change_cards(changes, LOSSES, _LOSSES_REVIEWED)
+    yield [cost_line(report)]
+    yield header(run.record, run.id)
+    yield from figures(run, report)
+    yield gate_notes(report)
+    if not _has_own_results(report) and not _hides_failures(report):
+        yield from worsened_sections(report.comparisons, changes)
+        for kinds in (GAINS, ("flaky",)):
+            yield from change_cards(changes, kinds, FAILURES_SHOWN)
+        yield from _first_failures(run, report, FAILURES_SHOWN)
+
+
+def figures(run: StoredRun, report: Report) -> Iterator[Section]:
+    """Yield the tables, and then the counts of trials with what they spent."""
+    view, totals = view_of(report), {}
+    if _has_own_results(report):
+        yield from _feature_sections(report, "in place of the results")
+    else:
+        yield from _tables(run, report)
+        totals = {trials.label: [str(trials), *trials.usage] for trials in view.counts.values()}
+    lines = [
         Line(" · ".join(facts), "strong", f"{label}:")
         for label, facts in (*totals.items(), *view.spending.items())
     ]
-    yield [
-        Line(f"{gate.gate}: {gate.reason}", TONE_OF_VERDICT[gate.verdict], f"Gate {gate.verdict}:")
-        for gate in report.gates
-    ]
-    yield [*state_lines(run, report), view.banner]
+    yield [*lines, *rounds_lines(report)]
+
+
+def closing(report: Report, *, is_listing: bool = False) -> list[Line]:
+    """Return the decision in plain words, and the next step unless `state_lines` has one."""
+    if _has_own_results(report) or _hides_failures(report) or report.state == "running":
+        return []
+    decision = step = None
+    if report.comparisons:
+        from fairtrial.render.conclusion import next_for_run, run_in_short
+
+        decision, step = run_in_short(report), next_for_run(report)
+    if report.state == "unfinished" and report.verdict != "fail":
+        return closing_lines(decision, None)
+    return closing_lines(decision, step or (None if is_listing else _usual_step(report)))
+
+
+def gate_notes(report: Report) -> list[Line]:
+    """Return what explains a gate that seems to disagree with the table of differences."""
+    if not report.comparisons:
+        return []
+    from fairtrial.render.conclusion import two_questions
+
+    return list(two_questions(report))
+
+
+def base_lines(report: Report) -> list[Line]:
+    """Say what `--base` compared, and which cases and gates were removed since that revision."""
+    if (base := report.base) is None:
+        return []
+    from fairtrial.render.changes import listed
+
+    ref = one_line(base.ref, 40)
+    at = ref if base.commit.startswith(base.ref) else f"{ref} ({base.commit[:7]})"
+    pairs = [f"{own.base_of} with {name}" for name, own in report.variants.items() if own.base_of]
+    lines = [f"the working tree with {at}, in the tables {', '.join(pairs)}"] if pairs else []
+    notes = [Line(text, "strong", "Compared:") for text in lines]
+    if cases := base.removed_cases:
+        text = f"{count_of(len(cases), 'case')}: {listed(cases)}"
+        notes.append(Line(text, "warning", f"Removed since {ref}:"))
+    if gates := base.removed_gates:
+        text = f"{count_of(len(gates), 'gate')}: {one_line('; '.join(gates), 600)}"
+        notes.append(Line(text, "warning", f"Removed since {ref}:"))
+    return notes
+
+
+def rounds_lines(report: Report) -> list[Line]:
+    """Say how many rounds were played, if any trial was a replay."""
+    rounds = report.rounds
+    if rounds is None or not (rounds.played > 1 or rounds.extra_trials):
+        return []
+    text = f"{rounds.played:,} of at most {rounds.most:,}, each a trial of every case"
+    if rounds.extra_trials:
+        why = "are from an unfinished round" if report.stopped else "checked the cases that changed"
+        text += f"; {count_of(rounds.extra_trials, 'more trial')} {why}, and count only in the cost"
+    return [Line(text, "strong", "Rounds:")]
+
+
+def shown_repeats(run: StoredRun, report: Report) -> dict[str, Repeats]:
+    """Return each variant's repeats, unless they are only replays that settled a gate."""
+    rounds = run.record.rounds
+    return {} if rounds and rounds.replayed and rounds.first == 1 else report.repeats
 
 
 def metrics_table(report: Report) -> Section:
     """Return a table with a row for each metric and variant, leaving out unused columns."""
-    columns = ["metric", "variant", "value", "95% interval", "scored", "left out"]
+    columns = ["metric", "variant", "value", "95% interval", "median", "p95", "scored", "left out"]
     rows, is_approximate = [], False
     for metric, by_variant in view_of(report).rows.items():
         for variant, row in by_variant.items():
             scored = (f"{row.events} in " if row.events else "") + f"{row.summary.scored:,}"
             left_out = ", ".join(map(str, row.left_out))
-            rows.append([metric, variant, row.value, row.interval, scored, left_out])
+            times = row.percentiles or ("", "")
+            rows.append([metric, variant, row.value, row.interval, *times, scored, left_out])
             ends = row.summary.low, row.summary.high
             is_approximate |= row.summary.approximate and None not in ends
     if not rows:
         return []
-    is_used = {"variant": len(report.variants) > 1, "left out": any(row[-1] for row in rows)}
-    keep = [is_used.get(name, True) for name in columns]
+    keep = [any(column) for column in zip(*rows, strict=True)]
+    keep[columns.index("variant")] = len(report.variants) > 1
     columns, *rows = (list(itertools.compress(row, keep)) for row in (columns, *rows))
-    table = Table(columns, rows, numbers=("value", "scored"))
+    table = Table(columns, rows, numbers=("value", "median", "p95", "scored"))
     return [table, APPROXIMATE_NOTE] if is_approximate else [table]
 
 
@@ -87,6 +183,11 @@ def state_lines(run: StoredRun, report: Report) -> Iterator[Line]:
         yield Line(f"{note} To call the target again: --no-cache", "warning", "Cached:")
     if report.early_stop:
         yield Line(_savings(report.early_stop), "strong", "Stopped early:")
+    if report.promoted:
+        yield Line(f'this run is now the baseline "{report.promoted}".', "strong", "Promoted:")
+    if report.to_promote:
+        reason = f'the run is not complete, so the baseline "{report.to_promote}" was not written.'
+        yield Line(reason, "warning", "Not promoted:")
     if report.stopped:
         yield Line(stop_text(report.stopped), "warning", "Stopped:")
     if report.state == "running":
@@ -97,14 +198,37 @@ def state_lines(run: StoredRun, report: Report) -> Iterator[Line]:
         yield from (Line(step, "quiet") for step in _next_steps(run, report))
 
 
-def _results(run: StoredRun, report: Report, failures: int) -> Iterator[Section]:
-    if not any(hooks.REPORT_SECTIONS[name].hides_failures for name in report.sections):
-        yield from _first_failures(run, report, failures)
-        yield from worsened_sections(report.comparisons, failures)
+def _has_own_results(report: Report) -> bool:
+    places = (hooks.REPORT_SECTIONS[name].place for name in report.sections)
+    return "in place of the results" in places
+
+
+def _hides_failures(report: Report) -> bool:
+    return any(hooks.REPORT_SECTIONS[name].hides_failures for name in report.sections)
+
+
+def _examples(run: StoredRun, report: Report, failures: int) -> Iterator[Section]:
+    if _hides_failures(report) or not failures:
+        return
+    yield from _first_failures(run, report, failures)
+    if report.comparisons:
+        from fairtrial.render.changes import example_cards
+        from fairtrial.render.comparison import worsened_sections
+
+        yield from worsened_sections(report.comparisons, report.changed_cases, failures)
+        yield from example_cards(report.changed_cases)
+
+
+def _tables(run: StoredRun, report: Report) -> Iterator[Section]:
     yield metrics_table(report)
     yield from _feature_sections(report, "after metrics")
-    yield from repeats_sections(report.repeats)
-    yield from comparison_sections(report.comparisons)
+    if report.repeats or report.comparisons:
+        from fairtrial.render.comparison import comparison_sections, repeats_sections
+        from fairtrial.render.setups import setup_sections
+
+        yield from repeats_sections(shown_repeats(run, report), report.changed_cases)
+        yield from setup_sections(report.setups)
+        yield from comparison_sections(report.comparisons)
     yield from _feature_sections(report, "after comparisons")
 
 
@@ -115,18 +239,38 @@ def _feature_sections(report: Report, place: str) -> Iterator[Section]:
 
 
 def _first_failures(run: StoredRun, report: Report, most: int) -> Iterator[Section]:
-    if not most:
-        return
     # Trials that the stop itself left unavailable would only repeat its one message.
     wrong = (
         trial
         for trial in run.trials(failures=True)
         if not (report.stopped and trial.trace.status == "unavailable")
     )
-    for trial in itertools.islice(wrong, most):
-        yield [trial_card(trial, report.scales)]
-    if next(wrong, None):
+    # Cases that were failing already would only distract from those that a change broke.
+    if any(own.broken or own.looks_broken for own in report.changed_cases.values()):
+        return
+    cases = failed_cases(run, wrong)
+    for _, card in itertools.islice(cases, most):
+        yield [card]
+    if next(cases, None):
         yield [Line(f"For the other failures: fairtrial show {report.run} --failures", "quiet")]
+
+
+def _usual_step(report: Report) -> str | None:
+    """Return the next step after a run whose comparisons, if it has any, suggest none."""
+    own = [variant.trials for variant in report.variants.values() if not variant.base_of]
+    has_failures = any(trials.passed < trials.total - trials.not_run for trials in own)
+    if report.verdict == "pass":
+        return None if report.broken_metrics else "nothing blocks this run."
+    if report.verdict == "ungated" and not report.exit_code:
+        return f"change the system, run again, and compare: fairtrial compare {report.run} latest"
+    if report.verdict == "inconclusive" and not report.errors:
+        outcomes = (each for gate in report.gates for each in gate.variants.values())
+        if any(each.too_few for each in outcomes):
+            return "add cases, since these are too few to settle the gate."
+        return "mend what the verdict names, and run again."
+    if has_failures or report.errors:
+        return f"read what went wrong: fairtrial show {report.run} --failures"
+    return f"find the cases that score worst: fairtrial view {report.run}"
 
 
 def _next_steps(run: StoredRun, report: Report) -> Iterator[str]:

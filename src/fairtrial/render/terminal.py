@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, TextIO
 
 from rich.cells import cell_len, set_cell_size
 
-from fairtrial.render.blocks import Block, Card, Line, Section, Table, Tone, printable
+from fairtrial.render.blocks import Block, Card, Line, Section, Table, Tone, log_safe, printable
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -47,6 +47,7 @@ class Terminal:
                 continue
             lines: list[_Pieces] = [[]] if self._begun else []
             lines += [line for block in section for line in _lines(block)]
+            lines = list(map(_log_safe, lines))
             self._begun = True
             if self._console:
                 from rich.text import Text
@@ -78,6 +79,12 @@ def _console_if_terminal(file: TextIO) -> "Console | None":
 
     console = Console(file=file, soft_wrap=True, highlight=False)
     return console if console.is_terminal else None
+
+
+def _log_safe(pieces: _Pieces) -> _Pieces:
+    """Defuse a whole line, since a workflow command could span two of its pieces."""
+    text = "".join(text for text, _ in pieces)
+    return pieces if (safe := log_safe(text)) == text else [(safe, "")]
 
 
 def _lines(block: Block) -> Iterator[_Pieces]:

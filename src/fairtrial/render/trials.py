@@ -1,6 +1,8 @@
 """Draw one trial, as a card of the result or as a transcript."""
 
-from collections.abc import Callable, Iterator, Mapping
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 from fairtrial.core.case import DEFAULT_VARIANT, Trial, last_said
@@ -9,6 +11,7 @@ from fairtrial.core.numbers import figure
 from fairtrial.core.score import Scale, Score
 from fairtrial.core.trace import Step
 from fairtrial.render.blocks import Card, Line, Tone, one_line
+from fairtrial.store.stored_run import StoredRun
 
 _FLAGS = {"refused": "the model refused", "cut_off": "the reply was cut off"}
 
@@ -25,6 +28,7 @@ def trial_card(trial: Trial, scales: Mapping[str, Scale], *, whole: bool = False
     ]
     stops = {call.stop for call in trace.model_calls}
     lines += [Line(words, "warning", "flag") for stop, words in _FLAGS.items() if stop in stops]
+    lines += [Line(note.message, "warning", "flag") for note in trace.notes]
     for failure in trace.failures:
         if not failure.recovered:
             lines.append(Line(shown(failure.message), "bad", trace.status))
@@ -37,6 +41,25 @@ def trial_card(trial: Trial, scales: Mapping[str, Scale], *, whole: bool = False
         if whole and score.status == "error":
             lines += [Line(reply, "quiet", "raw reply") for reply in score.raw]
     return Card(trial_title(trial), lines)
+
+
+def failed_cases(run: StoredRun, trials: Iterable[Trial]) -> Iterator[tuple[Trial, Card]]:
+    """Yield one of the given failures for each case and variant, with a card that counts them all.
+
+    A base variant's failures are left out, since they are not the change's.
+    """
+    record = run.record
+    scales = {name: metric.scale for name, metric in record.metrics.items()}
+    own = (trial for trial in trials if not record.variants[trial.variant].base_of)
+    for _, repeats in itertools.groupby(own, lambda trial: (trial.case.id, trial.variant)):
+        first, *others = repeats
+        card = trial_card(first, scales)
+        if others:
+            title = trial_title(first.model_copy(update={"repeat": 0}))
+            card = replace(
+                card, title=f"{title} · one of {1 + len(others):,} trials that went wrong"
+            )
+        yield first, card
 
 
 def transcript_card(trial: Trial) -> Card:
@@ -52,6 +75,7 @@ def transcript_card(trial: Trial) -> Card:
         for failure in trial.trace.failures
         if not failure.recovered
     ]
+    lines += [Line(note.message, "warning", "flag") for note in trial.trace.notes]
     return Card(trial_title(trial), lines)
 
 

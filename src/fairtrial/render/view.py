@@ -3,10 +3,23 @@
 from functools import partial
 from typing import Literal, NamedTuple
 
+from fairtrial.analysis.gates.checks import GateResult
 from fairtrial.analysis.report import MetricSummary, Report, UsageSummary
 from fairtrial.core.numbers import count_of, figure, money
 from fairtrial.render.blocks import TONE_OF_VERDICT, Line, Tone, bounds_text, one_line
 from fairtrial.store.stop_reason import stop_code
+
+_LONGEST_REASON = 600
+_FLAG_WORDS = {
+    "time_limit": "met the limit on time",
+    "token_limit": "met the limit on tokens",
+    "cost_limit": "met the limit on cost",
+    "call_limit": "met the limit on calls",
+    "limit_not_enforced": "with a limit that could not be enforced",
+    "no_calls_seen": "with no model call seen",
+}
+
+Banner = Literal["pass", "fail", "inconclusive", "done"]
 
 
 class Count(NamedTuple):
@@ -45,12 +58,14 @@ class MetricRow(NamedTuple):
     left_out: list[Count]
     covered: float | None
     """The share of trials that had the metric, if it was sampled or only some cases list it."""
+    percentiles: tuple[str, str] | None
+    """For a time, its median and 95th percentile."""
 
 
 class RunView(NamedTuple):
     """What the terminal, Markdown, JUnit and the viewer all say about a run."""
 
-    verdict: Literal["pass", "fail", "inconclusive", "done"]
+    verdict: Banner
     reason: str
     restates_gates: bool
     """Whether `reason` adds nothing to a list of the gates."""
@@ -74,8 +89,13 @@ def view_of(report: Report) -> RunView:
         metric: {name: _metric_row(report, metric, name) for name in report.variants}
         for metric in report.scales
     }
-    view = partial(RunView, counts=counts, rows=rows, spending=_spending(report))
-    total = sum(trials.total for trials in counts.values())
+    left_out = "".join(f"; {one_line(sentence)}" for sentence in report.gates_left_out)
+
+    def view(verdict: Banner, reason: str, restates_gates: bool) -> RunView:
+        restates_gates = restates_gates and not left_out
+        return RunView(verdict, reason + left_out, restates_gates, counts, rows, _spending(report))
+
+    total = sum(own.total for name, own in counts.items() if not report.variants[name].base_of)
 
     for section in report.sections.values():
         if headline := getattr(section, "headline", None):
@@ -87,7 +107,7 @@ def view_of(report: Report) -> RunView:
         if report.exit_code:
             return view("inconclusive", _why_inconclusive(report), False)
         return view("done", _ungated_reason(report, total), False)
-    reason = one_line(_gated_reason(report, total))
+    reason = one_line(_gated_reason(report, total), _LONGEST_REASON)
     if report.verdict == "pass" and report.broken_metrics:
         return view("pass", f"{reason}, but {_only_errors(report)}", False)
     return view(report.verdict, reason, True)
@@ -121,6 +141,7 @@ def _trials_view(report: Report, name: str) -> TrialsView:
         Count(trials.unscored, "not yet scored"),
         Count(trials.refused, "refused"),
         Count(trials.cut_off, "cut off"),
+        *(Count(trials.flags.get(flag, 0), words) for flag, words in _FLAG_WORDS.items()),
         Count(trials.cached, "from the cache"),
     )
     label = name if len(report.variants) > 1 else "Trials"
@@ -150,6 +171,7 @@ def _metric_row(report: Report, metric: str, name: str) -> MetricRow:
         events=events,
         left_out=left_out,
         covered=given / variant.trials.total if is_partial else None,
+        percentiles=None if summary.median is None else (show(summary.median), show(summary.p95)),
     )
 
 
@@ -176,17 +198,55 @@ def _usage(usage: UsageSummary) -> list[str]:
     return facts
 
 
+def gate_lines(report: Report) -> list[Line]:
+    """Return a line for each gate, unless there is only one and the banner is its sentence."""
+    gates = report.gates
+    if len(gates) == 1 and _speaks(gates[0]) and gates[0].verdict == report.verdict:
+        return []
+    return [
+        Line(
+            gate.reason if _speaks(gate) else f"{gate.gate}: {gate.reason}",
+            TONE_OF_VERDICT[gate.verdict],
+            f"Gate {gate.verdict}:",
+        )
+        for gate in gates
+    ]
+
+
+def cost_line(report: Report) -> Line:
+    """Return what the whole run paid, to its targets and its judge."""
+    spent = report.spent.values()
+    paid = sum(own.known_cost_usd for own in spent)
+    trials = sum(own.trials.total - own.trials.not_run for own in report.variants.values())
+    trials += report.rounds.extra_trials if report.rounds else 0
+    facts = [money(paid), count_of(trials, "trial")]
+    if any(own.cost_usd is None for own in spent):
+        facts[0] = f"at least {facts[0]}" if paid else "not known"
+    if report.rounds and report.rounds.played > 1:
+        facts.append(count_of(report.rounds.played, "round"))
+    if calls := report.spent["judge"].calls:
+        facts.append(count_of(calls, "judge call"))
+    return Line(" · ".join(facts), "strong", "Cost:")
+
+
+def _speaks(gate: GateResult) -> bool:
+    """Return whether a gate's reason is a whole sentence, which names its metric and limit."""
+    deciding = (each for each in gate.variants.values() if each.verdict == gate.verdict)
+    return all(each.about == "suite" and (gate.metric or "") in each.reason for each in deciding)
+
+
 def _gated_reason(report: Report, total: int) -> str:
     deciding = [gate for gate in report.gates if gate.verdict == report.verdict]
     waived = [gate for gate in deciding if any(each.waived for each in gate.variants.values())]
     if report.verdict == "pass" and waived and len(deciding) > 1:
         met = len(deciding) - len(waived)
         return f"{met} of {len(deciding)} gates met; --inconclusive let the rest through"
-    if report.verdict == "pass" and report.requires_all_pass:
-        trials, unchecked = _trials_text(report, total), _unchecked(report.count("unchecked"))
+    if report.verdict == "pass" and report.requires_all_pass and not any(map(_speaks, deciding)):
+        trials, unchecked = _trials_text(report, total), _unchecked(_count(report, "unchecked"))
         return f"{'' if total == 1 else 'all '}{trials} passed{unchecked}"
     if len(deciding) == 1:
-        return f"{deciding[0].gate} ({deciding[0].reason})"
+        gate = deciding[0]
+        return gate.reason if _speaks(gate) else f"{gate.gate} ({gate.reason})"
     if report.verdict == "pass":
         return f"all {len(deciding)} gates passed"
     names = ", ".join(gate.gate for gate in deciding)
@@ -198,8 +258,8 @@ def _ungated_reason(report: Report, total: int) -> str:
     trials = _trials_text(report, total)
     reason = f"{trials} ran"
     if report.has_pass_marks:
-        unchecked = _unchecked(report.count("unchecked"))
-        reason = f"{report.count('passed'):,} of {trials} passed{unchecked}"
+        unchecked = _unchecked(_count(report, "unchecked"))
+        reason = f"{_count(report, 'passed'):,} of {trials} passed{unchecked}"
     variants = report.variants.values()
     empty = [name for name in report.scales if not any(v.metrics[name].scored for v in variants)]
     if report.errors:
@@ -219,6 +279,11 @@ def _why_inconclusive(report: Report) -> str:
     if report.unreachable:
         return "the judge could not be reached"
     return _only_errors(report) if report.broken_metrics else "the run is not complete"
+
+
+def _count(report: Report, kind: str) -> int:
+    """Return a count of trials over the variants under test, which leaves out each base."""
+    return sum(getattr(own.trials, kind) for own in report.variants.values() if not own.base_of)
 
 
 def _trials_text(report: Report, total: int) -> str:

@@ -1,6 +1,6 @@
 """Find a run's cases and trials a page at a time. The filtering and sorting happen in SQLite."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -12,20 +12,25 @@ from fairtrial.store.rows import Slot, case_from_row
 from fairtrial.store.stored_run import StoredRun
 from fairtrial.store.tallies import PASSED, WITH_SCORE, Positions
 
-_TRIALS = "SELECT position FROM trials WHERE run = :run"
-_SCORES = "SELECT position FROM scores WHERE run = :run"
+# `_kind_query` fills in the condition that leaves out the extra trials, which no count has.
+_TRIALS = "SELECT position FROM trials t WHERE run = :run AND {counted}"
+_SCORES = "SELECT position FROM scores t WHERE run = :run AND {counted}"
 _FACTS = (
     "position, variant, repeat, trace, status, flag, "
     f"CASE WHEN status IS NOT 'unavailable' THEN {PASSED} END"
 )
 
-# Each kind of case, as a query for positions.
+_NOT_A_BASE = "variant NOT IN (SELECT value FROM json_each(:bases))"
+
+# Each kind of case, as a query for positions. A base variant's failures are not the change's.
 KINDS = {
-    "failed": f"{_TRIALS} AND status != 'unavailable' AND {PASSED} = 0",
-    "errored": f"{_TRIALS} AND status != 'ok' UNION {_SCORES} AND status = 'error'",
+    "failed": f"{_TRIALS} AND {_NOT_A_BASE} AND status != 'unavailable' AND {PASSED} = 0",
+    "errored": (
+        f"{_TRIALS} AND {_NOT_A_BASE} AND status != 'ok' UNION {_SCORES} AND status = 'error'"
+    ),
     "changed": (
-        f"SELECT position FROM (SELECT position, avg({PASSED}) AS share FROM trials "
-        "WHERE run = :run AND status != 'unavailable' GROUP BY position, variant) "
+        f"SELECT position FROM (SELECT position, avg({PASSED}) AS share FROM trials t "
+        "WHERE run = :run AND {counted} AND status != 'unavailable' GROUP BY position, variant) "
         "GROUP BY position HAVING min(share) < max(share)"
     ),
     "flaky": (
@@ -63,6 +68,8 @@ class CaseQuery:
     metric: str | None = None
     """What `lowest` and `highest` read."""
     only: Positions = None
+    ids: Sequence[str] | None = None
+    """Only the cases with these ids."""
 
 
 class TrialFacts(NamedTuple):
@@ -111,8 +118,8 @@ def neighbours(run: StoredRun, query: CaseQuery, position: int) -> tuple[int | N
 
 
 def count_cases(run: StoredRun, kind: str) -> int:
-    counted = f"SELECT count(DISTINCT position) FROM ({KINDS[kind]})"
-    return int(run.db.execute(counted, {"run": run.key}).fetchone()[0])
+    counted = f"SELECT count(DISTINCT position) FROM ({_kind_query(run, kind)})"
+    return int(run.db.execute(counted, _of_run(run)).fetchone()[0])
 
 
 def count_done(run: StoredRun) -> tuple[int, int]:
@@ -169,14 +176,27 @@ def find_blob(run: StoredRun, name: str) -> bytes | None:
     return bytes(row[0]) if row else None
 
 
+def _kind_query(run: StoredRun, kind: str) -> str:
+    return KINDS[kind].format(counted=run.counted("t"))
+
+
+def _of_run(run: StoredRun) -> dict[str, Any]:
+    """Return the parameters that the queries of `KINDS` take."""
+    bases = [name for name, variant in run.record.variants.items() if variant.base_of]
+    return {"run": run.key, "bases": to_json(bases)}
+
+
 def _condition(run: StoredRun, query: CaseQuery) -> tuple[str, dict[str, Any]]:
     conditions = ["c.run = :run"]
-    given: dict[str, Any] = {"run": run.key}
+    given = _of_run(run)
     if query.kind:
-        conditions.append(f"c.position IN ({KINDS[query.kind]})")
+        conditions.append(f"c.position IN ({_kind_query(run, query.kind)})")
     if query.only is not None:
         conditions.append("c.position IN (SELECT value FROM json_each(:only))")
         given["only"] = to_json(list(query.only))
+    if query.ids is not None:
+        conditions.append("c.id IN (SELECT value FROM json_each(:ids))")
+        given["ids"] = to_json(list(query.ids))
     if query.search:
         sought = query.search.casefold()
         as_stored = to_json(sought)[1:-1]

@@ -64,7 +64,7 @@ def _candidates(
     run: StoredRun, metric: str | None, variant: str, order: str, seed: int = 0
 ) -> Iterator[Candidate]:
     rows = run.db.execute(
-        f"SELECT * FROM ({_CANDIDATES}) ORDER BY {order}",
+        f"SELECT * FROM ({_CANDIDATES} AND {run.counted('t')}) ORDER BY {order}",
         {
             "run": run.key,
             "variant": variant,

@@ -41,7 +41,8 @@ def cached_summary(
         return compute()
     # Taken first, so that a change made during the work leaves its result out of date.
     revisions = [(each.id, each.state, each.ended, each.revision()) for each in runs]
-    stamp = to_json([fairtrial.__version__, *revisions, reads_labels and _labels_stamp(run)])
+    labels = [_labels_stamp(each) for each in runs] if reads_labels else []
+    stamp = to_json([fairtrial.__version__, *revisions, *labels])
     row = run.db.execute(
         "SELECT body FROM summaries WHERE run = ? AND name = ? AND stamp = ?",
         (run.key, encodable(name), stamp),

@@ -5,7 +5,9 @@ import heapq
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from fairtrial.analysis.changes import ChangedCase
 from fairtrial.analysis.compare import Comparison, PairedCase, paired_cases
+from fairtrial.analysis.setups import setup_diffs
 from fairtrial.analysis.sides import Side
 from fairtrial.store.queries import light_case, trials_at
 from fairtrial.store.stored_run import StoredRun
@@ -83,6 +85,12 @@ def stored_cases(comparison: Comparison) -> Iterator[Moved]:
         yield _moved(case.case, values, _Found(case.baseline_answer), _Found(case.answer))
 
 
+def changed_case(case: ChangedCase) -> Moved:
+    """Return a broken, fixed or flaky case with the differences of its two answers marked."""
+    after = _Found(case.answer, None, excerpt(case.input, 600), excerpt(case.reference, 400))
+    return _moved(case.case, (None, None), _Found(case.baseline_answer), after)
+
+
 def setup_changes(baseline: Side, variant: Side) -> dict[str, str] | None:
     """Return a unified diff for each changed model or prompt, or `None` if a setup is unknown."""
     before, after = _setup(baseline), _setup(variant)
@@ -94,7 +102,8 @@ def setup_changes(baseline: Side, variant: Side) -> dict[str, str] | None:
         )
         for name in before | after
     }
-    return {name: text for name, lines in diffs.items() if (text := "\n".join(lines))}
+    found = {name: text for name, lines in diffs.items() if (text := "\n".join(lines))}
+    return found | {each.part: each.diff for each in setup_diffs([(baseline, variant)])}
 
 
 def _setup(side: Side) -> dict[str, str] | None:

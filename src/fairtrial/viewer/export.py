@@ -16,6 +16,7 @@ from fairtrial.analysis.report import Report, pairs_of
 from fairtrial.analysis.sides import Side
 from fairtrial.core.atomic import write_whole
 from fairtrial.core.errors import InputError
+from fairtrial.render.changes import LOSSES, ids_of
 from fairtrial.store.queries import CaseQuery, find_cases
 from fairtrial.store.rows import Slot
 from fairtrial.store.stored_run import StoredRun
@@ -61,7 +62,8 @@ def write_comparison_page(
 
 def run_page(run: StoredRun, report: Report | None = None) -> str:
     results = results_of(run, report)
-    rows = list(rows_at(run, _worst_first(run, max(1, MOST_CELLS // len(run.record.variants)))))
+    most = max(1, MOST_CELLS // len(run.record.variants))
+    rows = list(rows_at(run, _worst_first(run, results["report"], most)))
     return _page(
         "exported_run.html",
         **results,
@@ -89,8 +91,9 @@ def _page(template: str, **values: Any) -> str:
     return render(template, exported=True, style=Markup(style), policy=policy, **values)
 
 
-def _worst_first(run: StoredRun, most: int) -> list[int]:
-    positions: dict[int, None] = {}
+def _worst_first(run: StoredRun, report: Report, most: int) -> list[int]:
+    changed = [case for own in report.changed_cases.values() for case in ids_of(own, *LOSSES)]
+    positions = dict.fromkeys(find_cases(run, CaseQuery(ids=changed), most=most))
     for kind in ("failed", "errored", None):
         positions |= dict.fromkeys(find_cases(run, CaseQuery(kind), most=most))
     return list(positions)[:most]

@@ -8,9 +8,12 @@ from fairtrial.core.case import Case, is_chat, own_case, text_of
 from fairtrial.core.errors import InputError
 from fairtrial.core.score import Score
 from fairtrial.core.trace import Trace
+from fairtrial.render.changes import KINDS as CHANGES
+from fairtrial.render.changes import ids_of
 from fairtrial.store.queries import KINDS, CaseQuery, TrialFacts, light_case, light_trace, trials_at
 from fairtrial.store.stored_run import StoredRun
 from fairtrial.viewer.request import PageRequest
+from fairtrial.viewer.results import snapshot_of
 from fairtrial.viewer.text import excerpt
 
 _QUERY_NAMES = ("show", "q", "sort", "key", "value")
@@ -47,8 +50,13 @@ def query_of(request: PageRequest, run: StoredRun) -> CaseQuery:
         only = slices_of(run, key).get(request.text("value"))
         if only is None:
             raise InputError(f'no case has this value of "{key}". Choose one from the slices.')
-    kind = request.choice("show", KINDS)
-    return CaseQuery(kind, request.text("q").strip(), order or None, metric or None, only)
+    kind, ids = request.choice("show", [*KINDS, *CHANGES]), None
+    if kind in CHANGES:
+        changes = snapshot_of(run).overview.report.changed_cases
+        # Without a comparison, flaky cases are found from the trials alone.
+        if changes or kind not in KINDS:
+            kind, ids = None, [case for own in changes.values() for case in ids_of(own, kind)]
+    return CaseQuery(kind, request.text("q").strip(), order or None, metric or None, only, ids)
 
 
 def filters_of(request: PageRequest) -> dict[str, str]:
@@ -94,6 +102,8 @@ def question_of(case: Case, trace: Trace) -> Any:
 
 def outcome_of(trace: Trace) -> Any:
     """Return the trace's answer, or the failure that took the answer's place."""
+    if note := trace.cut_short:
+        return note.message
     if trace.status != "ok" and trace.failures:
         return trace.failures[-1].message
     return trace.answer

@@ -10,8 +10,11 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from fairtrial.core.jsontext import as_text
 from fairtrial.core.numbers import count_of, figure, money, p_text, signed
 from fairtrial.core.score import Scale, Score
+from fairtrial.features.labels.render import difference_lines
 from fairtrial.render.blocks import interval_text, rate_text
-from fairtrial.render.comparison import remarks_on
+from fairtrial.render.changes import KINDS, listed
+from fairtrial.render.comparison import interval_end, remarks_on
+from fairtrial.render.conclusion import in_short
 from fairtrial.render.trials import score_text
 from fairtrial.viewer import charts, differences, links, text
 
@@ -43,10 +46,18 @@ def _environment(exported: bool) -> Environment:
         *(links.link, links.run_link, links.trial_link, charts.axis_for, charts.axis_around_zero),
         *(charts.close_axis, charts.spends_known),
         *(text.clip, text.markdown, text.diff_lines, text.as_table),
-        *(differences.by_sides, remarks_on),
+        *(
+            differences.by_sides,
+            differences.changed_case,
+            difference_lines,
+            listed,
+            in_short,
+            interval_end,
+            remarks_on,
+        ),
     )
     environment.globals |= {function.__name__: function for function in shared}
-    environment.globals["exported"] = exported
+    environment.globals |= {"exported": exported, "CHANGES": KINDS}
     environment.filters |= {
         "commas": "{:,}".format,
         "percent": _percent,

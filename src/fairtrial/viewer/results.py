@@ -11,12 +11,19 @@ from fairtrial.analysis.overview import Overview, overview_of
 from fairtrial.analysis.report import Report
 from fairtrial.core import hooks
 from fairtrial.features.labels.summary import LabelSummary, summarise_labels
-from fairtrial.features.leaderboard.model import Leaderboard
+from fairtrial.features.leaderboard.model import Leaderboard, contenders
 from fairtrial.features.leaderboard.result import leaderboard_of, quality_metric
 from fairtrial.features.monitor.status import EVENTS, status_of
 from fairtrial.metrics.rivals.rubrics import DEFAULT_PROFILE
 from fairtrial.render.comparison import repeats_sections
-from fairtrial.render.run import state_lines
+from fairtrial.render.run import (
+    base_lines,
+    closing,
+    gate_notes,
+    rounds_lines,
+    shown_repeats,
+    state_lines,
+)
 from fairtrial.render.view import view_of
 from fairtrial.store.queries import count_done
 from fairtrial.store.stored_run import StoredRun
@@ -81,10 +88,12 @@ def results_of(run: StoredRun, report: Report | None = None) -> dict[str, Any]:
         "report": report,
         "view": view_of(report),
         "state_lines": list(state_lines(run, report)),
+        "closing": closing(report),
+        "notes": [*gate_notes(report), *base_lines(report), *rounds_lines(report)],
         "sections": sections,
         "progress": progress,
         "as_of": as_of,
-        "repeats": next(repeats_sections(report.repeats), None),
+        "repeats": next(repeats_sections(shown_repeats(run, report), report.changed_cases), None),
         "traffic": status_of(run),
         "events": EVENTS,
     }
@@ -104,6 +113,6 @@ def cached_leaderboard(run: StoredRun, profile: str = DEFAULT_PROFILE) -> Leader
         assert leaderboard is not None
         return leaderboard
 
-    if len(run.record.variants) < 2 or quality_metric(run.record) is None:
+    if len(contenders(run.record)) < 2 or quality_metric(run.record) is None:
         return None
     return cached_summary(run, f"leaderboard for {profile}", Leaderboard, compute)

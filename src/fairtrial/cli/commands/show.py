@@ -12,13 +12,13 @@ from fairtrial.cli.session import Presenter
 from fairtrial.core.errors import InputError, did_you_mean
 from fairtrial.logs.jsonl import write_json_list
 from fairtrial.render.run import header, summary
-from fairtrial.render.trials import transcript_card, trial_card
+from fairtrial.render.trials import failed_cases, transcript_card, trial_card
 from fairtrial.store.store import Store
 
 
 @click.command("show")
 @click.argument("run", default="latest")
-@click.option("--failures", is_flag=True, help="Show every trial that went wrong.")
+@click.option("--failures", is_flag=True, help="Show every case that went wrong.")
 @click.option("--case", metavar="ID", help="Show one case's trials, whole.")
 @flags.transcript
 @flags.as_json
@@ -54,10 +54,11 @@ def command(
         if as_json:
             write_json_list(trials, sys.stdout)
         else:
-            for trial in trials:
+            whole = ((trial, trial_card(trial, report.scales, whole=True)) for trial in trials)
+            for trial, card in failed_cases(stored, trials) if case is None else whole:
                 if transcript:
                     presenter.show([transcript_card(trial)])
-                presenter.show([trial_card(trial, report.scales, whole=case is not None)])
+                presenter.show([card])
             if case is None:
                 presenter.show(*summary(stored, report, failures=0))
         for path in outputs:

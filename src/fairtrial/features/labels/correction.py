@@ -5,7 +5,7 @@ import math
 import statistics
 from array import array
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from operator import attrgetter, mul
 from typing import NamedTuple
 
@@ -30,6 +30,16 @@ class Sample(NamedTuple):
 
     trials: list[Candidate]
     after_gap: int
+
+
+class RandomLabels(NamedTuple):
+    """The labels of a random sample of one variant's trials."""
+
+    labels: dict[Candidate, float]
+    given: int
+    """How many trials have a label, drawn at random or not."""
+    refused: str | None
+    """Why these labels cannot correct the judge."""
 
 
 def corrected_estimates(run: StoredRun) -> tuple[Correction, ...]:
@@ -67,43 +77,59 @@ def random_sample(
     return max(samples, key=lambda sample: (len(sample.trials), sample.after_gap))
 
 
-def _correct(
-    run: StoredRun, metric: str, variant: str, values: Mapping[int, list[float]]
-) -> Correction | None:
-    scale, settled = run.record.metrics[metric].scale, settled_slots(run, metric)
+def judged_in(run: StoredRun, metric: str) -> Callable[[Candidate], bool]:
+    """Return a test of whether a trial has a score that the metric gave, and no person."""
+    settled = settled_slots(run, metric)
+    return lambda trial: trial.value is not None and trial.slot not in settled
 
-    def is_judged(trial: Candidate) -> bool:
-        return trial.value is not None and trial.slot not in settled
 
-    def judged() -> Iterable[Candidate]:
-        return filter(is_judged, in_plan_order(run, metric, variant))
+def random_labels(
+    run: StoredRun,
+    metric: str,
+    variant: str,
+    values: Mapping[int, list[float]],
+    is_wanted: Callable[[Candidate], bool],
+) -> RandomLabels | None:
+    """Return the labels that can speak for the wanted trials, or `None` if none of those is ok."""
+    scale = run.record.metrics[metric].scale
 
-    has_label = Counter(trial.trace in values for trial in judged() if trial.ok)
-    labelled = has_label[True]
+    def wanted() -> Iterable[Candidate]:
+        return filter(is_wanted, in_plan_order(run, metric, variant))
+
+    has_label = Counter(trial.trace in values for trial in wanted() if trial.ok)
     if not has_label:
         return None
     if has_label[False]:
-        sample = random_sample(run, metric, variant, is_judged)
+        sample = random_sample(run, metric, variant, is_wanted)
     else:
-        sample = Sample(list(judged()), 0)  # Nobody chose among them.
+        sample = Sample(list(wanted()), 0)  # Nobody chose among them.
 
     # A trial that failed has its worst value by rule, which is then its label too.
     labels = {t: statistics.median(values[t.trace]) if t.ok else _score(t) for t in sample.trials}
-    refused = _refusal(run, metric, sample, labelled)
+    refused = _refusal(run, metric, sample, has_label[True])
     if not refused and not all(map(scale.holds, labels.values())):
         refused = f"some labels are outside its range, {scale.range_text}. Label them again"
-    corrected = None
-    if not refused:
-        by_unit = filter(is_judged, in_unit_order(run, metric, variant))
-        corrected = estimate_from(by_unit, labels, scale)
+    return RandomLabels(labels, has_label[True], refused)
+
+
+def _correct(
+    run: StoredRun, metric: str, variant: str, values: Mapping[int, list[float]]
+) -> Correction | None:
+    scale, is_judged = run.record.metrics[metric].scale, judged_in(run, metric)
+    if (found := random_labels(run, metric, variant, values, is_judged)) is None:
+        return None
+
+    def judged() -> Iterable[Candidate]:
+        return filter(is_judged, in_unit_order(run, metric, variant))
+
     return Correction(
         metric=metric,
         variant=variant,
-        raw=gather(run, variant, metric).units.mean if scale.per_event else _mean(judged()),
-        corrected=corrected,
-        labels=labelled,
-        random_labels=sum(trial.ok for trial in sample.trials),
-        refused=refused,
+        raw=gather(run, variant, metric).units.mean if scale.per_event else mean_of(judged()),
+        corrected=None if found.refused else estimate_from(judged(), found.labels, scale),
+        labels=found.given,
+        random_labels=sum(trial.ok for trial in found.labels),
+        refused=found.refused,
     )
 
 
@@ -136,32 +162,46 @@ def estimate_from(
     """Estimate the mean label by prediction-powered inference. Trials must come grouped by unit."""
     assert scale.low is not None and scale.high is not None
     means, sizes = array("d"), array("I")
-    drawn: dict[int, list[Candidate]] = {}
+    drawn: dict[int, tuple[float, float]] = {}
     for index, (_, trials) in enumerate(itertools.groupby(judged, attrgetter("unit"))):
         own = list(trials)
-        means.append(_mean(own))
+        means.append(mean_of(own))
         sizes.append(len({trial.slot.position for trial in own}))
         if labelled := [trial for trial in own if trial in labels]:
-            drawn[index] = labelled
+            drawn[index] = mean_of(labelled, labels), mean_of(labelled)
+    return estimate_from_units(means, sizes, drawn, scale.low, scale.high)
+
+
+def estimate_from_units(
+    means: Sequence[float],
+    sizes: Sequence[int],
+    drawn: Mapping[int, tuple[float, float]],
+    low: float,
+    high: float,
+) -> Interval | None:
+    """Estimate the mean label from each unit's mean score and number of cases.
+
+    `drawn` maps a labelled unit's index to its label, and the score of what was labelled.
+    """
     raw, usual_size = math.fsum(map(mul, means, sizes)) / sum(sizes), statistics.fmean(sizes)
 
     def weighed(value: float, size: float) -> float:
         """Weight a group's value by its size, since groups are drawn with equal chance."""
         return value if size == usual_size else raw + (value - raw) * size / usual_size
 
-    given = [weighed(_mean(own, labels), sizes[at]) for at, own in drawn.items()]
-    scored = [weighed(_mean(own), sizes[at]) for at, own in drawn.items()]
+    given = [weighed(label, sizes[at]) for at, (label, _) in drawn.items()]
+    scored = [weighed(score, sizes[at]) for at, (_, score) in drawn.items()]
     undrawn = (at for at in range(len(means)) if at not in drawn)
     others = array("d", (weighed(means[at], sizes[at]) for at in undrawn))
-    low, high = (weighed(end, max(sizes)) for end in (scale.low, scale.high))
-    estimate = interval_of(corrected_mean(given, scored, others, low, high))
+    ends = (weighed(end, max(sizes)) for end in (low, high))
+    estimate = interval_of(corrected_mean(given, scored, others, *ends))
     if estimate is None:
         return None
-    within = {name: clip(end, scale.low, scale.high) for name, end in estimate if end is not None}
+    within = {name: clip(end, low, high) for name, end in estimate if end is not None}
     return estimate.model_copy(update=within)
 
 
-def _mean(trials: Iterable[Candidate], labels: Mapping[Candidate, float] | None = None) -> float:
+def mean_of(trials: Iterable[Candidate], labels: Mapping[Candidate, float] | None = None) -> float:
     """Return the mean of the trials' scores, or of their labels. Repeats are averaged first."""
     value = labels.__getitem__ if labels else _score
     cases = itertools.groupby(trials, attrgetter("slot.position"))

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
-from fairtrial.core.numbers import count_of, figure
+from fairtrial.analysis.compare import Comparison
+from fairtrial.core.numbers import count_of, figure, signed
 from fairtrial.features.labels.model import Correction
 from fairtrial.features.labels.summary import LabelSummary
 from fairtrial.render.blocks import Block, Line, Section, Table, interval_text, rate_text
+from fairtrial.render.comparison import correction_remark
 
 
 def correction_section(corrections: Sequence[Correction]) -> Section:
@@ -66,3 +68,18 @@ def label_sections(summary: LabelSummary) -> Iterator[Section]:
         for each in summary.preferences
     ]
     yield correction_section(summary.corrections)
+    yield difference_lines(summary.comparisons)
+
+
+def difference_lines(comparisons: Sequence[Comparison]) -> Section:
+    """Set each judged difference beside what the labels make of it."""
+    return [
+        Line(
+            f"the judge has {each.variant} at {signed(each.difference, each.scale)} against "
+            f"{each.baseline}; {remark.text}",
+            remark.tone,
+            remark.label,
+        )
+        for each in comparisons
+        if (remark := correction_remark(each))
+    ]

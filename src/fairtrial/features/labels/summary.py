@@ -17,7 +17,9 @@ from fairtrial.analysis.agreement import (
     interval_of,
     levels_for,
 )
+from fairtrial.analysis.compare import Comparison, compare_sides
 from fairtrial.analysis.evidence import Interval
+from fairtrial.analysis.report import pairs_of
 from fairtrial.core.base import Frozen
 from fairtrial.core.errors import InputError, did_you_mean
 from fairtrial.core.score import Scale
@@ -64,6 +66,8 @@ class LabelSummary(Frozen):
     agreement: tuple[LabellerAgreement, ...]
     preferences: tuple[Preference, ...]
     corrections: tuple[Correction, ...]
+    comparisons: tuple[Comparison, ...] = ()
+    """The run's comparisons that the labels correct, or fall short of correcting."""
 
 
 def summarise_labels(run: StoredRun) -> LabelSummary:
@@ -72,12 +76,14 @@ def summarise_labels(run: StoredRun) -> LabelSummary:
     for label in labels:
         counts[label.metric][label.labeller] += 1
     trials = labelled_trials(run, labels)
+    compared = compare_sides(pairs_of(run)) if labels else ()
     return LabelSummary(
         run=run.id,
         labels={metric: dict(own) for metric, own in counts.items()},
         agreement=tuple(_between_labellers(run, labels, trials)),
         preferences=tuple(_preferences(run, labels, trials)),
         corrections=corrected_estimates(run),
+        comparisons=tuple(each for each in compared if each.corrected or each.not_corrected),
     )
 
 

@@ -9,6 +9,7 @@ from fairtrial.core.errors import InputError, did_you_mean
 from fairtrial.core.jsontext import from_json
 from fairtrial.core.score import ROUNDING
 from fairtrial.core.trace import Status
+from fairtrial.features.leaderboard.model import contenders
 from fairtrial.metrics.rivals.parts import Duels, Scorecard, mean_of_known
 from fairtrial.metrics.rivals.rubrics import DEFAULT_PROFILE, PROFILES
 from fairtrial.store.stored_run import StoredRun
@@ -82,7 +83,9 @@ def played_cases(
             parts=parts.model_validate(kept) if parts and kept else None,
         )
 
-    rows = trial_rows(run, metric, whole=parts is not None, by_group=by_group)
+    ranked = set(contenders(run.record))
+    every_row = trial_rows(run, metric, whole=parts is not None, by_group=by_group)
+    rows = (row for row in every_row if row.variant in ranked)
     of_case = attrgetter("position", "case", "group", "tool")
     for (_, case_id, group, tool), own in itertools.groupby(rows, of_case):
         by_variant = itertools.groupby(own, attrgetter("variant"))

@@ -6,6 +6,7 @@ from fairtrial.core.base import Frozen
 from fairtrial.core.score import Scale
 from fairtrial.core.trace import Status
 from fairtrial.stats.means import Estimate
+from fairtrial.store.record import RunRecord
 from fairtrial.store.stored_run import StoredRun
 
 Spend = Literal["cost_usd", "tokens", "latency_ms"]
@@ -155,7 +156,12 @@ class Leaderboard(Frozen):
     caveats: tuple[str, ...]
 
 
+def contenders(record: RunRecord) -> list[str]:
+    """Return the variants to rank. A base is only a variant's past, and is no choice."""
+    return [name for name, variant in record.variants.items() if not variant.base_of]
+
+
 def is_side_by_side(run: StoredRun) -> bool:
     """Return whether a metric of the run judges its variants against each other."""
     sources = {metric.source for metric in run.record.metrics.values()}
-    return len(run.record.variants) > 1 and not sources.isdisjoint(("comparative", "pairwise"))
+    return len(contenders(run.record)) > 1 and not sources.isdisjoint(("comparative", "pairwise"))

@@ -27,6 +27,7 @@ from fairtrial.features.leaderboard.model import (
     Leaderboard,
     Recommendation,
     Scenario,
+    contenders,
 )
 from fairtrial.features.leaderboard.recommend import Leads, Savings, cannot_tell, recommend
 from fairtrial.features.leaderboard.standings import (
@@ -63,7 +64,7 @@ def leaderboard_of(
             metric's range, or 0 if that is open.
     """
     record = run.record
-    if len(record.variants) < 2:
+    if len(contenders(record)) < 2:
         return None
     metric = quality_metric(record, metric)
     scale = record.metrics[metric].scale if metric else None
@@ -76,7 +77,7 @@ def leaderboard_of(
             for tool in tallies.keys() & {None, case.tool}:
                 tallies[tool].add(case)
 
-    overall, *tools = (tally.board(list(record.variants), margin) for tally in tallies.values())
+    overall, *tools = (tally.board(contenders(record), margin) for tally in tallies.values())
     return Leaderboard(
         run=run.id,
         suite=record.suite,

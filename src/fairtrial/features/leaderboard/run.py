@@ -6,7 +6,7 @@ from typing import Any
 from fairtrial.core.errors import InputError
 from fairtrial.core.score import Scale
 from fairtrial.features.leaderboard.cases import check_profile
-from fairtrial.features.leaderboard.model import Leaderboard
+from fairtrial.features.leaderboard.model import Leaderboard, contenders
 from fairtrial.features.leaderboard.result import leaderboard_of, margin_for
 from fairtrial.metrics.rivals.rubrics import DEFAULT_PROFILE, read_rubric
 from fairtrial.runner.options import make_options
@@ -22,7 +22,7 @@ def rank_run(run: StoredRun, **options: Any) -> Leaderboard:
     leaderboard = leaderboard_of(run, **options)
     if leaderboard is None:
         raise InputError(
-            f"run {run.id} has one variant, {next(iter(run.record.variants))}, and a ranking "
+            f"run {run.id} has one variant, {contenders(run.record)[0]}, and a ranking "
             "needs two. Give the suite `variants`, repeat --model, or add another model's logs."
         )
     return leaderboard

@@ -43,7 +43,13 @@ def show_runs(request: PageRequest) -> Answer:
             page = comparison_page(compared, pairs)
             return File(as_bytes(page), "text/html; charset=utf-8", "comparison.html")
         details = _details(request, compared.comparisons, pairs)
-        return Page("compare.html", offered=offered, notices=compared.notices, **details)
+        return Page(
+            "compare.html",
+            offered=offered,
+            notices=compared.notices,
+            changed=compared.changed_cases,
+            **details,
+        )
 
 
 def _compared(pairs: Pairs) -> Compared:
@@ -51,7 +57,9 @@ def _compared(pairs: Pairs) -> Compared:
     if not (isinstance(before, StoredRun) and isinstance(after, StoredRun)):
         return compare_pairs(pairs)
     name = f"compared {[(baseline.name, variant.name) for baseline, variant in pairs]}"
-    return cached_summary(after, name, Compared, lambda: compare_pairs(pairs), against=before)
+    return cached_summary(
+        after, name, Compared, lambda: compare_pairs(pairs), against=before, reads_labels=True
+    )
 
 
 def _details(

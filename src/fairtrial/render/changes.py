@@ -1,0 +1,114 @@
+"""Draw the cases that a change broke or fixed, and the flaky ones, as blocks."""
+
+import itertools
+import operator
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, NamedTuple
+
+from fairtrial.core.numbers import count_of
+from fairtrial.render.blocks import Card, Line, Section, Tone, one_line, printable
+
+if TYPE_CHECKING:
+    from fairtrial.analysis.changes import ChangedCase, ChangedCases
+
+_IDS_SHOWN = 10
+_ANSWER_WIDTH = 300
+_CONTEXT = 60
+
+
+class Kind(NamedTuple):
+    words: str
+    meaning: str
+    tone: Tone
+
+
+KINDS = {
+    "broken": Kind("broken", "passed before and failing now, confirmed by replays", "bad"),
+    "looks_broken": Kind(
+        "looks broken", "passed before and failed now, in too few trials to be sure", "warning"
+    ),
+    "fixed": Kind("fixed", "failed before and passing now, confirmed by replays", "good"),
+    "looks_fixed": Kind(
+        "looks fixed", "failed before and passed now, in too few trials to be sure", "plain"
+    ),
+    "flaky": Kind("flaky", "passing only some of the time", "warning"),
+}
+"""By each list's name in `ChangedCases`, with the most urgent first."""
+LOSSES = ("broken", "looks_broken")
+GAINS = ("fixed", "looks_fixed")
+
+Changes = Mapping[str, "ChangedCases"]
+"""By variant."""
+
+
+def ids_of(changed: "ChangedCases", *kinds: str) -> list[str]:
+    """Return the ids of the cases of these kinds, or of every kind."""
+    return [case for kind in kinds or KINDS for case in getattr(changed, kind)]
+
+
+def listed(ids: list[str] | tuple[str, ...]) -> str:
+    """Return the first few ids, and how many more there are."""
+    more = f" and {len(ids) - _IDS_SHOWN:,} more" if len(ids) > _IDS_SHOWN else ""
+    return ", ".join(one_line(case, 40) for case in ids[:_IDS_SHOWN]) + more
+
+
+def change_lines(changes: Changes) -> Section:
+    """Return a line that names the cases of each kind, for each variant."""
+    return [
+        Line(
+            f"{listed(ids)} ({count_of(len(ids), 'case')}: {kind.meaning})",
+            kind.tone,
+            kind.words.capitalize() + (f" in {variant}:" if len(changes) > 1 else ":"),
+        )
+        for variant, changed in changes.items()
+        for name, kind in KINDS.items()
+        if (ids := getattr(changed, name))
+    ]
+
+
+def example_cards(changes: Changes) -> Iterator[Section]:
+    """Yield a few cards of each kind, with the broken cases last, where they stay in view."""
+    for kinds, most in ((("flaky",), 1), (GAINS, 2), (LOSSES, 5)):
+        yield from change_cards(changes, kinds, most)
+
+
+def change_cards(changes: Changes, kinds: tuple[str, ...], most: int) -> Iterator[Section]:
+    """Yield a card with both answers for each variant's first `most` cases of these kinds."""
+    for variant, changed in changes.items():
+        for case in [each for each in changed.examples if each.label in kinds][:most]:
+            facts = {"input": case.input, "reference": case.reference}
+            lines = [Line(one_line(text), "quiet", name) for name, text in facts.items() if text]
+            lines += answer_lines(changed.baseline, case.baseline_answer, variant, case.answer)
+            title = f"{one_line(case.case)} {what_happened(case, changed.baseline, variant)}"
+            yield [Card(title, lines, folds=case.label not in LOSSES)]
+
+
+def what_happened(case: "ChangedCase", baseline: str, variant: str) -> str:
+    """Return words such as `is broken: exact passed 10 of 10 in base, and 0 of 10 in new`."""
+    words = KINDS[case.label].words
+    return (
+        f"{words if words.startswith('looks') else f'is {words}'}: {case.metric} passed "
+        f"{case.baseline_passes:,} of {case.baseline_trials:,} in {baseline}, "
+        f"and {case.passes:,} of {case.trials:,} in {variant}"
+    )
+
+
+def shared_start(first: str, second: str) -> int:
+    """Return how many characters two texts have in common at their start."""
+    return sum(itertools.takewhile(bool, map(operator.eq, first, second)))
+
+
+def answer_lines(baseline: str, before: str | None, variant: str, after: str | None) -> list[Line]:
+    """Return a line for each side's answer. Long answers are cut to show where they part."""
+    old, new = (" ".join(printable(text or "").split()) for text in (before, after))
+    shared = shared_start(old, new)
+    if old != new and max(len(old), len(new)) > _ANSWER_WIDTH and shared > 2 * _CONTEXT:
+        old, new = (f"… {text[shared - _CONTEXT :]}" for text in (old, new))
+    return [
+        Line(
+            "(not kept)" if kept is None else one_line(text, _ANSWER_WIDTH) or "(empty)",
+            "quiet",
+            name,
+        )
+        for name, kept, text in ((baseline, before, old), (variant, after, new))
+    ]
