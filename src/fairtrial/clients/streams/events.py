@@ -1,11 +1,14 @@
 """Split a streamed body into events: server-sent events, JSON lines, or a JSON array."""
 
 import codecs
+import contextlib
 import json
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+import pydantic_core
 
 from fairtrial.core.jsontext import from_json
 
@@ -120,11 +123,16 @@ def _server_sent(lines: list[bytes], end: int) -> Iterator[Event]:
         if line.startswith(b"data:"):
             parts.append(line[6 if line[5:6] == b" " else 5 :].rstrip(b"\r\n"))
         elif line[0] in b"\r\n":
-            if parts or name:
+            if len(parts) == 1:
+                yield Event(name, parts[0], _parsed(parts[0]), end)
+            elif parts or name:
                 yield from _events_of(name, parts, end)
-                name, parts = "", []
+            name, parts = "", []
         elif line.startswith(b"event:"):
             name = line[6:].strip().decode(errors="replace")
+        elif line.startswith(b"error:"):  # llama.cpp's own field.
+            name = "error"
+            parts.append(line[6:].strip())
         elif line.rstrip(b"\r\n") == b"data":
             parts.append(b"")
         elif line.startswith(b"{") or (parts and parts[0].startswith(b"{") and line[0] in b" }"):
@@ -150,9 +158,10 @@ def _events_of(name: str, parts: list[bytes], end: int) -> list[Event]:
 
 
 def _parsed(raw: bytes) -> Any:
-    if raw == DONE:
-        return None
+    """Parse JSON. Only objects and strings are worth the slower parser, for lone surrogates."""
     try:
-        return from_json(raw)
+        return pydantic_core.from_json(raw, cache_strings="keys")
     except ValueError:
+        with contextlib.suppress(ValueError):
+            return from_json(raw) if raw.lstrip().startswith((b"{", b'"')) else None
         return None

@@ -1,6 +1,7 @@
 """Fold the events of each vendor's stream into the JSON that its unstreamed reply has."""
 
 from collections.abc import Callable
+from itertools import chain
 from typing import Any, Protocol
 
 import pydantic_core
@@ -14,7 +15,7 @@ _CONTINUED = frozenset(
     {"content", "refusal", "text", "arguments", "input", "transcript", "response", "summary"}
     | {"thinking", "reasoning", "reasoning_content", "reasoning_text"}
 )
-_CHAT_TOKENS = (*_CONTINUED, "tool_calls", "function_call", "audio")
+_TOKEN_KEYS = _CONTINUED | {"tool_calls", "function_call", "audio"}
 
 
 class Fold(Protocol):
@@ -43,23 +44,27 @@ class _Chat:
                 head[key] = value
         has_token = False
         for piece in event.get("choices") or ():
-            index = piece.get("index") or 0
-            choice = self._choices.get(index)
-            if choice is None:
-                choice = self._choices[index] = {"index": index, "finish_reason": None}
-            for key, value in piece.items():
-                if value is None:
-                    continue
-                if key == "delta":
-                    _add_delta(choice.setdefault("message", {"content": None}), value)
-                    has_token = has_token or any(map(value.get, _CHAT_TOKENS))
-                elif key != "message" or key not in choice:
-                    _merge(choice, {key: value})
-                    has_token = has_token or (key == "text" and bool(value))
-            if has_token and not piece.get("finish_reason"):
-                choice["finish_reason"], self.closed = None, False
-            elif choice["finish_reason"]:
-                self.closed = all(each["finish_reason"] for each in self._choices.values())
+            has_token |= self._add_choice(piece)
+        return has_token
+
+    def _add_choice(self, piece: Json) -> bool:
+        index = piece.get("index") or 0
+        choice = self._choices.get(index)
+        if choice is None:
+            choice = self._choices[index] = {"index": index, "finish_reason": None}
+        has_token = False
+        for key, value in piece.items():
+            if not value:
+                continue
+            if key == "delta":
+                has_token |= _add_delta(choice.setdefault("message", {"content": None}), value)
+            elif key != "message" or key not in choice:
+                _merge(choice, {key: value})
+                has_token |= key == "text"
+        if piece.get("finish_reason"):
+            self.closed = all(each["finish_reason"] for each in self._choices.values())
+        elif has_token:
+            choice["finish_reason"], self.closed = None, False
         return has_token
 
     def body(self) -> Json:
@@ -80,13 +85,17 @@ class _Chat:
         return body
 
 
-def _add_delta(message: Json, delta: Json) -> None:
+def _add_delta(message: Json, delta: Json) -> bool:
+    """Add a delta to a message, and return whether it held a token."""
+    has_token = False
     for key, value in delta.items():
         if value is None:
             continue
+        if value and key in _TOKEN_KEYS:
+            has_token = True
         held = message.get(key)
-        if key == "content" and type(held) is str and type(value) is str:
-            message[key] = held + value
+        if type(held) is str and type(value) is str:
+            message[key] = held + value if key in _CONTINUED else value or held
         elif key == "tool_calls":
             for fragment in value:
                 _add_call(message.setdefault(key, []), fragment)
@@ -97,6 +106,7 @@ def _add_delta(message: Json, delta: Json) -> None:
             message[key] = _as_parts(held) + _as_parts(value)
         else:
             _merge(message, {key: value})
+    return has_token
 
 
 def _add_call(calls: list[Json], fragment: Json) -> None:
@@ -298,16 +308,30 @@ class _Ollama:
 
     def __init__(self) -> None:
         self.closed = False
-        self._body: Json = {}
+        self._events: list[Json] = []
 
     def add(self, event: Json) -> bool:
-        _merge(self._body, event)
-        self.closed |= event.get("done") is True
+        self._events.append(event)
+        if event.get("done"):
+            self.closed = True
         said = event.get("message") or event
-        return any(map(said.get, ("content", "thinking", "tool_calls", "response")))
+        return bool(said.get("content")) or any(map(said.get, _OLLAMA_TOKENS))
 
     def body(self) -> Json:
-        return self._body
+        """Every line repeats the same few keys, so only the first and last are read in full."""
+        events = [event for event in self._events if "done" in event]
+        body = events[0] | events[-1]
+        said = [event.get("message") or event for event in events]
+        whole = body
+        if any(event.get("message") for event in (events[0], events[-1])):
+            whole = body["message"] = {"role": "assistant", "content": ""}
+        for key in ("content", *_OLLAMA_TOKENS):
+            if pieces := [each[key] for each in said if each.get(key)]:
+                whole[key] = [*chain(*pieces)] if key == "tool_calls" else "".join(pieces)
+        return body
+
+
+_OLLAMA_TOKENS = ("thinking", "tool_calls", "response")
 
 
 FOLDS: dict[str, Callable[[], Fold]] = {

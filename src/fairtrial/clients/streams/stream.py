@@ -60,7 +60,8 @@ def join_stream(body: bytes, arrivals: Arrivals = ()) -> Joined:
     joined = Joined(read_events(body))
     shapes = (shape_of(each.data) for each in joined.events if isinstance(each.data, dict))
     joined.shape = next(filter(None, shapes), None)
-    joined.error = _first_error(joined.events)
+    if b"rror" in body or b"_ERROR" in body or b".failed" in body:  # Quicker than the search.
+        joined.error = _first_error(joined.events)
     if joined.shape is not None:
         try:
             _fold(joined, joined.shape, arrivals)
