@@ -2,8 +2,9 @@
 
 import asyncio
 import base64
+import contextlib
 from pathlib import Path
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from pydantic import ValidationError
 
@@ -29,6 +30,9 @@ from fairtrial.targets.program import Program
 from fairtrial.targets.settings import AcpSettings
 from fairtrial.targets.target import Target
 
+if TYPE_CHECKING:
+    from fairtrial.targets.proxied import Proxies
+
 try:
     import acp
     from acp import schema
@@ -46,7 +50,14 @@ _UNFINISHED = {
 class AcpSession:
     """Our side of the protocol. The agent is offered no files or terminal: it uses its own."""
 
-    def __init__(self, program: Program, settings: AcpSettings, conversation: Conversation) -> None:
+    def __init__(
+        self,
+        program: Program,
+        settings: AcpSettings,
+        conversation: Conversation,
+        env: dict[str, str],
+    ) -> None:
+        self._env = env
         self._program = program
         self._settings = settings
         self._conversation = conversation
@@ -114,6 +125,7 @@ class AcpSession:
     async def _start(self) -> None:
         conversation, workspace = self._conversation, self._conversation.workspace
         command = self._program.command(workspace, session=conversation.session)
+        command = command._replace(env={**command.env, **self._env})
         self._child = await conversation.sandbox.spawn(command)
         self._agent = acp.connect_to_agent(cast(acp.Client, self), self._child)
         conversation.closers.append(self._agent.close)
@@ -210,11 +222,17 @@ def open_acp(settings: AcpSettings, folder: Path) -> Target:
     program = Program(settings.acp, settings.env, folder, settings.sandbox)
     if "input" in program.placeholders:
         raise InputError("an ACP agent gets its input through the protocol. Remove {input}.")
+    proxies = None
+    if settings.capture:
+        from fairtrial.targets.proxied import Proxies
+
+        proxies = Proxies(settings, program, folder)
     return Target(
-        _AcpSystem(program, settings),
+        _AcpSystem(program, settings, proxies),
         fingerprint(["acp", program.fingerprint, settings.permissions, settings.usage]),
         prompts={},
-        cache_salt=program.cache_salt,
+        cache_salt=program.cache_salt + "capture" * settings.capture,
+        close=proxies.aclose if proxies else None,
         new_sandbox=open_sandbox(settings.sandbox, folder),
     )
 
@@ -222,7 +240,8 @@ def open_acp(settings: AcpSettings, folder: Path) -> Target:
 class _AcpSystem:
     """One process and one session for each trial."""
 
-    def __init__(self, program: Program, settings: AcpSettings) -> None:
+    def __init__(self, program: Program, settings: AcpSettings, proxies: "Proxies | None") -> None:
+        self._proxies = proxies
         self._program = program
         self._settings = settings
 
@@ -238,8 +257,12 @@ class _AcpSystem:
         return True
 
     async def reply(self, conversation: Conversation) -> None:
+        proxy = await self._proxies.of(conversation) if self._proxies else None
+        at = len(conversation.trace.steps)
         conversation.record_input(conversation.input)
         conversation.trace.captured.add("tool_call")
         if conversation.state is None:
-            conversation.state = AcpSession(self._program, self._settings, conversation)
-        await conversation.state.answer()
+            env = proxy.env if proxy else {}
+            conversation.state = AcpSession(self._program, self._settings, conversation, env)
+        async with proxy.turn(at, lambda: True) if proxy else contextlib.nullcontext():
+            await conversation.state.answer()

@@ -1,11 +1,12 @@
 """A command as a target, run once for each input or turn."""
 
+import asyncio
 import io
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fairtrial.clients.outages import ends_in_outage, reports_outage
 from fairtrial.core.case import Case
@@ -13,9 +14,10 @@ from fairtrial.core.errors import CallFailed, CallTimedOut, InputError, Unavaila
 from fairtrial.core.jsontext import as_text, fingerprint, from_json
 from fairtrial.core.reasoning import split_reasoning
 from fairtrial.core.secrets import redact
+from fairtrial.logs.events.own import OwnEvents
 from fairtrial.logs.events.protocol import EventReader
 from fairtrial.logs.events.streams import EVENT_READERS, detect_events, note_unread
-from fairtrial.sandbox.process import Finished
+from fairtrial.sandbox.process import Finished, Stop
 from fairtrial.sandbox.registry import open_sandbox
 from fairtrial.targets.conversation import MAX_FAILED_OUTPUT, Conversation, is_scenario
 from fairtrial.targets.program import Program
@@ -23,24 +25,36 @@ from fairtrial.targets.results import record_result
 from fairtrial.targets.settings import CommandSettings
 from fairtrial.targets.target import ANSWER_ONLY, Target
 
+if TYPE_CHECKING:
+    from fairtrial.targets.proxied import Proxies
+
 
 def open_command(settings: CommandSettings, folder: Path) -> Target:
     first, later = (
         Program(arguments, settings.env, folder, settings.sandbox)
         for arguments in (settings.command, settings.later or settings.command)
     )
+    proxies = None
+    if settings.capture:
+        from fairtrial.targets.proxied import Proxies
+
+        proxies = Proxies(settings, first, folder)
     return Target(
-        _CommandSystem(first, later, settings),
+        _CommandSystem(first, later, settings, proxies),
         fingerprint(["command", first.fingerprint, later.fingerprint, settings.output]),
         prompts={},
         gives=None if settings.output == "json" else ANSWER_ONLY,
-        cache_salt=first.cache_salt,
+        cache_salt=first.cache_salt + "capture" * settings.capture,
         new_sandbox=open_sandbox(settings.sandbox, folder),
+        close=proxies.aclose if proxies else None,
     )
 
 
 class _CommandSystem:
-    def __init__(self, first: Program, later: Program, settings: CommandSettings) -> None:
+    def __init__(
+        self, first: Program, later: Program, settings: CommandSettings, proxies: "Proxies | None"
+    ) -> None:
+        self._proxies = proxies
         self._first = first
         self._later = later
         self._settings = settings
@@ -59,6 +73,21 @@ class _CommandSystem:
         return self._always_in_workspace or is_scenario(case)
 
     async def reply(self, conversation: Conversation) -> None:
+        stop = conversation.limits.stop_signal() if conversation.limits else None
+        if self._proxies is None:
+            await self._run(conversation, {}, stop)
+            return
+        proxy = await self._proxies.of(conversation)
+        at = len(conversation.trace.steps)
+        stops = [proxy.denied, stop] if stop else [proxy.denied]
+        either = asyncio.ensure_future(asyncio.wait(stops, return_when=asyncio.FIRST_COMPLETED))
+        try:
+            async with proxy.turn(at, lambda: _tells_its_steps(conversation)):
+                await self._run(conversation, proxy.env, either)
+        finally:
+            either.cancel()
+
+    async def _run(self, conversation: Conversation, env: Mapping[str, str], stop: Stop) -> None:
         turn = conversation.trace.turn
         program = self._later if turn and turn > 1 else self._first
         conversation.record_input(conversation.input)
@@ -66,15 +95,16 @@ class _CommandSystem:
         if turn or "session" in program.placeholders:
             session = conversation.session
             command = program.command(conversation.workspace, input=text, session=session)
-            env = {"FAIRTRIAL_SESSION": session, "FAIRTRIAL_TURN": str(turn or 1)}
-            command = command._replace(env={**command.env, **env})
+            env = {**env, "FAIRTRIAL_SESSION": session, "FAIRTRIAL_TURN": str(turn or 1)}
         else:
             command = program.command(conversation.workspace, input=text)
+        if env:
+            command = command._replace(env={**command.env, **env})
 
         started = conversation.now_ms()
         stdin = "" if "input" in program.placeholders else text
         finished = await conversation.sandbox.exec(
-            command, timeout=self._settings.timeout, stdin=stdin
+            command, timeout=self._settings.timeout, stdin=stdin, stop=stop
         )
         conversation.spent_ms += conversation.now_ms() - started
         try:
@@ -96,6 +126,11 @@ class _CommandSystem:
             conversation.trace.message("assistant", redact(printed)[-MAX_FAILED_OUTPUT:])
         finished.check()
         record_result(conversation, _parsed(printed) if output == "json" else printed)
+
+
+def _tells_its_steps(conversation: Conversation) -> bool:
+    """Return whether the command is a coding agent whose events give its messages and tools."""
+    return conversation.state is not None and not isinstance(conversation.state, OwnEvents)
 
 
 def _parsed(printed: str) -> Any:

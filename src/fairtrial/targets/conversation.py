@@ -40,7 +40,7 @@ class Conversation:
         self.state: Any = None
         """Whatever the system keeps from one turn to the next."""
         self.servers: dict[str, Any] = {}
-        """The tool servers that were started for this trial."""
+        """The tool servers and the proxy that were started for this trial."""
         self.closers: list[Callable[[], Awaitable[None]]] = []
         """Awaited when the trial ends, however it ends."""
         self.output: dict[str, Any] = {}

@@ -30,13 +30,13 @@ class Program:
         sandbox: SandboxSettings | None = None,
     ) -> None:
         self._folder = folder
+        self.arguments = arguments
         self.placeholders = {name for word in arguments for name in _PLACEHOLDER.findall(word)}
-        self._env, hashed_env = _environment(env, folder)
-        register_secrets_in([self._env, arguments], "a command's settings")
-        self._path = _find(arguments[0], folder, self._env.get("PATH"))
+        self.env, hashed_env = _environment(env, folder)
+        register_secrets_in([self.env, arguments], "a command's settings")
+        self._path = _find(arguments[0], folder, self.env.get("PATH"))
         # Resolved once: an agent that could redirect the link must not choose what is mounted.
         self._program = (self._path, self._path.resolve())
-        self._arguments = arguments[1:]
         self._readable = [Path(word) for word in self._filled({}) if word.startswith(str(folder))]
         files = [_hash_of(word.replace("{suite_dir}", str(folder)), folder) for word in arguments]
         self.fingerprint = fingerprint(
@@ -49,11 +49,11 @@ class Program:
     def command(self, workspace: Path | None, **values: str) -> Command:
         """Return the command, filled in one pass so that a value never becomes a placeholder."""
         arguments = [str(self._path), *self._filled({"workspace": str(workspace), **values})]
-        return Command(arguments, self._env, self._program, self._readable)
+        return Command(arguments, self.env, self._program, self._readable)
 
     def check_in_workspace(self, case: Case) -> None:
         """Raise if the command names a script beside the suite, which a workspace would lack."""
-        script = next((word for word in self._arguments if not word.startswith("-")), "")
+        script = next((word for word in self.arguments[1:] if not word.startswith("-")), "")
         if (
             script.endswith(_SCRIPT_ENDINGS)
             and not Path(script).is_absolute()
@@ -69,7 +69,7 @@ class Program:
         values = {"suite_dir": str(self._folder), **values}
         return [
             _PLACEHOLDER.sub(lambda match: values.get(match[1], match[0]), word)
-            for word in self._arguments
+            for word in self.arguments[1:]
         ]
 
 
