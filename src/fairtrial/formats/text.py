@@ -4,7 +4,7 @@ import codecs
 import gzip
 import io
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -145,11 +145,12 @@ def read_text(path: Path, *, encoding: str | None = None, notice: Notice = ignor
 
 
 def _encoding_of(file: BinaryIO, given: str | None, path: Path) -> str:
-    import chardet
+    found: Mapping[str, Any] = {"encoding": "utf-8"}
+    if sample := _sample(file):  # An ASCII file gives none, and chardet is slow to import.
+        import chardet
 
-    found = chardet.detect(
-        _sample(file), include_encodings=_UNICODE + _CODE_PAGES, compat_names=False
-    )
+        candidates = _UNICODE + _CODE_PAGES
+        found = chardet.detect(sample, include_encodings=candidates, compat_names=False)
     if given and found["encoding"] not in _MARKED:
         try:
             "".encode(given)

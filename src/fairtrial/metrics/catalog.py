@@ -22,7 +22,7 @@ def find_metric(name: str, folder: Path) -> Function:
         return load_function(name, folder)
     family = name.partition(".")[0]
     for package in (family,) if family in _FAMILIES else PLAIN_PACKAGES:
-        if found := metrics_of(package).get(name):
+        if found := metrics_of(package, name.rpartition(".")[2]).get(name):
             return found
     if found := _from_entry_points(name).get(name):
         return found
@@ -45,14 +45,18 @@ def built_in_name(function: Function) -> str | None:
     parts = (getattr(function, "__module__", None) or "").split(".")
     if parts[:2] != ["fairtrial", "metrics"] or parts[2] not in (*PLAIN_PACKAGES, *_FAMILIES):
         return None
-    return next((name for name, own in metrics_of(parts[2]).items() if own is function), None)
+    candidates = metrics_of(parts[2], getattr(function, "__name__", None))
+    return next((name for name, own in candidates.items() if own is function), None)
 
 
-def metrics_of(package: str) -> dict[str, Function]:
-    """Return the metrics in a folder under `metrics`, by the names that suites use."""
+def metrics_of(package: str, only: str | None = None) -> dict[str, Function]:
+    """Return the metrics in a folder under `metrics`, by the names that suites use.
+
+    With `only`, a function's name, the other metrics may be left out and so never imported.
+    """
     module = importlib.import_module(f"fairtrial.metrics.{package}")
     members = getattr(module, "METRICS", None) or {
-        name: getattr(module, name) for name in module.__all__
+        name: getattr(module, name) for name in module.__all__ if only in (None, name)
     }
     prefix = f"{package}." if package in _FAMILIES else ""
     return {prefix + name: member for name, member in members.items() if is_declared(member)}
