@@ -9,6 +9,7 @@ from fairtrial.clients.judges import open_judge
 from fairtrial.clients.middleware import Meter, watching
 from fairtrial.clients.settings import JudgeSettings
 from fairtrial.core.budget import Budget
+from fairtrial.formats.env_files import load_env_files
 from fairtrial.metrics.definition import EvalContext
 from fairtrial.runner.checks import check_prices
 from fairtrial.store.replies import StoredReplies
@@ -25,11 +26,12 @@ async def standalone_context(
 
     Args:
         model: The model, command or panel to ask.
-        folder: The folder in which a command runs.
+        folder: The folder in which a command runs, and from which `.env` files are looked for.
         store: The store that caches the replies.
         budget: The cap, which other work may share.
         purpose: The name under which `spending_outside_runs` gives the calls' cost.
     """
+    load_env_files(folder)
     async with aclosing(open_judge(model, folder)) as client:
         if budget.dollars < math.inf:
             check_prices({}, client, None)

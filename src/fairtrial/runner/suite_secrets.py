@@ -15,7 +15,7 @@ from fairtrial.core.secrets import (
     register_secrets_in,
     secret_source,
 )
-from fairtrial.formats.env_files import register_env_file_secrets
+from fairtrial.formats.env_files import load_env_files
 from fairtrial.suite.model import Suite
 
 # Such as `api_key: X` and `--api-key, X`.
@@ -26,12 +26,12 @@ _SETTING = re.compile(
 
 
 def register_suite_secrets(suite: Suite) -> None:
-    """Register the secrets of every variant, whether or not the run opens it.
+    """Load the `.env` files, and register the secrets of every variant, whether or not it is run.
 
     Cases and most options of metrics are test data, in which a `password` is no secret.
     """
     register_environment_secrets()
-    register_env_file_secrets(suite.folder)
+    load_env_files(suite.folder)
     settings = [*suite.named_variants.values(), suite.judge, suite.embedder]
     for listing in suite.metrics:
         for options in listing.values() if isinstance(listing, dict) else ():

@@ -10,6 +10,7 @@ from fairtrial.clients.settings import JudgeSettings, ModelSettings
 from fairtrial.core.errors import InputError, did_you_mean
 from fairtrial.core.jsontext import fingerprint
 from fairtrial.core.score import Scale
+from fairtrial.formats.env_files import load_env_files
 from fairtrial.formats.prompts import Prompt
 from fairtrial.runner.checks import check_prices
 from fairtrial.runner.options import RunOptions
@@ -98,6 +99,7 @@ def find_subject(suite: Suite, choices: Choices, max_cost: float | None, store: 
     placed = suite.placed if isinstance(suite, PromptSuite) else (None, None)
     variant, settings = _variant(suite, choices.variant or placed[0])
     proposer = _proposer(suite, settings, choices.proposer)
+    load_env_files(suite.folder)
     writer = open_target(proposer, suite.folder)
     if max_cost:
         check_prices({"proposer": writer}, None, None)
