@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from functools import cached_property, lru_cache
 from typing import Any
 
-from fairtrial.clients.settings import Price
+from fairtrial.clients.settings import Price, Prices
 from fairtrial.core.trace import Step
 from fairtrial.core.usage import Usage
 
@@ -31,6 +31,7 @@ _MAKERS = {
 }
 # Open weights have no one price, and Ollama's names end in a tag such as `:8b`.
 _RUN_ANYWHERE = re.compile(r"gpt-oss|deepseek-r1|.*:[\w.-]+$")
+_SNAPSHOT = re.compile(r"([-@](\d{8}|\d{4}-\d\d-\d\d)|:latest)$")
 
 Tier = tuple[tuple[str, str], ...]
 """The conditions under which the table lists another price. Empty for the standard price."""
@@ -133,7 +134,7 @@ class Pricing:
 def with_cost(
     usage: Usage,
     model: str | None,
-    price: Price | None = None,
+    price: Prices | None = None,
     tier: Tier = (),
     provider: str | None = None,
     *,
@@ -149,19 +150,26 @@ def with_cost(
         provider: The provider's id in the table, if known. By default it is told from the name.
         calls: How many requests the counts are the sum of, or `None` if that is unknown.
     """
+    price = own_price(price, model)
     if usage.input_tokens is None or (price is None and (not model or usage.cost_usd is not None)):
         return usage
     cost = _pricing_of(model or "", price, provider).cost(vars(usage), tier, calls)
     return usage if cost is None else usage.model_copy(update={"cost_usd": cost})
 
 
-def with_costs(steps: Iterable[Step], price: Price | None = None) -> list[Step]:
+def own_price(prices: Prices | None, model: str | None) -> Price | None:
+    """Return the user's price for a model. A name also stands for its dated snapshots."""
+    if prices is None or isinstance(prices, Price):
+        return prices
+    return prices.get(model or "") or prices.get(_SNAPSHOT.sub("", model or ""))
+
+
+def with_costs(steps: Iterable[Step], price: Prices | None = None) -> list[Step]:
     """Return a trace's steps, with each model call priced as `with_cost` does."""
     priced = []
     for step in steps:
-        if step.kind == "model_call":
-            params = getattr(step, "params", {})
-            tier = tier_of(params.get("service_tier"), params.get("speed"))
+        if step.kind == "model_call" and not step.price_is_final:
+            tier = tier_of(step.params.get("service_tier"), step.params.get("speed"))
             usage = with_cost(step.usage, step.model, price, tier, calls=step.calls)
             step = step if usage is step.usage else step.model_copy(update={"usage": usage})
         priced.append(step)

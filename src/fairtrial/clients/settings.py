@@ -2,9 +2,9 @@
 
 import shlex
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Discriminator, Field, Tag, field_validator, model_validator
 
 from fairtrial.core.base import Frozen, Seconds
 
@@ -16,6 +16,18 @@ class Price(Frozen):
     output: float = Field(ge=0, allow_inf_nan=False)
     cache_read: float | None = Field(default=None, ge=0, allow_inf_nan=False)
     cache_write: float | None = Field(default=None, ge=0, allow_inf_nan=False)
+
+
+def _kind_of_prices(given: Any) -> str:
+    by_model = isinstance(given, dict) and any(isinstance(v, dict | Price) for v in given.values())
+    return "by_model" if by_model else "one"
+
+
+Prices = Annotated[
+    Annotated[Price, Tag("one")] | Annotated[dict[str, Price], Tag("by_model")],
+    Discriminator(_kind_of_prices),
+]
+"""For an app or a log, which may use several models: one price for all, or a price by name."""
 
 
 class ModelSettings(Frozen):

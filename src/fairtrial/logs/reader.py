@@ -23,6 +23,7 @@ from fairtrial.logs.groups import Grouper
 from fairtrial.logs.records import NAMES_SHOWN, Record, find_logs, read_records
 from fairtrial.logs.settings import LogFormat, LogSource
 from fairtrial.logs.span import Span
+from fairtrial.logs.trials import at_price
 from fairtrial.logs.values import Fields, dig, expecting
 from fairtrial.logs.vendors import is_message
 
@@ -246,8 +247,8 @@ def read_logs(
                 lose = partial(reader.lose, str(path))
                 for record in read_records(path, source.encoding, notice, lose):
                     reader.unnamed_model = stem if several and record.in_array else None
-                    yield from reader.add(record)
-            yield from reader.finish()
+                    yield from (at_price(each, source.price) for each in reader.add(record))
+            yield from (at_price(each, source.price) for each in reader.finish())
     except OSError as error:
         raise unreadable_file(Path(error.filename or root), error) from None
 

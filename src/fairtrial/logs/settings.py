@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from pydantic import Field, field_validator, model_validator
 
+from fairtrial.clients.settings import Prices
 from fairtrial.core.base import Frozen
 
 LogFormat = Literal[
@@ -31,6 +32,8 @@ class LogSource(Frozen):
     fields: dict[str, str] = Field(default_factory=dict)
     """For records of your own shape: our name for a field, and its key or JMESPath."""
     encoding: str | None = None
+    price: Prices | None = None
+    """Dollars for a million tokens, in place of the price table and of the log's own costs."""
 
     @model_validator(mode="before")
     @classmethod

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from fairtrial.clients.prices import with_cost
 from fairtrial.core.case import Case, Trial
 from fairtrial.core.errors import InputError, describe, missing_extra
 from fairtrial.core.jsontext import as_text, from_json
@@ -135,6 +136,7 @@ def _trace(sample: Json) -> Trace:
     choices = dig(sample, "output", "choices") or [{}]
     for model, usage, calls in _spending(sample):
         stop = stop_of(choices[0].get("stop_reason"))
+        usage = with_cost(usage, model, calls=calls)
         builder.model_call(model=model, usage=usage, calls=calls, stop=stop)
     for retried in sample.get("error_retries") or ():
         builder.failures.append(Failure(kind="error", message=retried["message"], recovered=True))

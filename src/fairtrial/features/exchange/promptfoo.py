@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from fairtrial.clients.prices import with_cost
 from fairtrial.core.case import Case, Trial
 from fairtrial.core.errors import InputError
 from fairtrial.core.jsontext import as_text, fingerprint
@@ -121,7 +122,10 @@ def _trace(row: Json) -> Trace:
         cost_usd=response.get("cost"),  # The result's own `cost` is 0 where it is not known.
     )
     stop = stop_of(response.get("finishReason"))
-    builder.model_call(model=row["provider"]["id"], usage=usage, stop=stop, calls=None)
+    model = row["provider"]["id"]
+    builder.model_call(
+        model=model, usage=with_cost(usage, model, calls=None), stop=stop, calls=None
+    )
     if answer is not None:
         builder.message("assistant", as_text(answer))
     has_failed = row.get("failureReason") == _ERROR and answer is None

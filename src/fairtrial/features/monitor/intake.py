@@ -24,6 +24,7 @@ from fairtrial.logs.reader import LogReader
 from fairtrial.logs.records import Record
 from fairtrial.logs.settings import LogSource
 from fairtrial.logs.span import Span
+from fairtrial.logs.trials import at_price
 from fairtrial.logs.values import Fields, Json, expecting, first_of
 from fairtrial.store.monitor import Arrival, Counts, MonitoredRun
 from fairtrial.store.spans import SpanRow, WaitingSpans
@@ -80,7 +81,9 @@ class Parser:
             if all(span.parent_id for span in found):
                 parsed.counts["", "rootless"] += 1
                 trial.trace.metadata["rootless"] = True
-            parsed.arrivals.append(Arrival.of(_as_traffic(trial, group)))
+            parsed.arrivals.append(
+                Arrival.of(_as_traffic(at_price(trial, self._source.price), group))
+            )
 
     def close(self) -> None:
         self._reader.close()
@@ -131,6 +134,7 @@ class Parser:
             lost = trial.trace.metadata.get("lost_before")
             if isinstance(lost, int) and 0 < lost < 2**32:
                 parsed.counts["", "lost_by_recorder"] += lost
+            trial = at_price(trial, self._source.price)
             trial = _as_traffic(trial, self._conversation(trial.case.group or named))
             parsed.arrivals.append(
                 Arrival.of(self._redactor.logged_trial(trial) if self._redactor else trial)

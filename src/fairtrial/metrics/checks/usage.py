@@ -19,6 +19,22 @@ async def latency(item: Item, ctx: EvalContext) -> float | None:
     return float(trace.duration_ms)
 
 
+@metric(needs=("trace",), range=(0, None), higher_is_better=False, pass_at=None, unit="ms")
+async def ttft(item: Item, ctx: EvalContext) -> float | None:
+    """Milliseconds to the first token of a streamed reply, be it text, thinking or a tool call.
+
+    It applies to a model with `stream: true`, an endpoint that streams and a generator. In a
+    scenario it is the first turn's.
+
+    Example:
+        metrics: [{ttft: {pass_at: 800}}]
+    """
+    trace = item.get("trace")
+    if trace is None or trace.first_token_ms is None:
+        return not_applicable("no token was streamed")
+    return float(trace.first_token_ms)
+
+
 @metric(needs=("trace",), range=(0, None), higher_is_better=False, pass_at=None, unit="tokens")
 async def tokens(
     item: Item, ctx: EvalContext, *, kind: Literal["total", "input", "output"] = "total"
@@ -51,7 +67,11 @@ async def cost(item: Item, ctx: EvalContext) -> float | None:
         return usage.cost_usd
     if usage.input_tokens is None:
         return not_applicable("no token count was recorded")
-    return not_applicable("the model's price is not known; give it as `price`")
+    unpriced = (call.model for call in item["trace"].model_calls if call.usage.cost_usd is None)
+    model = next((f'"{name}"' for name in unpriced if name), "the model")
+    return not_applicable(
+        f"the price of {model} is not known; give the target or `traces` a `price`"
+    )
 
 
 def _usage(item: Item) -> Usage:
