@@ -71,7 +71,7 @@ async def test_params_let_two_variants_share_a_function():
 
 
 @pytest.mark.parametrize(
-    ("function", "params"), [(lambda: 1, {}), (lambda a, b: 1, {}), (lambda a: 1, {"k": 3})]
+    ("function", "params"), [(lambda: 1, {}), (lambda a, b, /: 1, {}), (lambda a: 1, {"k": 3})]
 )
 def test_a_function_that_cannot_be_called_is_refused_before_the_run(function, params):
     with pytest.raises(InputError, match="cannot be called with a case's input"):
@@ -358,7 +358,7 @@ def whole_reply(sdk, root):
 @pytest.mark.parametrize("sdk", ["chat", "responses", "anthropic", "gemini", "ollama"])
 async def test_of_an_sdks_whole_reply_the_text_is_the_answer(provider, sdk):
     provider.script("Lyon", Say("On it.", tools=[("refund", {"all": True})]))
-    settings = {"function": whole_reply, "params": {"root": provider.root}}
+    settings = {"function": whole_reply, "params": {"root": provider.root}, "capture": False}
     answered, called = await played(settings, sdk), await played(settings, sdk)
     assert (answered.answer, called.answer) == ("Lyon", "On it.")
     assert "tool_call" not in answered.captured

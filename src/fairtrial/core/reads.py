@@ -210,6 +210,8 @@ def late_imports(file: Path, names: Collection[str]) -> Iterator[tuple[str, int]
     for node in (inner for function in functions for inner in ast.walk(function)):
         if isinstance(node, ast.Import | ast.ImportFrom):
             modules = [node.module] if isinstance(node, ast.ImportFrom) else []
+            if isinstance(node, ast.ImportFrom) and node.level:
+                modules = [each.name for each in file.parents if each.name in names][:1] or [""]
             for module in modules or [alias.name for alias in node.names]:
                 if (name := (module or "").partition(".")[0]) in names:
                     yield name, node.lineno

@@ -11,9 +11,9 @@ import traceback
 from collections.abc import Callable
 from pathlib import Path
 from time import perf_counter
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from fairtrial.core.case import Case
+from fairtrial.core.case import Case, last_said
 from fairtrial.core.concurrency import in_thread, is_async
 from fairtrial.core.errors import (
     CallError,
@@ -29,7 +29,11 @@ from fairtrial.core.usercode import code_fingerprint, load_function, name_of, ow
 from fairtrial.targets.conversation import Conversation
 from fairtrial.targets.results import record_result
 from fairtrial.targets.settings import FunctionSettings
-from fairtrial.targets.target import Target
+from fairtrial.targets.target import INPUT_ONLY, Target
+
+if TYPE_CHECKING:
+    from fairtrial.targets.arguments import ColumnArguments
+    from fairtrial.targets.contexts import Retriever
 
 # uvloop runs a shorter one at once, which would spin.
 _SHORTEST_TIMER = 0.001
@@ -43,11 +47,16 @@ _LIBRARY_PATHS = (
 # The default `repr`, which is all that is left of an object such as an SDK's stream.
 _UNREADABLE = re.compile(r"<(\S+) object at 0x[0-9a-fA-F]+>")
 
+ToPlain = Callable[[Any], Any]
+
 
 class UserFunction:
     """A function given by name or as itself: a target, or a tool."""
 
-    def __init__(self, given: str | Callable[..., Any], folder: Path) -> None:
+    def __init__(
+        self, given: str | Callable[..., Any], folder: Path, to_plain: ToPlain = plain
+    ) -> None:
+        self._to_plain = to_plain
         self.function = load_function(given, folder) if isinstance(given, str) else given
         self.name = name_of(self.function)
         context_of = _file_hash if isinstance(given, str) else _closure_values
@@ -57,16 +66,17 @@ class UserFunction:
     async def call(self, timeout: float, /, *args: Any, **kwargs: Any) -> "Outcome":
         """Call the function with its own copy of the keyword arguments, and return how it went."""
         kwargs = own_copy(kwargs) if kwargs else kwargs
-        call = _Call(functools.partial(self.function, *args, **kwargs), timeout, self._is_async)
+        bound = functools.partial(self.function, *args, **kwargs)
+        call = _Call(bound, timeout, self._is_async, self._to_plain)
         try:
-            result, error, seconds = await call.ended
+            result, error, seconds, _ = await call.ended
         finally:
             call.abandon()
         if seconds >= timeout:  # Even if it returned: nothing can interrupt one that blocks.
             error = CallTimedOut(f"{self.name} was still running after {timeout:g}s")
         elif error is not None and not isinstance(error, CallError):
             error = self._classify(error)
-        return Outcome(result, error, seconds)
+        return Outcome(result, error, seconds, call.first_token_ms)
 
     def _classify(self, error: BaseException) -> CallError:
         """Return the error as the function's own failure, or as the outage that caused it."""
@@ -89,6 +99,8 @@ class Outcome(NamedTuple):
     error: BaseException | None
     seconds: float
     """The call's own time, without what it waited while other calls blocked the loop."""
+    first_token_ms: float | None = None
+    """When a generator gave its first text."""
 
     def value(self) -> Any:
         """Return the result as plain JSON, or raise the `CallError`."""
@@ -100,9 +112,13 @@ class Outcome(NamedTuple):
 class _Call:
     """One call, in a task of its own, so that it can be left behind if it ignores cancellation."""
 
-    def __init__(self, call: Callable[[], Any], timeout: float, is_async: bool) -> None:
+    def __init__(
+        self, call: Callable[[], Any], timeout: float, is_async: bool, to_plain: ToPlain
+    ) -> None:
         self._call = call
+        self._to_plain = to_plain
         self._timeout = timeout
+        self.first_token_ms: float | None = None
         self._loop = asyncio.get_running_loop()
         self.ended: asyncio.Future[Outcome] = self._loop.create_future()
         self._timer = self._loop.call_later(timeout, self._check_time)
@@ -128,8 +144,8 @@ class _Call:
                 if inspect.isawaitable(result) or inspect.isasyncgen(result):
                     stopwatch, before = Stopwatch(), self._seconds()
                     self._seconds = lambda: before + stopwatch.seconds()
-                    result = await stopwatch.run(_awaited(result))
-                result = plain(result)
+                    result = await stopwatch.run(_awaited(result, self._timed))
+                result = self._to_plain(result)
         except (KeyboardInterrupt, GeneratorExit):
             raise
         except BaseException as raised:
@@ -142,22 +158,30 @@ class _Call:
         self._seconds = lambda: perf_counter() - started
         try:
             result = self._call()
-            return _joined(list(result)) if inspect.isgenerator(result) else result, None
+            if inspect.isgenerator(result):
+                result = _joined(list(map(self._timed, result)))
+            return result, None
         except BaseException as raised:
             return None, raised
         finally:
             seconds = perf_counter() - started
             self._seconds = lambda: seconds
 
+    def _timed(self, chunk: Any) -> Any:
+        """Return a generator's chunk, noting the time if it is the first with any text."""
+        if self.first_token_ms is None and isinstance(chunk, str) and chunk:
+            self.first_token_ms = self._seconds() * 1000
+        return chunk
 
-async def _awaited(result: Any) -> Any:
+
+async def _awaited(result: Any, timed: Callable[[Any], Any]) -> Any:
     if inspect.isawaitable(result):
         result = await result
     if type(result) is str:
         return result
     if inspect.isasyncgen(result):
-        return _joined([chunk async for chunk in result])
-    return _joined(list(result)) if inspect.isgenerator(result) else result
+        return _joined([timed(chunk) async for chunk in result])
+    return _joined(list(map(timed, result))) if inspect.isgenerator(result) else result
 
 
 def _joined(chunks: list[Any]) -> Any:
@@ -204,20 +228,38 @@ def _closure_values(function: Callable[..., Any]) -> list[str]:
 
 
 def open_function(settings: FunctionSettings, folder: Path) -> Target:
-    function = UserFunction(settings.function, folder)
-    return Target(
-        _FunctionSystem(function, settings),
-        fingerprint(["function", function.fingerprint, settings.params]),
-        prompts={},
-        gives=None,
-    )
+    function = UserFunction(settings.function, folder, _plain_result)
+    identity = ["function", function.fingerprint, settings.params]
+    retriever = None
+    if settings.contexts is not None:
+        from fairtrial.targets.contexts import Retriever
+
+        retriever = Retriever(settings.contexts, folder)
+        identity.append(retriever.fingerprint)
+    system = _FunctionSystem(function, settings, retriever)
+    reads = INPUT_ONLY | system.columns.reads if system.columns else INPUT_ONLY
+    target = Target(system, fingerprint(identity), prompts={}, reads=reads, gives=None)
+    if not settings.capture:
+        return target
+    from fairtrial.targets.capturing import with_capture
+
+    return with_capture(target, settings.price)
+
+
+def _plain_result(result: Any) -> Any:
+    from fairtrial.targets.result_objects import plain_result
+
+    return plain_result(result)
 
 
 class _FunctionSystem:
-    def __init__(self, function: UserFunction, settings: FunctionSettings) -> None:
+    def __init__(
+        self, function: UserFunction, settings: FunctionSettings, retriever: "Retriever | None"
+    ) -> None:
         self._function = function
         self._settings = settings
-        self._extras = _extra_parameters(function, settings)
+        self._retriever = retriever
+        self._extras, self.columns = _other_parameters(function, settings)
 
     def check(self, case: Case) -> None:
         if case.files and "workspace" not in self._extras:
@@ -225,44 +267,84 @@ class _FunctionSystem:
                 f"this case has files, which {self._function.name} cannot see. "
                 "Give the function a parameter named `workspace`."
             )
+        if self.columns:
+            self.columns.of(case, case.input)
 
     def wants_workspace(self, case: Case) -> bool:
         return "workspace" in self._extras
 
     async def reply(self, conversation: Conversation) -> None:
+        if self._retriever is None:
+            await self._answer(conversation)
+        else:
+            with self._retriever.recording(conversation):
+                await self._answer(conversation)
+
+    async def _answer(self, conversation: Conversation) -> None:
         conversation.record_input(conversation.input)
-        extras = {name: getattr(conversation, name) for name in self._extras}
+        arguments = [conversation.asked()]
+        named = {name: getattr(conversation, name) for name in self._extras}
+        if self.columns:
+            named |= self.columns.of(conversation.case, arguments.pop())
         outcome = await self._function.call(
-            self._settings.timeout, conversation.asked(), **self._settings.params, **extras
+            self._settings.timeout, *arguments, **self._settings.params, **named
         )
+        conversation.trace.note_first_token(conversation.spent_ms, outcome.first_token_ms)
         conversation.spent_ms += outcome.seconds * 1000
         result = outcome.value()
-        if isinstance(result, str) and (unread := _UNREADABLE.fullmatch(result)):
-            raise CallFailed(
-                f"{self._function.name} returned an object with no text to score ({unread[1]}). "
-                "Return the answer's text, or a generator of its pieces"
-            )
+        if isinstance(result, str):
+            self._refuse_dump(result, conversation)
         record_result(conversation, result)
 
+    def _refuse_dump(self, result: str, conversation: Conversation) -> None:
+        """Fail on an object's `repr` that is only its address, or that repeats the question."""
+        kind = unread[1] if (unread := _UNREADABLE.fullmatch(result)) else None
+        if kind is None and type(result) is not str:
+            from fairtrial.targets.result_objects import Repr
 
-def _extra_parameters(function: UserFunction, settings: FunctionSettings) -> tuple[str, ...]:
-    """Return which of `workspace` and `session` the function takes. Raises if it is uncallable."""
+            is_dump = isinstance(result, Repr) and result.shows(last_said(conversation.input))
+            kind = re.split(r"[( ]", result.lstrip("<"))[0] if is_dump else None
+        if kind is not None:
+            raise CallFailed(
+                f"{self._function.name} returned an object with no text to score ({kind}). "
+                "Return the answer's text, or a generator of its pieces"
+            )
+
+
+def _other_parameters(
+    function: UserFunction, settings: FunctionSettings
+) -> tuple[tuple[str, ...], "ColumnArguments | None"]:
+    """Return which of `workspace` and `session` a function takes, and what the cases must fill.
+
+    Raises `InputError` if the function cannot be called with them.
+    """
     try:
         signature = inspect.signature(function.function)
     except (TypeError, ValueError):  # Some built-in functions have none.
-        return ()
-    extras = tuple(
-        name
-        for name, parameter in list(signature.parameters.items())[1:]
-        if name in ("workspace", "session")
-        and name not in settings.params
-        and parameter.default is parameter.empty
-    )
+        return (), None
+    first, *later = signature.parameters.values() or [None]
+    required = [
+        each.name
+        for each in later
+        if each
+        and each.name not in settings.params
+        and each.default is each.empty
+        and each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
+    ]
+    extras = tuple(name for name in required if name in ("workspace", "session"))
+    names = [name for name in required if name not in extras]
     try:
-        signature.bind("input", **settings.params, **dict.fromkeys(extras))
+        if not (names and first):
+            signature.bind("input", **settings.params, **dict.fromkeys(extras))
+            return extras, None
+        from fairtrial.targets.arguments import ColumnArguments
+
+        takes_input = None if first.name in settings.params else first.name
+        columns = ColumnArguments(function.function, takes_input, names)
+        signature.bind(**settings.params, **dict.fromkeys([*extras, *columns.names]))
     except TypeError as error:
         raise InputError(
             f"{function.name}{signature} cannot be called with a case's input: {error}. "
             "It must take the input first; give any other arguments under `params`."
         ) from None
-    return extras
+    return extras, columns

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from fairtrial.core.case import Case
+from fairtrial.core.case import Case, last_said
+from fairtrial.core.errors import CallFailed
 from fairtrial.core.jsontext import as_text
 from fairtrial.core.reasoning import split_reasoning
 from fairtrial.core.trace import Failure, Trace, TraceBuilder
@@ -12,7 +13,17 @@ from fairtrial.targets.conversation import Conversation
 TOOL_CALL_KEYS = ("tool_calls", "tools_called", "toolCalls", "toolsCalled")
 """The keys of a result, or columns of stored answers, that hold tool calls."""
 
+_ENDS_A_REPLY = frozenset({"done", "finish_reason"})
 _OPENAI_NAMES = {"prompt_tokens": "input_tokens", "completion_tokens": "output_tokens"}
+# In a chain's or a graph's state: the keys that repeat the input, hold the answer, or hold sources.
+_ECHO_KEYS = ("input", "inputs", "question", "user_input", "user_query", "prompt", "query")
+_ANSWER_KEYS = (
+    *("structured_response", "final_answer", "final_output", "final_response", "generation"),
+    *("output", "output_text", "response", "result", "reply", "completion", "text", "content"),
+)
+_REWRITTEN = ("prompt", "query")
+_SPEAKERS = ("assistant", "ai")
+_SOURCE_KEYS = ("context", "contexts", "documents", "docs", "source_documents", "messages")
 
 
 def record_result(conversation: Conversation, result: Any) -> None:
@@ -21,6 +32,9 @@ def record_result(conversation: Conversation, result: Any) -> None:
     if isinstance(result, str):
         trace.message("assistant", result)
         return
+    asked = last_said(conversation.input)
+    if isinstance(result, list):
+        result = _last_reply(result, asked) or _joined_chunks(result) or result
     if not isinstance(result, dict):
         conversation.output = {"answer": result}
     else:
@@ -32,7 +46,9 @@ def record_result(conversation: Conversation, result: Any) -> None:
                 usage=usage, model=model if isinstance(model, str) else None, calls=None
             )
         if "answer" not in output:
-            output |= _reply_in(result) or {"answer": dict(output)}
+            output |= _reply_in(result) or _answer_in_state(output, asked)
+        if isinstance(answer := output["answer"], dict) and (inner := _reply_in(answer)):
+            output["answer"] = inner["answer"]
         if not output.keys().isdisjoint(TOOL_CALL_KEYS):
             record_tool_calls(trace, output)
         conversation.output = output
@@ -54,10 +70,20 @@ def _reply_in(result: dict[str, Any]) -> dict[str, Any] | None:
             "tool_calls": _,
         }:
             blocks = [result]  # OpenAI's, Anthropic's or LangChain's message.
-        case {"done": True, "message": {"role": "assistant"} as message}:
-            blocks = [message]  # Ollama's.
+        case {"message": {"role": "assistant"} as message} if _ENDS_A_REPLY & result.keys():
+            blocks = [message]  # Ollama's or Cohere's.
+        case {"output": {"message": {"role": "assistant"} as message}, "stopReason": _}:
+            blocks = [message]  # Bedrock's.
         case {"candidates": [{"content": {"role": "model"} as message}, *_]}:
             blocks = [message]  # Gemini's.
+        case {"candidates": None | [{"finish_reason": _}, *_], "prompt_feedback": _}:
+            blocks = []  # Gemini's, when it was blocked.
+        case (
+            {"done": True, "response": str(text), "model": _}
+            | {"object": "text_completion", "choices": [{"text": str(text)}, *_]}
+            | {"type": "AIMessageChunk", "content": str(text)}
+        ):
+            blocks = [text]
         case _:
             return None
     reply: dict[str, Any] = {"answer": _text_in(blocks)}
@@ -65,6 +91,86 @@ def _reply_in(result: dict[str, Any]) -> dict[str, Any] | None:
     if _may_hold_calls(blocks) and not result.get("tool_calls"):
         reply["tool_calls"] = blocks
     return reply
+
+
+def _answer_in_state(state: dict[str, Any], asked: Any) -> dict[str, Any]:
+    """Return the answer in an object that has no `answer`: all of it, unless it holds the question.
+
+    A chain or a graph returns its whole state, and the question would pass a check of the answer.
+    """
+    messages = state.get("messages")
+    reply = _last_reply(messages, asked) if isinstance(messages, list) else None
+    given = asked if isinstance(asked, dict) else {}
+    echoes = [
+        key for key in _ECHO_KEYS if key in state and _holds(state[key], given.get(key, asked))
+    ]
+    if not (reply or echoes or _holds(messages, asked)):
+        return {"answer": dict(state)}
+    for key in _ANSWER_KEYS[: 1 if reply and reply["answer"] else None]:
+        if state.get(key) is not None and not _holds(state[key], asked, whole=False):
+            return (reply or {}) | {"answer": state[key]}
+    if reply:
+        return reply
+    if not state.keys().isdisjoint(_SOURCE_KEYS):
+        raise CallFailed(
+            f"the result holds the question, and no answer among its keys ({', '.join(state)}). "
+            'Return the answer\'s text, or put it under the key "answer"'
+        )
+    # A rewritten `query` or `prompt` may rightly be the same as the input.
+    rest = {key: value for key, value in state.items() if key not in echoes or key in _REWRITTEN}
+    return {"answer": rest or dict(state)}
+
+
+def _holds(value: Any, asked: Any, *, whole: bool = True) -> bool:
+    """Return whether the input lies anywhere inside a value or, with `whole`, is that value."""
+    if whole and value == asked and asked is not None:
+        return True
+    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return any(_holds(each, asked) for each in inner)
+
+
+def _last_reply(messages: list[Any], asked: Any) -> dict[str, Any] | None:
+    """Return the answer and tool calls since the user last spoke, if this is the conversation."""
+    kinds = [isinstance(each, dict) and (each.get("role") or each.get("type")) for each in messages]
+    spoke = [index for index, kind in enumerate(kinds) if kind in ("user", "human")]
+    if not any(kind in ("assistant", "ai") for kind in kinds):
+        return None
+    # LangChain's messages are always the app's own. Others may be a dialogue that it wrote.
+    if "ai" not in kinds and not any(as_text(asked) in _text_in(messages[at]) for at in spoke):
+        return None
+    # A tool's result may come as a user's message.
+    start = max((at for at in spoke if _text_in(messages[at])), default=-1) + 1
+    turn = messages[start:]
+    said = [each for each, kind in zip(turn, kinds[start:], strict=True) if kind in _SPEAKERS]
+    if kinds[-1] == "tool" and turn:  # The tool's result is returned directly.
+        said = [turn[-1].get("content")]
+    reply: dict[str, Any] = {"answer": _text_in(said[-1:])}
+    return reply | {"tool_calls": turn} if turn and _may_hold_calls(turn) else reply
+
+
+def _joined_chunks(chunks: list[Any]) -> dict[str, Any] | None:
+    """Return the text of a stream that a generator passed on as the SDK's own chunks."""
+    pieces = []
+    for chunk in chunks:
+        match chunk:
+            case {"object": "chat.completion.chunk", "choices": list(choices)}:
+                pieces += [(choice.get("delta") or {}).get("content") for choice in choices[:1]]
+            case {"type": "AIMessageChunk", "content": content}:
+                pieces.append(_text_in(content))
+            case {"type": "response.output_text.delta", "delta": text} | {
+                "type": "content_block_delta",
+                "delta": {"text": text},
+            }:
+                pieces.append(text)
+            case {"type": str()} if chunks[0].get("type") in ("response.created", "message_start"):
+                pass
+            case {"done": bool(), "response": str(text)}:
+                pieces.append(text)
+            case {"done": bool()} | {"candidates": _} if reply := _reply_in(chunk):
+                pieces.append(reply["answer"])
+            case _:
+                return None
+    return {"answer": "".join(filter(None, pieces))} if chunks else None
 
 
 def _may_hold_calls(blocks: list[Any]) -> bool:
@@ -84,7 +190,7 @@ def _text_in(content: Any) -> str:
             return "\n".join(filter(None, map(_text_in, content)))
         case {"type": "reasoning" | "thinking"} | {"thought": True}:
             return ""
-        case {"role": _} | {"type": "ai"}:
+        case {"role": _} | {"type": "ai" | "human"}:
             held = content.get("content") or content.get("parts") or content.get("refusal")
             return _text_in(held)
         case dict():

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -67,7 +68,7 @@ def ranking_of(row: Query, k: int | None, min_grade: float = 1) -> Ranking | Non
     check_options(k=k, min_grade=min_grade)
     grades = _grades(row)
     gold = frozenset(source for source, grade in grades.items() if grade >= min_grade)
-    entries = _retrieved(row)
+    entries = _named_as_judged(_retrieved(row), grades)
     for entry in entries:
         if isinstance(entry, dict) and entry.get("is_gold") is not None:
             _is_gold(entry, grades, min_grade)
@@ -117,6 +118,17 @@ def _retrieved(row: Query) -> list[Any]:
         'there is no "retrieved" or "sources". Have the target return {"retrieved": [ids]}, '
         "with [] for none, or give the case that key."
     )
+
+
+def _named_as_judged(entries: list[Any], grades: Mapping[str, float]) -> list[Any]:
+    """Name all results in the way that the judgements do, where each has several `names`."""
+    known = [each.get("names") if isinstance(each, dict) else None for each in entries]
+    names = [each if isinstance(each, dict) else {} for each in known]
+    judged = Counter(key for own in names for key in own if plain(str(own[key])) in grades)
+    if not judged:
+        return entries
+    key = max(judged, key=judged.__getitem__)
+    return [own.get(key, entry) for entry, own in zip(entries, names, strict=True)]
 
 
 def _refuse_distances(entries: list[Any]) -> None:
