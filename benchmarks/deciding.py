@@ -21,7 +21,7 @@ from tests.support.replays import (
     routellm,
 )
 
-GATE = {"metric": "told", "max_drop": 0.02}
+GATE = {"metric": "told", "max_drop": 0.02, "about": "population"}
 
 
 def early_stop(folder: Path, seeds: int) -> None:

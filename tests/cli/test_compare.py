@@ -117,4 +117,4 @@ def test_a_dry_run_warns_of_a_suite_that_is_too_small(project):
     result = fairtrial("run", "--dry-run")
 
     assert result.code == 0
-    assert "It needs at least 138 cases" in result.out
+    assert "needs a limit of 0.2, or --rounds 100" in result.out

@@ -116,7 +116,7 @@ def test_once_every_shard_is_imported_a_resume_pays_for_none_again(suite, provid
 def test_a_merged_run_is_held_to_the_baseline_that_its_shards_had(suite):
     fairtrial("run", "--variant", "adds")
     fairtrial("compare", "latest", "--promote", "main.json")
-    gates = [{"metric": "exact", "baseline": "main.json", "max_drop": 0.05}]
+    gates = [{"metric": "exact", "baseline": "main.json", "max_drop": 0.05, "about": "population"}]
     suite(variants={"adds": {"function": "builtins:str"}}, gates=gates)
     whole = fairtrial("run", "--store", "whole.db", "--json").json
     assert [run_shard(number).code for number in (1, 2, 3)] == [0, 0, 0]
@@ -125,6 +125,19 @@ def test_a_merged_run_is_held_to_the_baseline_that_its_shards_had(suite):
 
     assert report["verdict"] == "fail"
     assert lasting(report) == lasting(whole)
+
+
+def test_joined_shards_take_one_look_at_the_rounds_that_they_played(suite, provider):
+    fairtrial("run", "--variant", "adds", "--promote", "main.json", "--rounds", 2)
+    gates = [{"metric": "exact", "baseline": "main.json", "max_drop": 0.05}]
+    suite(variants={"adds": {"function": "builtins:str"}}, gates=gates)
+    assert [run_shard(number).code for number in (1, 2, 3)] == [0, 0, 0]
+
+    report = merged(*STORES)
+
+    outcome = report["gates"][0]["variants"]["adds"]
+    assert (outcome["verdict"], outcome["about"], outcome["rounds"]) == ("fail", "suite", 2)
+    assert (report["rounds"], report["state"]) == (None, "finished")
 
 
 def test_a_shard_resumes_as_that_shard(suite, provider):

@@ -86,6 +86,6 @@ def test_a_gate_on_a_metric_whose_version_rose_says_how_to_renew_the_baseline(re
 
     assert result.code == 3
     advice = result.json["gates"][0]["reason"].split("`")[1]
-    assert advice == f"fairtrial compare latest --promote {baseline}"
+    assert advice == f"fairtrial run --promote {baseline}"
     assert fairtrial(*advice.split()[1:]).code == 0
     assert fairtrial("run").code == 0

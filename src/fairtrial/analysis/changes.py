@@ -9,6 +9,7 @@ from fairtrial.analysis.sides import (
     answer_of,
     input_of,
     join_cases,
+    reason_of,
     reference_of,
     why_not_comparable,
     why_unpaired,
@@ -45,6 +46,8 @@ class ChangedCase(Frozen):
     baseline_answer: str | None
     """`None` for a baseline whose run is not in the store."""
     answer: str | None
+    reason: str | None
+    """The metric's reason for the variant's answer, if that answer fails."""
 
 
 class ChangedCases(Frozen):
@@ -241,4 +244,5 @@ def _example(baseline: Side, variant: Side, label: Label, split: Split) -> Chang
             baseline, metric, case, split.baseline_position, best=not shows_a_pass
         ),
         answer=answer_of(variant, metric, case, split.position, best=shows_a_pass),
+        reason=None if shows_a_pass else reason_of(variant, metric, split.position),
     )

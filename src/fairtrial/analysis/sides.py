@@ -25,6 +25,7 @@ from fairtrial.store.tallies import (
     cases_of,
     position_of,
     tally_cases,
+    worst_reason,
     worst_trace,
 )
 
@@ -233,6 +234,14 @@ def answer_of(
             run = store.find(side.source.record.run)
             return answer_in(run, position_of(run, case_id))
     return None
+
+
+def reason_of(side: Side, metric: str, position: int) -> str | None:
+    """Return the metric's reason for a case's worst repeat, shortened."""
+    if not isinstance(side.source, StoredRun):
+        return None
+    reason = worst_reason(side.source, side.variant, metric, position)
+    return reason and _cut(reason)
 
 
 def _cut(text: str) -> str:

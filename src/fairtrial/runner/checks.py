@@ -87,7 +87,7 @@ def _why_it_never_applies(
         any(target.user for target in targets.values()) or any(case.turns for case in cases)
     ):
         return "counts a scenario's turns, and no case has any. Give the cases `turns`"
-    if built_in == "cost" and all(map(_has_no_price, targets.values())):
+    if built_in == "cost" and all(each.lacks_price for each in targets.values()):
         model = next(iter(targets.values())).model
         return f'needs a price, and that of "{model}" is not known. Give it one, {_PRICE_FORM}'
     if all(map(_gives_only_text, variants.values())):
@@ -98,15 +98,12 @@ def _why_it_never_applies(
     return None
 
 
-def _has_no_price(target: Target) -> bool:
-    """Return whether a target's model has no price. OpenRouter's replies carry their cost."""
-    return bool(target.model and not target.priced and not target.model.startswith("openrouter"))
-
-
 def _gives_only_text(settings: object) -> bool:
     if isinstance(settings, HttpSettings):
         return bool(settings.answer) and not {"tool_calls", "usage"} & settings.outputs.keys()
-    return isinstance(settings, CommandSettings) and settings.output == "text"
+    return (
+        isinstance(settings, CommandSettings) and settings.output == "text" and not settings.capture
+    )
 
 
 def check_prices(
@@ -128,10 +125,3 @@ def check_prices(
             f'{cap} cannot hold, since the price of "{unpriced[0]}" is not known. '
             f"Give it one, {_PRICE_FORM}."
         )
-
-
-def check_gates(record, suite, metric_set, staged, path):  # type: ignore[no-untyped-def]
-    from fairtrial.runner import gates
-
-    live = [] if "rescore" in record.options else [n for n, v in record.variants.items() if v.reads]
-    return gates.check_gates(record, suite, metric_set, staged, path, live, None)

@@ -54,7 +54,7 @@ class Progress:
 
     def count(self, variant: str, scores: Mapping[str, Score], *, ok: bool) -> None:
         self.done += 1
-        self.errors += not ok or any(score.status == "error" for score in scores.values())
+        self.errors += not ok or "error" in [score.status for score in scores.values()]
         score = scores.get(self.metric or "")
         is_confirming = self.round is None and self.run.record.rounds is not None
         if score is not None and score.value is not None and not is_confirming:

@@ -202,11 +202,9 @@ def read_baseline(path: Path) -> BaselineFile:
 
 
 def check_baseline_path(path: Path) -> None:
-    """Refuse a path at which a baseline cannot be written, or would overwrite another file."""
+    """Refuse a path at which a baseline would overwrite another file."""
     if path.exists() and '"fairtrial_baseline"' not in read_text(path):
         raise InputError("this file exists and is not a baseline. Name another.", str(path))
-    if not path.parent.is_dir():
-        raise InputError("there is no such folder. Make it, or name another.", str(path.parent))
 
 
 def write_baseline(path: Path, run: StoredRun, variants: Sequence[str]) -> None:

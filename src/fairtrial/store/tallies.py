@@ -287,10 +287,25 @@ def worst_trace(
     run: StoredRun, variant: str, metric: str, position: int, *, best: bool = False
 ) -> int | None:
     """Return the trace id of the case's repeat that scored worst, or else `best`."""
+    trace: int | None = _of_worst("t.trace", run, variant, metric, position, "DESC" if best else "")
+    return trace
+
+
+def worst_reason(run: StoredRun, variant: str, metric: str, position: int) -> str | None:
+    """Return the metric's reason for the case's repeat that scored worst."""
+    reason: str | None = _of_worst(
+        "json_extract(s.body, '$.reason')", run, variant, metric, position
+    )
+    return reason
+
+
+def _of_worst(
+    column: str, run: StoredRun, variant: str, metric: str, position: int, order: str = ""
+) -> Any:
     chosen, given = _trials_of(run, variant, [position])
     row = run.db.execute(
-        f"SELECT t.trace FROM trials t CROSS {WITH_SCORE} WHERE {chosen} "
-        f"AND s.value IS NOT NULL ORDER BY :sign * s.value {'DESC' * best}, t.repeat LIMIT 1",
+        f"SELECT {column} FROM trials t CROSS {WITH_SCORE} WHERE {chosen} "
+        f"AND s.value IS NOT NULL ORDER BY :sign * s.value {order}, t.repeat LIMIT 1",
         given | {"metric": metric, **_mark_of(run.record.metrics[metric].scale)},
     ).fetchone()
     return row[0] if row else None

@@ -4,7 +4,7 @@ from fairtrial import InputError, load_run
 from fairtrial.api import compare
 from tests.support.replays import numbered, pairs, replay, spent
 
-DROP = {"metric": "told", "max_drop": 0.1}
+DROP = {"metric": "told", "max_drop": 0.1, "about": "population"}
 
 
 def verdict(systems, gate=DROP, **settings):
@@ -40,7 +40,7 @@ def test_it_says_how_many_more_cases(project):
     (gate,) = replay(pairs(ties=20), gates=[DROP]).report.gates
 
     # The padded spread is √(2/22), and (2.80 × 0.3015 / 0.1)² is 72.
-    assert gate.gate == "told drops at most 0.1 from old"
+    assert gate.gate == "told drops at most 0.1 from old on cases like these"
     assert "about 52 more cases" in gate.reason
 
 
@@ -73,7 +73,9 @@ def test_the_inconclusive_flag_settles_only_too_few_cases(project, told):
         (1.0, {"max": 190, "percentile": 90, "confidence": 0.95}, "inconclusive"),
     ],
 )
-def test_gates_on_an_amount(project, factor, gate, expected):
+@pytest.mark.parametrize("about", ["suite", "population"])
+def test_gates_on_an_amount(project, factor, gate, expected, about):
+    gate = gate | ({"about": about} if "max_rise" in gate else {})
     old = list(range(100, 200))
     systems = {"old": old, "new": [value * factor for value in old]}
 
@@ -112,11 +114,12 @@ def test_a_gate_may_name_another_baseline_than_the_first(project):
     assert [(each.baseline, each.variant) for each in run.report.comparisons] == [("new", "old")]
 
 
-@pytest.fixture(params=["main", "kept/main.json"])
+@pytest.fixture(params=[("main", "population"), ("kept/main.json", "suite"), ("main", "suite")])
 def promoted(request, project):
     """A gate against a baseline that passes all of a hundred cases."""
-    compare(replay({"default": [1] * 100}), promote=request.param)
-    return DROP | {"baseline": request.param}
+    name, about = request.param
+    compare(replay({"default": [1] * 100}), promote=name)
+    return DROP | {"baseline": name, "about": about}
 
 
 def test_a_verdict_outlives_a_new_promotion(promoted):
@@ -177,6 +180,7 @@ def test_a_baseline_file_needs_no_store(project):
         (DROP | {"max_drop": -0.1}, "no amount of change"),
         (DROP | {"max_drop": "some%"}, "no amount of change"),
         (DROP | {"percentile": 0.95}, "percentile"),
+        ({"metric": "told", "min": 0.5, "about": "population"}, "goes with max_drop"),
         ({"metric": "told", "min": 0.5, "baseline": "old"}, "read no baseline"),
     ],
 )
@@ -188,9 +192,9 @@ def test_a_gate_that_cannot_work_is_refused_before_any_call(project, gate, messa
     assert calls == []
 
 
-def test_a_lone_variant_needs_a_baseline_and_an_amount_needs_max_rise(project):
+def test_a_lone_variant_is_not_its_own_baseline_and_an_amount_needs_max_rise(project):
     with pytest.raises(InputError, match="with itself"):
-        replay({"default": [1]}, gates=[DROP])
+        replay({"default": [1]}, gates=[DROP | {"baseline": "default"}])
     with pytest.raises(InputError, match="Use max_rise"):
         replay(pairs(ties=3), scorer=spent, gates=[{"metric": "spent", "max_drop": 1}])
 
@@ -198,7 +202,7 @@ def test_a_lone_variant_needs_a_baseline_and_an_amount_needs_max_rise(project):
 @pytest.mark.parametrize(
     ("gate", "fewest"),
     [
-        ({"metric": "told", "max_drop": 0.02}, 138),
+        (DROP | {"max_drop": 0.02}, 138),
         ({"metric": "told", "min": 0.9, "confidence": 0.95}, 35),
     ],
 )
@@ -210,7 +214,7 @@ def test_the_too_small_warning_stops_where_the_gate_starts_to_pass(project, gate
 
 
 def test_with_no_difference_seen_a_gate_also_says_how_few_cases_could_do(project):
-    gates = [{"metric": "told", "max_drop": 0.02}]
+    gates = [DROP | {"max_drop": 0.02}]
 
     (alike,) = replay(pairs(ties=30), gates=gates).report.gates
     (apart,) = replay(pairs(ties=30, wins=1, losses=1), gates=gates).report.gates
