@@ -6,7 +6,8 @@ from fairtrial.core import secrets
 @pytest.fixture(autouse=True)
 def no_store_of_the_developers(monkeypatch):
     monkeypatch.delenv("FAIRTRIAL_STORE", raising=False)
-    monkeypatch.delenv("GITHUB_STEP_SUMMARY", raising=False)
+    for name in ("GITHUB_STEP_SUMMARY", "GITHUB_ACTIONS", "GITHUB_EVENT_PATH", "GITHUB_TOKEN"):
+        monkeypatch.delenv(name, raising=False)
 
 
 @pytest.fixture

@@ -65,6 +65,8 @@ class _Commands(click.Group):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Run under the exit guard. Only the console script and `python -m` enter here."""
         guard, code = _ExitGuard(), 1
+        if os.environ.get("GITHUB_ACTIONS") == "true":
+            hooks.load(hooks.WRITERS["github log"])()
         try:
             result = self.main(*args, **kwargs)
             code = 0

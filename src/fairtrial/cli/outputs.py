@@ -13,10 +13,7 @@ from fairtrial.core import hooks, reads
 from fairtrial.core.atomic import replacing
 from fairtrial.core.errors import InputError
 from fairtrial.render.blocks import Line
-from fairtrial.render.comparison import compared_sections
 from fairtrial.render.data import json_text, write_comparisons_csv, write_metrics_csv
-from fairtrial.render.run import header, summary
-from fairtrial.render.view import view_of
 from fairtrial.store.database import store_path
 from fairtrial.store.store import Store
 from fairtrial.store.stored_run import StoredRun
@@ -49,10 +46,9 @@ def write_report(path: Path, run: StoredRun, report: Report) -> None:
     with _open_output(path) as out:
         match _format_of(path):
             case ".md":
-                from fairtrial.render.markdown import markdown
+                from fairtrial.render.markdown import run_markdown
 
-                sections = [header(run.record, run.id), *summary(run, report)]
-                out.write(markdown(view_of(report).banner, sections))
+                out.write(run_markdown(run, report))
             case ".csv":
                 write_metrics_csv(report, out)
             case ".xml":
@@ -70,6 +66,7 @@ def write_comparison(path: Path, compared: "Compared", store: str | None) -> Non
     with _open_output(path) as out:
         match _format_of(path):
             case ".md":
+                from fairtrial.render.comparison import compared_sections
                 from fairtrial.render.markdown import markdown
 
                 out.write(markdown(Line("Comparison"), compared_sections(compared)))

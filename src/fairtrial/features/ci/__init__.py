@@ -1,0 +1,1 @@
+"""The GitHub workflow that checks each pull request, with its comment and its log."""
