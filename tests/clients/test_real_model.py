@@ -14,9 +14,10 @@ pytestmark = pytest.mark.real_model
 ROUTES = ["openai", "openai-responses", "anthropic"]
 
 
-def real_client(route, max_tokens):
+def real_client(route, max_tokens, **more):
     params = {"max_tokens": max_tokens, "temperature": 0}
-    settings = ModelSettings(model=f"{route}/smol", base_url=real_model_url(), params=params)
+    url = real_model_url()
+    settings = ModelSettings(model=f"{route}/smol", base_url=url, params=params, **more)
     return ModelClient(settings, api_key="none")
 
 
@@ -40,6 +41,17 @@ async def test_a_reply_at_its_cap_is_cut_off(route):
 async def test_a_prompt_past_the_window_is_too_long(route):
     with pytest.raises(TooLong):
         await real_client(route, 3).chat(question("word " * 20_000))
+
+
+@pytest.mark.parametrize("route", ROUTES)
+async def test_a_streamed_reply_is_the_whole_reply(route):
+    asked = question("What is the capital of France?")
+    whole = await real_client(route, 5).chat(asked)
+    streamed = await real_client(route, 5, stream=True).chat(asked)
+    assert (streamed.text, streamed.stop) == (whole.text, whole.stop)
+    assert streamed.usage.input_tokens == whole.usage.input_tokens
+    assert streamed.usage.output_tokens == whole.usage.output_tokens == 5
+    assert 0 < streamed.first_token_ms < streamed.duration_ms
 
 
 async def test_a_schema_is_enforced():

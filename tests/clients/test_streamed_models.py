@@ -1,6 +1,5 @@
 """A model with `stream: true` gives what it gives without, and the time of its first token."""
 
-
 import pytest
 
 from fairtrial.clients.chat import ChatMessage, Request, Tool
@@ -119,6 +118,23 @@ async def test_an_agents_trace_has_the_first_token_of_each_call(provider):
     whole, streaming = opened(target), opened(target | {"stream": True})
     assert whole.fingerprint == streaming.fingerprint
     assert whole.cache_salt != streaming.cache_salt
+
+
+@pytest.mark.parametrize("limit", [{"tokens": 5}, {"time": 0.2}])
+async def test_a_trials_limits_hold_for_a_model_that_streams(provider, limit):
+    provider.script(*[Say(tools=[("nothing", {})])] * 3, Fault("stream-stall"))
+    target = {"model": "openai/m", "base_url": provider.url, "stream": True, "limits": limit}
+    trace = await played(target, "a b c")
+    assert trace.cut_short.flag == ("token_limit" if "tokens" in limit else "time_limit")
+
+
+@pytest.mark.parametrize(
+    ("model", "route"), [("claude-x", ":streamRawPredict"), ("gemini-x", "Content?alt=sse")]
+)
+async def test_vertex_has_routes_of_its_own_for_streams(provider, monkeypatch, model, route):
+    monkeypatch.setenv("GOOGLE_CLOUD_PROJECT", "p")
+    reply = await client_of(provider, f"vertex/{model}", api_key="k", stream=True).chat(question())
+    assert (reply.text, provider.requests[0].path.endswith(route)) == ("3", True)
 
 
 def test_a_misplaced_stream_setting_is_an_error(provider):

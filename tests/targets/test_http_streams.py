@@ -164,6 +164,8 @@ async def test_a_stream_that_cannot_be_joined_stops_the_run(ask, chunks):
         ([sse({"t": "Yes"}), sse("It crashed", "error")], "close", "It crashed"),
         ([sse({"t": "Yes"}), sse({"type": "error", "errorText": "Boom"})], "close", "Boom"),
         ([sse({"t": "Yes"}), sse({"type": "done", "error": "Boom"})], "close", "Boom"),
+        (["data: It is\n\n", "data: \n\nParis\n\n", "data: .\n\n"], "close", "outside any event"),
+        ([sse({"t": "Yes"}), "dat"], "close", "cut short"),
         ([sse({"other": "Yes"})], "close", 'nothing at "t"'),
         ([], "close", 'nothing at "t"'),
     ],

@@ -2,8 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
 import jmespath
@@ -25,6 +24,7 @@ from fairtrial.core.errors import (
 from fairtrial.core.jsontext import as_text, fingerprint
 from fairtrial.core.secrets import register_secrets_in
 from fairtrial.targets.conversation import Conversation
+from fairtrial.targets.http_streams import StreamReader
 from fairtrial.targets.messages import fields_read, refuse_hidden, visible_fields
 from fairtrial.targets.results import record_result
 from fairtrial.targets.settings import (
@@ -36,9 +36,6 @@ from fairtrial.targets.settings import (
     without_credentials,
 )
 from fairtrial.targets.target import ANSWER_ONLY, Target
-
-if TYPE_CHECKING:
-    from fairtrial.targets.http_streams import StreamReader
 
 # Doubled braces, as prompts have them, mean the same as single ones.
 _PLACEHOLDER = re.compile(r"\{\{\s*([^\W\d][\w.]*)\s*\}\}|\{([^\W\d][\w.]*)\}")
@@ -134,6 +131,7 @@ class _EndpointSystem:
         self._names = names
         self._answer = _compile(settings.answer) if settings.answer else None
         self._outputs = {key: _compile(path) for key, path in settings.outputs.items()}
+        self._streams = StreamReader(self._answer, self._outputs, settings.answer)
 
     def check(self, case: Case) -> None:
         if case.files:
@@ -181,12 +179,6 @@ class _EndpointSystem:
             values["session"] = conversation.session
         default = _SCENARIO_BODY if in_scenario else _SINGLE_BODY
         return fill(default if self._settings.body is None else self._settings.body, values)
-
-    @cached_property
-    def _streams(self) -> "StreamReader":
-        from fairtrial.targets.http_streams import StreamReader
-
-        return StreamReader(self._answer, self._outputs, self._settings.answer)
 
     def _read(self, response: Response) -> tuple[Any, float | None]:
         """Return the result, and the time of its first token if the reply was streamed."""

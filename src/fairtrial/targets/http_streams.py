@@ -46,6 +46,11 @@ class StreamReader:
     def read(self, response: Response) -> tuple[dict[str, Any], float | None]:
         """Return the result and the time of its first token. A broken stream raises."""
         joined = join_stream(response.body, response.arrivals)
+        if not self._has_joined and _is_unframed(joined, response):
+            raise AccessDenied(
+                "the reply is labelled as a stream of events, but holds none. Send each piece as "
+                f"`data: ...` and a blank line, or label it text/plain: {response.excerpt()}"
+            )
         _check_whole(joined, response)
         items = _items(joined.events)
         if self._answer is not None:
@@ -78,19 +83,20 @@ class StreamReader:
         """Stop the run if the suite lacks a setting that every later stream would need too."""
         if self._answer is not None:
             return CallFailed(f'the stream has nothing at "{self._written}": {response.excerpt()}')
-        if self._has_joined or not response.body.strip():
+        if self._has_joined or not any(item.event.name not in _HOUSEKEEPING for item in items):
             problem = f"the stream holds no answer: {response.excerpt()}"
             return CallFailed(problem.removesuffix(": "))
-        if not items and b"data:" not in response.body:
-            return AccessDenied(
-                "the reply is labelled as a stream of events, but holds none. Send each piece as "
-                f"`data: ...` and a blank line, or label it text/plain: {response.excerpt()}"
-            )
         return AccessDenied(
             "the reply is a stream of events that cannot be joined. Give the target an `answer` "
             f"with the path to the text in an event, such as `answer: {_likely_path(items)}`. "
             f"The stream begins: {response.excerpt()}"
         )
+
+
+def _is_unframed(joined: Joined, response: Response) -> bool:
+    if response.broke_off or not joined.events or b"data:" in response.body:
+        return False
+    return not any(event.is_whole or event.raw.startswith(b"{") for event in joined.events)
 
 
 def _check_whole(joined: Joined, response: Response) -> None:
@@ -106,8 +112,11 @@ def _check_whole(joined: Joined, response: Response) -> None:
         problem = response.broke_off
     elif joined.shape is not None:
         problem = "" if joined.closed else "its closing event never came"
-    elif joined.events and not joined.events[-1].is_whole:
+    elif torn := next((event for event in joined.events if not event.is_whole), None):
         problem = "its last event was cut short"
+        if not torn.raw.startswith(b"{") and torn is not joined.events[-1]:
+            # A newline in a token that is sent as it is. A browser loses what follows it too.
+            problem = "it has text outside any event. Begin every line of a token with `data: `"
     elif objects and objects[-1].get("done") is False and not _is_closing(joined.events[-1]):
         problem = "its last event says that it is not done"
     elif any(event.data is None and event.raw.startswith(b'{"') for event in joined.events):

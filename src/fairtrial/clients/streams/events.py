@@ -24,6 +24,7 @@ _SERVER_SENT = re.compile(
     rb"data:(?: ?[{]| ?\[DONE\]|.*?(?:\n\r?\n\Z|[\r\n](?:data|event):))",
     re.S,
 )
+_UNUSED_FIELDS = (b":", b"id:", b"retry:")
 _GEMINI_ARRAY = re.compile(rb'\s*\[\s*\{\s*"candidates"\s*:\s*\[\s*\{\s*"content"')
 # The lines of the Vercel AI SDK up to version 4, such as `0:"Hello"`, and the kinds that they name.
 _CODED = re.compile(rb'(?:0:".*"|[2389a-k]:["{\[].*["}\]])\r?\n(?:[0-9a-k]:["{\[]|\Z)')
@@ -42,7 +43,7 @@ class Event:
     end: int
     """How many bytes of the body had to arrive before the event could be read."""
     is_whole: bool = True
-    """False for a last event that the end of the body cut short."""
+    """False for a last event that was cut short, and for a line outside any event."""
 
     @property
     def text(self) -> str:
@@ -137,13 +138,13 @@ def _server_sent(lines: list[bytes], end: int) -> Iterator[Event]:
             parts.append(b"")
         elif line.startswith(b"{") or (parts and parts[0].startswith(b"{") and line[0] in b" }"):
             parts.append(line.rstrip(b"\r\n"))  # Google writes a late error as bare JSON.
+        elif not line.startswith(_UNUSED_FIELDS) and line.strip():
+            yield Event("", line.strip(), None, end, is_whole=False)
     if parts or name:
         for event in _events_of(name, parts, end):
             is_closed = isinstance(event.data, dict) or event.raw == DONE
             event.is_whole = is_closed or lines[-1][-1] in b"\r\n"
             yield event
-    elif lines and lines[-1][-1] not in b"\r\n" and b"data".startswith(lines[-1]):
-        yield Event("", b"", None, end, is_whole=False)
 
 
 def _events_of(name: str, parts: list[bytes], end: int) -> list[Event]:
