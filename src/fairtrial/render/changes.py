@@ -5,6 +5,7 @@ import operator
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
+from fairtrial.core.case import DEFAULT_VARIANT
 from fairtrial.core.numbers import count_of
 from fairtrial.render.blocks import Card, Line, Section, Tone, one_line, printable
 
@@ -79,6 +80,8 @@ def change_cards(changes: Changes, kinds: tuple[str, ...], most: int) -> Iterato
             facts = {"input": case.input, "reference": case.reference}
             lines = [Line(one_line(text), "quiet", name) for name, text in facts.items() if text]
             lines += answer_lines(changed.baseline, case.baseline_answer, variant, case.answer)
+            if case.reason:
+                lines.append(Line(one_line(case.reason), "bad", case.metric))
             title = f"{one_line(case.case)} {what_happened(case, changed.baseline, variant)}"
             yield [Card(title, lines, folds=case.label not in LOSSES)]
 
@@ -86,11 +89,17 @@ def change_cards(changes: Changes, kinds: tuple[str, ...], most: int) -> Iterato
 def what_happened(case: "ChangedCase", baseline: str, variant: str) -> str:
     """Return words such as `is broken: exact passed 10 of 10 in base, and 0 of 10 in new`."""
     words = KINDS[case.label].words
+    where = side_name(variant) if variant == DEFAULT_VARIANT else f"in {variant}"
     return (
         f"{words if words.startswith('looks') else f'is {words}'}: {case.metric} passed "
         f"{case.baseline_passes:,} of {case.baseline_trials:,} in {baseline}, "
-        f"and {case.passes:,} of {case.trials:,} in {variant}"
+        f"and {case.passes:,} of {case.trials:,} {where}"
     )
+
+
+def side_name(variant: str) -> str:
+    """Return the name for a variant's answer beside its baseline's. A lone target has no name."""
+    return "now" if variant == DEFAULT_VARIANT else variant
 
 
 def shared_start(first: str, second: str) -> int:
@@ -110,5 +119,5 @@ def answer_lines(baseline: str, before: str | None, variant: str, after: str | N
             "quiet",
             name,
         )
-        for name, kept, text in ((baseline, before, old), (variant, after, new))
+        for name, kept, text in ((baseline, before, old), (side_name(variant), after, new))
     ]

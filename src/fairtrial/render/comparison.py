@@ -50,7 +50,9 @@ def compared_sections(compared: "Compared") -> Iterator[Section]:
     yield from comparison_sections(compared.slices)
     yield from comparison_sections(compared.comparisons)
     yield change_lines(changes)
-    step = next_for_comparisons(compared.comparisons, "fairtrial view, under Compare", changes)
+    step = next_for_comparisons(
+        compared.comparisons, ", under Compare in `fairtrial view`.", changes
+    )
     yield closing_lines(in_short(compared.comparisons), None if compared.promoted else step)
     if compared.promoted:
         yield [Line(f'Promoted to the baseline "{compared.promoted}".', "strong")]

@@ -58,21 +58,23 @@ def two_questions(report: Report) -> Iterator[Line]:
                 return
 
 
-def next_for_run(report: Report) -> str | None:
+def next_for_run(report: Report, *, cases_follow: bool) -> str | None:
     """Return the next step after a run that compares, or `None` to give the general advice."""
     deciding = [outcome for own in _deciding(report).values() for _, outcome in own]
     losses = [case for own in report.changed_cases.values() for case in ids_of(own, *LOSSES)]
-    read = f"fairtrial view {report.run}"
-    if losses and one_line(losses[0], 60) == losses[0]:
-        read = f"fairtrial show {report.run} --case {shlex.quote(losses[0])}"
+    read = f": fairtrial view {report.run}"
+    if cases_follow:
+        read = ", below." if losses else "."
+    elif losses and one_line(losses[0], 60) == losses[0]:
+        read = f": fairtrial show {report.run} --case {shlex.quote(losses[0])}"
     if any(map(_is_refuted, report.comparisons)):
         return f"see where the judge and the labels disagree: fairtrial calibrate {report.run}"
     if deciding and report.verdict == "fail":
-        return f"fix the change, or raise the limit if you accept this. To see what broke: {read}"
+        return f"fix the change, or raise the limit if you accept this. See what got worse{read}"
     if deciding and report.verdict == "inconclusive":
-        return _to_settle(deciding, read if losses else None)
+        return _to_settle(deciding, has_losses=bool(losses))
     if deciding and losses:
-        return f"nothing blocks the change, but read what broke: {read}"
+        return f"nothing blocks the change, but read what broke{read}"
     if deciding:
         return "nothing blocks the change."
     if report.verdict != "ungated":
@@ -83,32 +85,32 @@ def next_for_run(report: Report) -> str | None:
 def next_for_comparisons(
     comparisons: Sequence[Comparison], read: str, changes: Changes, *, in_one_run: bool = False
 ) -> str | None:
-    """Return the next step where no gate decides. `read` is the command that shows the cases."""
+    """Return the next step where no gate decides. `read` ends it, with where the cases are."""
     quality = [each for each in comparisons if each.pairs and not each.scale.unit]
     if not quality:
         return None
     if any(map(_is_refuted, quality)):
         return "see where the judge and the labels disagree, with `fairtrial calibrate`."
     if _found(quality, "worse"):
-        return f"read the cases that got worse: {read}"
+        return f"read the cases that got worse{read}"
     if _found(quality, "better"):
         broke = any(ids_of(own, *LOSSES) for own in changes.values())
-        return f"before you switch, read the cases that {'broke' if broke else 'moved'}: {read}"
+        return f"before you switch, read the cases that {'broke' if broke else 'moved'}{read}"
     limit = "max_drop" if quality[0].scale.higher_is_better else "max_rise"
     gate = f"gates: [{{metric: {quality[0].metric}, {limit}: 0.05}}]"
     how = f"add to the suite `{gate}`" if in_one_run else "use `fairtrial run --base REF`"
     return f"add cases. Or, for a verdict on the cases that you have, {how}."
 
 
-def _to_settle(outcomes: list[Outcome], read: str | None) -> str | None:
+def _to_settle(outcomes: list[Outcome], *, has_losses: bool) -> str | None:
     """Return how to settle gates that only chance keeps open."""
     if not all(outcome.too_few for outcome in outcomes):
         return None
     first = "add cases"
     if rounds := max(outcome.rounds_advised or 0 for outcome in outcomes):
         first = f"go on with --resume --rounds {rounds}"
-    elif read:
-        first = f"read what broke (`{read}`)"
+    elif has_losses:
+        first = "fix what broke"
     elif all(outcome.about == "suite" for outcome in outcomes):
         first = "do as the verdict says"
     return f"{first}, or let the change that was seen decide, with --inconclusive estimate."

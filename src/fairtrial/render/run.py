@@ -65,7 +65,7 @@ def review(run: StoredRun, report: Report) -> Iterator[Section]:
     from fairtrial.render.comparison import worsened_sections
 
     changes = report.changed_cases
-    yield [*closing(report), *state_lines(run, report), *gate_lines(report)]
+    yield [*closing(report, cases_follow=True), *state_lines(run, report), *gate_lines(report)]
     yield [*base_lines(report), *change_lines(changes)]
     yield from change_cards(changes, LOSSES, _LOSSES_REVIEWED)
     yield [cost_line(report)]
@@ -94,15 +94,18 @@ def figures(run: StoredRun, report: Report) -> Iterator[Section]:
     yield [*lines, *rounds_lines(report)]
 
 
-def closing(report: Report, *, is_listing: bool = False) -> list[Line]:
-    """Return the decision in plain words, and the next step unless `state_lines` has one."""
+def closing(report: Report, *, is_listing: bool = False, cases_follow: bool = False) -> list[Line]:
+    """Return the decision in plain words, and the next step unless `state_lines` has one.
+
+    With `cases_follow` the step points to the changed cases below it, and not to a command.
+    """
     if _has_own_results(report) or _hides_failures(report) or report.state == "running":
         return []
     decision = step = None
     if report.comparisons:
         from fairtrial.render.conclusion import next_for_run, run_in_short
 
-        decision, step = run_in_short(report), next_for_run(report)
+        decision, step = run_in_short(report), next_for_run(report, cases_follow=cases_follow)
     if report.state == "unfinished" and report.verdict != "fail":
         return closing_lines(decision, None)
     return closing_lines(decision, step or (None if is_listing else _usual_step(report)))
@@ -124,10 +127,11 @@ def base_lines(report: Report) -> list[Line]:
     from fairtrial.render.changes import listed
 
     ref = one_line(base.ref, 40)
-    at = ref if base.commit.startswith(base.ref) else f"{ref} ({base.commit[:7]})"
-    pairs = [f"{own.base_of} with {name}" for name, own in report.variants.items() if own.base_of]
-    lines = [f"the working tree with {at}, in the tables {', '.join(pairs)}"] if pairs else []
-    notes = [Line(text, "strong", "Compared:") for text in lines]
+    at = ref if base.commit.startswith(base.ref) else f"{ref} at {base.commit[:7]}"
+    notes = []
+    if bases := {name: own.base_of for name, own in report.variants.items() if own.base_of}:
+        text = f"the working tree ({', '.join(bases.values())}) with {at} ({', '.join(bases)})"
+        notes.append(Line(text, "strong", "Compared:"))
     if cases := base.removed_cases:
         text = f"{count_of(len(cases), 'case')}: {listed(cases)}"
         notes.append(Line(text, "warning", f"Removed since {ref}:"))

@@ -51,11 +51,12 @@ def query_of(request: PageRequest, run: StoredRun) -> CaseQuery:
         if only is None:
             raise InputError(f'no case has this value of "{key}". Choose one from the slices.')
     kind, ids = request.choice("show", [*KINDS, *CHANGES]), None
-    if kind in CHANGES:
+    if kind and kind in CHANGES:
         changes = snapshot_of(run).overview.report.changed_cases
         # Without a comparison, flaky cases are found from the trials alone.
         if changes or kind not in KINDS:
-            kind, ids = None, [case for own in changes.values() for case in ids_of(own, kind)]
+            ids = [case for own in changes.values() for case in ids_of(own, kind)]
+            kind = None
     return CaseQuery(kind, request.text("q").strip(), order or None, metric or None, only, ids)
 
 

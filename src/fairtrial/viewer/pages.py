@@ -12,7 +12,7 @@ from fairtrial.core.numbers import count_of, figure, money, p_text, signed
 from fairtrial.core.score import Scale, Score
 from fairtrial.features.labels.render import difference_lines
 from fairtrial.render.blocks import interval_text, rate_text
-from fairtrial.render.changes import KINDS, listed
+from fairtrial.render.changes import KINDS, listed, side_name
 from fairtrial.render.comparison import interval_end, remarks_on
 from fairtrial.render.conclusion import in_short
 from fairtrial.render.trials import score_text
@@ -51,6 +51,7 @@ def _environment(exported: bool) -> Environment:
             differences.changed_case,
             difference_lines,
             listed,
+            side_name,
             in_short,
             interval_end,
             remarks_on,

@@ -104,6 +104,17 @@ def test_every_format_gives_the_corrected_difference_and_says_that_it_changes_th
     assert row["corrected_finding"] == "worse"
 
 
+def test_the_summary_of_the_labels_and_the_viewers_pages_give_it_too():
+    run = both()
+    label(run)
+
+    with viewer(store_path(None)) as address:
+        pages = [Client(address).get(f"/runs/{run}{view}") for view in ("", "/compare", "/labels")]
+
+    for text in (fairtrial("labels", "--summary").out, *(page.text for page in pages)):
+        assert "changes the finding from better to worse" in text
+
+
 def test_two_runs_are_paired_by_id_and_the_viewer_sees_labels_given_since_it_last_looked():
     first, second = alone(old), alone(new, numbered(220)[::-1])
     page = f"/compare?baseline={first}&variant={second}"

@@ -8,6 +8,7 @@ from fairtrial.analysis.compare_runs import Compared, compare_pairs, open_finder
 from fairtrial.analysis.report import pairs_of
 from fairtrial.analysis.sides import split_variant
 from fairtrial.core.errors import InputError
+from fairtrial.render.run import gate_notes
 from fairtrial.store.baselines import is_file_name
 from fairtrial.store.stored_run import StoredRun
 from fairtrial.store.summaries import cached_summary
@@ -23,9 +24,11 @@ _RUNS_OFFERED = 100
 
 def show_variants(request: PageRequest) -> Page:
     run = request.run()
-    comparisons = snapshot_of(run).overview.report.comparisons
+    report = snapshot_of(run).overview.report
     earlier = (each for each in request.store.runs(run.record.suite) if each.started < run.started)
-    details = _details(request, comparisons, pairs_of(run))
+    details = _details(request, report.comparisons, pairs_of(run)) | {
+        "gate_notes": gate_notes(report)
+    }
     return Page("variants.html", run=run, earlier=next(earlier, None), **details)
 
 
