@@ -1,6 +1,7 @@
 """Open a suite's variants as they are at a git revision, and say what else differs there."""
 
 import dataclasses
+import difflib
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -42,6 +43,9 @@ from fairtrial.targets.play import play
 from fairtrial.targets.registry import open_target
 from fairtrial.targets.settings import HttpSettings, ModelTargetSettings, TargetSettings
 from fairtrial.targets.target import Target
+
+# The share of words that a renamed suite keeps. It is what git asks of a renamed file.
+_RENAMED = 0.5
 
 
 @contextmanager
@@ -104,6 +108,7 @@ class Bases:
         self._absent: list[str] = []
         self._borrowed: set[str] = set()
         """The variants that the base's suite lacks, and whose settings are thus the change's."""
+        self._is_renamed = False
         self._earlier = self._earlier_suite()
         self._settings: dict[str, Variant] = {}
         for name in variants:
@@ -168,6 +173,8 @@ class Bases:
         if name is None:
             return None
         if name not in self._checkout.files:
+            if renamed := self._before_renaming(name):
+                return renamed
             self.notices.append(
                 f"{name} is not at {self._checkout.ref}, so the base is this suite's target on "
                 "the code that is there."
@@ -177,6 +184,26 @@ class Bases:
             return load_suite(self._checkout.tree / name)
         except InputError as error:
             raise self._checkout.failure(f"{error} Name a base whose suite can be read.") from None
+
+    def _before_renaming(self, name: str) -> Suite | None:
+        """Return the base's suite in the same folder that is gone, and is most like this one."""
+        checkout, now = self._checkout, (self._checkout.root / name).read_bytes().split()
+        likeness = {
+            old: difflib.SequenceMatcher(
+                None, (checkout.tree / old).read_bytes().split(), now
+            ).ratio()
+            for old in map(Path, sorted(checkout.changed & checkout.files))
+            if (old.parent, old.suffix in (".yaml", ".yml")) == (Path(name).parent, True)
+            and (checkout.tree / old).is_file()
+            and not (checkout.root / old).exists()
+        }
+        if likeness and likeness[old := max(likeness, key=likeness.__getitem__)] >= _RENAMED:
+            with suppress(InputError):
+                earlier = load_suite(checkout.tree / old)
+                self._is_renamed = True
+                self.notices.append(f"{name} is taken to be {old.as_posix()} of {checkout.ref}.")
+                return earlier
+        return None
 
     @cached_property
     def _earlier_variants(self) -> Mapping[str, Variant]:
@@ -192,7 +219,9 @@ class Bases:
         then = earlier.get(name)
         if then is None and len(earlier) == 1 and len(self._suite.named_variants) == 1:
             then = next(iter(earlier.values()))
-        if then is None:
+        # A renamed suite may be another's heir, so only a model, whose settings are its code, is
+        # taken from it.
+        if then is None or (self._is_renamed and not isinstance(then, ModelTargetSettings)):
             self._borrowed.add(name)
             then = now
         _refuse_endpoint(then, f"the suite at {self._checkout.ref}")
@@ -227,6 +256,9 @@ class Bases:
         if not played:
             return None
         self._checkout.in_base(self._folder).mkdir(parents=True, exist_ok=True)
+        is_plain = not any(map(self._needs_process, played)) and not self._suite.base_setup
+        if is_plain and not any(map(self._sources.has_ignored_prompt, played)):
+            return None
         environment = Environment(self._checkout, self._folder, self._suite.base_setup)
         has_setup = environment.setup not in ((), AUTO)
         if not (with_code := list(filter(self._needs_process, played))) and not has_setup:

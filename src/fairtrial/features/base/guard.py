@@ -55,7 +55,7 @@ class Guard:
         if not _is_under(real, self._root) or any(_is_under(real, each) for each in self._kept):
             return path
         is_library = any(name in real[len(self._root) :] for name in _LIBRARY_FOLDERS)
-        if is_library or _is_under(path, self._scratch) or _is_under(real, self._scratch):
+        if is_library or _is_under(real, self._scratch):
             return path
         return self._tree + real[len(self._root) :]
 

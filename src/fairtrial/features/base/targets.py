@@ -98,6 +98,9 @@ class Sources:
                 return module
         return None
 
+    def has_ignored_prompt(self, settings: TargetSettings) -> bool:
+        return any(map(self._checkout.is_ignored, self._names(_prompts_of(settings), exist=True)))
+
     def withhold_built(self, settings: TargetSettings) -> None:
         """Take from the base any ignored code that the target runs, which it is to build itself."""
         for path in (self._checkout.tree / name for name in self._built(settings)):

@@ -11,7 +11,7 @@ import threading
 from collections.abc import Callable
 from contextlib import AsyncExitStack, nullcontext, suppress
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, NamedTuple, NoReturn
 
 from fairtrial.clients.middleware import Meter, watching
 from fairtrial.core.case import Case
@@ -35,6 +35,8 @@ from fairtrial.targets.target import Target
 
 READY = b"the base's process is ready\n"
 """Ends whatever the interpreter printed as it started. Only messages follow it."""
+
+_THREAD_WAIT_SECONDS = 1
 
 
 class Opened(NamedTuple):
@@ -74,7 +76,7 @@ def feed(channel: Channel, stream: IO[bytes], on_end: Callable[[], object]) -> N
     loop = asyncio.get_running_loop()
 
     def pump() -> None:
-        with suppress(RuntimeError):  # The loop has closed.
+        with stream, suppress(RuntimeError):  # The loop has closed.
             while (message := receive_from(stream)) is not None:
                 loop.call_soon_threadsafe(channel.receive, [message])
             loop.call_soon_threadsafe(on_end)
@@ -170,6 +172,19 @@ def main() -> None:
     sys.stdout = sys.stderr
     replies.write(b"\n" + READY)
     replies.flush()
-    worker = _Worker(requests, replies)
-    if worker.prepare():
-        block_on(worker.serve())
+    pid, real_exit = os.getpid(), os._exit
+
+    def exit_one_trial(status: int) -> NoReturn:
+        if os.getpid() != pid:  # A forked child may exit as it likes.
+            real_exit(status)
+        raise SystemExit(status)
+
+    os._exit = exit_one_trial
+    try:
+        worker = _Worker(requests, replies)
+        if worker.prepare():
+            block_on(worker.serve())
+    finally:  # A thread that the target left running must not keep the process alive.
+        timer = threading.Timer(_THREAD_WAIT_SECONDS, real_exit, (1,))
+        timer.daemon = True
+        timer.start()
