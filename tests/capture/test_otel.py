@@ -72,9 +72,8 @@ def test_concurrent_sdk_calls_do_not_mix(app, kind):
         assert said == [f"{number} + 0", str(number)]
 
 
-def test_with_no_provider_none_is_set_and_the_user_is_told_once(tmp_path):
+def test_with_no_provider_none_is_set(tmp_path):
     code = """if True:
-        import opentelemetry.instrumentation
         from opentelemetry import trace
         from opentelemetry.sdk.trace import TracerProvider
         from fairtrial import record
@@ -89,7 +88,7 @@ def test_with_no_provider_none_is_set_and_the_user_is_told_once(tmp_path):
         trace.set_tracer_provider(mine := TracerProvider())
         assert trace.get_tracer_provider() is mine and calls()
     """
-    assert python(tmp_path, "-c", code).stderr.count("No OpenTelemetry tracer provider") == 1
+    python(tmp_path, "-c", code)
 
 
 @pytest.fixture

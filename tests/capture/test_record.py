@@ -104,13 +104,13 @@ def test_threads_that_share_a_decorated_function_do_not_mix():
         assert trial.trace.answer == call.arguments["a"] + 1
 
 
-def test_a_thread_is_recorded_only_when_given_the_context():
+def test_a_pools_jobs_are_recorded_with_or_without_the_context():
     with record() as recording, ThreadPoolExecutor(1) as pool:
         pool.submit(add, 1, 1).result()
         pool.submit(contextvars.copy_context().run, add, 2, 2).result()
         pool.submit(recording.add_tool_call, "note", {}, "no", is_error=True).result()
     calls = [(call.result, call.is_error) for call in recording.trace.tool_calls]
-    assert calls == [("4", False), ("no", True)]
+    assert calls == [("2", False), ("4", False), ("no", True)]
 
 
 async def test_a_decorated_coroutine_gives_its_answer_and_other_keys():

@@ -27,7 +27,7 @@ from fairtrial.core.jsontext import from_json
 from fairtrial.core.secrets import register_secrets_in
 from fairtrial.core.trace import Failure
 from fairtrial.core.usage import UNKNOWN_USAGE, Usage
-from fairtrial.logs import api_calls
+from fairtrial.logs import api_calls, interactions
 from fairtrial.logs.api_calls import UNREADABLE
 from fairtrial.logs.span import Span
 from fairtrial.logs.spans.conventions import SEEN, SeenCall
@@ -60,7 +60,9 @@ class Exchange:
     def __init__(self, api: str, url: str, body: bytes, price: Price | None = None) -> None:
         self.id, self._parent = new_ids()
         self.start_ns, self._end_ns = time.time_ns(), 0
-        self._api, self._body, self._price = api, body, price
+        self._is_interaction = api == "interactions"
+        self._api = "gemini" if self._is_interaction else api
+        self._body, self._price = body, price
         self._url = urlsplit(url)
         self._stream = Stream()
         self._status = 0
@@ -160,8 +162,9 @@ class Exchange:
         request, body = self._request, self._stream.body
         with suppress(*UNREADABLE):
             call.details["params"] = api_calls.settings_of(request)
-            if self._api != "embeddings":
-                call.request = api_calls.read_request(self._api, request)
+            if self._api in _READERS:
+                asked = interactions.as_request(request) if self._is_interaction else request
+                call.request = api_calls.read_request(self._api, asked)
         if self._status >= 300:
             call.is_billed = False
             return self._refusal(body)
@@ -170,14 +173,20 @@ class Exchange:
             call.is_billed = failure is None or "ReadTimeout" in failure.message
             return failure
 
+        if self._api == "media":  # Images and sound are not priced by the table's tokens.
+            call.details["price_is_final"] = True
+            return failure
         reply = _object(body)
         if reply is None or reply.get("done") is False:
             joined = self._stream.join()
             reply, problem = joined.body, joined.error
             call.details["first_token_ms"] = joined.first_token_ms
+            if self._is_interaction:
+                with suppress(*UNREADABLE):
+                    reply, joined.closed = interactions.joined(each.data for each in joined.events)
             if joined.closed:
                 failure = None
-            elif self._is_whole and joined.shape and not problem:
+            elif self._is_whole and reply is not None and not problem:
                 failure = Failure(kind="unavailable", message="the model's stream broke off")
         else:
             problem = reply.get("error")
@@ -209,6 +218,7 @@ class Exchange:
             tokens = next((found for found in counts if found is not None), None)
             call.usage = self._priced(Usage(input_tokens=tokens, output_tokens=0), call.name)
             return
+        reply = interactions.as_reply(reply) if self._is_interaction else reply
         reply = api_calls.as_chat_reply(self._api, reply)
         # These are raised for a reply that is no answer, which the app has to deal with.
         with suppress(CallFailed, RetryableError, *UNREADABLE):

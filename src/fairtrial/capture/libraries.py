@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 from fairtrial.capture.routes import model_api
 from fairtrial.capture.scope import OPEN_TRIALS, SCOPE, Scope
 from fairtrial.clients.middleware import current_meter
-from fairtrial.core.errors import FairtrialError
+from fairtrial.core.errors import CallFailed, FairtrialError
 from fairtrial.core.score import SCORING
 
 if TYPE_CHECKING:
@@ -26,10 +26,11 @@ Request = tuple[str, Callable[[], bytes], Mapping[str, str]]
 """A POST's address, a function that gives its body, and its headers."""
 
 _UNKNOWN: Any = object()
+_MOST_REFUSALS = 20
 
 
 class TrialOver(BaseException):
-    """Ends a function that calls a model after its trial is over. No retry loop catches it."""
+    """Ends a function that keeps calling a model after its trial. No retry loop catches it."""
 
 
 def patch_library(patches: "Patches", module: ModuleType) -> None:
@@ -123,7 +124,9 @@ def _begin(
         if scope is _UNKNOWN:
             return None
     if trial and trial.is_abandoned:
-        raise TrialOver
+        # An ordinary error comes first, which a worker that serves other trials too will survive.
+        trial.refused += 1
+        raise TrialOver if trial.refused > _MOST_REFUSALS else CallFailed("its trial has ended")
 
     from fairtrial.capture.exchanges import Exchange
 
@@ -144,7 +147,8 @@ def _is_a_strangers_thread() -> bool:
 def _httpx_request(client: Any, request: Any) -> Request | None:
     if request.method != "POST":
         return None
-    return str(request.url), lambda: request.content, request.headers
+    # An upload has no content until it is sent.
+    return str(request.url), lambda: getattr(request, "_content", b""), request.headers
 
 
 def _httpx_reply(wrap: Any, response: Any, exchange: "Exchange") -> None:

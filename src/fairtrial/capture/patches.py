@@ -4,7 +4,9 @@ No library is imported here. One that the app imports later is patched as its im
 """
 
 import asyncio
+import dataclasses
 import functools
+import itertools
 import os
 import queue
 import sys
@@ -128,8 +130,6 @@ def _watch_for_forks() -> None:
 # Threads
 
 _FOLLOWED: list[tuple[ContextVar[Any], Any]] = [(SCOPE, None), (SCORING, None), (WATCHERS, ())]
-_MAY_SERVE: ContextVar[object] = ContextVar("fairtrial_may_serve", default=None)
-"""The thread, if the app started it and it runs no pool's job, so that it may serve a queue."""
 _OWNERS = "_fairtrial_owners"
 
 Owner = list[tuple[ContextVar[Any], Any]]
@@ -155,7 +155,7 @@ def _adopt(owner: Owner) -> None:
 
 def _carried(function: Callable[..., Any]) -> Callable[..., Any]:
     """Return a pool's job, which will run as the work of whoever is submitting it."""
-    owner = [*_owner(), (_MAY_SERVE, None)]
+    owner = _owner()
 
     def job(*args: Any, **kwargs: Any) -> Any:
         tokens = [variable.set(value) for variable, value in owner]
@@ -176,7 +176,7 @@ def _start(start: Any) -> Callable[..., Any]:
 
             def run_as_owner() -> None:
                 vars(thread).pop("run", None) if own is None else vars(thread).update(run=own)
-                _adopt([*owner, (_MAY_SERVE, threading.get_ident())])
+                _adopt(owner)
                 run()
 
             vars(thread)["run"] = run_as_owner
@@ -214,7 +214,7 @@ def _get(get: Any) -> Callable[..., Any]:
             owner = waiting.pop(0)
             if not waiting:
                 del owners[id(item)]
-            if _is_job(item) and (isinstance(jobs, asyncio.Queue) or _MAY_SERVE.get(0) is not None):
+            if _is_job(item):
                 _adopt(owner)
         return item
 
@@ -223,11 +223,12 @@ def _get(get: Any) -> Callable[..., Any]:
 
 def _is_job(item: Any) -> bool:
     """Tell a job, which holds a way to send its result back, from a pooled client or a result."""
-    if isinstance(item, tuple | list):
-        parts = item
-    else:
-        parts = list((item if isinstance(item, dict) else getattr(item, "__dict__", {})).values())
-    return any(isinstance(part, _WAYS_BACK) for part in parts[:20])
+    parts: Any = ()
+    if isinstance(item, tuple | list | dict):
+        parts = item.values() if isinstance(item, dict) else item
+    elif dataclasses.is_dataclass(item):
+        parts = (getattr(item, field.name, None) for field in dataclasses.fields(item))
+    return any(isinstance(part, _WAYS_BACK) for part in itertools.islice(parts, 20))
 
 
 _WAYS_BACK = (

@@ -2,7 +2,7 @@
 
 import re
 
-# Each group but `embeddings` is named for the module in `clients/wire` that reads the reply.
+# The first five groups are named for the module in `clients/wire` that reads the reply.
 _ROUTE = re.compile(
     r"""(?: (?P<openai_chat> /completions )
     | (?P<openai_responses> /responses(?:/compact)? )
@@ -10,9 +10,12 @@ _ROUTE = re.compile(
     | (?P<gemini> :(?:streamG|g)enerateContent )
     | (?P<ollama> /api/(?:chat|generate) )
     | (?P<embeddings> /embeddings | /api/embed | :embedContent | :batchEmbedContents )
+    | (?P<interactions> /interactions )
+    | (?P<media> /images/(?:generations|edits) | /audio/(?:speech|transcriptions|translations) )
     )/?$""",
     re.VERBOSE,
 )
+_IS_SURE = re.compile(r":\w+$|/chat/completions|/deployments/|/v1/(audio|images)/")
 
 
 def model_api(method: str, path: str, body: bytes | None = None) -> str | None:
@@ -24,8 +27,12 @@ def model_api(method: str, path: str, body: bytes | None = None) -> str | None:
     found = _ROUTE.search(path) if method.upper() == "POST" else None
     if found is None or "count-tokens" in path:
         return None
-    is_sure = found[0].startswith(":") or "/chat/completions" in path or "/deployments/" in path
-    if is_sure or body is None or b'"model"' in body or b'"anthropic_version"' in body:
+    if (
+        _IS_SURE.search(path)
+        or body is None
+        or b'"model"' in body
+        or b'"anthropic_version"' in body
+    ):
         return found.lastgroup
     # A prompt that is stored at OpenAI brings its own model.
     return found.lastgroup if found[0] == "/responses" and b'"pmpt_' in body else None

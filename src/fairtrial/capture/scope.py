@@ -46,6 +46,8 @@ class Capture:
     sees_http: bool = True
     is_abandoned: bool = False
     """The trial ended while its function still ran, so nobody is left to want a reply."""
+    refused: int = 0
+    """How many calls were not sent, since it was abandoned."""
     has_strays: bool = False
     """While it was open, a thread of no known trial called a model."""
     thread: int = 0

@@ -49,7 +49,7 @@ def add_calls(
     trace.failures[failures:] = [
         failure.model_copy(update={"recovered": True, "turn": trace.turn})
         for failure in (*captured.failures, *trace.failures[failures:])
-        if failure is not outage
+        if outage is None or failure.recovered or failure.message != outage.message
     ]
     _merge(trace, at, told)
     return Unavailable(f"its last model call failed: {outage.message}") if outage else None

@@ -94,10 +94,12 @@ class Captured:
     def trace(self, intent: Any, output: dict[str, Any], failure: Failure | None) -> Trace:
         trace = self._of_spans()
         failures, status = [*self.failures, *trace.failures], trace.status
-        if outage := self.outage:  # Whatever the application made of it, it had no model.
-            failure = failure if failure and failure.kind != "error" else outage
-            failures = [one for one in failures if one is not outage]
-        elif any(not one.recovered for one in self.failures):
+        last = next((one for one in self.failures[-1:] if not one.recovered), None)
+        if last and (failure or self.outage):  # One failure stands for the call and the exception.
+            failures = [one for one in failures if one is not last]
+            if self.outage and (failure is None or failure.kind == "error"):
+                failure = last  # Whatever the application made of it, it had no model.
+        elif last:
             status = "failed"
         if failure is None and "answer" in output:  # The application got past them.
             failures = [one.model_copy(update={"recovered": True}) for one in failures]
