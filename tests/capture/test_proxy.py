@@ -24,7 +24,7 @@ from fairtrial.clients.connections import Connections
 from fairtrial.clients.providers import PROVIDERS
 from fairtrial.core.errors import AccessDenied, InputError
 from tests.support.agents.playing import opened, played, require_bubblewrap, scenario, until
-from tests.support.cli import fairtrial, write
+from tests.support.cli import fairtrial, finished, spawn, write
 from tests.support.provider import Fault, Provider, Raw, Say
 from tests.support.proxied.plain import KEY
 from tests.support.skipping import lacking
@@ -85,6 +85,14 @@ async def test_what_the_command_also_tells_counts_once(provider, manner, output,
     assert [(call.name, call.turn) for call in trace.tool_calls] == [(tool, 1), (tool, 2)]
     assert [call.turn for call in trace.model_calls] == [1, 1, 2, 2]
     assert [step.id for step in trace.steps] == [f"s{n + 1}" for n in range(len(trace.steps))]
+
+
+async def test_claude_codes_totals_give_way_to_the_calls_that_were_seen(provider):
+    provider.script(WEATHER, "Sunny")
+    trace = await played(command(provider, "claude"), "Oslo?")
+    assert (trace.answer, seen(trace)) == ("Sunny", counted(provider.requests))
+    assert [call.name for call in trace.tool_calls] == ["weather"]
+    assert [each.text for each in trace.messages if each.role == "system"] == ["Be brief."]
 
 
 async def test_an_acp_agent_gives_its_tools_and_the_proxy_its_usage(provider):
@@ -160,6 +168,18 @@ def test_max_cost_stops_a_command_within_its_trial(provider, project):
     assert "--max-cost" in ran.out and len(provider.requests) == 10
 
 
+@pytest.mark.slow
+def test_workers_capture_and_keep_limits_and_the_cap(provider, project):
+    provider.reply = "Yes"
+    price = {"gpt-6.1-sol": {"input": 0, "output": 1e5}}
+    target = command(provider, "stubborn", price=price, limits={"calls": 3})
+    write(project, {"suite.yaml": suite_of(target, [{"input": f"Go {n}"} for n in range(6)])})
+    ran = finished(spawn("run", "--workers", 2, "--max-cost", 1, "--json"))
+    trials = ran.json["variants"]["default"]["trials"]
+    assert (trials["flags"], trials["not_run"]) == ({"call_limit": 3}, 3)
+    assert len(provider.requests) == 9
+
+
 def test_no_key_reaches_the_store_or_a_report(provider, project, forget_secrets):
     """The key is in no variable, and the provider repeats it in a reply, a tool and an error."""
     exchanges._hide_keys.cache_clear()  # Or it would take the forgotten key for a known one.
@@ -215,6 +235,19 @@ def test_loopback_is_added_to_no_proxy():
         ("no_proxy", "NO_PROXY"), "a.test,127.0.0.1"
     )
     assert without_proxy({"no_proxy": "*"})["no_proxy"] == "*"
+
+
+async def test_the_commands_own_http_proxy_is_used_for_its_provider(provider, monkeypatch):
+    for name in ("no_proxy", "NO_PROXY", "http_proxy", "HTTP_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    with Provider() as company_proxy:
+        company_proxy.script(
+            Raw(200, {"choices": [{"message": {"content": "Via"}}], "usage": {"prompt_tokens": 1}})
+        )
+        env = {"OPENAI_BASE_URL": provider.url, "http_proxy": company_proxy.root}
+        trace = await played(command(provider, env=env))
+    assert (trace.answer, len(trace.model_calls), provider.requests) == ("Via", 1, [])
+    assert [each.path for each in company_proxy.requests] == [f"{provider.url}/chat/completions"]
 
 
 def test_an_apps_own_env_file_is_not_overruled(tmp_path, monkeypatch):
@@ -377,5 +410,6 @@ def test_real_sdks_give_what_the_provider_counted_at_concurrency_32(provider, pr
         number = int(trial.case.input.split()[1])
         own = [each for each in provider.requests if first_words(each) == trial.case.input]
         assert seen(trial.trace) == counted(own) and len(own) == number % 4 + 1
+        assert trial.trace.answer == f"Answer {number}" + " word" * number
         calls = [(call.arguments, call.result) for call in trial.trace.tool_calls]
         assert calls == [({"case": number}, "sunny")] * (number % 4) * (1 + number % 2)

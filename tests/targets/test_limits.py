@@ -1,3 +1,4 @@
+import contextlib
 import threading
 import xml.etree.ElementTree as ET
 
@@ -6,7 +7,7 @@ from pydantic import ValidationError
 
 from fairtrial.core.errors import InputError
 from fairtrial.targets.settings import Limits
-from tests.support.agents.playing import model, opened, played, scenario, survivors
+from tests.support.agents.playing import model, opened, played, scenario, survivors, until
 from tests.support.cli import fairtrial, write
 from tests.support.provider import Fault, Raw, Say
 
@@ -149,6 +150,53 @@ async def test_time_ends_a_function_that_blocks():
     trace = await played({"function": lambda text: released.wait(), "limits": {"time": 0.1}})
     released.set()
     assert (trace.status, notes(trace)) == ("ok", [("time_limit", True)])
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+async def test_a_function_that_swallows_errors_and_loops_is_ended(provider, is_async):
+    from openai import AsyncOpenAI, OpenAI
+
+    client = (AsyncOpenAI if is_async else OpenAI)(base_url=provider.url, api_key="none")
+    request = {"model": "gpt-6.1-sol", "messages": [{"role": "user", "content": "Again"}]}
+    has_left = threading.Event()
+
+    def blocking(text):
+        try:
+            while True:
+                with contextlib.suppress(Exception):
+                    client.chat.completions.create(**request)
+        finally:
+            has_left.set()
+
+    async def waiting(text):
+        try:
+            while True:
+                with contextlib.suppress(Exception):
+                    await client.chat.completions.create(**request)
+        finally:
+            has_left.set()
+
+    trace = await played({"function": waiting if is_async else blocking, "limits": {"calls": 4}})
+    await until(has_left.is_set)
+    assert (trace.status, notes(trace)) == ("ok", [("call_limit", True)])
+    assert len(trace.model_calls) == len(provider.requests) == 4
+
+
+async def test_a_function_that_apologises_for_a_refused_call_still_met_the_limit(provider):
+    from openai import OpenAI
+
+    def apologising(text):
+        client = OpenAI(base_url=provider.url, api_key="none", max_retries=0)
+        with contextlib.suppress(Exception):
+            for _ in range(3):
+                client.chat.completions.create(
+                    model="m", messages=[{"role": "user", "content": text}]
+                )
+        return "Sorry"
+
+    trace = await played({"function": apologising, "limits": {"calls": 2, "cost": 1}})
+    assert notes(trace) == [("call_limit", True), ("limit_not_enforced", False)]
+    assert "price is not known" in trace.notes[1].message
 
 
 async def test_time_kills_a_command_and_keeps_its_events_and_files(tmp_path):

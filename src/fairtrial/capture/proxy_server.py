@@ -15,7 +15,7 @@ from fairtrial.capture.proxy_routes import LOOPBACK, Route
 from fairtrial.capture.routes import model_api
 from fairtrial.clients.connections import Connections
 from fairtrial.clients.middleware import current_meter
-from fairtrial.clients.settings import Price
+from fairtrial.clients.settings import Prices
 from fairtrial.core.concurrency import cancel_all
 from fairtrial.core.errors import AccessDenied, LimitMet, describe
 from fairtrial.core.secrets import redact
@@ -39,7 +39,7 @@ class ProxyServer:
         self,
         routes: Sequence[Route],
         connections: Connections,
-        price: Price | None,
+        price: Prices | None,
         limits: Limits | None,
     ) -> None:
         self.exchanges: list[Exchange] = []
@@ -98,7 +98,8 @@ class ProxyServer:
             return _error(403, str(denial))
         except LimitMet:
             # The command is about to be ended, and an error would only make it act on that error.
-            return await self._loop.create_future()
+            never: asyncio.Future[web.StreamResponse] = self._loop.create_future()
+            return await never
         finally:
             self._relays.discard(task)
 

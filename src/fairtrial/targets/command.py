@@ -79,7 +79,7 @@ class _CommandSystem:
             return
         proxy = await self._proxies.of(conversation)
         at = len(conversation.trace.steps)
-        stops = [proxy.denied, stop] if stop else [proxy.denied]
+        stops: list[asyncio.Future[Any]] = [proxy.denied, stop] if stop else [proxy.denied]
         either = asyncio.ensure_future(asyncio.wait(stops, return_when=asyncio.FIRST_COMPLETED))
         try:
             async with proxy.turn(at, lambda: _tells_its_steps(conversation)):

@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Discriminator, Field, Tag, WithJsonSchema
 
-from fairtrial.clients.settings import ModelSettings, Price
+from fairtrial.clients.settings import ModelSettings, Prices
 from fairtrial.core.base import Frozen, Seconds
 from fairtrial.core.credentials import is_credential
 from fairtrial.core.errors import InputError
@@ -95,8 +95,11 @@ class _TargetSettings(Frozen):
     """Use a stored trace when the target and the case have not changed."""
     user: UserSettings | None = None
     limits: Limits | None = None
-    price: Price | None = None
-    """Dollars for a million tokens, in place of the price table."""
+
+
+class _AppSettings(_TargetSettings):
+    price: Prices | None = None
+    """Dollars for a million tokens, in place of the price table: one price, or one by model."""
 
 
 class ModelTargetSettings(ModelSettings, _TargetSettings):
@@ -116,7 +119,7 @@ class ModelTargetSettings(ModelSettings, _TargetSettings):
     """Confines the `run_command` tool."""
 
 
-class FunctionSettings(_TargetSettings):
+class FunctionSettings(_AppSettings):
     """A Python function, called with the input."""
 
     function: Function
@@ -129,7 +132,7 @@ class FunctionSettings(_TargetSettings):
     """The app's retriever, as `file.py:name`. Its results are the trial's contexts."""
 
 
-class _ProcessSettings(_TargetSettings):
+class _ProcessSettings(_AppSettings):
     env: dict[str, Word] = Field(default_factory=dict)
     """Added to the environment. `${NAME}` stands for one of its variables."""
     sandbox: SandboxOption | None = None
@@ -158,7 +161,7 @@ class AcpSettings(_ProcessSettings):
     """How it counts tokens. The protocol leaves that open, so unset, later turns are unknown."""
 
 
-class HttpSettings(_TargetSettings):
+class HttpSettings(_AppSettings):
     """An endpoint that takes JSON by POST."""
 
     http: str

@@ -9,7 +9,7 @@ from fairtrial.core.errors import InputError
 from fairtrial.targets.conversation import Conversation
 
 if TYPE_CHECKING:
-    from fairtrial.clients.settings import Price
+    from fairtrial.clients.settings import Prices
     from fairtrial.formats.prompts import Prompt
     from fairtrial.sandbox.protocol import SandboxFactory
     from fairtrial.targets.settings import Limits
@@ -49,7 +49,7 @@ class Target:
     """The keys that it adds to an item; `None` if it may add any."""
     model: str | None = None
     priced: bool = False
-    price: "Price | None" = None
+    price: "Prices | None" = None
     """The user's price for the usage that a system other than a model reports."""
     limits: "Limits | None" = None
     user: "SimulatedUser | None" = None

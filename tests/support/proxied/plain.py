@@ -1,4 +1,4 @@
-"""A command with no SDK, so that it starts quickly: `plain.py [text|json|codex|stubborn]`."""
+"""A command with no SDK, so that it starts quickly. Its argument says how it answers."""
 
 import json
 import os
@@ -59,6 +59,15 @@ def main(manner):
             {"type": "turn.completed", "usage": {"input_tokens": tokens, "output_tokens": 1}},
         ]
         text = "\n".join(map(json.dumps, events))
+    elif manner == "claude":
+        use = {"type": "tool_use", "id": "t1", "name": "weather", "input": {"city": "Oslo"}}
+        events = [
+            {"type": "system", "subtype": "init"},
+            {"type": "assistant", "message": {"id": "m1", "content": [use]}},
+            {"type": "assistant", "message": {"id": "m2", "content": text}},
+            {"type": "result", "result": text, "usage": {"input_tokens": tokens}},
+        ]
+        text = "\n".join(json.dumps(event | {"session_id": "s"}) for event in events)
     print(text)
 
 

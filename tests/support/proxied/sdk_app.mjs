@@ -10,7 +10,7 @@ if (question.includes("anthropic")) {
     const reply = await client.messages.create({ model: "claude-haiku-4-5", max_tokens: 99, messages });
     const calls = reply.content.filter((block) => block.type === "tool_use");
     if (!calls.length) {
-      console.log(reply.content[0].text);
+      console.log(reply.content.at(-1).text);
       break;
     }
     const results = calls.map(({ id }) => ({ type: "tool_result", tool_use_id: id, content: "sunny" }));

@@ -20,7 +20,7 @@ if "anthropic" in question:
         results = [{"type": "tool_result", "tool_use_id": c.id, "content": "sunny"} for c in calls]
         messages.append({"role": "assistant", "content": reply.content})
         messages.append({"role": "user", "content": results})
-    print(reply.content[0].text)
+    print(reply.content[-1].text)
 else:
     from openai import OpenAI
 
