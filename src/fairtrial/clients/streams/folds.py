@@ -76,7 +76,7 @@ class _Chat:
                 for call in message.get("tool_calls") or ():
                     call.pop("index", None)
                     call["type"] = call.get("type") or "function"
-        body = self._head | {"choices": choices}
+        body: Json = self._head | {"choices": choices}
         body.pop("obfuscation", None)
         if any("message" in choice for choice in choices):
             body["object"] = "chat.completion"
@@ -239,7 +239,7 @@ class _Messages:
         for index, pieces in self._inputs.items():
             if text := "".join(pieces):
                 self._blocks[index]["input"] = self._input_of(text)
-        body = self._message | {
+        body: Json = self._message | {
             "content": [*(self._message.get("content") or ()), *self._blocks.values()]
         }
         if not body.get("stop_reason") and not self.closed and body.get("usage"):
