@@ -26,9 +26,16 @@ class Frozen(BaseModel):
             return to_json(self.model_dump(exclude_defaults=True))
 
     @classmethod
+    def from_fields(cls, fields: dict[str, Any]) -> Self:
+        """Return `cls(**fields)` at two thirds of the cost, for a model that every trial makes."""
+        made: Self = cls.__pydantic_validator__.validate_python(fields)
+        return made
+
+    @classmethod
     def from_json(cls, text: str) -> Self:
         try:
-            return cls.model_validate_json(text)
+            made: Self = cls.__pydantic_validator__.validate_json(text)
+            return made
         except ValidationError:  # A lone surrogate or deep nesting, which Rust's parser refuses.
             return cls.model_validate(from_json(text))
 

@@ -62,7 +62,8 @@ class Case(Frozen):
         """Hash what is asked and expected, ignoring tags, metadata and any stored answer."""
         if self.copied:
             return self.as_written().fingerprint()
-        fields = {name: value for name, value in self.fields.items() if name != "answer"}
+        fields = self.fields.copy()
+        fields.pop("answer", None)
         turns = [[turn.say, turn.metrics] for turn in self.turns]
         return fingerprint([self.input, turns, self.reference, self.files, self.metrics, fields])
 

@@ -38,19 +38,13 @@ class _Registry:
     """Holds every encoding of every secret. It has no lock, as a process may fork at any time."""
 
     def __init__(self) -> None:
-        self._sources: dict[str, str] = {}
+        self.sources: dict[str, str] = {}
         self._longest_first: list[str] = []
         self._environment: dict[Any, Any] = {}
 
     def add(self, secret: str, source: str) -> None:
         for spelling in _spellings(secret):
-            self._sources.setdefault(spelling, source)
-
-    def source_in(self, text: str) -> str | None:
-        for spelling in self.spellings():
-            if spelling in text:
-                return self._sources[spelling]
-        return None
+            self.sources.setdefault(spelling, source)
 
     def spellings(self) -> list[str]:
         # Comparing the mapping behind `os.environ` takes a microsecond, and decoding it a hundred.
@@ -63,8 +57,8 @@ class _Registry:
                     self.add(secret, f"the environment variable {name}")
             self._environment = seen
         spellings = self._longest_first
-        if len(spellings) != len(self._sources):
-            spellings = self._longest_first = sorted(self._sources.copy(), key=len, reverse=True)
+        if len(spellings) != len(self.sources):
+            spellings = self._longest_first = sorted(self.sources.copy(), key=len, reverse=True)
         return spellings
 
 
@@ -89,13 +83,15 @@ def register_environment_secrets() -> None:
     _registry.spellings()
 
 
-def secret_source(value: Any) -> str | None:
-    """Return the origin of a secret found in a value, or `None` if the value holds no secret."""
-    if not _registry.spellings():
+def secret_source(*values: Any) -> str | None:
+    """Return the origin of a secret found in the values, or `None` if they hold no secret."""
+    if not (spellings := _registry.spellings()):
         return None
-    if isinstance(value, bytes):
-        return _registry.source_in(value.decode(errors="replace"))
-    return _registry.source_in(value if isinstance(value, str) else to_json(value))
+    for value in values:
+        text = value.decode(errors="replace") if isinstance(value, bytes) else value
+        if found := _first_in(text if isinstance(text, str) else to_json(text), spellings):
+            return _registry.sources[found]
+    return None
 
 
 def redact(text: str) -> str:
@@ -137,7 +133,8 @@ def redact_data(value: Any) -> Any:
 
 def redacted(model: Model) -> Model:
     """Return a model without any secret. The run's own names, ids and figures never change."""
-    if not _registry.spellings() or not _registry.source_in(text := model.to_json()):
+    spellings = _registry.spellings()
+    if not spellings or not _first_in(text := model.to_json(), spellings):
         return model
     # Read back first, since an object that JSON cannot hold shows its secret only as its `repr`.
     return _redact_model(model.from_json(text), model)
@@ -146,7 +143,14 @@ def redacted(model: Model) -> Model:
 def redacted_json(model: Frozen) -> str:
     """Return `redacted(model).to_json()`, serialising only once when there is nothing to hide."""
     text = model.to_json()
-    return redacted(model).to_json() if _registry.source_in(text) else text
+    return redacted(model).to_json() if _first_in(text, _registry.spellings()) else text
+
+
+def _first_in(text: str, spellings: list[str]) -> str | None:
+    for spelling in spellings:
+        if spelling in text:
+            return spelling
+    return None
 
 
 def mend_json(text: str) -> str:

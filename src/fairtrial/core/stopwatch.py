@@ -70,7 +70,10 @@ class Stopwatch:
             self._seen = blocking.total
 
     def _kept_waiting(self) -> float:
-        return self._blocking.total - max(self._seen, self._blocking.recent_totals[0])
+        blocking = self._blocking
+        if blocking.total == self._seen:  # Nothing has blocked the loop since.
+            return 0.0
+        return blocking.total - max(self._seen, blocking.recent_totals[0])
 
 
 class TrialClock:

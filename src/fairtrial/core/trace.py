@@ -215,7 +215,7 @@ class Trace(Frozen):
     @property
     def paid_calls(self) -> list[Usage]:
         """Return the usage of each model call, including the calls of a simulated user."""
-        paid = [call.usage for call in self.model_calls]
+        paid = [step.usage for step in self.steps if step.kind == "model_call"]
         if "user_usage" in self.metadata:
             paid.append(Usage.model_validate(self.metadata["user_usage"]))
         return paid
@@ -225,7 +225,7 @@ class Trace(Frozen):
         """Return the total usage of the model calls, which is unknown if none were captured."""
         if "model_call" not in self.captured:
             return UNKNOWN_USAGE
-        return total_usage(call.usage for call in self.model_calls)
+        return total_usage([step.usage for step in self.steps if step.kind == "model_call"])
 
     def through_turn(self, turn: int) -> "Trace":
         """Return the trace as of the end of a turn. The status is `ok` if a later turn began."""
@@ -316,19 +316,17 @@ class TraceBuilder:
         return blob
 
     def build(self, status: Status = "ok", **fields: Any) -> Trace:
-        return Trace(
-            status=status,
-            steps=tuple(self.steps),
-            failures=tuple(self.failures),
-            notes=tuple(self.notes),
-            captured=tuple(sorted(self.captured)),
-            first_token_ms=self.first_token_ms,
-            blobs=self.blobs,
-            **fields,
-        )
+        fields["status"] = status
+        fields["steps"] = tuple(self.steps)
+        fields["failures"] = tuple(self.failures)
+        fields["notes"] = tuple(self.notes)
+        fields["captured"] = tuple(sorted(self.captured))
+        fields["blobs"] = self.blobs
+        fields["first_token_ms"] = self.first_token_ms
+        return Trace.from_fields(fields)
 
     def _add(self, step: type[Step], fields: dict[str, Any]) -> str:
         step_id = fields["id"] = f"s{len(self.steps) + 1}"
         fields.setdefault("turn", self.turn)
-        self.steps.append(step(**fields))
+        self.steps.append(step.from_fields(fields))
         return step_id

@@ -21,6 +21,10 @@ class Usage(Frozen):
     reasoning_tokens: int | None = None
     cost_usd: float | None = None
 
+    def __eq__(self, other: object) -> bool:
+        """Compare faster than pydantic does. Storing a call compares its usage with the default."""
+        return type(other) is type(self) and vars(other) == vars(self)
+
 
 UNKNOWN_USAGE = Usage.model_construct()
 

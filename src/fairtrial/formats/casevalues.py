@@ -90,7 +90,7 @@ def build_case(
             )
     elif parts.get("turns"):
         raise InputError("this case has both an input and turns. Make the input its first turn.")
-    return Case(**parts)
+    return Case.from_fields(parts)
 
 
 def _other_role(name: str, value: Any, folder: Path, blobs: dict[str, bytes]) -> Any:

@@ -140,7 +140,7 @@ def _resolve_path(value: Any, folder: Path) -> Any:
     return folder / value
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class BoundMetric:
     name: str
     """The name in reports."""
@@ -155,11 +155,17 @@ class BoundMetric:
     takes_context: bool
     built_in: bool
 
-    @property
+    @functools.cached_property
     def may_call_out(self) -> bool:
         """Return whether the metric may use the judge or embedder, declared or not."""
         declared = bool(self.definition.uses or self.definition.prompts)
         return declared or (self.takes_context and not self.built_in)
+
+    @property
+    def may_wait(self) -> bool:
+        """Return whether the metric may wait for a call, a command or a thread."""
+        has_a_process = self.source == "math" or "workspace" in self.definition.needs
+        return not self.built_in or self.may_call_out or has_a_process
 
     def fingerprint(self, *, with_options: bool = True) -> str:
         code = self.source if self.built_in else code_fingerprint(self.function)

@@ -24,7 +24,7 @@ from fairtrial.runner.plan import Plan
 from fairtrial.runner.progress import Progress
 from fairtrial.runner.rejections import Commit, Rejections, rejection_in
 from fairtrial.runner.schedule import Job, TrialGroup, pending_jobs
-from fairtrial.runner.tasks import Tasks, WorkersLost
+from fairtrial.runner.tasks import LocalTasks, Tasks, WorkersLost
 from fairtrial.store.rows import Slot
 from fairtrial.store.stop_reason import INTERRUPTED
 from fairtrial.store.stored_run import PlannedTrial, StoredRun
@@ -220,7 +220,13 @@ class Driver:
         group = job.group
         group.traces[job.trial.variant] = trace
         if not group.has_rivals:
-            await self._to_score.put(job)
+            # Waking a scorer costs more than a quick score. Only a trial that was just played
+            # may skip the queue: nothing else would make a player of stored traces yield.
+            is_quick = not group.may_wait and isinstance(self._tasks, LocalTasks)
+            if is_quick and job.trial.needs_playing:
+                await self._score_trial(job)
+            else:
+                await self._to_score.put(job)
             return
         job.release_budget(ran=True)  # Its rivals may be waiting for the room that it holds.
         if len(group.traces) == len(group.trials):
@@ -240,8 +246,8 @@ class Driver:
             self._finish(job, ran=True)
             return
         kept = self._reusable_scores(group, trial)
-        due = [metric for metric in group.metrics if metric.name not in kept]
-        if not any(metric.may_call_out for metric in due):
+        due = [m for m in group.metrics if m.name not in kept] if kept else list(group.metrics)
+        if not (group.may_wait and any(metric.may_call_out for metric in due)):
             self._commit_scores(job, kept, await self._score(due, job))
         elif self._judge_denied or self._interrupted:
             self._finish(job, ran=False)
@@ -311,7 +317,8 @@ class Driver:
     async def _score(self, metrics: list[BoundMetric], job: Job) -> dict[str, Score] | None:
         """Return the trial's scores, or `None` if it must wait for a resume."""
         traces, variant = job.group.traces, job.trial.variant
-        rivals = {name: trace for name, trace in traces.items() if name != variant}
+        rivals = traces.copy()
+        del rivals[variant]
         began_before = not self._interrupted
         try:
             scores = await self._tasks.score(metrics, job.group.case, traces[variant], rivals)

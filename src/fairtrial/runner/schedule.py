@@ -23,6 +23,8 @@ class TrialGroup:
     trials: list[PlannedTrial]
     has_rivals: bool
     """A metric compares the variants, so no trial is scored until all are stored."""
+    may_wait: bool
+    """Scoring may wait for a call, a command or a thread."""
     traces: dict[str, Trace] = field(default_factory=dict)
 
 
@@ -50,21 +52,24 @@ def pending_jobs(plan: Plan, run: StoredRun, only: Collection[Slot] | None) -> I
             return False
         return trial.variant in plan.targets if trial.needs_playing else not trial.scored
 
+    repeat_of = attrgetter("repeat")
     metrics: tuple[BoundMetric, ...] = ()
-    has_rivals = False
+    has_rivals = may_wait = False
+    cases = run.cases_ahead()
     for position, of_case in itertools.groupby(run.plan(extra=True), attrgetter("position")):
-        trials = sorted(of_case, key=attrgetter("repeat"))
+        trials = sorted(of_case, key=repeat_of)
         if not any(map(has_work, trials)):
             continue
-        case = run.case(position)
+        case = cases(position)
         if (listed := plan.metric_set.of(case)) is not metrics:
             metrics = listed
             has_rivals = any("rivals" in metric.definition.needs for metric in metrics)
-        for _, of_repeat in itertools.groupby(trials, attrgetter("repeat")):
+            may_wait = any(metric.may_wait for metric in metrics)
+        for _, of_repeat in itertools.groupby(trials, repeat_of):
             rivals = list(of_repeat)
-            due = [trial for trial in rivals if has_work(trial)]
+            due = rivals if len(trials) == 1 else list(filter(has_work, rivals))
             if due and has_rivals:
                 due = [trial for trial in rivals if trial.trace or has_work(trial)]
-            group = TrialGroup(case, metrics, due, has_rivals)
+            group = TrialGroup(case, metrics, due, has_rivals, may_wait)
             for trial in due:
                 yield Job(group, trial)

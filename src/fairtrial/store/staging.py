@@ -14,10 +14,19 @@ from typing import Self
 from fairtrial.core.case import Case
 from fairtrial.core.errors import InputError
 from fairtrial.core.jsontext import encodable, fingerprint, to_json
+from fairtrial.core.secrets import secret_source
 from fairtrial.core.trace import Trace
 from fairtrial.store.baselines import Baseline
 from fairtrial.store.database import LOCK_WAIT_SECONDS, transaction
-from fairtrial.store.rows import TRACE_FACTS, Slot, blob_rows, body_of, text_column, trace_facts
+from fairtrial.store.rows import (
+    NULL,
+    TRACE_FACTS,
+    Slot,
+    blob_rows,
+    body_of,
+    text_column,
+    trace_facts,
+)
 from fairtrial.store.stored_run import StoredRun
 
 _SCHEMA = f"""
@@ -106,6 +115,9 @@ class StagedRun:
         """Add a case and return its position. `identity` replaces the case's fingerprint."""
         position, asked = self.size, asked_key(case)
         self.size += 1
+        place, body = case.place, case.to_json()
+        if secret_source(body, place):
+            place, body = text_column(place), body_of(case)
         self.db.execute(
             "INSERT INTO cases VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             (
@@ -116,10 +128,10 @@ class StagedRun:
                 int(chosen),
                 len(case.turns) or 1,
                 identity or case.fingerprint(),
-                text_column(case.group),
-                to_json(metrics) if metrics else None,
-                text_column(case.place),
-                body_of(case),
+                NULL if case.group is None else text_column(case.group),
+                to_json(metrics) if metrics else NULL,
+                place and encodable(place),
+                body,
             ),
         )
         if case.blobs:

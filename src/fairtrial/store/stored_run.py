@@ -1,7 +1,7 @@
 """Read one stored run. Every listing streams, so memory does not grow with the run."""
 
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -21,6 +21,7 @@ from fairtrial.store.rows import Slot, case_from_row
 State = Literal["running", "finished", "unfinished"]
 
 _PAGE = 500
+_SMALL_CASE = 8000
 _PLAN = "SELECT position, variant, repeat, trace, status, scored, passed FROM trials"
 _ERRORS = "SELECT position, variant, repeat FROM scores WHERE run = :run AND status = 'error'"
 _WENT_WRONG = f"(status != 'ok' OR passed = 0 OR (position, variant, repeat) IN ({_ERRORS}))"
@@ -155,6 +156,24 @@ class StoredRun:
         ).fetchone()
         return self._case_from(*row)
 
+    def cases_ahead(self) -> Callable[[int], Case]:
+        """Return a faster `case` for reading in order, which fetches small cases by the page."""
+        page: dict[int, tuple[str, str | None]] = {}
+
+        def case(position: int) -> Case:
+            if position not in page:
+                page.clear()
+                rows = self.db.execute(
+                    "SELECT position, id, iif(length(body) < ?, body, NULL) FROM cases "
+                    "WHERE run = ? AND position >= ? ORDER BY position LIMIT ?",
+                    (_SMALL_CASE, self.key, position, _PAGE),
+                )
+                page.update((row[0], row[1:]) for row in rows)
+            case_id, body = page[position]
+            return self.case(position) if body is None else self._case_from(case_id, body)
+
+        return case
+
     def case_keys(self) -> Iterator[tuple[int, str, str]]:
         """Return each case's position, id and fingerprint, in plan order."""
         return self.db.execute(
@@ -250,7 +269,7 @@ class StoredRun:
 
     def _case_from(self, case_id: str, body: str) -> Case:
         case = case_from_row(case_id, body)
-        for name in _blobs_named_by(case):
+        for name in _blobs_named_by(case) if case.files or '"blob"' in body else ():
             case.blobs[name] = self.blob(name)
         return case
 

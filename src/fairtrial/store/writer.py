@@ -181,9 +181,10 @@ class RunWriter:
     def _write_traces(self, traces: list[tuple[Slot, Trace, str | None]]) -> None:
         db = self._db
         (last_id,) = db.execute("SELECT coalesce(max(id), 0) FROM traces").fetchone()
+        texts = iter(rows.bodies_of([trace for _, trace, _ in traces]))
         bodies, trials = [], []
         for trace_id, (slot, trace, cache_key) in enumerate(traces, start=last_id + 1):
-            bodies.append((trace_id, cache_key, rows.body_of(trace)))
+            bodies.append((trace_id, cache_key or rows.NULL, next(texts)))
             trials.append((trace_id, *rows.trace_facts(trace), 0, self._run.key, *slot))
             if trace.blobs:
                 rows.insert_trace_blobs(db, trace_id, rows.blob_rows(trace.blobs))

@@ -47,16 +47,15 @@ async def exact(item: Item, ctx: EvalContext, *, ignore_case: bool = False) -> f
     expected = acceptable(reference)
     if not expected:
         return not_applicable(NO_REFERENCE)
-    if any(_is_same(answer, one, ignore_case) for one in expected):
-        return 1.0
-    if isinstance(reference, list | tuple) and _is_same(answer, reference, ignore_case):
-        return 1.0
+    for one in [*expected, reference] if isinstance(reference, list | tuple) else expected:
+        if _is_same(answer, one, ignore_case):
+            return 1.0
     return Reading(0, f"expected {any_of(expected)}, got {shown(answer)}")
 
 
 def _is_same(answer: Any, expected: Any, ignore_case: bool) -> bool:
     if isinstance(answer, str) and isinstance(expected, str):
-        return plain(answer, ignore_case) == plain(expected, ignore_case)
+        return answer == expected or plain(answer, ignore_case) == plain(expected, ignore_case)
     if isinstance(answer, bool) or isinstance(expected, bool):  # Spreadsheets write TRUE.
         return plain(answer, ignore_case=True) == plain(expected, ignore_case=True)
     try:
