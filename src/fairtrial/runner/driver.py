@@ -319,9 +319,12 @@ class Driver:
         traces, variant = job.group.traces, job.trial.variant
         rivals = traces.copy()
         del rivals[variant]
+        replay = job.trial.repeat if self._plan.record.rounds else 0
         began_before = not self._interrupted
         try:
-            scores = await self._tasks.score(metrics, job.group.case, traces[variant], rivals)
+            scores = await self._tasks.score(
+                metrics, job.group.case, traces[variant], rivals, replay
+            )
         except (WorkersLost, BudgetSpent) as error:
             self._stop(str(error))
             return None
