@@ -3,6 +3,9 @@
 #     fairtrial run examples/pr-check/suite.yaml --model anthropic/claude-sonnet-4-6 --transcript
 #
 # It needs the ast-grep extra, and a key for the agent's provider and for the judge's.
+#
+# To check each pull request with it: fairtrial init --ci github examples/pr-check
+# Its gate holds for the change alone, so one case is enough to block a broken agent.
 name: pr-check
 description: Can the agent use its file tools, search tools and sub-agents?
 

@@ -95,6 +95,7 @@ class GitHub:
             "GITHUB_ACTIONS": "true",
             "GITHUB_ACTOR": actor,
             "GITHUB_API_URL": self.url,
+            "GITHUB_BASE_REF": "main",
             "GITHUB_EVENT_PATH": str(folder / "event.json"),
             "GITHUB_REPOSITORY": REPOSITORY,
             "GITHUB_RUN_ID": "42",

@@ -117,6 +117,7 @@ def test_broken_cases_block_and_a_harmless_change_then_turns_the_same_comment(
     (body,) = github.bodies
     shown = body.partition("<details>")[0]
     assert all(part in shown for part in ("### FAIL", "q17", "q47", "` 18 `", "no idea", "Cost"))
+    assert "worse than main" in shown
     assert broken.logs["Report"].count("  reference  ") == 4
     assert commands_in(broken.log) == [("remove-matcher", "")]
 

@@ -20,7 +20,7 @@ from fairtrial.features.ci.github import (
 )
 from fairtrial.features.ci.log import send_command
 from fairtrial.render.blocks import Line
-from fairtrial.render.markdown import markdown, run_markdown
+from fairtrial.render.markdown import markdown
 from fairtrial.render.terminal import Terminal
 from fairtrial.store.database import store_path
 from fairtrial.store.store import Store
@@ -87,7 +87,7 @@ def _log_run(suite: Path, store: str | None) -> str | None:
             return None
         result = report_on(run)
         Terminal(sys.stderr).show(comment.failing_transcripts(run, result))
-        return run_markdown(run, result)
+        return comment.verdict_text(run, result)
 
 
 def _how_to_get_secrets(pull_request: PullRequest | None) -> str:

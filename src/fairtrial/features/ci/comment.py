@@ -1,6 +1,7 @@
 """Draw a run for a pull request: the comment, and the transcripts that go in the job's log."""
 
 import itertools
+import os
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,7 +11,7 @@ from fairtrial.analysis.report import Report
 from fairtrial.core.case import Trial
 from fairtrial.features.ci.github import PullRequest, log_url
 from fairtrial.render.blocks import Line, Section
-from fairtrial.render.markdown import markdown
+from fairtrial.render.markdown import markdown, run_markdown
 from fairtrial.render.trials import transcript_card, trial_card
 from fairtrial.store.store import Store
 from fairtrial.store.stored_run import StoredRun
@@ -44,6 +45,14 @@ def marker_of(suite: Path) -> str:
     """Return the hidden first line by which a later job finds this suite's comment."""
     prefix = git_output(suite.parent, "rev-parse", "--show-prefix").strip()
     return f"<!-- fairtrial {quote(prefix + suite.name)} -->"
+
+
+def verdict_text(run: StoredRun, report: Report) -> str:
+    """Return the run's report as Markdown, which calls the base by its branch's name."""
+    branch = os.environ.get("GITHUB_BASE_REF")
+    if branch and report.base and report.base.ref == "HEAD^1":
+        report = report.model_copy(update={"base": report.base.model_copy(update={"ref": branch})})
+    return run_markdown(run, report)
 
 
 def no_verdict_text(suite: Path) -> str:
