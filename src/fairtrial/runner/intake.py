@@ -239,7 +239,7 @@ def _refuse_secrets(case: Case) -> None:
     """Refuse a case that holds a secret, since the stored case would have it redacted."""
     turns = [[turn.say, turn.metrics] for turn in case.turns]
     said = [case.input, case.reference, case.fields, case.metrics, turns, [*case.files]]
-    if source := next(filter(None, map(secret_source, [said, *case.blobs.values()])), None):
+    if source := secret_source(said, *case.blobs.values()):
         raise InputError(
             f"this case holds the value of {source}, and secrets are never stored. "
             "Take it out of the case and its files, or give that secret another value.",
