@@ -129,7 +129,7 @@ class ModelClient:
         return Reply(
             text=parsed.text,
             stop=parsed.stop,
-            usage=Usage(**parsed.tokens, cost_usd=cost),
+            usage=Usage.from_fields({**parsed.tokens, "cost_usd": cost}),
             tool_requests=parsed.tool_requests,
             native=parsed.native,
             model=parsed.model if isinstance(parsed.model, str) else None,

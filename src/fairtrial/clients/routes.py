@@ -49,6 +49,8 @@ class Route:
     def params_for(self, request: Request) -> Json:
         """Return the request's parameters merged over the model's. A null removes a parameter."""
         own = self._settings.params
+        if not request.params:  # As in most calls of a target.
+            return {name: value for name, value in own.items() if name not in OURS_TO_SET}
         taken = {*own, "max_tokens"} if own.keys() & CAPS else own.keys()
         yielding = taken & set(request.optional_params)
         merged = own | {
@@ -86,6 +88,8 @@ class Route:
     def _optional(self, request: Request) -> set[str]:
         """Return the names of the parameters in force that the model may do without."""
         own = self._settings
+        if not request.optional_params:
+            return set(own.optional_params)
         from_request = request.params.keys() - own.params.keys()
         return set(own.optional_params) | (from_request & set(request.optional_params))
 

@@ -142,13 +142,15 @@ def without_nulls(params: Mapping[str, Any]) -> Json:
 def count(within: Any, *path: str) -> int | None:
     """Return the token count at a path of keys, or `None` if the count is missing or absurd."""
     for key in path:
-        within = within.get(key) if isinstance(within, dict) else None
+        if not isinstance(within, dict):
+            return None
+        within = within.get(key)
     return within if type(within) is int and within >= 0 else None
 
 
 def billed_usd(usage: Any) -> float | None:
     """Return what OpenRouter says a call cost. With the user's own key, `cost` is only its fee."""
-    if not isinstance(usage, dict):
+    if not isinstance(usage, dict) or "cost" not in usage:
         return None
     parts: list[Any] = [usage.get("cost")]
     if usage.get("is_byok"):

@@ -1,5 +1,6 @@
 """OpenAI's chat completions, which most other servers speak too."""
 
+import itertools
 from typing import Any
 
 from fairtrial.clients.chat import ChatMessage, ImagePart, Request, Tool, ToolRequest
@@ -74,7 +75,7 @@ def read(body: Any) -> ParsedReply:
         text=refusal or answer,
         stop="refused" if refusal else _STOPS.get(reason, "cut_off"),
         tokens=_tokens(usage),
-        tool_requests=tuple(function_call(call, index) for index, call in enumerate(calls)),
+        tool_requests=tuple(map(function_call, calls, itertools.count())),
         # Without text or a call, it would be rejected when sent back as it is.
         native=message if calls or message.get("content") else None,
         model=body.get("model"),
