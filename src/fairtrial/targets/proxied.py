@@ -21,7 +21,7 @@ from fairtrial.targets.settings import AcpSettings, CommandSettings
 
 _NO_CALLS = Note(
     flag="no_calls_seen",
-    message="no model call was seen. The command made none, or it does not take its provider's "
+    message="no model call was seen. Either the command made none, or it takes no provider's "
     "address from a variable such as OPENAI_BASE_URL",
 )
 

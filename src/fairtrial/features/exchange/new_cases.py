@@ -30,7 +30,8 @@ def write_cases(
         written.add(position)
         trace = Trace() if trace_id is None else run.trace(trace_id)
         line = _case_line(own_case(run.case(position), trace), trace)
-        if answer_is_reference and (trace.status != "ok" or trace.answer in (None, "")):
+        is_unfinished = trace.status != "ok" or trace.cut_short
+        if answer_is_reference and (is_unfinished or trace.answer in (None, "")):
             raise InputError(
                 f'the trial of case "{line["id"]}" has no answer to serve as its reference. '
                 "Leave it out, or write the reference yourself."
