@@ -54,7 +54,7 @@ def evaluate_replays(check: GateCheck) -> Outcome:
     rule = reading.rule
     estimated = by_estimate(*(rule.is_past(each.change) for each in (as_seen, at_worst, at_best)))
     outcome = partial(outcome, verdict="inconclusive", by_estimate=estimated)
-    is_lacking = at_worst.high < -rule.limit and at_best.low > -rule.limit
+    is_lacking = at_worst.high < -rule.limit and not rule.is_past(at_best.change)
     if as_seen.step in ("pass", "fail") or is_lacking:  # No replay could settle that.
         reason = words.lacking()
         return outcome(reason=reason, too_few=not counts.unknown and at_worst.step != "fail")
