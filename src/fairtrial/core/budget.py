@@ -45,6 +45,10 @@ class BudgetSpent(AccessDenied):
     """The budget has no room for a call or a trial. The run stops, and can be resumed."""
 
 
+class CapReached(BudgetSpent):
+    """The dollars are what ran out."""
+
+
 class Quote(NamedTuple):
     """An estimate of a call's cost, made before the call is sent."""
 
@@ -235,14 +239,14 @@ class Budget:
         spent = self.spent
         self._check_room(spent, min(costs.mean, quote.dollars) if quote.is_bound else costs.mean)
         if quote.is_bound and not _fits(spent + self._bounded + quote.dollars, self.dollars):
-            raise BudgetSpent(
+            raise CapReached(
                 f"{self._reached}: the next call could cost "
                 f"{money(quote.dollars)}, given its input and any `max_tokens`"
             )
 
     def _check_room(self, spent: float, cost: float) -> None:
         if spent >= self.dollars - _ROUNDING or not _fits(spent + cost, self.dollars):
-            raise BudgetSpent(self._reached)
+            raise CapReached(self._reached)
 
     def _release(self, ticket: int, paid: Sequence[Usage] | None) -> float:
         """End a call and return the cost charged. `paid` is `None` if the call was not sent."""

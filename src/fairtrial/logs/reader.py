@@ -78,14 +78,12 @@ class LogReader:
                 trials += self._read(kind, record)
         return trials
 
-    def lose(self, file: str, error: InputError) -> None:
+    def lose(self, file: str, error: InputError, line: int) -> None:
         """Report a line that is not JSON. Among events, it leaves a gap in their session."""
         self._on_broken(error)
         latest_file, kind, key = self._latest
         if latest_file == file and kind in _STREAMS:
-            line = (error.place or "").rpartition(":")[2]
-            gap = Record({UNREAD: str(error)}, file, int(line) if line.isdigit() else 1)
-            self._grouper.add(kind, key, gap)
+            self._grouper.add(kind, key, Record({UNREAD: str(error)}, file, line))
 
     def finish(self) -> Iterator[Trial]:
         """Yield the trials of the buffered records. The reader cannot be used afterwards."""

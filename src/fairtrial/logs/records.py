@@ -1,16 +1,19 @@
 """Find log files, and cut each into records that fit in memory."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TextIO
 
 from fairtrial.core.errors import InputError
-from fairtrial.formats.jsonstream import JsonStream, OnBroken
+from fairtrial.formats.jsonstream import JsonStream
 from fairtrial.formats.text import Notice, open_text
 from fairtrial.logs.values import Json
 from fairtrial.logs.vendors import is_message
+
+OnLost = Callable[[InputError, int], None]
+"""Told of text that is not JSON, with the line on which reading stopped."""
 
 NAMES_SHOWN = 5
 # With what compression and rotation add: `calls.jsonl.1.gz`, `calls.log.2025-01-02`.
@@ -53,7 +56,7 @@ class RecordStream(JsonStream):
         super().__init__(file, name, exact=False)
         self._may_slice = False
 
-    def log_records(self, on_broken: OnBroken) -> Iterator[Record]:
+    def log_records(self, on_lost: OnLost) -> Iterator[Record]:
         while first := self.peek():
             if first == ",":  # Lines that were cut out of an array.
                 self._take(",")
@@ -62,7 +65,8 @@ class RecordStream(JsonStream):
                 for line, value in self._array() if first == "[" else self._slices(top=True):
                     yield Record(value, self.name, line, in_array=first == "[")
             except InputError as error:
-                on_broken(self._skip(error))
+                line = self.line
+                on_lost(self._skip(error), line)
 
     def _skip(self, error: InputError) -> InputError:
         """Go on to the next record, and say so if more than a line is lost on the way."""
@@ -184,16 +188,16 @@ def _starts_as_json(path: Path) -> bool:
 
 
 def read_records(
-    path: Path, encoding: str | None, notice: Notice, on_broken: OnBroken
+    path: Path, encoding: str | None, notice: Notice, on_lost: OnLost
 ) -> Iterator[Record]:
     empty = True
     try:
         with open_text(path, encoding=encoding, notice=notice, lenient=True) as file:
             stream = RecordStream(file, str(path))
             empty = not stream.peek()
-            yield from stream.log_records(on_broken)
+            yield from stream.log_records(on_lost)
     except InputError as error:
-        on_broken(error)
+        on_lost(error, 1)
     else:
         if empty:
             notice(f"{path}: passed over, since it is empty.")

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from fairtrial.clients.middleware import Meter, watching
-from fairtrial.core.budget import Budget, BudgetSpent
+from fairtrial.core.budget import Budget, BudgetSpent, CapReached
 from fairtrial.core.case import Case
 from fairtrial.core.jsontext import encodable
 from fairtrial.core.numbers import figure, money
@@ -25,7 +25,6 @@ from fairtrial.metrics.binding import BoundMetric
 from fairtrial.metrics.scoring import score_trace, trial_passes
 from fairtrial.store.monitor import Counts, MonitoredRun, spent_on
 from fairtrial.store.record import Alert
-from fairtrial.store.stop_reason import stop_code
 
 # How many traces may be finished, and wait for a slower one before them.
 _AHEAD = 256
@@ -78,17 +77,17 @@ class DailyBudget:
             if child.refusal:  # A user's metric may have swallowed it.
                 raise child.refusal
         except BudgetSpent as refusal:
-            self._end(day, self._cap, str(refusal))
+            self._end(day, self._cap, refusal)
             return None
         return scores
 
-    def _end(self, day: _Day, cap: float, refusal: str) -> None:
+    def _end(self, day: _Day, cap: float, refusal: BudgetSpent) -> None:
         if day.is_over:
             return
         day.is_over = True
         with self._monitored.run.writing():
             self._monitored.mark_cap_reached(day.name, cap)
-        why = "is reached" if stop_code(refusal) == "max_cost" else "cannot be kept without costs"
+        why = "is reached" if isinstance(refusal, CapReached) else "cannot be kept without costs"
         self._say(
             f"The daily cap, {money(cap)}, {why}. Metrics that call out rest until "
             "00:00 UTC. To cover whole days, lower their `sample`."
