@@ -26,10 +26,9 @@ from fairtrial.clients.wire.format import (
     parse_arguments,
     parts_of,
     text_in,
-    without_nulls,
 )
 from fairtrial.core.errors import AccessDenied, CallFailed, InputError, describe
-from fairtrial.core.jsontext import to_json
+from fairtrial.core.jsontext import to_json, without_nulls
 from fairtrial.core.secrets import register_environment_secrets
 from fairtrial.core.trace import Stop
 

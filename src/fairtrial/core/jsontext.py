@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import json
+from collections.abc import Mapping
 from typing import Any
 
 import pydantic_core
@@ -43,6 +44,11 @@ def as_text(value: Any) -> str:
     if isinstance(value, str):
         return value
     return "" if value is None else json.dumps(value, ensure_ascii=False, default=repr)
+
+
+def without_nulls(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the entries whose value is not `None`."""
+    return {name: value for name, value in values.items() if value is not None}
 
 
 def encodable(text: str) -> str:

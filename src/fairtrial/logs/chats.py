@@ -3,7 +3,7 @@
 from typing import Any
 
 from fairtrial.core.case import Trial
-from fairtrial.core.jsontext import as_text
+from fairtrial.core.jsontext import as_text, without_nulls
 from fairtrial.core.trace import TraceBuilder
 from fairtrial.core.usage import Usage
 from fairtrial.logs import vendors
@@ -46,7 +46,7 @@ def read_chat(record: Record, fields: Fields) -> Trial:
     output = {"answer": answer, "contexts": fields.get("contexts", value)}
     trace = builder.build(
         status_of(builder),
-        output={key: given for key, given in output.items() if given is not None},
+        output=without_nulls(output),
         outcome=_outcome(fields.get("outcome", value)),
         duration_ms=number(fields.get("duration_ms", value)),
     )

@@ -135,10 +135,6 @@ def lay_over(body: Json, params: Mapping[str, Any]) -> Json:
     return body
 
 
-def without_nulls(params: Mapping[str, Any]) -> Json:
-    return {name: value for name, value in params.items() if value is not None}
-
-
 def count(within: Any, *path: str) -> int | None:
     """Return the token count at a path of keys, or `None` if the count is missing or absurd."""
     for key in path:

@@ -17,10 +17,10 @@ from fairtrial.clients.wire.format import (
     lay_over,
     parts_of,
     text_in,
-    without_nulls,
 )
 from fairtrial.clients.wire.openai_chat import function_call, function_tool
 from fairtrial.core.errors import CallFailed
+from fairtrial.core.jsontext import without_nulls
 from fairtrial.core.reasoning import split_reasoning
 
 LACKS: tuple[str, ...] = ()

@@ -10,7 +10,7 @@ from fairtrial.clients.faults import Response
 from fairtrial.clients.transport import Transport
 from fairtrial.core.concurrency import block_on
 from fairtrial.core.errors import CallFailed, InputError
-from fairtrial.core.jsontext import encodable, from_json, to_json
+from fairtrial.core.jsontext import encodable, from_json, to_json, without_nulls
 from fairtrial.core.score import Score
 from fairtrial.core.secrets import redact, register_secret
 from fairtrial.features.exchange.otel_spans import OPERATION, trial_spans
@@ -169,11 +169,8 @@ def _record(run: StoredRun, root: Span, metric: str, score: Score) -> Json:
 
 
 def _attributes(attributes: Mapping[str, Any]) -> list[Json]:
-    return [
-        {"key": key, "value": _value(value)}
-        for key, value in attributes.items()
-        if value is not None
-    ]
+    known = without_nulls(attributes)
+    return [{"key": key, "value": _value(value)} for key, value in known.items()]
 
 
 def _value(value: Any) -> Json:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from fairtrial.core.case import Trial
-from fairtrial.core.jsontext import as_text, to_json
+from fairtrial.core.jsontext import as_text, to_json, without_nulls
 from fairtrial.core.trace import Image, Message, ModelCall, Step, ToolCall
 from fairtrial.logs.jsonl import facts_of
 from fairtrial.logs.span import Span
@@ -183,7 +183,7 @@ class _SpanWriter:
         end = start + round((step.duration_ms or 0 if step else 0) * 1e6)
         self.clock_ns = max(self.clock_ns, end)
         span_id = self._id(step.id if step else "failure")
-        attributes = _present(attributes | {"fairtrial.turn": step and step.turn})
+        attributes = without_nulls(attributes | {"fairtrial.turn": step and step.turn})
         span = Span(self.trace_id, span_id, thread.span_id, name, start, end, attributes, (), error)
         self.spans[span_id] = span
         return span
@@ -212,7 +212,7 @@ class _SpanWriter:
             name=f"invoke_agent {self.run.record.suite}",
             start_ns=self.origin_ns,
             end_ns=max(end, self.clock_ns),
-            attributes=_present(attributes),
+            attributes=without_nulls(attributes),
             events=[
                 ("exception", {"exception.type": one.kind, "exception.message": one.message})
                 for one in self.trace.failures
@@ -253,10 +253,6 @@ def _as_messages(role: str, value: Any) -> str | None:
 
 def _text(value: Any) -> str | None:
     return None if value is None else as_text(value)
-
-
-def _present(attributes: Json) -> Json:
-    return {key: value for key, value in attributes.items() if value is not None}
 
 
 def _hex(value: Any, digits: int) -> str:

@@ -18,7 +18,7 @@ from fairtrial.core.atomic import replacing
 from fairtrial.core.base import Frozen
 from fairtrial.core.case import Case, Trial
 from fairtrial.core.errors import InputError
-from fairtrial.core.jsontext import as_text, from_json, to_json
+from fairtrial.core.jsontext import as_text, from_json, to_json, without_nulls
 from fairtrial.core.score import Score
 from fairtrial.core.trace import Trace, TraceBuilder
 from fairtrial.formats.row import ROLE_NAMES
@@ -73,7 +73,7 @@ def parameters(run: StoredRun, variant: str) -> dict[str, Any]:
     }
     for name, prompt in tried.prompts.items():
         given |= {f"{name}_hash": prompt.hash, f"{name}_version": prompt.version}
-    return {name: value for name, value in given.items() if value is not None}
+    return without_nulls(given)
 
 
 def figures(report: Report, variant: str) -> dict[Name, float]:

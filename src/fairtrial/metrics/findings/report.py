@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from fairtrial.core.errors import InputError
-from fairtrial.core.jsontext import as_text, from_json
+from fairtrial.core.jsontext import as_text, from_json, without_nulls
 from fairtrial.metrics.definition import Item
 from fairtrial.metrics.judging.inputs import is_blank, references_in, texts_in
 
@@ -33,9 +33,7 @@ class _Part(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _without_nulls(cls, given: Any) -> Any:
-        if isinstance(given, dict):
-            return {key: value for key, value in given.items() if value is not None}
-        return given
+        return without_nulls(given) if isinstance(given, dict) else given
 
 
 class _Described(_Part):

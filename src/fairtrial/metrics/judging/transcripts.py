@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fairtrial.core.jsontext import to_json
+from fairtrial.core.jsontext import to_json, without_nulls
 from fairtrial.core.trace import Step, Trace
 
 
@@ -33,6 +33,4 @@ def _line(step: Step) -> dict[str, Any] | None:
         line = {"file": step.path, "change": step.change, "diff": step.diff}
     else:
         return None
-    return {
-        key: value for key, value in (line | {"agent": step.agent}).items() if value is not None
-    }
+    return without_nulls(line | {"agent": step.agent})
