@@ -24,8 +24,8 @@ def test_two_runs_are_paired_by_id_whatever_their_order(project):
 def test_a_run_alone_compares_its_variants_and_a_colon_picks_one(project):
     replay(pairs(wins=8))
 
-    assert fairtrial("compare", "latest").banner.endswith("better")
-    assert fairtrial("compare", "latest:new", "latest:old").banner.endswith("worse")
+    assert "In short: new is better than old on told." in fairtrial("compare", "latest").out
+    assert "old is worse than new" in fairtrial("compare", "latest:new", "latest:old").out
 
 
 def test_it_writes_the_format_that_the_extension_names(project):
@@ -76,7 +76,7 @@ def test_two_files_are_compared_with_no_store(project):
     for name, value in (("a.json", 0), ("b.json", 1)):
         compare(replay({"default": [value] * 8}, store="other.db"), promote=name)
 
-    assert fairtrial("compare", "a.json", "b.json").banner.endswith("better")
+    assert "In short: b.json is better than a.json" in fairtrial("compare", "a.json", "b.json").out
     assert not (project / ".fairtrial").exists()
 
 

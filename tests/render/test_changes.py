@@ -108,7 +108,7 @@ def test_a_list_of_failures_has_each_case_once(project):
 
 def test_a_comment_leads_with_the_verdict_the_broken_cases_and_the_cost_however_long_it_is():
     variants = {"old": lambda number: f"right {number}", "new": lambda _: "wrong " * 500}
-    wordy = [{"includes": {"as": f"{'long_' * 200}{number}"}} for number in range(25)]
+    wordy = [{"includes": {"as": f"{'long_' * 800}{number}"}} for number in range(4)]
     run = evaluate(CASES[:12], variants=variants, metrics=["includes", *wordy], gates=[GATE])
 
     with Store() as store:

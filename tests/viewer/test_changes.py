@@ -59,7 +59,8 @@ def test_from_a_verdict_to_the_broken_fixed_and_flaky_cases(project):
         page.get_by_text("Two questions:").wait_for()
 
         page.goto(f"/runs/{run}?show=broken")
-        page.locator(".cases tbody tr").first.locator(".marks a").last.click()
+        with page.expect_navigation():
+            page.locator(".cases tbody tr").first.locator(".marks a").last.click()
         with page.expect_navigation():
             page.keyboard.press("j")
         assert page.locator("h1").inner_text() == "Case c2"

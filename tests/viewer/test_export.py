@@ -45,5 +45,5 @@ def test_a_comparison_is_written_though_its_baseline_has_moved(store, runs, tmp_
         compared = compare_named(names, promote=promote, store=store)
         write_comparison_page(tmp_path / "compared.html", compared, store)
         page = (tmp_path / "compared.html").read_text(encoding="utf-8")
-        assert "10 of 16 shown" in page
+        assert "Looks broken</span> 16 cases" in page
         assert page.count('class="card moved"') == 10

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import fairtrial
+from fairtrial.analysis.changes import LABELS
 from fairtrial.analysis.report import MetricSummary, Report, report_on, sides_of, summary_of
 from fairtrial.analysis.sides import slices_of
 from fairtrial.core.base import Frozen
@@ -138,10 +139,9 @@ def _kinds(run: StoredRun, report: Report) -> dict[str, int]:
         may_have["pending"] = True
     counts = {kind: count_cases(run, kind) if maybe else 0 for kind, maybe in may_have.items()}
     if changes := report.changed_cases.values():
-        # These say which way each case changed, and tell a change from a flaky case.
-        counts.pop("changed", None)
+        # A case that broke may also have passed now and then, and is not listed as flaky.
         counts.pop("flaky", None)
-        for kind in ("broken", "looks_broken", "fixed", "looks_fixed", "flaky"):
+        for kind in LABELS:
             if ids := {case for changed in changes for case in getattr(changed, kind)}:
                 counts[kind] = len(ids)
     return counts

@@ -76,7 +76,10 @@ def example_cards(changes: Changes) -> Iterator[Section]:
 def change_cards(changes: Changes, kinds: tuple[str, ...], most: int) -> Iterator[Section]:
     """Yield a card with both answers for each variant's first `most` cases of these kinds."""
     for variant, changed in changes.items():
-        for case in [each for each in changed.examples if each.label in kinds][:most]:
+        kept = (
+            each for each in changed.examples if (each.baseline_answer, each.answer) != (None, None)
+        )
+        for case in [each for each in kept if each.label in kinds][:most]:
             facts = {"input": case.input, "reference": case.reference}
             lines = [Line(one_line(text), "quiet", name) for name, text in facts.items() if text]
             lines += answer_lines(changed.baseline, case.baseline_answer, variant, case.answer)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from fairtrial.analysis.compare import Comparison, CorrectedDifference
 from fairtrial.analysis.repeats import PassRate, Reliability, Repeats
-from fairtrial.analysis.sides import UNMATCHED
+from fairtrial.analysis.sides import UNMATCHED, split_variant
 from fairtrial.core.numbers import count_of, figure, p_text, signed
 from fairtrial.core.score import Scale
 from fairtrial.render.blocks import (
@@ -27,6 +27,7 @@ from fairtrial.render.changes import Changes, answer_lines, change_lines, exampl
 from fairtrial.render.conclusion import in_short, next_for_comparisons
 from fairtrial.render.setups import setup_sections
 from fairtrial.stats.paired import ALPHA, snap_to_zero
+from fairtrial.store.baselines import is_file_name
 
 if TYPE_CHECKING:
     from fairtrial.analysis.compare_runs import Compared
@@ -50,9 +51,10 @@ def compared_sections(compared: "Compared") -> Iterator[Section]:
     yield from comparison_sections(compared.slices)
     yield from comparison_sections(compared.comparisons)
     yield change_lines(changes)
-    step = next_for_comparisons(
-        compared.comparisons, ", under Compare in `fairtrial view`.", changes
-    )
+    names = {name for each in compared.comparisons for name in (each.baseline, each.variant)}
+    has_files = any(is_file_name(split_variant(name)[0]) for name in names)
+    read = "." if has_files else ", under Compare in `fairtrial view`."
+    step = next_for_comparisons(compared.comparisons, read, changes)
     yield closing_lines(in_short(compared.comparisons), None if compared.promoted else step)
     if compared.promoted:
         yield [Line(f'Promoted to the baseline "{compared.promoted}".', "strong")]

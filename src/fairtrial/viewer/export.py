@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 from markupsafe import Markup
 
-from fairtrial.analysis.compare import Comparison
 from fairtrial.analysis.compare_runs import Compared, open_finder
 from fairtrial.analysis.report import Report, pairs_of
 from fairtrial.analysis.sides import Side
@@ -67,7 +66,7 @@ def run_page(run: StoredRun, report: Report | None = None) -> str:
     return _page(
         "exported_run.html",
         **results,
-        **_differences(results["report"].comparisons, pairs_of(run)),
+        **_differences(results["report"], pairs_of(run)),
         rows=rows,
         trials=_trials(run, rows),
         audit=results["report"].audit,
@@ -77,7 +76,7 @@ def run_page(run: StoredRun, report: Report | None = None) -> str:
 
 
 def comparison_page(compared: Compared, pairs: Pairs) -> str:
-    differences = _differences(compared.comparisons, pairs)
+    differences = _differences(compared, pairs)
     return _page("exported_comparison.html", compared=compared, **differences)
 
 
@@ -112,18 +111,25 @@ def _trials(run: StoredRun, rows: list[Row]) -> dict[Slot, _Embedded]:
     return trials
 
 
-def _differences(comparisons: Sequence[Comparison], pairs: Pairs) -> dict[str, Any]:
+def _differences(result: Report | Compared, pairs: Pairs) -> dict[str, Any]:
+    drawn = {
+        (changed.baseline, variant, example.metric, example.case)
+        for variant, changed in result.changed_cases.items()
+        for example in changed.examples
+    }
     sides = {(baseline.name, variant.name): (baseline, variant) for baseline, variant in pairs}
     # Time and cost are not the answer's doing.
-    losing = [each for each in comparisons if each.losses and not each.scale.unit]
+    losing = [each for each in result.comparisons if each.losses and not each.scale.unit]
     losing.sort(key=lambda each: each.finding != "worse")
     worsened = []
     for each in losing[:_MOST_COMPARISONS]:
         pair = sides.get((each.baseline, each.variant))
         cases = pair and moved_cases(each, *pair, better=False, skip=0, most=_MOST_WORSENED)
-        worsened.append((each, list(cases or stored_cases(each))))
+        key = each.baseline, each.variant, each.metric
+        if new := [case for case in cases or stored_cases(each) if (*key, case.id) not in drawn]:
+            worsened.append((each, new))
     return {
         "worsened": worsened,
-        "unshown": len(losing) - len(worsened),
+        "unshown": len(losing[_MOST_COMPARISONS:]),
         "setups": {names: own for names, pair in sides.items() if (own := setup_changes(*pair))},
     }

@@ -8,6 +8,7 @@ from fairtrial.analysis.compare_runs import Compared, compare_pairs, open_finder
 from fairtrial.analysis.report import pairs_of
 from fairtrial.analysis.sides import split_variant
 from fairtrial.core.errors import InputError
+from fairtrial.render.changes import change_lines
 from fairtrial.render.run import gate_notes
 from fairtrial.store.baselines import is_file_name
 from fairtrial.store.stored_run import StoredRun
@@ -50,7 +51,7 @@ def show_runs(request: PageRequest) -> Answer:
             "compare.html",
             offered=offered,
             notices=compared.notices,
-            changed=compared.changed_cases,
+            change_lines=change_lines(compared.changed_cases),
             **details,
         )
 
