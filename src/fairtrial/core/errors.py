@@ -1,7 +1,8 @@
 """Fairtrial's exceptions. Each maps to a status of a trial or score, or to an exit code."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -72,6 +73,15 @@ class JudgeError(FairtrialError):
     def __init__(self, problem: str, raw: str | None = None) -> None:
         super().__init__(problem)
         self.raw = raw
+
+
+@contextmanager
+def errors_at(place: str | None) -> Iterator[None]:
+    """Give this place to any `InputError` from the block that has no place yet."""
+    try:
+        yield
+    except InputError as error:
+        raise error.at(place) from None
 
 
 def is_rejected(error: BaseException | None) -> bool:

@@ -12,7 +12,7 @@ from pydantic import Field, StringConstraints, model_validator
 from fairtrial.core.base import Frozen
 from fairtrial.core.case import Case, is_chat
 from fairtrial.core.concurrency import prefetch
-from fairtrial.core.errors import InputError, did_you_mean
+from fairtrial.core.errors import InputError, did_you_mean, errors_at
 from fairtrial.formats.casevalues import build_case, other_tools_value
 from fairtrial.formats.cells import is_blank, looks_like_list, parsed_cell, split_cell
 from fairtrial.formats.columns import MISSING, Layout, find, lay_out, no_such_column, with_roles
@@ -170,12 +170,10 @@ class CaseReader:
         keys = tuple(row.data)
         if keys in self._layouts:
             return self._layouts[keys]
-        try:
+        with errors_at(row.place):
             if not all(isinstance(key, str) for key in keys):
                 raise InputError("a case's keys must be text. Rename those that are not.")
             layout = lay_out(keys, self._fields, has_target=self._has_target)
-        except InputError as error:
-            raise error.at(row.place) from None
         for notice in layout.notices:
             self._tell(notice, row.place)
         self.unused.update(map(plain, layout.unused))
@@ -222,10 +220,8 @@ class CaseReader:
                 changes["reference"] = answer
         if is_chat(case.input):
             blobs = changes["blobs"] = dict(case.blobs)
-            try:
+            with errors_at(case.place):
                 changes["input"] = normalise_messages(case.input, self._folder, blobs)
-            except InputError as error:
-                raise error.at(case.place) from None
         return case.model_copy(update=changes) if changes else case
 
     def _tell(self, notice: str, place: str | None = None) -> None:

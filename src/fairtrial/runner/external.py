@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from fairtrial.analysis.overview import finish_run
 from fairtrial.analysis.report import Report
 from fairtrial.core.case import Trial, with_own_case
-from fairtrial.core.errors import InputError
+from fairtrial.core.errors import InputError, errors_at
 from fairtrial.core.jsontext import encodable, fingerprint
 from fairtrial.core.score import Scale, Score, all_pass
 from fairtrial.core.secrets import register_environment_secrets
@@ -80,11 +80,8 @@ def import_results(store: Store, results: Results) -> Imported:
 @contextmanager
 def reading(place: str, what: str) -> Iterator[None]:
     """Turn any error from a malformed record into an `InputError` at the record's place."""
-    try:
-        with expecting(what):
-            yield
-    except InputError as error:
-        raise error.at(place) from None
+    with errors_at(place), expecting(what):
+        yield
 
 
 class _ResultsReader:

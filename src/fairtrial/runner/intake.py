@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fairtrial.core.case import DEFAULT_VARIANT, Case, Trial, with_own_case
-from fairtrial.core.errors import InputError, did_you_mean
+from fairtrial.core.errors import InputError, did_you_mean, errors_at
 from fairtrial.core.jsontext import fingerprint
 from fairtrial.core.numbers import count_of
 from fairtrial.core.secrets import secret_source
@@ -56,7 +56,7 @@ class Intake:
         )
         is_file = isinstance(suite.cases, CaseFile)
         names = {"input", "question"}
-        try:
+        with errors_at(suite.place("cases")):
             for case in _refusing_blank_answers(reader) if is_file and not has_target else reader:
                 position, chosen = self.add(case)
                 if chosen and targets:
@@ -66,8 +66,6 @@ class Intake:
                         names.update(case.input)
                 if not has_target:
                     self._add_answer(position, case, DEFAULT_VARIANT, _stored_output(case))
-        except InputError as error:
-            raise error.at(suite.place("cases")) from None
         if is_file or [*reader.columns] != [*reader.columns.values()]:
             self.columns = reader.columns
         self.notices += reader.notices
@@ -120,10 +118,8 @@ class Intake:
 
             source = read_logs(source, suite.folder, self._note_unreadable, self.notices.append)
         self.staged.index_ids()
-        try:
+        with errors_at(suite.place("traces")):
             self._add_trials(source)
-        except InputError as error:
-            raise error.at(suite.place("traces")) from None
         if self.unreadable > _MOST_LOCATED:
             self.notices.append(f"{self.unreadable - _MOST_LOCATED:,} more could not be read.")
         if not self.staged.size:
@@ -133,10 +129,8 @@ class Intake:
     def _check_prompts(self, suite: Suite, targets: Mapping[str, Target], fields: set[str]) -> None:
         for name, target in targets.items():
             for prompt in target.prompts.values():
-                try:
+                with errors_at(suite.place_of_variant(name)):
                     prompt.refuse_single_braces(fields)
-                except InputError as error:
-                    raise error.at(suite.place_of_variant(name)) from None
                 if (notice := prompt.comment_notice()) and notice not in self.notices:
                     self.notices.append(notice)
 

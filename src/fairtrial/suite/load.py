@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from fairtrial.core import hooks
-from fairtrial.core.errors import InputError, did_you_mean
+from fairtrial.core.errors import InputError, did_you_mean, errors_at
 from fairtrial.formats.yaml import Document, Keys, as_numbers, read_yaml
 from fairtrial.metrics.binding import split_listing
 from fairtrial.suite.model import Suite, keys_at
@@ -172,10 +172,8 @@ def with_missing(suite: Suite, missing: str | None) -> Suite:
         return suite
     listings, found = [], False
     for index, listing in enumerate(suite.metrics):
-        try:
+        with errors_at(suite.place("metrics", index)):
             name, options = split_listing(listing)
-        except InputError as error:
-            raise error.at(suite.place("metrics", index)) from None
         found |= name == "fields"
         listings.append({name: options | {"missing": missing}} if name == "fields" else listing)
     if not found:

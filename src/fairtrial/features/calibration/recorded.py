@@ -6,7 +6,7 @@ import statistics
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fairtrial.core.errors import InputError, did_you_mean
+from fairtrial.core.errors import InputError, did_you_mean, errors_at
 from fairtrial.core.jsontext import as_text
 from fairtrial.core.score import Scale
 from fairtrial.features.calibration.judges import Judged, Judgement
@@ -85,10 +85,8 @@ class _Reader(NamedTuple):
     def judgement(self, row: Row, index: int) -> Judgement | None:
         if (given := _at(row, self.paths.label)) is None:
             return None
-        try:
+        with errors_at(row.place):
             label = read_value(given, self.scale, self.words)
-        except InputError as error:
-            raise error.at(row.place) from None
         samples = self._samples(_at(row, self.paths.verdict))
         settled = functools.partial(_median, of_pairs=self.scale is None)
         own_id, group = _first(row, "id"), _first(row, "group")

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from fairtrial.clients.settings import JudgeSettings
-from fairtrial.core.errors import InputError
+from fairtrial.core.errors import InputError, errors_at
 from fairtrial.core.score import Scale
 from fairtrial.features.calibration.judges import Judged, measure_judges
 from fairtrial.features.calibration.model import (
@@ -199,13 +199,11 @@ def _check_labels(suite: Suite, metric: str, scale: Scale, job: _Job) -> None:
     elif file := job.label_file:
         _refuse_new_answers(suite)
         for place, cells in read_label_rows(file):
-            try:
+            with errors_at(place):
                 if not cells.keys() & {"case", "id"}:
                     raise InputError('this label has no "case". For a sample, add --rescore RUN.')
                 if "other_variant" not in cells and cells.get("metric", metric) == metric:
                     read_value(cells["label"], scale, job.words)
-            except InputError as error:
-                raise error.at(place) from None
     else:
         raise InputError(
             "where are the labels? Give --labels a column or a file; or, for those in the store, "
@@ -265,9 +263,7 @@ def _check_column(suite: Suite, column: str, scale: Scale, words: Words) -> None
             first = first or case
             if (given := label_in(case, column)) is not None:
                 found = True
-                try:
+                with errors_at(case.place):
                     read_value(given, scale, words)
-                except InputError as error:
-                    raise error.at(case.place) from None
     if first and not found:
         raise no_labels_in(column, first)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from fairtrial.core.case import Case, own_case
-from fairtrial.core.errors import InputError, did_you_mean
+from fairtrial.core.errors import InputError, did_you_mean, errors_at
 from fairtrial.core.jsontext import as_text
 from fairtrial.core.score import Score
 from fairtrial.features.calibration.judges import Judged, Judgement
@@ -57,10 +57,8 @@ def column_labels(run: StoredRun, metric: str, column: str, words: Words) -> lis
             case = own_case(run.case(trial.slot.position), trace)
             if (given := label_in(case, column, trace.output)) is None:
                 continue
-            try:
+            with errors_at(f'case "{case.id}"'):
                 value = read_value(given, scale, words)
-            except InputError as error:
-                raise error.at(f'case "{case.id}"') from None
             labels.setdefault(trial.trace, Label(trial.trace, metric, value, column))
     if not labels:
         raise no_labels_in(column, run.case(next(run.case_keys())[0]))

@@ -10,7 +10,7 @@ from fairtrial.analysis.overview import finish_run
 from fairtrial.analysis.report import Report, report_on
 from fairtrial.core import hooks
 from fairtrial.core.atomic import replacing
-from fairtrial.core.errors import InputError
+from fairtrial.core.errors import InputError, errors_at
 from fairtrial.features.exchange.inspect import is_inspect_log, read_inspect_log
 from fairtrial.features.exchange.model import FORMATS, OTLP_ENDPOINT, Exported, Format, ImportedRun
 from fairtrial.features.exchange.promptfoo import is_promptfoo_results, read_promptfoo_results
@@ -148,10 +148,8 @@ def import_runs(
     with Store(store, create=True) as opened:
         for name, results in found:
             results.suite = suite or results.suite
-            try:
+            with errors_at(name):
                 run, is_new = import_results(opened, results)
-            except InputError as error:
-                raise error.at(name) from None
             imported.append(ImportedRun(name, run.id, is_new, results.notices))
             if on_import:
                 on_import(imported[-1], run)

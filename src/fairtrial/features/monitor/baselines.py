@@ -12,7 +12,7 @@ from fairtrial.analysis.sides import (
     what_changed,
 )
 from fairtrial.core.case import DEFAULT_VARIANT
-from fairtrial.core.errors import InputError, did_you_mean
+from fairtrial.core.errors import InputError, did_you_mean, errors_at
 from fairtrial.core.jsontext import fingerprint
 from fairtrial.core.numbers import figure
 from fairtrial.features.monitor.model import BASELINE_TRACES
@@ -29,7 +29,7 @@ def find_baseline(store: Store, plan: FollowPlan) -> Side | None:
     if isinstance(given := plan.settings.baseline, int):
         return None
     name, variant = split_variant(given)
-    try:
+    with errors_at(plan.suite.place("monitor", "baseline")):
         named = store.baselines()
         if is_file_name(name) or name in named:
             baseline = named.get(name) or read_baseline(plan.suite.folder / name)
@@ -45,8 +45,6 @@ def find_baseline(store: Store, plan: FollowPlan) -> Side | None:
         if variant not in variants:
             raise no_such_side(name, variant, variants)
         return Side(given, run, variant)
-    except InputError as error:
-        raise error.at(plan.suite.place("monitor", "baseline")) from None
 
 
 def open_watches(

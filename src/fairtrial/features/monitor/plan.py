@@ -7,7 +7,7 @@ from pathlib import Path
 from fairtrial.capture.redaction import Redactor
 from fairtrial.core.case import DEFAULT_VARIANT
 from fairtrial.core.concurrency import is_async
-from fairtrial.core.errors import InputError, did_you_mean, missing_extra
+from fairtrial.core.errors import InputError, did_you_mean, errors_at, missing_extra
 from fairtrial.core.usercode import load_function
 from fairtrial.features.monitor.alerts import Address, address_of
 from fairtrial.features.monitor.intake import FOLLOWED_FORMATS
@@ -53,16 +53,13 @@ def plan_following(
     metric_set = _metric_set(suite, settings, exact)
     concurrency = concurrency or suite.concurrency
     services = open_judge_context(suite, metric_set, concurrency)
-    key = "daily_cost"
-    try:
-        if settings.daily_cost:
+    if settings.daily_cost:
+        with errors_at(suite.place("monitor", "daily_cost")):
             check_prices({}, services.ctx.client, services.ctx.embedder, cap="daily_cost")
-        key = "webhook"
+    with errors_at(suite.place("monitor", "webhook")):
         webhook = address_of(settings.webhook) if settings.webhook else None
-        key = "redact"
+    with errors_at(suite.place("monitor", "redact")):
         redactor = _redactor(settings.redact, suite.folder) if settings.redact else None
-    except InputError as error:
-        raise error.at(suite.place("monitor", key)) from None
     return FollowPlan(
         suite=suite,
         settings=settings,

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from fairtrial.core.case import Case, is_chat
-from fairtrial.core.errors import InputError, did_you_mean
+from fairtrial.core.errors import InputError, did_you_mean, errors_at
 from fairtrial.formats.casevalues import build_case
 from fairtrial.formats.cells import as_data, as_written
 from fairtrial.formats.jsonstream import read_json_values
@@ -52,10 +52,8 @@ def read_samples(path: Path, convert: Callable[[Row], T]) -> Iterator[T]:
         place = f"{path}:{line}"
         if not isinstance(value, dict):
             raise InputError('a sample is an object. Write {"input": ..., "ideal": ...}.', place)
-        try:
+        with errors_at(place):
             yield convert(Row(place, value))
-        except InputError as error:
-            raise error.at(place) from None
 
 
 def survey(path: Path, *, plain_responses: bool) -> Survey:

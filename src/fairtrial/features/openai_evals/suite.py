@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from fairtrial.clients.settings import JudgeSettings
 from fairtrial.core.case import Case, MetricListing, Trial
-from fairtrial.core.errors import InputError, did_you_mean
+from fairtrial.core.errors import InputError, did_you_mean, errors_at
 from fairtrial.features.openai_evals import samples
 from fairtrial.features.openai_evals.model import is_registry
 from fairtrial.features.openai_evals.registry import Eval, config_eval, registry_eval
@@ -71,10 +71,8 @@ def load_eval(file: Path, document: Document | None, name: str | None) -> Suite 
         given = config_eval(document, file)
     else:
         return None
-    try:
+    with errors_at(given.place):
         suite = make_suite(suite_keys(given), kind=EvalSuite)
-    except InputError as error:
-        raise error.at(given.place) from None
     suite._path = file
     return suite
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
-from fairtrial.core.errors import InputError
+from fairtrial.core.errors import InputError, errors_at
 from fairtrial.core.jsontext import from_json, to_json
 from fairtrial.core.patterns import search, without_blocking
 from fairtrial.core.reasoning import split_reasoning
@@ -232,10 +232,8 @@ def _validator(schema: dict[str, Any] | Path) -> Any:
 
 
 def _from_file(path: Path) -> Any:
-    try:
+    with errors_at(str(path)):
         return _built(to_json(as_numbers(read_yaml(path).value)))
-    except InputError as error:
-        raise error.at(str(path)) from None
 
 
 @functools.lru_cache(maxsize=64)
