@@ -3,8 +3,7 @@
 The stack is a context variable, so it follows a trial into its tasks and threads.
 """
 
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Sequence
 from contextvars import ContextVar
 from functools import partial
 from typing import NamedTuple, Protocol, TypeVar
@@ -47,18 +46,21 @@ WATCHERS: ContextVar[tuple[CallWatcher, ...]] = ContextVar("fairtrial_watchers",
 """The outermost comes first."""
 
 
-@contextmanager
-def watching(watcher: CallWatcher) -> Iterator[None]:
+class watching:  # A class, as every trial enters one and a generator costs three times as much.
     """Show the watcher every call that is made in the block. Entering twice shows it each once."""
-    before = WATCHERS.get()
-    during = before if watcher in before else (*before, watcher)
-    WATCHERS.set(during)
-    try:
-        yield
-    finally:
+
+    def __init__(self, watcher: CallWatcher) -> None:
+        self._watcher = watcher
+
+    def __enter__(self) -> None:
+        self._before = before = WATCHERS.get()
+        self._during = before if self._watcher in before else (*before, self._watcher)
+        WATCHERS.set(self._during)
+
+    def __exit__(self, *error: object) -> None:
         # Not `reset`, which raises when a generator is closed from another task.
-        if WATCHERS.get() is during:
-            WATCHERS.set(before)
+        if WATCHERS.get() is self._during:
+            WATCHERS.set(self._before)
 
 
 def send_watched(call: Call, send: Callable[[], Awaitable[R]]) -> Awaitable[R]:
@@ -91,7 +93,7 @@ class Meter:
         paid = [UNKNOWN_USAGE]  # A provider may bill for a call that is cancelled.
         try:
             reply = await send()
-            paid = [reply.usage, *timed_out_attempts(reply)]
+            paid = [reply.usage, *timed_out_attempts(reply)] if reply.failures else [reply.usage]
             return reply
         except CallError as error:
             paid = timed_out_attempts(error)

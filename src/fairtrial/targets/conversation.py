@@ -74,7 +74,9 @@ class Conversation:
             self.trace.message("user", as_text(value))
             return
         for message in value:
-            content = message.get("content")
+            if isinstance(content := message.get("content"), str):
+                self.trace.message(role_of(message), content)
+                continue
             parts = content if isinstance(content, list) else []
             images = tuple(self._image(part) for part in parts if part.get("type") == "image")
             self.trace.message(role_of(message), as_text(text_of(content)), images=images)
