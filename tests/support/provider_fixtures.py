@@ -16,11 +16,15 @@ _VENDORS_VARIABLE = re.compile(
 )
 
 
+def forget_vendors(monkeypatch):
+    for name in filter(_VENDORS_VARIABLE.fullmatch, list(os.environ)):
+        monkeypatch.delenv(name)
+
+
 @pytest.fixture
 def provider(monkeypatch):
     """A running provider, no vendor's or proxy's variables, and waits of a millisecond."""
-    for name in filter(_VENDORS_VARIABLE.fullmatch, list(os.environ)):
-        monkeypatch.delenv(name)
+    forget_vendors(monkeypatch)
     monkeypatch.setattr(retries, "FIRST_WAIT", 0.001)
     with Provider(retry_after=0.01) as running:
         yield running

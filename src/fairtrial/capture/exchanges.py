@@ -14,10 +14,10 @@ from fairtrial.capture.scope import error_message, new_ids
 from fairtrial.clients.faults import Response, diagnose, fault_inside
 from fairtrial.clients.middleware import Meter
 from fairtrial.clients.outages import find_outage, is_outage_status
-from fairtrial.clients.prices import tier_of, with_cost
+from fairtrial.clients.prices import own_price, tier_of, with_cost
 from fairtrial.clients.providers import PROVIDERS
 from fairtrial.clients.retries import RetryableError
-from fairtrial.clients.settings import Price
+from fairtrial.clients.settings import Price, Prices
 from fairtrial.clients.streams.stream import Stream
 from fairtrial.clients.wire import anthropic, gemini, ollama, openai_chat, openai_responses
 from fairtrial.clients.wire.format import ParsedReply, count
@@ -57,13 +57,15 @@ class Exchange:
     Until `outcome` is read, bytes are only kept. Neither the address nor a header is recorded.
     """
 
-    def __init__(self, api: str, url: str, body: bytes, price: Price | None = None) -> None:
+    def __init__(self, api: str, url: str, body: bytes, price: Prices | None = None) -> None:
         self.id, self._parent = new_ids()
         self.start_ns, self._end_ns = time.time_ns(), 0
         self._is_interaction = api == "interactions"
         self._api = "gemini" if self._is_interaction else api
         self._body, self._price = body, price
         self._url = urlsplit(url)
+        self._request: Json = {}
+        self._asked_for: str | None = None
         self._stream = Stream()
         self._status = 0
         self._decode: Callable[[bytes], bytes] | None = None
@@ -127,7 +129,7 @@ class Exchange:
         """Return what has come of the exchange so far."""
         if self._outcome is not None:
             return self._outcome
-        has_ended, model = self._end_ns, self._asked_for
+        has_ended, model = self._end_ns, self._read_request()
         call = SeenCall("model", model, usage=UNKNOWN_USAGE, asked_for=model)
         call.failure = self._read(call)
         if has_ended:
@@ -138,24 +140,25 @@ class Exchange:
         attributes = {SEEN: self.outcome}
         return Span("", self.id, self._parent, self._api, self.start_ns, self._end_ns, attributes)
 
-    @functools.cached_property
-    def _request(self) -> Json:
-        return _object(self._body) or {}
-
-    @property
-    def _asked_for(self) -> str | None:
-        return api_calls.model_of(self._url.path, self._request)
+    def _read_request(self) -> str | None:
+        """Parse the request, once, and return the model that it asks for."""
+        if not self._request:
+            self._request = _object(self._body) or {}
+            self._asked_for = api_calls.model_of(self._url.path, self._request)
+        return self._asked_for
 
     def _quote(self) -> Quote:
         usage = Usage(input_tokens=len(self._body) // 4, output_tokens=_QUOTED_REPLY_TOKENS)
-        model = self._asked_for
+        model = self._read_request()
         return Quote(f"seen {model}", self._priced(usage, model).cost_usd or 0.0)
 
     def _priced(self, usage: Usage, model: str | None, tier: Any = ()) -> Usage:
-        price = None if self._api == "embeddings" else self._price
+        price = own_price(self._price, model) or own_price(self._price, self._asked_for)
+        if self._api == "embeddings" and isinstance(self._price, Price):
+            price = None  # A price that names no model is the chat model's.
         if self._api == "ollama" and price is None:  # Its names are those of others' models.
             return usage
-        return with_cost(usage, model, price, tier, _provider_at(self._url.hostname or ""))
+        return with_cost(usage, model, price, tier, _provider_at(self._url.netloc))
 
     def _read(self, call: SeenCall) -> Failure | None:
         """Fill in what the request and the reply say of a call, and return how it failed."""
@@ -222,7 +225,7 @@ class Exchange:
         reply = api_calls.as_chat_reply(self._api, reply)
         # These are raised for a reply that is no answer, which the app has to deal with.
         with suppress(CallFailed, RetryableError, *UNREADABLE):
-            self._count(call, _READERS[self._api](reply | {"error": None}))
+            self._count(call, _READERS[self._api](reply))
         call.reply = api_calls.read_answer(self._api, reply)
 
     def _count(self, call: SeenCall, parsed: ParsedReply) -> None:
@@ -274,6 +277,7 @@ def _hide_keys(named: tuple[tuple[str, str], ...]) -> None:
 @functools.lru_cache(maxsize=256)
 def _provider_at(host: str) -> str | None:
     """Return the price table's id for the vendor that runs a host, if one does."""
+    host = host.lower().removesuffix(":443")
     found = (each for each in PROVIDERS.values() if each.hosts and re.fullmatch(each.hosts, host))
     return next((each.prices for each in found), None)
 

@@ -147,8 +147,13 @@ def _is_a_strangers_thread() -> bool:
 def _httpx_request(client: Any, request: Any) -> Request | None:
     if request.method != "POST":
         return None
-    # An upload has no content until it is sent.
-    return str(request.url), lambda: getattr(request, "_content", b""), request.headers
+    # Its own look-up by name costs more than this pass. An upload has no content until it is sent.
+    headers = {
+        name.lower().decode(): value.decode("latin-1")
+        for name, value in request.headers.raw
+        if name.lower().endswith((b"authorization", b"api-key"))
+    }
+    return str(request.url), lambda: getattr(request, "_content", b""), headers
 
 
 def _httpx_reply(wrap: Any, response: Any, exchange: "Exchange") -> None:

@@ -13,6 +13,7 @@ import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import nullcontext
 from contextvars import ContextVar
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
@@ -155,12 +156,15 @@ def _adopt(owner: Owner) -> None:
 
 def _carried(function: Callable[..., Any]) -> Callable[..., Any]:
     """Return a pool's job, which will run as the work of whoever is submitting it."""
-    owner = _owner()
+    owner, scope = _owner(), SCOPE.get(None)
+    # A job that outlives its trial must still be kept from spending.
+    held = HTTP if scope and scope.trial else nullcontext()
 
     def job(*args: Any, **kwargs: Any) -> Any:
         tokens = [variable.set(value) for variable, value in owner]
         try:
-            return function(*args, **kwargs)
+            with held:
+                return function(*args, **kwargs)
         finally:
             for token in tokens:
                 token.var.reset(token)

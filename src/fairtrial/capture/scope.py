@@ -17,7 +17,7 @@ from fairtrial.core.score import SCORING
 
 if TYPE_CHECKING:
     from fairtrial.capture.exchanges import Limits
-    from fairtrial.clients.settings import Price
+    from fairtrial.clients.settings import Prices
     from fairtrial.logs.span import Span
 
 _ids = itertools.count()
@@ -52,7 +52,7 @@ class Capture:
     """While it was open, a thread of no known trial called a model."""
     thread: int = 0
     """The thread of the event loop that plays the trial."""
-    price: "Price | None" = None
+    price: "Prices | None" = None
     limits: "Limits | None" = None
 
 

@@ -9,10 +9,8 @@ from fairtrial.capture.traces import Captured
 from fairtrial.core.errors import InputError, Unavailable
 from fairtrial.core.trace import Failure, ModelCall, Step, ToolCall, TraceBuilder
 from fairtrial.core.usage import Usage
+from fairtrial.logs.messages import APP
 from fairtrial.logs.spans.steps import write_spans
-
-APP = "app"
-"""The `agent` of a message that passed between an app and its model, which the user never saw."""
 
 _TOTALS = ("input_tokens", "output_tokens", "cost_usd")
 

@@ -6,7 +6,7 @@ from urllib.parse import unquote
 
 from fairtrial.core.jsontext import as_text
 from fairtrial.logs.messages import Call, Result, Utterance, speaker
-from fairtrial.logs.values import Json, dig, first_of
+from fairtrial.logs.values import Json, first_of
 from fairtrial.logs.vendors import read_anthropic_message, read_messages, read_reply, read_system
 
 UNREADABLE = (LookupError, TypeError, AttributeError, ValueError, RecursionError)
@@ -21,17 +21,16 @@ _SETTINGS = frozenset(
     | {"reasoning", "reasoning_effort", "thinking", "think", "service_tier", "speed"}
     | {"tool_choice", "parallel_tool_calls", "topP", "topK", "maxOutputTokens", "stopSequences"}
     | {"candidateCount", "thinkingConfig", "responseMimeType", "frequencyPenalty"}
-    | {"presencePenalty"}
+    | {"presencePenalty", "effort", "thinking_level"}
 )
 
 
 def settings_of(request: Json) -> Json:
     """Return the request's sampling and reasoning settings, wherever its API nests them."""
     found = {name: value for name, value in request.items() if name in _SETTINGS}
-    if nested := first_of(request, "generationConfig", "generation_config", "options"):
-        found |= settings_of(nested) if isinstance(nested, dict) else {}
-    if effort := dig(request, "output_config", "effort"):
-        found["effort"] = effort
+    for name in ("generationConfig", "generation_config", "options", "output_config"):
+        if isinstance(nested := request.get(name), dict):
+            found |= settings_of(nested)
     return found
 
 
@@ -52,6 +51,9 @@ def read_request(api: str, request: Json) -> list[Utterance]:
     said = read_system(request)
     for given in _as_list(first_of(request, "messages", "input", "prompt")):
         message = given if isinstance(given, dict) else {"role": "user", "content": given}
+        if (plain := _plain_message(message)) is not None:
+            said.append(plain)
+            continue
         if "tool_name" in message:  # Ollama's.
             message = {"content": "", "name": message["tool_name"]} | message
         try:
@@ -91,7 +93,17 @@ def read_answer(api: str, reply: Json) -> Utterance:
             results=[result for part in parts for result in part.results],
         )
     message = (reply if api == "ollama" else reply["choices"][0]).get("message") or {}
-    return read_messages([{"content": "", **message, "role": "assistant"}])[0]
+    message = {"content": "", **message, "role": "assistant"}
+    return _plain_message(message) or read_messages([message])[0]
+
+
+def _plain_message(message: Json) -> Utterance | None:
+    """Return a message that is only text, as most are, without the cost of the general readers."""
+    role, content = message.get("role"), message.get("content")
+    is_plain = content and type(content) is str and role in ("system", "user", "assistant")
+    if is_plain and not (message.get("tool_calls") or message.get("function_call")):
+        return Utterance(message["role"], message["content"])
+    return None
 
 
 def _gemini_message(content: Json) -> Utterance:

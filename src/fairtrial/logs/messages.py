@@ -10,6 +10,9 @@ from fairtrial.core.usage import Usage
 
 Speaker = Role | Literal["tool"]
 
+APP = "app"
+"""The `agent` of a message that passed between an app and its model, which the user never saw."""
+
 _SPEAKERS: dict[str, Speaker] = {
     **dict.fromkeys(("system", "developer"), "system"),
     **dict.fromkeys(("user", "human"), "user"),

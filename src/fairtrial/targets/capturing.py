@@ -24,7 +24,7 @@ from fairtrial.targets.conversation import Conversation
 from fairtrial.targets.target import System, Target
 
 if TYPE_CHECKING:
-    from fairtrial.clients.settings import Price
+    from fairtrial.clients.settings import Prices
 
 _STRAYS = Note(
     flag="calls_not_placed",
@@ -33,7 +33,7 @@ _STRAYS = Note(
 )
 
 
-def with_capture(target: Target, price: "Price | None") -> Target:
+def with_capture(target: Target, price: "Prices | None") -> Target:
     """Return the target with its calls captured, from its first trial until it is closed."""
     system = _CapturedSystem(target.system, price)
 
@@ -46,7 +46,7 @@ def with_capture(target: Target, price: "Price | None") -> Target:
 
 
 class _CapturedSystem:
-    def __init__(self, system: System, price: "Price | None") -> None:
+    def __init__(self, system: System, price: "Prices | None") -> None:
         self._system = system
         self._price = price
         self._held: weakref.finalize[[], _CapturedSystem] | None = None

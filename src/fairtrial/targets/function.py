@@ -56,6 +56,8 @@ class UserFunction:
     def __init__(
         self, given: str | Callable[..., Any], folder: Path, to_plain: ToPlain = plain
     ) -> None:
+        self.while_running: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
+        """Entered for as long as a call runs, even a call that was left behind."""
         self._to_plain = to_plain
         self.function = load_function(given, folder) if isinstance(given, str) else given
         self.name = name_of(self.function)
@@ -67,7 +69,7 @@ class UserFunction:
         """Call the function with its own copy of the keyword arguments, and return how it went."""
         kwargs = own_copy(kwargs) if kwargs else kwargs
         bound = functools.partial(self.function, *args, **kwargs)
-        call = _Call(bound, timeout, self._is_async, self._to_plain)
+        call = _Call(bound, timeout, self._is_async, self._to_plain, self.while_running)
         try:
             result, error, seconds, _ = await call.ended
         finally:
@@ -113,8 +115,14 @@ class _Call:
     """One call, in a task of its own, so that it can be left behind if it ignores cancellation."""
 
     def __init__(
-        self, call: Callable[[], Any], timeout: float, is_async: bool, to_plain: ToPlain
+        self,
+        call: Callable[[], Any],
+        timeout: float,
+        is_async: bool,
+        to_plain: ToPlain,
+        while_running: contextlib.AbstractContextManager[None],
     ) -> None:
+        self._while_running = while_running
         self._call = call
         self._to_plain = to_plain
         self._timeout = timeout
@@ -144,7 +152,8 @@ class _Call:
                 if inspect.isawaitable(result) or inspect.isasyncgen(result):
                     stopwatch, before = Stopwatch(), self._seconds()
                     self._seconds = lambda: before + stopwatch.seconds()
-                    result = await stopwatch.run(_awaited(result, self._timed))
+                    with self._while_running:
+                        result = await stopwatch.run(_awaited(result, self._timed))
                 result = self._to_plain(result)
         except (KeyboardInterrupt, GeneratorExit):
             raise
@@ -157,9 +166,10 @@ class _Call:
         started = perf_counter()
         self._seconds = lambda: perf_counter() - started
         try:
-            result = self._call()
-            if inspect.isgenerator(result):
-                result = _joined(list(map(self._timed, result)))
+            with self._while_running:
+                result = self._call()
+                if inspect.isgenerator(result):
+                    result = _joined(list(map(self._timed, result)))
             return result, None
         except BaseException as raised:
             return None, raised
@@ -241,8 +251,10 @@ def open_function(settings: FunctionSettings, folder: Path) -> Target:
     target = Target(system, fingerprint(identity), prompts={}, reads=reads, gives=None)
     if not settings.capture:
         return target
+    from fairtrial.capture.patches import HTTP
     from fairtrial.targets.capturing import with_capture
 
+    function.while_running = HTTP  # Or a function that outlives the run could spend unseen.
     return with_capture(target, settings.price)
 
 

@@ -14,6 +14,7 @@ from fairtrial.core.case import has_own_input, is_chat, text_of
 from fairtrial.core.errors import InputError
 from fairtrial.core.jsontext import as_text, fingerprint
 from fairtrial.core.trace import Step, Trace
+from fairtrial.logs.messages import APP
 from fairtrial.metrics.definition import Item
 from fairtrial.metrics.judging.inputs import is_blank, question_and_answer
 from fairtrial.metrics.judging.transcripts import transcript_of
@@ -133,7 +134,8 @@ def _work(trace: Trace, *, with_question: bool) -> str:
     for step in trace.steps:
         role = getattr(step, "role", None)
         opening = role == "user" and not steps and not with_question
-        if role != "system" and step.kind != "model_call" and not opening:
+        is_prompt = role == "system" or (step.agent == APP and step.parent is None)
+        if not is_prompt and step.kind != "model_call" and not opening:
             steps.append(step)
     if len(steps) <= 1 and all(getattr(step, "role", None) == "assistant" for step in steps):
         return as_text(trace.answer)
