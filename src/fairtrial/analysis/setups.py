@@ -130,7 +130,8 @@ def recurring_diff(cases: Sequence[tuple[str, str]]) -> str:
     rests = [[_rest(block, steady) for block in own if block.old != block.new] for own in blocks]
     words = [{edit for rest in own for edit in _word_edits(rest)} for own in rests]
     counts = Counter(edit for own in words for edit in own if edit.old != edit.new)
-    steady |= {edit for edit, count in counts.items() if count > len(cases) / 2}
+    common = (edit for edit, count in counts.items() if count > len(cases) / 2)
+    steady |= {edit for edit in common if _Edit("words", edit.new, edit.old) not in counts}
 
     shown = [(_line_edits(own) | more) & steady for own, more in zip(blocks, words, strict=True)]
     hunks: list[str] = []

@@ -187,7 +187,7 @@ def _pricing_of(model: str, price: Price | None, provider: str | None) -> Pricin
     named = (each for each, words in _TABLES_NAMES.items() if re.fullmatch(words, prefix))
     prefix = next(named, prefix)
     if rest and any(each.id == prefix for each in providers):
-        return Pricing(prefix, rest[0])
+        return Pricing(prefix, re.sub("^(chat|responses|messages):", "", rest[0]))  # promptfoo's.
     if maker := next((each for each, names in _MAKERS.items() if re.match(names, model)), None):
         return Pricing(maker, model)
     if _RUN_ANYWHERE.match(model):

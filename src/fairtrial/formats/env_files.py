@@ -44,7 +44,7 @@ def load_env_files(folder: Path) -> None:
         except InputError as error:
             _warn(f"{error} No variable is set from it.")
         else:
-            found |= {name: (value, path) for name, value in values.items()}
+            found |= {_settable(name): (_settable(value), path) for name, value in values.items()}
     loaded.clear()
     loaded.update({name: found[name] for name in found.keys() - {*environment, *_NEVER_SET}})
     for name in earlier - loaded.keys():
@@ -101,6 +101,15 @@ def _folders_around(folder: Path) -> list[Path]:
     folders, here = project_folders(folder.resolve()), Path.cwd()
     is_unmarked = len(folders) == 1 and not (folder / ".git").exists()
     return [*folders, here] if is_unmarked and here in folders[0].parents else folders
+
+
+def _settable(text: str) -> str:
+    """Return text that the environment can hold: as UTF-8, if the locale's encoding cannot."""
+    try:
+        os.fsencode(text)
+    except UnicodeEncodeError:
+        return os.fsdecode(text.encode())
+    return text
 
 
 @cache
