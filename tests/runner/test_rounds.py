@@ -232,6 +232,13 @@ def test_only_five_cases_are_confirmed_and_losses_come_first(project):
     assert (changed.looks_broken, changed.looks_fixed) == (("c8", "c9", "c10"), ("c0", "c1", "c2"))
 
 
+def test_a_reason_stays_short_and_within_the_range(project):
+    reason = replay(pairs(losses=39, ties=1), gates=[TOLD]).report.gates[0].reason
+
+    assert "by about 0.975 [0.849, 1.000]" in reason
+    assert reason.endswith("c3, c4 (passed 10 of 10, now 0 of 10), and perhaps 34 more")
+
+
 def in_turn(values):
     """A target that gives each case's values one after another, and then its last."""
     seen = Counter()

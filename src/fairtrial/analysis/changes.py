@@ -62,23 +62,27 @@ class ChangedCases(Frozen):
     examples: tuple[ChangedCase, ...] = ()
     """The first ten cases of each label."""
 
-    def losses_text(self, metric: str) -> Iterator[str]:
-        """Yield a sentence for the cases that a metric shows broken, and one for the suspects."""
-        for label, heading in (("broken", "Broken"), ("looks_broken", "Looks broken")):
-            examples = [each for each in self.examples if each.label == label]
-            named = [each for each in examples if each.metric == metric][:_NAMED_IN_A_REASON]
-            if not named:
-                continue
-            text = f"{heading}: {', '.join(each.case for each in named)}"
-            counts = {
-                f"passed {each.baseline_passes} of {each.baseline_trials}, "
-                f"now {each.passes} of {each.trials}"
-                for each in named
-            }
-            if len(counts) == 1:
-                text += f" ({counts.pop()})"
-            more = len(getattr(self, label)) - len(named)
-            yield f"{text} and {more:,} more" if more else text
+    def losses_text(self, metric: str) -> str | None:
+        """Name the cases that a metric shows broken or, if none is confirmed, that look so."""
+        losses = [
+            each
+            for each in self.examples
+            if each.metric == metric and each.label in ("broken", "looks_broken")
+        ]
+        if not losses:
+            return None
+        named = [each for each in losses if each.label == losses[0].label][:_NAMED_IN_A_REASON]
+        heading = "Broken" if named[0].label == "broken" else "Looks broken"
+        text = f"{heading}: {', '.join(each.case for each in named)}"
+        counts = {
+            f"passed {each.baseline_passes} of {each.baseline_trials}, "
+            f"now {each.passes} of {each.trials}"
+            for each in named
+        }
+        if len(counts) == 1:
+            text += f" ({counts.pop()})"
+        more = len(self.broken) + len(self.looks_broken) - len(named)
+        return f"{text}, and perhaps {more:,} more" if more else text
 
 
 class Split(NamedTuple):

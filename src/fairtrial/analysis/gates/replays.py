@@ -170,6 +170,9 @@ class _Words:
     def __init__(self, reading: _Reading, look: Look) -> None:
         check = reading.check
         assert check.gate.tolerance and check.baseline
+        if None not in (check.scale.low, check.scale.high):  # No change can be larger than that.
+            span = reading.rule.span
+            look = look._replace(low=max(look.low, -span), high=min(look.high, span))
         self._reading, self._look, self._check = reading, look, check
         self._seen, self._baseline = reading.seen.summary(), check.baseline
         self._scale: Scale = check.scale
@@ -289,7 +292,8 @@ class _Words:
         changed = self._check.changed
         if changed is None or changed.baseline != self._baseline.name:
             return ""
-        return "".join(f". {text}" for text in changed.losses_text(self._check.metric))
+        losses = changed.losses_text(self._check.metric)
+        return f". {losses}" if losses else ""
 
     def _is_harm(self) -> bool:
         """Return whether the gate limits a change for the worse, as nearly all do."""
