@@ -127,7 +127,7 @@ def current_meter() -> Meter | None:
 def current_budget() -> CallBudget | None:
     """Return the budget of the innermost meter, if there is a meter."""
     meter = current_meter()
-    return meter and meter.budget
+    return meter.budget if meter else None
 
 
 def timed_out_attempts(outcome: object) -> list[Usage]:
