@@ -24,6 +24,7 @@ test-browser: $(VENV)/.dev
 bench: $(VENV)/.dev
 	$(BIN)/python -m compileall -q src
 	$(BIN)/python -m benchmarks.overhead
+	$(BIN)/python -m benchmarks.capture
 	$(BIN)/python -m benchmarks.field
 
 # Everything that is too slow for CI.

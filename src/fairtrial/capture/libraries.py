@@ -248,7 +248,7 @@ def _aiohttp_reply(response: Any, exchange: "Exchange") -> None:
     if reader.is_eof() or reader.exception():
         exchange.end(reader.exception(), is_whole=reader.is_eof())
     else:
-        reader.__class__ = _aiohttp_reader(type(reader))
+        reader.__class__ = _aiohttp_reader(reader.__class__)
         reader.on_eof(_AiohttpTap(exchange))
 
 

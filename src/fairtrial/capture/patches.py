@@ -83,7 +83,7 @@ class Patches:
             return
         if not self._on_import:
             sys.meta_path.insert(0, self)
-            self.on_release(lambda: self in sys.meta_path and sys.meta_path.remove(self))
+            self.on_release(lambda: sys.meta_path.remove(self) if self in sys.meta_path else None)
         self._on_import[name] = patch
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
