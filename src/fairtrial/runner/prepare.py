@@ -95,7 +95,7 @@ class _Planner:
         self.cached: set[str] = set()
         self.dependencies = Dependencies(project, in_workers=bool(options.executor))
         self.store_path, self.stack = store_path, stack
-        self.base: BaseRecord | None = rescoring and rescoring.base
+        self.base: BaseRecord | None = rescoring.base if rescoring else None
         self.base_of: dict[str, str] = {}
         """For each base variant, the variant that it is the base of."""
 
@@ -315,7 +315,8 @@ class _Planner:
         priced = services.priced or any(target.priced for target in self.targets.values())
         if self.options.max_cost and not priced:
             self.notices.append(
-                "This run calls no priced model, so --max-cost counts only what a target reports."
+                "--max-cost counts only what a target reports, and an app's captured calls to "
+                "models whose price is known."
             )
         return run_record(
             suite,

@@ -153,6 +153,7 @@ def test_renaming_a_suite_does_not_hide_a_change_to_its_model(repo, provider):
         ("{command: [sh, fresh.sh]}", "fresh.sh"),
     ],
 )
+@pytest.mark.slow
 def test_a_new_target_whose_code_is_absent_runs_alone_and_says_so(repo, target, absent):
     commit(repo, {"app.py": saying("old")})
     write(repo, {**suite(target), "fresh.py": saying("new"), "fresh.sh": "echo new"})
@@ -269,6 +270,7 @@ def test_a_folder_outside_git_is_bad_input(repo):
     assert "needs a git repository" in run().err
 
 
+@pytest.mark.slow
 def test_a_shallow_clone_that_lacks_the_base_says_how_to_fetch_it(repo, tmp_path):
     commit(tmp_path / "origin", {**suite("{command: [cat, answer.txt]}"), "answer.txt": "first"})
     for word in ("second", "third"):
@@ -281,3 +283,19 @@ def test_a_shallow_clone_that_lacks_the_base_says_how_to_fetch_it(repo, tmp_path
     assert result.code == 2
     assert "git fetch --unshallow" in result.err
     assert answers() == {"base": {"second"}, "default": {"third"}}
+
+
+def test_the_working_trees_judge_scores_both_sides(repo, provider):
+    def judged(name):
+        judge = f"judge: {{model: openai/{name}, base_url: {provider.url}}}"
+        text = suite(model(provider), judge)["suite.yaml"]
+        return {"suite.yaml": text.replace("exact", "correctness")}
+
+    commit(repo, {"cases.jsonl": CASES, **judged("earlier"), "ask.md": "old {{ input }}"})
+    write(repo, {**judged("later"), "ask.md": "new {{ input }}"})
+
+    run("--case", "c0")
+
+    asked = [each for each in provider.requests if each.body["model"] != "mock"]
+    assert {each.body["model"] for each in asked} == {"later"}
+    assert all(any(f"{side} word0" in str(each.body) for each in asked) for side in ("old", "new"))

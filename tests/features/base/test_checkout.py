@@ -39,6 +39,7 @@ def test_a_base_that_writes_sees_ignored_files_and_harms_nothing(repo, tmp_path)
     assert list((tmp_path / "temporary").iterdir()) == []
 
 
+@pytest.mark.slow
 def test_data_too_large_to_copy_is_linked_and_the_report_says_so(repo, monkeypatch):
     monkeypatch.setattr(ignored, "MOST_BYTES", 3)
     commit(repo, suite("{command: [cat, index/data]}"))
@@ -49,6 +50,7 @@ def test_data_too_large_to_copy_is_linked_and_the_report_says_so(repo, monkeypat
     assert (repo / "index/data").read_text() == "indexed"
 
 
+@pytest.mark.slow
 def test_a_tracked_env_file_is_the_bases_own(repo, monkeypatch):
     app = "import os\ndef answer(text):\n    return os.environ['TONE']"
     commit(repo, {**suite(FUNCTION), "app.py": app, ".env": "TONE=old", ".gitignore": ""})
@@ -61,6 +63,7 @@ def test_a_tracked_env_file_is_the_bases_own(repo, monkeypatch):
     assert answers() == {"base": {"old"}, "default": {"new"}}
 
 
+@pytest.mark.slow
 def test_a_submodule_is_at_the_bases_commit(repo, tmp_path):
     commit(tmp_path / "library", {"answer.txt": "old"})
     commit(repo, suite("{command: [cat, library/answer.txt]}"))
@@ -73,6 +76,7 @@ def test_a_submodule_is_at_the_bases_commit(repo, tmp_path):
     assert answers() == {"base": {"old"}, "default": {"new"}}
 
 
+@pytest.mark.slow
 def test_a_linked_worktree_and_a_git_hooks_variables_do_no_harm(repo, tmp_path, monkeypatch):
     commit(repo, {**suite("{command: [cat, answer.txt]}"), "answer.txt": "old"})
     git(repo, "worktree", "add", "-q", tmp_path / "linked")
@@ -91,6 +95,7 @@ def test_a_linked_worktree_and_a_git_hooks_variables_do_no_harm(repo, tmp_path, 
 @pytest.mark.parametrize(
     "command", ["[sh, dist/app.sh]", "[sh, start.sh]", "[sh, -c, '. dist/app.sh']"]
 )
+@pytest.mark.slow
 def test_a_built_file_needs_a_setup_that_makes_the_bases_own(repo, command):
     target = f"{{command: {command}}}"
     commit(repo, {**suite(target), "source.txt": "echo old", "start.sh": "sh dist/app.sh"})
@@ -121,6 +126,7 @@ def test_a_setup_that_fails_shows_its_output(repo):
 
 
 @pytest.mark.skipif(not shutil.which("node"), reason="needs Node")
+@pytest.mark.slow
 def test_a_workspace_package_in_node_modules_is_the_bases_own(repo):
     app = "console.log(require('@shop/core') + require('other'))"
     core = "packages/core/index.js"
@@ -142,10 +148,18 @@ def test_a_workspace_package_in_node_modules_is_the_bases_own(repo):
         ("[docker, run, shop]", "`docker` runs what was built or started from the change"),
         (f"[{sys.executable}, -I, app.py]", "with `-I`, nothing can keep Python"),
         ("[sh, full.sh]", "full.sh names the working tree by its full path"),
+        ("[linked]", "`linked` is a link to the change's tool"),
+        ("[isolated]", "with `-E`, nothing can keep Python"),
+        ("[shop]", "`shop` runs what was built or started from the change"),
     ],
 )
-def test_a_command_that_would_run_the_change_is_refused(repo, command, said):
-    files = {"app.py": "", "full.sh": f"cat {repo}/app.py"}
+def test_a_command_that_would_run_the_change_is_refused(repo, tmp_path, monkeypatch, command, said):
+    files = {"app.py": "", "full.sh": f"cat {repo}/app.py", "go.mod": "module a.org/shop"}
+    write(tmp_path, {"bin/isolated": "#!/usr/bin/python3 -E", "bin/shop": "", "repo/tool": ""})
+    (tmp_path / "bin/linked").symlink_to(repo / "tool")
+    for program in (tmp_path / "bin").iterdir():
+        program.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}{os.pathsep}{os.environ['PATH']}")
     commit(repo, {**suite(f"{{command: {command}}}"), **files})
     write(repo, {"app.py": "print()"})
 

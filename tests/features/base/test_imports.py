@@ -5,6 +5,7 @@ import os
 import shutil
 import site
 import subprocess
+import sys
 import sysconfig
 import venv
 import zipfile
@@ -62,6 +63,7 @@ def install(kind, source, library):
 
 @pytest.mark.parametrize("is_namespace", [False, True])
 @pytest.mark.parametrize("kind", ["path", "finder", "link", "copy"])
+@pytest.mark.slow
 def test_a_command_imports_the_bases_package(repo, kind, is_namespace):
     _, library = environment(repo / ".venv")
     files = {"pyproject.toml": "", "src/shop/core.py": "print('old')"}
@@ -92,6 +94,7 @@ def test_a_function_imports_the_bases_package_from_a_suite_in_a_subfolder(repo, 
     assert answers() == {"base": {"old"}, "default": {"new"}}
 
 
+@pytest.mark.slow
 def test_a_module_that_only_the_change_has_is_not_found(repo):
     _, library = environment(repo / ".venv")
     code = "try:\n    import shop\n    print('found')\nexcept ImportError:\n    print('not found')"
@@ -122,6 +125,7 @@ def test_a_base_that_opens_a_changed_file_by_its_full_path_stops_the_run(repo):
     assert f"it opens {repo / 'prompt.txt'} in the working tree" in result.err
 
 
+@pytest.mark.slow
 def test_paths_in_variables_lead_to_the_base_and_the_changes_own_variables_do_not(
     repo, monkeypatch
 ):
@@ -144,6 +148,7 @@ def test_paths_in_variables_lead_to_the_base_and_the_changes_own_variables_do_no
     assert answers() == {"base": {"old1"}, "default": {"new2"}}
 
 
+@pytest.mark.slow
 def test_a_function_from_outside_the_repository_is_not_compared_with_itself(repo):
     commit(repo, suite("{function: 'textwrap:dedent'}"))
     write(repo, {"new.txt": ""})
@@ -152,6 +157,24 @@ def test_a_function_from_outside_the_repository_is_not_compared_with_itself(repo
 
     assert result.code == 2
     assert "runs no code from the repository" in result.err
+
+
+@pytest.mark.parametrize("built", ["words.py", "words/__init__.py"])
+@pytest.mark.slow
+def test_an_ignored_module_is_taken_to_be_built_unless_it_holds_settings(repo, built):
+    app = "import local_settings, words\nprint(local_settings.A + words.WORD)"
+    target = f"{{command: [{sys.executable}, app.py]}}"
+    commit(repo, {**suite(target), "app.py": app, "source.txt": "WORD = 'old'"})
+    write(repo, {".git/info/exclude": "words*\nlocal_settings.py", "local_settings.py": "A = 'a '"})
+    write(repo, {"source.txt": "WORD = 'new'", built: "WORD = 'new'"})
+
+    refused = run("--limit", 1)
+    write(repo, suite(target, f"base_setup: cp source.txt {built}"))
+    run("--limit", 1)
+
+    assert refused.code == 2
+    assert f"it imports {built}, which git ignores" in refused.err
+    assert answers() == {"base": {"a old"}, "default": {"a new"}}
 
 
 def wheel(folder, version):

@@ -59,6 +59,7 @@ def test_a_script_is_imported_only_if_that_would_not_run_it(repo, guard):
         assert "would run the whole script" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_cached_base_is_reused_across_edits_until_what_it_reads_changes(
     repo, tmp_path, monkeypatch
 ):
@@ -80,6 +81,7 @@ def test_a_cached_base_is_reused_across_edits_until_what_it_reads_changes(
     assert answers() == {"base": {"old?!"}, "default": {"fourth?!"}}
 
 
+@pytest.mark.slow
 def test_a_models_tools_are_the_bases_and_its_calls_keep_to_the_cap(repo, provider):
     price = "{input: 1000000, output: 0}"
     target = f"{{model: openai/mock, base_url: {provider.url}, price: {price}, tools: [t.py:look]}}"
@@ -119,6 +121,7 @@ def test_the_calls_of_the_bases_function_are_captured(repo, provider):
     ]
 
 
+@pytest.mark.slow
 def test_a_base_can_neither_end_its_process_nor_print_into_the_report(repo):
     app = (
         "import os\nprint('noise')\ndef answer(text):\n    os.system('echo noise')\n    os._exit(0)"
@@ -131,6 +134,7 @@ def test_a_base_can_neither_end_its_process_nor_print_into_the_report(repo):
     assert (result.code, result.json["stopped"]) == (3, None)
 
 
+@pytest.mark.slow
 def test_a_base_whose_process_dies_stops_the_run(repo):
     app = "import os\ndef answer(text):\n    os.kill(os.getpid(), 9)"
     commit(repo, {**suite(FUNCTION), "app.py": app})

@@ -129,10 +129,11 @@ class Bases:
             path = self._checkout.in_base(self._folder / settings.answers.path)
             return StoredAnswers(answers=settings.answers.model_copy(update={"path": path}))
         register_secrets_in(settings, "the base's suite")
+        is_cached = getattr(self._variants[name], "cache", False)
         moved = relocated(settings, self._checkout, self._folder, self._environment)
         try:
             if self._needs_process(settings):
-                return self._open_in_processes(moved, folder)
+                return self._open_in_processes(moved, folder, is_cached=is_cached)
             target = open_target(moved, folder, self._concurrency)
         except InputError as error:
             if name in self._borrowed and (lack := re.match(r'"(.+)" has no "(\w+)"', str(error))):
@@ -169,7 +170,7 @@ class Bases:
     def _earlier_suite(self) -> Suite | None:
         """Return the suite as it is at the base, if it is there."""
         path = self._suite.path
-        name = path and self._checkout.name_of(self._folder / path.name)
+        name = self._checkout.name_of(self._folder / path.name) if path else None
         if name is None:
             return None
         if name not in self._checkout.files:
@@ -285,7 +286,9 @@ class Bases:
             functions_of(settings) or commands_of(settings) or changed_env_files(self._checkout)
         )
 
-    def _open_in_processes(self, settings: TargetSettings, folder: Path) -> Target:
+    def _open_in_processes(
+        self, settings: TargetSettings, folder: Path, *, is_cached: bool
+    ) -> Target:
         """Start as many processes as the change has, so that their times can be compared."""
         checkout, environment = self._checkout, self._environment
         assert environment is not None
@@ -299,7 +302,7 @@ class Bases:
             self._stack.callback(processes[-1].close)
         first, *_ = [each.open(settings, folder, self._concurrency) for each in processes]
         code = [checkout.commit, first.fingerprint, environment.setup]
-        salt = fingerprint([first.cache_salt, environment.cache_salt()]) if settings.cache else ""
+        salt = fingerprint([first.cache_salt, environment.cache_salt()]) if is_cached else ""
         opened = first._replace(fingerprint=fingerprint(code))
         return self._target(system_of(checkout, processes), opened, salt)
 
@@ -310,7 +313,8 @@ class Bases:
             role: dataclasses.replace(each, path=each.path and self._as_written(each.path))
             for role, each in opened.prompts.items()
         }
-        return Target(system, **facts | {"cache_salt": salt})
+        facts["cache_salt"] = salt
+        return Target(system, **facts)
 
     def _as_written(self, path: Path) -> Path:
         """Return the path that a prompt's file has in the working tree."""

@@ -97,8 +97,8 @@ class Environment:
             self.variables["UV_NO_SYNC"] = "1"
         self._write_guard()
 
-    def refused_file(self) -> str | None:
-        """Return the changed file that one of the base's processes tried to open, if any."""
+    def refusal(self) -> str | None:
+        """Return why the guard refused one of the base's processes, if it did."""
         with suppress(OSError):
             listed = (self.guard_folder / guard.REFUSED_FILE).read_bytes()
             return os.fsdecode(listed.partition(b"\n")[0])
@@ -172,12 +172,24 @@ class Environment:
             for project in dict.fromkeys([checkout.tree, *projects])
             for inner in ("", "src", "lib", "python")
         )
+        inits = (PurePosixPath(name) for name in checkout.files if name.endswith("/__init__.py"))
+        packages = {each.parent for each in inits}
+        # A build that the suite gives has had its chance, and may rightly leave a module out.
+        built = self.ignored.built if self.setup in ((), AUTO) else []
         settings = {
             "root": checkout.root,
             "tree": checkout.tree,
             "scratch": checkout.scratch,
             "kept": self._kept,
             "sources": list(filter(Path.is_dir, sources)),
+            "roots": sorted(
+                {checkout.tree / top for each in packages if (top := each.parent) not in packages}
+            ),
+            "built": {
+                _module_path(checkout.in_base(path)): checkout.name_of(path)
+                for path in built
+                if path.suffix in (".py", ".so", ".pyd") and not checkout.in_base(path).exists()
+            },
             "projects": sorted(set(dependencies.project_names(checkout))),
             "changed": [
                 path
@@ -190,6 +202,12 @@ class Environment:
         (self.guard_folder / guard.SETTINGS_FILE).write_text(json.dumps(settings, default=str))
         paths = (str(self.guard_folder), self.variables.get("PYTHONPATH"))
         self.variables["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+
+
+def _module_path(file: Path) -> str:
+    """Return the path that `import` looks for: a module's file without endings, or its package."""
+    name = file.name.partition(".")[0]
+    return str(file.parent if name == "__init__" else file.with_name(name or file.name))
 
 
 def _without_env_files(variables: dict[str, str], checkout: Checkout) -> dict[str, str]:

@@ -43,6 +43,10 @@ class Guard:
         """The folders in the working tree that are not the change: environments and Fairtrial."""
         self._sources: list[str] = settings["sources"]
         """The base's folders that hold top-level packages."""
+        self._roots: list[str] = settings["roots"]
+        """Every folder of the base that holds a package."""
+        self._built: dict[str, str] = settings["built"]
+        """The ignored modules that the base lacks, by their path there without an ending."""
         self._projects: list[str] = settings["projects"]
         self._changed = frozenset(settings["changed"])
         self._refused = folder / REFUSED_FILE
@@ -64,8 +68,11 @@ class Guard:
     ) -> ModuleSpec | None:
         """Return the module that the other finders give, or the base's in place of the change's."""
         spec = self._ask_others(name, path, target)
+        if spec is None or not spec.has_location:
+            for folder in sys.path if path is None else path:
+                self._check_not_built(Path(self.moved(folder), name.rpartition(".")[2]))
         if spec is None:
-            spec = self._in_sources(name, self._tree)
+            spec = _search(name, self._sources, self._tree)
             return spec if spec and spec.has_location else None
         if not spec.has_location or spec.origin is None:
             folders = list(spec.submodule_search_locations or ())
@@ -75,11 +82,13 @@ class Guard:
         if (near := self.moved(spec.origin)) != spec.origin:
             if Path(near).is_file():
                 return spec_from_file_location(name, near)
+            stem = Path(near).name.partition(".")[0]
+            self._check_not_built(Path(near).parent / stem.removesuffix("__init__"))
         elif (project := self._project_that_installed(spec.origin)) is not None:
             near = project
         else:
             return spec
-        if spec := self._in_sources(name, near):
+        if spec := _search(name, [*self._sources, *self._roots], near):
             return spec
         raise ModuleNotFoundError(f"No module named {name!r}", name=name)
 
@@ -88,9 +97,23 @@ class Guard:
         if event == "open" and not isinstance(arguments[0], int):
             path = os.path.realpath(os.fsdecode(arguments[0]))
             if path in self._changed:
-                with self._refused.open("ab") as file:
-                    file.write(os.fsencode(path) + b"\n")
-                raise PermissionError(f"the base may not open the change's {path}")
+                self._refuse(
+                    f"it opens {path} in the working tree, which has changed. Have the code find "
+                    "that file from its own folder or the working folder, and not by its full path."
+                )
+
+    def _check_not_built(self, module: Path) -> None:
+        if self._built and (name := self._built.get(os.path.abspath(module))):  # noqa: PTH100
+            self._refuse(
+                f"it imports {name}, which git ignores, and the working tree's is the change's. "
+                "Give the suite `base_setup: COMMAND` to build the base's own."
+            )
+
+    def _refuse(self, why: str) -> None:
+        """Raise an error, and tell the run too, since the base's code may swallow the error."""
+        with self._refused.open("ab") as file:
+            file.write(os.fsencode(why) + b"\n")
+        raise PermissionError(why)
 
     def _ask_others(self, name: str, path: Sequence[str] | None, target: Any) -> ModuleSpec | None:
         # A finder that wraps the others, as tracing libraries do, asks this one in its turn.
@@ -106,12 +129,6 @@ class Guard:
         finally:
             self._asking.discard(asking)
         return None
-
-    def _in_sources(self, name: str, near: str) -> ModuleSpec | None:
-        """Look for a module in the base's projects, from the one that is nearest to a path."""
-        nearest = sorted(self._sources, key=lambda each: -len(os.path.commonpath([each, near])))
-        packages = name.split(".")[:-1]
-        return PathFinder.find_spec(name, [str(Path(each, *packages)) for each in nearest])
 
     def _project_that_installed(self, file: str) -> str | None:
         """Return the base's project folder, if a file is an installed copy of the change's."""
@@ -141,6 +158,13 @@ class Guard:
             except (OSError, ValueError):
                 continue
         return copies
+
+
+def _search(name: str, folders: list[str], near: str) -> ModuleSpec | None:
+    """Look for a module under some folders, from the one that is nearest to a path."""
+    nearest = sorted(folders, key=lambda each: -len(os.path.commonpath([each, near])))
+    packages = name.split(".")[:-1]
+    return PathFinder.find_spec(name, [str(Path(each, *packages)) for each in nearest])
 
 
 def _folder_of(url: str) -> str:

@@ -5,6 +5,7 @@ data that is too large to copy, are linked.
 """
 
 import os
+import re
 import shutil
 import stat
 from collections.abc import Iterator
@@ -26,6 +27,7 @@ _COMPILED = (
 )
 _BUILD_FOLDERS = ("build", "dist", "out", "target", ".next")
 _CACHES = ("__pycache__", ".fairtrial", ".git", ".tox", ".nox", ".pytest_cache", ".mypy_cache")
+_SETTINGS = re.compile("setting|conf|secret|credential|key|local|env|version", re.IGNORECASE)
 _EXECUTABLE_STARTS = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe", b"#!")
 
 
@@ -39,6 +41,8 @@ class IgnoredFiles:
     def __init__(self, checkout: Checkout) -> None:
         self.environments: list[Path] = []
         """The Python environments in the working tree, which `link_installed` links."""
+        self.built: list[Path] = []
+        """The ignored code in the working tree, which the base is not given."""
         self.linked: list[str] = []
         """The data that was too large to copy."""
         self._checkout = checkout
@@ -104,7 +108,9 @@ class IgnoredFiles:
         elif path.is_symlink():
             yield path
         elif not path.is_dir():
-            if path.is_file() and not is_built(path, self._checkout):
+            if is_built(path, self._checkout):
+                self.built.append(path)
+            elif path.is_file():
                 yield path
         elif not (path.name == "target" and os.path.lexists(path / "CACHEDIR.TAG")):
             yield path
@@ -153,15 +159,14 @@ class IgnoredFiles:
 def is_built(path: Path, checkout: Checkout) -> bool:
     """Return whether an ignored file is code that a build is likely to have made.
 
-    A lone ignored script, such as `local_settings.py`, is taken to be the user's settings.
+    A script with a name such as `local_settings.py` is taken to be the user's own.
     """
     if path.suffix in _COMPILED:
         return True
     if path.suffix in SCRIPT_ENDINGS:
-        is_alone = checkout.name_of(path) in checkout.ignored
-        sources = (path.with_suffix(ending) for ending in (".ts", ".tsx", ".coffee"))
-        return not is_alone or any(each != path and each.exists() for each in sources)
-    if not os.access(path, os.X_OK):
+        is_output = not set(_BUILD_FOLDERS).isdisjoint(path.relative_to(checkout.root).parts)
+        return is_output or not _SETTINGS.search(path.stem)
+    if not (path.is_file() and os.access(path, os.X_OK)):
         return False
     with suppress(OSError), path.open("rb") as file:
         return file.read(4).startswith(_EXECUTABLE_STARTS)

@@ -105,11 +105,8 @@ class BaseProcess:
         return trace
 
     def refuse_mixed_code(self) -> None:
-        if file := self._environment.refused_file():
-            raise InputError(
-                f"it opens {file} in the working tree, which has changed. Have the code find that "
-                "file from its own folder or the working folder, and not by its full path."
-            )
+        if refusal := self._environment.refusal():
+            raise InputError(refusal)
 
     def close(self) -> None:
         """Let the process end its trials' commands, and kill it if it does not end soon."""

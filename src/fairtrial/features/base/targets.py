@@ -35,6 +35,7 @@ _PYTHON = re.compile(r"python[\d.]*(\.exe)?$")
 _ISOLATING = re.compile(r"-[bBdOqPsuvx]*[EIS][A-Za-z]*$")
 _PATH_LIKE = re.compile(r"[\w.@+-]+(?:/[\w.@+-]+)+|[\w@+-]+\.\w+")
 _MOST_READ_BYTES = 2**18
+_LAUNCHER_LENGTH = 512
 
 
 def functions_of(settings: TargetSettings) -> list[Any]:
@@ -57,14 +58,17 @@ def commands_of(settings: TargetSettings) -> list[tuple[str, ...]]:
 def _tools_of(settings: TargetSettings) -> list[Any]:
     if not isinstance(settings, ModelTargetSettings):
         return []
-    return [tool for agent in (settings, *settings.sub_agents.values()) for tool in agent.tools]
+    return [
+        *settings.tools,
+        *(tool for each in settings.sub_agents.values() for tool in each.tools),
+    ]
 
 
 def _prompts_of(settings: TargetSettings) -> list[str]:
     if not isinstance(settings, ModelTargetSettings):
         return []
-    agents = (settings, *settings.sub_agents.values())
-    return [each for each in (settings.prompt, *(agent.system for agent in agents)) if each]
+    systems = (agent.system for agent in settings.sub_agents.values())
+    return [each for each in (settings.prompt, settings.system, *systems) if each]
 
 
 def runs_only_python(settings: TargetSettings) -> bool:
@@ -123,8 +127,11 @@ class Sources:
 
     def _check_command(self, words: tuple[str, ...], *, has_setup: bool) -> None:
         root, program = self._checkout.root, Path(words[0]).name
-        flags = [word for word in words[1:3] if _ISOLATING.match(word)]
-        if _PYTHON.search(program) and flags:
+        on_path = Path(shutil.which(words[0]) or self._folder / words[0]).absolute()
+        found, start = on_path.resolve(), _start_of(on_path)
+        launcher = start.partition("\n")[0].split() if start.startswith("#!") else words
+        flags = [word for word in launcher[1:3] if _ISOLATING.match(word)]
+        if _PYTHON.search(launcher[0]) and flags:
             raise InputError(
                 f"with `{flags[0]}`, nothing can keep Python from importing the change. Remove it."
             )
@@ -134,11 +141,20 @@ class Sources:
                     f"{name} names the working tree by its full path, {root}, and would run the "
                     "change. Use paths from the script's own folder."
                 )
-        found = Path(shutil.which(words[0]) or words[0]).resolve()
-        if has_setup or self._checkout.name_of(found) or any(self._names(words[:1], exist=True)):
+        if self._checkout.name_of(on_path.parent.resolve()) or any(
+            self._names(words[:1], exist=True)
+        ):
+            return
+        linked = self._checkout.name_of(found)
+        if linked and not any(map(is_python_environment, found.parents)):
+            raise InputError(
+                f"`{program}` is a link to the change's {linked}. Name that file in the command."
+            )
+        if has_setup:
             return
         is_own = program.replace("-", "_") in project_names(self._checkout)
-        if program in _CLIENTS or (is_own and not re.match(r"#!.*(python|/sh)", _start_of(found))):
+        is_guarded = re.search("python|pyenv", start[:_LAUNCHER_LENGTH])
+        if program in _CLIENTS or (is_own and not is_guarded):
             raise InputError(
                 f"`{program}` runs what was built or started from the change, which would be "
                 "compared with itself. Run the code from the repository, or give the suite "

@@ -8,7 +8,7 @@ import os
 import pickle
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack, nullcontext, suppress
 from pathlib import Path
 from typing import IO, NamedTuple, NoReturn
@@ -43,7 +43,7 @@ class Opened(NamedTuple):
     """The facts about a target that the run's process needs."""
 
     fingerprint: str
-    prompts: dict[str, Prompt]
+    prompts: Mapping[str, Prompt]
     reads: frozenset[str]
     gives: frozenset[str] | None
     model: str | None
@@ -52,8 +52,7 @@ class Opened(NamedTuple):
 
     @classmethod
     def of(cls, target: Target) -> "Opened":
-        facts = {name: getattr(target, name) for name in cls._fields}
-        return cls(**facts | {"prompts": dict(target.prompts)})
+        return cls(*(getattr(target, name) for name in cls._fields))
 
 
 def send_on(stream: IO[bytes], message: bytes) -> None:
