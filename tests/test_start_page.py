@@ -75,5 +75,6 @@ def test_each_command_of_start_here_prints_what_the_page_shows(follow):
     assert Path("report.md").read_text("utf-8").startswith("### FAIL")
 
 
+@pytest.mark.slow
 def test_each_command_of_deciding_prints_what_the_page_shows(follow):
     follow("deciding.md")

@@ -89,7 +89,9 @@ class GitHub:
         """Write a `pull_request` event into a folder, and return the variables of its job."""
         head = {"sha": "c0ffee1" * 5, "repo": {"full_name": "mona/shop" if fork else REPOSITORY}}
         event = {"number": NUMBER, "head": head, "base": {"repo": {"full_name": REPOSITORY}}}
-        write(folder, {"event.json": json.dumps({"pull_request": event}), "summary": ""})
+        write(
+            folder, {"event.json": json.dumps({"pull_request": event}), "summary": "", "path": ""}
+        )
         self.is_read_only = fork
         return {
             "GITHUB_ACTIONS": "true",
@@ -97,11 +99,11 @@ class GitHub:
             "GITHUB_API_URL": self.url,
             "GITHUB_BASE_REF": "main",
             "GITHUB_EVENT_PATH": str(folder / "event.json"),
+            "GITHUB_PATH": str(folder / "path"),
             "GITHUB_REPOSITORY": REPOSITORY,
             "GITHUB_RUN_ID": "42",
             "GITHUB_SERVER_URL": "https://github.com",
             "GITHUB_STEP_SUMMARY": str(folder / "summary"),
-            "RUNNER_TEMP": str(folder),
         }
 
     def _reply(self, method, target, headers, data):
@@ -208,10 +210,11 @@ def run_job(checkout, variables, *, secrets=None, programs=None):
             name: re.sub(r"\$\{\{ (.*?) \}\}", lambda found: values.get(found[1], ""), value)
             for name, value in step.get("env", {}).items()
         }
+        added = Path(variables["GITHUB_PATH"]).read_text("utf-8").splitlines()
         done = subprocess.run(
             ["bash", "-e", "-c", step["run"]],
             cwd=folder,
-            env={**os.environ, **variables, **own, "PATH": path},
+            env={**os.environ, **variables, **own, "PATH": os.pathsep.join([*added, path])},
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
         )

@@ -117,6 +117,7 @@ def test_broken_cases_block_and_a_harmless_change_then_turns_the_same_comment(
     (body,) = github.bodies
     shown = body.partition("<details>")[0]
     assert all(part in shown for part in ("### FAIL", "q17", "q47", "` 18 `", "no idea", "Cost"))
+    assert "  assistant  #\\#[error]no idea" in broken.logs["Report"]
     assert "worse than main" in shown
     assert broken.logs["Report"].count("  reference  ") == 4
     assert commands_in(broken.log) == [("remove-matcher", "")]
@@ -147,6 +148,7 @@ def test_a_gated_metric_that_is_an_error_on_every_case_blocks(project, github, p
     assert "invalid literal" in job.logs["Report"]
 
 
+@pytest.mark.slow
 def test_breaking_the_agent_of_the_example_blocks(project, github, pull_request, monkeypatch):
     suite = (ROOT / "examples/pr-check/suite.yaml").read_text("utf-8")
     write(project, {"suite.yaml": suite})
@@ -177,6 +179,7 @@ def test_a_fork_is_not_passed_for_answering_nothing_on_both_sides(project, githu
     assert "NO VERDICT" in job.summary
 
 
+@pytest.mark.slow
 def test_a_fork_is_evaluated_if_the_suite_needs_no_secret(project, github, pull_request):
     write(project, {"app.py": ADDS})
     write_suite(project, sums(100), target={"function": "app.py:answer"})

@@ -15,6 +15,7 @@ from tests.support.skipping import lacking
 from tests.support.suites import sums, write_suite
 
 FUNCTION = {"function": "app.py:answer"}
+EVALS = '\ndocs = ["sphinx"]\nevals = ["fairtrial"]'
 PROJECT = '[project]\nname = "shop"\ndependencies = ["fairtrial @ git+https://example.com/f"]\n'
 
 
@@ -64,7 +65,15 @@ def test_the_workflow_passes_actionlint_and_is_short(project, target):
         ({"pyproject.toml": '[project]\nname = "shop"'}, ["pip install -e ."], "pyproject.toml"),
         ({"pyproject.toml": "[tool.ruff]", "requirements.txt": "fairtrial"}, ["-r req"], None),
         ({"pyproject.toml": PROJECT, "requirements.txt": ""}, ["-r req", "-e ."], None),
-        ({"uv.lock": 'name = "fairtrial"'}, ["install uv", "uv export", "locked.txt"], None),
+        ({"requirements.txt": "", "requirements-dev.txt": "fairtrial"}, ["s.txt", "-dev"], None),
+        ({"pyproject.toml": f"[project.optional-dependencies]{EVALS}"}, ["-e '.[evals]'"], None),
+        ({"pyproject.toml": f"[dependency-groups]{EVALS}"}, ["upgrade", "--group evals"], None),
+        ({"uv.lock": "", "pyproject.toml": PROJECT}, ["install uv", "sync", "GITHUB_PATH"], None),
+        (
+            {"uv.lock": "", "pyproject.toml": f"[dependency-groups]{EVALS}"},
+            ["install uv", "uv sync --frozen --group evals", "GITHUB_PATH"],
+            None,
+        ),
     ],
 )
 def test_the_project_is_installed_its_own_way(project, files, commands, listing):
@@ -75,6 +84,19 @@ def test_the_project_is_installed_its_own_way(project, files, commands, listing)
     lines = steps_of(project)["Install"]["run"].splitlines()
     assert all(part in line for part, line in zip(commands, lines, strict=True))
     assert f"URL` in {listing}" in said if listing else "PyPI" not in said
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_files_that_were_saved_on_windows_are_read(project, encoding):
+    write_suite(project, sums(1), target=FUNCTION)
+    files = {"requirements.txt": "fairtrial", ".env": "ZAI_API_KEY=1", ".python-version": "3.13"}
+    for name, line in files.items():
+        (project / name).write_bytes(f"{line}\r\n# café\r\n".encode(encoding))
+
+    said = fairtrial("init", "--ci", "github").out
+
+    assert ("PyPI" in said, "Add ZAI_API_KEY to" in said) == (False, True)
+    assert 'python-version: "3.13"' in (project / WORKFLOW).read_text()
 
 
 def test_fairtrial_is_installed_from_where_it_came_but_without_the_login(project, installed_from):

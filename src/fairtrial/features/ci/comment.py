@@ -10,7 +10,7 @@ from urllib.parse import quote
 from fairtrial.analysis.report import Report
 from fairtrial.core.case import Trial
 from fairtrial.features.ci.github import PullRequest, log_url
-from fairtrial.render.blocks import Line, Section
+from fairtrial.render.blocks import Card, Line, Section
 from fairtrial.render.markdown import markdown, run_markdown
 from fairtrial.render.trials import transcript_card, trial_card
 from fairtrial.store.store import Store
@@ -75,7 +75,10 @@ def failing_transcripts(run: StoredRun, report: Report) -> Iterator[Section]:
     """Yield one failing trial of each of the change's cases, with the broken cases first."""
     trials = _one_failure_a_case(run, report)
     for trial in itertools.islice(trials, MOST_TRANSCRIPTS):
-        yield [transcript_card(trial), trial_card(trial, report.scales)]
+        said = transcript_card(trial)
+        told = {"input", "answer", trial.trace.status}
+        judged = [each for each in trial_card(trial, report.scales).lines if each.label not in told]
+        yield [Card(said.title, [*said.lines, *judged])]
     if next(trials, None):
         command = f"fairtrial show {run.id} --failures --transcript"
         yield [Line(f"For the rest, download the job's store and run: {command}", "quiet")]

@@ -65,18 +65,20 @@ def plan_workflow(suite_path: Path) -> Workflow:
     kinds = {kind_of(each) for each in suite.named_variants.values()} if suite else {"function"}
     has_base = bool(kinds) and not kinds & {"http", None}
     secrets = _secrets(suite, project, runs_code=bool(kinds - {"model", "http", None}))
-    install = list(_install_commands(project))
+    listing = _listing_of_fairtrial(project)
+    install = list(_install_commands(project, listing))
 
     next_steps = []
-    if not _LISTS_FAIRTRIAL.search(_dependency_text(project)):
+    if listing is None:
         if source := _own_source():
-            install.append(f"pip install {shlex.quote(source)}")
+            pip = "uv pip" if "uv.lock" in _python_files(project) else "pip"
+            install.append(f"{pip} install {shlex.quote(source)}")
         else:
             if not install:
                 install.append(_FROM_REQUIREMENTS)
-            listing = "requirements.txt" if _FROM_REQUIREMENTS in install else "pyproject.toml"
+            file = "requirements.txt" if _FROM_REQUIREMENTS in install else "pyproject.toml"
             next_steps.append(
-                f"List `fairtrial @ git+URL` in {listing}, since Fairtrial is not on PyPI."
+                f"List `fairtrial @ git+URL` in {file}, since Fairtrial is not on PyPI."
             )
     if kinds & {"command", "acp"} and (project / "package-lock.json").exists():
         install.append("npm ci")
@@ -106,14 +108,14 @@ def plan_workflow(suite_path: Path) -> Workflow:
 
 def _template() -> jinja2.Template:
     """Return the template, whose own delimiters leave GitHub's `${{ }}` alone."""
-    return jinja2.Template(
-        _TEMPLATE.read_text(encoding="utf-8"),
+    environment = jinja2.Environment(
         variable_start_string="<<",
         variable_end_string=">>",
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
+    return environment.from_string(_TEMPLATE.read_text(encoding="utf-8"))
 
 
 def _python_files(folder: Path) -> list[str]:
@@ -128,16 +130,25 @@ def _text_of(path: Path) -> str:
     return data.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace")
 
 
-def _dependency_text(project: Path) -> str:
-    """Return the text of the files whose packages the workflow installs."""
-    if (project / "uv.lock").is_file():
-        return _text_of(project / "uv.lock")
-    texts = [_text_of(project / name) for name in ("requirements.txt", "setup.py")]
+def _listing_of_fairtrial(project: Path) -> tuple[str, str] | None:
+    """Return the kind and name of the place that lists Fairtrial, such as `("extra", "dev")`."""
     settings = _pyproject(project)
-    poetry = settings.get("tool", {}).get("poetry", {})
-    for table in (settings.get("project", {}), poetry):
-        texts += map(str, table.get("dependencies", ()))
-    return "\n".join(texts)
+    own, poetry = settings.get("project", {}), settings.get("tool", {}).get("poetry", {})
+    usual = [*own.get("dependencies", ()), *poetry.get("dependencies", ())]
+    places = {("usual", ""): usual}
+    for kind, table in (
+        ("group", settings.get("dependency-groups", {})),
+        ("extra", own.get("optional-dependencies", {})),
+    ):
+        places |= {(kind, name): listed for name, listed in table.items()}
+    if "uv.lock" not in _python_files(project):
+        usual += [_text_of(project / name) for name in ("requirements.txt", "setup.py")]
+        for path in sorted([*project.glob("*requirements*.txt"), *project.glob("requirements/*")]):
+            places["file", path.relative_to(project).as_posix()] = [_text_of(path)]
+    for place, listed in places.items():
+        if _LISTS_FAIRTRIAL.search("\n".join(map(str, listed))):
+            return place
+    return None
 
 
 def _pyproject(project: Path) -> dict[str, Any]:
@@ -148,18 +159,25 @@ def _pyproject(project: Path) -> dict[str, Any]:
         raise InputError(f"this is not valid TOML ({error}). Correct it.", str(path)) from None
 
 
-def _install_commands(project: Path) -> Iterator[str]:
+def _install_commands(project: Path, listing: tuple[str, str] | None) -> Iterator[str]:
+    """Yield the commands that install the project, with the part of it that lists Fairtrial."""
     files = _python_files(project)
+    kind, name = listing or ("usual", "")
     if "uv.lock" in files:
         yield "pip install uv"
-        yield 'uv export --frozen --no-hashes --quiet --output-file "$RUNNER_TEMP/locked.txt"'
-        yield 'pip install -r "$RUNNER_TEMP/locked.txt"'
+        yield "uv sync --frozen" + (f" --{kind} {shlex.quote(name)}" if name else "")
+        yield 'echo "$PWD/.venv/bin" >> "$GITHUB_PATH"'
         return
     if "requirements.txt" in files:
         yield _FROM_REQUIREMENTS
     # A pyproject.toml may hold nothing but the settings of tools.
     if "setup.py" in files or _pyproject(project).keys() & {"project", "build-system"}:
-        yield "pip install -e ."
+        yield "pip install -e " + (shlex.quote(f".[{name}]") if kind == "extra" else ".")
+    if kind == "group":
+        yield "pip install --upgrade pip"  # Groups need pip 25.1.
+        yield f"pip install --group {shlex.quote(name)}"
+    if kind == "file":
+        yield f"pip install -r {shlex.quote(name)}"
 
 
 def _python_version(project: Path) -> str:
