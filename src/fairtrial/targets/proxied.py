@@ -10,11 +10,12 @@ from pathlib import Path
 from fairtrial.capture.exchanges import Exchange
 from fairtrial.capture.proxy_routes import check_env_files, find_routes, without_proxy
 from fairtrial.capture.proxy_server import ProxyServer
-from fairtrial.capture.steps import APP, add_exchanges
+from fairtrial.capture.steps import add_exchanges
 from fairtrial.clients.connections import Connections
 from fairtrial.core.errors import AccessDenied, CallError, InputError, Unavailable
 from fairtrial.core.trace import Note, TraceBuilder
 from fairtrial.core.usage import total_usage
+from fairtrial.logs.messages import APP
 from fairtrial.targets.conversation import Conversation
 from fairtrial.targets.program import Program
 from fairtrial.targets.settings import AcpSettings, CommandSettings
