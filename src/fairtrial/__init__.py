@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from fairtrial.core.score import Reading as Reading
     from fairtrial.core.score import Score as Score
     from fairtrial.core.trace import Trace as Trace
+    from fairtrial.features.explain.run import explain as explain
     from fairtrial.metrics.definition import EvalContext as EvalContext
     from fairtrial.metrics.definition import Item as Item
     from fairtrial.metrics.definition import Metric as Metric
@@ -61,6 +62,7 @@ _HOMES = {
     "compare": "api",
     "current_recording": "capture.record",
     "evaluate": "api",
+    "explain": "features.explain.run",
     "flush_recordings": "capture.writer",
     "load_run": "api",
     "metric": "metrics.definition",

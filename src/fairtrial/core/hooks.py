@@ -34,6 +34,7 @@ COMMANDS = {
     "compare": Command(
         "cli.commands.compare:command", "Compare runs, variants and baselines, case by case."
     ),
+    "explain": Command("features.explain.cli:command", "Say how a run fails, and what to fix."),
     "export": Command(
         "features.exchange.cli:export_command",
         "Write a run in another format, or send it to a tracker.",

@@ -6,12 +6,17 @@ from fairtrial.core.jsontext import to_json, without_nulls
 from fairtrial.core.trace import Step, Trace
 
 
-def transcript_of(trace: Trace) -> str:
+def transcript_of(trace: Trace, *, with_ids: bool = False) -> str:
     """Return one JSON line for each step and failure, so that no text can pose as another step.
 
-    Models' names and token counts are left out, which keeps the judge blind.
+    Models' names and token counts are left out, which keeps the judge blind. `with_ids` names
+    each step, so that the judge can cite it.
     """
-    lines = [line for step in trace.steps if (line := _line(step))]
+    lines = [
+        {"step": step.id} | line if with_ids else line
+        for step in trace.steps
+        if (line := _line(step))
+    ]
     if "answer" in trace.output:
         lines.append({"final_answer": trace.output["answer"]})
     lines += [{"failure": f.kind, "message": f.message} for f in trace.failures if not f.recovered]

@@ -1,0 +1,126 @@
+"""Read what code can see in one trial: its error, a failed tool, the retrieval and the answer."""
+
+import itertools
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from fairtrial.core.case import Trial
+from fairtrial.core.errors import InputError
+from fairtrial.core.jsontext import as_text
+from fairtrial.features.explain.failures import Side
+from fairtrial.features.explain.similar import Text, text_of, words_in
+from fairtrial.metrics.agent.results import failed_calls, failures_put_right, output_of
+from fairtrial.metrics.retrieval.queries import ranking_of
+from fairtrial.metrics.scoring import make_item
+from fairtrial.render.blocks import one_line
+from fairtrial.render.trials import score_text
+
+_QUOTATION_KEYS = ("quote", "quotation")
+_FOUND = 0.7
+_ABSENT = 0.3
+_NO_PASSAGE_SAYS = ({"yes"}, {"no"}, {"true"}, {"false"})
+_STOPS = {"refused": "the model refused", "cut_off": "the reply was cut off"}
+# An exception's class, and an HTTP status, tell errors apart however alike the rest is.
+_ERROR_KIND = re.compile(
+    r"\b\w*(?:Error|Exception)\b|\b(?:HTTP|status|code)\W{1,3}\d{1,3}\b", re.IGNORECASE
+)
+_QUOTED = re.compile(r"(?<!\w)'[^'\n]*'|\"[^\"\n]*\"")
+
+
+class FailedTool(NamedTuple):
+    name: str
+    step: str
+    error: str
+
+
+class Signs(NamedTuple):
+    status: str
+    error: Text
+    error_kind: tuple[str, ...]
+    stop: str | None
+    """How a limit or the model ended the reply, if one did."""
+    tools: Sequence[FailedTool]
+    """The calls that failed and were not put right."""
+    retrieved: bool | None
+    """Whether the passage with the answer was retrieved, or `None` if that cannot be told."""
+    answer: Text
+    reference: str
+    holds_reference: bool
+    metrics: tuple[str, ...]
+    """The metrics that failed."""
+    reasons: str
+
+
+def signs_of(side: Side, trial: Trial) -> Signs:
+    trace, item = trial.trace, make_item(trial.case, trial.trace)
+    errors = [failure.message for failure in trace.failures if not failure.recovered]
+    error = errors[-1].strip() if errors else ""
+    put_right = failures_put_right(trace, None)
+    tools = [
+        FailedTool(call.name, call.id, one_line(output_of(call)))
+        for call in failed_calls(trace)
+        if not put_right.get(call.id)
+    ]
+    stop = _STOPS.get(trace.model_calls[-1].stop or "") if trace.model_calls else None
+    if trace.cut_short:
+        stop = f"stopped by the {trace.cut_short.flag.replace('_', ' ')}"
+    answer, reference = as_text(trace.answer).strip(), as_text(item["reference"]).strip()
+    metrics = side.rule.failed_metrics(trial)
+    scores = (f"{name} {score_text(trial.scores[name], side.rule.marks[name])}" for name in metrics)
+    return Signs(
+        status=trace.status,
+        error=text_of(error, " ".join([item["question"], *_QUOTED.findall(error)])),
+        error_kind=tuple(_ERROR_KIND.findall(error)[:2]),
+        stop=stop,
+        tools=tools,
+        retrieved=_was_retrieved(side, item),
+        answer=text_of(answer, item["question"]),
+        reference=text_of(reference).plain,
+        holds_reference=_holds(answer, reference),
+        metrics=tuple(metrics),
+        reasons=one_line("; ".join(scores), 300),
+    )
+
+
+def _holds(answer: str, reference: str) -> bool:
+    """Return whether the reference stands in the answer as whole words, or as a whole number."""
+    sought = re.escape(" ".join(reference.casefold().split()))
+    found = re.search(
+        rf"(?<![\w-])(?<!\d[.,]){sought}(?!\w|[.,]\d)", " ".join(answer.casefold().split())
+    )
+    return bool(sought and found)
+
+
+def _was_retrieved(side: Side, item: dict[str, Any]) -> bool | None:
+    """Go by the gold sources, else by the case's quotation, else by the words of the reference."""
+    sources = (metric.source for metric in side.run.record.metrics.values())
+    if "gold" in item or any(source.startswith("retrieval.") for source in sources):
+        try:
+            if (ranking := ranking_of(item, None)) and ranking.gold:
+                return bool(ranking.hit())
+        except InputError:  # The target names no sources, so only their text is left to go by.
+            pass
+    if item.get("contexts") is None or "unanswerable" in item["tags"]:
+        return None
+    contexts = item["contexts"] if isinstance(item["contexts"], list) else [item["contexts"]]
+    seen = words_in("\n".join(map(as_text, contexts)))
+    known = item["metadata"] | item
+    if quoted := next((known[key] for key in _QUOTATION_KEYS if known.get(key)), None):
+        quotations = map(as_text, quoted if isinstance(quoted, list) else [quoted])
+        passages = _pairs(seen)
+        share = min(_share_in(_pairs(words_in(each)), passages) for each in quotations)
+    else:
+        sought = set(words_in(as_text(item["reference"]))).difference(words_in(item["question"]))
+        if not sought or sought in _NO_PASSAGE_SAYS:
+            return None
+        share = _share_in(sought, set(seen))
+    return True if share >= _FOUND else False if share <= _ABSENT else None
+
+
+def _pairs(words: Sequence[str]) -> set[str]:
+    return {*map(" ".join, itertools.pairwise(words))} or set(words)
+
+
+def _share_in(sought: set[str], seen: set[str]) -> float:
+    return len(sought & seen) / len(sought) if sought else 1.0
