@@ -21,7 +21,7 @@ from opentelemetry.sdk.trace import TracerProvider
 
 from fairtrial import evaluate, load_run, metric, record, record_tool
 from fairtrial.capture import exchanges
-from fairtrial.capture.scope import listen_to_otel
+from fairtrial.capture.patches import listen_to_otel
 from tests.support.cli import finished, spawn, write
 from tests.support.orders import KEY, counted
 from tests.support.provider import BAD_STREAMS, Fault, Raw

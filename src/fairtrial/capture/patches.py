@@ -11,7 +11,7 @@ import os
 import queue
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import nullcontext
 from contextvars import ContextVar
@@ -21,7 +21,7 @@ from types import ModuleType
 from typing import Any
 
 from fairtrial.capture.scope import SCOPE
-from fairtrial.clients.middleware import WATCHERS
+from fairtrial.clients.middleware import WATCHERS, Call, R
 from fairtrial.core.score import SCORING
 
 Wrap = Callable[[Any], Callable[..., Any]]
@@ -257,6 +257,34 @@ def _patch_threads(patches: Patches) -> None:
 
 THREADS = Patches(_patch_threads)
 """Makes work that an app hands to its threads, pools and queues stay its trial's."""
+
+
+# Calls to models
+
+
+class _Recorder:
+    """A watcher that adds the calls of our own clients to the open recordings."""
+
+    async def watch(self, call: Call, send: Callable[[], Awaitable[R]]) -> R:
+        from fairtrial.capture.calls import record_own_call
+
+        return await record_own_call(call, send)
+
+
+RECORDER = _Recorder()
+
+
+def listen_to_otel(given: Any = None) -> None:
+    """Listen to the spans of the global provider, and of the one given.
+
+    We never set a provider: that can be done only once in a process, and is the application's.
+    """
+    get_provider = getattr(sys.modules.get("opentelemetry.trace"), "get_tracer_provider", None)
+    for provider in (given, get_provider and get_provider()):
+        if hasattr(provider, "add_span_processor"):
+            from fairtrial.capture.calls import listen_to
+
+            listen_to(provider)
 
 
 def _patch_http(patches: Patches) -> None:

@@ -13,20 +13,20 @@ from typing import Any, Literal, Self, TypeVar, cast, overload
 
 from fairtrial.capture import writer
 from fairtrial.capture.calls import ToolCallInFlight, snapshot
-from fairtrial.capture.patches import HTTP
+from fairtrial.capture.patches import HTTP, RECORDER, listen_to_otel
 from fairtrial.capture.redaction import RedactHook
 from fairtrial.capture.scope import (
     Capture,
     Scope,
     current_scope,
     error_message,
-    listen_to_otel,
     new_ids,
     within,
 )
 from fairtrial.capture.session import listeners
 from fairtrial.capture.traces import Captured, failure_of
 from fairtrial.capture.writer import recorded_line
+from fairtrial.clients.middleware import watching
 from fairtrial.core.case import Trial
 from fairtrial.core.concurrency import is_async
 from fairtrial.core.errors import InputError
@@ -189,6 +189,7 @@ class Recording:
         if listeners and not (outer and outer.recording):
             listeners[-1](self)
         self._stack.enter_context(within(self._scope))
+        self._stack.enter_context(watching(RECORDER))
         self._start_ns = time.time_ns()
         return self
 

@@ -5,13 +5,12 @@ Every function target loads this module, so what only a model call needs is impo
 
 import itertools
 import sys
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
-from fairtrial.clients.middleware import Call, R, watching
 from fairtrial.core.errors import describe
 from fairtrial.core.score import SCORING
 
@@ -79,18 +78,6 @@ SCOPE: ContextVar[Scope | None] = ContextVar("fairtrial_scope")
 OPEN_TRIALS: set[Capture] = set()
 
 
-class _Recorder:
-    """A watcher that adds the calls of our own clients to the open recordings."""
-
-    async def watch(self, call: Call, send: Callable[[], Awaitable[R]]) -> R:
-        from fairtrial.capture.calls import record_own_call
-
-        return await record_own_call(call, send)
-
-
-RECORDER = _Recorder()
-
-
 def current_scope() -> Scope | None:
     """Return the scope, or `None` outside open recordings and in scoring begun inside one."""
     scope = SCOPE.get(None)
@@ -104,8 +91,7 @@ def within(scope: Scope | None) -> Iterator[None]:
     before = SCOPE.get(None)
     SCOPE.set(scope)
     try:
-        with watching(RECORDER):
-            yield
+        yield
     finally:
         # Not `reset`, which raises when a generator is closed from another task.
         if SCOPE.get(None) is scope:
@@ -117,16 +103,3 @@ def new_ids() -> tuple[str, str | None]:
     get_span = getattr(sys.modules.get("opentelemetry.trace"), "get_current_span", None)
     parent = get_span and get_span().get_span_context().span_id
     return f"call{next(_ids)}", f"{parent:016x}" if parent else None
-
-
-def listen_to_otel(given: Any = None) -> None:
-    """Listen to the spans of the global provider, and of the one given.
-
-    We never set a provider: that can be done only once in a process, and is the application's.
-    """
-    get_provider = getattr(sys.modules.get("opentelemetry.trace"), "get_tracer_provider", None)
-    for provider in (given, get_provider and get_provider()):
-        if hasattr(provider, "add_span_processor"):
-            from fairtrial.capture.calls import listen_to
-
-            listen_to(provider)

@@ -7,15 +7,13 @@ import time
 import weakref
 from typing import TYPE_CHECKING
 
-from fairtrial.capture.patches import HTTP
+from fairtrial.capture.patches import HTTP, RECORDER, listen_to_otel
 from fairtrial.capture.scope import (
     OPEN_TRIALS,
-    RECORDER,
     SCOPE,
     Capture,
     Scope,
     current_scope,
-    listen_to_otel,
 )
 from fairtrial.clients.middleware import WATCHERS
 from fairtrial.core.errors import AccessDenied, CallTimedOut, Unavailable
@@ -73,7 +71,7 @@ class _CapturedSystem:
         else:
             scope = Scope((capture,), trial=capture)
         at, before, watchers = len(conversation.trace.steps), SCOPE.get(None), WATCHERS.get()
-        # `within` would do, but at twice the cost to a function that calls no model.
+        # `within` and `watching` would do, but at twice the cost to a function that calls no model.
         SCOPE.set(scope)
         WATCHERS.set(watchers if RECORDER in watchers else (*watchers, RECORDER))
         OPEN_TRIALS.add(capture)
