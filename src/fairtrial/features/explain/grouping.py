@@ -188,8 +188,7 @@ class _Grouping:
         for failure in failures:
             signs = self._left.pop(failure)
             failure.category = name
-            error = one_line(signs.error.text, 300) if signs.status != "ok" else None
-            failure.fault = error or signs.reasons or None
+            failure.fault = (signs.reasons if signs.status == "ok" else signs.message) or None
             if name not in self.definitions:
                 self.definitions[name] = Definition(name=name, description=description, fix=fix)
 

@@ -17,14 +17,15 @@ from fairtrial.render.blocks import one_line
 from fairtrial.render.trials import score_text
 
 _QUOTATION_KEYS = ("quote", "quotation")
+_LONGEST = 2000
 _FOUND = 0.7
 _ABSENT = 0.3
 _NO_PASSAGE_SAYS = ({"yes"}, {"no"}, {"true"}, {"false"})
 _STOPS = {"refused": "the model refused", "cut_off": "the reply was cut off"}
-# An exception's class, and an HTTP status, tell errors apart however alike the rest is.
 _ERROR_KIND = re.compile(
     r"\b\w*(?:Error|Exception)\b|\b(?:HTTP|status|code)\W{1,3}\d{1,3}\b", re.IGNORECASE
 )
+_RAISED = re.compile(r"^\S+ raised | \([^()\n]+:\d+\)$")
 _QUOTED = re.compile(r"(?<!\w)'[^'\n]*'|\"[^\"\n]*\"")
 
 
@@ -36,8 +37,11 @@ class FailedTool(NamedTuple):
 
 class Signs(NamedTuple):
     status: str
+    message: str
     error: Text
+    """The message without the function and line that raised it."""
     error_kind: tuple[str, ...]
+    """What two errors must share to be one kind: the class, the HTTP status and the line."""
     stop: str | None
     """How a limit or the model ended the reply, if one did."""
     tools: Sequence[FailedTool]
@@ -55,7 +59,8 @@ class Signs(NamedTuple):
 def signs_of(side: Side, trial: Trial) -> Signs:
     trace, item = trial.trace, make_item(trial.case, trial.trace)
     errors = [failure.message for failure in trace.failures if not failure.recovered]
-    error = errors[-1].strip() if errors else ""
+    message = errors[-1].strip() if errors else ""
+    error = _RAISED.sub("", message)
     put_right = failures_put_right(trace, None)
     tools = [
         FailedTool(call.name, call.id, one_line(output_of(call)))
@@ -70,8 +75,9 @@ def signs_of(side: Side, trial: Trial) -> Signs:
     scores = (f"{name} {score_text(trial.scores[name], side.rule.marks[name])}" for name in metrics)
     return Signs(
         status=trace.status,
-        error=text_of(error, " ".join([item["question"], *_QUOTED.findall(error)])),
-        error_kind=tuple(_ERROR_KIND.findall(error)[:2]),
+        message=one_line(message, 300),
+        error=text_of(_QUOTED.sub("", error), item["question"])._replace(text=error[:_LONGEST]),
+        error_kind=(*_ERROR_KIND.findall(error)[:2], *_RAISED.findall(message)),
         stop=stop,
         tools=tools,
         retrieved=_was_retrieved(side, item),
@@ -109,12 +115,11 @@ def _was_retrieved(side: Side, item: dict[str, Any]) -> bool | None:
     if quoted := next((known[key] for key in _QUOTATION_KEYS if known.get(key)), None):
         quotations = map(as_text, quoted if isinstance(quoted, list) else [quoted])
         passages = _pairs(seen)
-        share = min(_share_in(_pairs(words_in(each)), passages) for each in quotations)
-    else:
-        sought = set(words_in(as_text(item["reference"]))).difference(words_in(item["question"]))
-        if not sought or sought in _NO_PASSAGE_SAYS:
-            return None
-        share = _share_in(sought, set(seen))
+        return all(_share_in(_pairs(words_in(each)), passages) >= _FOUND for each in quotations)
+    sought = set(words_in(as_text(item["reference"]))).difference(words_in(item["question"]))
+    if not sought or sought in _NO_PASSAGE_SAYS:
+        return None
+    share = _share_in(sought, set(seen))
     return True if share >= _FOUND else False if share <= _ABSENT else None
 
 
