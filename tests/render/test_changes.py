@@ -125,6 +125,7 @@ def test_a_comment_leads_with_the_verdict_the_broken_cases_and_the_cost_however_
     ]
     places = list(map(text.index, marks))
     assert places == sorted(places)
+    assert "Broken: " in str(run).splitlines()[-1] and "Broken: " not in text.splitlines()[0]
     assert "too long for a comment" in text and len(text) < MOST_CHARACTERS + 100
 
 

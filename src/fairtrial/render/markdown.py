@@ -13,6 +13,8 @@ from fairtrial.store.stored_run import StoredRun
 MOST_CHARACTERS = 60_000
 _CUT = "The rest is too long for a comment, and is left out."
 
+# The end of a failed gate's reason, which the lines under the heading repeat.
+_NAMED_CASES = re.compile(r"\. (?:Broken|Looks broken): [^;]*$")
 _MARKUP = re.compile(r"([\\`*_\[\]<>|~&#$!])")
 # GitHub makes links and mentions of these even when they are escaped, but not inside code.
 _LIVE = re.compile(r"(\S*(?:://|www\.)\S*|\S*(?<!pass)@\S+|#\d+)")
@@ -20,7 +22,10 @@ _LIVE = re.compile(r"(\S*(?:://|www\.)\S*|\S*(?<!pass)@\S+|#\d+)")
 
 def run_markdown(run: StoredRun, report: Report) -> str:
     """Return a run's report for a reviewer: the verdict, what broke and the cost come first."""
-    return markdown(view_of(report).banner, review(run, report))
+    title = view_of(report).banner.text
+    if report.verdict == "fail":
+        title = _NAMED_CASES.sub("", title)
+    return markdown(Line(title), review(run, report))
 
 
 def markdown(title: Line, sections: Iterable[Section]) -> str:

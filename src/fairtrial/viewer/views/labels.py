@@ -22,6 +22,7 @@ from fairtrial.features.labels.csv import (
 )
 from fairtrial.features.labels.render import label_sections
 from fairtrial.features.labels.summary import worth_labelling
+from fairtrial.logs.messages import APP
 from fairtrial.store.labels import add_labels, labels_of_trace, settled_slots, undo_label
 from fairtrial.store.queries import light_case, light_trace
 from fairtrial.store.queues import Queue, QueueItem, find_queue, open_queue, queues_of
@@ -178,7 +179,7 @@ def _blind(queue: Queue, item: QueueItem, trace_id: int) -> dict[str, Any]:
         if step.kind != "message":
             return step.kind != "model_call"
         is_prompt = step.role == "user" and is_templated and not (step.images or case.turns)
-        return step.role != "system" and not is_prompt
+        return step.role != "system" and not is_prompt and step.agent != APP
 
     transcript = Transcript(run, trace_id, trace, {}, shown=keeps_blind)
     has_more = len(transcript.entries) > 2 or any(message.images for message in trace.messages)
