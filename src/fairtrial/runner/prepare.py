@@ -192,6 +192,7 @@ class _Planner:
             settings = self._add_bases(self.bases, settings, names)
             names = [*self.base_of, *names]
 
+        staged.joins_answers = any(isinstance(each, StoredAnswers) for each in settings.values())
         self.intake.read_cases(suite, self.targets, has_target=bool(settings))
         staged.assign_ids()
         if self.bases:

@@ -95,6 +95,8 @@ class StagedRun:
         )
         self.db.executescript(_SCHEMA)
         self.size = 0
+        self.joins_answers = True
+        """Whether `positions_asking` may be called, for which every case's input is hashed."""
         self.baselines: list[Baseline] = []
         """Those that gates read from files, which the store is to keep with the run."""
 
@@ -113,7 +115,8 @@ class StagedRun:
         identity: str | None = None,
     ) -> int:
         """Add a case and return its position. `identity` replaces the case's fingerprint."""
-        position, asked = self.size, asked_key(case)
+        position = self.size
+        asked = asked_key(case) if self.joins_answers or not case.id else ""
         self.size += 1
         place, body = case.place, case.to_json()
         if secret_source(body, place):
