@@ -60,7 +60,8 @@ class Intake:
             for case in _refusing_blank_answers(reader) if is_file and not has_target else reader:
                 position, chosen = self.add(case)
                 if chosen and targets:
-                    _refuse_secrets(case)
+                    if self.staged.has_secrets or case.blobs:
+                        _refuse_secrets(case)
                     _check_playable(case, targets.values(), reader)
                     if isinstance(case.input, dict):
                         names.update(case.input)

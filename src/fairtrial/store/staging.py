@@ -97,6 +97,8 @@ class StagedRun:
         self.size = 0
         self.joins_answers = True
         """Whether `positions_asking` may be called, for which every case's input is hashed."""
+        self.has_secrets = False
+        """Whether a secret was found in a case so far, leaving its files aside."""
         self.baselines: list[Baseline] = []
         """Those that gates read from files, which the store is to keep with the run."""
 
@@ -120,6 +122,7 @@ class StagedRun:
         self.size += 1
         place, body = case.place, case.to_json()
         if secret_source(body, place):
+            self.has_secrets = True
             place, body = text_column(place), body_of(case)
         self.db.execute(
             "INSERT INTO cases VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
