@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -23,6 +23,7 @@ from fairtrial.store.tallies import Positions, cases_of, score_values
 MOST_SLICES = 50
 _CASES_SAMPLED = 200
 _LONGEST_SLICE_NAME = 80
+_VALUES_AT_ONCE = 10_000
 _BINS = 10
 
 
@@ -83,9 +84,12 @@ def histogram(run: StoredRun, variant: str, metric: str, only: Positions = None)
     high = most if scale.high is None else scale.high
     counts = [0] * (_BINS if high > low else 1)
     width = (high - low) / len(counts)
-    for value in score_values(run, variant, metric, only):
-        index = int((value - low) / width + ROUNDING) if width else 0
-        counts[min(index, len(counts) - 1)] += 1
+    values = score_values(run, variant, metric, only)
+    # Most metrics take few values, and counting a batch of them is quicker than placing each.
+    while batch := Counter(itertools.islice(values, _VALUES_AT_ONCE)):
+        for value, times in batch.items():
+            index = int((value - low) / width + ROUNDING) if width else 0
+            counts[min(index, len(counts) - 1)] += times
     if not any(counts):
         return []
     return [
