@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
 from fairtrial.core.atomic import replacing
-from fairtrial.core.errors import InputError, did_you_mean
+from fairtrial.core.errors import InputError, did_you_mean, errors_at
 from fairtrial.core.score import Scale
 from fairtrial.features.labels.summary import (
     PAIR_WORDS,
@@ -159,10 +159,8 @@ def labels_in(
     parser = _LabelParser(run, words)
     labels: dict[tuple[Any, ...], tuple[Label, str]] = {}
     for place, cells in rows:
-        try:
+        with errors_at(place):
             label = check_label(run, parser.label({"labeller": labeller} | cells, metric))
-        except InputError as error:
-            raise error.at(place) from None
         earlier, where = labels.setdefault(_subject(label), (label, place))
         if earlier.value != label.value:
             raise InputError(
