@@ -213,6 +213,8 @@ def test_the_base_gets_its_own_packages_and_the_users_stay(repo, tmp_path, name,
     commit(repo, {**suite("{function: 'app.py:answer'}"), **files, name: text.format(1)})
     write(repo, {name: text.format(2)})
     offline = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(tmp_path / "wheels")}
+    write(python.parent, {"pip": "#!/bin/sh\necho the wrong pip; exit 1"})
+    (python.parent / "pip").chmod(0o755)
 
     result = run_in(python, FAIRTRIAL_BASE_SETUP=setup, **offline)
 

@@ -132,10 +132,17 @@ class Environment:
         """Run the commands in a new virtual environment, so that the user's is never changed."""
         own = self._checkout.scratch / "env"
         wants_pip = any(re.search(r"(?<!uv )\bpip|\bmake\b|\.sh\b", line) for _, line in commands)
-        venv.create(own, symlinks=os.name != "nt", with_pip=wants_pip and not find_spec("pip"))
+        has_pip = os.name != "nt" and find_spec("pip")
+        venv.create(own, symlinks=os.name != "nt", with_pip=wants_pip and not has_pip)
+        for name in ("pip", "pip3", f"pip3.{sys.version_info.minor}"):
+            # Without these, the shell would go on to some other environment's pip.
+            _add_script(
+                own / _BIN / name, b"import runpy; runpy.run_module('pip', None, '__main__')"
+            )
         _lay_over_ours(own)
         before = _packages_in(own)
         variables = _activated(self.variables, own)
+        variables["PIP_REQUIRE_VIRTUALENV"] = "1"
         variables["FAIRTRIAL_WORKING_TREE"] = str(self._checkout.root)
         for folder, command in commands:
             done = subprocess.run(
@@ -250,8 +257,12 @@ def _lay_over_ours(environment: Path, *between: Path) -> None:
         (library / "~fairtrial.pth").write_text("".join(lines))  # By its name, it is read last.
     for script in Path(sysconfig.get_path("scripts")).glob("*"):
         with suppress(OSError), script.open("rb") as file:
-            is_python = re.match(rb"#!.*python", file.readline(512))
-            if is_python and not os.path.lexists(copy := environment / _BIN / script.name):
-                interpreter = os.fsencode(environment / _BIN / "python")
-                copy.write_bytes(b"#!" + interpreter + b"\n" + file.read())
-                copy.chmod(0o755)
+            if re.match(rb"#!.*python", file.readline(512)):
+                _add_script(environment / _BIN / script.name, file.read())
+
+
+def _add_script(path: Path, source: bytes) -> None:
+    """Write a script that the active environment's Python runs, unless the file exists."""
+    if not os.path.lexists(path):
+        path.write_bytes(b"#!/usr/bin/env python\n" + source)
+        path.chmod(0o755)
