@@ -112,6 +112,10 @@ def test_a_package_under_src_loads(project, named, init, source):
         ("from common import ANSWER", {"src/common.py": "ANSWER = 'right'"}),
         ("from settings import ANSWER", {"settings.py": "ANSWER = 'right'"}),
         ("from facts import ANSWER", {}),
+        (
+            "try:\n from .old import ANSWER\nexcept ImportError:\n from old import ANSWER",
+            {"src/shop/old.py": "from facts import ANSWER"},
+        ),
     ],
 )
 def test_a_package_may_import_as_it_does_when_run_from_its_root(project, imports, more):

@@ -33,7 +33,8 @@ async def test_pydantic_ais_result_gives_its_output(output_type):
     agent = Agent(TestModel(**given), output_type=output_type)
 
     async def answer(question):
-        return await agent.run(question)
+        result = await agent.run(question)
+        return result if output_type is str else {"answer": result}
 
     trace = await played({"function": answer}, ASKED)
 

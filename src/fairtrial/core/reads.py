@@ -211,7 +211,7 @@ def late_imports(file: Path, names: Collection[str]) -> Iterator[tuple[str, int]
         if isinstance(node, ast.Import | ast.ImportFrom):
             modules = [node.module] if isinstance(node, ast.ImportFrom) else []
             if isinstance(node, ast.ImportFrom) and node.level:
-                modules = [each.name for each in file.parents if each.name in names][:1] or [""]
+                modules = [next((each.name for each in file.parents if each.name in names), "")]
             for module in modules or [alias.name for alias in node.names]:
                 if (name := (module or "").partition(".")[0]) in names:
                     yield name, node.lineno

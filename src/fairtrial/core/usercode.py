@@ -171,7 +171,9 @@ def _root_of(path: Path, imports: list[list[str]]) -> Path:
         if level >= depth and any(_holds(package, name) for name in names):
             return package.parent
     neighbours = {parts[0] for parts in imports} - {path.stem, *sys.stdlib_module_names}
-    if not depth and any(_holds(path.parent, name) for name in neighbours):
+    if depth:  # A script may try `from .helper import x`, and then `from helper import x`.
+        neighbours &= {parts[1] for parts in imports if not parts[0]}
+    if any(_holds(path.parent, name) for name in neighbours):
         return path.parent
     marked = list(takewhile(lambda each: (each / "__init__.py").is_file(), packages))
     level = max(depth, len(marked))

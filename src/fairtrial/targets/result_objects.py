@@ -4,7 +4,6 @@ Classes are known by their package and name, so that no framework is imported.
 """
 
 import dataclasses
-import functools
 import re
 from collections.abc import Callable
 from typing import Any
@@ -118,9 +117,10 @@ _READERS: dict[tuple[str, str], Callable[[Any], Any]] = {
 }
 
 
-@functools.lru_cache(maxsize=256)
-def _reader_of(kind: type) -> Callable[[Any], Any] | None:
-    keys = ((each.__module__.partition(".")[0], each.__name__) for each in kind.__mro__)
+def _reader_of(result: object) -> Callable[[Any], Any] | None:
+    if type(result).__module__ == "builtins":
+        return None
+    keys = ((each.__module__.partition(".")[0], each.__name__) for each in type(result).__mro__)
     return next((_READERS[key] for key in keys if key in _READERS), None)
 
 
@@ -128,7 +128,10 @@ def plain_result(result: Any) -> Any:
     """Return a function's result as plain JSON, with each framework's object as its answer."""
     result = _unwrapped(result)
     if isinstance(result, dict):
+        given = result.get("answer")
         result = {key: _unwrapped(value) for key, value in result.items()} | _pipeline(result)
+        if _reader_of(given) and isinstance(inner := result["answer"], dict) and "answer" in inner:
+            result = inner | result | {"answer": inner["answer"]}
     elif isinstance(result, list) and result and _ends_a_stream(result[-1]):
         return plain_result(result[-1])
     dump = plain(result)
@@ -141,7 +144,7 @@ def plain_result(result: Any) -> Any:
 
 
 def _unwrapped(result: Any) -> Any:
-    while reader := _reader_of(type(result)):
+    while reader := _reader_of(result):
         result = reader(result)
     return result
 
@@ -154,7 +157,7 @@ def _is_answer(value: Any) -> bool:
 def _ends_a_stream(last: Any) -> bool:
     """Return whether the last thing that a generator yielded holds the whole answer."""
     names = ("ResultMessage", "TaskResult", "ChatResponse", "CompletionResponse")
-    return type(last).__name__ in names and _reader_of(type(last)) is not None
+    return type(last).__name__ in names and _reader_of(last) is not None
 
 
 def _pipeline(result: dict[Any, Any]) -> dict[str, Any]:
@@ -164,7 +167,7 @@ def _pipeline(result: dict[Any, Any]) -> dict[str, Any]:
             given = outputs.get(key) if isinstance(outputs, dict) else None
             if isinstance(given, list) and given:
                 one = given[-1 if key == "messages" else 0]
-                if type(one).__module__.startswith("haystack.") and _reader_of(type(one)):
+                if type(one).__module__.startswith("haystack.") and _reader_of(one):
                     answer = _unwrapped(one)
                     return answer if isinstance(answer, dict) else {"answer": answer}
     return {}

@@ -60,6 +60,7 @@ def _reply_in(result: dict[str, Any]) -> dict[str, Any] | None:
 
     Scored whole, a reply would match on its ids, its token counts and its reasoning.
     """
+    blocks: list[Any]
     match result:
         case {"object": "chat.completion", "choices": [{"message": dict(message)}, *_]}:
             blocks = [message]
