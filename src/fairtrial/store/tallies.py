@@ -1,6 +1,8 @@
 """Count a run's trials and scores inside SQLite, for the reports to read."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import starmap
 from typing import Any, NamedTuple
 
 from fairtrial.core.case import Case
@@ -373,7 +375,8 @@ WHERE t.run = :run
 """
 
 
-class TrialRow(NamedTuple):
+@dataclass
+class TrialRow:
     position: int
     case: str
     group: str | None
@@ -404,7 +407,7 @@ def trial_rows(
         f"{_TRIALS} AND {run.counted('t')} ORDER BY {first}t.position, t.variant, t.repeat",
         {"run": run.key, "metric": metric, "whole": whole, "per_case": per_case},
     )
-    return map(TrialRow._make, rows)
+    return starmap(TrialRow, rows)
 
 
 def _trials_of(run: StoredRun, variant: str, only: Positions) -> tuple[str, dict[str, Any]]:

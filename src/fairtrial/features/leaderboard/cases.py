@@ -8,7 +8,6 @@ from operator import attrgetter
 from fairtrial.core.errors import InputError, did_you_mean
 from fairtrial.core.jsontext import from_json
 from fairtrial.core.score import ROUNDING
-from fairtrial.core.trace import Status
 from fairtrial.features.leaderboard.model import contenders
 from fairtrial.metrics.rivals.parts import Duels, Scorecard, mean_of_known
 from fairtrial.metrics.rivals.rubrics import DEFAULT_PROFILE, PROFILES
@@ -18,21 +17,12 @@ from fairtrial.store.tallies import TrialRow, trial_rows
 SIDE_BY_SIDE: dict[str, type[Scorecard | Duels]] = {"comparative": Scorecard, "pairwise": Duels}
 
 
-@dataclass(slots=True)
-class PlayedTrial:
+@dataclass
+class PlayedTrial(TrialRow):
     """One trial: how it ended, what it spent, and its score for the metric of quality."""
 
-    repeat: int
-    trace: int | None
-    status: Status | None
-    cost_usd: float | None
-    tokens: int | None
-    latency_ms: float | None
-    value: float | None
     events: float
     """Its weight among repeats: a per-event metric's denominator, or else 1."""
-    unscored: bool
-    """It should have a value, and may yet get one."""
     parts: Scorecard | Duels | None
 
     @property
@@ -71,15 +61,8 @@ def played_cases(
     def trial(row: TrialRow) -> PlayedTrial:
         kept = from_json(row.score).get("parts") if row.score else None
         return PlayedTrial(
-            repeat=row.repeat,
-            trace=row.trace,
-            status=row.status,
-            cost_usd=row.cost_usd,
-            tokens=row.tokens,
-            latency_ms=row.latency_ms,
-            value=row.value,
+            **vars(row),
             events=row.denominator if per_event and row.denominator else 1,
-            unscored=bool(row.unscored),
             parts=parts.model_validate(kept) if parts and kept else None,
         )
 
