@@ -1,7 +1,8 @@
 """Play and score the trials that a stored run still lacks.
 
 A player takes the next job, plays it, commits the trace and queues the job. A scorer takes the job,
-scores it and commits the scores. So a killed run loses only the calls in flight.
+scores it and commits the scores. So a killed run loses only the calls in flight. Where no metric
+waits for anything, the player scores its own trial after the commit.
 """
 
 import asyncio
