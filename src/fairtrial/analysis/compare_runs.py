@@ -18,12 +18,15 @@ from fairtrial.analysis.repeats import Repeats, repeats_of
 from fairtrial.analysis.report import MetricSummary, sides_of
 from fairtrial.analysis.setups import setup_diffs
 from fairtrial.analysis.sides import Side, counterpart, no_such_side, split_variant
+from fairtrial.core import hooks
 from fairtrial.core.base import Frozen
 from fairtrial.core.errors import InputError, did_you_mean
 from fairtrial.core.score import Scale
+from fairtrial.features.explain.model import CategoryComparison
 from fairtrial.store import baselines
 from fairtrial.store.baselines import is_file_name, read_baseline
 from fairtrial.store.database import store_path, translate_store_errors
+from fairtrial.store.explanations import stored_explanation
 from fairtrial.store.store import Store
 from fairtrial.store.stored_run import StoredRun
 from fairtrial.store.summaries import cached_summary
@@ -38,6 +41,8 @@ class Compared(Frozen):
     """For each side that is compared with a baseline, the cases that it broke or fixed."""
     setups: tuple[SetupDiff, ...] = ()
     """How the compared apps' captured system prompts, models and parameters differ."""
+    categories: tuple[CategoryComparison, ...] = ()
+    """For runs that `explain` sorted by the same categories, the change in each."""
     repeats: dict[str, Repeats]
     """For each side that is a run with repeats."""
     notices: tuple[str, ...] = ()
@@ -126,7 +131,7 @@ def compare_named(
                 f"{names[0]} has one variant, and so nothing to compare. Name a second run, "
                 "as in `fairtrial compare OLD NEW`."
             )
-        compared = compare_pairs(pairs, by)
+        compared = with_categories(compare_pairs(pairs, by), pairs)
         warnings = () if promote is None else promote_sides(found[-1], promote)
     return compared.model_copy(update={"promoted": promote, "notices": compared.notices + warnings})
 
@@ -155,6 +160,17 @@ def compare_pairs(pairs: Sequence[tuple[Side, Side]], by: Sequence[str] = ()) ->
             repeats={name: own for name, own in repeats.items() if own},
             notices=tuple(dict.fromkeys(filter(None, notices))),
         )
+
+
+def with_categories(compared: Compared, pairs: Sequence[tuple[Side, Side]]) -> Compared:
+    """Add the changes by kind of failure. They are never cached, since `explain` may run later."""
+    explained = [
+        pair
+        for pair in pairs
+        if all(isinstance(s.source, StoredRun) and stored_explanation(s.source) for s in pair)
+    ]
+    changes = tuple(hooks.load(hooks.CATEGORY_CHANGES)(explained)) if explained else ()
+    return compared.model_copy(update={"categories": changes})
 
 
 def _caveat(run: StoredRun, side: Side) -> str | None:

@@ -142,6 +142,9 @@ REPORT_SECTIONS = {
 CORRECTED_DIFFERENCE = "features.labels.difference:with_corrections"
 """Takes comparisons with their sides, and corrects each by people's labels."""
 
+CATEGORY_CHANGES = "features.explain.result:stored_changes"
+"""Takes pairs of sides, and gives the change in each kind of failure that both were sorted by."""
+
 BASE = "features.base.bases:open_bases"
 """For `--base`: a context manager that gives the suite's variants as they are at a git revision."""
 
@@ -163,6 +166,7 @@ EXECUTORS = {
 WRITERS = {
     "run page": "viewer.export:write_run_page",
     "comparison page": "viewer.export:write_comparison_page",
+    "category changes": "features.explain.render:comparison_section",
     "data frame": "features.exchange.tables:data_frame",
     "github workflow": "features.ci.workflow:plan_workflow",
     "github log": "features.ci.log:stop_commands",

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from fairtrial.analysis.compare import Comparison, CorrectedDifference
 from fairtrial.analysis.repeats import PassRate, Reliability, Repeats
 from fairtrial.analysis.sides import UNMATCHED, split_variant
+from fairtrial.core import hooks
 from fairtrial.core.numbers import count_of, figure, p_text, signed
 from fairtrial.core.score import Scale
 from fairtrial.render.blocks import (
@@ -48,6 +49,7 @@ def compared_sections(compared: "Compared") -> Iterator[Section]:
     yield from example_cards(changes)
     yield from repeats_sections(compared.repeats, changes)
     yield from setup_sections(compared.setups)
+    yield from category_sections(compared)
     yield from comparison_sections(compared.slices)
     yield from comparison_sections(compared.comparisons)
     yield change_lines(changes)
@@ -58,6 +60,11 @@ def compared_sections(compared: "Compared") -> Iterator[Section]:
     yield closing_lines(in_short(compared.comparisons), None if compared.promoted else step)
     if compared.promoted:
         yield [Line(f'Promoted to the baseline "{compared.promoted}".', "strong")]
+
+
+def category_sections(compared: "Compared") -> list[Section]:
+    """Return a table for each pair of sides whose failures were sorted by the same categories."""
+    return [hooks.load(hooks.WRITERS["category changes"])(each) for each in compared.categories]
 
 
 def comparison_sections(comparisons: Sequence[Comparison]) -> Iterator[Section]:

@@ -25,7 +25,7 @@ from fairtrial.viewer.request import (
     Upload,
     View,
 )
-from fairtrial.viewer.views import compare, labels, run, runs, trial
+from fairtrial.viewer.views import compare, explain, labels, run, runs, trial
 
 USUAL_PORT = 7575
 _LARGEST_UPLOAD = 64 * 2**20
@@ -36,6 +36,7 @@ READS: dict[str, View] = {
     "/compare": compare.show_runs,
     "/runs/{run}": run.show,
     "/runs/{run}/report.html": run.export,
+    "/runs/{run}/failures": explain.show,
     "/runs/{run}/slices": run.show_slices,
     "/runs/{run}/compare": compare.show_variants,
     "/runs/{run}/leaderboard": run.show_leaderboard,

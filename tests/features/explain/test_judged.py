@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from fairtrial import InputError, evaluate, explain, load_run
+from fairtrial import InputError, compare, evaluate, explain, load_run
 from fairtrial.features.explain.categories import read_categories
 from fairtrial.features.explain.result import current_explanation
 from fairtrial.store.store import Store
@@ -94,6 +94,13 @@ def test_a_later_run_uses_the_categories_and_shows_what_fell(provider, run):
     result = cli.fairtrial("explain", "--against", run.id)
     assert "ignored the date fell from 12 to 2" in result.out
     assert stages(provider) == {}
+
+    (compared,) = compare(run, load_run()).report.categories
+    assert compared == explain(against=run).comparisons[0]
+    assert "ignored the date" in cli.fairtrial("compare", run.id, "latest").out
+    FILE.write_text("- ignored the date\n")
+    explain()
+    assert compare(run, load_run()).report.categories == ()
 
 
 def test_a_dry_run_counts_what_is_not_cached_and_writes_nothing(provider, run):

@@ -72,11 +72,12 @@ def command(
     refuse_to_overwrite_stored(outputs, store)
     refuse_to_overwrite(outputs, [run, options["labels"]])
 
+    if no_judge:
+        options["judge"] = False
     progress = _Progress()
     try:
         with stopping_on_signals():
-            judge = {"judge": False} if no_judge else {}
-            result = explain(run, **(options | judge), progress=progress, store=store)
+            result = explain(run, **options, progress=progress, store=store)
     except KeyboardInterrupt:
         click.echo("\nStopped. The same command goes on from here.", err=True)
         raise

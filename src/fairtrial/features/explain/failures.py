@@ -27,6 +27,8 @@ class Rule(NamedTuple):
     is_stored: bool = False
     """Whether the store already holds each trial's outcome by this rule."""
     reads_outcome: bool = False
+    metric: str | None = None
+    """The one metric that the user asked about."""
 
     def failed_metrics(self, trial: Trial) -> list[str]:
         scores = trial.scores.items()
@@ -62,7 +64,7 @@ def rule_for(run: StoredRun, metric: str | None = None) -> Rule:
         if scale is None:
             raise InputError(f"{metric} has no pass mark. Give it `pass_at` in the suite.")
         side = "below" if scale.higher_is_better else "above"
-        return Rule(f"{metric} is {side} {scale.pass_at:g}", {metric: scale})
+        return Rule(f"{metric} is {side} {scale.pass_at:g}", {metric: scale}, metric=metric)
     if marks := {name: scale for name, scale in scales.items() if scale.pass_at is not None}:
         return Rule("it misses a pass mark", marks, is_stored=True)
     best = {name: marked for name, scale in scales.items() if (marked := _with_mark(scale))}
@@ -182,7 +184,7 @@ def subject_of(
             name = variant
             if against and against[0].id != run.id:
                 name = source.id if len(source.record.variants) == 1 else f"{source.id}:{variant}"
-            read[source.id, variant] = _read_side(name, source, variant, rule_for(source, metric))
+            read[source.id, variant] = read_side(name, source, variant, rule_for(source, metric))
         return read[source.id, variant]
 
     def baseline(variant: str) -> Side:
@@ -211,7 +213,8 @@ def _share_a_case(baseline: Side, side: Side) -> bool:
     return any((each.case, each.fingerprint) in earlier for each in side.outcomes.values())
 
 
-def _read_side(name: str, run: StoredRun, variant: str, rule: Rule) -> Side:
+def read_side(name: str, run: StoredRun, variant: str, rule: Rule) -> Side:
+    """Read how a variant did on each case."""
     side = Side(name, run, variant, rule)
     keys = {position: (case, fingerprint) for position, case, fingerprint in run.case_keys()}
     groups = {position: case.group for position, case in cases_of(run) if case.group is not None}

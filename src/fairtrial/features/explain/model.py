@@ -134,6 +134,8 @@ class Explanation(_Result):
     """When the run ended. If it has been resumed since, this explanation is out of date."""
     judge: str | None
     """`None` if code grouped the failures."""
+    metric: str | None
+    """The one metric whose failures were asked for."""
     rule: str
     """What makes a trial a failure."""
     variants: tuple[str, ...]

@@ -52,7 +52,7 @@ def sections_of(result: Result) -> list[Section]:
     shown = [each for each in result.categories if each.count][:_CATEGORIES_WITH_EXAMPLES]
     return [
         [Line(f"{result.suite} · run {result.run}", "strong"), *summary_lines(result)],
-        [_table(result)] if result.categories else [],
+        [_table(result)] if result.failures else [],
         *([_card(category, several=len(result.variants) > 1)] for category in shown),
         *map(comparison_section, result.comparisons),
         labels_section(result.labels) if result.labels else [],

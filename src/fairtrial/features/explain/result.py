@@ -4,11 +4,19 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from fairtrial.analysis import sides
 from fairtrial.analysis.agreement import rate_of
-from fairtrial.analysis.sides import what_changed
 from fairtrial.core.case import last_said
 from fairtrial.core.score import Scale
-from fairtrial.features.explain.failures import Outcome, Side, Subject, own_variants, subject_of
+from fairtrial.features.explain.failures import (
+    Outcome,
+    Side,
+    Subject,
+    own_variants,
+    read_side,
+    rule_for,
+    subject_of,
+)
 from fairtrial.features.explain.grouping import group_failures
 from fairtrial.features.explain.model import (
     OTHER,
@@ -38,7 +46,7 @@ def explanation_of(
     assigned = [failure for failure in failures if failure.category is not None]
     categories = [_category(each, assigned) for each in definitions]
     # A category of the user's is shown even when empty, since none left is worth knowing.
-    keeps_empty = fields.get("judge") is not None and bool(assigned)
+    keeps_empty = fields.get("judge") is not None
     categories = [each for each in categories if each.count or keeps_empty]
     comparisons = [_compare(*pair, definitions) for pair in subject.pairs]
     unfinished = [] if run.state == "finished" else [f"Run {run.id} is {run.state}."]
@@ -46,6 +54,7 @@ def explanation_of(
         run=run.id,
         suite=run.record.suite,
         ended=run.ended,
+        metric=subject.sides[0].rule.metric,
         rule=subject.sides[0].rule.text,
         variants=tuple(side.variant for side in subject.sides),
         cases=sum(len(side.outcomes) for side in subject.sides),
@@ -75,6 +84,35 @@ def current_explanation(run: StoredRun) -> Explanation:
         return explanation_of(subject, group_failures(subject))
 
     return judged_explanation(run) or cached_summary(run, "explanation", Explanation, group)
+
+
+def stored_changes(pairs: Sequence[tuple[sides.Side, sides.Side]]) -> Iterator[CategoryComparison]:
+    """Yield the changes between sides that one judge has sorted by the same categories."""
+    for pair in pairs:
+        before, after = map(_as_explained, pair)
+        if before and after and _terms_of(before[0]) == _terms_of(after[0]):
+            compared = _compare(before[1], after[1], after[0].categories)
+            yield from [compared] if compared.changes else []
+
+
+def _as_explained(side: sides.Side) -> tuple[Explanation, Side] | None:
+    """Return a side's stored explanation, and its outcomes with the stored categories."""
+    run = side.source
+    if not isinstance(run, StoredRun) or (explanation := judged_explanation(run)) is None:
+        return None
+    if side.variant not in explanation.variants:
+        return None
+    read = read_side(side.name, run, side.variant, rule_for(run, explanation.metric))
+    for each in explanation.assignments:
+        outcome = read.outcomes.get(each.case)
+        if each.variant == side.variant and outcome and outcome.failed:
+            outcome.category = each.category
+    return explanation, read
+
+
+def _terms_of(explanation: Explanation) -> tuple[object, ...]:
+    categories = {each.name: each.description for each in explanation.categories}
+    return explanation.judge, explanation.metric, categories
 
 
 def _assignment(failure: Outcome) -> Assignment:
@@ -189,7 +227,7 @@ def _changed_rules(subject: Subject) -> Iterator[str]:
         was, now = baseline.run.record.metrics, side.run.record.metrics
         for name in baseline.rule.marks | side.rule.marks:
             marks = [each.rule.marks.get(name) for each in (baseline, side)]
-            why = name in now and what_changed(name, was.get(name), now[name], baseline.name)
+            why = name in now and sides.what_changed(name, was.get(name), now[name], baseline.name)
             if why or marks[0] != marks[1]:
                 why = why or f"the pass mark of {name} changed since {baseline.name}"
                 yield f"A change may be the metric's and not the system's: {why}."

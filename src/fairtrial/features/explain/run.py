@@ -122,7 +122,7 @@ def explain(
             if categories or labels:
                 raise InputError(f"only a judge assigns failures to your categories. {_NO_JUDGE}")
             return _by_code(subject, dry_run=dry_run, by_choice=judge is False)
-        file = Path(categories or default_file(suite and suite.path, stored.record.suite))
+        file = Path(categories or default_file(suite.path if suite else None, stored.record.suite))
         return _by_judge(subject, terms, file, Path(labels) if labels else None)
 
 
@@ -211,7 +211,7 @@ def _by_judge(
             )
         if terms.dry_run:
             return forecast
-        facts = {"spent": session.spent, "stopped": session.stopped}
+        facts: dict[str, Any] = {"spent": session.spent, "stopped": session.stopped}
         if subject.every_failure and not any(each.category for each in subject.every_failure):
             # What code can see is still worth having, and the judge's notes wait in the cache.
             for failure in subject.every_failure:

@@ -4,11 +4,18 @@ from collections.abc import Sequence
 from typing import Any
 
 from fairtrial.analysis.compare import Comparison
-from fairtrial.analysis.compare_runs import Compared, compare_pairs, open_finder, pair_up
+from fairtrial.analysis.compare_runs import (
+    Compared,
+    compare_pairs,
+    open_finder,
+    pair_up,
+    with_categories,
+)
 from fairtrial.analysis.report import pairs_of
 from fairtrial.analysis.sides import split_variant
 from fairtrial.core.errors import InputError
 from fairtrial.render.changes import change_lines
+from fairtrial.render.comparison import category_sections
 from fairtrial.render.run import gate_notes
 from fairtrial.store.baselines import is_file_name
 from fairtrial.store.stored_run import StoredRun
@@ -42,7 +49,7 @@ def show_runs(request: PageRequest) -> Answer:
         raise InputError("the viewer opens no baseline files. Use `fairtrial compare` for that.")
     with open_finder(request.store.path) as finder:
         pairs = pair_up(*map(finder.sides, names))
-        compared = _compared(pairs)
+        compared = with_categories(_compared(pairs), pairs)
         if request.text("export"):
             page = comparison_page(compared, pairs)
             return File(as_bytes(page), "text/html; charset=utf-8", "comparison.html")
@@ -51,6 +58,7 @@ def show_runs(request: PageRequest) -> Answer:
             "compare.html",
             offered=offered,
             notices=compared.notices,
+            categories=category_sections(compared),
             change_lines=change_lines(compared.changed_cases),
             **details,
         )

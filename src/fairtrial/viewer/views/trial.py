@@ -20,6 +20,7 @@ from fairtrial.viewer.pages import as_bytes
 from fairtrial.viewer.request import File, NotFound, Page, PageRequest
 from fairtrial.viewer.text import whole
 from fairtrial.viewer.transcript import inspect, texts_of
+from fairtrial.viewer.views.explain import assignment_of
 
 _STEP_PARTS = ("text", "arguments", "result", "diff")
 
@@ -45,6 +46,7 @@ def show(request: PageRequest) -> Page:
         trial=trial,
         siblings=siblings,
         labels=labels_of_trace(run, facts.trace) if facts.trace else [],
+        assigned=assignment_of(run, facts),
         filters=filters,
         previous=previous,
         following=following,

@@ -1,0 +1,62 @@
+"""A run's failures by category, and the trials of one category. The viewer calls no judge."""
+
+from fairtrial.core.score import Scale
+from fairtrial.features.explain.model import Assignment, Category, Explanation
+from fairtrial.features.explain.render import (
+    comparison_section,
+    in_short,
+    labels_section,
+    summary_lines,
+)
+from fairtrial.features.explain.result import current_explanation, judged_explanation
+from fairtrial.store.queries import TrialFacts, light_case
+from fairtrial.store.stored_run import StoredRun
+from fairtrial.viewer.request import NotFound, Page, PageRequest
+
+FAILURES_A_PAGE = 50
+# A trial's page does not wait while a larger run is grouped.
+_GROUPED_FOR_A_TRIAL = 2000
+
+
+def show(request: PageRequest) -> Page:
+    run, paging = request.run(), request.page(FAILURES_A_PAGE)
+    explanation = current_explanation(run)
+    chosen, failures = None, []
+    if name := request.text("category"):
+        if (chosen := _category(explanation, name)) is None:
+            raise NotFound(f"run {run.id} has no such category. Open its failures again.")
+        failures = [each for each in explanation.assignments if each.category == name]
+    shown = failures[paging.skip : paging.skip + paging.size]
+    sections = list(map(comparison_section, explanation.comparisons))
+    sections += [labels_section(explanation.labels)] if explanation.labels else []
+    return Page(
+        "explain.html",
+        run=run,
+        explanation=explanation,
+        finding=in_short(explanation),
+        summary=summary_lines(explanation),
+        sections=sections,
+        scale=Scale(),
+        chosen=chosen,
+        failures=[(each, light_case(run, each.position)) for each in shown],
+        paging=paging,
+        more=len(failures) > paging.skip + paging.size,
+    )
+
+
+def assignment_of(run: StoredRun, trial: TrialFacts) -> tuple[Assignment, Category] | None:
+    """Return the category of the failure that a trial stands for or repeats, if there is one."""
+    explanation = judged_explanation(run)
+    is_quick = run.state != "running" and run.record.cases <= _GROUPED_FOR_A_TRIAL
+    if explanation is None and is_quick:
+        explanation = current_explanation(run)
+    for each in explanation.assignments if explanation else ():
+        is_its_case = (each.position, each.variant) == (trial.position, trial.variant)
+        if is_its_case and (each.repeat == trial.repeat or not trial.passed):
+            category = explanation and _category(explanation, each.category)
+            return (each, category) if category else None
+    return None
+
+
+def _category(explanation: Explanation, name: str | None) -> Category | None:
+    return next((each for each in explanation.categories if each.name == name), None)
