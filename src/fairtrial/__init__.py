@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from fairtrial.core.score import Score as Score
     from fairtrial.core.trace import Trace as Trace
     from fairtrial.features.explain.run import explain as explain
+    from fairtrial.features.generate.run import generate as generate
     from fairtrial.metrics.definition import EvalContext as EvalContext
     from fairtrial.metrics.definition import Item as Item
     from fairtrial.metrics.definition import Metric as Metric
@@ -64,6 +65,7 @@ _HOMES = {
     "evaluate": "api",
     "explain": "features.explain.run",
     "flush_recordings": "capture.writer",
+    "generate": "features.generate.run",
     "load_run": "api",
     "metric": "metrics.definition",
     "read_traces": "api",

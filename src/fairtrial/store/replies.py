@@ -31,6 +31,15 @@ class StoredReplies:
             write_replies(db, replies)
             write_spending(db, _NO_RUN, self._purpose, spending)
 
+    def get(self, key: str) -> str | None:
+        with self.looking_up([key]) as found:
+            return found.get(key)
+
+    def note(self, key: str, text: str) -> None:
+        """Keep a text that no call was paid for, such as the reason why a question was given up."""
+        with translate_store_errors(self._store.path), transaction(self._store.db):
+            write_replies(self._store.db, {key: text})
+
 
 def spending_outside_runs(store: Store) -> dict[str, Spending]:
     """Return what the calls outside runs have cost, by purpose."""

@@ -1,0 +1,1 @@
+"""Write cases from a folder of documents: `fairtrial generate`."""
