@@ -39,6 +39,7 @@ COMMANDS = {
         "features.exchange.cli:export_command",
         "Write a run in another format, or send it to a tracker.",
     ),
+    "generate": Command("features.generate.cli:command", "Write cases from your documents."),
     "import": Command(
         "features.exchange.cli:import_command", "Store another tool's results as a run."
     ),
