@@ -23,6 +23,7 @@ from fairtrial.store.record import RunRecord
 from fairtrial.store.stop_reason import stop_code
 from fairtrial.store.stored_run import StoredRun
 
+_FEW_FAILURES = 5
 FAILURES_SHOWN = 3
 _LOSSES_REVIEWED = 10
 
@@ -265,6 +266,9 @@ def _usual_step(report: Report) -> str | None:
     has_failures = any(trials.passed < trials.total - trials.not_run for trials in own)
     if report.verdict == "pass":
         return None if report.broken_metrics else "nothing blocks this run."
+    failed = sum(trials.ok + trials.failed + trials.timeout - trials.passed for trials in own)
+    if failed > _FEW_FAILURES and (report.verdict == "fail" or not report.exit_code):
+        return f"see what kinds of failure there are: fairtrial explain {report.run}"
     if report.verdict == "ungated" and not report.exit_code:
         return f"change the system, run again, and compare: fairtrial compare {report.run} latest"
     if report.verdict == "inconclusive" and not report.errors:
