@@ -32,7 +32,11 @@ ANY_MODULE = ""
 """Owns the reads of a library's own threads, where no module of the user's is on the stack."""
 
 _PACKAGE = str(Path(__file__).parent.parent) + os.sep
-_OUR_READERS = _PACKAGE + "formats" + os.sep
+# Our code that reads for the user's code, or only stands between two parts of it.
+_FOR_THE_USER = tuple(
+    _PACKAGE + name.replace("/", os.sep)
+    for name in ("formats/", "capture/patches.py", "targets/contexts.py")
+)
 _NOT_READING = ("<frozen importlib", "tokenize.py", "linecache.py")
 _SETTING = re.compile(r"^(?:export )?\s*(\w+)\s*=(.*)", re.MULTILINE)
 _ENVIRONMENT = re.compile(r"(environ|environ\.get|getenv)$")
@@ -180,7 +184,7 @@ def _reader(frame: FrameType | None) -> tuple[str | None, bool]:
         file = frame.f_code.co_filename
         if is_users(file):
             return file, direct
-        if file.startswith(_PACKAGE) and not file.startswith(_OUR_READERS):
+        if file.startswith(_PACKAGE) and not file.startswith(_FOR_THE_USER):
             return None, False
         direct = direct and "-packages" not in file
         frame = frame.f_back
