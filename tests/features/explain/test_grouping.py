@@ -97,16 +97,17 @@ def test_cases_of_one_group_widen_the_interval():
     assert widths[1] > 2 * widths[0]
 
 
-@pytest.mark.parametrize("known_by", ["gold", "quote", "reference"])
+@pytest.mark.parametrize("known_by", ["gold", "quotation", "reference"])
 def test_a_missed_passage_is_told_from_a_wrong_reading_of_it(known_by):
     passages = [
         f"Parcels of kind {n} go by carrier zeta{n} from depot omega{n}." for n in range(30)
     ]
     rows = [
         {"id": f"q{n}", "input": f"Who carries kind {n}?", "reference": f"zeta{n}"}
-        | {"gold": {"gold": [f"d{n}"]}, "quote": {"quote": f"zeta{n} from depot omega{n}"}}.get(
-            known_by, {}
-        )
+        | {
+            "gold": {"gold": [f"d{n}"]},
+            "quotation": {"quotation": f"zeta{n} from depot omega{n}"},
+        }.get(known_by, {})
         for n in range(30)
     ]
 

@@ -12,7 +12,7 @@ from fairtrial.core.atomic import write_whole
 from fairtrial.core.errors import InputError, did_you_mean
 from fairtrial.core.jsontext import as_text, encodable
 from fairtrial.core.secrets import redact
-from fairtrial.features.explain.model import OTHER, Definition
+from fairtrial.features.explain.explanation import OTHER, Definition
 from fairtrial.formats.yaml import read_yaml
 
 _LONGEST_NAME = 100

@@ -1,7 +1,6 @@
 """`fairtrial explain`."""
 
 import sys
-import time
 from pathlib import Path
 from typing import Any
 
@@ -10,19 +9,17 @@ import click
 from fairtrial.analysis.report import EXIT_CODES
 from fairtrial.cli import flags
 from fairtrial.cli.outputs import check_output, refuse_to_overwrite, refuse_to_overwrite_stored
-from fairtrial.cli.session import stopping_on_signals
+from fairtrial.cli.stages import showing_stages
 from fairtrial.core.atomic import write_whole
 from fairtrial.core.jsontext import encodable
 from fairtrial.core.numbers import count_of
-from fairtrial.features.explain.model import DryRun, Spent
-from fairtrial.features.explain.render import sections_of, spent_text
+from fairtrial.features.explain.explanation import DryRun
+from fairtrial.features.explain.render import sections_of
 from fairtrial.features.explain.run import draw_sheet, explain
 from fairtrial.render.blocks import Line
 from fairtrial.render.data import json_text
 from fairtrial.render.markdown import markdown
 from fairtrial.render.terminal import Terminal
-
-_SECONDS_BETWEEN_LINES = 10
 
 
 @click.command("explain")
@@ -74,15 +71,8 @@ def command(
 
     if no_judge:
         options["judge"] = False
-    progress = _Progress()
-    try:
-        with stopping_on_signals():
-            result = explain(run, **options, progress=progress, store=store)
-    except KeyboardInterrupt:
-        click.echo("\nStopped. The same command goes on from here.", err=True)
-        raise
-    finally:
-        progress.clear()
+    with showing_stages("judge call") as progress:
+        result = explain(run, **options, progress=progress, store=store)
 
     sections = sections_of(result)
     if as_json:
@@ -110,23 +100,3 @@ def _write_sheet(
         f"Then: fairtrial explain {run} --labels {outputs[0].name}",
         err=True,
     )
-
-
-class _Progress:
-    """Keeps one line up to date in a terminal. Elsewhere it prints a line now and then."""
-
-    def __init__(self) -> None:
-        self._in_terminal = sys.stderr.isatty()
-        self._printed = -float("inf")
-
-    def __call__(self, stage: str, done: int, total: int, spent: Spent) -> None:
-        line = f"{stage} · {done:,}/{total:,} · {spent_text(spent)}"
-        if self._in_terminal:
-            click.echo(f"\r\x1b[K{line}", nl=False, err=True)
-        elif done == total or time.monotonic() - self._printed > _SECONDS_BETWEEN_LINES:
-            click.echo(line, err=True)
-            self._printed = time.monotonic()
-
-    def clear(self) -> None:
-        if self._in_terminal:
-            click.echo("\r\x1b[K", nl=False, err=True)

@@ -9,8 +9,8 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
+from fairtrial.features.explain.explanation import Definition
 from fairtrial.features.explain.failures import Outcome, Subject
-from fairtrial.features.explain.model import Definition
 from fairtrial.features.explain.signs import Signs, signs_of
 from fairtrial.features.explain.similar import are_alike, clusters_of, pattern_of, words_in
 from fairtrial.render.blocks import one_line

@@ -6,6 +6,7 @@ A note does not depend on the categories, so editing them pays only for the shor
 import functools
 import random
 from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, create_model
@@ -14,17 +15,22 @@ from fairtrial.core.case import Trial
 from fairtrial.core.errors import InputError, JudgeError, Unavailable
 from fairtrial.core.jsontext import as_text, to_json
 from fairtrial.features.explain.categories import checked
+from fairtrial.features.explain.explanation import OTHER, Definition, DryRun
 from fairtrial.features.explain.failures import Outcome, Subject
-from fairtrial.features.explain.model import OTHER, Definition, DryRun
-from fairtrial.features.explain.session import NotCached, Session
 from fairtrial.metrics.judging.transcripts import transcript_of
 from fairtrial.render.trials import score_text
+from fairtrial.runner.asking import NotCached, Session
 
 MOST_CATEGORIES = 8
+_NOTE, _DRAFT, _ASSIGN = (Path(__file__).with_name(f"{n}.md") for n in ("note", "draft", "assign"))
 _NOTES_IN_A_DRAFT = 200
 _LONGEST_TRANSCRIPT = 120_000
 _LONGEST_CASE = 30_000
 _SHORTEST_LINE = 200
+# Rough sizes, for a dry run.
+_CHARACTERS_A_TOKEN = 4
+_PROMPT_TOKENS = 600
+_REPLY_TOKENS = 150
 
 
 class Note(BaseModel):
@@ -69,7 +75,7 @@ async def judge_failures(
         material = _material(failure, trial)
         steps = {step.id for step in trial.trace.steps}
         try:
-            found = await session.ask("note.md", Note, material, check=_note_check(steps))
+            found = await session.ask(_NOTE, Note, material, check=_note_check(steps))
         except NotCached:
             calls, characters = calls + 2, characters + sum(map(len, material.values()))
         except JudgeError as error:
@@ -107,11 +113,17 @@ async def judge_failures(
         await session.each("assigning failures", noted, len(noted), assign)
     if failures and not (noted or session.stopped or session.terms.dry_run):
         session.stopped = failures[0].fault
-    calls *= session.calls_a_question
-    forecast = DryRun(
-        judge=session.judge_name, items=len(failures), calls=calls, characters=characters
+    return Judged(definitions, forecast_of(session, len(failures), calls, characters))
+
+
+def forecast_of(session: Session, items: int, questions: int, characters: int) -> DryRun:
+    """Return what some questions would take. `characters` is the length of their traces."""
+    calls = questions * session.calls_a_question
+    tokens = characters * session.calls_a_question // _CHARACTERS_A_TOKEN + calls * _PROMPT_TOKENS
+    cost = session.price_of(calls, tokens, calls * _REPLY_TOKENS) if calls else 0.0
+    return DryRun(
+        judge=session.judge_name, items=items, calls=calls, input_tokens=tokens, cost_usd=cost
     )
-    return Judged(definitions, forecast)
 
 
 def _leave_unassigned(failure: Outcome, error: JudgeError) -> None:
@@ -145,12 +157,9 @@ async def _draft(session: Session, notes: Sequence[Note]) -> list[Definition]:
         except InputError as error:
             raise ValueError(error.problem) from None
 
-    def check(draft: Draft) -> None:
-        definitions(draft)
-
     material = {"notes": "\n".join(to_json(note.fault) for note in notes)}
     told = {"most": MOST_CATEGORIES}
-    return definitions(await session.ask("draft.md", Draft, material, told, check))
+    return definitions(await session.ask(_DRAFT, Draft, material, told, definitions))
 
 
 async def _category_of(session: Session, note: Note, definitions: Sequence[Definition]) -> str:
@@ -158,7 +167,7 @@ async def _category_of(session: Session, note: Note, definitions: Sequence[Defin
     listed = "\n".join(to_json(each.model_dump(exclude={"fix"})) for each in definitions)
     material = {"note": note.model_dump(exclude={"step"}), "categories": listed}
     schema = _choice_among((*(each.name for each in definitions), OTHER))
-    return str((await session.ask("assign.md", schema, material)).category)
+    return str((await session.ask(_ASSIGN, schema, material)).category)
 
 
 @functools.lru_cache(maxsize=8)

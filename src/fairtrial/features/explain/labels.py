@@ -12,8 +12,8 @@ from fairtrial.core.case import last_said
 from fairtrial.core.errors import InputError, did_you_mean
 from fairtrial.core.jsontext import as_text
 from fairtrial.core.secrets import redact
+from fairtrial.features.explain.explanation import OTHER, Definition, Disagreement, LabelCheck
 from fairtrial.features.explain.failures import Outcome, Subject
-from fairtrial.features.explain.model import OTHER, Definition, Disagreement, LabelCheck
 from fairtrial.formats.rows import read_rows
 from fairtrial.metrics.judging.transcripts import transcript_of
 from fairtrial.render.blocks import cell

@@ -12,14 +12,16 @@ from fairtrial.core.errors import InputError, JudgeError, Unavailable
 from fairtrial.core.numbers import count_of
 from fairtrial.core.secrets import redacted
 from fairtrial.core.trace import Step
-from fairtrial.features.explain.judged import check_steps
-from fairtrial.features.explain.model import Answer, Answers, Citation, DryRun, Tally
-from fairtrial.features.explain.session import NotCached, Session
+from fairtrial.features.explain.explanation import Answer, Answers, Citation, DryRun, Tally
+from fairtrial.features.explain.judged import check_steps, forecast_of
 from fairtrial.logs.reader import Unreadable, read_logs
 from fairtrial.metrics.judging.transcripts import transcript_of
 from fairtrial.render.blocks import one_line
+from fairtrial.runner.asking import NotCached, Session
 from fairtrial.store.stored_run import StoredRun
 from fairtrial.suite.load import make_suite
+
+_QUESTION = Path(__file__).with_name("question.md")
 
 
 class Reply(BaseModel):
@@ -76,14 +78,14 @@ async def put_question(session: Session, question: str, traces: Traces) -> Answe
         whose = {"case": case.id or case.place or str(number + 1), "variant": trial.variant}
         try:
             reply = await session.ask(
-                "question.md",
+                _QUESTION,
                 Reply,
                 {"transcript": transcript},
                 {"question": question},
                 lambda reply: check_steps(reply.steps, steps),
             )
         except NotCached:
-            calls, characters = calls + session.calls_a_question, characters + len(transcript)
+            calls, characters = calls + 1, characters + len(transcript)
             return
         except JudgeError as error:
             if isinstance(error, Unavailable):
@@ -100,8 +102,7 @@ async def put_question(session: Session, question: str, traces: Traces) -> Answe
 
     await session.each("asking", enumerate(traces.read()), traces.total, answer)
     if session.terms.dry_run:
-        name = session.judge_name
-        return DryRun(judge=name, items=traces.total, calls=calls, characters=characters)
+        return forecast_of(session, traces.total, calls, characters)
     rows = [answered[number] for number in sorted(answered)]
     variants = dict.fromkeys(found.variant for _, found in rows)
     return Answers(

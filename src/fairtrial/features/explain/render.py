@@ -3,20 +3,18 @@
 from collections.abc import Iterator
 
 from fairtrial.core.numbers import count_of, money, p_text
-from fairtrial.features.explain.model import (
+from fairtrial.features.explain.explanation import (
     OTHER,
     Answer,
     Answers,
     Category,
-    CategoryComparison,
-    Change,
     DryRun,
     Example,
     Explanation,
     LabelCheck,
-    Spent,
     Tally,
 )
+from fairtrial.features.explain.model import CategoryComparison, Change
 from fairtrial.render.blocks import (
     Block,
     Card,
@@ -29,6 +27,7 @@ from fairtrial.render.blocks import (
     rate_text,
 )
 from fairtrial.render.terminal import plain_text
+from fairtrial.runner.asking import Spent
 
 Result = Explanation | Answers | DryRun
 
@@ -36,7 +35,6 @@ _CATEGORIES_WITH_EXAMPLES = 8
 _EXAMPLES = 2
 _MOST_LISTED = 10
 _TOO_MUCH_OTHER = 0.2
-_CHARACTERS_A_TOKEN = 4
 _GO_ON = "Run the same command again to go on. Nothing is paid for twice."
 
 
@@ -218,17 +216,8 @@ def _points(change: Change) -> str:
     return f"{100 * change.difference:+.1f} [{100 * change.low:+.1f}, {100 * change.high:+.1f}]"
 
 
-def spent_text(spent: Spent) -> str:
-    facts = [count_of(spent.calls, "judge call")]
-    if spent.calls:
-        facts.append("cost unknown" if spent.cost_usd is None else money(spent.cost_usd))
-    if spent.cached:
-        facts.append(f"{spent.cached:,} from the cache")
-    return " · ".join(facts)
-
-
 def _spent_lines(spent: Spent) -> list[Line]:
-    return [Line(spent_text(spent), "quiet")] if spent.calls or spent.cached else []
+    return [Line(spent.text("judge call"), "quiet")] if spent.calls or spent.cached else []
 
 
 def _stopped_lines(why: str | None) -> list[Line]:
@@ -300,6 +289,7 @@ def _dry_run_text(forecast: DryRun) -> str:
     else:
         work = f"{count_of(forecast.items, 'trace')} to read, in up to "
         work += f"{count_of(forecast.calls, 'call')} to {forecast.judge} beyond what is cached"
-        if tokens := forecast.characters // _CHARACTERS_A_TOKEN:
-            work += f", with about {tokens:,} tokens of traces"
+        if forecast.calls:
+            cost = "at an unknown price" if forecast.cost_usd is None else money(forecast.cost_usd)
+            work += f" (roughly {forecast.input_tokens:,} tokens in, {cost})"
     return f"DRY RUN: {work}. Everything checks out, and nothing was called."

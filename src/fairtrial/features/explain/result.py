@@ -8,6 +8,14 @@ from fairtrial.analysis import sides
 from fairtrial.analysis.agreement import rate_of
 from fairtrial.core.case import last_said
 from fairtrial.core.score import Scale
+from fairtrial.features.explain.explanation import (
+    OTHER,
+    Assignment,
+    Category,
+    Definition,
+    Example,
+    Explanation,
+)
 from fairtrial.features.explain.failures import (
     Outcome,
     Side,
@@ -18,16 +26,7 @@ from fairtrial.features.explain.failures import (
     subject_of,
 )
 from fairtrial.features.explain.grouping import group_failures
-from fairtrial.features.explain.model import (
-    OTHER,
-    Assignment,
-    Category,
-    CategoryComparison,
-    Change,
-    Definition,
-    Example,
-    Explanation,
-)
+from fairtrial.features.explain.model import CategoryComparison, Change
 from fairtrial.render.blocks import one_line
 from fairtrial.stats.paired import ALPHA, Differences, estimate_difference, holm
 from fairtrial.store.explanations import stored_explanation

@@ -1,6 +1,5 @@
 """`explain`, as Python calls it and as the command does."""
 
-import math
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -15,14 +14,14 @@ from fairtrial.features.explain.categories import (
     read_categories,
     write_categories,
 )
+from fairtrial.features.explain.explanation import Answers, DryRun, Explanation
 from fairtrial.features.explain.failures import Subject, find_variants, subject_of
 from fairtrial.features.explain.grouping import group_failures
 from fairtrial.features.explain.judged import judge_failures
 from fairtrial.features.explain.labels import check_labels, read_labels, write_sheet
-from fairtrial.features.explain.model import Answers, DryRun, Explanation
 from fairtrial.features.explain.question import Traces, put_question, traces_in_logs, traces_of_run
 from fairtrial.features.explain.result import OTHER_DEFINED, explanation_of
-from fairtrial.features.explain.session import Judging, Watcher, open_session
+from fairtrial.runner.asking import Judging, Watcher, open_session
 from fairtrial.store.database import store_path
 from fairtrial.store.explanations import save_explanation
 from fairtrial.store.store import Store
@@ -78,10 +77,6 @@ def explain(
         [('answered "No idea"', 5)]
     """
     register_environment_secrets()
-    if max_cost is not None and not 0 <= max_cost < math.inf:
-        raise InputError(f"--max-cost is {max_cost}. Give an amount in dollars, such as 2.")
-    if concurrency is not None and concurrency < 1:
-        raise InputError(f"--concurrency is {concurrency}. Give 1 or more.")
     if ask is not None and (against or metric or categories or labels):
         raise InputError("--ask takes no --against, --metric, --categories or --labels.")
     if ask is not None and not ask.strip():
@@ -91,11 +86,11 @@ def explain(
     def terms_for(suite: Suite | None) -> Judging | None:
         folder = suite.folder if suite else Path()
         chosen = suite.judge if suite and judge is None else judge
-        if chosen is None or chosen is False:
-            return None
-        most = concurrency or (suite or Suite()).concurrency
-        chosen = make_suite({"judge": chosen}).judge
-        return Judging(chosen, folder, path, most, max_cost, dry_run, progress)
+        chosen = make_suite({"judge": None if chosen is False else chosen}).judge
+        most = (suite or Suite()).concurrency if concurrency is None else concurrency
+        terms = Judging(chosen, folder, path, most, max_cost, dry_run, progress)
+        terms.check()
+        return None if chosen is None else terms
 
     name = _name_of(run)
     if _names_logs(run, path):
@@ -174,7 +169,7 @@ def _answer(question: str, traces: Traces, terms: Judging | None) -> Answers | D
         raise InputError(f"--ask needs a judge. {_NO_JUDGE}")
 
     async def work() -> Answers | DryRun:
-        async with open_session(terms, traces.name) as session:
+        async with open_session(terms, "explain", traces.name) as session:
             return await put_question(session, question.strip(), traces)
 
     return redacted(block_on(work()))
@@ -182,7 +177,7 @@ def _answer(question: str, traces: Traces, terms: Judging | None) -> Answers | D
 
 def _by_code(subject: Subject, *, dry_run: bool, by_choice: bool) -> Explanation | DryRun:
     if dry_run:
-        return DryRun(judge=None, items=len(subject.every_failure), calls=0, characters=0)
+        return DryRun(judge=None, items=len(subject.every_failure))
     used = subject.run.record.judge
     notices = []
     if used and not by_choice and subject.failures:
@@ -205,7 +200,7 @@ def _by_judge(
     labels = read_labels(labels_file, subject, given) if labels_file and given else None
 
     async def work() -> Explanation | DryRun:
-        async with open_session(terms, subject.run.id) as session:
+        async with open_session(terms, "explain", subject.run.id) as session:
             definitions, forecast = await judge_failures(
                 session, subject, given, lambda draft: write_categories(file, draft)
             )

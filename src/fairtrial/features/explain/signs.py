@@ -16,7 +16,7 @@ from fairtrial.metrics.scoring import make_item
 from fairtrial.render.blocks import one_line
 from fairtrial.render.trials import score_text
 
-_QUOTATION_KEYS = ("quote", "quotation")
+_QUOTATION_KEYS = ("quotation", "quotation_2")
 _LONGEST = 2000
 _FOUND = 0.7
 _ABSENT = 0.3
@@ -99,28 +99,41 @@ def _holds(answer: str, reference: str) -> bool:
 
 
 def _was_retrieved(side: Side, item: dict[str, Any]) -> bool | None:
-    """Go by the gold sources, else by the case's quotation, else by the words of the reference."""
-    sources = (metric.source for metric in side.run.record.metrics.values())
-    if "gold" in item or any(source.startswith("retrieval.") for source in sources):
-        try:
-            if (ranking := ranking_of(item, None)) and ranking.gold:
-                return bool(ranking.hit())
-        except InputError:  # The target names no sources, so only their text is left to go by.
-            pass
-    if item.get("contexts") is None or "unanswerable" in item["tags"]:
+    """Go by the case's quotations, else by its gold sources and the words of its reference."""
+    if "unanswerable" in item["tags"]:
         return None
-    contexts = item["contexts"] if isinstance(item["contexts"], list) else [item["contexts"]]
-    seen = words_in("\n".join(map(as_text, contexts)))
-    known = item["metadata"] | item
-    if quoted := next((known[key] for key in _QUOTATION_KEYS if known.get(key)), None):
-        quotations = map(as_text, quoted if isinstance(quoted, list) else [quoted])
+    known, contexts = item["metadata"] | item, item.get("contexts")
+    seen = None if contexts is None else words_in("\n".join(_texts(contexts)))
+    quotations = [text for key in _QUOTATION_KEYS if known.get(key) for text in _texts(known[key])]
+    if quotations and seen is not None:
         passages = _pairs(seen)
         return all(_share_in(_pairs(words_in(each)), passages) >= _FOUND for each in quotations)
+
+    holds_answer = None
     sought = set(words_in(as_text(item["reference"]))).difference(words_in(item["question"]))
-    if not sought or sought in _NO_PASSAGE_SAYS:
+    if seen is not None and sought and sought not in _NO_PASSAGE_SAYS:
+        share = _share_in(sought, set(seen))
+        holds_answer = True if share >= _FOUND else False if share <= _ABSENT else None
+    has_gold = _has_gold(side, item)
+    if has_gold is None:
+        return holds_answer
+    # A gold source may be a whole document, of which another passage was retrieved.
+    return None if has_gold and holds_answer is False else has_gold
+
+
+def _has_gold(side: Side, item: dict[str, Any]) -> bool | None:
+    sources = (metric.source for metric in side.run.record.metrics.values())
+    if "gold" not in item and not any(source.startswith("retrieval.") for source in sources):
         return None
-    share = _share_in(sought, set(seen))
-    return True if share >= _FOUND else False if share <= _ABSENT else None
+    try:
+        ranking = ranking_of(item, None)
+    except InputError:  # The target names no sources, so only their text is left to go by.
+        return None
+    return bool(ranking.hit()) if ranking and ranking.gold else None
+
+
+def _texts(value: Any) -> list[str]:
+    return list(map(as_text, value if isinstance(value, list) else [value]))
 
 
 def _pairs(words: Sequence[str]) -> set[str]:

@@ -1,7 +1,7 @@
 """A run's failures by category, and the trials of one category. The viewer calls no judge."""
 
 from fairtrial.core.score import Scale
-from fairtrial.features.explain.model import Assignment, Category, Explanation
+from fairtrial.features.explain.explanation import Assignment, Category, Explanation
 from fairtrial.features.explain.render import (
     comparison_section,
     in_short,
