@@ -153,6 +153,8 @@ class Comparison(Frozen):
     """The losses, largest first; ten at most."""
     slice: dict[str, str] | None = None
     """For a slice, the key and value that the cases share."""
+    part_of: str | None = None
+    """For a figure such as `classification.macro_f1`, the metric that it follows from."""
     scale: Scale = Field(exclude=True)
 
     @property

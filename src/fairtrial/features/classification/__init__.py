@@ -1,0 +1,1 @@
+"""What follows from the scores of `classification`: macro F1, and the figures of each class."""

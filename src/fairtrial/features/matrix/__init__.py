@@ -1,0 +1,1 @@
+"""A matrix of variants: one ranked table, and the effect of each axis."""
