@@ -105,12 +105,12 @@ async def rows(provider, rounds, trials):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--write", action="store_true", help="put the table in the manual")
-    parser.add_argument("--rounds", type=int, default=21)
+    parser.add_argument("--rounds", type=int, default=61)
     given = parser.parse_args()
     page = Markdown()
     page.say(f"Measured on {machine()}.", "")
     with in_subprocess() as provider:
-        found, idle_ms = block_on(rows(provider, given.rounds, 40))
+        found, idle_ms = block_on(rows(provider, given.rounds, 20))
     page.table("SDK", "The call's CPU, ms", "Capture adds, ms", "Share")
     for name, call_ms, added_ms in found:
         page.row(name, f"{call_ms:.2f}", f"{added_ms:.2f}", f"{added_ms / call_ms:.0%}")

@@ -273,6 +273,7 @@ def test_other_requests_are_no_model_calls(provider):  # noqa: F811
 
 
 @pytest.mark.parametrize("streamed", [False, True])
+@pytest.mark.slow
 def test_geminis_interactions_are_read(provider, streamed):  # noqa: F811
     from google import genai
 
@@ -564,6 +565,7 @@ def test_a_library_is_patched_when_the_app_imports_it_and_is_never_imported(prov
     assert trials == [(1, (None, None)), (1, (1, 1))]
 
 
+@pytest.mark.slow
 def test_a_test_records_an_sdks_calls(provider, project):  # noqa: F811
     test = f"""
         import requests

@@ -14,7 +14,7 @@ from fairtrial.capture.scope import error_message, new_ids
 from fairtrial.clients.faults import Response, diagnose, fault_inside
 from fairtrial.clients.middleware import Meter
 from fairtrial.clients.outages import find_outage, is_outage_status
-from fairtrial.clients.prices import own_price, tier_of, with_cost
+from fairtrial.clients.prices import Tier, own_price, pricing_of, tier_of
 from fairtrial.clients.providers import PROVIDERS
 from fairtrial.clients.retries import RetryableError
 from fairtrial.clients.settings import Price, Prices
@@ -136,6 +136,11 @@ class Exchange:
             self._outcome = call
         return call
 
+    def times(self, origin_ns: int) -> Json:
+        """Return when the call began and how long it took, as its step has them."""
+        duration_ms = (self._end_ns - self.start_ns) / 1e6 if self._end_ns else None
+        return {"start_ms": (self.start_ns - origin_ns) / 1e6, "duration_ms": duration_ms}
+
     def read(self) -> Span:
         attributes = {SEEN: self.outcome}
         return Span("", self.id, self._parent, self._api, self.start_ns, self._end_ns, attributes)
@@ -148,26 +153,29 @@ class Exchange:
         return self._asked_for
 
     def _quote(self) -> Quote:
-        usage = Usage(input_tokens=len(self._body) // 4, output_tokens=_QUOTED_REPLY_TOKENS)
+        tokens = {"input_tokens": len(self._body) // 4, "output_tokens": _QUOTED_REPLY_TOKENS}
         model = self._read_request()
-        return Quote(f"seen {model}", self._priced(usage, model).cost_usd or 0.0)
+        return Quote(f"seen {model}", self._cost(tokens, model) or 0.0)
 
-    def _priced(self, usage: Usage, model: str | None, tier: Any = ()) -> Usage:
-        price = own_price(self._price, model) or own_price(self._price, self._asked_for)
-        if self._api == "embeddings" and isinstance(self._price, Price):
-            price = None  # A price that names no model is the chat model's.
-        if self._api == "ollama" and price is None:  # Its names are those of others' models.
-            return usage
-        return with_cost(usage, model, price, tier, _provider_at(self._url.netloc))
+    def _cost(self, tokens: Json, model: str | None, tier: Tier = ()) -> float | None:
+        price = None
+        # A price that names no model is the chat model's.
+        if self._price and not (self._api == "embeddings" and isinstance(self._price, Price)):
+            price = own_price(self._price, model) or own_price(self._price, self._asked_for)
+        if price is None and (self._api == "ollama" or not model):  # It runs others' models.
+            return None
+        return pricing_of(model or "", price, _provider_at(self._url.netloc)).cost(tokens, tier)
 
     def _read(self, call: SeenCall) -> Failure | None:
         """Fill in what the request and the reply say of a call, and return how it failed."""
         request, body = self._request, self._stream.body
-        with suppress(*UNREADABLE):
-            call.details["params"] = api_calls.settings_of(request)
+        call.details["params"] = api_calls.settings_of(request)
+        try:
             if self._api in _READERS:
                 asked = interactions.as_request(request) if self._is_interaction else request
                 call.request = api_calls.read_request(self._api, asked)
+        except UNREADABLE:
+            pass  # What it cost is still known from the reply.
         if self._status >= 300:
             call.is_billed = False
             return self._refusal(body)
@@ -218,31 +226,34 @@ class Exchange:
     def _read_reply(self, call: SeenCall, reply: Json) -> None:
         if self._api == "embeddings":
             counts = (count(reply, *path) for path in _EMBEDDING_COUNTS)
-            tokens = next((found for found in counts if found is not None), None)
-            call.usage = self._priced(Usage(input_tokens=tokens, output_tokens=0), call.name)
+            given = next((found for found in counts if found is not None), None)
+            tokens: Json = {"input_tokens": given, "output_tokens": 0}
+            call.usage = Usage(**tokens, cost_usd=self._cost(tokens, call.name))
             return
         reply = interactions.as_reply(reply) if self._is_interaction else reply
         reply = api_calls.as_chat_reply(self._api, reply)
-        # These are raised for a reply that is no answer, which the app has to deal with.
-        with suppress(CallFailed, RetryableError, *UNREADABLE):
-            self._count(call, _READERS[self._api](reply))
+        try:
+            parsed = _READERS[self._api](reply)
+        except (CallFailed, RetryableError, *UNREADABLE):
+            pass  # The reply is no answer, which the app has to deal with.
+        else:
+            self._count(call, parsed)
         call.reply = api_calls.read_answer(self._api, reply)
 
     def _count(self, call: SeenCall, parsed: ParsedReply) -> None:
-        asked, request = call.name, self._request
+        asked, request, tokens = call.name, self._request, parsed.tokens
         call.name = parsed.model if parsed.model and isinstance(parsed.model, str) else asked
         call.stop = parsed.stop if parsed.stop_is_sure or self._is_whole else None
-        call.usage = usage = Usage(**parsed.tokens)
-        if parsed.billed_usd and not self._price:
-            call.usage = usage.model_copy(update={"cost_usd": parsed.billed_usd})
-        elif not parsed.has_extra_charges:
+        cost = None if self._price else parsed.billed_usd or None
+        if cost is None and not parsed.has_extra_charges:
             tier = tier_of(
                 parsed.service_tier or request.get("service_tier"),
                 parsed.speed or request.get("speed"),
             )
-            call.usage = self._priced(usage, call.name, tier)
-            if call.usage.cost_usd is None and asked != call.name:
-                call.usage = self._priced(usage, asked, tier)
+            cost = self._cost(tokens, call.name, tier)
+            if cost is None and asked != call.name:
+                cost = self._cost(tokens, asked, tier)
+        call.usage = Usage.from_fields({**tokens, "cost_usd": cost})
 
 
 _EMBEDDING_COUNTS = (

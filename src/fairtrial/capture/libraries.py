@@ -128,13 +128,18 @@ def _begin(
         trial.refused += 1
         raise TrialOver if trial.refused > _MOST_REFUSALS else CallFailed("its trial has ended")
 
-    from fairtrial.capture.exchanges import Exchange
-
-    exchange = Exchange(api, url, body, trial.price if trial else None)
+    exchange = _exchange_class()(api, url, body, trial.price if trial else None)
     exchange.hide_keys(headers)
     exchange.admit(current_meter(), trial.limits if trial and trial.is_open else None)
     scope.add(exchange, is_http=True)
     return exchange
+
+
+@functools.cache
+def _exchange_class() -> "type[Exchange]":
+    from fairtrial.capture.exchanges import Exchange
+
+    return Exchange
 
 
 def _is_a_strangers_thread() -> bool:

@@ -1,5 +1,6 @@
 """Tell a request to a model from any other HTTP request, without parsing its body."""
 
+import functools
 import re
 
 # The first five groups are named for the module in `clients/wire` that reads the reply.
@@ -24,15 +25,17 @@ def model_api(method: str, path: str, body: bytes | None = None) -> str | None:
     Many services have a `/messages` or an `/api/chat`, so the body must name a model too.
     With no `body`, only the method and the path are judged.
     """
-    found = _ROUTE.search(path) if method.upper() == "POST" else None
-    if found is None or "count-tokens" in path:
+    api, is_sure = _route(path)
+    if api is None or method.upper() != "POST":
         return None
-    if (
-        _IS_SURE.search(path)
-        or body is None
-        or b'"model"' in body
-        or b'"anthropic_version"' in body
-    ):
-        return found.lastgroup
+    if is_sure or body is None or b'"model"' in body or b'"anthropic_version"' in body:
+        return api
     # A prompt that is stored at OpenAI brings its own model.
-    return found.lastgroup if found[0] == "/responses" and b'"pmpt_' in body else None
+    return api if api == "openai_responses" and b'"pmpt_' in body else None
+
+
+@functools.lru_cache(maxsize=256)
+def _route(path: str) -> tuple[str | None, bool]:
+    """Return the API that a path may belong to, and whether the path alone proves it."""
+    found = None if "count-tokens" in path else _ROUTE.search(path)
+    return found.lastgroup if found else None, _IS_SURE.search(path) is not None

@@ -100,6 +100,7 @@ def within(scope: Scope | None) -> Iterator[None]:
 
 def new_ids() -> tuple[str, str | None]:
     """Return a new span id, and the id of the current OpenTelemetry span, if there is one."""
-    get_span = getattr(sys.modules.get("opentelemetry.trace"), "get_current_span", None)
-    parent = get_span and get_span().get_span_context().span_id
+    parent = None
+    if "opentelemetry.sdk.trace" in sys.modules:  # Without it no span is recorded.
+        parent = sys.modules["opentelemetry.trace"].get_current_span().get_span_context().span_id
     return f"call{next(_ids)}", f"{parent:016x}" if parent else None

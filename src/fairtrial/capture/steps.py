@@ -9,7 +9,7 @@ from fairtrial.capture.traces import Captured
 from fairtrial.core.errors import InputError, Unavailable
 from fairtrial.core.trace import Failure, ModelCall, Step, ToolCall, TraceBuilder
 from fairtrial.core.usage import Usage
-from fairtrial.logs.messages import APP
+from fairtrial.logs.messages import APP, Transcriber
 from fairtrial.logs.spans.steps import write_spans
 
 _TOTALS = ("input_tokens", "output_tokens", "cost_usd")
@@ -33,10 +33,35 @@ def add_calls(
         at: How many steps there were before the turn. The calls go after the turn's input.
         origin_ns: When the trial began, in nanoseconds since the epoch.
     """
-    steps, failures = trace.steps, len(trace.failures)
+    steps = trace.steps
     at = _after_input(steps, at)
     told = steps[at:]
     del steps[at:]
+    for call, _ in calls:
+        # A stream that the app left open holds room in the budget.
+        if isinstance(call, Exchange) and call.has_begun_to_reply:
+            call.end()
+    plain = [
+        call
+        for call, tool in calls
+        if isinstance(call, Exchange) and not (tool or call.outcome.failure)
+    ]
+    outage = None
+    if len(plain) == len(calls):  # The usual case, which needs no tree of spans.
+        transcriber = Transcriber(trace)
+        for exchange in plain:
+            exchange.outcome.write(transcriber, exchange.times(origin_ns))
+    else:
+        outage = _add_spans(trace, calls, origin_ns)
+    _merge(trace, at, told)
+    return Unavailable(f"its last model call failed: {outage.message}") if outage else None
+
+
+def _add_spans(
+    trace: TraceBuilder, calls: Sequence[tuple[LiveSpan, str | None]], origin_ns: int
+) -> Failure | None:
+    """Add calls of any kind with their failures, but for a last outage, which is returned."""
+    failures = len(trace.failures)
     captured = Captured.of(calls, origin_ns, origin_ns)
     try:
         write_spans(trace, captured.spans)
@@ -49,8 +74,7 @@ def add_calls(
         for failure in (*captured.failures, *trace.failures[failures:])
         if outage is None or failure.recovered or failure.message != outage.message
     ]
-    _merge(trace, at, told)
-    return Unavailable(f"its last model call failed: {outage.message}") if outage else None
+    return outage
 
 
 def _after_input(steps: list[Step], at: int) -> int:
@@ -71,18 +95,17 @@ def _merge(trace: TraceBuilder, at: int, told: list[Step]) -> None:
     replies = (step for step in reversed(told) if _is_reply(step))
     answer = next(replies, None)
     if answer and len(steps) > at and _is_reply(steps[-1]) and _text(steps[-1]) == _text(answer):
-        reply: Any = steps.pop()
+        reply: Any = steps[-1]
+        if len(told) == 1 and reply.text == getattr(answer, "text", None):
+            _mark_inner(trace, steps[at:-1])  # The model's last reply is all that the app gave.
+            return
+        steps.pop()
         if reply.reasoning:
             told[told.index(answer)] = answer = answer.model_copy(
                 update={"reasoning": reply.reasoning}
             )
     seen = steps[at:]
-    asking = {step.parent for step in seen if step.kind == "tool_call"}
-    for step in seen:
-        is_inner = step.kind == "message" and step.role != "system" and step.id not in asking
-        if is_inner and step.agent is None:
-            trace.amend(step.id, agent=APP)
-
+    _mark_inner(trace, seen)
     seen_calls = [step for step in seen if step.kind == "model_call"]
     if seen_calls and (told_calls := [step for step in told if step.kind == "model_call"]):
         _add_unseen_usage(trace, seen_calls, told_calls)
@@ -101,6 +124,15 @@ def _merge(trace: TraceBuilder, at: int, told: list[Step]) -> None:
             new_ids[step.id] = f"s{len(steps) + 1}"
             moved = {"id": new_ids[step.id], "parent": new_ids.get(step.parent)}
             steps.append(step.model_copy(update=moved))
+
+
+def _mark_inner(trace: TraceBuilder, seen: list[Step]) -> None:
+    """Mark the prompts and replies as the app's own. A reply that calls tools stays the agent's."""
+    asking = {step.parent for step in seen if step.kind == "tool_call"}
+    for step in seen:
+        is_inner = step.kind == "message" and step.role != "system" and step.id not in asking
+        if is_inner and step.agent is None:
+            trace.amend(step.id, agent=APP)
 
 
 def _is_reply(step: Step) -> bool:

@@ -153,7 +153,7 @@ def with_cost(
     price = own_price(price, model)
     if usage.input_tokens is None or (price is None and (not model or usage.cost_usd is not None)):
         return usage
-    cost = _pricing_of(model or "", price, provider).cost(vars(usage), tier, calls)
+    cost = pricing_of(model or "", price, provider).cost(vars(usage), tier, calls)
     return usage if cost is None else usage.model_copy(update={"cost_usd": cost})
 
 
@@ -177,7 +177,8 @@ def with_costs(steps: Iterable[Step], price: Prices | None = None) -> list[Step]
 
 
 @lru_cache(maxsize=256)
-def _pricing_of(model: str, price: Price | None, provider: str | None) -> Pricing:
+def pricing_of(model: str, price: Price | None, provider: str | None) -> Pricing:
+    """Return the prices of a model that another client called. See `with_cost`."""
     if price is not None or provider is not None:
         return Pricing(provider, model, price)
     from genai_prices.data import providers

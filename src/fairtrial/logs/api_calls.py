@@ -49,7 +49,7 @@ def read_request(api: str, request: Json) -> list[Utterance]:
         said = [_gemini_message(system | {"role": "system"})] if system else []
         return said + [_gemini_message(content) for content in _as_list(request.get("contents"))]
     said = read_system(request)
-    for given in _as_list(first_of(request, "messages", "input", "prompt")):
+    for given in _as_list(request.get("messages") or request.get("input") or request.get("prompt")):
         message = given if isinstance(given, dict) else {"role": "user", "content": given}
         if (plain := _plain_message(message)) is not None:
             said.append(plain)
@@ -71,9 +71,8 @@ def as_chat_reply(api: str, reply: Json) -> Json:
     """Return a reply to a bare prompt, at OpenAI or Ollama, in the shape of a reply to a chat."""
     if api == "ollama" and "message" not in reply and "response" in reply:
         return reply | {"message": {"content": reply["response"]}}
-    match reply:
-        case {"choices": [{"text": text} as choice, *_]} if "message" not in choice:
-            return reply | {"choices": [choice | {"message": {"content": text}}]}
+    if (choices := reply.get("choices")) and "text" in choices[0] and "message" not in choices[0]:
+        return reply | {"choices": [choices[0] | {"message": {"content": choices[0]["text"]}}]}
     return reply
 
 

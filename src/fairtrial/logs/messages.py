@@ -197,6 +197,15 @@ class Transcriber:
         if is_first:
             steps = self.builder.steps
             self._prompts |= {(one.role, one.text) for one in steps if one.kind == "message"}
+        if any(said.results for said in request):
+            self._answer_from(request)
+        for said in request:
+            shown = said.role, said.text or "".join(said.images)
+            if shown[1] and shown not in self._prompts and (is_first or said.role != "assistant"):
+                self._prompts.add(shown)
+                self.add(Utterance(said.role, said.text, said.images))
+
+    def _answer_from(self, request: list[Utterance]) -> None:
         replies = [index for index, said in enumerate(request) if said.role == "assistant"]
         latest = replies[-1] + 1 if replies else 0
         for index in (*range(latest, len(request)), *range(latest)):
@@ -206,11 +215,6 @@ class Transcriber:
                 if index >= latest or (result.id and known not in self._old_results):
                     self._old_results.add(known)
                     self.answer(result)
-        for said in request:
-            shown = said.role, said.text or "".join(said.images)
-            if shown[1] and shown not in self._prompts and (is_first or said.role != "assistant"):
-                self._prompts.add(shown)
-                self.add(Utterance(said.role, said.text, said.images))
 
     def _image(self, url: str) -> Image:
         header, found, data = url.partition(";base64,")

@@ -1,11 +1,12 @@
 """Make the model calls of a function target steps of its trials."""
 
 import dataclasses
+import functools
 import sys
 import threading
 import time
 import weakref
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from fairtrial.capture.patches import HTTP, RECORDER, listen_to_otel
 from fairtrial.capture.scope import (
@@ -98,24 +99,24 @@ class _CapturedSystem:
 
     def _hold(self) -> None:
         if not sys.modules.keys().isdisjoint(("openai", "anthropic", "google.genai", "ollama")):
-            import fairtrial.capture.steps  # noqa: F401 (or the first trials' time would include it)
+            _steps()  # Or the first trials' time would include the import.
         HTTP.hold()
         self._held = weakref.finalize(self, HTTP.release)
 
 
-def _write(conversation: Conversation, capture: Capture, at: int) -> Unavailable | None:
-    from fairtrial.capture.exchanges import Exchange
-    from fairtrial.capture.steps import add_calls
+@functools.cache
+def _steps() -> Any:
+    from fairtrial.capture import steps
 
+    return steps
+
+
+def _write(conversation: Conversation, capture: Capture, at: int) -> Unavailable | None:
     trace, calls = conversation.trace, capture.calls.copy()
     capture.calls.clear()
     origin_ns = time.time_ns() - int(conversation.now_ms() * 1e6)
-    for call, _ in calls:
-        # A stream that the app left open holds room in the budget.
-        if isinstance(call, Exchange) and call.has_begun_to_reply:
-            call.end()
-    told = {step.kind for step in trace.steps[at:]}
-    outage = add_calls(trace, calls, at, origin_ns) if calls else None
+    told = {step.kind for step in trace.steps[at:]} if capture.has_strays else set()
+    outage: Unavailable | None = _steps().add_calls(trace, calls, at, origin_ns) if calls else None
     if capture.has_strays and "model_call" not in told:
         trace.model_call(calls=None)
         trace.captured -= {"tool_call"} - told

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from fairtrial.core.jsontext import as_text
 from fairtrial.core.trace import Failure
 from fairtrial.core.usage import Usage
-from fairtrial.logs.messages import Call, Result, Utterance, result_text, speaker
+from fairtrial.logs.messages import Call, Result, Transcriber, Utterance, result_text, speaker
 from fairtrial.logs.span import Span
 from fairtrial.logs.values import Json, dig, first_of, number, parsed
 from fairtrial.logs.vendors import is_messages, read_messages
@@ -77,6 +77,16 @@ class SeenCall(Activity):
     is_billed: bool = True
     details: Json = field(default_factory=dict)
     """More fields of its `ModelCall`."""
+
+    def write(self, transcriber: Transcriber, times: Json) -> None:
+        """Add the call's steps. Whoever saw it adds its failure."""
+        transcriber.add_unseen(self.request)
+        if self.is_billed:
+            transcriber.builder.captured.add("tool_call")
+            reply = self.reply or Utterance("assistant")
+            reply.model, reply.usage, reply.stop = self.name, self.usage, self.stop
+            add = transcriber.add if self.reply else transcriber.add_model_call
+            add(reply, **times, **self.details)
 
     @property
     def paid(self) -> Usage | None:

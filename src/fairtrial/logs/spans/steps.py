@@ -165,7 +165,7 @@ class _Writer:
 
     def add(self, span: Span, activity: Activity) -> None:
         if isinstance(activity, SeenCall):
-            self._seen(span, activity, self._thread(span).transcriber)
+            activity.write(self._thread(span).transcriber, self._times(span))
         elif activity.kind == "model":
             self._model(span, activity, self._thread(span))
         elif activity.call:
@@ -195,17 +195,6 @@ class _Writer:
             transcriber = Transcriber(self.builder, agent, self._tool_steps.get(tool))
             self._threads[tool] = _Thread(transcriber)
         return self._threads[tool]
-
-    def _seen(self, span: Span, call: SeenCall, transcriber: Transcriber) -> None:
-        """Add a request that was seen. Whoever saw it adds its failure."""
-        transcriber.add_unseen(call.request)
-        if not call.is_billed:
-            return
-        self.builder.captured.add("tool_call")
-        reply = call.reply or Utterance("assistant")
-        reply.model, reply.usage, reply.stop = call.name, call.usage, call.stop
-        add = transcriber.add if call.reply else transcriber.add_model_call
-        add(reply, **self._times(span), **call.details)
 
     def _model(self, span: Span, activity: Activity, thread: _Thread) -> None:
         transcriber, times = thread.transcriber, self._times(span)
