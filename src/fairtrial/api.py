@@ -113,7 +113,7 @@ def load_run(run: str = "latest", *, store: StorePath = None) -> Run:
     """Load a stored run, finished or not.
 
     Args:
-        run: The run's id, a unique prefix of the id, or `latest`.
+        run: The run's id, a unique prefix of the id, `latest`, `previous` or `latest~N`.
         store: The store's file. By default `FAIRTRIAL_STORE`, or `.fairtrial/runs.db`.
 
     Example:
@@ -264,7 +264,7 @@ class Comparisons:
 
 
 def compare(
-    baseline: Named,
+    baseline: Named | None = None,
     /,
     *others: Named,
     by: str | Iterable[str] = (),
@@ -275,6 +275,7 @@ def compare(
 
     Args:
         baseline: A `Run`, a run's id, or a baseline's name or file. Text may end in `:variant`.
+            With none, the `latest` run is compared with the `previous` run of its suite.
         others: The runs to compare with the baseline, named in the same ways.
         by: Keys to slice by, such as `tags` or a field of the metadata.
         promote: Save the last run as a baseline of this name, or as a file if it ends in `.json`.
@@ -286,7 +287,7 @@ def compare(
         >>> fairtrial.compare(old, fairtrial.evaluate(cases, str.upper, ["exact"]))
         <Comparisons: exact better>
     """
-    given = (baseline, *others)
+    given = others if baseline is None else (baseline, *others)
     stores = {each.store for each in given if isinstance(each, Run)}
     if len(stores) > 1:
         raise InputError(

@@ -92,7 +92,7 @@ class Finder:
     def _hint(self, name: str, named: list[str]) -> str:
         latest = next(self.store.runs(), None)
         variants = latest.record.variants if latest else ()
-        return did_you_mean(name, [*named, *(f"latest:{each}" for each in variants)])
+        return did_you_mean(name, [*named, "previous", *(f"latest:{each}" for each in variants)])
 
 
 @contextmanager
@@ -122,10 +122,14 @@ def compare_named(
     promote: str | None = None,
     store: str | os.PathLike[str] | None = None,
 ) -> Compared:
-    """Compare each named side with the first. `promote` saves the last as a named baseline."""
+    """Compare each named side with the first. `promote` saves the last as a named baseline.
+
+    With no names, compare the latest run with the previous run of its suite.
+    """
     with open_finder(store) as finder:
+        names = names or [finder.store.find(name).id for name in ("previous", "latest")]
         found = [finder.sides(name) for name in names]
-        pairs = pair_up(*found)
+        pairs = pair_up(*(map(_without_bases, found) if found[1:] else found))
         if not pairs and promote is None:
             raise InputError(
                 f"{names[0]} has one variant, and so nothing to compare. Name a second run, "
@@ -134,6 +138,15 @@ def compare_named(
         compared = with_categories(compare_pairs(pairs, by), pairs)
         warnings = () if promote is None else promote_sides(found[-1], promote)
     return compared.model_copy(update={"promoted": promote, "notices": compared.notices + warnings})
+
+
+def _without_bases(sides: list[Side]) -> list[Side]:
+    """Leave out what `--base` played for its own run's sake, unless that is what was named."""
+    run = sides[0].source
+    if not isinstance(run, StoredRun):
+        return sides
+    own = [side for side in sides if not run.record.variants[side.variant].base_of]
+    return [replace(own[0], name=run.id)] if len(own) == 1 < len(sides) else own or sides
 
 
 def compare_pairs(pairs: Sequence[tuple[Side, Side]], by: Sequence[str] = ()) -> Compared:

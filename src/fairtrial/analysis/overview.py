@@ -6,15 +6,18 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from pydantic import Field
+
 import fairtrial
 from fairtrial.analysis.changes import LABELS
 from fairtrial.analysis.report import MetricSummary, Report, report_on, sides_of, summary_of
 from fairtrial.analysis.sides import slices_of
 from fairtrial.core.base import Frozen
-from fairtrial.core.score import ROUNDING
+from fairtrial.core.score import ROUNDING, Scale
 from fairtrial.core.secrets import redact
 from fairtrial.store.labels import apply_labels, labels_revision, was_settled
 from fairtrial.store.queries import count_cases
+from fairtrial.store.record import LastRun
 from fairtrial.store.store import Store
 from fairtrial.store.stored_run import State, StoredRun
 from fairtrial.store.summaries import cached_summary
@@ -25,6 +28,7 @@ _CASES_SAMPLED = 200
 _LONGEST_SLICE_NAME = 80
 _VALUES_AT_ONCE = 10_000
 _BINS = 10
+_RUNS_LOOKED_AT = 100
 
 
 class Bin(Frozen):
@@ -177,9 +181,13 @@ class RunEntry(Frozen):
     cases: int
     variants: tuple[str, ...]
     models: tuple[str, ...]
+    note: str | None
     description: str | None
     tags: tuple[str, ...]
     git_commit: str | None
+    scores: dict[str, dict[str, float | None]] = Field(default_factory=dict)
+    """By variant, and then by metric. Empty while the run is going."""
+    scales: dict[str, Scale] = Field(default_factory=dict, exclude=True)
 
 
 class RunFilter(NamedTuple):
@@ -208,10 +216,25 @@ def list_entry(run: StoredRun) -> RunEntry:
         cases=record.cases,
         variants=tuple(record.variants),
         models=_models(run),
+        note=record.note,
         description=record.description,
         tags=record.tags,
         git_commit=record.git_commit,
     )
+
+
+def scored_entry(run: StoredRun) -> RunEntry:
+    """Return a run's entry with its scores, which come from its cached overview."""
+    entry = list_entry(run)
+    if run.state == "running":
+        return entry
+    report = overview_of(run).report
+    scores = {
+        name: {metric: summary.value for metric, summary in own.metrics.items()}
+        for name, own in report.variants.items()
+        if not own.base_of
+    }
+    return entry.model_copy(update={"scores": scores, "scales": report.scales})
 
 
 def _verdict(run: StoredRun) -> str | None:
@@ -241,11 +264,25 @@ def finish_run(
     is_unfinished = may_resume and report.resumable
     state: State = "unfinished" if is_unfinished else "finished"
     stopped = redact(stopped) if stopped and is_unfinished else None
+    last_run = None if stopped else _last_run(store, run)
+    if last_run != run.record.last_run:
+        store.revise(run, run.record.model_copy(update={"last_run": last_run}))
     store.end(run, state, stopped, report.verdict)
 
     run = store.find(run.id)
     seconds = (run.ended or run.started) - run.started
-    report = report.model_copy(update={"state": state, "stopped": stopped, "seconds": seconds})
+    ending = {"state": state, "stopped": stopped, "seconds": seconds}
+    report = report.model_copy(update={**ending, "last_run": run.record.last_run})
     if labels_revision(run) == labels:  # Or else the report was out of date before it was done.
         overview_of(run, report)
     return report
+
+
+def _last_run(store: Store, run: StoredRun) -> LastRun | None:
+    runs = list(itertools.islice(store.runs(run.record.suite), _RUNS_LOOKED_AT))
+    if len(runs) < 2:
+        return None
+    from fairtrial.analysis.history import last_run_of
+
+    with run.snapshot():
+        return last_run_of(run, runs)

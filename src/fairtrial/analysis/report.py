@@ -23,7 +23,7 @@ from fairtrial.features.audit.model import Audit
 from fairtrial.features.labels.model import Correction
 from fairtrial.features.leaderboard.model import Leaderboard
 from fairtrial.stats.sequence import share_error
-from fairtrial.store.record import BaseRecord
+from fairtrial.store.record import BaseRecord, LastRun
 from fairtrial.store.stored_run import State, StoredRun
 from fairtrial.store.tallies import (
     Positions,
@@ -142,6 +142,8 @@ class Report(Frozen):
     """For each variant that has a baseline."""
     setups: tuple[SetupDiff, ...] = ()
     """How the compared apps' captured system prompts, models and parameters differ."""
+    last_run: LastRun | None = None
+    """What changed since the suite's last comparable run."""
     rounds: RoundsPlayed | None = None
     base: BaseRecord | None = None
     promoted: str | None = None
@@ -162,6 +164,7 @@ class Report(Frozen):
     early_stop: EarlyStop | None = None
     started: str
     seconds: float | None
+    note: str | None = None
     description: str | None
     tags: tuple[str, ...]
     git_commit: str | None
@@ -299,6 +302,7 @@ def report_on(run: StoredRun) -> Report:
         gates_left_out=tuple(gates_left_out(record)),
         changed_cases=changed,
         setups=setups,
+        last_run=record.last_run if run.state != "running" and not run.stopped else None,
         base=record.base,
         spent=paid,
         state=run.state,
@@ -306,6 +310,7 @@ def report_on(run: StoredRun) -> Report:
         early_stop=early_stop,
         started=run.started_text,
         seconds=None if run.ended is None else run.ended - run.started,
+        note=record.note,
         description=record.description,
         tags=record.tags,
         git_commit=record.git_commit,

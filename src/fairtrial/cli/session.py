@@ -33,6 +33,9 @@ from fairtrial.store.stored_run import StoredRun
 from fairtrial.suite.load import load_suite, with_missing
 from fairtrial.suite.model import Suite
 
+RUN_BEGAN = "fairtrial.run"
+"""An audit event, with the run's id, by which `--watch` learns which run its process began."""
+
 _SECONDS_BETWEEN_LINES = 10
 _BAR_WIDTH = 24
 
@@ -96,6 +99,7 @@ class Presenter:
 
                     def watch(progress: Progress) -> None:
                         started.append(progress.run.id)
+                        sys.audit(RUN_BEGAN, progress.run.id)
                         progress.on_interrupt = _announce_stop
                         self.show([*header(plan.record, progress.run.id), *reminder])
                         display.enter_context(keeping_stdout_clear())

@@ -149,6 +149,9 @@ CATEGORY_CHANGES = "features.explain.result:stored_changes"
 BASE = "features.base.bases:open_bases"
 """For `--base`: a context manager that gives the suite's variants as they are at a git revision."""
 
+WATCH = "features.watch.loop:watch"
+"""For `--watch`: takes the arguments of `fairtrial run`, and returns the exit code."""
+
 
 class Executor(NamedTuple):
     """Plays and scores elsewhere. Its key in `EXECUTORS` is the run option that chooses it."""

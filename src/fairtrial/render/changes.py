@@ -6,15 +6,18 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 from fairtrial.core.case import DEFAULT_VARIANT
-from fairtrial.core.numbers import count_of
+from fairtrial.core.numbers import count_of, figure
 from fairtrial.render.blocks import Card, Line, Section, Tone, one_line, printable
 
 if TYPE_CHECKING:
     from fairtrial.analysis.changes import ChangedCase, ChangedCases
+    from fairtrial.analysis.report import Report
+    from fairtrial.store.record import VariantChange
 
 _IDS_SHOWN = 10
 _ANSWER_WIDTH = 300
 _CONTEXT = 60
+_METRICS_SHOWN = 3
 
 
 class Kind(NamedTuple):
@@ -67,6 +70,66 @@ def change_lines(changes: Changes) -> Section:
     ]
 
 
+def last_run_lines(report: "Report") -> Section:
+    """Return two lines on what changed since the suite's last comparable run, if there was one."""
+    if (last := report.last_run) is None:
+        return []
+    which = f"run {last.run}" + (f' ("{one_line(last.note, 60)}")' if last.note else "")
+    changed = one_line(", ".join(last.changed_metrics), 80)
+    label = "Against the last run:"
+    if not last.variants:
+        text = f"not compared, since {changed} changed after {which}. To score that run"
+        return [Line(f"{text} the new way: fairtrial run --rescore {last.run}", "quiet", label)]
+
+    # Of several variants, the line is about the one that broke the most, or else moved the most.
+    name, change = max(last.variants.items(), key=lambda each: _movement(each[1]))
+    text = " · ".join([_cases_moved(change), *_scores_moved(change, report)])
+    if len(report.variants) > 1 or change.was != name:
+        was = "" if change.was == name else f" (was {change.was})"
+        text = f"in {one_line(name + was, 80)}, {text}"
+    notes = [f"That is {which}"]
+    if change.cases < report.cases:
+        notes[0] += f", on the {count_of(change.cases, 'case')} that both runs scored unedited"
+    if others := [own for key, own in last.variants.items() if key != name]:
+        moved = sum(any(_movement(own)) for own in others)
+        notes.append(f"{moved:,} of {count_of(len(others), 'other variant')} also moved")
+    if changed:
+        notes.append(f"Left out, as changed since: {changed}")
+    if any(_movement(change)):
+        notes.append(f"To tell a change from chance: fairtrial compare {last.run} {report.run}")
+    tone: Tone = "warning" if change.broken else "strong"
+    return [Line(text, tone, label), Line(". ".join(notes), "quiet")]
+
+
+def _movement(change: "VariantChange") -> tuple[int, int, int]:
+    """Return how many cases broke, were fixed, and moved on the first metric."""
+    first = next(iter(change.metrics.values()))
+    return change.broken or 0, change.fixed or 0, first.better + first.worse
+
+
+def _cases_moved(change: "VariantChange") -> str:
+    if change.fixed is None or change.broken is None:
+        first = next(iter(change.metrics.values()))
+        return f"{count_of(first.better, 'case')} better, {first.worse:,} worse"
+    ids = [one_line(case, 40) for case in change.first_broken]
+    ids += ["…"] if change.broken > len(ids) else []
+    named = f" ({', '.join(ids)})" if ids else ""
+    return f"{change.fixed:,} fixed, {change.broken:,} broken{named}"
+
+
+def _scores_moved(change: "VariantChange", report: "Report") -> Iterator[str]:
+    """Yield a few metrics' means, those that moved first. Time moves in every run, and is last."""
+    figures = {
+        name: (figure(own.before, report.scales[name]), figure(own.now, report.scales[name]))
+        for name, own in change.metrics.items()
+    }
+    steady = [name for name in figures if report.scales[name].unit != "ms"] or list(figures)
+    steady.sort(key=lambda name: (bool(report.scales[name].unit), operator.eq(*figures[name])))
+    for name in steady[:_METRICS_SHOWN]:
+        before, now = figures[name]
+        yield f"{name} still {now}" if before == now else f"{name} {before} → {now}"
+
+
 def example_cards(changes: Changes) -> Iterator[Section]:
     """Yield a few cards of each kind, with the broken cases last, where they stay in view."""
     for kinds, most in ((("flaky",), 1), (GAINS, 2), (LOSSES, 5)):
@@ -92,17 +155,21 @@ def change_cards(changes: Changes, kinds: tuple[str, ...], most: int) -> Iterato
 def what_happened(case: "ChangedCase", baseline: str, variant: str) -> str:
     """Return words such as `is broken: exact passed 10 of 10 in base, and 0 of 10 in new`."""
     words = KINDS[case.label].words
-    where = side_name(variant) if variant == DEFAULT_VARIANT else f"in {variant}"
     return (
         f"{words if words.startswith('looks') else f'is {words}'}: {case.metric} passed "
         f"{case.baseline_passes:,} of {case.baseline_trials:,} in {baseline}, "
-        f"and {case.passes:,} of {case.trials:,} {where}"
+        f"and {case.passes:,} of {case.trials:,} {where(variant)}"
     )
 
 
 def side_name(variant: str) -> str:
     """Return the name for a variant's answer beside its baseline's. A lone target has no name."""
     return "now" if variant == DEFAULT_VARIANT else variant
+
+
+def where(variant: str) -> str:
+    """Return `in NAME`, or `now` for a lone target."""
+    return side_name(variant) if variant == DEFAULT_VARIANT else f"in {variant}"
 
 
 def shared_start(first: str, second: str) -> int:

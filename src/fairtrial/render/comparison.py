@@ -24,7 +24,15 @@ from fairtrial.render.blocks import (
     estimate_text,
     one_line,
 )
-from fairtrial.render.changes import Changes, answer_lines, change_lines, example_cards, ids_of
+from fairtrial.render.changes import (
+    Changes,
+    answer_lines,
+    change_lines,
+    example_cards,
+    ids_of,
+    side_name,
+    where,
+)
 from fairtrial.render.conclusion import in_short, next_for_comparisons
 from fairtrial.render.setups import setup_sections
 from fairtrial.stats.paired import ALPHA, snap_to_zero
@@ -73,7 +81,7 @@ def comparison_sections(comparisons: Sequence[Comparison]) -> Iterator[Section]:
     for each in comparisons:
         tables.setdefault((each.variant, each.baseline, *(each.slice or ())), []).append(each)
     for (variant, baseline, *keys), rows in tables.items():
-        title = f"{variant} against {baseline}" + "".join(f", by {key}" for key in keys)
+        title = f"{side_name(variant)} against {baseline}" + "".join(f", by {key}" for key in keys)
         blocks: list[Block] = [Line(title, "strong")]
         if paired := [each for each in rows if each.pairs]:
             blocks.append(_table(paired, keys))
@@ -219,7 +227,7 @@ def remarks_on(each: Comparison) -> Iterator[Line]:
         yield Line(f"cases left out: {', '.join(left_out)}", "warning", label)
     before, after = each.baseline_unscored, each.unscored
     if before.unknown or after.unknown:
-        counts = f"{before.unknown:,} in {each.baseline}, {after.unknown:,} in {each.variant}"
+        counts = f"{before.unknown:,} in {each.baseline}, {after.unknown:,} {where(each.variant)}"
         yield Line(f"trials that are errors, pending or missing: {counts}", "warning", label)
     if each.more_not_applicable:
         yield Line(

@@ -131,7 +131,11 @@ def _names(report: Report, variant: str, baseline: str) -> tuple[str, str]:
     if report.base and baseline in report.variants and report.variants[baseline].base_of:
         ref = one_line(report.base.ref, 40)
         return ("this change", ref) if variant == DEFAULT_VARIANT else (variant, f"at {ref}")
-    return "this run" if variant == DEFAULT_VARIANT else variant, baseline
+    return _own_name(variant), baseline
+
+
+def _own_name(variant: str) -> str:
+    return "this run" if variant == DEFAULT_VARIANT else variant
 
 
 def _gates_sentence(who: str, whom: str, outcomes: list[tuple[str, Outcome]]) -> str:
@@ -216,7 +220,7 @@ def _short_names(each: Comparison) -> tuple[str, str]:
         name.partition(":") for name in (each.variant, each.baseline)
     )
     is_shared = run == other and variant and baseline
-    return (variant, baseline) if is_shared else (each.variant, each.baseline)
+    return (variant, baseline) if is_shared else (_own_name(each.variant), each.baseline)
 
 
 def _found(comparisons: Iterable[Comparison], finding: str) -> str:

@@ -8,7 +8,8 @@ from fairtrial.analysis.overview import RunEntry
 from fairtrial.analysis.repeats import Repeats
 from fairtrial.analysis.report import EarlyStop, Report
 from fairtrial.core import hooks
-from fairtrial.core.numbers import count_of
+from fairtrial.core.numbers import count_of, figure
+from fairtrial.core.secrets import redact
 from fairtrial.render.blocks import (
     APPROXIMATE_NOTE,
     Line,
@@ -18,7 +19,7 @@ from fairtrial.render.blocks import (
     one_line,
 )
 from fairtrial.render.trials import failed_cases
-from fairtrial.render.view import cost_line, gate_lines, stop_text, view_of
+from fairtrial.render.view import cost_line, gate_lines, stop_text, variant_label, view_of
 from fairtrial.store.record import RunRecord
 from fairtrial.store.stop_reason import stop_code
 from fairtrial.store.stored_run import StoredRun
@@ -35,6 +36,8 @@ def header(record: RunRecord, run_id: str | None) -> Section:
         facts.append(count_of(len(record.variants), "variant"))
     if run_id:
         facts.append(f"run {run_id}")
+    if record.note:
+        facts.append(f'"{one_line(redact(record.note))}"')
     lines = [Line(" · ".join(facts), "strong")]
     if record.columns:
         used = ", ".join(f'{role} is "{column}"' for role, column in record.columns.items())
@@ -54,6 +57,7 @@ def summary(run: StoredRun, report: Report, *, failures: int = FAILURES_SHOWN) -
         yield change_lines(report.changed_cases)
     yield [*gate_lines(report), *gate_notes(report)]
     yield [
+        *history_lines(report),
         *state_lines(run, report),
         *closing(report, is_listing=not failures),
         view_of(report).banner,
@@ -67,7 +71,7 @@ def review(run: StoredRun, report: Report) -> Iterator[Section]:
 
     changes = report.changed_cases
     yield [*closing(report, cases_follow=True), *state_lines(run, report), *gate_lines(report)]
-    yield [*base_lines(report), *change_lines(changes)]
+    yield [*base_lines(report), *change_lines(changes), *history_lines(report)]
     yield from change_cards(changes, LOSSES, _LOSSES_REVIEWED)
     yield [cost_line(report)]
     yield header(run.record, run.id)
@@ -131,7 +135,8 @@ def base_lines(report: Report) -> list[Line]:
     at = ref if base.commit.startswith(base.ref) else f"{ref} at {base.commit[:7]}"
     notes = []
     if bases := {name: own.base_of for name, own in report.variants.items() if own.base_of}:
-        text = f"the working tree ({', '.join(bases.values())}) with {at} ({', '.join(bases)})"
+        now = ", ".join(variant_label(name, report) for name in bases.values())
+        text = f"the working tree ({now}) with {at} ({', '.join(bases)})"
         notes.append(Line(text, "strong", "Compared:"))
     if cases := base.removed_cases:
         text = f"{count_of(len(cases), 'case')}: {listed(cases)}"
@@ -140,6 +145,15 @@ def base_lines(report: Report) -> list[Line]:
         text = f"{count_of(len(gates), 'gate')}: {one_line('; '.join(gates), 600)}"
         notes.append(Line(text, "warning", f"Removed since {ref}:"))
     return notes
+
+
+def history_lines(report: Report) -> Section:
+    """Say what changed since the suite's last comparable run, if there was one."""
+    if report.last_run is None:
+        return []
+    from fairtrial.render.changes import last_run_lines
+
+    return last_run_lines(report)
 
 
 def rounds_lines(report: Report) -> list[Line]:
@@ -168,8 +182,8 @@ def metrics_table(report: Report) -> Section:
         for variant, row in by_variant.items():
             scored = (f"{row.events} in " if row.events else "") + f"{row.summary.scored:,}"
             left_out = ", ".join(map(str, row.left_out))
-            times = row.percentiles or ("", "")
-            rows.append([metric, variant, row.value, row.interval, *times, scored, left_out])
+            times, name = row.percentiles or ("", ""), variant_label(variant, report)
+            rows.append([metric, name, row.value, row.interval, *times, scored, left_out])
             ends = row.summary.low, row.summary.high
             is_approximate |= row.summary.approximate and None not in ends
     if not rows:
@@ -270,7 +284,7 @@ def _usual_step(report: Report) -> str | None:
     if failed > _FEW_FAILURES and (report.verdict == "fail" or not report.exit_code):
         return f"see what kinds of failure there are: fairtrial explain {report.run}"
     if report.verdict == "ungated" and not report.exit_code:
-        return f"change the system, run again, and compare: fairtrial compare {report.run} latest"
+        return 'change the system, and see what moves: fairtrial run -m "what you changed"'
     if report.verdict == "inconclusive" and not report.errors:
         outcomes = (each for gate in report.gates for each in gate.variants.values())
         if any(each.too_few for each in outcomes):
@@ -316,7 +330,8 @@ def _savings(stop: EarlyStop) -> str:
 def runs_table(entries: Sequence[RunEntry]) -> Section:
     if not entries:
         return [Line("No runs. Start one with `fairtrial run`, or loosen the filters.")]
-    header = ["run", "started", "suite", "state", "verdict", "cases", "variants", "commit", "tags"]
+    header = ["run", "started", "suite", "state", "verdict", "cases", "scores", "note"]
+    header += ["variants", "commit", "tags"]
     rows = [
         [
             entry.run,
@@ -325,6 +340,8 @@ def runs_table(entries: Sequence[RunEntry]) -> Section:
             "replaced" if stop_code(entry.stopped) == "replaced" else entry.state,
             entry.verdict or "–",
             f"{entry.cases:,}",
+            _scores_text(entry),
+            one_line(entry.note or "", 60),
             one_line(", ".join(entry.variants), 40),
             (entry.git_commit or "–")[:7],
             one_line(", ".join(entry.tags), 40),
@@ -332,3 +349,13 @@ def runs_table(entries: Sequence[RunEntry]) -> Section:
         for entry in entries
     ]
     return [Table(header, rows, numbers=("cases",))]
+
+
+def _scores_text(entry: RunEntry) -> str:
+    """Return a run's first two metrics, or its first for each of a few variants. Quality leads."""
+    names = sorted(entry.scales, key=lambda name: bool(entry.scales[name].unit))
+    texts = []
+    for name in names[: 1 if len(entry.scores) > 1 else 2]:
+        values = [figure(own[name], entry.scales[name]) for own in entry.scores.values()]
+        texts.append(f"{one_line(name, 30)} {' | '.join(values[:3] + ['…'] * bool(values[3:]))}")
+    return ", ".join(texts) or "–"

@@ -6,7 +6,7 @@ from itertools import groupby
 from fairtrial.analysis.compare import SetupDiff
 from fairtrial.core.numbers import count_of
 from fairtrial.render.blocks import Card, Line, Section, Tone, one_line
-from fairtrial.render.changes import shared_start
+from fairtrial.render.changes import shared_start, side_name
 
 _MOST_LINES = 12
 _WIDTH = 240
@@ -17,7 +17,7 @@ def setup_sections(setups: Sequence[SetupDiff]) -> Iterator[Section]:
     """Yield a card for each pair of sides, with the lines that were removed and added."""
     for (baseline, variant), own in groupby(setups, lambda each: (each.baseline, each.variant)):
         lines = [line for each in own for line in _lines(each)]
-        title = f"What the app sends to its model, from {baseline} to {variant}"
+        title = f"What the app sends to its model, from {baseline} to {side_name(variant)}"
         yield [Card(title, lines, folds=False)]
 
 

@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 from fairtrial.analysis.gates.checks import GateResult
 from fairtrial.analysis.report import MetricSummary, Report, UsageSummary
+from fairtrial.core.case import DEFAULT_VARIANT
 from fairtrial.core.numbers import count_of, figure, money
 from fairtrial.render.blocks import TONE_OF_VERDICT, Line, Tone, bounds_text, one_line
 from fairtrial.store.stop_reason import stop_code
@@ -108,9 +109,17 @@ def view_of(report: Report) -> RunView:
             return view("inconclusive", _why_inconclusive(report), False)
         return view("done", _ungated_reason(report, total), False)
     reason = one_line(_gated_reason(report, total), _LONGEST_REASON)
+    if report.stopped:
+        stop = one_line(stop_text(report.stopped), _LONGEST_REASON)
+        return view(report.verdict, reason if stop in reason else f"{stop}; {reason}", False)
     if report.verdict == "pass" and report.broken_metrics:
         return view("pass", f"{reason}, but {_only_errors(report)}", False)
     return view(report.verdict, reason, True)
+
+
+def variant_label(variant: str, report: Report) -> str:
+    """Return a variant's name for display. Beside its base, a lone target is `now`."""
+    return "now" if variant == DEFAULT_VARIANT and report.base else variant
 
 
 def stop_text(stopped: str) -> str:
@@ -144,7 +153,7 @@ def _trials_view(report: Report, name: str) -> TrialsView:
         *(Count(trials.flags.get(flag, 0), words) for flag, words in _FLAG_WORDS.items()),
         Count(trials.cached, "from the cache"),
     )
-    label = name if len(report.variants) > 1 else "Trials"
+    label = variant_label(name, report) if len(report.variants) > 1 else "Trials"
     return TrialsView(label, total, headline, others, _usage(variant.usage))
 
 

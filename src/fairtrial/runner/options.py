@@ -15,13 +15,15 @@ Names = Annotated[
 
 # A resume may change these, since they do not change which trials there are.
 _FREE_ON_RESUME = {"concurrency", "max_cost", "fail_fast", "inconclusive", "no_cache", "run"}
-_FREE_ON_RESUME |= {"rounds"}  # It only moves the ceiling.
+_FREE_ON_RESUME |= {"note", "rounds"}  # `rounds` only moves the ceiling.
 
 # These hold for one invocation, and are no part of the run.
 _NOT_STORED = {"resume", "ignore_changes", "workers", "cluster"}
 
 
 class RunOptions(Frozen):
+    note: str | None = None
+    """What was changed, or why the run was made. Lists of runs show it."""
     where: dict[str, Any] = Field(default_factory=dict)
     """Only the cases whose field or metadata has this value."""
     case: Names = ()
@@ -60,6 +62,11 @@ class RunOptions(Frozen):
     """The address of a Dask scheduler, whose workers are to play and score."""
     shard: str | None = None
     """`I/N`: only the Ith of N parts of the cases, counted from 1."""
+
+    @field_validator("note")
+    @classmethod
+    def _says_something(cls, given: str | None) -> str | None:
+        return (given or "").strip() or None
 
     @field_validator("shard")
     @classmethod

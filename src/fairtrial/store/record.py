@@ -69,6 +69,38 @@ class MetricRecord(Frozen):
         return self.model_copy(update={"files": other.files}) == other
 
 
+class MetricChange(Frozen):
+    """A metric's mean in two runs, over the cases that both scored."""
+
+    before: float
+    now: float
+    cases: int
+    better: int
+    worse: int
+
+
+class VariantChange(Frozen):
+    was: str
+    """The variant's name in the earlier run."""
+    cases: int
+    """The cases that both runs scored, and that were not edited in between."""
+    metrics: dict[str, MetricChange]
+    fixed: int | None = None
+    """Like `broken`, not confirmed by replays, and `None` if no metric has a pass mark."""
+    broken: int | None = None
+    first_broken: tuple[str, ...] = ()
+
+
+class LastRun(Frozen):
+    """What changed since the suite's last comparable run."""
+
+    run: str
+    note: str | None = None
+    variants: dict[str, VariantChange] = Field(default_factory=dict)
+    changed_metrics: tuple[str, ...] = ()
+    """The metrics that were not compared, because their code, options or judge changed."""
+
+
 class RunRecord(Frozen):
     suite: str
     description: str | None = None
@@ -104,6 +136,13 @@ class RunRecord(Frozen):
     git_dirty: bool = False
     versions: dict[str, str] = Field(default_factory=dict)
     """Of Fairtrial, and of the price table if it was used."""
+    last_run: LastRun | None = None
+    """Worked out as the run ends, so that it outlasts the earlier run."""
+
+    @property
+    def note(self) -> str | None:
+        """Return what `-m` said about the run."""
+        return self.options.get("note")
 
     @property
     def is_filtered(self) -> bool:

@@ -4,7 +4,9 @@ A run's writer holds an exclusive lock on an empty SQLite file. The operating sy
 it however the process ends, so no heartbeat or process id can go stale.
 """
 
+import itertools
 import os
+import re
 import sqlite3
 import time
 from collections.abc import Iterable, Iterator
@@ -15,6 +17,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from fairtrial.core.errors import InputError
 from fairtrial.core.jsontext import encodable
+from fairtrial.core.numbers import count_of
 from fairtrial.store.baselines import Baseline, StoredBaseline, named_baselines, save_baseline
 from fairtrial.store.database import (
     connect,
@@ -34,6 +37,7 @@ if TYPE_CHECKING:
 
 
 _RUNS = "SELECT key, id, started, ended, state, stopped, verdict, record FROM runs"
+_RUNS_BACK = re.compile(r"latest~([0-9]{1,9})")
 
 
 class Store:
@@ -67,7 +71,11 @@ class Store:
         return map(self._run, rows.fetchall())
 
     def find(self, name: str = "latest") -> StoredRun:
-        """Return the run with this id or unique prefix, or the `latest` run."""
+        """Return the run with this id or unique prefix, or `latest`, `previous` or `latest~N`."""
+        if back := _RUNS_BACK.fullmatch("latest~1" if name == "previous" else name):
+            return self._before_latest(name, int(back[1]))
+        if name.startswith(("latest~", "latest^", "previous~")):
+            raise InputError(f'"{name}" names no run. Write previous, or such as latest~2.')
         if name == "latest":
             rows = self.db.execute(f"{_RUNS} ORDER BY started DESC, key DESC LIMIT 1").fetchall()
             if not rows:
@@ -139,6 +147,17 @@ class Store:
         with translate_store_errors(self.path):
             self.db.execute("UPDATE runs SET record = ? WHERE key = ?", (body_of(record), run.key))
         return replace(run, record=record)
+
+    def _before_latest(self, name: str, back: int) -> StoredRun:
+        """Return the run that is `back` runs before the latest, among that suite's runs."""
+        suite = self.find().record.suite
+        runs = list(itertools.islice(self.runs(suite), back + 1))
+        if len(runs) <= back:
+            raise InputError(
+                f'there is no run "{name}", since "{suite}" has only '
+                f"{count_of(len(runs), 'run')}. Run it again, or see `fairtrial runs`."
+            )
+        return runs[back]
 
     def _check_exists(self, run_id: str) -> None:
         """Refuse a deleted run, since other traces may have taken its traces' ids."""

@@ -20,7 +20,7 @@ from fairtrial.render.terminal import Terminal
 
 
 @click.command("compare")
-@click.argument("names", metavar="A [B ...]", nargs=-1, required=True)
+@click.argument("names", metavar="[A [B ...]]", nargs=-1)
 @click.option(
     "--by", metavar="KEY", multiple=True, help="Also compare each slice: tags, or a field."
 )
@@ -48,8 +48,10 @@ def command(
 ) -> None:
     """Compare B, and any others, with A. With A alone, compare its variants.
 
-    Each is a RUN (an id, a unique prefix, or latest), a baseline's name or a baseline's file,
-    and may end in :VARIANT.
+    With no names, compare the latest run with the previous run of its suite.
+
+    Each is a RUN (an id, a unique prefix, latest, previous or latest~N), a baseline's name or a
+    baseline's file, and may end in :VARIANT.
     """
     refuse_to_overwrite_stored(outputs, store)
     refuse_to_overwrite(outputs, [promote, *(split_variant(name)[0] for name in names)])

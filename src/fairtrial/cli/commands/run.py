@@ -46,6 +46,8 @@ def _parsed(declared: hooks.Flag, _: click.Context, __: click.Parameter, given: 
 
 @click.command("run")
 @click.argument("suite", default="suite.yaml")
+@click.option("--note", "-m", metavar="NOTE", help="Keep a note, such as what you changed.")
+@click.option("--watch", is_flag=True, help="Run again whenever a file that the run used changes.")
 @click.option(
     "--where",
     metavar="KEY=VALUE",
@@ -98,6 +100,7 @@ def _parsed(declared: hooks.Flag, _: click.Context, __: click.Parameter, given: 
 @flags.store
 def command(
     suite: str,
+    watch: bool,
     missing: str | None,
     dry_run: bool,
     transcript: bool,
@@ -118,6 +121,8 @@ def command(
     request = RunRequest(
         suite, make_options(options), store_path(store), presenter, missing, dry_run
     )
+    if watch:
+        raise SystemExit(hooks.load(hooks.WATCH)(request, click.get_current_context().params))
     for mode, values in zip(_MODES, given, strict=True):
         if mode.claims(Path(suite), values):
             raise SystemExit(hooks.load(mode.run)(request, values))

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import click
 
-from fairtrial.analysis.overview import RunFilter, list_entry
+from fairtrial.analysis.overview import RunFilter, scored_entry
 from fairtrial.cli import flags
 from fairtrial.cli.main import print_line
 from fairtrial.core import hooks
@@ -77,7 +77,7 @@ def command(
     if store_path(store).exists():
         with Store(store) as opened:
             wanted = filter(matches, opened.runs(suite))
-            entries = [list_entry(run) for run in itertools.islice(wanted, limit)]
+            entries = [scored_entry(run) for run in itertools.islice(wanted, limit)]
     if as_json:
         click.echo(json.dumps([entry.model_dump(mode="json") for entry in entries], indent=2))
     else:

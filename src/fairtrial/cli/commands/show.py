@@ -33,7 +33,7 @@ def command(
     outputs: tuple[Path, ...],
     store: str | None,
 ) -> None:
-    """Show RUN, finished or not: an id, a unique prefix, or latest.
+    """Show RUN, finished or not: an id, a unique prefix, latest, previous or latest~N.
 
     With --failures or --case, --json prints those trials as a list.
     """

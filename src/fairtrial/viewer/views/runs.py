@@ -49,7 +49,8 @@ def matching_runs(request: PageRequest) -> tuple[list[StoredRun], dict[str, Any]
         choices["suite"].add(entry.suite)
         choices["tag"].update(entry.tags)
         choices["model"].update(entry.models)
-        facts = (entry.run, entry.suite, entry.description, entry.verdict, entry.git_commit)
+        facts = [entry.run, entry.suite, entry.description, entry.verdict, entry.git_commit]
+        facts.append(entry.note)
         said = " ".join(filter(None, (*facts, *entry.variants, *entry.models, *entry.tags)))
         if (
             request.text("suite") in ("", entry.suite)
