@@ -9,7 +9,7 @@ import fairtrial
 from fairtrial import Case, InputError, Trial, Unavailable, evaluate, explain, score
 from fairtrial.core.trace import TraceBuilder
 from fairtrial.features.explain.similar import clusters_of, pattern_of, text_of
-from tests.support import cli
+from tests.support import cli, repositories
 from tests.support.failing import TOPICS, bot, cases
 
 pytestmark = pytest.mark.usefixtures("project")
@@ -198,6 +198,17 @@ def test_variants_are_counted_apart_and_compared_with_the_first():
     assert result.categories[0].by_variant == {"old": 9, "new": 1}
     assert (result.comparisons[0].baseline, result.comparisons[0].changes[0].after) == ("old", 1)
     assert explain(f"{run.id}:new").failures == 1
+
+
+def test_a_bases_failures_are_compared_with_and_not_counted(project):
+    files = repositories.suite("{function: 'app.py:answer'}")
+    repositories.commit(project, files | {"app.py": repositories.saying("No idea")})
+    cli.write(project, {"app.py": repositories.saying("WORD0")})
+    repositories.run()
+    result = explain()
+    assert (result.failures, list(groups(result))) == (2, ["failed exact"])
+    changes = {each.name: (each.before, each.after) for each in result.comparisons[0].changes}
+    assert changes == {'answered "No idea"': (3, 0), "failed exact": (0, 2)}
 
 
 def test_one_metric_can_be_explained_even_if_it_has_no_pass_mark():

@@ -204,6 +204,8 @@ def test_peoples_labels_measure_the_assignment(provider, run):
         ("gave up: It did.", "case,label\nq1,gave upp", 'l.csv:2: .* Did you mean "gave up"'),
         ("- a", "case,label\nq29,a", 'l.csv:2: case "q29" is no failure'),
         ("- a", "case,label\nq1,a\nq1,other", "l.csv:3: .* two labels"),
+        ("- a", "case,variant,label\nq1,new,a", 'l.csv:2: .* no variant "new"'),
+        ("- année\n- anne\u0301e", None, "two categories are named"),
         ("- a", "case,label\nq1,", "no row has a label"),
     ],
 )

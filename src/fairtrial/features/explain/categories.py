@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from fairtrial.features.explain.explanation import OTHER, Definition
 from fairtrial.formats.yaml import read_yaml
 
 _LONGEST_NAME = 100
+_NOT_IN_A_NAME = re.compile(r"[^\w-]+")
 _FORM = "Write `categories:`, and under it a `- name:` and a `description:` for each."
 _HEADING = """\
 # A judge drafted these kinds of failure. Rename, merge, split or add to them, and commit the file.
@@ -26,7 +28,7 @@ _HEADING = """\
 def default_file(suite_file: Path | None, suite_name: str) -> Path:
     """Return where a suite's categories are kept: beside its file, or in the working folder."""
     if suite_file is None:
-        return Path(f"{re.sub(r'[^0-9A-Za-z_-]+', '-', suite_name).strip('-')}.categories.yaml")
+        return Path(f"{_NOT_IN_A_NAME.sub('-', suite_name).strip('-')}.categories.yaml")
     lead = "" if suite_file.stem == "suite" else f"{suite_file.stem}."
     return suite_file.with_name(f"{lead}categories.yaml")
 
@@ -66,13 +68,18 @@ def checked(entries: Sequence[Any], place: Callable[..., str | None]) -> list[De
         if not 0 < len(name) <= _LONGEST_NAME:
             problem = f"a category needs a name of 1 to {_LONGEST_NAME} characters. Give it one."
             raise InputError(problem, place(index))
-        if name.casefold() in found:
+        if name_key(name) in found:
             raise InputError(f'two categories are named "{name}". Rename one.', place(index))
-        if name.casefold() != OTHER:
-            found[name.casefold()] = Definition(**texts)
+        if name_key(name) != OTHER:
+            found[name_key(name)] = Definition(**texts)
     if not found:
         raise InputError(f"there are no categories. {_FORM}", place())
     return list(found.values())
+
+
+def name_key(name: str) -> str:
+    """Return a name without what typing it again may change: case, spacing and Unicode form."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
 def check_writable(path: Path) -> None:

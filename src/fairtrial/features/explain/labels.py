@@ -7,11 +7,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fairtrial.analysis.agreement import Agreement, interval_of, rate_of
+from fairtrial.analysis.sides import no_such_side
 from fairtrial.core.atomic import replacing
 from fairtrial.core.case import last_said
 from fairtrial.core.errors import InputError, did_you_mean
 from fairtrial.core.jsontext import as_text
 from fairtrial.core.secrets import redact
+from fairtrial.features.explain.categories import name_key
 from fairtrial.features.explain.explanation import OTHER, Definition, Disagreement, LabelCheck
 from fairtrial.features.explain.failures import Outcome, Subject
 from fairtrial.formats.rows import read_rows
@@ -57,7 +59,7 @@ def write_sheet(subject: Subject, size: int, path: Path) -> int:
 
 def read_labels(path: Path, subject: Subject, definitions: Sequence[Definition]) -> list[Label]:
     """Read a table with `case` and `label` columns, or raise `InputError` for the first mistake."""
-    names = {name.casefold(): name for name in (*(each.name for each in definitions), OTHER)}
+    names = {name_key(name): name for name in (*(each.name for each in definitions), OTHER)}
     labels: dict[Outcome, str] = {}
     # A sheet guards an id that a spreadsheet would run as a formula.
     guarded = {cell(failure.case): failure.case for failure in subject.failures}
@@ -65,14 +67,14 @@ def read_labels(path: Path, subject: Subject, definitions: Sequence[Definition])
         cells = {str(key).strip().casefold(): as_text(v).strip() for key, v in row.data.items()}
         if not (given := " ".join((cells.get("label") or cells.get("category", "")).split())):
             continue
-        if given.casefold() not in names:
+        if name_key(given) not in names:
             hint = did_you_mean(given, names.values()) or f" Use {', '.join(names.values())}."
             raise InputError(f'there is no category "{given}".{hint}', row.place)
         try:
             failure = _failure_in(subject, cells, guarded)
         except InputError as error:
             raise error.at(row.place) from None
-        if labels.setdefault(failure, names[given.casefold()]) != names[given.casefold()]:
+        if labels.setdefault(failure, names[name_key(given)]) != names[name_key(given)]:
             raise InputError(f'case "{failure.case}" has two labels. Keep one.', row.place)
     if not labels:
         raise InputError('no row has a label. Put a category in the column "label".', str(path))
@@ -92,6 +94,8 @@ def _failure_in(subject: Subject, cells: dict[str, str], guarded: dict[str, str]
         for side in subject.sides
         if not variant or variant in (side.variant, cell(side.variant))
     ]
+    if not sides:
+        raise no_such_side(f"run {run_id}", variant or "", [side.variant for side in subject.sides])
     outcomes = (side.outcomes.get(guarded.get(case, case)) for side in sides)
     found = [outcome for outcome in outcomes if outcome and outcome.failed]
     if not found:
