@@ -28,6 +28,7 @@ from tests.support.provider import BAD_STREAMS, Fault, Raw
 from tests.support.provider_fixtures import provider  # noqa: F401
 from tests.support.provider_replies import Say
 from tests.support.provider_streams import Streamed
+from tests.support.suites import RIGHT
 
 pytestmark = pytest.mark.usefixtures("project", "forget_secrets")
 PRICE = {"input": 1_000_000, "output": 1_000_000}  # A dollar a token.
@@ -566,7 +567,7 @@ def test_a_library_is_patched_when_the_app_imports_it_and_is_never_imported(prov
 
 
 @pytest.mark.slow
-def test_a_test_records_an_sdks_calls(provider, project):  # noqa: F811
+def test_a_test_records_its_own_calls_and_not_its_judges(provider, project):  # noqa: F811
     test = f"""
         import requests
 
@@ -574,8 +575,11 @@ def test_a_test_records_an_sdks_calls(provider, project):  # noqa: F811
             body = {{"model": "m", "messages": [{{"role": "user", "content": "1 + 2"}}]}}
             with evals.record(reference="3", metrics=["exact", {{"tokens": {{"pass_at": 4}}}}]):
                 requests.post("{provider.url}/chat/completions", json=body)
+            evals.judge = "openai/judge"
+            evals.check("contains_answer")
     """
-    write(project, {"test_it.py": test})
+    write(project, {"test_it.py": test, ".env": f"OPENAI_BASE_URL={provider.url}"})
+    provider.script("3", RIGHT)
     done = subprocess.run([sys.executable, "-m", "pytest", "-q"], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
     assert [tokens_of(trial.trace) for trial in load_run().trials()] == [(3, 1)]

@@ -15,6 +15,7 @@ from fairtrial.core.errors import AccessDenied, InputError
 from fairtrial.core.score import Scale, Score
 from fairtrial.core.secrets import redact, redacted
 from fairtrial.core.trace import Trace
+from fairtrial.formats.env_files import load_env_files
 from fairtrial.metrics.binding import BoundMetric
 from fairtrial.metrics.metric_set import MetricSet
 from fairtrial.metrics.scoring import score_trace
@@ -143,6 +144,8 @@ class Evals:
                         f"{flag}."
                     )
         suite = make_suite({"judge": self.judge, "embedder": self.embedder})
+        if self.judge or self.embedder:  # Otherwise the tests' environment is left alone.
+            load_env_files(suite.folder)
         checks.append(
             Check(metric_set.for_all, open_judge_context(suite, metric_set, suite.concurrency))
         )
