@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shutil
 import signal
 import sys
 import threading
@@ -73,6 +74,21 @@ def test_the_suites_judge_notes_drafts_and_assigns_once(provider, run):
     assert explain(judge=False).judge is None
     with Store() as store:
         assert current_explanation(store.find()).categories == again.categories
+
+
+def test_a_moved_project_keeps_its_judge_and_another_suite_lends_none(project, run, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(project, project.with_name(f"{project.name}-moved")))
+    assert explain(dry_run=True).judge == "openai/mock"
+    Path("suite.yaml").write_text("name: another\ncases: [a]\njudge: openai/elsewhere")
+    assert explain(dry_run=True).judge is None
+
+
+def test_a_resumed_run_no_longer_shows_its_old_explanation(provider, run):
+    explain()
+    with Store() as store:
+        assert current_explanation(store.find()).judge == "openai/mock"
+        store.end(store.find(), "finished", None, run.verdict)
+        assert current_explanation(store.find()).judge is None
 
 
 def test_an_edited_file_is_used_and_kept_and_no_trace_is_read_again(provider, run):

@@ -94,8 +94,8 @@ class Explanation(_Result):
 
     run: str
     suite: str
-    ended: float | None
-    """When the run ended. If it has been resumed since, this explanation is out of date."""
+    stamp: str
+    """Changes if the run is resumed or a label fails a trial, which puts this out of date."""
     judge: str | None
     """`None` if code grouped the failures."""
     metric: str | None

@@ -9,8 +9,9 @@ from typing import NamedTuple
 from fairtrial.analysis.sides import counterpart, no_such_side, split_variant
 from fairtrial.core.case import Trial
 from fairtrial.core.errors import InputError, did_you_mean
+from fairtrial.core.jsontext import fingerprint
 from fairtrial.core.score import Scale, all_pass
-from fairtrial.store.queries import light_trace
+from fairtrial.store.queries import count_cases, light_trace
 from fairtrial.store.store import Store
 from fairtrial.store.stored_run import PlannedTrial, StoredRun
 from fairtrial.store.tallies import cases_of
@@ -138,6 +139,7 @@ class Subject:
     run: StoredRun
     sides: Sequence[Side]
     pairs: Sequence[tuple[Side, Side]]
+    stamp: str
 
     @property
     def failures(self) -> list[Outcome]:
@@ -151,6 +153,11 @@ class Subject:
     def every_failure(self) -> list[Outcome]:
         """Return the failures of the explained variants, and then those of their baselines."""
         return [failure for side in self.every_side for failure in side.failures]
+
+
+def stamp_of(run: StoredRun) -> str:
+    """Return a value that changes with the run's failures, and survives a move to another store."""
+    return fingerprint([run.ended, count_cases(run, "failed")])
 
 
 def find_variants(store: Store, name: str) -> tuple[StoredRun, list[str]]:
@@ -177,6 +184,7 @@ def subject_of(
 
     A variant's baseline is its counterpart in `against`, else its base, else the first variant.
     """
+    stamp = stamp_of(run)  # Taken first, so that a change during the work outdates the result.
     read: dict[tuple[str, str], Side] = {}
 
     def side(source: StoredRun, variant: str) -> Side:
@@ -205,7 +213,7 @@ def subject_of(
             "Name a run of the same cases for --against."
         )
     pairs = [pair for pair in pairs if _share_a_case(*pair)]
-    return Subject(run, sides, pairs)
+    return Subject(run, sides, pairs, stamp)
 
 
 def _share_a_case(baseline: Side, side: Side) -> bool:
@@ -216,7 +224,7 @@ def _share_a_case(baseline: Side, side: Side) -> bool:
 def read_side(name: str, run: StoredRun, variant: str, rule: Rule) -> Side:
     """Read how a variant did on each case."""
     side = Side(name, run, variant, rule)
-    keys = {position: (case, fingerprint) for position, case, fingerprint in run.case_keys()}
+    keys = {position: (case, content) for position, case, content in run.case_keys()}
     groups = {position: case.group for position, case in cases_of(run) if case.group is not None}
     keep_pass = _sampler(side.passes)
     own = (trial for trial in run.plan() if trial.variant == variant)
@@ -225,10 +233,10 @@ def read_side(name: str, run: StoredRun, variant: str, rule: Rule) -> Side:
         if not known or position not in keys:  # A run that is being written may have gained it.
             side.undecided += 1
             continue
-        case, fingerprint = keys[position]
+        case, content = keys[position]
         failed = [trial for trial, passed in known if not passed]
         group = groups.get(position)
-        side.outcomes[case] = Outcome(side, case, fingerprint, group, len(known), failed)
+        side.outcomes[case] = Outcome(side, case, content, group, len(known), failed)
         if not failed:
             keep_pass(known[0][0])
     return side

@@ -14,6 +14,7 @@ from pydantic import BaseModel, create_model
 from fairtrial.core.case import Trial
 from fairtrial.core.errors import InputError, JudgeError, Unavailable
 from fairtrial.core.jsontext import as_text, to_json
+from fairtrial.core.trace import Trace
 from fairtrial.features.explain.categories import checked
 from fairtrial.features.explain.explanation import OTHER, Definition, DryRun
 from fairtrial.features.explain.failures import Outcome, Subject
@@ -186,19 +187,23 @@ def _material(failure: Outcome, trial: Trial) -> dict[str, str]:
         "metadata": case.metadata or None,
     }
     facts = [to_json({name: value}) for name, value in given.items() if value is not None]
-    returned = [to_json({name: value}) for name, value in trace.output.items() if name != "answer"]
     verdicts = [
         f"{name}: {score_text(trial.scores[name], rule.marks[name])}"
         for name in (rule.failed_metrics(trial) if trace.status == "ok" else ())
     ]
     if trace.outcome is not None:
         verdicts.append(f"the logged outcome is {as_text(trace.outcome)}")
-    lines = [*transcript_of(trace, with_ids=True).split("\n"), *returned]
     material = {
         "case": _within(facts, _LONGEST_CASE) or "(nothing but the transcript)",
-        "transcript": _within(lines, _LONGEST_TRANSCRIPT),
+        "transcript": _within(lines_of(trace), _LONGEST_TRANSCRIPT),
     }
     return material | {"verdicts": _within(verdicts, _LONGEST_CASE) or f"status: {trace.status}"}
+
+
+def lines_of(trace: Trace) -> list[str]:
+    """Return a line for each step, and for each thing that came with the answer, as `contexts`."""
+    returned = [to_json({name: value}) for name, value in trace.output.items() if name != "answer"]
+    return [*transcript_of(trace, with_ids=True).split("\n"), *returned]
 
 
 def _within(lines: Sequence[str], room: int) -> str:

@@ -13,9 +13,8 @@ from fairtrial.core.numbers import count_of
 from fairtrial.core.secrets import redacted
 from fairtrial.core.trace import Step
 from fairtrial.features.explain.explanation import Answer, Answers, Citation, DryRun, Tally
-from fairtrial.features.explain.judged import check_steps, forecast_of
+from fairtrial.features.explain.judged import check_steps, forecast_of, lines_of
 from fairtrial.logs.reader import Unreadable, read_logs
-from fairtrial.metrics.judging.transcripts import transcript_of
 from fairtrial.render.blocks import one_line
 from fairtrial.runner.asking import NotCached, Session
 from fairtrial.store.stored_run import StoredRun
@@ -73,7 +72,7 @@ async def put_question(session: Session, question: str, traces: Traces) -> Answe
         nonlocal calls, characters
         number, trial = numbered
         steps = {step.id: step for step in trial.trace.steps}
-        transcript = transcript_of(trial.trace, with_ids=True)
+        transcript = "\n".join(lines_of(trial.trace))
         case = trial.case
         whose = {"case": case.id or case.place or str(number + 1), "variant": trial.variant}
         try:

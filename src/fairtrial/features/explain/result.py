@@ -23,6 +23,7 @@ from fairtrial.features.explain.failures import (
     own_variants,
     read_side,
     rule_for,
+    stamp_of,
     subject_of,
 )
 from fairtrial.features.explain.grouping import group_failures
@@ -47,12 +48,14 @@ def explanation_of(
     # A category of the user's is shown even when empty, since none left is worth knowing.
     keeps_empty = fields.get("judge") is not None
     categories = [each for each in categories if each.count or keeps_empty]
-    comparisons = [_compare(*pair, definitions) for pair in subject.pairs]
+    # Half-way through, only the failures would be missing from the pairs, and never the passes.
+    pairs = () if fields.get("judge") and fields.get("stopped") else subject.pairs
+    comparisons = [_compare(*pair, definitions) for pair in pairs]
     unfinished = [] if run.state == "finished" else [f"Run {run.id} is {run.state}."]
     return Explanation(
         run=run.id,
         suite=run.record.suite,
-        ended=run.ended,
+        stamp=subject.stamp,
         metric=subject.sides[0].rule.metric,
         rule=subject.sides[0].rule.text,
         variants=tuple(side.variant for side in subject.sides),
@@ -69,10 +72,10 @@ def explanation_of(
 
 
 def judged_explanation(run: StoredRun) -> Explanation | None:
-    """Return what a judge last said of the run, unless the run has been resumed since."""
+    """Return what a judge last said of the run, unless the run has changed since."""
     body = stored_explanation(run)
     explanation = Explanation.from_json(body) if body else None
-    return explanation if explanation and explanation.ended == run.ended else None
+    return explanation if explanation and explanation.stamp == stamp_of(run) else None
 
 
 def current_explanation(run: StoredRun) -> Explanation:

@@ -21,6 +21,7 @@ from fairtrial.features.explain.judged import judge_failures
 from fairtrial.features.explain.labels import check_labels, read_labels, write_sheet
 from fairtrial.features.explain.question import Traces, put_question, traces_in_logs, traces_of_run
 from fairtrial.features.explain.result import OTHER_DEFINED, explanation_of
+from fairtrial.formats.text import read_text
 from fairtrial.runner.asking import Judging, Watcher, open_session
 from fairtrial.store.database import store_path
 from fairtrial.store.explanations import save_explanation
@@ -161,7 +162,9 @@ def _suite_of(run: StoredRun, *, needed: bool) -> Suite | None:
         if needed and run.record.judge:
             raise
         return None
-    return suite if suite.title == run.record.suite else None
+    # A suite is named after its folder, which is another after a move or on another machine.
+    is_same = suite.title == run.record.suite or read_text(Path(file)) == run.record.suite_text
+    return suite if is_same else None
 
 
 def _answer(question: str, traces: Traces, terms: Judging | None) -> Answers | DryRun:
@@ -206,13 +209,14 @@ def _by_judge(
             )
         if terms.dry_run:
             return forecast
-        facts: dict[str, Any] = {"spent": session.spent, "stopped": session.stopped}
         if subject.every_failure and not any(each.category for each in subject.every_failure):
             # What code can see is still worth having, and the judge's notes wait in the cache.
             for failure in subject.every_failure:
                 failure.step = None
-            stopped = {"stopped": session.stopped or subject.every_failure[0].fault}
-            return explanation_of(subject, group_failures(subject), **(facts | stopped))
+            why = session.stopped or subject.every_failure[0].fault
+            return explanation_of(
+                subject, group_failures(subject), spent=session.spent, stopped=why
+            )
         return explanation_of(
             subject,
             [*(definitions or ()), OTHER_DEFINED],
@@ -220,7 +224,8 @@ def _by_judge(
             labels=check_labels(labels) if labels else None,
             categories_file=str(file) if definitions else None,
             drafted=given is None and definitions is not None,
-            **facts,
+            spent=session.spent,
+            stopped=session.stopped,
         )
 
     result = redacted(block_on(work()))
