@@ -66,7 +66,7 @@ class MetricSet:
             name: each for name, check in self._case_checks.items() if (each := check.finish())
         }
         self.imply({name: options for name, (options, _) in found.items()})
-        return [notice for _, notice in found.values()]
+        return [notice for _, notice in found.values() if notice]
 
     def imply(self, implied: dict[str, dict[str, Any]]) -> None:
         """Set default options for metrics, by name. A listing's own options take precedence."""
