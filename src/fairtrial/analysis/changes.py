@@ -124,7 +124,8 @@ class Splits:
         tables = 0
         for metric in _naming_metrics(baseline, variant):
             scale, was = variant.metrics[metric].scale, baseline.metrics[metric].scale
-            found, paired = [], 0
+            found: list[Split] = []
+            paired = 0
             for before, after in join_cases(baseline, variant, metric):
                 if before is None or after is None or why_unpaired(before, after):
                     continue

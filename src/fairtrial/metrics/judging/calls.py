@@ -63,7 +63,7 @@ async def call_judge(ctx: EvalContext, judge: Any, sample: int, question: Questi
     """
     identity = lasting_fingerprint(judge) or _identity_in_run(ctx, judge)
     cacheable = ctx.cache is not None and identity is not None
-    parts = ["judge", identity if cacheable else None, question.cache_key(sample)]
+    parts: list[Any] = ["judge", identity if cacheable else None, question.cache_key(sample)]
     if ctx.replay:
         parts.append(ctx.replay)
     key = content_hash(to_json(parts).encode())
