@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field, ValidationError, field_validator, m
 from fairtrial.core import hooks
 from fairtrial.core.base import Frozen
 from fairtrial.core.errors import InputError, did_you_mean
+from fairtrial.core.secrets import redact
 
 Names = Annotated[
     tuple[str, ...], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)
@@ -107,7 +108,9 @@ class RunOptions(Frozen):
         return next((each for name, each in hooks.EXECUTORS.items() if getattr(self, name)), None)
 
     def to_store(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", exclude_defaults=True, exclude=_NOT_STORED)
+        stored = self.model_dump(mode="json", exclude_defaults=True, exclude=_NOT_STORED)
+        # The store leaves options as they are, since the others are names and ids.
+        return stored | {"note": redact(self.note)} if self.note else stored
 
     def resuming(self, stored: dict[str, Any]) -> "RunOptions":
         """Return a run's stored options, updated with the options that a resume may change."""

@@ -124,6 +124,8 @@ class Watched:
             return False
         if self._store.parent.name == ".fairtrial" and file.is_relative_to(self._store.parent):
             return False
+        if self._folder.is_relative_to(file) and path != self._suite:
+            return False  # Reports and all sorts of other files land beside the suite.
         if file.is_relative_to(self._root):
             return True
         # A system's files, and other programs' scratch files, change for reasons of their own.
