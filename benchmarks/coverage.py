@@ -6,11 +6,12 @@ Run `python -m benchmarks.coverage`. It prints Markdown, and exits with 1 if a p
 import argparse
 import sys
 
-from benchmarks.simulation import alarms, intervals, judges, replays
+from benchmarks.simulation import alarms, classes, intervals, judges, replays
 from benchmarks.simulation.tables import Simulation
 
 TABLES = (
     intervals.promised,
+    classes.macro_f1_coverage,
     judges.corrected,
     judges.corrected_differences,
     intervals.reported,
@@ -19,6 +20,7 @@ TABLES = (
     replays.settled,
     replays.wrong_verdicts,
     replays.rare_losses,
+    classes.macro_f1_gate,
     alarms.early_stops,
     alarms.monitoring,
 )

@@ -9,11 +9,13 @@ from pydantic import Field
 
 from fairtrial.analysis.evidence import ends_of, estimate_at_stop
 from fairtrial.analysis.sides import (
+    Pair,
     Side,
     Unpaired,
     answer_of,
     input_of,
     join_cases,
+    metric_behind,
     paired_values,
     slices_of,
     why_not_comparable,
@@ -173,14 +175,30 @@ def compare_sides(
         for metric in metrics or {**variant.metrics, **baseline.metrics}
     ]
     families = Counter(_is_amount(_scale_of(*each)) for each in asked)
-    compared = _with_holm(
-        [_compare(*each, among=families[_is_amount(_scale_of(*each))]) for each in asked]
-    )
+    found = []
+    for baseline, variant, metric in asked:
+        among = families[_is_amount(_scale_of(baseline, variant, metric))]
+        own = compare_pair(baseline, variant, metric, among)
+        figures = [] if metrics or not own.pairs else _figures(baseline, variant, metric)
+        found += [(each, baseline, variant) for each in (own, *figures)]
+    compared = with_holm([each[0] for each in found])
     runs = {id(side.source): side.source for *pair, _ in asked for side in pair}.values()
     if any(isinstance(run, StoredRun) and run.store_has_labels for run in runs):
-        pairs = [(each, *own[:2]) for each, own in zip(compared, asked, strict=True)]
-        compared = hooks.load(hooks.CORRECTED_DIFFERENCE)(pairs)
+        pairs = [(each, *own[1:]) for each, own in zip(compared, found, strict=True)]
+        correct = hooks.load(hooks.CORRECTED_DIFFERENCE)
+        corrected = iter(correct(each for each in pairs if not each[0].part_of))
+        compared = [each if each.part_of else next(corrected) for each in compared]
     return compared
+
+
+def _figures(baseline: Side, variant: Side, metric: str) -> list[Comparison]:
+    """Compare macro F1 and each class's recall, if the metric is `classification`."""
+    if variant.metrics[metric].classes is None:
+        return []
+    joined = join_cases(baseline, variant, f"{metric}.macro_f1")
+    compare = hooks.load(hooks.CLASSIFICATION["comparisons"])
+    figures: list[Comparison] = compare(baseline, variant, metric, joined)
+    return figures
 
 
 def compare_slices(sides: Iterable[tuple[Side, Side]], key: str) -> list[Comparison]:
@@ -208,16 +226,16 @@ def compare_slices(sides: Iterable[tuple[Side, Side]], key: str) -> list[Compari
     families = Counter(_is_amount(_scale_of(*each[1:])) for each in asked)
     for value, baseline, variant, metric in asked:
         among = families[_is_amount(_scale_of(baseline, variant, metric))]
-        comparison = _compare(baseline, variant, metric, among, most_worsened=0)
+        comparison = compare_pair(baseline, variant, metric, among, most_worsened=0)
         compared.append(comparison.model_copy(update={"slice": {key: value}}))
-    return _with_holm(compared)
+    return with_holm(compared)
 
 
 def paired_cases(baseline: Side, variant: Side, metric: str) -> Iterator[PairedCase]:
     """Yield every case of either side, or nothing if the metric is not comparable."""
     if why_not_comparable(baseline, variant, metric):
         return
-    scale = variant.metrics[metric].scale
+    scale = variant.scale_of(metric)
     for before, after in join_cases(baseline, variant, metric):
         was, now = (
             paired_values(case, case, scale)[0] if case and case.scored else None
@@ -238,8 +256,14 @@ def paired_cases(baseline: Side, variant: Side, metric: str) -> Iterator[PairedC
 class _Tally:
     """The sums and counts that a comparison needs, from one pass over both sides' cases."""
 
-    def __init__(self, baseline: Side, variant: Side, metric: str, most_worsened: int) -> None:
-        scale = variant.metrics[metric].scale
+    def __init__(
+        self,
+        baseline: Side,
+        variant: Side,
+        scale: Scale,
+        joined: Iterable[Pair],
+        most_worsened: int,
+    ) -> None:
         stopped = bool(baseline.alpha or variant.alpha)
         self.differences = differences = Differences()
         self.left_out: Counter[str] = Counter()
@@ -250,7 +274,7 @@ class _Tally:
         self.unscored = (Counter[str](), Counter[str]())
         self.scored = [0, 0]
 
-        for before, after in join_cases(baseline, variant, metric):
+        for before, after in joined:
             if unpaired := why_unpaired(before, after):
                 self.left_out[unpaired] += 1
             if before is None or after is None or unpaired == "changed":
@@ -286,15 +310,22 @@ class _Tally:
         return Unscored(trials=self.scored[side] + counts.total(), **counts)
 
 
-def _compare(
-    baseline: Side, variant: Side, metric: str, among: int, most_worsened: int = WORSENED_KEPT
+def compare_pair(
+    baseline: Side,
+    variant: Side,
+    metric: str,
+    among: int,
+    most_worsened: int = WORSENED_KEPT,
+    joined: Iterable[Pair] | None = None,
 ) -> Comparison:
+    """Return one of `among` comparisons, for `with_holm` to finish. `joined` replaces the cases."""
     scale = _scale_of(baseline, variant, metric)
     fields: dict[str, Any] = {"metric": metric, "baseline": baseline.name, "variant": variant.name}
     if problem := why_not_comparable(baseline, variant, metric):
         return Comparison(**fields, scale=scale, finding="not_comparable", problem=problem)
 
-    tally = _Tally(baseline, variant, metric, most_worsened)
+    joined = join_cases(baseline, variant, metric) if joined is None else joined
+    tally = _Tally(baseline, variant, scale, joined, most_worsened)
     before, after = tally.unscored_of(0), tally.unscored_of(1)
     fields |= {
         "left_out": LeftOut(**tally.left_out),
@@ -351,7 +382,8 @@ def _compare(
 
 
 def _scale_of(baseline: Side, variant: Side, metric: str) -> Scale:
-    return {**baseline.metrics, **variant.metrics}[metric].scale
+    metrics = {**baseline.metrics, **variant.metrics}
+    return metrics[metric_behind(metrics, metric)].scale
 
 
 def _is_amount(scale: Scale) -> bool:
@@ -359,19 +391,28 @@ def _is_amount(scale: Scale) -> bool:
     return scale.unit is not None
 
 
-def _with_holm(comparisons: list[Comparison]) -> list[Comparison]:
+def _family(each: Comparison) -> str:
+    """Return the tests that a comparison is adjusted among. Many classes must not dilute others."""
+    if each.part_of and each.metric.startswith(f"{each.part_of}.recall."):
+        return "recalls"
+    return "amounts" if _is_amount(each.scale) else "quality"
+
+
+def with_holm(comparisons: list[Comparison], among: int = 0) -> list[Comparison]:
     """Adjust the p-values within each family, and give each comparison its finding.
 
     The sign-flip test alone is not enough. Many small losses pass it although one rare large
-    gain, which only the interval allows for, would leave the mean unchanged.
+    gain, which only the interval allows for, would leave the mean unchanged. `among`
+    counts the tests in all, if these were chosen from more.
     """
-    for family in (False, True):
+    for family in set(map(_family, comparisons)):
         tested = {
             index: each.p_value
             for index, each in enumerate(comparisons)
-            if each.p_value is not None and _is_amount(each.scale) == family
+            if each.p_value is not None and _family(each) == family
         }
-        for index, p_holm in zip(tested, holm(list(tested.values())), strict=True):
+        p_values = [*tested.values(), *[1.0] * (among - len(tested))]
+        for index, p_holm in zip(tested, holm(p_values), strict=False):
             each = comparisons[index]
             finding = each.interval_finding if p_holm < ALPHA else "cannot_tell"
             comparisons[index] = each.model_copy(update={"p_holm": p_holm, "finding": finding})

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from fairtrial.core.base import Frozen
 from fairtrial.core.score import Scale
 from fairtrial.stats.means import ByUnit, Estimate, estimate_mean
+from fairtrial.stats.power import more_units
 from fairtrial.stats.quantiles import estimate_quantile
 from fairtrial.stats.sequence import sequence_interval
 from fairtrial.store.tallies import CaseTally
@@ -84,6 +85,15 @@ class Evidence:
                 self._binary = False
             by_unit.add(case.group, total, size)
         self.units = by_unit.close()
+
+    @property
+    def mean(self) -> float:
+        """Return the value alone, which is quicker than `estimate`. It needs one unit."""
+        return self.units.mean
+
+    def more_needed(self, line: float, confidence: float) -> int | None:
+        """Estimate how many more units would tell the mean from a line."""
+        return more_units(self.units, self.scale.low, self.scale.high, line, confidence)
 
     def estimate(self, confidence: float = 0.95) -> Estimate | None:
         scale = self.scale

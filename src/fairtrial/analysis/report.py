@@ -20,8 +20,10 @@ from fairtrial.core.numbers import whole
 from fairtrial.core.score import Scale
 from fairtrial.core.usage import Spending
 from fairtrial.features.audit.model import Audit
+from fairtrial.features.classification.model import Classification
 from fairtrial.features.labels.model import Correction
 from fairtrial.features.leaderboard.model import Leaderboard
+from fairtrial.features.matrix.model import Matrix
 from fairtrial.stats.sequence import share_error
 from fairtrial.store.record import BaseRecord, LastRun
 from fairtrial.store.stored_run import State, StoredRun
@@ -152,6 +154,9 @@ class Report(Frozen):
     """The baseline that `--promote` could not save, as the run is not whole."""
     corrected: tuple[Correction, ...] = ()
     """Judged metrics, corrected by people's labels."""
+    matrix: Matrix | None = None
+    classification: dict[str, Classification] = Field(default_factory=dict)
+    """For each metric that is `classification`, by the name that it is reported under."""
     audit: Audit | None = None
     """For a suite that has `audit`. A broken expectation fails the run."""
     leaderboard: Leaderboard | None = None
@@ -347,10 +352,13 @@ def gather(run: StoredRun, variant: str, metric: str, only: Positions = None) ->
 
 def summary_of(side: Side, metric: str, evidence: Evidence | None = None) -> MetricSummary:
     """Summarise one metric on one side. Pass `evidence` if it is already gathered."""
-    scale = side.metrics[metric].scale
-    evidence = evidence or Evidence(side.cases(metric), scale)
+    scale = side.scale_of(metric)
+    evidence = evidence or side.evidence(metric)
     if side.alpha is None:
         estimate = evidence.estimate()
+    elif side.is_macro_f1(metric):  # It has no confidence sequence.
+        whole_run = evidence.estimate()
+        estimate = whole_run and replace(whole_run, low=None, high=None)
     else:
         readings = ((case.group, *contribution(case, scale)) for case in side.cases(metric))
         estimate = estimate_at_stop(readings, scale.low, scale.high, side.alpha)

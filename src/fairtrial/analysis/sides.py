@@ -8,9 +8,10 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from operator import attrgetter
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from fairtrial.analysis.evidence import contribution
+from fairtrial.analysis.evidence import Evidence, contribution
+from fairtrial.core import hooks
 from fairtrial.core.case import last_said
 from fairtrial.core.errors import InputError, did_you_mean
 from fairtrial.core.jsontext import as_text
@@ -32,6 +33,33 @@ from fairtrial.store.tallies import (
 _LONGEST = 1000
 
 
+class Figure(NamedTuple):
+    """A figure that follows from `classification`: one class's recall, or else macro F1."""
+
+    metric: str
+    recall_of: str | None
+    """The class, as `class_key` gives it."""
+
+
+def figure_named(metrics: Mapping[str, MetricRecord], name: str) -> Figure | None:
+    """Return the figure that a name such as `classification.macro_f1` stands for, if any."""
+    for metric, record in () if name in metrics else metrics.items():
+        if record.classes is not None and name.startswith(f"{metric}."):
+            from fairtrial.core.classes import MACRO_F1, RECALL, class_key
+
+            if (rest := name[len(metric) + 1 :]) == MACRO_F1:
+                return Figure(metric, None)
+            if rest.startswith(RECALL):
+                return Figure(metric, class_key(rest.removeprefix(RECALL)))
+    return None
+
+
+def metric_behind(metrics: Mapping[str, MetricRecord], name: str) -> str:
+    """Return the metric that a figure follows from, or any other name unchanged."""
+    figure = figure_named(metrics, name)
+    return figure.metric if figure else name
+
+
 @dataclass(frozen=True, slots=True)
 class Side:
     name: str
@@ -49,7 +77,34 @@ class Side:
     def metrics(self) -> Mapping[str, MetricRecord]:
         return self.source.record.metrics
 
+    def scale_of(self, metric: str) -> Scale:
+        return self.metrics[metric_behind(self.metrics, metric)].scale
+
+    def is_macro_f1(self, metric: str) -> bool:
+        figure = figure_named(self.metrics, metric)
+        return figure is not None and figure.recall_of is None
+
+    def evidence(
+        self, metric: str, fill: float | None = None, percentile: float | None = None
+    ) -> Evidence:
+        """Gather the scores of a metric, or of a figure that follows from one."""
+        cases, scale = self.cases(metric), self.scale_of(metric)
+        if self.is_macro_f1(metric):
+            macro: Evidence = hooks.load(hooks.CLASSIFICATION["evidence"])(cases, scale, fill)
+            return macro
+        return Evidence(cases, scale, fill, percentile)
+
     def cases(self, metric: str, *, by_id: bool = False) -> Iterator[CaseTally]:
+        """Return the tallies of a metric. For a figure, return those of the cases that it reads."""
+        if figure := figure_named(self.metrics, metric):
+            from fairtrial.store.classes import classified_cases
+
+            if isinstance(run := self.source, StoredRun):
+                cases = classified_cases(run, self.variant, figure.metric, self.only, by_id=by_id)
+            else:
+                cases = (case for case in run.cases(self.variant, figure.metric) if case.classes)
+            wanted = figure.recall_of
+            return (case for case in cases if wanted is None or case.read_classes()[0] == wanted)
         if isinstance(self.source, StoredRun):
             return tally_cases(self.source, self.variant, metric, self.only, by_id=by_id)
         return self.source.cases(self.variant, metric)
@@ -249,6 +304,7 @@ def _cut(text: str) -> str:
 
 
 def why_not_comparable(baseline: Side, variant: Side, metric: str) -> str | None:
+    metric = metric_behind(variant.metrics, metric)
     if metric not in variant.metrics:
         return f"{variant.name} does not have the metric {metric}"
     return what_changed(

@@ -112,12 +112,27 @@ class ReportSection(NamedTuple):
     """
     render: str
     """Takes that value, and returns sections of blocks."""
-    place: Literal["after metrics", "after comparisons", "in place of the results"]
+    place: Literal[
+        "after metrics", "after comparisons", "in place of the tables", "in place of the results"
+    ]
     hides_failures: bool = False
     """Whether to leave out the first failures, as when all but one variant are bound to lose."""
 
 
 REPORT_SECTIONS = {
+    "matrix": ReportSection(
+        "features.matrix.model:is_matrix",
+        "features.matrix.result:matrix_of",
+        "features.matrix.render:matrix_sections",
+        "in place of the tables",
+        hides_failures=True,
+    ),
+    "classification": ReportSection(
+        "features.classification.model:is_classified",
+        "features.classification.result:classification_of",
+        "features.classification.render:classification_sections",
+        "after metrics",
+    ),
     "corrected": ReportSection(
         "features.labels.model:has_labels",
         "features.labels.correction:corrected_estimates",
@@ -139,6 +154,14 @@ REPORT_SECTIONS = {
     ),
 }
 
+
+CLASSIFICATION = {
+    "evidence": "features.classification.figures:MacroEvidence",
+    "comparisons": "features.classification.figures:compare_figures",
+    "population gate": "features.classification.gates:evaluate_population",
+    "replays": "features.classification.gates:replayed_samples",
+}
+"""Stand in for the code that reads means, where a gate or a comparison reads macro F1."""
 
 CORRECTED_DIFFERENCE = "features.labels.difference:with_corrections"
 """Takes comparisons with their sides, and corrects each by people's labels."""

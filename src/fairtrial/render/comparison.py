@@ -217,7 +217,7 @@ def remarks_on(each: Comparison) -> Iterator[Line]:
     label += ":"
     if why := _why_cannot_tell(each):
         yield Line(why, "quiet", label)
-    if each.slice:
+    if each.slice or each.part_of:
         return
     if correction := correction_remark(each):
         yield correction

@@ -182,7 +182,7 @@ def _findings_sentence(own: list[Comparison]) -> str:
     if any(each.finding != "cannot_tell" for each in quality):
         (word, names), *_ = found.items()
         return ", and ".join([f"{who} is {word} than {whom} on {names}", *clauses[1:]]) + "."
-    metrics = _and(each.metric for each in quality)
+    metrics = _and(each.part_of or each.metric for each in quality)
     cases = count_of(max(each.pairs for each in quality), "case")
     if any(each.wins or each.losses for each in quality):
         text = f"{cases} cannot show whether {who} is better or worse than {whom} on {metrics}."

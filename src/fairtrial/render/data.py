@@ -27,14 +27,40 @@ def write_metrics_csv(report: Report, out: TextIO) -> None:
     header += [f"difference_{key}" if key in ("low", "high") else key for key in differences]
     corrected = _corrected_keys(report.comparisons)
     header += corrected
+    places = {name: matrix_facts(report, name) for name in report.variants}
+    of_matrix = list(max(places.values(), key=len))
+    header += of_matrix
     rows = (
-        [report.run, report.verdict, name, metric, *summary.model_dump().values()]
+        [report.run, report.verdict, name, metric, *map(summary.get, MetricSummary.model_fields)]
         + [getattr(compared.get((name, metric)), key, None) for key in differences]
         + _corrected_cells(compared.get((name, metric)), corrected)
-        for name, variant in report.variants.items()
-        for metric, summary in variant.metrics.items()
+        + [places[name].get(key) for key in of_matrix]
+        for name in report.variants
+        for metric, summary in figures_of(report, name).items()
     )
     write_rows(header, rows, out)
+
+
+def figures_of(report: Report, variant: str) -> dict[str, dict[str, Any]]:
+    """Return a variant's metrics, and then the figures that follow from `classification`."""
+    figures = {name: own.model_dump() for name, own in report.variants[variant].metrics.items()}
+    for metric, result in report.classification.items():
+        own = result.variants[variant]
+        figures[f"{metric}.macro_f1"] = dict(own.macro_f1 or {})
+        for name, scores in own.classes.items():
+            figures[f"{metric}.precision.{name}"] = dict(scores.precision or {})
+            figures[f"{metric}.recall.{name}"] = dict(scores.recall or {})
+            figures[f"{metric}.f1.{name}"] = {"value": scores.f1}
+    return figures
+
+
+def matrix_facts(report: Report, variant: str) -> dict[str, Any]:
+    """Return a variant's rank in a matrix and its value on each axis, or else nothing."""
+    for row in report.matrix.ranking if report.matrix else ():
+        if row.variant == variant:
+            axes = {f"matrix.{axis}": value for axis, value in row.axes.items()}
+            return {"matrix.rank": row.rank, **axes}
+    return {}
 
 
 def write_comparisons_csv(comparisons: Sequence[Comparison], out: TextIO) -> None:

@@ -3,6 +3,7 @@
 import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from operator import attrgetter
 from typing import NamedTuple, TextIO
 from xml.sax.saxutils import escape, quoteattr
@@ -10,10 +11,12 @@ from xml.sax.saxutils import escape, quoteattr
 from fairtrial.analysis.compare import Comparison
 from fairtrial.analysis.report import Report
 from fairtrial.core.case import Trial
+from fairtrial.core.jsontext import to_json, without_nulls
 from fairtrial.core.numbers import p_text, signed
-from fairtrial.render.blocks import printable
+from fairtrial.render.blocks import bounds_text, printable
 from fairtrial.render.changes import KINDS, answer_lines, ids_of, what_happened
 from fairtrial.render.comparison import correction_remark, remarks_on
+from fairtrial.render.data import figures_of, matrix_facts
 from fairtrial.render.run import base_lines, closing
 from fairtrial.render.trials import trial_card
 from fairtrial.render.view import view_of
@@ -59,9 +62,11 @@ def write_junit(run: StoredRun, report: Report, out: TextIO) -> None:
         properties["trials"] = str(view.counts[name])
         properties |= {
             f"{metric}.{key}": value
-            for metric, summary in variant.metrics.items()
-            for key, value in summary.model_dump(exclude_none=True).items()
+            for metric, summary in figures_of(report, name).items()
+            for key, value in without_nulls(summary).items()
         }
+        properties |= without_nulls(matrix_facts(report, name))
+        properties |= _sections_as_text(report, name)
         properties |= {
             f"{each.metric}.against.{each.baseline}": remark.text
             for each in report.comparisons
@@ -72,6 +77,25 @@ def write_junit(run: StoredRun, report: Report, out: TextIO) -> None:
         tests = (_test_of(run, report, trials, notes) for trials in _tested(run, report, name))
         _write_suite(out, f"{report.suite}.{name}", outcomes, tests, properties)
     out.write("</testsuites>\n")
+
+
+def _sections_as_text(report: Report, variant: str) -> dict[str, str]:
+    """Return a variant's confusion matrices, and the effects of the values that it has."""
+    found = {}
+    for metric, result in report.classification.items():
+        own = result.variants[variant]
+        found[f"{metric}.confusion"] = to_json(own.confusion)
+        found[f"{metric}.no_class"] = to_json(own.no_class)
+    axes = matrix_facts(report, variant)
+    for effect in report.matrix.effects if report.matrix else ():
+        each = effect.comparison
+        if axes.get(f"matrix.{effect.axis}") == each.variant:
+            change = signed(each.difference, each.scale)
+            ends = bounds_text(each, partial(signed, scale=each.scale))
+            found[f"matrix.{effect.axis}.effect.{each.metric}"] = (
+                f"{change} {ends} against {each.baseline}: {each.finding.replace('_', ' ')}"
+            )
+    return found
 
 
 def write_comparisons_junit(comparisons: Sequence[Comparison], out: TextIO) -> None:

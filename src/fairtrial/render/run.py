@@ -51,7 +51,7 @@ def summary(run: StoredRun, report: Report, *, failures: int = FAILURES_SHOWN) -
         yield from _examples(run, report, failures)
     yield from figures(run, report)
     yield base_lines(report)
-    if report.changed_cases:
+    if report.changed_cases and (not report.matrix or report.verdict in ("fail", "inconclusive")):
         from fairtrial.render.changes import change_lines
 
         yield change_lines(report.changed_cases)
@@ -69,7 +69,7 @@ def review(run: StoredRun, report: Report) -> Iterator[Section]:
     from fairtrial.render.changes import GAINS, LOSSES, change_cards, change_lines
     from fairtrial.render.comparison import worsened_sections
 
-    changes = report.changed_cases
+    changes = {} if report.matrix and not report.gates else report.changed_cases
     yield [*closing(report, cases_follow=True), *state_lines(run, report), *gate_lines(report)]
     yield [*base_lines(report), *change_lines(changes), *history_lines(report)]
     yield from change_cards(changes, LOSSES, _LOSSES_REVIEWED)
@@ -91,7 +91,8 @@ def figures(run: StoredRun, report: Report) -> Iterator[Section]:
         yield from _feature_sections(report, "in place of the results")
     else:
         yield from _tables(run, report)
-        totals = {trials.label: [str(trials), *trials.usage] for trials in view.counts.values()}
+        counts = (each for each in view.counts.values() if each.others or not report.matrix)
+        totals = {trials.label: [str(trials), *trials.usage] for trials in counts}
     lines = [
         Line(" · ".join(facts), "strong", f"{label}:")
         for label, facts in (*totals.items(), *view.spending.items())
@@ -239,9 +240,10 @@ def _examples(run: StoredRun, report: Report, failures: int) -> Iterator[Section
 
 
 def _tables(run: StoredRun, report: Report) -> Iterator[Section]:
-    yield metrics_table(report)
+    in_place = list(_feature_sections(report, "in place of the tables"))
+    yield from in_place or [metrics_table(report)]
     yield from _feature_sections(report, "after metrics")
-    if report.repeats or report.comparisons:
+    if not in_place and (report.repeats or report.comparisons):
         from fairtrial.render.comparison import comparison_sections, repeats_sections
         from fairtrial.render.setups import setup_sections
 

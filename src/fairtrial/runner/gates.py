@@ -9,7 +9,13 @@ from fairtrial.analysis.gates.early_stop import at_last_look, why_unstoppable
 from fairtrial.analysis.gates.evaluate import how_to_renew
 from fairtrial.analysis.gates.thresholds import fewest_to_pass
 from fairtrial.analysis.promote import check_baseline_name
-from fairtrial.analysis.sides import baseline_side, split_variant, what_changed
+from fairtrial.analysis.sides import (
+    baseline_side,
+    figure_named,
+    metric_behind,
+    split_variant,
+    what_changed,
+)
 from fairtrial.core.errors import InputError, did_you_mean
 from fairtrial.core.gate import Gate
 from fairtrial.core.numbers import count_of
@@ -31,6 +37,8 @@ _DEFAULT_LIMIT = 0.05
 class _Size(NamedTuple):
     cases: int
     units: int
+    span: float | None = None
+    """For macro F1, the range of the scores that stand for a perfect classifier's answers."""
 
 
 def check_gates(
@@ -52,7 +60,7 @@ def check_gates(
     gates = suite.gates or (_default_gates(record, suite) if record.base else ())
     for index, gate in enumerate(gates):
         try:
-            _check_gate(gate, metric_set, checker.variants)
+            _check_gate(gate, metric_set, record, checker.variants)
             checker.add(gate)
         except InputError as error:
             raise error.at(suite.place("gates", index)) from None
@@ -74,15 +82,14 @@ def _default_gates(record: RunRecord, suite: Suite) -> tuple[Gate, ...]:
         limit: float | str = _DEFAULT_LIMIT
         if scale.low is not None and scale.high is not None:
             limit = _DEFAULT_LIMIT * min(1, scale.high - scale.low)
-        elif (
-            scale.unit and scale.low == 0
-        ):  # 0.05 is nothing in milliseconds, and a lot in dollars.
+        elif scale.unit and scale.low == 0:
+            # 0.05 is nothing in milliseconds, and a lot in dollars.
             limit = f"{_DEFAULT_LIMIT:.0%}"
         key = "max_drop" if scale.higher_is_better else "max_rise"
         gates.append(Gate.model_validate({"metric": name, key: limit}))
     if not gates:
-        name, metric = next(iter(record.metrics.items()), ("exact", None))
-        is_rising = metric and not metric.scale.higher_is_better
+        name, first = next(iter(record.metrics.items()), ("exact", None))
+        is_rising = first and not first.scale.higher_is_better
         example = "max_rise: 10%" if is_rising else f"max_drop: {_DEFAULT_LIMIT}"
         raise InputError(
             "--base has nothing to decide: the suite has no gates, and no metric has a pass mark. "
@@ -118,11 +125,13 @@ class _GateChecker:
         if gate.baseline is not None and not self._has_baseline(gate, gate.baseline):
             self.notices.append(f'The gate "{gate}" is left out: it needs two of the variants.')
             return
-        size = self._size(gate) if gate.is_sliced or gate.level else None
+        is_figure = gate.metric is not None and gate.metric not in self.record.metrics
+        size = self._size(gate) if gate.is_sliced or gate.level or is_figure else None
         if size and not size.cases:
             if not (self.record.is_filtered or self.record.options.get("only_failed")):
+                kind = "class" if is_figure and not gate.is_sliced else "slice"
                 raise InputError(
-                    f'no case is in the slice of the gate "{gate}". Check its spelling.'
+                    f'no case is in the {kind} of the gate "{gate}". Check its spelling.'
                 )
             self.notices.append(f'The gate "{gate}" is left out with its cases.')
             return
@@ -141,9 +150,9 @@ class _GateChecker:
             held = self.record.held_to(gate)
             if gate.tolerance and not (gate.baseline or any(map(self.record.base_for, held))):
                 continue  # It compares with nothing.
-            scale = self.record.metrics[gate.metric].scale
+            scale = self.record.metrics[metric_behind(self.record.metrics, gate.metric)].scale
             if self.record.asks_about_suite(gate):
-                yield from self._too_few_trials(gate, scale, size.cases)
+                yield from self._too_few_trials(gate, scale, size)
                 continue
             fewest = fewest_to_pass(at_last_look(gate, self.record), scale)
             if fewest is None or size.units < fewest:
@@ -158,14 +167,14 @@ class _GateChecker:
                     f"It needs {needs} {noun}s, or a looser limit{aim}."
                 )
 
-    def _too_few_trials(self, gate: Gate, scale: Scale, cases: int) -> Iterator[str]:
+    def _too_few_trials(self, gate: Gate, scale: Scale, size: _Size) -> Iterator[str]:
         """Yield a warning if even a steady, unchanged system cannot pass by the last round."""
-        rounds, tolerance = self.record.rounds, gate.tolerance
+        rounds, tolerance, cases = self.record.rounds, gate.tolerance, size.cases
         assert rounds and tolerance and gate.level
         if scale.low is None or scale.high is None:
             return
         limit = abs(tolerance.line) + abs(1 - tolerance.factor) * scale.high
-        rule = Rule(limit, scale.high - scale.low, rounds.most, 1 - gate.level)
+        rule = Rule(limit, size.span or scale.high - scale.low, rounds.most, 1 - gate.level)
         if not rounds.replayed:
             trials = self._staged.count_trials()
             each = min(trials[name] for name in self.record.held_to(gate)) // self.record.cases
@@ -207,8 +216,9 @@ class _GateChecker:
         for against in self.record.held_to(gate):
             baseline_side(baseline, source, variant, against=against)
         assert gate.metric is not None
-        was, now = baseline.record.metrics.get(gate.metric), self.record.metrics[gate.metric]
-        if problem := what_changed(gate.metric, was, now, source):
+        metric = metric_behind(self.record.metrics, gate.metric)
+        was, now = baseline.record.metrics.get(metric), self.record.metrics[metric]
+        if problem := what_changed(metric, was, now, source):
             self.notices.append(
                 f'The gate "{gate}" will be inconclusive: {problem}; {how_to_renew(gate)}.'
             )
@@ -231,29 +241,65 @@ class _GateChecker:
         return named[name]
 
     def _size(self, gate: Gate) -> _Size:
-        cases, alone, groups = 0, 0, set()
-        for position, group in self._staged.planned_groups():
-            if not gate.is_sliced or gate.covers(self._staged.case(position)):
-                cases += 1
-                alone += group is None
-                groups.add(group)
-        return _Size(cases, alone + len(groups - {None}))
+        planned = list(self._staged.planned_groups())
+        if gate.is_sliced:
+            planned = [each for each in planned if gate.covers(self._staged.case(each[0]))]
+        span = None
+        if figure := figure_named(self.record.metrics, gate.metric or ""):
+            from fairtrial.core.classes import class_key
+            from fairtrial.stats.classes import Confusion
+
+            keys = {at: class_key(self._staged.case(at).reference) for at, _ in planned}
+            keys = {at: key for at, key in keys.items() if key and figure.recall_of in (None, key)}
+            planned = [each for each in planned if each[0] in keys]
+            if keys and figure.recall_of is None:
+                span = len(keys) * Confusion((key, key, 1) for key in keys.values()).largest_step()
+        groups = [group for _, group in planned]
+        return _Size(len(groups), groups.count(None) + len(set(groups) - {None}), span)
 
 
-def _check_gate(gate: Gate, metric_set: MetricSet, variants: Collection[str]) -> None:
+def _check_gate(
+    gate: Gate, metric_set: MetricSet, record: RunRecord, variants: Collection[str]
+) -> None:
     if gate.variant is not None and gate.variant not in variants:
         raise InputError(no_such_variant(gate.variant, variants))
     if gate.metric is None:
         return
-    if gate.metric not in metric_set.by_name:
+    metric = gate.metric
+    if metric not in metric_set.by_name:
+        metric = _check_figure(gate, metric, record) or metric
+    if metric not in metric_set.by_name:
         by_source = {metric.source: name for name, metric in metric_set.by_name.items()}
         hint = did_you_mean(by_source.get(gate.metric, gate.metric), metric_set.by_name)
         raise InputError(
             f'this gate reads "{gate.metric}", which is not among the metrics.'
             f"{hint or ' Add it to them.'}"
         )
-    if problem := _scale_problem(gate, metric_set.by_name[gate.metric].scale):
+    if problem := _scale_problem(gate, metric_set.by_name[metric].scale):
         raise InputError(problem)
+
+
+def _check_figure(gate: Gate, name: str, record: RunRecord) -> str | None:
+    """Refuse a figure that `classification` does not have, and return the metric behind it."""
+    from fairtrial.core.classes import MACRO_F1, RECALL, class_key
+
+    if (figure := figure_named(record.metrics, name)) is None:
+        for metric, own in record.metrics.items():
+            if own.classes is not None and name.startswith((f"{metric}.", MACRO_F1, RECALL)):
+                raise InputError(
+                    f'a gate cannot read "{name}". It can read {metric}, which is the accuracy, '
+                    f"{metric}.{MACRO_F1} and {metric}.{RECALL}CLASS."
+                )
+        return None
+    classes = {class_key(each): each for each in record.metrics[figure.metric].classes or ()}
+    if figure.recall_of is not None and figure.recall_of not in classes:
+        written = name.removeprefix(f"{figure.metric}.{RECALL}")
+        listed = f" The classes include {', '.join(list(classes.values())[:20])}."
+        hint = did_you_mean(written, classes.values()) or listed
+        raise InputError(f'this gate reads the class "{written}", which no case has.{hint}')
+    if gate.percentile:
+        raise InputError(f"{name} has no percentile. Remove `percentile`.")
+    return figure.metric
 
 
 def _scale_problem(gate: Gate, scale: Scale) -> str | None:

@@ -32,9 +32,8 @@ class Progress:
 
     @classmethod
     def of(cls, run: StoredRun, spent: Mapping[CostCategory, Spending]) -> "Progress":
-        names = [gate.metric for gate in run.record.gates if gate.metric] or list(
-            run.record.metrics
-        )
+        metrics = run.record.metrics
+        names = [gate.metric for gate in run.record.gates if gate.metric in metrics] or [*metrics]
         progress = cls(run, spent, metric=names[0] if names else None)
         progress.done, progress.total = count_planned(run)
         if rounds := run.record.rounds:

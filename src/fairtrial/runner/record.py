@@ -1,10 +1,13 @@
 """Build the record that a run is stored with, whether it is played, followed or imported."""
 
 import subprocess
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import fairtrial
+from fairtrial.core.jsontext import as_text
 from fairtrial.formats.text import read_text
 from fairtrial.metrics.binding import BoundMetric
 from fairtrial.runner.judges import JudgeContext
@@ -39,6 +42,8 @@ def run_record(
             fields["suite_path"] = suite.path.as_posix()
             fields["suite_text"] = redact_suite_text(read_text(suite.path))
         folder = suite.folder
+        if suite.matrix and not fields.get("traces_from"):
+            variants = _with_axes(variants, suite, fields.get("options", {}).get("model", ()))
     commit, dirty = _git_state(folder) if folder else (None, False)
     versions = {"fairtrial": fairtrial.__version__}
     if priced:
@@ -56,6 +61,20 @@ def run_record(
     )
 
 
+def _with_axes(
+    variants: dict[str, VariantRecord], suite: Suite, models: Sequence[str]
+) -> dict[str, VariantRecord]:
+    """Give each variant its place in the suite's matrix, to which several `--model` add an axis."""
+    axes = {name: each.axes for name, each in suite.combinations.items()}
+    axes |= {
+        f"{name}/{model}": own | {"model": model} for name, own in axes.items() for model in models
+    }
+    return {
+        name: each.model_copy(update={"axes": axes.get(name, {})})
+        for name, each in variants.items()
+    }
+
+
 def metric_record(
     metric: BoundMetric,
     services: JudgeContext,
@@ -64,7 +83,16 @@ def metric_record(
     files: dict[str, str] | None = None,
 ) -> MetricRecord:
     """Return the record of a metric that Fairtrial scores."""
+    classes = None
+    if metric.built_in and metric.source == "classification":
+        # No score depends on the other classes, so a new class leaves the old scores comparable.
+        options = dict(metric.options)
+        classes = tuple(
+            " ".join(as_text(name).split()) for name in options.pop("classes", None) or ()
+        )
+        metric = replace(metric, options=options)
     return MetricRecord(
+        classes=classes,
         # A case's options for a metric are part of the case's fingerprint.
         fingerprint=services.fingerprint_of(metric, with_options=not per_case),
         source=metric.source,

@@ -93,6 +93,12 @@ def variants_of(suite: Suite, models: tuple[str, ...]) -> dict[str, Variant]:
         return variants
     if suite.traces is not None:
         raise InputError("--model has nothing to replace: this suite scores logs.")
+    if "model" in suite.matrix:
+        raise InputError(
+            "--model has nothing to replace: the matrix chooses the models. Edit it, or pick "
+            "some of its variants with --variant.",
+            suite.place("matrix", "model"),
+        )
     variants = variants or {DEFAULT_VARIANT: ModelTargetSettings(model=models[0])}
     if not any(isinstance(settings, ModelTargetSettings) for settings in variants.values()):
         raise InputError("--model has nothing to replace: no target of this suite is a model.")

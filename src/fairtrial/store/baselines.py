@@ -24,10 +24,10 @@ from fairtrial.store.rows import body_of
 from fairtrial.store.stored_run import StoredRun
 from fairtrial.store.tallies import CaseTally, tally_cases
 
-_COLUMNS = ", ".join(f'"{name}"' for name in CaseTally._fields)
+_COLUMNS = ", ".join(f'"{name}"' for name in CaseTally._fields[:-1])
 _ADD_CASE = (
     f"INSERT INTO baseline_cases (baseline, variant, metric, {_COLUMNS}) "
-    f"VALUES (?, ?, ?{', ?' * len(CaseTally._fields)})"
+    f"VALUES (?, ?, ?{', ?' * len(CaseTally._fields[:-1])})"
 )
 _WRITE_IT = "Write it with `fairtrial run --promote FILE.json`."
 
@@ -64,7 +64,7 @@ class StoredBaseline:
             "ORDER BY id",
             {"key": self.key, "variant": variant, "metric": metric, "ids": to_json(ids)},
         )
-        return map(CaseTally._make, rows)
+        return (CaseTally(*row) for row in rows)
 
 
 def record_of(run: StoredRun, variants: Sequence[str]) -> BaselineRecord:
@@ -78,11 +78,22 @@ def record_of(run: StoredRun, variants: Sequence[str]) -> BaselineRecord:
     )
 
 
+def _tallies(run: StoredRun, variant: str, metric: str) -> Iterator[CaseTally]:
+    """Return what a baseline keeps of a metric, in the order of the cases' ids."""
+    cases = tally_cases(run, variant, metric, by_id=True)
+    if run.record.metrics[metric].classes is None:
+        return cases
+    from fairtrial.store.classes import classified_cases
+
+    classified = {case.id: case for case in classified_cases(run, variant, metric)}
+    return (classified.get(case.id, case) for case in cases)
+
+
 def promote(run: StoredRun, variants: Sequence[str], name: str) -> None:
     """Copy these variants' per-case values into a new baseline with this name."""
     db, baseline_id = run.db, secrets.token_hex(8)
     with run.writing():
-        _copy(db, baseline_id, record_of(run, variants), partial(tally_cases, run, by_id=True))
+        _copy(db, baseline_id, record_of(run, variants), partial(_tallies, run))
         db.execute(
             "REPLACE INTO baseline_names VALUES (?, ?, ?)",
             (encodable(name), baseline_id, time.time()),
@@ -127,7 +138,9 @@ def _copy(
     added = db.execute("INSERT INTO baselines VALUES (NULL, ?, ?)", (baseline_id, body_of(record)))
     for variant in record.variants:
         for metric in record.metrics:
-            rows = ((added.lastrowid, variant, metric, *case) for case in cases(variant, metric))
+            rows = (
+                (added.lastrowid, variant, metric, *case[:-1]) for case in cases(variant, metric)
+            )
             db.executemany(_ADD_CASE, rows)
 
 
@@ -146,6 +159,7 @@ class _Sums(Frozen):
     unreachable: NonNegativeInt = 0
     squares: Annotated[FiniteFloat, Field(ge=0)] | None = None
     passes: NonNegativeInt | None = None
+    classes: tuple[str, dict[str, NonNegativeInt]] | None = None
 
 
 class _Case(Frozen):
@@ -213,7 +227,7 @@ def write_baseline(path: Path, run: StoredRun, variants: Sequence[str]) -> None:
     cases: dict[str, dict[str, Any]] = {}
     for variant in variants:
         for metric in run.record.metrics:
-            for case in tally_cases(run, variant, metric):
+            for case in _tallies(run, variant, metric):
                 if case.id not in cases:
                     group = {} if case.group is None else {"group": redact(case.group)}
                     cases[case.id] = {"fingerprint": case.fingerprint, **group, "values": {}}
@@ -225,10 +239,11 @@ def write_baseline(path: Path, run: StoredRun, variants: Sequence[str]) -> None:
 
 
 def _sums(value: float | _Sums) -> tuple[Any, ...]:
-    """Return a case's value as the numeric fields of a `CaseTally`, in order."""
+    """Return a case's value as the fields of a `CaseTally` from `scored` on."""
     if isinstance(value, _Sums):
-        return tuple(getattr(value, name) for name in _Sums.model_fields)
-    return 1, value, value, 1.0, int(value not in (0, 1)), 0, 0, 0, 0, 0, None, None
+        *numbers, classes = (getattr(value, name) for name in _Sums.model_fields)
+        return *numbers, classes and to_json(classes)
+    return 1, value, value, 1.0, int(value not in (0, 1)), 0, 0, 0, 0, 0, None, None, None
 
 
 def _compact(case: CaseTally) -> Any:
@@ -237,6 +252,7 @@ def _compact(case: CaseTally) -> Any:
         sums |= {"squares": None, "passes": None}
     if tuple(sums.values()) == _sums(case.total):
         return case.total
+    sums["classes"] = case.read_classes() if case.classes else None
     return _Sums(**sums).model_dump(exclude_defaults=True)
 
 
@@ -244,6 +260,10 @@ def _check_ranges(baseline: BaselineFile, path: Path) -> None:
     for metric, record in baseline.record.metrics.items():
         for variant in baseline.record.variants:
             for case in baseline.cases(variant, metric):
+                named = sum(case.read_classes()[1].values()) if case.classes else 0
+                if named and named + case.total > case.scored:
+                    problem = f'{metric} has more answers than trials for the case "{case.id}"'
+                    raise InputError(f"{problem}. {_WRITE_IT}", str(path))
                 if not case.scored:
                     continue
                 mean = case.total / case.scored

@@ -24,6 +24,8 @@ class VariantRecord(Frozen):
     prompts: dict[str, PromptRecord] = Field(default_factory=dict)
     reads: tuple[str, ...] = ()
     """The fields of a case that reach the target."""
+    axes: dict[str, str] = Field(default_factory=dict)
+    """For a variant of a `matrix`, the name of its value on each axis."""
     base_of: str | None = None
     """Under `--base`: this is the named variant as it is at the base revision."""
 
@@ -61,6 +63,8 @@ class MetricRecord(Frozen):
     scale: Scale
     per_case: bool = False
     """Only the cases that list it have a score for it."""
+    classes: tuple[str, ...] | None = None
+    """Only for `classification`: the suite's classes, as the cases spell them."""
     files: dict[str, str] = Field(default_factory=dict)
     """Hashes of what else shapes its values: a user's files that no target uses, or its rivals."""
 
@@ -175,7 +179,8 @@ class RunRecord(Frozen):
         """Return whether a gate asks about these very cases, which replays can settle."""
         if gate.metric is None or gate.tolerance is None or self.rounds is None:
             return False
-        is_mean = not gate.percentile and not self.metrics[gate.metric].scale.per_event
+        metric = self.metrics.get(gate.metric)  # A figure such as macro F1 is not among them.
+        is_mean = not gate.percentile and not (metric and metric.scale.per_event)
         return is_mean and gate.about == "suite"
 
     def with_whole_rounds(self, whole: int) -> Self:

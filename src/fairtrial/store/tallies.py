@@ -6,7 +6,7 @@ from itertools import starmap
 from typing import Any, NamedTuple
 
 from fairtrial.core.case import Case
-from fairtrial.core.jsontext import to_json
+from fairtrial.core.jsontext import from_json, to_json
 from fairtrial.core.score import ROUNDING, Scale
 from fairtrial.core.trace import Status
 from fairtrial.core.usage import Spending
@@ -79,6 +79,13 @@ class CaseTally(NamedTuple):
     """The sum of the values' squares. This and `passes` are `None` where a baseline lacks them."""
     passes: int | None = None
     """How many values meet the pass mark or, with no mark, are the best value."""
+    classes: str | None = None
+    """For the figures of `classification`, what `read_classes` returns, as JSON."""
+
+    def read_classes(self) -> tuple[str, dict[str, float]]:
+        """Return the case's class, and how many trials named each other class."""
+        expected, confused = from_json(self.classes or "")
+        return expected, confused
 
     @property
     def unknown(self) -> int:
@@ -196,7 +203,7 @@ def tally_cases(
         """,
         given | {"metric": metric, "per_case": record.per_case, **_mark_of(record.scale)},
     )
-    return map(CaseTally._make, rows)
+    return starmap(CaseTally, rows)
 
 
 def tally_passes(

@@ -32,6 +32,7 @@ _EXPECTED = {
 _EXAMPLES = {
     "gates": "gates: [{metric: exact, min: 0.8}]",
     "metrics": "metrics: [exact, {regex: {pattern: a+}}]",
+    "matrix": "matrix: {model: [a, b], params.temperature: [0, 0.7]}",
     "variants": "variants: {old: {model: ...}, new: {model: ...}}",
 }
 _COMMON_PARAMS = frozenset({"temperature", "max_tokens", "top_p", "seed", "reasoning_effort"})
@@ -160,7 +161,9 @@ def _split_name(path: Path) -> tuple[Path, str | None]:
 def _with_numbers(value: Any) -> Any:
     if isinstance(value, dict):
         return {
-            key: as_numbers(item) if key in _FREE_FORM else _with_numbers(item)
+            key: as_numbers(item)
+            if str(key).partition(".")[0] in _FREE_FORM
+            else _with_numbers(item)
             for key, item in value.items()
         }
     return [_with_numbers(item) for item in value] if isinstance(value, list) else value

@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import (
     BeforeValidator,
@@ -20,6 +20,7 @@ from pydantic import (
 from fairtrial.clients.settings import EmbedderSettings, JudgeSettings
 from fairtrial.core.base import Frozen
 from fairtrial.core.case import DEFAULT_VARIANT
+from fairtrial.core.errors import InputError
 from fairtrial.core.gate import Gate
 from fairtrial.features.audit.model import AuditSettings
 from fairtrial.features.monitor.model import MonitorSettings
@@ -29,6 +30,9 @@ from fairtrial.formats.yaml import Document, Keys
 from fairtrial.logs.settings import LogSource
 from fairtrial.store.record import RunRecord
 from fairtrial.targets.settings import KINDS, TargetSettings, kind_of
+
+if TYPE_CHECKING:
+    from fairtrial.suite.matrix import Combination
 
 
 class StoredAnswers(Frozen):
@@ -115,6 +119,11 @@ class Suite(Frozen):
     variants: dict[str, Variant] = Field(
         default_factory=dict, description="Several named targets. The first is the baseline."
     )
+    matrix: dict[str, Any] = Field(
+        default_factory=dict,
+        description="Lists of values for the target's model, prompt, system, params or "
+        "params.NAME. Each combination is a variant.",
+    )
     judge: Annotated[Any, _settings_or_object(JudgeSettings)] = None
     embedder: Annotated[Any, _settings_or_object(EmbedderSettings)] = None
     repeats: int = Field(1, ge=1, le=10_000, description="Trials of each case and variant.")
@@ -136,6 +145,21 @@ class Suite(Frozen):
     _path: Path | None = PrivateAttr(None)
     _base: Path | None = PrivateAttr(None)
     _document: Document | None = PrivateAttr(None)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _model_from_matrix(cls, keys: Any) -> Any:
+        """Let a target leave out the `model` that the matrix gives."""
+        matrix = keys.get("matrix") if isinstance(keys, dict) else None
+        if not isinstance(matrix, dict) or "model" not in matrix or keys.get("variants"):
+            return keys
+        target, models = keys.get("target") or {}, matrix["model"]
+        if not isinstance(target, dict) or target.keys() & {*KINDS, "answers"}:
+            return keys
+        models = [*models.values()] if isinstance(models, dict) else models
+        first = models[0] if isinstance(models, list | tuple) and models else None
+        # A list that is wrong gets its own message, when the matrix is expanded.
+        return keys | {"target": target | {"model": first if isinstance(first, str) else "?"}}
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
@@ -184,7 +208,21 @@ class Suite(Frozen):
         return (self.folder / self._path.name).resolve().parent.name or "suite"
 
     @property
+    def combinations(self) -> dict[str, "Combination"]:
+        """Return the variants that `matrix` gives, by name, or raise `InputError`."""
+        from fairtrial.suite.matrix import AxisError, expand
+
+        try:
+            return expand(self.target, self.matrix)
+        except AxisError as error:
+            raise error.at(self.place("matrix", *filter(None, [error.axis]))) from None
+        except InputError as error:
+            raise error.at(self.place("matrix")) from None
+
+    @property
     def named_variants(self) -> dict[str, Variant]:
+        if self.matrix:
+            return {name: each.settings for name, each in self.combinations.items()}
         return {DEFAULT_VARIANT: self.target} if self.target is not None else self.variants
 
     def with_models(
@@ -198,6 +236,8 @@ class Suite(Frozen):
         return self._document.place(*keys) if self._document else None
 
     def place_of_variant(self, name: str) -> str | None:
+        if self.matrix:
+            return self.place("matrix")
         return self.place("variants", name) if self.variants else self.place("target")
 
 

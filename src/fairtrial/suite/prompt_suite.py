@@ -61,12 +61,16 @@ def suite_for_prompt(path: Path, load_suite: Callable[[str], Suite]) -> PromptSu
 
     changed = {name: models[name].model_copy(update={role: file}) for name in names}
     keys = {key: getattr(suite, key) for key in Suite.model_fields}
-    if suite.variants:
-        keys["variants"] = suite.variants | changed
+    if suite.matrix and done == "is already":
+        pass  # The matrix stays as it is.
+    elif suite.matrix and role not in suite.matrix and suite.target and not wanted:
+        keys["target"] = suite.target.model_copy(update={role: file})
+    elif suite.variants or suite.matrix:
+        keys |= {"target": None, "matrix": {}, "variants": suite.named_variants | changed}
     else:
         keys["target"] = changed[names[0]]
     tested = PromptSuite.model_construct(**keys)
-    owner = f"{', '.join(names)} in {suite.path}" if suite.variants else suite.path
+    owner = f"{', '.join(names)} in {suite.path}" if keys["variants"] else suite.path
     tested._path, tested._document = suite._path, suite._document
     tested._notices = (f"{path} {done} the `{role}` of {owner}.",)
     tested._placed = (names[0], role)

@@ -70,10 +70,11 @@ def moved_cases(
         return (case.gain or 0) * (-1 if better else 1)
 
     moved = (case for case in paired_cases(baseline, variant, comparison.metric) if loss(case) < 0)
+    metric = comparison.part_of or comparison.metric
     kept = {case.case: case.baseline_answer for case in comparison.worsened}
     for case in heapq.nsmallest(skip + most, moved, key=loss)[skip:]:
-        before = _find(baseline, comparison.metric, case.baseline_position)
-        after = _find(variant, comparison.metric, case.position)
+        before = _find(baseline, metric, case.baseline_position)
+        after = _find(variant, metric, case.position)
         values = case.baseline_value, case.value
         yield _moved(case.id, values, before or _Found(kept.get(case.id)), after or _Found(None))
 

@@ -120,6 +120,7 @@ def _differences(result: Report | Compared, pairs: Pairs) -> dict[str, Any]:
     sides = {(baseline.name, variant.name): (baseline, variant) for baseline, variant in pairs}
     # Time and cost are not the answer's doing.
     losing = [each for each in result.comparisons if each.losses and not each.scale.unit]
+    losing = [each for each in losing if not each.part_of]  # Their cases are their metric's.
     losing.sort(key=lambda each: each.finding != "worse")
     worsened = []
     for each in losing[:_MOST_COMPARISONS]:

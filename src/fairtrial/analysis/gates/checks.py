@@ -45,14 +45,15 @@ class GateCheck:
 
     @property
     def scale(self) -> Scale:
-        return self.side.metrics[self.metric].scale
+        return self.side.scale_of(self.metric)
 
     def evidence(self, metric: str, fill: float | None = None) -> Evidence:
         """Return a metric's evidence in the slice, with each unknown score at `fill` if given."""
         gate, side = self.gate, self.side
-        if self.gathered and fill is None and not gate.is_sliced and not gate.percentile:
+        is_whole = fill is None and not gate.is_sliced and not gate.percentile
+        if is_whole and self.gathered and metric in self.gathered:
             return self.gathered[metric]
-        return Evidence(side.cases(metric), side.metrics[metric].scale, fill, gate.percentile)
+        return side.evidence(metric, fill, gate.percentile)
 
     def pairs(self) -> Iterator[Pair]:
         """Yield the slice's cases paired with the baseline's, and cases that the run has lost."""

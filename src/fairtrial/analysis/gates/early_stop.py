@@ -42,6 +42,8 @@ def why_unstoppable(record: RunRecord) -> str | None:
             return f'the gate "{gate}" is settled only at the end of a run'
         if gate.metric is None:
             continue
+        if gate.metric not in record.metrics:  # It reads a figure, such as macro F1.
+            return f'the gate "{gate}" is settled only at the end of a run'
         scale = record.metrics[gate.metric].scale
         if gate.percentile or scale.per_event or scale.low is None or scale.high is None:
             return f'the gate "{gate}" does not read the mean of a score that has a fixed range'

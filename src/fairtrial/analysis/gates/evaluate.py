@@ -18,6 +18,7 @@ from fairtrial.analysis.gates.early_stop import at_last_look
 from fairtrial.analysis.gates.regressions import evaluate_population
 from fairtrial.analysis.gates.thresholds import evaluate_all_pass, evaluate_limit
 from fairtrial.analysis.sides import split_variant, why_not_comparable
+from fairtrial.core import hooks
 from fairtrial.core.gate import Gate, GateKind
 from fairtrial.core.numbers import count_of
 from fairtrial.store.record import RunRecord
@@ -39,6 +40,8 @@ def evaluate_change(check: GateCheck) -> Outcome:
         from fairtrial.analysis.gates.replays import evaluate_replays
 
         outcome = evaluate_replays(check)
+    elif check.side.is_macro_f1(check.metric):
+        outcome = hooks.load(hooks.CLASSIFICATION["population gate"])(check)
     else:
         outcome = evaluate_population(check)
     if outcome.verdict != "fail" and (problem := _why_nothing_was_tried(check, outcome)):
@@ -66,8 +69,8 @@ def evaluate_gates(
 
     def evaluate(check: GateCheck) -> Outcome:
         name, gate = check.side.name, at_last_look(check.gate, check.run.record)
-        own = {"gathered": gathered and gathered[name], "changed": (changed or {}).get(name)}
-        return EVALUATORS[gate.kind](replace(check, gate=gate, **own))
+        evidence, moved = gathered[name] if gathered else None, (changed or {}).get(name)
+        return EVALUATORS[gate.kind](replace(check, gate=gate, gathered=evidence, changed=moved))
 
     found = [{check.side.name: evaluate(check) for check in of_gate} for of_gate in checks]
     outcomes = [outcome for of_gate in found for outcome in of_gate.values()]
@@ -174,6 +177,4 @@ def gates_left_out(record: RunRecord) -> Iterator[str]:
 def how_to_renew(gate: Gate) -> str:
     """Say how to record a gate's baseline again, with the present metrics."""
     name, _ = split_variant(gate.baseline or "NAME")
-    return (
-        f"record it again on the system as it was, with `fairtrial run --promote {name}`"
-    )
+    return f"record it again on the system as it was, with `fairtrial run --promote {name}`"

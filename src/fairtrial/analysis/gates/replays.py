@@ -11,7 +11,8 @@ from functools import partial
 from fairtrial.analysis.evidence import BEYOND, ends_of
 from fairtrial.analysis.gates.checks import GateCheck, Outcome, undecided, why_too_few_scored
 from fairtrial.analysis.gates.regressions import PairCounts, by_estimate
-from fairtrial.analysis.sides import UNMATCHED, Side, split_variant, why_unpaired
+from fairtrial.analysis.sides import UNMATCHED, Side, metric_behind, split_variant, why_unpaired
+from fairtrial.core import hooks
 from fairtrial.core.numbers import count_of, figure, signed
 from fairtrial.core.score import Scale
 from fairtrial.stats.means import clip
@@ -74,14 +75,17 @@ class _Reading:
         self.can_replay = check.side.is_replayed and not record.options.get("rescore")
         self.may_replay = self.can_replay and record.rounds.whole < record.rounds.most
 
-        span = _span(check)
+        span, is_mean = _span(check), not check.side.is_macro_f1(check.metric)
         self.counts, self.seen = PairCounts(), PairedSamples(span)
         for before, after in check.pairs():
             self.counts.add((before, after))
-            if before and after and not why_unpaired(before, after):
+            if is_mean and before and after and not why_unpaired(before, after):
                 self.seen.add(self._sample(before), self._sample(after))
         self.worst = self.best = self.seen
-        if self.counts.unknown or self.counts.unpaired:
+        if not is_mean:
+            read = hooks.load(hooks.CLASSIFICATION["replays"])
+            span, self.seen, self.worst, self.best = read(check)
+        elif self.counts.unknown or self.counts.unpaired:
             self.worst, self.best = PairedSamples(span), PairedSamples(span)
             self._fill_in()
 
@@ -171,7 +175,7 @@ class _Words:
         check = reading.check
         assert check.gate.tolerance and check.baseline
         if None not in (check.scale.low, check.scale.high):  # No change can be larger than that.
-            span = reading.rule.span
+            span = _span(check)
             look = look._replace(low=max(look.low, -span), high=min(look.high, span))
         self._reading, self._look, self._check = reading, look, check
         self._seen, self._baseline = reading.seen.summary(), check.baseline
@@ -292,7 +296,10 @@ class _Words:
         changed = self._check.changed
         if changed is None or changed.baseline != self._baseline.name:
             return ""
-        losses = changed.losses_text(self._check.metric)
+        side, metric = self._check.side, self._check.metric
+        if side.is_macro_f1(metric):
+            metric = metric_behind(side.metrics, metric)
+        losses = changed.losses_text(metric)
         return f". {losses}" if losses else ""
 
     def _is_harm(self) -> bool:

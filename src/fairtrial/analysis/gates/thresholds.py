@@ -17,7 +17,7 @@ from fairtrial.core.numbers import count_of, figure, figure_beside
 from fairtrial.core.score import ROUNDING, Scale
 from fairtrial.stats.distributions import tail, z_point
 from fairtrial.stats.means import Estimate, clip, wilson
-from fairtrial.stats.power import MOST_UNITS, fewest_units, more_units, units_needed
+from fairtrial.stats.power import MOST_UNITS, fewest_units, units_needed
 from fairtrial.store.tallies import tally_trials
 
 
@@ -89,7 +89,7 @@ def evaluate_limit(check: GateCheck) -> Outcome:
 def _span(gate: Gate, evidence: Evidence) -> tuple[float, float]:
     """Return the interval if the gate has a confidence, and otherwise the estimate as both ends."""
     if gate.confidence is None and not gate.percentile and evidence.units.count:
-        return evidence.units.mean, evidence.units.mean
+        return evidence.mean, evidence.mean
     estimate = evidence.estimate(gate.confidence or 0.95)
     if estimate and gate.confidence is None:
         return estimate.value, estimate.value
@@ -125,7 +125,7 @@ def _too_wide_reason(gate: Gate, seen: Evidence) -> str:
     if gate.percentile:
         more = more_for_percentile(estimate, limit, gate.percentile, gate.confidence)
     else:
-        more = more_units(seen.units, seen.scale.low, seen.scale.high, limit, gate.confidence)
+        more = seen.more_needed(limit, gate.confidence)
     interval = f"[{figure(estimate.low)}, {figure(estimate.high)}]"
     return f"{interval} holds {limit:g}; {more_cases_text(more)}"
 

@@ -34,7 +34,7 @@ from fairtrial.store.stored_run import StoredRun
 from fairtrial.store.tallies import CaseTally, position_of, tally_cases
 
 _EXAMPLES = 3
-_FIRST_COUNT = CaseTally._fields.index("scored")
+_FIRST_COUNT, _PAST_COUNTS = map(CaseTally._fields.index, ("scored", "classes"))
 
 
 def check_expectations(run: StoredRun, expect: Mapping[str, Expected]) -> Iterator[Expectation]:
@@ -238,8 +238,8 @@ def _pooled(run: StoredRun, metric: str) -> Iterator[CaseTally]:
     for _, tallies in groupby(heapq.merge(*variants, key=position), position):
         case, *others = tallies
         if others:
-            columns = zip(*(one[_FIRST_COUNT:] for one in (case, *others)), strict=True)
-            case = CaseTally._make([*case[:_FIRST_COUNT], *map(sum, columns)])
+            columns = zip(*(one[_FIRST_COUNT:_PAST_COUNTS] for one in (case, *others)), strict=True)
+            case = CaseTally._make([*case[:_FIRST_COUNT], *map(sum, columns), None])
         # Any other metric's event is the trace, whatever fraction gave the trace's value.
         yield case if per_event else case._replace(numerator=case.total, denominator=case.scored)
 

@@ -56,7 +56,7 @@ def make_payload(plan: Plan) -> WorkerPayload:
     suite = plan.suite
     variants = variants_of(suite, plan.options.model)
     bare = suite.model_copy(
-        update={"cases": None, "traces": None, "target": None, "variants": variants}
+        update={"cases": None, "traces": None, "target": None, "matrix": {}, "variants": variants}
     )
     # Enough cases for a worker's metric set to meet every metric that only cases list.
     listing = map(plan.staged.case, plan.staged.first_to_list())

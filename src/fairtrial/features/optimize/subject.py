@@ -135,7 +135,7 @@ def find_subject(suite: Suite, choices: Choices, max_cost: float | None, store: 
 
 def _bare(suite: Suite, variants: Mapping[str, ModelTargetSettings]) -> Suite:
     changes = {"target": None, "variants": dict(variants), "gates": (), "audit": None}
-    return suite.model_copy(update=changes)
+    return suite.model_copy(update=changes | {"matrix": {}})
 
 
 def _variant(suite: Suite, wanted: str | None) -> tuple[str, ModelTargetSettings]:

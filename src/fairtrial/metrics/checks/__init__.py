@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from fairtrial.metrics.checks.choices import choice as choice
+    from fairtrial.metrics.checks.classes import classification as classification
     from fairtrial.metrics.checks.expressions import math as math
     from fairtrial.metrics.checks.json import json_schema as json_schema
     from fairtrial.metrics.checks.json import json_valid as json_valid
@@ -22,6 +23,7 @@ else:
     # Each is imported on first use: compiling all their patterns would take a tenth of start-up.
     _MODULES = {
         "choices": ("choice",),
+        "classes": ("classification",),
         "expressions": ("math",),
         "json": ("json_schema", "json_valid"),
         "numbers": ("numeric",),
