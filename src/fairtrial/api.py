@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     import pandas
 
     from fairtrial.logs.reader import Unreadable
+    from fairtrial.render.blocks import Section
 
 
 StorePath = str | os.PathLike[str] | None
@@ -87,7 +88,7 @@ class Run:
         return self.report.model_dump(mode="json")
 
     def to_pandas(self) -> "pandas.DataFrame":
-        """Return a data frame with a row for each trial, and each score's value, status and reason.
+        """Return a data frame with a row for each trial: its outcome, scores and case's columns.
 
         Example:
             >>> len(fairtrial.evaluate(["a", "b"], str.upper, ["latency"]).to_pandas())
@@ -97,13 +98,22 @@ class Run:
             frame: pandas.DataFrame = hooks.load(hooks.WRITERS["data frame"])(store.find(self.id))
         return frame
 
-    def __str__(self) -> str:
+    def _sections(self) -> list["Section"]:
         from fairtrial.render.run import header, summary
-        from fairtrial.render.terminal import plain_text
 
         with Store(self.store) as store:
             run = store.find(self.id)
-            return plain_text([header(run.record, run.id), *summary(run, self.report)])
+            return [header(run.record, run.id), *summary(run, self.report)]
+
+    def __str__(self) -> str:
+        from fairtrial.render.terminal import plain_text
+
+        return plain_text(self._sections())
+
+    def _repr_html_(self) -> str:
+        from fairtrial.render.notebook import notebook_html
+
+        return notebook_html(self._sections())
 
     def __repr__(self) -> str:
         return f"<Run {self.id} of {self.report.suite}: {self.verdict}>"
@@ -139,7 +149,7 @@ def evaluate(
     """Run cases through a target, score the answers, and return the stored run.
 
     Args:
-        cases: A path, or a list of dicts, strings or `Case`s.
+        cases: A path, a data frame, or a list of dicts, strings or `Case`s.
         target: A function, a model's name, or a target's settings as a dict. With no target, each
             case's own `answer` is scored.
         metrics: Names, functions, or `{metric: options}`.
@@ -257,6 +267,12 @@ class Comparisons:
         from fairtrial.render.terminal import plain_text
 
         return plain_text(compared_sections(self.report))
+
+    def _repr_html_(self) -> str:
+        from fairtrial.render.comparison import compared_sections
+        from fairtrial.render.notebook import notebook_html
+
+        return notebook_html(compared_sections(self.report))
 
     def __repr__(self) -> str:
         findings = ", ".join(f"{each.metric} {each.finding}" for each in self.comparisons)

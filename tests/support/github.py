@@ -104,6 +104,7 @@ class GitHub:
             "GITHUB_RUN_ID": "42",
             "GITHUB_SERVER_URL": "https://github.com",
             "GITHUB_STEP_SUMMARY": str(folder / "summary"),
+            "RUNNER_TEMP": str(folder),
         }
 
     def _reply(self, method, target, headers, data):
@@ -181,6 +182,8 @@ class Job:
     logs: dict
     """Each step's output, by the step's name."""
     summary: str
+    artifact: Path
+    """The file that the last step would upload."""
 
     @property
     def passed(self):
@@ -219,7 +222,10 @@ def run_job(checkout, variables, *, secrets=None, programs=None):
             stderr=subprocess.STDOUT,
         )
         codes[step["name"]], logs[step["name"]] = done.returncode, done.stdout.decode()
-    return Job(codes, logs, Path(variables["GITHUB_STEP_SUMMARY"]).read_text("utf-8"))
+    summary = Path(variables["GITHUB_STEP_SUMMARY"]).read_text("utf-8")
+    uploaded = job["steps"][-1]["with"]["path"]
+    artifact = Path(uploaded.replace("${{ runner.temp }}", variables["RUNNER_TEMP"]))
+    return Job(codes, logs, summary, artifact)
 
 
 def _job_of(checkout):

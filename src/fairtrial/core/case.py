@@ -18,6 +18,9 @@ class Turn(Frozen):
 
     say: str
     metrics: tuple[MetricListing, ...] = ()
+    reference: Any = None
+    """What the reply to this message should be. The target never sees it."""
+    written_reference: Any = None
 
 
 class Case(Frozen):
@@ -64,8 +67,26 @@ class Case(Frozen):
             return self.as_written().fingerprint()
         fields = self.fields.copy()
         fields.pop("answer", None)
-        turns = [[turn.say, turn.metrics] for turn in self.turns]
+        turns = [
+            [turn.say, turn.metrics, *([] if turn.reference is None else [turn.reference])]
+            for turn in self.turns
+        ]
         return fingerprint([self.input, turns, self.reference, self.files, self.metrics, fields])
+
+    def referenced_turns(self) -> list[int]:
+        """Return the numbers of the turns that have a reference of their own, counting from 1."""
+        return [number for number, turn in enumerate(self.turns, 1) if turn.reference is not None]
+
+    def at_turn(self, number: int | None) -> "Case":
+        """Return the case with the reference that applies after a turn, or with `None` at the end.
+
+        A turn with no reference has the case's, and a case with none has its last turn's.
+        """
+        if not self.turns or (number is None and self.reference is not None):
+            return self
+        turn = self.turns[-1 if number is None else number - 1]
+        own = {"reference": turn.reference, "written_reference": turn.written_reference}
+        return self if turn.reference is None else self.model_copy(update=own)
 
     def values_of(self, key: str) -> list[str]:
         """Return the values under a name or dotted path of the case, fields or metadata, as text.

@@ -1,4 +1,4 @@
-"""Stream cases from a file, a folder of files, or a list."""
+"""Stream cases from a file, a folder of files, a data frame or a list."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -17,7 +17,7 @@ from fairtrial.formats.casevalues import build_case, other_tools_value
 from fairtrial.formats.cells import is_blank, looks_like_list, parsed_cell, split_cell
 from fairtrial.formats.columns import MISSING, Layout, find, lay_out, no_such_column, with_roles
 from fairtrial.formats.messages import normalise_messages
-from fairtrial.formats.row import ROLE_NAMES, ErrorText, plain
+from fairtrial.formats.row import ROLE_NAMES, ErrorText, is_frame, plain
 from fairtrial.formats.rows import SUFFIXES, Row, as_row, read_rows
 from fairtrial.formats.text import format_suffix, unreadable_file
 
@@ -111,8 +111,10 @@ class CaseReader:
                 self._tell(f"{path}: this file holds no cases.")
 
     def _from_list(self, source: Iterable[Any]) -> Iterator[Case]:
-        if hasattr(source, "columns") and hasattr(source, "iterrows"):
-            raise InputError('cases must be a list. Pass `frame.to_dict("records")`.')
+        if is_frame(source):
+            from fairtrial.formats.frames import read_frame
+
+            source = read_frame(source)
         if isinstance(source, Mapping | Case | bytes) or not isinstance(source, Iterable):
             raise InputError(f"cases must be a list or a path, not a {type(source).__name__}.")
         items: Iterable[Row | Case] = (

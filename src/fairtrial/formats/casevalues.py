@@ -74,6 +74,8 @@ def build_case(
             fields[name] = "" if answer is None else answer
         elif name not in _OTHER_ROLES:
             fields[name] = _field(name, value)
+        elif name == "turns" and not is_blank(value):
+            parts[name] = _turns(value, row)
         elif not is_blank(value):
             parts[name] = _other_role(name, value, folder, blobs)
     if blobs:
@@ -98,7 +100,7 @@ def _other_role(name: str, value: Any, folder: Path, blobs: dict[str, bytes]) ->
         return as_label(value, name)
     if name == "files":
         return _files(value, folder, blobs)
-    readers = {"tags": _tags, "metadata": _metadata, "turns": _turns, "metrics": _metrics}
+    readers = {"tags": _tags, "metadata": _metadata, "metrics": _metrics}
     return readers[name](value)
 
 
@@ -167,12 +169,12 @@ def _metadata(value: Any) -> dict[str, Any]:
     }
 
 
-def _turns(value: Any) -> tuple[Turn, ...]:
-    """Read a list of turns, each of which is text or `{say, metrics}`."""
+def _turns(value: Any, row: Row) -> tuple[Turn, ...]:
+    """Read a list of turns, each of which is text or `{say, reference, metrics}`."""
     value = written_list(value, "turns")
     if not isinstance(value, list | tuple):
         raise InputError('`turns` must be a list, as in ["Hello", {"say": "Goodbye"}].')
-    return tuple(_turn(turn, number) for number, turn in enumerate(value, 1))
+    return tuple(_turn(turn, number, row) for number, turn in enumerate(value, 1))
 
 
 def _metrics(value: Any) -> tuple[Any, ...]:
@@ -214,7 +216,7 @@ def _files(value: Any, folder: Path, blobs: dict[str, bytes]) -> dict[str, str]:
     return files
 
 
-def _turn(turn: Any, number: int) -> Turn:
+def _turn(turn: Any, number: int, row: Row) -> Turn:
     if isinstance(turn, Turn):
         return turn
     if not isinstance(turn, dict):
@@ -223,13 +225,18 @@ def _turn(turn: Any, number: int) -> Turn:
         if key not in Turn.model_fields:
             raise InputError(
                 f'turn {number} has the unknown key "{key}".'
-                f"{did_you_mean(str(key), Turn.model_fields)} A turn has `say` and `metrics`; "
-                'put text that holds ": " in quotes.'
+                f"{did_you_mean(str(key), Turn.model_fields)} A turn has `say`, `reference` and "
+                '`metrics`; put text that holds ": " in quotes.'
             )
     say = as_written(turn.get("say"))
     if not isinstance(say, str):
         raise InputError(f"turn {number} says nothing. Give it `say: TEXT`.")
-    return Turn(say=say, metrics=_metrics(turn.get("metrics")))
+    given, written = turn.get("reference"), turn.get("written_reference")
+    reference = _reference(given)
+    if row.from_yaml and isinstance(given, dict | list):
+        written = _written_reference(given, reference)
+    metrics = _metrics(turn.get("metrics"))
+    return Turn(say=say, metrics=metrics, reference=reference, written_reference=written)
 
 
 def _inside(given: str) -> str:

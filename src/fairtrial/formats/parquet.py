@@ -32,7 +32,7 @@ def read_parquet(path: Path) -> Iterator[Row]:
             )
             for number, record in enumerate(records, 1):
                 place = f"{path}:row {number}"
-                data = {column: _data(value, column) for column, value in record.items()}
+                data = {column: json_value(value, column) for column, value in record.items()}
                 if sum(len(v) for v in data.values() if isinstance(v, str)) > MAX_ROW_CHARACTERS:
                     raise too_large(place)
                 yield Row(place, data)
@@ -43,13 +43,14 @@ def read_parquet(path: Path) -> Iterator[Row]:
             raise InputError(problem, str(path)) from None
 
 
-def _data(value: Any, column: str) -> Any:
+def json_value(value: Any, column: str) -> Any:
+    """Return a typed cell as JSON data, with a date as ISO text and a decimal in full."""
     if value is None or isinstance(value, str | int | float):
         return value
     if isinstance(value, dict):
-        return {str(key): _data(item, column) for key, item in value.items()}
+        return {str(key): json_value(item, column) for key, item in value.items()}
     if isinstance(value, list):
-        return [_data(item, column) for item in value]
+        return [json_value(item, column) for item in value]
     if isinstance(value, bytes):
         try:
             return value.decode()

@@ -54,6 +54,13 @@ OTHER_ROLE_OF = {name: role for role, names in OTHER_NAMES.items() for name in n
 USUAL_NAMES = frozenset({*ROLE_OF, *OTHER_ROLE_OF})
 
 
+def is_frame(value: Any) -> bool:
+    """Return whether a value is a data frame of pandas or Polars, without importing either."""
+    return any(kind.__name__ == "DataFrame" for kind in type(value).__mro__) and (
+        hasattr(type(value), "iloc") or hasattr(type(value), "iter_rows")
+    )
+
+
 def plain(name: str) -> str:
     """Normalise the letter case and spacing of a column's name."""
     return " ".join(name.split()).casefold()

@@ -83,7 +83,7 @@ class MetricSet:
         for metric in metrics:
             if check := self._case_checks.get(metric.name):
                 try:
-                    check.add(case, metric.options)
+                    check.add(case.at_turn(metric.turn), metric.options)
                 except InputError as error:
                     raise error.at(case.place or f'case "{case.id}"') from None
 
@@ -97,7 +97,15 @@ class MetricSet:
             for number, turn in enumerate(case.turns, start=1)
             for listing in turn.metrics
         ]
-        return metrics + [self._bind(listing, None) for listing in case.metrics]
+        at_end = [self._bind(listing, None) for listing in case.metrics]
+        # A turn's reference must count even if the turn lists no metric to read it.
+        for number in case.referenced_turns():
+            for metric in (*self.for_all, *at_end):
+                name = f"turn{number}.{metric.name}"
+                is_listed = any(each.name == name for each in metrics)
+                if "reference" in metric.definition.needs and not is_listed:
+                    metrics.append(self._with_implied(replace(metric, name=name, turn=number)))
+        return metrics + at_end
 
     def _bind(self, listing: MetricListing, turn: int | None) -> BoundMetric:
         key = (to_json(listing), turn)

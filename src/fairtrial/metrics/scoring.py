@@ -57,9 +57,12 @@ async def score_trace(
     return scores
 
 
-def make_item(case: Case, trace: Trace) -> Item:
+def make_item(case: Case, trace: Trace, turn: int | None = None) -> Item:
     """Build a metric's `item`. The target's keys override the case's, except the ground truth."""
     case = own_case(case, trace)
+    # Once a simulated user has gone on, the last written turn's reference is not the answer's.
+    if case.turns and (turn or (trace.turns_completed or 0) <= len(case.turns)):
+        case = case.at_turn(turn)
     asked, fields = case.input, case.fields
     if output := trace.output:
         if not RESULTS_OF_A_SEARCH.isdisjoint(output):
@@ -117,7 +120,7 @@ async def _score(
         if not ended_well and metric.turn > completed + 1:
             return _worst(metric.scale, f"not reached: turn {completed + 1} ended the scenario")
         ended_well = ended_well or metric.turn <= completed
-        item = make_item(case, trace.through_turn(metric.turn))
+        item = make_item(case, trace.through_turn(metric.turn), metric.turn)
     if not ended_well and not metric.definition.reads_trace:
         if limit is None or trace.status != "ok":
             what = "ran out of time" if trace.status == "timeout" else "failed"

@@ -46,6 +46,11 @@ def markdown(title: Line, sections: Iterable[Section]) -> str:
     return f"{text}\n"
 
 
+def markdown_part(title: str, blocks: Iterable[Block], *, level: int) -> str:
+    """Return a heading and its blocks as a part of a document, with nothing cut or folded."""
+    return "\n\n".join([f"{'#' * level} {_inert(title)}", *map(_block, blocks)]) + "\n"
+
+
 def _block(block: Block) -> str:
     if isinstance(block, Table):
         rule = ["---:" if name in block.numbers else "---" for name in block.header]

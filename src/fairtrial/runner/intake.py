@@ -13,6 +13,7 @@ from fairtrial.core.secrets import secret_source
 from fairtrial.core.trace import Trace
 from fairtrial.formats.cases import CaseFile, CaseReader
 from fairtrial.formats.cells import is_blank
+from fairtrial.formats.row import is_frame
 from fairtrial.formats.rows import Row
 from fairtrial.formats.trec import TrecFiles, read_trec
 from fairtrial.formats.yaml import NumberText
@@ -54,10 +55,11 @@ class Intake:
         reader = CaseReader(
             case_source(suite, self.notices.append), suite.folder, has_target=has_target
         )
-        is_file = isinstance(suite.cases, CaseFile)
+        is_table = isinstance(suite.cases, CaseFile) or is_frame(suite.cases)
         names = {"input", "question"}
         with errors_at(suite.place("cases")):
-            for case in _refusing_blank_answers(reader) if is_file and not has_target else reader:
+            cases = _refusing_blank_answers(reader) if is_table and not has_target else reader
+            for case in cases:
                 position, chosen = self.add(case)
                 if chosen and targets:
                     if self.staged.has_secrets or case.blobs:
@@ -67,14 +69,15 @@ class Intake:
                         names.update(case.input)
                 if not has_target:
                     self._add_answer(position, case, DEFAULT_VARIANT, _stored_output(case))
-        if is_file or [*reader.columns] != [*reader.columns.values()]:
+        if is_table or [*reader.columns] != [*reader.columns.values()]:
             self.columns = reader.columns
         self.notices += reader.notices
         self._note_doubtful_fields()
         names |= {column for role, column in reader.columns.items() if role != "id"}
         self._check_prompts(suite, targets, names | self.keys)
         if not self.staged.size:
-            source = suite.cases.path if isinstance(suite.cases, CaseFile) else "the list"
+            given = "the data frame" if is_table else "the list"
+            source = suite.cases.path if isinstance(suite.cases, CaseFile) else given
             raise InputError(f"there are no cases in {source}. Add some.", suite.place("cases"))
 
     def add(self, case: Case, identity: str | None = None) -> tuple[int, bool]:
@@ -137,7 +140,7 @@ class Intake:
 
     def _note_keys(self, case: Case) -> None:
         self.keys.update(case.fields)
-        if case.reference is not None:
+        if case.reference is not None or (case.turns and case.referenced_turns()):
             self.keys.add("reference")
 
     def _note_doubtful_fields(self) -> None:
@@ -232,7 +235,7 @@ def _holds_scores(listing: Any) -> bool:
 
 def _refuse_secrets(case: Case) -> None:
     """Refuse a case that holds a secret, since the stored case would have it redacted."""
-    turns = [[turn.say, turn.metrics] for turn in case.turns]
+    turns = [[turn.say, turn.metrics, turn.reference] for turn in case.turns]
     said = [case.input, case.reference, case.fields, case.metrics, turns, [*case.files]]
     if source := secret_source(said, *case.blobs.values()):
         raise InputError(

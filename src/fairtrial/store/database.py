@@ -27,6 +27,20 @@ _READ_ONLY = (
 _FIRST_SOUND_FORMAT = 7
 _SMALLEST_STORE = 512
 
+HEADER_BYTES = 72
+"""The start of an SQLite file, up to its `user_version` and `application_id`."""
+
+
+def newest_format() -> int:
+    """Return the number of the format that this release writes."""
+    return len(list(_MIGRATIONS.glob("*.sql")))
+
+
+def format_in(header: bytes) -> int | None:
+    """Return the format of the store that starts with these bytes, or `None` if none does."""
+    is_ours = header.startswith(b"SQLite") and int.from_bytes(header[68:72]) == _APPLICATION_ID
+    return int.from_bytes(header[60:64]) if is_ours else None
+
 
 def store_path(given: str | os.PathLike[str] | None = None) -> Path:
     """Return the given path, `FAIRTRIAL_STORE` or the default. A folder means its `runs.db`."""
@@ -131,7 +145,7 @@ def _connect_read_only(path: Path) -> sqlite3.Connection:
     if not log.exists() or index.exists():
         # With no log nobody has it open, and `immutable` keeps SQLite from starting one.
         connection = _open_to_read(path, "mode=ro" if log.exists() else "immutable=1")
-        newest = len(list(_MIGRATIONS.glob("*.sql")))
+        newest = newest_format()
         try:
             is_current = _version(connection, path, newest) == newest
         except BaseException:

@@ -14,6 +14,7 @@ from fairtrial.store.record import RunRecord
 from fairtrial.store.rows import ADD_SPENDING, TRACE_FACTS, insert_run
 from fairtrial.store.store import Store
 from fairtrial.store.stored_run import StoredRun
+from fairtrial.store.transfer import ADD_DEPENDENCY, DEPENDENCIES
 
 _SQLITE = b"SQLite format 3\0"
 _CASE = 'position, id, fingerprint, "group", metrics, body'
@@ -56,10 +57,7 @@ _RESULTS = {
     "INSERT OR IGNORE INTO manifests VALUES (?, ?, ?, ?)": (
         "SELECT :into, owner, fingerprint, id FROM manifests WHERE run = :run"
     ),
-    "INSERT OR IGNORE INTO dependencies VALUES (?, ?, ?, ?)": (
-        "SELECT manifest, name, hash, firm FROM dependencies "
-        "WHERE manifest IN (SELECT id FROM manifests WHERE run = :run)"
-    ),
+    ADD_DEPENDENCY: DEPENDENCIES,
     f"INSERT INTO scores VALUES (?, ?, ?, {_POSITION}, ?, ?, ?, ?, ?, ?, ?)": (
         "SELECT :into, metric, variant, id, repeat, status, value, numerator, denominator, "
         f"unreachable, scores.body FROM scores {_WITH_ID}"

@@ -21,7 +21,13 @@ _CANDIDATES = f"""
     WHERE t.run = :run AND t.variant = :variant AND t.status != 'unavailable'
       AND (:metric IS NULL OR s.status != 'not_applicable')
 """
-_TURN = "row_number() OVER (PARTITION BY unit ORDER BY lot(:seed, trace), position, repeat)"
+
+TRACE_CYCLE = 2**32
+"""A copy to another store moves a trace's id by a multiple of this, and samples ignore that."""
+_TURN = (
+    "row_number() OVER "
+    f"(PARTITION BY unit ORDER BY lot(:seed, trace % {TRACE_CYCLE}), position, repeat)"
+)
 
 
 class Candidate(NamedTuple):
@@ -205,6 +211,10 @@ def _variants(run: StoredRun, settings: QueueSettings) -> list[str]:
     return list(dict.fromkeys(settings.variants or run.record.variants))
 
 
+def _lot(seed: int, trial: Candidate, purpose: str) -> str:
+    return fingerprint([seed, trial.trace % TRACE_CYCLE, purpose])
+
+
 def _singles(run: StoredRun, settings: QueueSettings) -> list[QueueItem]:
     samples = []
     for variant in _variants(run, settings):
@@ -216,7 +226,7 @@ def _singles(run: StoredRun, settings: QueueSettings) -> list[QueueItem]:
     for one_of_each in itertools.zip_longest(*samples):
         # The variants' turns are shuffled too, or an item's place would give its variant away.
         trials = filter(None, one_of_each)
-        for trial in sorted(trials, key=lambda t: fingerprint([settings.seed, t.trace, "turn"])):
+        for trial in sorted(trials, key=lambda t: _lot(settings.seed, t, "turn")):
             drawn.setdefault(trial.trace, trial)
     return [
         QueueItem(place, trial.slot.position, trial.slot.repeat, trial.slot.variant, trial.trace)
@@ -235,9 +245,7 @@ def _pairs(run: StoredRun, settings: QueueSettings) -> list[QueueItem]:
     for trial in in_random_order(run, None, names[0], settings.seed):
         key = (trial.slot.position, trial.slot.repeat)
         if trial.ok and key in rivals and rivals[key].trace != trial.trace:
-            a, b = sorted(
-                (trial, rivals[key]), key=lambda t: fingerprint([settings.seed, t.trace, "side"])
-            )
+            a, b = sorted((trial, rivals[key]), key=lambda t: _lot(settings.seed, t, "side"))
             items.append(
                 QueueItem(len(items) + 1, *key, a.slot.variant, a.trace, b.slot.variant, b.trace)
             )

@@ -121,6 +121,9 @@ def test_broken_cases_block_and_a_harmless_change_then_turns_the_same_comment(
     assert "worse than main" in shown
     assert broken.logs["Report"].count("  reference  ") == 4
     assert commands_in(broken.log) == [("remove-matcher", "")]
+    laptop = broken.artifact.with_name("laptop.db")
+    assert fairtrial("import", broken.artifact, "--store", laptop).code == 0
+    assert "q17" in fairtrial("show", "--store", laptop).banner
 
     harmless = pull_request({"app.py": TIDIED})
 

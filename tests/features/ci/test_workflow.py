@@ -153,7 +153,8 @@ def test_from_a_subfolder_the_workflow_goes_where_github_looks(project, monkeypa
     assert 'working-directory: "api"' in text
     assert 'python-version: "3.13"' in text
     assert "fairtrial run evals/quick.yaml --base HEAD^1 --inconclusive estimate\n" in text
-    assert '"api/.fairtrial/runs.db*"' in text
+    assert 'ci report evals/quick.yaml --keep "$RUNNER_TEMP/run.fairtrial"\n' in text
+    assert "path: ${{ runner.temp }}/run.fairtrial\n" in text
 
 
 def test_a_second_workflow_is_refused_with_a_fix_that_works(project):

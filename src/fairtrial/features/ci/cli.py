@@ -9,8 +9,9 @@ import click
 from fairtrial.analysis.report import report_on
 from fairtrial.cli import flags
 from fairtrial.cli.main import BAD_INPUT, print_line
+from fairtrial.core.atomic import replacing
 from fairtrial.core.concurrency import block_on
-from fairtrial.core.errors import CallError
+from fairtrial.core.errors import CallError, InputError, StoreError
 from fairtrial.features.ci import comment
 from fairtrial.features.ci.github import (
     Comments,
@@ -22,8 +23,10 @@ from fairtrial.features.ci.log import send_command
 from fairtrial.render.blocks import Line
 from fairtrial.render.markdown import markdown
 from fairtrial.render.terminal import Terminal
+from fairtrial.store.archive import EXTENSION, write_archive
 from fairtrial.store.database import store_path
 from fairtrial.store.store import Store
+from fairtrial.store.stored_run import StoredRun
 
 
 @click.group("ci")
@@ -50,14 +53,22 @@ def require(names: tuple[str, ...]) -> None:
 
 @command.command("report")
 @click.argument("suite", default="suite.yaml", type=click.Path(path_type=Path))
+@click.option(
+    "--keep",
+    metavar="FILE",
+    type=click.Path(path_type=Path),
+    help="Also write the run to this .fairtrial file, for `fairtrial import`.",
+)
 @flags.store
-def report(suite: Path, store: str | None) -> None:
+def report(suite: Path, keep: Path | None, store: str | None) -> None:
     """Post the verdict of this commit's run of SUITE, and log its failing transcripts.
 
     The verdict goes in the job's summary, and in one comment that later jobs update. A comment
     that GitHub refuses is a warning, since the step that ran the suite decides the job.
     """
-    text = _log_run(suite, store) or comment.no_verdict_text(suite)
+    if keep and keep.suffix.lower() != EXTENSION:
+        raise InputError(f"the file for --keep must end in {EXTENSION}.", str(keep))
+    text = _log_run(suite, store, keep) or comment.no_verdict_text(suite)
     add_to_summary(text)
     pull_request = current_pull_request()
     if pull_request is None:
@@ -77,7 +88,7 @@ def report(suite: Path, store: str | None) -> None:
         )
 
 
-def _log_run(suite: Path, store: str | None) -> str | None:
+def _log_run(suite: Path, store: str | None, keep: Path | None) -> str | None:
     """Print the failing transcripts, and return the verdict as Markdown if there was a run."""
     if not store_path(store).exists():
         return None
@@ -85,9 +96,20 @@ def _log_run(suite: Path, store: str | None) -> str | None:
         run = comment.find_run(opened, suite)
         if run is None:
             return None
+        if keep:
+            _keep(run, keep)
         result = report_on(run)
         Terminal(sys.stderr).show(comment.failing_transcripts(run, result))
         return comment.verdict_text(run, result)
+
+
+def _keep(run: StoredRun, path: Path) -> None:
+    """Write the run to a file. A failure is a warning, so that the verdict is still posted."""
+    try:
+        with replacing(path) as draft:
+            write_archive(run, draft)
+    except (InputError, StoreError, OSError) as error:
+        send_command("warning", f"The run was not kept: {error}")
 
 
 def _how_to_get_secrets(pull_request: PullRequest | None) -> str:

@@ -81,7 +81,7 @@ def failing_transcripts(run: StoredRun, report: Report) -> Iterator[Section]:
         yield [Card(said.title, [*said.lines, *judged])]
     if next(trials, None):
         command = f"fairtrial show {run.id} --failures --transcript"
-        yield [Line(f"For the rest, download the job's store and run: {command}", "quiet")]
+        yield [Line(f"For the rest, import the job's artifact and run: {command}", "quiet")]
 
 
 def _one_failure_a_case(run: StoredRun, report: Report) -> Iterator[Trial]:

@@ -96,7 +96,6 @@ def plan_workflow(suite_path: Path) -> Workflow:
     folder = project.relative_to(root)
     text = _template().render(
         folder=json.dumps(folder.as_posix()) if folder.parts else None,
-        store=json.dumps((folder / ".fairtrial/runs.db*").as_posix()),
         python=_python_version(project),
         install=install,
         suite=shlex.quote(f"./{relative}" if relative.startswith("-") else relative),

@@ -13,6 +13,7 @@ from fairtrial.core.errors import InputError
 from fairtrial.features.exchange.model import FORMATS, TRACKERS, ImportedRun
 from fairtrial.features.exchange.run import export_run, import_cases, import_runs, merge_shards
 from fairtrial.render.run import header
+from fairtrial.store.archive import EXTENSION
 from fairtrial.store.merge import is_store
 from fairtrial.store.store import Store
 from fairtrial.store.stored_run import StoredRun
@@ -40,13 +41,21 @@ from fairtrial.store.stored_run import StoredRun
 def export_command(
     run: str, name: str | None, output: Path | None, store: str | None, **given: str | None
 ) -> None:
-    """Write RUN's trials in another format, or send RUN to a tracker."""
+    """Write RUN's trials in another format, or send RUN to a tracker.
+
+    With -o FILE.fairtrial, write the whole run with its labels, for `fairtrial import`.
+    """
     exported = export_run(run, output or utf8_stdout(), name, store=store, **given)
     sys.stdout.flush()
     for notice in exported.notices:
         print_line(notice, err=True)
     for line in exported.results:
         print_line(line)
+
+
+def _is_shard(path: Path) -> bool:
+    """Return whether a source is a store. The usual folder of one is also called `.fairtrial`."""
+    return is_store(path) and (path.is_dir() or path.suffix.lower() != EXTENSION)
 
 
 @click.command("import")
@@ -68,8 +77,9 @@ def import_command(
     as_json: bool,
     store: str | None,
 ) -> None:
-    """Store each SOURCE as a run: an Inspect log, promptfoo's results, or a tracker's experiment.
+    """Store each SOURCE as a run: a .fairtrial file, or another tool's results.
 
+    Those are an Inspect log, promptfoo's results, or a tracker's experiment.
     A file's kind is told from its contents. What was imported before makes no second run.
     With --json, prints each run's report on a line.
 
@@ -85,7 +95,7 @@ def import_command(
         click.echo(f"Wrote {import_cases(names, cases, tracker, endpoint)} cases to {cases}.")
         return
 
-    if tracker is None and any(is_store(Path(name)) for name in names):
+    if tracker is None and any(_is_shard(Path(name)) for name in names):
         if suite:
             raise InputError("shards keep the name of their suite. Leave --suite out.")
         report, presenter = merge_shards(names, store), Presenter(as_json)

@@ -1,8 +1,9 @@
-"""Export a run to a file or a tracker, import other tools' results, or join shards."""
+"""Export a run to a file or a tracker, import runs and other tools' results, or join shards."""
 
 import re
 import sys
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -11,6 +12,7 @@ from fairtrial.analysis.report import Report, report_on
 from fairtrial.core import hooks
 from fairtrial.core.atomic import replacing
 from fairtrial.core.errors import InputError, errors_at
+from fairtrial.core.numbers import count_of
 from fairtrial.features.exchange.inspect import is_inspect_log, read_inspect_log
 from fairtrial.features.exchange.model import FORMATS, OTLP_ENDPOINT, Exported, Format, ImportedRun
 from fairtrial.features.exchange.promptfoo import is_promptfoo_results, read_promptfoo_results
@@ -18,12 +20,19 @@ from fairtrial.features.exchange.tables import TRIAL_COLUMNS, is_our_parquet
 from fairtrial.features.exchange.trackers import write_case_file
 from fairtrial.runner.external import Results, import_results
 from fairtrial.runner.workflow import StorePath
+from fairtrial.store.archive import EXTENSION, is_archive, open_archive
 from fairtrial.store.merge import merge_stores
 from fairtrial.store.store import Store
 from fairtrial.store.stored_run import StoredRun
+from fairtrial.store.transfer import copy_run
 
-_BY_EXTENSION = {".csv": "csv", ".parquet": "parquet"}
+_BY_EXTENSION = {".csv": "csv", ".parquet": "parquet", EXTENSION: "fairtrial"}
 _NOT_JSON_LINES = (".json", ".html", ".md", ".xml", ".xlsx", ".tsv", ".yaml", ".yml")
+_OUTCOMES = {
+    "updated": "The run had been resumed since, and is now up to date.",
+    "differs": "The two copies were resumed apart. This store keeps its own trials, and takes "
+    "labels only for the traces that both have. For the file's trials, name another --store.",
+}
 _LONGEST_FIRST_LINE = 1 << 24
 _FIRST_LINES = (
     # A recording's line has the same shape, but no scores; and it cannot be made again.
@@ -88,8 +97,8 @@ def _format_for(output: Path | None) -> str:
     extension = output.suffix.lower() if output else ""
     if extension in _NOT_JSON_LINES:
         raise InputError(
-            f"no format of trials goes by {extension}. End the name in .jsonl, .csv or .parquet, "
-            "or give --format. For the run's report, use `fairtrial show --output`.",
+            f"no format of trials goes by {extension}. End the name in .jsonl, .csv, .parquet or "
+            f"{EXTENSION}, or give --format. For the run's report, use `fairtrial show --output`.",
             str(output),
         )
     return _BY_EXTENSION.get(extension, "jsonl")
@@ -122,7 +131,7 @@ def _is_an_export(path: Path) -> bool:
         first = file.readline(_LONGEST_FIRST_LINE).decode(errors="replace")
     if first.startswith("PAR1"):
         return is_our_parquet(path)
-    return any(re.match(pattern, first) for pattern in _FIRST_LINES)
+    return is_archive(path) or any(re.match(pattern, first) for pattern in _FIRST_LINES)
 
 
 def import_runs(
@@ -138,22 +147,34 @@ def import_runs(
 
     `on_import` is called as each run is stored, since a later source may still fail.
     """
-    found: Iterable[tuple[str, Results]]
-    if tracker:
-        read = hooks.load(f"features.exchange.{tracker}:read_runs")
-        found = ((name, results) for name in sources for results in read(name, endpoint))
-    else:
-        found = [(name, _read_results(Path(name))) for name in sources]
+    found: Iterable[tuple[str, Results | StoredRun]]
     imported = []
-    with Store(store, create=True) as opened:
+    with ExitStack() as stack:
+        if tracker:
+            read = hooks.load(f"features.exchange.{tracker}:read_runs")
+            found = ((name, results) for name in sources for results in read(name, endpoint))
+        else:
+            found = [(name, _read_file(Path(name), suite, stack)) for name in sources]
+        opened = stack.enter_context(Store(store, create=True))
         for name, results in found:
-            results.suite = suite or results.suite
-            with errors_at(name):
-                run, is_new = import_results(opened, results)
-            imported.append(ImportedRun(name, run.id, is_new, results.notices))
+            if isinstance(results, StoredRun):
+                imported.append(_import_whole(name, results, opened))
+            else:
+                results.suite = suite or results.suite
+                with errors_at(name):
+                    run, is_new = import_results(opened, results)
+                imported.append(ImportedRun(name, run.id, is_new, results.notices))
             if on_import:
-                on_import(imported[-1], run)
+                on_import(imported[-1], opened.find(imported[-1].run))
     return imported
+
+
+def _import_whole(name: str, run: StoredRun, store: Store) -> ImportedRun:
+    outcome, labels = copy_run(run, store)
+    notices = [_OUTCOMES[outcome]] if outcome in _OUTCOMES else []
+    if labels:
+        notices.append(f"It brought {count_of(labels, 'new label')}.")
+    return ImportedRun(name, run.id, outcome == "new", notices)
 
 
 def import_cases(names: Sequence[str], path: Path, tracker: str, endpoint: str | None) -> int:
@@ -170,15 +191,19 @@ def merge_shards(paths: Sequence[str], store: StorePath = None) -> Report:
         return finish_run(opened, run, run.stopped) if is_new else report_on(run)
 
 
-def _read_results(path: Path) -> Results:
+def _read_file(path: Path, suite: str | None, stack: ExitStack) -> Results | StoredRun:
+    if path.suffix.lower() == EXTENSION or is_archive(path):
+        if suite:
+            raise InputError("this run keeps the name of its suite. Leave --suite out.", str(path))
+        return stack.enter_context(open_archive(path))
     if is_inspect_log(path):
         return read_inspect_log(path)
     if is_promptfoo_results(path):
         return read_promptfoo_results(path)
     raise InputError(
-        "this cannot be imported. Name an Inspect log (.eval or .json), promptfoo's results "
-        "(.json) or shards' stores. Logs of your own, and `export`'s lines, go to `fairtrial "
-        "audit` or a suite's `traces:`; OpenAI Evals go to `fairtrial run`. "
+        "this cannot be imported. Name a .fairtrial file, an Inspect log (.eval or .json), "
+        "promptfoo's results (.json) or shards' stores. Logs of your own, and `export`'s lines, go "
+        "to `fairtrial audit` or a suite's `traces:`; OpenAI Evals go to `fairtrial run`. "
         "For a tracker, add --from.",
         str(path),
     )

@@ -1,10 +1,11 @@
 """Write a run's trials as CSV, Parquet or JSON lines, or return them as a pandas frame."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TextIO, TypeVar
 
-from fairtrial.core.case import Trial
+from fairtrial.core.case import Case, Trial
 from fairtrial.core.errors import missing_extra
 from fairtrial.core.jsontext import as_text, encodable, strict_json
 from fairtrial.logs.jsonl import FACTS, facts_of, trial_line
@@ -28,6 +29,7 @@ TRIAL_COLUMNS: dict[str, Kind] = {
 }
 _USAGE_COLUMNS = ("input_tokens", "output_tokens", "cost_usd")
 _IN_PANDAS = {"string": "object", "int64": "Int64", "float64": "float64", "bool": "boolean"}
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _ROWS_AT_ONCE = 10_000
 _CHARACTERS_AT_ONCE = 16_000_000
 
@@ -115,7 +117,7 @@ def is_our_parquet(path: Path) -> bool:
 
 
 def data_frame(run: StoredRun) -> "pandas.DataFrame":
-    """Return a row for each trial. Inputs, references and answers keep their types."""
+    """Return a row for each trial, with its case's columns last. Values keep their types."""
     try:
         import pandas
     except ImportError:
@@ -123,9 +125,56 @@ def data_frame(run: StoredRun) -> "pandas.DataFrame":
 
     metrics = list(run.record.metrics)
     kinds = column_kinds(metrics)
-    rows = [flat_row(trial, metrics) for trial in run.trials()]
+    rows, cases = [], []
+    for trial in run.trials():
+        rows.append(flat_row(trial, metrics))
+        cases.append(_case_columns(trial.case, run.record.columns))
     frame = pandas.DataFrame(rows, columns=list(kinds), dtype=object)
-    return frame.astype({name: _IN_PANDAS[kind] for name, kind in kinds.items()})
+    frame = frame.astype({name: _IN_PANDAS[kind] for name, kind in kinds.items()})
+    names = dict.fromkeys(name for case in cases for name in case)
+    taken, own = {*kinds, *names}, {}
+    for name in names:
+        free = name
+        while free in kinds or (free != name and free in taken):
+            free = f"case.{free}"
+        taken.add(free)
+        values = [case.get(name) for case in cases]
+        if name == run.record.columns.get("id") and all(map(_INTEGER.fullmatch, map(str, values))):
+            values = [int(str(value)) for value in values]
+        own[free] = pandas.Series(values, dtype=_pandas_kind(values))
+    return pandas.concat([frame, pandas.DataFrame(own, index=frame.index)], axis="columns")
+
+
+def _case_columns(case: Case, read_from: dict[str, str]) -> dict[str, Any]:
+    """Return what a trial's row lacks of its case, under the names that the user's table had."""
+    roles = case.model_dump(
+        include={"turns", "metrics", "files"}, exclude_defaults=True, mode="json"
+    )
+    roles |= {"group": case.group, "tags": list(case.tags), "metadata": case.metadata}
+    values = {role: value for role, value in roles.items() if value or role in read_from}
+    values |= case.fields
+    values |= {"id": case.id, "input": case.input, "reference": case.reference}
+    columns = {}
+    for key, value in values.items():
+        name = read_from.get(key, key)
+        is_in_row = name == key and key in ("input", "reference", "answer")
+        if not is_in_row and (key != "id" or key in read_from):
+            columns[name] = value
+    return columns
+
+
+def _pandas_kind(values: list[Any]) -> str:
+    """Return the type for a column, in which a gap does not turn whole numbers into floats."""
+    kinds = {type(value) for value in values if value is not None}
+    if kinds == {int} and all(value is None or abs(value) < 2**63 for value in values):
+        return "Int64"
+    return (
+        "boolean"
+        if kinds == {bool}
+        else "float64"
+        if {float} <= kinds <= {int, float}
+        else "object"
+    )
 
 
 def _pyarrow() -> Any:

@@ -12,6 +12,7 @@ from fairtrial.cli.outputs import refuse_to_overwrite, refuse_to_overwrite_store
 from fairtrial.cli.session import Presenter
 from fairtrial.core.atomic import write_whole
 from fairtrial.core.errors import InputError
+from fairtrial.features.leaderboard.document import write_ranking
 from fairtrial.features.leaderboard.render import leaderboard_sections, write_comparative
 from fairtrial.features.leaderboard.run import rank_logs, rank_run
 from fairtrial.render.data import json_text
@@ -50,7 +51,8 @@ _FOR_LOGS = ("judge", "judge_cli", "samples", "rubric", "resume", "max_cost")
     metavar="FILE",
     multiple=True,
     type=click.Path(path_type=Path, dir_okay=False),
-    help="Also write the leaderboard (.json), or a line for each scenario (.jsonl).",
+    help="Also write the leaderboard (.json), each scenario's winner, reasons and failures (.md), "
+    "or a line for each scenario (.jsonl).",
 )
 @flags.store
 def command(
@@ -66,8 +68,8 @@ def command(
     refuse_to_overwrite(outputs, [source])
     presenter, store_at = Presenter(as_json), store_path(store)
     for path in outputs:
-        if path.suffix.lower() not in (".json", ".jsonl"):
-            raise InputError("a ranking's file must end in .json or .jsonl.", str(path))
+        if path.suffix.lower() not in (".json", ".md", ".jsonl"):
+            raise InputError("a ranking's file must end in .json, .md or .jsonl.", str(path))
 
     for_logs = {name: options.pop(name) for name in _FOR_LOGS}
     if source == "latest" or not Path(source).exists():
@@ -102,9 +104,12 @@ def command(
         else:
             with Store(store_at) as opened:
                 run = opened.find(leaderboard.run)
-                write_comparative(
-                    run, text, profile=leaderboard.profile, metric=options.get("metric")
-                )
+                if path.suffix.lower() == ".md":
+                    write_ranking(run, leaderboard, text)
+                else:
+                    write_comparative(
+                        run, text, profile=leaderboard.profile, metric=options.get("metric")
+                    )
         write_whole(path, text.getvalue())
     lacks_scores = any(entry.unscored for entry in leaderboard.overall.entries)
     raise SystemExit(presenter.exit_code(EXIT_CODES["inconclusive"] if lacks_scores else 0))
