@@ -163,7 +163,9 @@ def test_a_score_links_to_a_step_on_a_later_page(site, store):
     for n in range(2600):
         trace.tool_call("look", {"n": n}, result="seen", is_error=n == 2599)
     path = f"/runs/{score([trace.build()], ['agent.tool_errors'], store=store).id}/trials/0"
-    ((link, anchor),) = re.findall(r'href="([^"#]+)#([^"]*)"[^>]*"Step 2600"', site.get(path).html)
+    links = re.findall(r'href="([^"#]+)#([^"]*)"[^>]*"Step 2600"', site.get(path).html)
+    (link, anchor), from_its_kind_of_failure = links
+    assert from_its_kind_of_failure == (link, anchor)
     assert f'id="{anchor}"' in site.get(link).html
 
 
