@@ -250,6 +250,17 @@ class Report(Frozen):
         return self.early_stop is None and (unplayed + unscored > 0 or self.replays_left)
 
 
+def self_contained(run: StoredRun) -> StoredRun:
+    """Return a run whose record also holds what its report quotes from other runs."""
+    if not run.record.baselines:
+        return run
+    from fairtrial.analysis.quotes import Quoting, quotes_in
+
+    report = report_on(run)
+    quotes = quotes_in(run, Quoting(report.comparisons, report.changed_cases, report.setups))
+    return replace(run, record=run.record.model_copy(update={"quotes": quotes}))
+
+
 def report_on(run: StoredRun) -> Report:
     """Return the report on a run as the run stands now, finished or not."""
     record = run.record
@@ -275,6 +286,11 @@ def report_on(run: StoredRun) -> Report:
         }
         comparisons = tuple(compare_sides(pairs))
         setups = _setups(pairs)
+        if record.quotes:
+            from fairtrial.analysis.quotes import Quoting, with_quotes
+
+            parts = Quoting(comparisons, changed, setups)
+            comparisons, changed, setups = with_quotes(run, record.quotes, parts)
         replays = _replays(run, needs_round=needs_round)
         spent = run.spending()
         early_stop = _early_stop(run, stop, trials, spent["judge"]) if stop else None

@@ -105,6 +105,16 @@ class LastRun(Frozen):
     """The metrics that were not compared, because their code, options or judge changed."""
 
 
+class Quotes(Frozen):
+    """What a run's report quoted from its baselines' runs, when the run was written to a file."""
+
+    answers: dict[str, str] = Field(default_factory=dict)
+    setups: tuple[dict[str, str], ...] = ()
+    corrections: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    corrected_from: str
+    """A fingerprint of the run's end and labels. The corrections hold only while that does."""
+
+
 class RunRecord(Frozen):
     suite: str
     description: str | None = None
@@ -142,6 +152,7 @@ class RunRecord(Frozen):
     """Of Fairtrial, and of the price table if it was used."""
     last_run: LastRun | None = None
     """Worked out as the run ends, so that it outlasts the earlier run."""
+    quotes: Quotes | None = None
 
     @property
     def note(self) -> str | None:

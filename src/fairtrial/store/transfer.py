@@ -72,9 +72,20 @@ def copy_run(source: StoredRun, store: Store) -> Copied:
         labels = copy.labels(copy.queues())
         if labels or outcome in ("new", "updated"):
             run = store.find(source.id)
+            if outcome == "kept" and run.record.quotes and source.record.quotes:
+                store.revise(run, run.record.model_copy(update={"quotes": source.record.quotes}))
             labelled = f"SELECT DISTINCT trace, metric FROM labels WHERE trace IN {_TRACES}"
             resolve_pending_scores(run, store.db.execute(labelled, {"run": run.key}).fetchall())
     return Copied(outcome, labels)
+
+
+def lacks_baseline_run(run: StoredRun) -> bool:
+    """Return whether one of the run's baselines was made from a run that its store lacks."""
+    query = (
+        "SELECT 1 FROM baselines "
+        "WHERE id = ? AND json_extract(record, '$.run') NOT IN (SELECT id FROM runs)"
+    )
+    return any(run.db.execute(query, (each,)).fetchone() for each in run.record.baselines.values())
 
 
 class _Copy:
@@ -206,9 +217,8 @@ class _Copy:
 
     def _write(self) -> None:
         source, db = self._source, self._db
-        *facts, stopped, record = source.db.execute(
-            "SELECT id, suite, started, ended, state, verdict, stopped, record FROM runs "
-            "WHERE key = ?",
+        *facts, stopped = source.db.execute(
+            "SELECT id, suite, started, ended, state, verdict, stopped FROM runs WHERE key = ?",
             (source.key,),
         ).fetchone()
         (self._key,) = db.execute(
@@ -216,7 +226,7 @@ class _Copy:
             "VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET "
             "ended = excluded.ended, state = excluded.state, verdict = excluded.verdict, "
             "stopped = excluded.stopped, record = excluded.record RETURNING key",
-            (*facts, text_column(stopped), _redacted_body(RunRecord, record)),
+            (*facts, text_column(stopped), body_of(source.record)),
         ).fetchone()
         self._copy_traces()
         for table in RUN_ROWS:

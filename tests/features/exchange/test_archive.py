@@ -93,7 +93,8 @@ def test_a_gated_run_arrives_with_its_rounds_baseline_files_spending_and_note(pr
     with Store(LAPTOP) as store:
         copy = store.find(run.id)
         assert [(each.slot, each.passed) for each in copy.plan(extra=True)] == plan
-        assert (copy.record, stored_explanation(copy)) == (record, '{"categories": []}')
+        assert copy.record.model_copy(update={"quotes": None}) == record
+        assert stored_explanation(copy) == '{"categories": []}'
         assert not store.baselines()
 
 
@@ -114,6 +115,33 @@ def test_a_random_sample_of_labels_still_corrects_the_estimate(project, laptop):
         assert [item.position for item in copy.remaining()] == left
         assert open_queue(copy.run, queue.settings).id == copy.id
         assert {(each.queue, each.note) for each in labels_of(copy.run)} == {(copy.id, "a note")}
+
+
+def test_a_difference_stays_corrected_by_the_baselines_labels_until_new_labels_come(project):
+    def labelled(verdict, **settings):
+        run_id = run_of(answers(60, verdict), **settings)
+        with stored() as run:
+            queue = open_queue(run, QueueSettings(metric="judged", size=40))
+            for item in queue.items():
+                queue.label(item.place, float(verdict(item.position)), "ana")
+        return run_id
+
+    def corrected_on_the_laptop():
+        return load_run(run_id, store=LAPTOP).report.comparisons[0].corrected
+
+    fairtrial("compare", labelled(lambda n: 1), "--promote", "main")
+    gate = {"metric": "judged", "baseline": "main", "max_drop": 0.1}
+    run_id = labelled(lambda n: 1, gates=[gate])
+    carry()
+    assert assert_same_on_the_laptop(run_id) and corrected_on_the_laptop()
+
+    label(None, run_id, 0, 0, "bo")
+    carry()
+    carry(run_id, LAPTOP, "third.db")
+    assert load_run(store="third.db").to_dict() == assert_same_on_the_laptop(run_id).to_dict()
+
+    label(LAPTOP, run_id, 1, 0, "bo")
+    assert corrected_on_the_laptop() is None
 
 
 def test_labels_of_pairs_keep_their_sides(project, laptop):

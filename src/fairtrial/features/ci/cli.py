@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from fairtrial.analysis.report import report_on
+from fairtrial.analysis.report import report_on, self_contained
 from fairtrial.cli import flags
 from fairtrial.cli.main import BAD_INPUT, print_line
 from fairtrial.core.atomic import replacing
@@ -107,7 +107,7 @@ def _keep(run: StoredRun, path: Path) -> None:
     """Write the run to a file. A failure is a warning, so that the verdict is still posted."""
     try:
         with replacing(path) as draft:
-            write_archive(run, draft)
+            write_archive(self_contained(run), draft)
     except (InputError, StoreError, OSError) as error:
         send_command("warning", f"The run was not kept: {error}")
 

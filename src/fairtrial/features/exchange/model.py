@@ -17,7 +17,7 @@ class Format(NamedTuple):
 
 _TRACKER = ("endpoint", "project")
 FORMATS = {
-    "fairtrial": Format("file", "store.archive:write_archive"),
+    "fairtrial": Format("file", "features.exchange.run:write_whole_run"),
     "jsonl": Format("stream", "features.exchange.tables:write_jsonl"),
     "csv": Format("stream", "features.exchange.tables:write_csv"),
     "parquet": Format("file", "features.exchange.tables:write_parquet"),

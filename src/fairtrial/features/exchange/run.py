@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from fairtrial.analysis.overview import finish_run
-from fairtrial.analysis.report import Report, report_on
+from fairtrial.analysis.report import Report, report_on, self_contained
 from fairtrial.core import hooks
 from fairtrial.core.atomic import replacing
 from fairtrial.core.errors import InputError, errors_at
@@ -20,7 +20,7 @@ from fairtrial.features.exchange.tables import TRIAL_COLUMNS, is_our_parquet
 from fairtrial.features.exchange.trackers import write_case_file
 from fairtrial.runner.external import Results, import_results
 from fairtrial.runner.workflow import StorePath
-from fairtrial.store.archive import EXTENSION, is_archive, open_archive
+from fairtrial.store.archive import EXTENSION, is_archive, open_archive, write_archive
 from fairtrial.store.merge import merge_stores
 from fairtrial.store.store import Store
 from fairtrial.store.stored_run import StoredRun
@@ -82,6 +82,11 @@ def export_run(
                 with draft.open("w", encoding="utf-8", newline="") as file:
                     notices = write(stored, file, **options)
         return Exported(notices=[f"Wrote run {stored.id} to {path}.", *(notices or ())])
+
+
+def write_whole_run(run: StoredRun, path: Path) -> None:
+    """Write a `.fairtrial` file, from which another store gives the same report."""
+    write_archive(self_contained(run), path)
 
 
 def _check_options(name: str, chosen: Format, output: Path | None, options: dict[str, Any]) -> None:
