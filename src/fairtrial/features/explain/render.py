@@ -243,8 +243,8 @@ def _next_step(result: Explanation) -> str | None:
     if not result.failures:
         return None
     step = (
-        "read the trials with `fairtrial view`. After a fix and a new run, "
-        f"`fairtrial explain --against {result.run}` shows which kinds fell."
+        'read the trials with `fairtrial view`, fix one kind, and `fairtrial run -m "the fix"`. '
+        f"Then `fairtrial explain --against {result.run}` shows which kinds fell."
     )
     return step if result.judge else f"{step} With --judge MODEL, a model reads each failure."
 
