@@ -43,7 +43,7 @@ def test_a_run_ends_with_the_scores_and_the_cases_fixed_and_broken(project):
 
     expected = [
         f"{LABEL} 4 fixed, 1 broken (q0) · exact 0.300 → 0.600",
-        f'That is run {first["run"]} ("as it was"). '
+        f'That run: {first["run"]} ("as it was"). '
         f"To tell a change from chance: fairtrial compare {first['run']} {second.id}",
     ]
     assert printed.splitlines()[-4:-2] == lines_of() == expected

@@ -148,7 +148,7 @@ def test_a_base_is_named_as_its_revision_and_its_failures_are_not_the_changes(pr
     assert closing_of(result.out)["In short"].startswith("this change is no worse than main")
     for text in (result.out, Path("r.xml").read_text(), Path("r.html").read_text()):
         text = re.sub("</?b>", "", html.unescape(text))
-        assert "Compared: the working tree (default) with main at " in text
+        assert "Compared: the working tree (now) with main at " in text
         assert "Removed since main: 2 cases: c48, c49" in text
         assert "Removed since main: 1 gate: includes >= 0.5" in text
     assert not ElementTree.parse("r.xml").findall(".//failure")

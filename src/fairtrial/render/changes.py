@@ -74,11 +74,11 @@ def last_run_lines(report: "Report") -> Section:
     """Return two lines on what changed since the suite's last comparable run, if there was one."""
     if (last := report.last_run) is None:
         return []
-    which = f"run {last.run}" + (f' ("{one_line(last.note, 60)}")' if last.note else "")
+    which = last.run + (f' ("{one_line(last.note, 60)}")' if last.note else "")
     changed = one_line(", ".join(last.changed_metrics), 80)
     label = "Against the last run:"
     if not last.variants:
-        text = f"not compared, since {changed} changed after {which}. To score that run"
+        text = f"not compared, since {changed} changed after run {which}. To score that run"
         return [Line(f"{text} the new way: fairtrial run --rescore {last.run}", "quiet", label)]
 
     # Of several variants, the line is about the one that broke the most, or else moved the most.
@@ -87,7 +87,7 @@ def last_run_lines(report: "Report") -> Section:
     if len(report.variants) > 1 or change.was != name:
         was = "" if change.was == name else f" (was {change.was})"
         text = f"in {one_line(name + was, 80)}, {text}"
-    notes = [f"That is {which}"]
+    notes = [which]
     if change.cases < report.cases:
         notes[0] += f", on the {count_of(change.cases, 'case')} that both runs scored unedited"
     if others := [own for key, own in last.variants.items() if key != name]:
@@ -98,7 +98,7 @@ def last_run_lines(report: "Report") -> Section:
     if any(_movement(change)):
         notes.append(f"To tell a change from chance: fairtrial compare {last.run} {report.run}")
     tone: Tone = "warning" if change.broken else "strong"
-    return [Line(text, tone, label), Line(". ".join(notes), "quiet")]
+    return [Line(text, tone, label), Line(". ".join(notes), "quiet", "That run:")]
 
 
 def _movement(change: "VariantChange") -> tuple[int, int, int]:

@@ -9,7 +9,6 @@ from fairtrial.analysis.repeats import Repeats
 from fairtrial.analysis.report import EarlyStop, Report
 from fairtrial.core import hooks
 from fairtrial.core.numbers import count_of, figure
-from fairtrial.core.secrets import redact
 from fairtrial.render.blocks import (
     APPROXIMATE_NOTE,
     Line,
@@ -37,7 +36,7 @@ def header(record: RunRecord, run_id: str | None) -> Section:
     if run_id:
         facts.append(f"run {run_id}")
     if record.note:
-        facts.append(f'"{one_line(redact(record.note))}"')
+        facts.append(f'"{one_line(record.note)}"')
     lines = [Line(" · ".join(facts), "strong")]
     if record.columns:
         used = ", ".join(f'{role} is "{column}"' for role, column in record.columns.items())
@@ -282,6 +281,10 @@ def _usual_step(report: Report) -> str | None:
     has_failures = any(trials.passed < trials.total - trials.not_run for trials in own)
     if report.verdict == "pass":
         return None if report.broken_metrics else "nothing blocks this run."
+    moved = report.last_run.variants.values() if report.last_run else ()
+    has_gained = any((each.fixed or 0) > (each.broken or 0) for each in moved)
+    if has_gained and report.git_commit and not report.exit_code:
+        return "before you merge, get a verdict that allows for chance: fairtrial run --base main"
     failed = sum(trials.ok + trials.failed + trials.timeout - trials.passed for trials in own)
     if failed > _FEW_FAILURES and (report.verdict == "fail" or not report.exit_code):
         return f"see what kinds of failure there are: fairtrial explain {report.run}"

@@ -10,6 +10,7 @@ from fairtrial.suite.model import schema_text
 
 _STARTER = Path(__file__).parent.parent / "starter"
 _SCHEMA = "suite.schema.json"
+_GENERATE = "fairtrial generate DOCS -n 60 -o cases.csv --model MODEL"
 
 
 @click.command("init")
@@ -40,6 +41,8 @@ def command(folder: Path, ci: str | None) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text, encoding="utf-8")
         click.echo(f"Wrote {path}")
+    if not workflow:
+        click.echo(f"For your own app, edit {suite}. With documents but no cases: {_GENERATE}")
     for step in workflow.next_steps if workflow else [f"fairtrial run {suite}"]:
         click.echo(f"Next: {step}")
 

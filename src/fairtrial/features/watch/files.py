@@ -118,7 +118,7 @@ class Watched:
 
     def _counts(self, path: str, use: Use) -> bool:
         file = Path(path)
-        if not _NEVER.isdisjoint(file.parts) or path.startswith(str(self._store)):
+        if not _NEVER.isdisjoint(file.parts) or self._is_store(path):
             return False
         if file.is_relative_to(Path(fairtrial.__file__).parent) or _is_our_stream(path):
             return False
@@ -146,10 +146,14 @@ class Watched:
         except (OSError, ValueError):
             return None
 
+    def _is_store(self, path: str) -> bool:
+        """Return whether a file is the store, or its log or one of its locks."""
+        return f"{path}-".startswith(f"{self._store}-")
+
     def _is_listed(self, file: Path) -> bool:
         """Return whether a folder's entry is more than an editor's backup, a cache or the store."""
         is_hidden = file.name.startswith((".", "#", "__pycache__")) and file.name != ".env"
-        return not (is_hidden or file.name.endswith("~") or str(file).startswith(str(self._store)))
+        return not (is_hidden or file.name.endswith("~") or self._is_store(str(file)))
 
 
 def forget_bytecode(paths: Iterable[str]) -> None:

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fairtrial.analysis.overview import overview_of
+from fairtrial.analysis.report import EXIT_CODES
 from fairtrial.cli.session import RunRequest
 from fairtrial.core.errors import InputError
 from fairtrial.core.numbers import count_of, money
@@ -164,6 +165,9 @@ def _run(arguments: Mapping[str, Any]) -> tuple[int, Used]:
                     signal.signal(number, handler)
         if signals:
             raise KeyboardInterrupt
+        if code < 0:
+            _say(f"The run's process was ended by signal {-code}.", "warning")
+            code = EXIT_CODES["inconclusive"]
         return code, Used.from_log(Path(folder, LOG))
 
 

@@ -1,0 +1,134 @@
+"""A team's first day, command by command: an app and its documents, and no test set.
+
+The app is the example, with its own stand-in. A second stand-in, which is scripted and no model,
+writes the cases, judges the answers and explains the failures.
+"""
+
+import csv
+import json
+import os
+import re
+import shlex
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.examples.test_support_bot import EXAMPLE, app  # noqa: F401
+from tests.support.cli import finished, spawn
+from tests.support.provider import Provider
+from tests.support.writer import blocks
+
+with (EXAMPLE / "cases.csv").open(encoding="utf-8") as file:
+    FACTS = list(csv.DictReader(file))
+
+SUITE = """\
+cases: cases.csv
+target: {function: "src/supportbot/bot.py:answer"}
+judge: {model: anthropic/claude-haiku-4-5}
+metrics: [correctness, cost, latency]
+"""
+UNKNOWN = "The help pages do not say."
+FAULTS = {"left the figure out": "It chose a sentence with no figure.", "guessed": "It guessed."}
+
+
+def written(prompt):
+    """Ask one of the example's own questions that the passage answers, or one that none does."""
+    passage, earlier = " ".join(blocks(prompt, "passage")), " ".join(blocks(prompt, "earlier"))
+    for fact in FACTS if "each of the two passages" not in prompt else ():
+        quoted = [each for each in passage.splitlines()[1:] if fact["reference"] in each][:1]
+        if quoted and fact["gold"] in passage and fact["question"] not in earlier:
+            if "that they do not" in prompt:
+                question = f"Who is in charge of {Path(fact['gold']).stem} on a Sunday?"
+                return {"question": question, "reference": UNKNOWN, "quotations": quoted}
+            return {key: fact[key] for key in ("question", "reference")} | {"quotations": quoted}
+    return {"question": "", "reference": "", "quotations": []}
+
+
+def reply_to(request):
+    prompt = request.prompt
+    if prompt.startswith("Write one test question"):
+        return written(prompt)
+    if prompt.startswith("Check a test question"):
+        return {"reason": "It holds.", "label": "good"}
+    if prompt.startswith("Decide whether an answer"):
+        is_right = blocks(prompt, "reference")[0] in blocks(prompt, "answer")[0]
+        return {"reason": "So it reads.", "label": "correct" if is_right else "incorrect"}
+    if prompt.startswith("An AI system failed"):
+        fault = FAULTS["guessed" if UNKNOWN in prompt else "left the figure out"]
+        return {"reason": "The reference differs.", "step": None, "fault": fault}
+    if prompt.startswith("Each note below"):
+        kinds = [
+            {"name": k, "description": v, "fix": "Edit the prompt."} for k, v in FAULTS.items()
+        ]
+        return {"categories": kinds}
+    (note,) = blocks(prompt, "note")
+    return {"reason": "It fits.", "category": next(k for k, v in FAULTS.items() if v in note)}
+
+
+def fairtrial(command, code=0):
+    result = finished(spawn(*shlex.split(command)))
+    print(f"$ fairtrial {command}\n{result.out}{result.err}")
+    assert result.code == code
+    return result
+
+
+def git(command):
+    author = ["-c", "user.name=A reader", "-c", "user.email=reader@example.com"]
+    subprocess.run(["git", *author, *shlex.split(command)], check=True, capture_output=True)
+
+
+@pytest.fixture
+def day(app, monkeypatch):  # noqa: F811
+    for name in [name for name in os.environ if name.startswith("ANTHROPIC_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
+    for name in ("suite.yaml", "cases.csv"):
+        (app / name).unlink()
+    with Provider(reply=lambda request: json.dumps(reply_to(request))) as provider:
+        monkeypatch.setenv("ANTHROPIC_BASE_URL", provider.root)
+        with (app / ".env").open("a") as settings:
+            settings.write("ANTHROPIC_API_KEY=key-for-the-stand-in\n")
+        for command in ("init -q -b main", "add .", "commit -q -m 'Answer questions'"):
+            git(command)
+        yield app
+
+
+@pytest.mark.slow
+def test_each_step_of_the_first_day_ends_on_the_next(day):
+    assert "Next: " in fairtrial("init").out
+    (day / "suite.yaml").write_text(SUITE)
+
+    made = fairtrial("generate docs/ -n 16 -o cases.csv --model anthropic/claude-haiku-4-5")
+    assert made.banner.endswith("fairtrial run")
+    with (day / "cases.csv").open(encoding="utf-8-sig") as file:
+        assert len(list(csv.DictReader(file))) == 16
+
+    # This app takes the customer's plan too, which no document can give.
+    assert "give a value under `params`" in fairtrial("run", code=2).err
+    (day / "suite.yaml").write_text(SUITE.replace(':answer"', ':answer", params: {plan: monthly}'))
+
+    first = fairtrial("run")
+    passed = int(re.match(r"DONE: (\d+) of 16 trials passed", first.banner)[1])
+    assert re.search(r"^Trials: .* tokens in, .* \$0\.\d+$", first.out, re.MULTILINE)
+    assert "fairtrial explain" in first.out.splitlines()[-2]
+
+    explained = fairtrial("explain")
+    assert all(name in explained.out for name in FAULTS)
+    assert "fairtrial run" in explained.banner
+
+    bot = day / "src/supportbot/bot.py"
+    bot.write_text(bot.read_text().replace("in one sentence", "in two sentences"))
+    second = fairtrial("run -m 'give the whole passage'")
+    fixed = int(re.match(r"DONE: (\d+) of 16", second.banner)[1]) - passed
+    assert fixed > 0
+    assert f"Against the last run: {fixed} fixed, 0 broken · correctness " in second.out
+    assert "fairtrial run --base" in second.out.splitlines()[-2]
+
+    checked = fairtrial("run --base main")
+    assert checked.banner.startswith("PASS: on these 16 cases")
+    assert "now against base" in checked.out
+    assert not re.search(r"\bdefault\b", checked.out)
+
+    assert "Wrote .github/workflows/fairtrial.yml" in fairtrial("init --ci github").out
+    assert "give the whole passage" in fairtrial("runs").out
