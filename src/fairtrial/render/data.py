@@ -28,7 +28,7 @@ def write_metrics_csv(report: Report, out: TextIO) -> None:
     corrected = _corrected_keys(report.comparisons)
     header += corrected
     places = {name: matrix_facts(report, name) for name in report.variants}
-    of_matrix = list(max(places.values(), key=len))
+    of_matrix = list(dict.fromkeys(key for own in places.values() for key in own))
     header += of_matrix
     rows = (
         [report.run, report.verdict, name, metric, *map(summary.get, MetricSummary.model_fields)]

@@ -49,7 +49,7 @@ class Confusion:
 
     @property
     def bias(self) -> float:
-        """Return how far a sample's macro F1 leans, since a small class's F1 is too low on average."""
+        """Return how far a sample's macro F1 leans: a small class's F1 is too low on average."""
         leans = (self.cost(name) * (1 - self.f1(name)) for name in self.cases)
         return -math.fsum(leans)
 
@@ -117,7 +117,7 @@ class _Padded:
         self._costs = sum(map(confusion.cost, self.classes))
 
     def influence(self, unit: Unit) -> float:
-        """Return a unit's influence, enlarged where the unit is much of a class and so set its F1."""
+        """Return a unit's influence, enlarged in a class whose F1 the unit itself largely set."""
         whole, own, total = self._confusion, Confusion(unit), 0.0
         for name in {**own.cases, **own.named}:
             if name in whole.cases:

@@ -24,10 +24,10 @@ from fairtrial.store.rows import body_of
 from fairtrial.store.stored_run import StoredRun
 from fairtrial.store.tallies import CaseTally, tally_cases
 
-_COLUMNS = ", ".join(f'"{name}"' for name in CaseTally._fields[:-1])
+_COLUMNS = ", ".join(f'"{name}"' for name in CaseTally._fields)
 _ADD_CASE = (
     f"INSERT INTO baseline_cases (baseline, variant, metric, {_COLUMNS}) "
-    f"VALUES (?, ?, ?{', ?' * len(CaseTally._fields[:-1])})"
+    f"VALUES (?, ?, ?{', ?' * len(CaseTally._fields)})"
 )
 _WRITE_IT = "Write it with `fairtrial run --promote FILE.json`."
 
@@ -64,7 +64,7 @@ class StoredBaseline:
             "ORDER BY id",
             {"key": self.key, "variant": variant, "metric": metric, "ids": to_json(ids)},
         )
-        return (CaseTally(*row) for row in rows)
+        return map(CaseTally._make, rows)
 
 
 def record_of(run: StoredRun, variants: Sequence[str]) -> BaselineRecord:
@@ -139,7 +139,7 @@ def _copy(
     for variant in record.variants:
         for metric in record.metrics:
             rows = (
-                (added.lastrowid, variant, metric, *case[:-1]) for case in cases(variant, metric)
+                (added.lastrowid, variant, metric, *case) for case in cases(variant, metric)
             )
             db.executemany(_ADD_CASE, rows)
 
