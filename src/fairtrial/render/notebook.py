@@ -30,7 +30,7 @@ def _block(block: Block) -> str:
 
         def row(cells: Iterable[str], tag: str) -> str:
             drawn = (
-                f'<{tag} style="text-align:{side}">{_text(cell)}</{tag}>'
+                f'<{tag} style="text-align:{side};padding:.2em .6em">{_text(cell)}</{tag}>'
                 for side, cell in zip(sides, cells, strict=True)
             )
             return f"<tr>{''.join(drawn)}</tr>"
