@@ -134,8 +134,8 @@ def watch(request: RunRequest, arguments: Mapping[str, Any]) -> int:
             _say(f"Watching {count_of(len(watched), 'file')}.{spent} {keys}")
             edited = _wait_for_change(watched, keyboard)
         was_asked = not edited
-        if edited and (reason := allowance.why_ask()):
-            _say(f"{_names(edited)} changed, but {reason}. Press Enter to go on.", "warning")
+        if edited and (why := allowance.why_ask()):
+            _say(f"{_names(edited)} changed, but {why}. Press Enter to go on.", "warning")
             if not _wait_for_enter(keyboard):
                 _say("Stopped watching, since there is no keyboard to answer from.", "warning")
                 return code
