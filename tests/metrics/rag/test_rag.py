@@ -135,3 +135,13 @@ async def test_context_precision_rewards_useful_contexts_that_come_first(labels,
     ctx = context(*map(verdict, labels.split()))
     assert await rag.context_precision(ITEM, ctx) == pytest.approx(expected, abs=5e-5)
     assert "answer" not in ctx.client.calls[0].material
+
+
+@pytest.mark.parametrize("contexts", [[], ["one"]])
+async def test_declining_an_unanswerable_case_is_not_scored_as_a_miss(contexts):
+    item = ITEM | {"answer": "I do not know.", "contexts": contexts, "tags": ["unanswerable"]}
+
+    for metric in (rag.context_precision, rag.context_recall, rag.answer_relevancy):
+        assert await metric(item, context()) is None
+    assert await rag.faithfulness(item, context(claims())) is None
+    assert await rag.faithfulness(item, context(claims("It is red."), each("no"))) == 0

@@ -174,3 +174,26 @@ def test_distances_under_the_name_of_score_are_not_ranked_backwards():
         mrr([row("score")])
     assert mrr([row("distance")]) == 1
     assert mrr([{"retrieved": {n: n / 10 for n in range(4)}, "gold": [0]}]) == 1 / 4
+
+
+@pytest.mark.parametrize(
+    ("name", "is_gold"),
+    [
+        ("refund/index.md", True),
+        ("/srv/docs/refund/index.md", True),
+        ("C:\\docs\\refund\\index.md", True),
+        ({"source": "https://example.test/refund/index.md", "rank": 1}, True),
+        ({"source_id": "7", "names": {"id": "7", "source": "docs/refund/index.md"}}, True),
+        ("index.md", False),
+        ("no-refund/index.md", False),
+    ],
+)
+def test_gold_after_two_stars_matches_the_end_of_a_path(name, is_gold):
+    row = {"retrieved": [name], "gold": ["**/refund/index.md"]}
+    assert hit_at_k([row], 1) == is_gold
+
+
+def test_gold_without_stars_matches_only_the_whole_id_and_citations_follow_suit():
+    row = {"retrieved": ["docs/a.md"], "citations": ["docs/a.md", "docs/b.md"]}
+    assert hit_at_k([row | {"gold": ["a.md"]}], 1) == 0
+    assert citation_precision([row | {"gold": ["**/a.md"]}]) == 0.5

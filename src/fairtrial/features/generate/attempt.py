@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from fairtrial.core.errors import JudgeError, Unavailable
 from fairtrial.core.jsontext import content_hash, encodable, to_json
@@ -28,14 +28,18 @@ _REASONS = {
     "not_answered": "the passage did not answer it",
     "answered": "it was meant to be unanswerable, but had an answer",
     "one_is_enough": "it was meant to need two passages, but one was enough",
-    "unclear": "it made no sense by itself",
+    "two_questions": "it was two questions in one",
+    "unclear": "it made no sense without the passage",
     "wrong_language": "it was in another language",
+    "contradicted": "another passage gave a different answer",
     "repeat": DUPLICATE,
 }
 
 PROMPTS = (Path(__file__).with_name("write.md"), Path(__file__).with_name("check.md"))
 SEARCHED = 6
 """How many more passages are read to see that an unanswerable question has no answer."""
+RIVALS = 4
+"""How many are read to see whether they answer any other question too, or differently."""
 _READ_WHOLE = 12_000
 
 
@@ -47,8 +51,17 @@ class Written(BaseModel):
 
 class Checked(Reasoned):
     label: Literal[
-        "not_answered", "answered", "one_is_enough", "unclear", "wrong_language", "repeat", "good"
+        "not_answered",
+        "answered",
+        "one_is_enough",
+        "two_questions",
+        "unclear",
+        "wrong_language",
+        "contradicted",
+        "repeat",
+        "good",
     ]
+    also_answer: list[int] = Field(default_factory=list)
 
 
 class Attempt(NamedTuple):
@@ -68,6 +81,8 @@ class Draft(NamedTuple):
     question: str
     reference: str
     quotations: tuple[str, ...]
+    also_in: tuple[Passage, ...] = ()
+    """Other passages that give the same answer. A retriever that finds one has not missed."""
 
 
 class Dropped(Exception):
@@ -85,7 +100,8 @@ class Writer:
     async def draft(self, attempt: Attempt) -> Draft:
         """Return the attempt's case, or raise `Dropped`."""
         kind, passages, earlier, _ = attempt
-        material = {"passage": [each.shown for each in passages], "earlier": earlier or None}
+        material: dict[str, Any] = {"passage": [each.shown for each in passages]}
+        material["earlier"] = earlier or None
         written = await self._ask(
             PROMPTS[0], Written, attempt, material, lambda reply: _quotations(reply, passages)
         )
@@ -94,13 +110,18 @@ class Writer:
         draft = Draft(
             kind, passages, question, _tidy(written.reference), _quotations(written, passages)
         )
+        rivals = []
         if kind == "unanswerable":
             material["passage"] = [each.shown for each in (*passages, *self._others(draft))]
+        else:
+            rivals = self.index.nearest(f"{question} {draft.reference}", RIVALS, but=passages)
         material |= {"question": question, "reference": draft.reference}
+        material["other"] = [each.shown for each in rivals] or None
         checked = await self._ask(PROMPTS[1], Checked, attempt, material)
         if checked.label != "good":
             raise Dropped(_REASONS[checked.label])
-        return draft
+        also = (each for number, each in enumerate(rivals, 1) if number in checked.also_answer)
+        return draft._replace(also_in=tuple(also))
 
     def forget_failures(self) -> None:
         """Let the next invocation ask again whatever got no usable reply in this one."""

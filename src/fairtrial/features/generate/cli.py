@@ -17,6 +17,13 @@ from fairtrial.render.data import json_text
 _share = partial(click.option, type=float, default=0.15, show_default=True, metavar="SHARE")
 
 
+def _pairs(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
+    for pair in given:
+        if "=" not in pair:
+            raise click.BadParameter(f'"{pair}" is not NAME=VALUE. Write such as plan=monthly.')
+    return dict(pair.split("=", 1) for pair in given)
+
+
 @click.command("generate")
 @click.argument("documents", metavar="DOCS...", nargs=-1, required=True)
 @click.option("-n", "--count", "n", type=int, default=30, show_default=True, help="How many cases.")
@@ -33,6 +40,14 @@ _share = partial(click.option, type=float, default=0.15, show_default=True, meta
 @_share("--several-passage", help="The share of questions that need two passages.")
 @_share("--unanswerable", help="The share that the documents do not answer.")
 @click.option("--instructions", metavar="TEXT", default="", help="Such as who the users are.")
+@click.option(
+    "--field",
+    "fields",
+    metavar="NAME=VALUE",
+    multiple=True,
+    callback=_pairs,
+    help="Add a column to every case, such as an argument that the app needs.",
+)
 @click.option("--encoding", metavar="NAME", help="That of text files that are not UTF-8.")
 @click.option("--max-cost", type=float, metavar="USD", help="The most to spend.")
 @click.option("--concurrency", type=int, default=16, metavar="N", help="The most calls in flight.")

@@ -4,6 +4,7 @@ import logging
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from html.parser import HTMLParser
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -48,6 +49,10 @@ def read_documents(given: Sequence[Path], encoding: str | None, notice: Notice) 
 
     A named file that cannot be read raises `InputError`. One in a folder is left out with a notice.
     """
+    try:
+        "".encode(encoding or "utf-8")
+    except LookupError:
+        raise InputError(f'unknown encoding "{encoding}". Use a name such as cp1251.') from None
     places = [Path(os.path.abspath(path)) for path in given]  # noqa: PTH100 (links keep their names)
     root = Path(os.path.commonpath([each if each.is_dir() else each.parent for each in places]))
     documents: dict[Path, Document] = {}
@@ -108,7 +113,7 @@ def _read(path: Path, encoding: str | None, notice: Notice) -> Content:
         content = _read_binary(path, suffix)
     else:
         try:
-            text = read_text(path, encoding=encoding, notice=lambda told: notice(_with_flag(told)))
+            text = _text_of(path, encoding, notice)
         except InputError as error:
             raise InputError(_with_flag(error.problem), error.place) from None
         content = _READERS[suffix](text)
@@ -116,6 +121,13 @@ def _read(path: Path, encoding: str | None, notice: Notice) -> Content:
         fix = "If it is a scan, run OCR on it." if suffix == ".pdf" else "Check the file."
         raise InputError(f"it has no text. {fix}", str(path))
     return content
+
+
+def _text_of(path: Path, encoding: str | None, notice: Notice) -> str:
+    if encoding:  # A folder's files may differ, and the flag is for those that are not UTF-8.
+        with suppress(InputError):
+            return read_text(path, encoding="utf-8")
+    return read_text(path, encoding=encoding, notice=lambda told: notice(_with_flag(told)))
 
 
 def _with_flag(message: str) -> str:
@@ -271,7 +283,7 @@ def _pdf(file: Any) -> Content:
     if not (logger := logging.getLogger("pypdf")).handlers:
         logger.addHandler(logging.NullHandler())
     pages = [page.extract_text() for page in pypdf.PdfReader(file).pages]
-    return Content(encodable("\n".join(pages).replace("\0", "")))
+    return Content(encodable("\n".join(pages)))
 
 
 def _word(file: Any) -> Content:

@@ -9,10 +9,9 @@ from typing import Any
 
 from fairtrial.core.errors import InputError
 from fairtrial.core.jsontext import fingerprint, to_json
-from fairtrial.features.generate.attempt import SEARCHED, Draft
+from fairtrial.features.generate.attempt import Draft
 from fairtrial.features.generate.model import MODEL_WRITTEN
-from fairtrial.features.generate.passages import Index
-from fairtrial.features.generate.wording import letters_in
+from fairtrial.formats.row import ROLE_OF, plain
 from fairtrial.render.data import write_rows
 
 _SUFFIXES = (".csv", ".jsonl", ".json", ".yaml", ".yml")
@@ -20,32 +19,30 @@ _COLUMNS = (
     *("id", "question", "reference", "tags", "source", "quotation", "source_2", "quotation_2"),
     *("gold", "group", "written_by"),
 )
-# A shorter quotation may well be in another document by chance.
-_TELLING_LETTERS = 40
 
 
-def row_of(
-    draft: Draft, group: str, model: str, index: Index, gold_names: Mapping[str, str]
-) -> dict[str, Any]:
+def row_of(draft: Draft, group: str, model: str, gold_names: Mapping[str, str]) -> dict[str, Any]:
     row: dict[str, Any] = {
         "id": f"q-{fingerprint(draft.question)[:8]}",
         "question": draft.question,
         "reference": draft.reference,
         "tags": [draft.kind, MODEL_WRITTEN],
     }
-    sources = []
     for suffix, passage, quotation in zip(
         ("", "_2"), draft.passages, draft.quotations, strict=False
     ):
         row |= {f"source{suffix}": passage.source, f"quotation{suffix}": quotation}
-        # A retriever that finds the same words in another document has not missed.
-        holders = [passage]
-        if len(letters := letters_in(quotation)) >= _TELLING_LETTERS:
-            near = index.nearest(quotation, SEARCHED, but=[passage])
-            holders += [other for other in near if letters in letters_in(other.text)]
-        sources += [source for holder in holders for source in (holder.source, *holder.copies)]
+    holders = (*draft.passages, *draft.also_in)
+    sources = [source for each in holders for source in (each.source, *each.copies)]
     gold = [] if draft.kind == "unanswerable" else [gold_names[s] for s in dict.fromkeys(sources)]
     return row | {"gold": gold, "group": group, "written_by": model}
+
+
+def check_fields(fields: Mapping[str, str]) -> None:
+    """Refuse an added column that would be read in place of one that is written."""
+    for name in fields:
+        if not name.strip() or plain(name) in (*_COLUMNS, *ROLE_OF):
+            raise InputError(f'--field cannot add a column "{name}". Give it another name.')
 
 
 def check_new_file(path: Path) -> None:
@@ -94,12 +91,9 @@ def _text_of(rows: Sequence[Mapping[str, Any]], suffix: str) -> str:
     if suffix == ".json":
         return "[\n" + ",\n".join(map(to_json, rows)) + "\n]\n"
     if suffix == ".csv":
+        columns, out = list(dict.fromkeys([*_COLUMNS, *rows[0]])), io.StringIO()
         flat = ({**row, "tags": ", ".join(row["tags"])} for row in rows)
-        write_rows(
-            _COLUMNS,
-            ([row.get(name, "") for name in _COLUMNS] for row in flat),
-            out := io.StringIO(),
-        )
+        write_rows(columns, ([row.get(name, "") for name in columns] for row in flat), out)
         # Excel reads UTF-8 only after a byte-order mark.
         return out.getvalue() if out.getvalue().isascii() else f"\ufeff{out.getvalue()}"
     import yaml

@@ -21,6 +21,7 @@ _FEWEST_LETTERS = 20
 _BREAKS = tuple(
     map(re.compile, (r"\n\s*\n", r"[.!?:;][ \t]*\n", r"[.!?]\s|[。！？।؟]", r"\n", r"\s"))
 )
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f]")
 _GOLDEN = (math.sqrt(5) - 1) / 2
 # These two bound the work of one search, however many passages there are.
 _MOST_TERMS = 40
@@ -36,7 +37,7 @@ class Passage:
     """The document's title and the headings above the passage."""
     text: str
     copies: list[str] = field(default_factory=list)
-    """The other documents that have the same text."""
+    """The other documents that have the same text under the same headings."""
 
     @property
     def name(self) -> str:
@@ -62,7 +63,7 @@ def passages_of(documents: Sequence[Document]) -> list[Passage]:
                 continue
             if (first := by_text.setdefault(letters, passage)) is passage:
                 by_document[passage.source].append(passage)
-            else:
+            elif passage.section == first.section:  # Under another product's name it is no copy.
                 first.copies.append(passage.source)
         if len(by_text) >= _ENOUGH_PASSAGES:
             break
@@ -76,6 +77,7 @@ def passages_of(documents: Sequence[Document]) -> list[Passage]:
 
 def _cut(document: Document, size: int) -> Iterator[Passage]:
     text, headings, title = document.content
+    text = _CONTROLS.sub(" ", text).rstrip()
     offsets = [heading.offset for heading in headings]
     trail: dict[int, str] = {0: title}
     start = number = passed = 0
@@ -133,9 +135,12 @@ class Index:
             and not (len(found) == 1 and self.passages[found[0]] in left_out)
         ]
         scores: dict[int, float] = defaultdict(float)
+        # A common word is sampled. Each text gets its own sample, or the same passages would win.
+        start = int(fingerprint(text)[:8], 16)
         for found in heapq.nsmallest(_MOST_TERMS, postings, key=len):
             rarity = math.log(1 + len(self.passages) / len(found))
-            for position in found[:: len(found) // _MOST_POSTINGS + 1]:
+            step = len(found) // _MOST_POSTINGS + 1
+            for position in found[start % step :: step]:
                 scores[position] += rarity * self._weights[position]
         best = heapq.nlargest(most + len(left_out), scores, key=scores.__getitem__)
         return [each for at in best if (each := self.passages[at]) not in left_out][:most]

@@ -19,7 +19,7 @@ from fairtrial.features.generate.attempt import (
 )
 from fairtrial.features.generate.model import Kind
 from fairtrial.features.generate.passages import Passage
-from fairtrial.features.generate.wording import Questions, letters_in
+from fairtrial.features.generate.wording import Questions, are_versions, letters_in
 from fairtrial.runner.asking import NotCached
 
 ATTEMPTS_A_CASE = 4
@@ -132,9 +132,11 @@ class Rounds:
         if len(self._partners) >= max(2, len(self._passages) // 2):
             return None
         for other in self._writer.index.nearest(passage.shown, _PARTNERS, but=[passage]):
-            if other not in busy and other not in self._partners:
+            is_free = other not in busy and other not in self._partners
+            if is_free and not are_versions(passage.text, other.text):
                 self._partners |= {passage: other, other: passage}
                 return other
+        self._misses[passage, "several-passage"] += 1
         return None
 
     async def _try_all(self, attempts: list[Attempt]) -> list[Draft | str | None]:

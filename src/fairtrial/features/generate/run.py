@@ -3,7 +3,7 @@
 import math
 import os
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +12,10 @@ from fairtrial.core.concurrency import block_on
 from fairtrial.core.errors import InputError
 from fairtrial.core.jsontext import fingerprint
 from fairtrial.core.secrets import redact, redact_data, register_environment_secrets
-from fairtrial.features.generate.attempt import PROMPTS, SEARCHED, UNUSABLE, Writer
+from fairtrial.features.generate.attempt import PROMPTS, RIVALS, SEARCHED, UNUSABLE, Writer
 from fairtrial.features.generate.documents import Document, read_documents
 from fairtrial.features.generate.model import DryRun, Generated, Kind
-from fairtrial.features.generate.output import check_new_file, row_of, write_new_file
+from fairtrial.features.generate.output import check_fields, check_new_file, row_of, write_new_file
 from fairtrial.features.generate.passages import Index, gold_names, passages_of
 from fairtrial.features.generate.rounds import Rounds, kinds_in_order
 from fairtrial.formats.env_files import load_env_files
@@ -28,8 +28,10 @@ File = str | os.PathLike[str]
 
 _BYTES_A_TOKEN = 4
 # For the forecast: the tokens of two system messages, and of a case's two replies.
-_SYSTEM_TOKENS = 500
+_SYSTEM_TOKENS = 450
 _REPLY_TOKENS = 250
+# A prompt has parts for each kind of case, and a request holds those of one.
+_SHOWN_OF_A_PROMPT = 0.6
 _MOST_NOTICES = 20
 
 
@@ -42,6 +44,7 @@ def generate(
     several_passage: float = 0.15,
     unanswerable: float = 0.15,
     instructions: str = "",
+    fields: Mapping[str, str] | None = None,
     encoding: str | None = None,
     max_cost: float | None = None,
     concurrency: int = 16,
@@ -63,6 +66,7 @@ def generate(
         several_passage: The share of the questions that need two passages.
         unanswerable: The share that the documents do not answer.
         instructions: What else the writer should know, such as who the users are.
+        fields: More columns, with one value for every case, such as an argument of the app's.
         encoding: The encoding of text files that are not UTF-8.
         max_cost: The most dollars to spend. The same call again goes on from there.
         concurrency: The most calls in flight.
@@ -83,6 +87,8 @@ def generate(
     if isinstance(n, bool) or not isinstance(n, int) or n < 1:
         raise InputError(f"-n is {n!r}. Give a whole number from 1 up.")
     kinds = kinds_in_order(n, _shares(several_passage, unanswerable))
+    fields = dict(fields or {})
+    check_fields(fields)
     file = None if output is None else Path(output)
     if file:
         check_new_file(file)
@@ -115,7 +121,7 @@ def generate(
                 return _forecast(session, rounds, index, kinds, len(read), notices)
             if rounds.is_hopeless or (len(rounds.drafts) < n and not session.stopped):
                 writer.forget_failures()
-            return _result(writer, rounds, n, read, file, notices)
+            return _result(writer, rounds, n, read, fields, file, notices)
 
     result = block_on(work())
     if isinstance(result, Generated) and result.file:
@@ -149,12 +155,13 @@ def _result(
     rounds: Rounds,
     wanted: int,
     documents: Sequence[Document],
+    fields: Mapping[str, str],
     file: Path | None,
     notices: list[str],
 ) -> Generated:
     session, drafts, names = writer.session, rounds.drafts, gold_names(documents)
     rows = [
-        row_of(draft, rounds.group_of(draft), session.judge_name, writer.index, names)
+        row_of(draft, rounds.group_of(draft), session.judge_name, names) | dict(fields)
         for draft in drafts
     ]
     why_short = _why_short(writer, rounds) if len(drafts) < wanted else None
@@ -204,9 +211,9 @@ def _forecast(
     cached = len(rounds.drafts)
     left = len(kinds) - cached if rounds.uncached else 0
     passage = sum(len(each.shown.encode()) for each in index.passages) / len(index.passages)
-    shown = {"direct": 2, "several-passage": 4, "unanswerable": 2 + SEARCHED}
-    size = sum(path.stat().st_size for path in PROMPTS) * 0.7
-    size += passage * sum(shown[kind] for kind in kinds) / len(kinds)
+    shown = {"direct": 2 + RIVALS, "several-passage": 4 + RIVALS, "unanswerable": 2 + SEARCHED}
+    size = sum(path.stat().st_size for path in PROMPTS) * _SHOWN_OF_A_PROMPT
+    size += passage * sum(min(shown[kind], len(index.passages) + 2) for kind in kinds) / len(kinds)
     tokens = math.ceil(left * (size / _BYTES_A_TOKEN + _SYSTEM_TOKENS))
     return DryRun(
         wanted=len(kinds),

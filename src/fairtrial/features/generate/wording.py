@@ -1,8 +1,10 @@
 """Compare wording in any script: find a quotation, a copied phrase or a repeated question."""
 
+import functools
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import pairwise
 
 import regex
 
@@ -12,9 +14,9 @@ _WORD = regex.compile(rf"[{_UNSPACED}]\p{{M}}*|[[\p{{L}}\p{{M}}\p{{N}}]--[{_UNSP
 _IS_UNSPACED = regex.compile(f"[{_UNSPACED}]")
 # Models quote the text that a reader sees, without the addresses of links, or tags.
 _MARKUP = r"\]\([^()\n]{0,500}\)|</?[a-zA-Z][^<>\n]{0,500}>|&[a-z]{2,6};"
-_LETTER = regex.compile(rf"{_MARKUP}|([\p{{L}}\p{{N}}]\p{{M}}*)")
+_LETTER = regex.compile(rf"{_MARKUP}|([A-Za-z0-9]+)(?!\p{{M}})|([\p{{L}}\p{{N}}]\p{{M}}*)")
 _NOT_LETTERS = regex.compile(r"[^\p{L}\p{M}\p{N}]+")
-_CLOSING = regex.compile(r"""[%+)”"»]*[.!?。！？]?""")
+_CLOSING = regex.compile(r"""(?:\]\([^()\n]{0,500}\))?[%+)”"»]*[.!?。！？]?""")
 
 _SHORTEST_QUOTATION = 8
 _COPIED_WORDS = 7
@@ -53,13 +55,8 @@ def find_quotation(quoted: str, passage: str) -> str | None:
 
     Only the letters and digits must agree, since models tidy spaces, punctuation and markup.
     """
-    sought = "".join(_folded(found[1]) for found in _LETTER.finditer(quoted) if found[1])
-    spans, letters = [], []
-    for found in _LETTER.finditer(passage):
-        for letter in _folded(found[1] or ""):
-            spans.append(found.span())
-            letters.append(letter)
-    at = "".join(letters).find(sought)
+    sought, (letters, spans) = _letters_and_spans(quoted)[0], _letters_and_spans(passage)
+    at = letters.find(sought)
     if at < 0 or len(sought.encode()) < _SHORTEST_QUOTATION:
         return None
     start, end = spans[at][0], spans[at + len(sought) - 1][1]
@@ -67,6 +64,21 @@ def find_quotation(quoted: str, passage: str) -> str | None:
         start -= 1
     closing = _CLOSING.match(passage, end)
     return passage[start : closing.end() if closing else end]
+
+
+@functools.lru_cache(maxsize=256)
+def _letters_and_spans(text: str) -> tuple[str, list[tuple[int, int]]]:
+    """Return the letters and digits outside markup, in lower case, and where each came from."""
+    letters: list[str] = []
+    spans: list[tuple[int, int]] = []
+    for found in _LETTER.finditer(text):
+        if found[1]:
+            letters.append(found[1].lower())
+            spans += pairwise(range(found.start(), found.end() + 1))
+        elif found[2]:
+            letters.append(_folded(found[2]))
+            spans += [found.span()] * len(letters[-1])
+    return "".join(letters), spans
 
 
 def copied_phrase(question: str, passage: str) -> str | None:
@@ -78,6 +90,12 @@ def copied_phrase(question: str, passage: str) -> str | None:
         if f" {(phrase := ' '.join(words[start : start + length]))} " in source:
             return phrase.replace(" ", "") if is_unspaced else phrase
     return None
+
+
+def are_versions(one: str, other: str) -> bool:
+    """Return whether two passages are mostly the same text, as in two editions of a contract."""
+    phrases, others = ({*pairwise(pairwise(words_in(text)))} for text in (one, other))
+    return 2 * len(phrases & others) > min(len(phrases), len(others))
 
 
 class Questions:

@@ -30,6 +30,13 @@ __all__ = [
     "faithfulness",
 ]
 
+_UNANSWERABLE = "the case is tagged unanswerable"
+
+
+def _is_unanswerable(item: Item) -> bool:
+    """Return whether the right answer is to decline, so that no context can be the right one."""
+    return "unanswerable" in (item.get("tags") or ())
+
 
 class Claims(BaseModel):
     claims: list[Text]
@@ -51,18 +58,22 @@ async def faithfulness(item: Item, ctx: EvalContext) -> float | None:
 
     The writer's opinions, and what the question takes for granted, are not claims. The judge sees
     the question only to resolve references. The metric does not apply to an answer that claims
-    nothing. An empty answer, or no contexts, gets 0.
+    nothing. An empty answer gets 0. So do no contexts, unless the case is tagged `unanswerable`
+    and the answer claims nothing.
 
     Example:
         metrics: [rag.faithfulness]
     """
     if is_blank(item["answer"]):
         return empty_answer()
-    if is_blank(item["contexts"]):
-        return Reading(0, "there are no contexts to support the answer")
+    unsupported = Reading(0, "there are no contexts to support the answer")
+    if is_blank(item["contexts"]) and not _is_unanswerable(item):
+        return unsupported
     claims = await _claims_in(ctx, item, item["answer"])
     if not claims:
         return not_applicable("the answer makes no claims")
+    if is_blank(item["contexts"]):
+        return unsupported
 
     material = {"question": question_and_answer(item)["question"]}
     material["contexts"] = texts_in(item["contexts"])
@@ -101,7 +112,8 @@ async def answer_correctness(
     """Agreement of the answer's claims with the reference's, blended with their similarity.
 
     Of several references the best counts, for two more calls each. The pass mark is 0.7, since a
-    cosine is 1 only for the very same text.
+    cosine is 1 only for the very same text. The metric does not apply to
+    a case that is tagged `unanswerable`.
 
     Args:
         weights: The weights of the claims' F-score and of the embeddings' cosine.
@@ -191,6 +203,8 @@ async def answer_relevancy(item: Item, ctx: EvalContext, *, strictness: int = 3)
     require_embedder(ctx, "answer_relevancy")
     if is_blank(item["answer"]):
         return empty_answer()
+    if _is_unanswerable(item):
+        return not_applicable(_UNANSWERABLE)
     if is_blank(item["question"]):
         return not_applicable("the question has no text")
 
@@ -235,11 +249,13 @@ async def context_recall(item: Item, ctx: EvalContext) -> float | None:
     """Share of the reference's statements that the contexts hold.
 
     No contexts gets 0. Of several references the best counts, for one call each. The metric does
-    not apply to a reference that only declines to answer.
+    not apply to a reference that only declines to answer, or to a case tagged `unanswerable`.
 
     Example:
         metrics: [rag.context_recall]
     """
+    if _is_unanswerable(item):
+        return not_applicable(_UNANSWERABLE)
     if is_blank(item["contexts"]):
         return Reading(0, "there are no contexts")
     shown = {"question": question_and_answer(item)["question"]}
@@ -265,14 +281,17 @@ async def context_recall(item: Item, ctx: EvalContext) -> float | None:
 @judged(
     needs=("reference", "contexts"), judge_calls="1 per context", prompts=("context_precision.md",)
 )
-async def context_precision(item: Item, ctx: EvalContext) -> float:
+async def context_precision(item: Item, ctx: EvalContext) -> float | None:
     """Whether the contexts that help to reach the reference are ranked first.
 
-    The mean, over useful contexts, of the precision at their rank. With none it is 0.
+    The mean, over useful contexts, of the precision at their rank. With none it is 0. The
+    metric does not apply to a case that is tagged `unanswerable`.
 
     Example:
         metrics: [rag.context_precision]
     """
+    if _is_unanswerable(item):
+        return not_applicable(_UNANSWERABLE)
     shown = question_and_answer(item)
 
     async def usefulness(context: str) -> YesOrNo:

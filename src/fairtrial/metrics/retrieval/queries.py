@@ -16,6 +16,7 @@ Query = Mapping[str, Any]
 _ID_KEYS = ("source_id", "id", "doc_id", "source")
 # Fewer scores than this are too often in rising order by chance.
 _FEWEST_RISING = 4
+_ANY_FOLDER = "**/"
 _LOOKS_LISTED = re.compile(r"[,;|\n]|^\[")
 
 
@@ -68,7 +69,7 @@ def ranking_of(row: Query, k: int | None, min_grade: float = 1) -> Ranking | Non
     check_options(k=k, min_grade=min_grade)
     grades = _grades(row)
     gold = frozenset(source for source, grade in grades.items() if grade >= min_grade)
-    entries = _named_as_judged(_retrieved(row), grades)
+    entries = _named_as_judged(_with_paths_as_judged(_retrieved(row), grades), grades)
     for entry in entries:
         if isinstance(entry, dict) and entry.get("is_gold") is not None:
             _is_gold(entry, grades, min_grade)
@@ -91,7 +92,7 @@ def gold_citations(row: Query) -> list[bool]:
     citations = _entries(row.get("citations"), "citations")
     grades = _grades(row)
     verdicts = []
-    for entry in citations:
+    for entry in _with_paths_as_judged(citations, grades):
         marked = switch(entry.get("is_gold"), "is_gold") if isinstance(entry, dict) else None
         if marked is not None and not (grades and any(key in entry for key in _ID_KEYS)):
             verdicts.append(marked)
@@ -118,6 +119,27 @@ def _retrieved(row: Query) -> list[Any]:
         'there is no "retrieved" or "sources". Have the target return {"retrieved": [ids]}, '
         "with [] for none, or give the case that key."
     )
+
+
+def _with_paths_as_judged(entries: list[Any], grades: Mapping[str, float]) -> list[Any]:
+    """Give a gold id such as `**/fares.md` to each result whose path or URL ends in that way."""
+    if not any(source.startswith(_ANY_FOLDER) for source in grades):
+        return entries
+
+    def judged(name: Any) -> Any:
+        if not isinstance(name, str):
+            return name
+        parts = re.split(r"[/\\]", plain(name))
+        endings = (_ANY_FOLDER + "/".join(parts[start:]) for start in range(len(parts)))
+        return next((ending for ending in endings if ending in grades), name)
+
+    def renamed(entry: dict[str, Any]) -> dict[str, Any]:
+        changed = {key: judged(entry[key]) for key in _ID_KEYS if key in entry}
+        if isinstance(names := entry.get("names"), dict):
+            changed["names"] = {kind: judged(name) for kind, name in names.items()}
+        return entry | changed
+
+    return [renamed(each) if isinstance(each, dict) else judged(each) for each in entries]
 
 
 def _named_as_judged(entries: list[Any], grades: Mapping[str, float]) -> list[Any]:
