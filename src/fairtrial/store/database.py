@@ -128,6 +128,28 @@ def store_error(error: Exception, path: Path) -> StoreError:
     return StoreError(f"{path}: {problem}")
 
 
+def take_lock(path: Path) -> sqlite3.Connection:
+    """Lock a file until the connection is closed, or this process ends in any way."""
+    lock = sqlite3.connect(path, timeout=1, isolation_level=None, check_same_thread=False)
+    try:
+        lock.execute("PRAGMA journal_mode = OFF")
+        lock.execute("BEGIN EXCLUSIVE")
+    except sqlite3.Error:
+        lock.close()
+        raise
+    return lock
+
+
+def is_locked(path: Path) -> bool:
+    """Return whether a live process holds the lock of `take_lock` on this file."""
+    try:
+        with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True, timeout=0)) as lock:
+            lock.execute("SELECT 1 FROM sqlite_master")
+    except sqlite3.OperationalError as error:
+        return is_busy(error)
+    return False
+
+
 def is_busy(error: Exception) -> bool:
     return getattr(error, "sqlite_errorname", "").startswith(("SQLITE_BUSY", "SQLITE_LOCKED"))
 

@@ -22,7 +22,9 @@ from fairtrial.store.baselines import Baseline, StoredBaseline, named_baselines,
 from fairtrial.store.database import (
     connect,
     is_busy,
+    is_locked,
     store_path,
+    take_lock,
     transaction,
     translate_store_errors,
 )
@@ -166,7 +168,7 @@ class Store:
 
     def _run(self, row: tuple[Any, ...]) -> StoredRun:
         key, run_id, started, ended, state, stopped, verdict, record = row
-        if state == "running" and not is_locked(self.path, run_id):
+        if state == "running" and not is_locked(_lock_file(self.path, run_id)):
             state, stopped = "unfinished", DIED.text
         return StoredRun(
             db=self.db,
@@ -187,34 +189,20 @@ def run_lock(store: Path, run_id: str) -> Iterator[None]:
     """Hold the lock that makes this process the run's only writer, until the block ends."""
     path = _lock_file(store, run_id)
     with translate_store_errors(store):
-        lock = sqlite3.connect(path, timeout=1, isolation_level=None, check_same_thread=False)
+        try:
+            lock = take_lock(path)
+        except sqlite3.OperationalError as error:
+            if not is_busy(error):
+                raise
+            raise InputError(
+                f"run {run_id} is still running in another process. Stop that one first."
+            ) from None
     with closing(lock):
-        with translate_store_errors(store):
-            try:
-                lock.execute("PRAGMA journal_mode = OFF")
-                lock.execute("BEGIN EXCLUSIVE")
-            except sqlite3.OperationalError as error:
-                if not is_busy(error):
-                    raise
-                raise InputError(
-                    f"run {run_id} is still running in another process. Stop that one first."
-                ) from None
         try:
             yield
         finally:
             with suppress(OSError):
                 path.unlink()
-
-
-def is_locked(store: Path, run_id: str) -> bool:
-    """Return whether a live process holds the run's lock."""
-    uri = f"{_lock_file(store, run_id).as_uri()}?mode=ro"
-    try:
-        with closing(sqlite3.connect(uri, uri=True, timeout=0)) as lock:
-            lock.execute("SELECT 1 FROM sqlite_master")
-    except sqlite3.OperationalError as error:
-        return is_busy(error)
-    return False
 
 
 def _lock_file(store: Path, run_id: str) -> Path:

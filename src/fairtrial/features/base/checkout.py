@@ -3,7 +3,6 @@
 import filecmp
 import os
 import shutil
-import sqlite3
 import stat
 import tempfile
 from collections.abc import Iterator
@@ -14,6 +13,7 @@ from pathlib import Path, PurePosixPath
 from fairtrial.core.errors import InputError
 from fairtrial.features.base import git
 from fairtrial.sandbox.folders import remove_workspace
+from fairtrial.store.database import is_locked, take_lock
 
 _PREFIX = "fairtrial-base-"
 _MOST_NEIGHBOURS = 500
@@ -117,28 +117,17 @@ def open_checkout(folder: Path, ref: str, commit: str | None, store: Path) -> It
     _remove_abandoned()
     scratch = Path(tempfile.mkdtemp(prefix=_PREFIX)).resolve()
     try:
-        with closing(_lock(scratch / "lock")):
+        with closing(take_lock(scratch / "lock")):
             (scratch / "around").mkdir()
             yield Checkout(root, ref, commit, scratch, store)
     finally:
         remove_workspace(scratch / "around")
 
 
-def _lock(path: Path) -> sqlite3.Connection:
-    """Take a lock that the operating system lets go of however this process ends."""
-    db = sqlite3.connect(path, timeout=0, isolation_level=None, check_same_thread=False)
-    try:
-        db.execute("BEGIN EXCLUSIVE")
-    except sqlite3.Error:
-        db.close()
-        raise
-    return db
-
-
 def _remove_abandoned() -> None:
     """Remove the copies that killed runs left behind, since each may hold a `.env`."""
     for around in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*/around"):
-        with suppress(OSError, sqlite3.Error):
-            if not around.parent.is_symlink() and (around.parent / "lock").is_file():
-                _lock(around.parent / "lock").close()
+        lock = around.parent / "lock"
+        with suppress(OSError):
+            if not around.parent.is_symlink() and lock.is_file() and not is_locked(lock):
                 shutil.rmtree(around.parent)
