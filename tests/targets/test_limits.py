@@ -6,6 +6,7 @@ import pytest
 from pydantic import ValidationError
 
 from fairtrial.core.errors import InputError
+from fairtrial.suite.load import load_suite
 from fairtrial.targets.settings import Limits
 from tests.support.agents.playing import model, opened, played, scenario, survivors, until
 from tests.support.cli import fairtrial, write
@@ -33,6 +34,15 @@ def notes(trace):
 def test_limits_are_read_as_people_write_them():
     limits = Limits(tokens="200k", cost=0.5, time="10m", calls=60)
     assert (limits.tokens, limits.cost, limits.time, limits.calls) == (200_000, 0.5, 600, 60)
+
+
+def test_a_suite_may_write_its_cost_in_cents(tmp_path):
+    suite = tmp_path / "suite.yaml"
+    suite.write_text(
+        "cases: [hi]\nmetrics: [latency]\ntarget:\n  command: [cat]\n  capture: true\n"
+        "  limits: {tokens: 200k, cost: 0.50, time: 10m, calls: 60}\n"
+    )
+    assert load_suite(suite).target.limits == Limits(tokens=200_000, cost=0.5, time=600, calls=60)
     assert Limits(tokens="1.1M", cost=2).tokens == 1_100_000
 
 

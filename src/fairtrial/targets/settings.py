@@ -78,12 +78,22 @@ Count = Annotated[
 ]
 
 
+def _dollars(written: Any) -> Any:
+    """Refuse `true`, which would count as 1. Text is parsed, since YAML's `0.50` comes as text."""
+    if isinstance(written, bool):
+        raise ValueError(f"{written} is not an amount in dollars. Write one such as 0.50")
+    return written
+
+
+Dollars = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_dollars)]
+
+
 class Limits(Frozen):
     """The most that one trial may use over all its turns. A trial that meets a limit ends there."""
 
     tokens: Count | None = None
     """Input and output tokens together."""
-    cost: float | None = Field(default=None, gt=0, allow_inf_nan=False, strict=True)
+    cost: Dollars | None = None
     """US dollars."""
     time: Seconds | None = None
     calls: Count | None = None
