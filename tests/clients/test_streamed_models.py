@@ -3,6 +3,7 @@
 import pytest
 
 from fairtrial.clients.chat import ChatMessage, Request, Tool
+from fairtrial.clients.middleware import Meter, watching
 from fairtrial.clients.models import ModelClient
 from fairtrial.clients.settings import EmbedderSettings, ModelSettings
 from fairtrial.core.errors import AccessDenied, CallTimedOut, InputError, Unavailable
@@ -59,6 +60,18 @@ async def test_a_broken_stream_is_retried_and_never_an_answer(provider, model, f
         await client.chat(question("a b c d"))
     reply = await client.chat(question("a b c d"))
     assert (reply.text, len(reply.failures)) == ("a b c d", 1)
+
+
+@pytest.mark.parametrize("retries", [0, 1])
+@pytest.mark.parametrize("fault", BAD_STREAMS[:3])
+async def test_a_broken_stream_is_a_call_of_unknown_cost(provider, fault, retries):
+    provider.script(Fault(fault))
+    settings = {"model": "openai/m", "base_url": provider.url, "stream": True}
+    with watching(meter := Meter()):
+        trace = await played(settings | {"max_retries": retries}, "a b c d")
+    expected = [None, 4][: retries + 1]
+    assert [call.usage.input_tokens for call in trace.model_calls] == expected
+    assert [usage.input_tokens for usage in reversed(meter.paid)] == expected
 
 
 async def test_the_timeout_is_for_the_whole_stream(provider):

@@ -198,3 +198,17 @@ async def test_the_first_token_is_the_answers_and_the_first_turns(ask):
     chunks = sse({"status": "busy", "t": ""}), 0.05, sse({"t": "a"}), 0.05, sse({"t": "b"})
     trace = await ask(*chunks, answer="t", case=scenario("one", "two"))
     assert 45 <= trace.first_token_ms <= trace.duration_ms - 90
+
+
+@pytest.mark.parametrize("after", [[], [": ping\n\n", 0.01, ": ping\n\n"]])
+async def test_a_stream_that_stays_open_after_its_closing_mark_is_whole(ask, monkeypatch, after):
+    monkeypatch.setattr("fairtrial.clients.connections._AFTER_DONE_SECONDS", 0.2)
+    trace = await ask(delta("Lyon", "stop"), sse("[DONE]"), *after, ending="stall")
+    assert (trace.status, trace.answer) == ("ok", "Lyon")
+
+
+async def test_a_reply_that_follows_a_closing_mark_is_waited_for(ask, monkeypatch):
+    monkeypatch.setattr("fairtrial.clients.connections._AFTER_DONE_SECONDS", 0.01)
+    first = [delta("Let me look.", "tool_calls"), sse("[DONE]")]
+    trace = await ask(*first, 0.1, delta("Lyon", "stop", id="b"), sse("[DONE]"))
+    assert trace.answer == "Lyon"

@@ -8,6 +8,7 @@ import contextlib
 import ipaddress
 import math
 import os
+import re
 import socket
 import ssl
 import threading
@@ -28,6 +29,11 @@ from fairtrial.core.secrets import register_secret
 LARGEST_REPLY_BYTES = 64 * 2**20
 _LONGEST_CONNECT_SECONDS = 15.0
 _KEEPALIVE_SECONDS = 60
+# Some servers never close a stream. Only comments, which keep it alive, may follow the mark.
+_ENDS_WITH_DONE = re.compile(rb"(?:^|[\r\n])data: ?\[DONE\](?:[\r\n]+:[^\r\n]*)*[\r\n]+\Z")
+_ASKS_FOR_TOOLS = re.compile(rb'"finish_reason": ?"tool_calls"')
+_TAIL_BYTES = 2048
+_AFTER_DONE_SECONDS = 5.0
 _CA_FILE_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 
 
@@ -166,12 +172,30 @@ async def _read_bounded(reply: aiohttp.ClientResponse) -> bytes:
 async def _read_timed(reply: aiohttp.ClientResponse, started: float) -> Response:
     """Read a body that may be a stream, noting when each chunk came and whether it broke off."""
     body, arrivals, broke_off = bytearray(), [], None
+    done_at = None
     try:
-        while chunk := await reply.content.readany():
-            arrivals.append((len(chunk), time.perf_counter() - started))
-            body += chunk
-            if len(body) > LARGEST_REPLY_BYTES:
-                raise _too_large()
+        async with asyncio.timeout(None) as patience:
+            while chunk := await reply.content.readany():
+                arrivals.append((len(chunk), time.perf_counter() - started))
+                body += chunk
+                if len(body) > LARGEST_REPLY_BYTES:
+                    raise _too_large()
+                if b"[DONE]" in (tail := body[-_TAIL_BYTES:]) and _ENDS_WITH_DONE.search(tail):
+                    if done_at is None:
+                        done_at = time.perf_counter()
+                        # After a call for tools, an app may pass on the model's next reply.
+                        if not _ASKS_FOR_TOOLS.search(tail):
+                            patience.reschedule(
+                                asyncio.get_running_loop().time() + _AFTER_DONE_SECONDS
+                            )
+                elif done_at is not None:
+                    done_at = None
+                    patience.reschedule(None)
+    except TimeoutError:
+        if done_at is None:
+            raise
+        idle_ms = (time.perf_counter() - done_at) * 1000
+        return Response(reply.status, reply.headers, bytes(body), arrivals, idle_ms=idle_ms)
     except aiohttp.ClientPayloadError:
         if reply.content_length is not None:
             raise

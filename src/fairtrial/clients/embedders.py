@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from fairtrial.clients.embeddings import Embedder, Embeddings, Vector, pooled, split_text
 from fairtrial.clients.faults import Response, TooLong, fault_inside
-from fairtrial.clients.middleware import Call, send_watched, timed_out_attempts
+from fairtrial.clients.middleware import Call, send_watched, unfinished_attempts
 from fairtrial.clients.prices import Pricing
 from fairtrial.clients.providers import find_endpoint, split_name
 from fairtrial.clients.routes import open_transport
@@ -167,7 +167,7 @@ class RemoteEmbedder:
             return Quote(self.fingerprint, self._pricing.at_most(most, 0), is_bound=True)
 
         batch = await send_watched(Call(self._endpoint.model, None, quote), send)
-        spent += [batch.usage, *timed_out_attempts(batch)]
+        spent += [batch.usage, *unfinished_attempts(batch)]
         return batch.vectors
 
     def _check(self, vectors: list[Vector], wanted: int) -> None:

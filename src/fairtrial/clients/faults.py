@@ -59,6 +59,8 @@ class Response(NamedTuple):
     """If the request was timed: each chunk's size, and its seconds since the request."""
     broke_off: str | None = None
     """If the request was timed: why the body ended early."""
+    idle_ms: float = 0.0
+    """How long a stream that had said `[DONE]` and stayed open was waited for."""
 
     def json(self) -> Any:
         """Return the parsed body, or raise `ValueError`."""

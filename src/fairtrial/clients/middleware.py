@@ -93,10 +93,10 @@ class Meter:
         paid = [UNKNOWN_USAGE]  # A provider may bill for a call that is cancelled.
         try:
             reply = await send()
-            paid = [reply.usage, *timed_out_attempts(reply)] if reply.failures else [reply.usage]
+            paid = [reply.usage, *unfinished_attempts(reply)] if reply.failures else [reply.usage]
             return reply
         except CallError as error:
-            paid = timed_out_attempts(error)
+            paid = unfinished_attempts(error)
             raise
         finally:
             self.paid += paid
@@ -130,7 +130,10 @@ def current_budget() -> CallBudget | None:
     return meter.budget if meter else None
 
 
-def timed_out_attempts(outcome: object) -> list[Usage]:
-    """Return an unknown cost for each timeout behind a reply or an error, as it may be billed."""
-    earlier = sum(failure.kind == "timeout" for failure in getattr(outcome, "failures", ()))
-    return [UNKNOWN_USAGE] * (earlier + isinstance(outcome, CallTimedOut))
+def unfinished_attempts(outcome: object) -> list[Usage]:
+    """Return an unknown cost for each timeout or broken stream behind a reply or an error."""
+    earlier = sum(
+        each.kind == "timeout" or each.billed for each in getattr(outcome, "failures", ())
+    )
+    last = isinstance(outcome, CallTimedOut) or getattr(outcome, "billed", False)
+    return [UNKNOWN_USAGE] * (earlier + last)

@@ -107,6 +107,9 @@ class Limiter:
 class RetryableError(Exception):
     """An attempt failed in a way that the next one may not."""
 
+    billed = False
+    """A model had begun to reply."""
+
     def __init__(
         self,
         problem: str,
@@ -166,7 +169,7 @@ class Retries:
         failures: list[Failure] = []
         answers_before = 0
         while True:
-            started = None
+            started, billed = None, False
             await self._limiter.acquire(first=bool(failures))
             try:
                 await self._wait_for_start()
@@ -176,6 +179,7 @@ class Retries:
                 try:
                     value = await attempt()
                 except RetryableError as fault:
+                    billed = fault.billed
                     wait = self._after_fault(fault, failures, time.perf_counter() - started)
                 except TimeoutError:
                     wait = self._after_timeout(failures, self._answers > answers_before)
@@ -184,15 +188,17 @@ class Retries:
                     self._open_circuit(denial, DENIED_SECONDS)
                     raise denial from None
                 except CallFailed as error:
+                    billed = error.billed
                     self._answered()
                     raise type(error)(self._message(error)) from None
                 else:
                     self._answered()
                     self._limiter.succeeded()
                     return Outcome(value, (time.perf_counter() - started) * 1000, tuple(failures))
+                billed = False  # The attempt is among the failures now.
                 self._check_circuit()
             except CallError as error:
-                error.failures = tuple(failures)
+                error.failures, error.billed = tuple(failures), billed
                 error.duration_ms = started and (time.perf_counter() - started) * 1000
                 raise
             finally:
@@ -234,7 +240,9 @@ class Retries:
             self._given_up_in_a_row += 1
             tried = f" (tried {len(failures) + 1} times)" if failures else ""
             raise Unavailable(problem + tried) from None
-        failures.append(Failure(kind="unavailable", message=problem, recovered=True))
+        failures.append(
+            Failure(kind="unavailable", message=problem, recovered=True, billed=fault.billed)
+        )
         return wait
 
     def _after_timeout(self, failures: list[Failure], others_were_answered: bool) -> float:

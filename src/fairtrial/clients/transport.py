@@ -71,10 +71,13 @@ class Transport:
         payload = None if body is None else to_json(body).encode()
         fixed = {**self._headers, **headers} if headers else self._headers
         connections = self._connections
+        idle_ms = 0.0
 
         async def attempt() -> T:
+            nonlocal idle_ms
             sent = {**fixed, **await self._authorize()} if self._authorize else fixed
             response = await connections.send(method, url, sent, payload, timed)
+            idle_ms = response.idle_ms
             if not 200 <= response.status < 300:
                 raise _with_path(self._diagnose(response), response, url)
             try:
@@ -82,7 +85,9 @@ class Transport:
             except (ValueError, LookupError, TypeError, AttributeError):
                 raise RetryableError(f"the reply cannot be read: {response.excerpt()}") from None
 
-        return await self._retries.run(attempt)
+        outcome = await self._retries.run(attempt)
+        outcome.duration_ms -= idle_ms
+        return outcome
 
     async def aclose(self) -> None:
         """Close the connections. A later request opens new ones."""

@@ -37,6 +37,8 @@ class CallError(FairtrialError):
     """The attempts before the last."""
     duration_ms: float | None = None
     """The last attempt's own time, where that is known."""
+    billed: bool = False
+    """The last attempt's reply broke off, and may be billed."""
 
 
 class CallFailed(CallError):

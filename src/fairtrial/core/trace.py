@@ -21,6 +21,7 @@ Flag = Literal[
     "limit_not_enforced",
     "no_calls_seen",
     "calls_not_placed",
+    "retriever_not_called",
 ]
 
 
@@ -119,6 +120,8 @@ class Failure(Frozen):
     """True for an event that could not be read, so that the trace may lack a step."""
     rejected: bool = Field(False, exclude=True)
     """A server rejected the request with HTTP 400 or 422. Only the live run knows this."""
+    billed: bool = Field(False, exclude=True)
+    """A model's reply broke off, and may be billed. Only the live run knows this."""
 
 
 class Note(Frozen):

@@ -14,7 +14,7 @@ from fairtrial.metrics.definition import EvalContext, ScoreSink
 from fairtrial.metrics.judging.calls import (
     looking_up,
     record_call,
-    record_timed_out_attempts,
+    record_unfinished_attempts,
     single_flight,
 )
 
@@ -71,7 +71,7 @@ async def _fetch(ctx: EvalContext, texts: tuple[str, ...], sink: ScoreSink) -> d
     try:
         result = await call(ctx.embedder.embed, list(texts))
     except CallError as error:
-        await record_timed_out_attempts(sink, ctx.cache, error)
+        await record_unfinished_attempts(sink, ctx.cache, error)
         raise
     usage = getattr(result, "usage", None)
     to_cache: dict[str, str] = {}

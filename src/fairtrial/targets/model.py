@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fairtrial.clients.chat import ChatMessage, ChatModel, Reply, Request, Tool, ToolRequest
+from fairtrial.clients.middleware import unfinished_attempts
 from fairtrial.clients.models import ModelClient
 from fairtrial.core.case import Case
 from fairtrial.core.errors import (
@@ -160,13 +161,12 @@ class AgentTurn:
             # The provider may bill for work we never saw.
             if isinstance(error, CallTimedOut):
                 trace.model_call(duration_ms=spent_ms, **step)
-            elif any(failure.kind == "timeout" for failure in error.failures):
+            elif unfinished_attempts(error):
                 trace.model_call(**step)
             raise
         conversation.note_retries(reply.failures)
-        for failure in reply.failures:
-            if failure.kind == "timeout":
-                trace.model_call(**step)
+        for _ in unfinished_attempts(reply):
+            trace.model_call(**step)
         if reply.first_token_ms is not None:
             step["first_token_ms"] = reply.first_token_ms
             trace.note_first_token(conversation.spent_ms, reply.first_token_ms)

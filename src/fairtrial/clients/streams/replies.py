@@ -3,8 +3,9 @@
 from fairtrial.clients.faults import Response, fault_inside
 from fairtrial.clients.providers import Endpoint
 from fairtrial.clients.retries import RetryableError
-from fairtrial.clients.streams.stream import join_stream
+from fairtrial.clients.streams.stream import Joined, join_stream
 from fairtrial.clients.wire.format import ParsedReply, Post, WireFormat
+from fairtrial.core.errors import CallError
 
 
 def ask_for_stream(endpoint: Endpoint, post: Post, *, asks_usage: bool) -> str:
@@ -24,15 +25,22 @@ def read_stream(wire: WireFormat, response: Response) -> ParsedReply:
         return wire.read(response.json())
     joined = join_stream(response.body, response.arrivals)
     if joined.error:
-        raise fault_inside(joined.error)
+        raise _broken(fault_inside(joined.error), joined)
     if not joined.closed:
         why = f" ({response.broke_off})" if response.broke_off else ""
         if joined.events or not response.body:
-            raise RetryableError(f"the stream ended before the reply did{why}")
+            raise _broken(RetryableError(f"the stream ended before the reply did{why}"), joined)
         raise ValueError("the body holds no event")
     parsed = wire.read(joined.body)
     parsed.first_token_ms = joined.first_token_ms
     return parsed
+
+
+def _broken(fault: Exception, joined: Joined) -> Exception:
+    """Return the error of a stream, marked as billed if the model had begun to reply."""
+    if isinstance(fault, RetryableError | CallError):
+        fault.billed = joined.shape is not None
+    return fault
 
 
 def _is_whole_reply(response: Response) -> bool:

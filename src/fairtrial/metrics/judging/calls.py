@@ -17,7 +17,7 @@ from fairtrial.clients.judges import (
     members_of,
     takes_schema,
 )
-from fairtrial.clients.middleware import timed_out_attempts
+from fairtrial.clients.middleware import unfinished_attempts
 from fairtrial.core.concurrency import call, cancel_all
 from fairtrial.core.errors import (
     AccessDenied,
@@ -99,7 +99,7 @@ async def _call_with_retry(
         try:
             reply = await _send(judge, request)
         except Exception as error:
-            await record_timed_out_attempts(sink, ctx.cache, error)
+            await record_unfinished_attempts(sink, ctx.cache, error)
             if isinstance(error, AccessDenied | InputError | JudgeError):
                 raise
             raise _as_judge_error(error, question.request) from error
@@ -115,7 +115,7 @@ async def _call_with_retry(
             problem = str(error)
         finally:
             await record_call(sink, ctx.cache, to_cache, reply.usage)
-            await record_timed_out_attempts(sink, ctx.cache, reply)
+            await record_unfinished_attempts(sink, ctx.cache, reply)
         request = _retry_request(ctx, question.request, problem)
     raise JudgeError(f"the judge's reply cannot be used, even after a retry: {problem}", reply.text)
 
@@ -216,9 +216,9 @@ async def record_call(
         raise
 
 
-async def record_timed_out_attempts(
+async def record_unfinished_attempts(
     sink: ScoreSink, cache: ReplyCache | None, outcome: object
 ) -> None:
     """Record a call of unknown cost for each timeout behind a call's reply or error."""
-    for usage in timed_out_attempts(outcome):
+    for usage in unfinished_attempts(outcome):
         await record_call(sink, cache, {}, usage)
