@@ -63,7 +63,32 @@ async def test_openai_agents_result_gives_its_final_output(provider, how):
     async with client:
         trace = await played({"function": answer}, ASKED)
 
-    assert (trace.status, trace.answer) == (("failed", None) if how == "unread" else ("ok", "Lyon"))
+    assert (trace.status, trace.answer) == ("ok", "Lyon")
+    assert len(trace.model_calls) == 1
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize("api", ["chat", "chat helper", "responses", "messages", "messages helper"])
+async def test_a_stream_that_is_returned_unread_is_joined_and_timed(provider, api, is_async):
+    import anthropic
+
+    vendor, name = (anthropic, "Anthropic") if "messages" in api else (openai, "OpenAI")
+    make = getattr(vendor, f"Async{name}" if is_async else name)
+    client = make(base_url=provider.root, api_key="k")
+    chat = {"model": "m", "messages": [{"role": "user", "content": ASKED}], "max_tokens": 9}
+    start = {
+        "chat": lambda: client.chat.completions.create(**chat, stream=True),
+        "chat helper": lambda: client.chat.completions.stream(**chat),
+        "responses": lambda: client.responses.create(model="m", input=ASKED, stream=True),
+        "messages": lambda: client.messages.create(**chat, stream=True),
+        "messages helper": lambda: client.messages.stream(**chat),
+    }[api]
+    provider.script("It is Lyon")
+    trace = await played({"function": lambda _: start()}, ASKED)
+    await client.close() if is_async else client.close()
+
+    assert (trace.status, trace.answer, len(trace.model_calls)) == ("ok", "It is Lyon", 1)
+    assert 0 < trace.first_token_ms <= trace.duration_ms
 
 
 @pytest.mark.slow

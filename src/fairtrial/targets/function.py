@@ -47,6 +47,8 @@ _LIBRARY_PATHS = (
 # The default `repr`, which is all that is left of an object such as an SDK's stream.
 _UNREADABLE = re.compile(r"<(\S+) object at 0x[0-9a-fA-F]+>")
 
+_STREAMING_PACKAGES = ("openai", "anthropic", "agents", "google", "ollama", "langchain_core")
+
 ToPlain = Callable[[Any], Any]
 
 
@@ -167,7 +169,7 @@ class _Call:
         self._seconds = lambda: perf_counter() - started
         try:
             with self._while_running:
-                result = self._call()
+                result = _unread_as_generator(self._call())
                 if inspect.isgenerator(result):
                     result = _joined(list(map(self._timed, result)))
             return result, None
@@ -179,7 +181,7 @@ class _Call:
 
     def _timed(self, chunk: Any) -> Any:
         """Return a generator's chunk, noting the time if it is the first with any text."""
-        if self.first_token_ms is None and isinstance(chunk, str) and chunk:
+        if self.first_token_ms is None and _has_text(chunk):
             self.first_token_ms = self._seconds() * 1000
         return chunk
 
@@ -189,14 +191,39 @@ async def _awaited(result: Any, timed: Callable[[Any], Any]) -> Any:
         result = await result
     if type(result) is str:
         return result
+    result = _unread_as_generator(result)
     if inspect.isasyncgen(result):
         return _joined([timed(chunk) async for chunk in result])
     return _joined(list(map(timed, result))) if inspect.isgenerator(result) else result
 
 
+def _is_an_sdks(value: Any) -> bool:
+    return type(value).__module__.partition(".")[0] in _STREAMING_PACKAGES
+
+
+def _unread_as_generator(result: Any) -> Any:
+    if type(result) is str or not _is_an_sdks(result):
+        return result
+    from fairtrial.targets.sdk_streams import as_generator
+
+    return as_generator(result)
+
+
+def _has_text(chunk: Any) -> bool:
+    if isinstance(chunk, str) or not _is_an_sdks(chunk):
+        return isinstance(chunk, str) and bool(chunk)
+    from fairtrial.targets.sdk_streams import has_text
+
+    return has_text(chunk)
+
+
 def _joined(chunks: list[Any]) -> Any:
     """Join a stream of text into one text. Any other stream stays a list."""
-    return "".join(chunks) if all(isinstance(chunk, str) for chunk in chunks) else chunks
+    if all(isinstance(chunk, str) for chunk in chunks):
+        return "".join(chunks)
+    from fairtrial.targets.sdk_streams import Whole
+
+    return chunks[-1].reply if isinstance(chunks[-1], Whole) else chunks
 
 
 def _error_location(error: BaseException) -> str:

@@ -34,7 +34,7 @@ def record_result(conversation: Conversation, result: Any) -> None:
         return
     asked = last_said(conversation.input)
     if isinstance(result, list):
-        result = _last_reply(result, asked) or _joined_chunks(result) or result
+        result = _last_reply(result, asked) or joined_chunks(result) or result
     if not isinstance(result, dict):
         conversation.output = {"answer": result}
     else:
@@ -149,7 +149,7 @@ def _last_reply(messages: list[Any], asked: Any) -> dict[str, Any] | None:
     return reply | {"tool_calls": turn} if turn and _may_hold_calls(turn) else reply
 
 
-def _joined_chunks(chunks: list[Any]) -> dict[str, Any] | None:
+def joined_chunks(chunks: list[Any]) -> dict[str, Any] | None:
     """Return the text of a stream that a generator passed on as the SDK's own chunks."""
     pieces = []
     for chunk in chunks:
