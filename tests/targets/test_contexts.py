@@ -150,6 +150,8 @@ def test_several_calls_add_up_and_no_call_retrieved_nothing(project):
         [],
     ]
     assert result.metrics["retrieval.mrr"].value == (1 / 2 + 0) / 2
+    flags = [[note.flag for note in trial.trace.notes] for trial in result.trials()]
+    assert flags[1:3] == [[], ["retriever_not_called"]]
 
 
 def test_a_call_that_belongs_to_no_trial_gives_no_score_of_zero(project):

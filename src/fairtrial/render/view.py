@@ -18,6 +18,8 @@ _FLAG_WORDS = {
     "call_limit": "met the limit on calls",
     "limit_not_enforced": "with a limit that could not be enforced",
     "no_calls_seen": "with no model call seen",
+    "calls_not_placed": "with model calls that could not be placed",
+    "retriever_not_called": "with no call to the retriever",
 }
 
 Banner = Literal["pass", "fail", "inconclusive", "done"]

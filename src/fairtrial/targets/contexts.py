@@ -21,11 +21,17 @@ from typing import Any, cast
 from fairtrial.capture.patches import THREADS, follow
 from fairtrial.core.errors import InputError, describe
 from fairtrial.core.jsontext import fingerprint, plain, to_json
+from fairtrial.core.trace import Note
 from fairtrial.core.usercode import code_fingerprint, file_of, load_object
 from fairtrial.targets.conversation import Conversation
 from fairtrial.targets.documents import Document, documents_in, keys_for_metrics
 
 _LONGEST_ARGUMENT = 2000
+_NOT_CALLED = Note(
+    flag="retriever_not_called",
+    message="the function that `contexts` names was not called, so there are no contexts. "
+    "If the app did search, name the function that it calls",
+)
 _RELAY = "the relay"
 # The relay has the same kind as the function, since frameworks ask a function which kind it is.
 _RELAY_SOURCES = {
@@ -91,9 +97,18 @@ class Retriever:
                     # A call that belongs to no trial may have been this one's.
                     if retrievals or relay.strays == strays:
                         conversation.output = conversation.output | _output_of(list(retrievals))
+                _note_if_never_called(conversation)
         finally:
             trial.is_over = True
             _TRIAL.reset(token)
+
+
+def _note_if_never_called(conversation: Conversation) -> None:
+    """Flag a trial for as long as none of its turns has called the retriever."""
+    outputs = (*conversation.earlier_outputs, conversation.output)
+    notes = [note for note in conversation.trace.notes if note != _NOT_CALLED]
+    is_called = any(output.get("retrievals") != [] for output in outputs)
+    conversation.trace.notes = notes if is_called else [*notes, _NOT_CALLED]
 
 
 def _output_of(retrievals: list[_Retrieval]) -> dict[str, Any]:
