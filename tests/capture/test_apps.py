@@ -22,7 +22,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from fairtrial import evaluate, load_run, metric, record, record_tool
 from fairtrial.capture import exchanges
 from fairtrial.capture.patches import listen_to_otel
-from tests.support.cli import finished, spawn, write
+from tests.support.cli import fairtrial, finished, spawn, write
 from tests.support.orders import KEY, counted
 from tests.support.provider import BAD_STREAMS, Fault, Raw
 from tests.support.provider_fixtures import provider  # noqa: F401
@@ -101,6 +101,18 @@ def test_an_apps_own_prompts_are_kept_apart_from_what_the_user_said_and_heard(mo
     assert trace.usage.cost_usd == pytest.approx((2 * 0.02 + 6 * 0.15 + 4 * 0.6) / 1e6)
 
 
+def test_showing_a_case_shows_the_captured_prompts(model):
+    def answer(question):
+        return model.ask(
+            [{"role": "system", "content": "Be terse."}, {"role": "user", "content": "1 + 1"}]
+        )
+
+    case = trial_of(answer).case.id
+    shown = fairtrial("show", "--case", case).out
+    assert "Be terse." in shown
+    assert "[app] 1 + 1" in shown
+
+
 def test_a_scenario_shows_each_message_once(model):
     def answer(history):
         return model.ask([{"role": "system", "content": "Add."}, *history])
@@ -170,6 +182,19 @@ def in_a_worker_thread(ask, stack, jobs=None):
     return answer
 
 
+def in_a_futures_callback(ask, stack):
+    pool = ThreadPoolExecutor(3)
+    stack.append(pool.shutdown)
+
+    def answer(question):
+        is_added, reply = threading.Event(), Future()
+        pool.submit(is_added.wait).add_done_callback(lambda _: reply.set_result(ask(question)))
+        is_added.set()
+        return reply.result()
+
+    return answer
+
+
 def in_a_task_that_the_first_trial_starts(ask, stack):
     jobs, tasks = asyncio.Queue(), []
 
@@ -213,7 +238,7 @@ def stack():
     [
         *(in_a_thread, in_a_shared_pool, in_multiprocessings_pool, in_the_loops_executor),
         *(blocking_the_loop, in_a_worker_thread, in_a_task_that_the_first_trial_starts),
-        with_clients_from_a_queue,
+        *(with_clients_from_a_queue, in_a_futures_callback),
     ],
 )
 def test_work_that_an_app_hands_over_stays_its_trials(model, stack, way):
@@ -228,6 +253,75 @@ def test_a_call_that_cannot_be_placed_leaves_the_usage_unknown(model, stack):
     trace = trace_of(lambda question: hidden(model.ask(question)))
     assert (trace.answer, tokens_of(trace)) == ("one two", (None, None))
     assert [note.flag for note in trace.notes] == ["calls_not_placed"]
+
+
+class Job:
+    def __init__(self, question):
+        self.question, self.reply = question, Future()
+
+
+def tokens_with_a_lazy_worker(model, jobs, pack, batch=1):
+    """Return four trials' input tokens. One starts the worker, and all wait for each other."""
+    together, starting = threading.Barrier(4), threading.Lock()
+
+    def serve():
+        for _ in range(4 // batch):
+            taken = [jobs.get() for _ in range(batch)]
+            taken = [each() if callable(each) else each for each in taken]
+            said = model.ask(" ".join(job.question for job in taken))
+            for job in taken:
+                job.reply.set_result(said)
+
+    def answer(question):
+        together.wait(30)
+        if starting.acquire(blocking=False):
+            threading.Thread(target=serve, daemon=True).start()
+        jobs.put(pack(job := Job(question)))
+        said = job.reply.result(30)
+        together.wait(30)
+        return said
+
+    run = evaluate(["a", "a b", "a b c", "a b c d"], answer, ["tokens"], concurrency=4)
+    assert {trial.trace.status for trial in run.trials()} == {"ok"}
+    return {trial.case.input: trial.trace.usage.input_tokens for trial in run.trials()}
+
+
+def test_a_job_of_the_apps_own_class_stays_its_trials(model):
+    found = tokens_with_a_lazy_worker(model, queue.Queue(), lambda job: job)
+    assert found == {"a": 1, "a b": 2, "a b c": 3, "a b c d": 4}
+
+
+@pytest.mark.parametrize(
+    ("kind", "pack", "batch"),
+    [
+        (queue.SimpleQueue, lambda job: job, 1),
+        (queue.Queue, lambda job: lambda: job, 1),
+        (queue.Queue, lambda job: job, 4),
+    ],
+    ids=["a simple queue", "jobs that are functions", "one call for a batch"],
+)
+def test_a_worker_that_a_trial_starts_gives_it_no_other_trials_calls(model, kind, pack, batch):
+    assert set(tokens_with_a_lazy_worker(model, kind(), pack, batch).values()) == {None}
+
+
+@pytest.mark.filterwarnings(
+    "ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning"
+)
+def test_an_async_client_serves_trials_that_each_run_their_own_loop(model):
+    plain = httpx2.AsyncClient(verify=False)
+    client = openai.AsyncOpenAI(
+        base_url=model.server.url, api_key=KEY, max_retries=0, http_client=plain
+    )
+
+    def answer(question):
+        return asyncio.run(client.responses.create(model="m", input=question)).output_text
+
+    questions = [" ".join(["word"] * count) for count in range(1, 17)]
+    run = evaluate(questions, answer, ["tokens"], concurrency=4)
+    found = {each.trace.answer: each.trace.usage.input_tokens for each in run.trials()}
+    plain._transport = None  # The sockets of loops that have ended can only be collected.
+    gc.collect()
+    assert found == {text: len(text.split()) for text in questions}
 
 
 # Libraries and replies

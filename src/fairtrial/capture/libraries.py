@@ -12,8 +12,10 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
+from fairtrial.capture.loops import transport_per_loop
 from fairtrial.capture.routes import model_api
 from fairtrial.capture.scope import OPEN_TRIALS, SCOPE, Scope
+from fairtrial.capture.workers import may_serve_others
 from fairtrial.clients.middleware import current_meter
 from fairtrial.core.errors import CallFailed, FairtrialError
 from fairtrial.core.score import SCORING
@@ -47,6 +49,8 @@ def patch_library(patches: "Patches", module: ModuleType) -> None:
             name = "_send_single_request"
             patches.wrap(module.Client, name, functools.partial(_watch, *seen))
             patches.wrap(module.AsyncClient, name, functools.partial(_watch_async, *seen))
+            per_loop = functools.partial(transport_per_loop, module.AsyncHTTPTransport)
+            patches.wrap(module.AsyncClient, "_transport_for_url", per_loop)
     except AttributeError:  # Another thread is still importing it, or it is a test's stand-in.
         logging.getLogger("fairtrial").warning("Calls through %s are not seen.", module.__name__)
 
@@ -117,21 +121,25 @@ def _begin(
     if not api:
         return None
     trial = None if scope is _UNKNOWN else scope.trial
-    if scope is _UNKNOWN or (trial and not trial.is_open and not trial.is_abandoned):
+    is_shared = trial is not None and may_serve_others(trial)
+    if scope is _UNKNOWN or is_shared or (trial and not (trial.is_open or trial.is_abandoned)):
         # Perhaps a worker that serves all trials, by a way that cannot be followed.
         for each in OPEN_TRIALS.copy():
             each.has_strays = True
         if scope is _UNKNOWN:
             return None
-    if trial and trial.is_abandoned:
+    if trial and trial.is_abandoned and not is_shared:
         # An ordinary error comes first, which a worker that serves other trials too will survive.
         trial.refused += 1
         raise TrialOver if trial.refused > _MOST_REFUSALS else CallFailed("its trial has ended")
 
     exchange = _exchange_class()(api, url, body, trial.price if trial else None)
     exchange.hide_keys(headers)
-    exchange.admit(current_meter(), trial.limits if trial and trial.is_open else None)
-    scope.add(exchange, is_http=True)
+    exchange.admit(
+        current_meter(), trial.limits if trial and trial.is_open and not is_shared else None
+    )
+    if not is_shared:
+        scope.add(exchange, is_http=True)
     return exchange
 
 

@@ -20,7 +20,7 @@ from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
-from fairtrial.capture.scope import SCOPE
+from fairtrial.capture.scope import SCOPE, Capture, Scope
 from fairtrial.clients.middleware import WATCHERS, Call, R
 from fairtrial.core.score import SCORING
 
@@ -136,6 +136,12 @@ _OWNERS = "_fairtrial_owners"
 Owner = list[tuple[ContextVar[Any], Any]]
 """The values of the followed variables, which say whose work something is."""
 
+TAKEN: ContextVar[tuple[int, tuple[tuple[Capture | None, Any], ...]]] = ContextVar(
+    "fairtrial_taken", default=(0, ())
+)
+"""A worker, with its last item from a queue and its unanswered jobs, each with its trial."""
+_MOST_TAKEN = 32
+
 
 def follow(variable: ContextVar[Any], default: Any = None) -> None:
     """Have a context variable reach the app's threads, pools and queues while `THREADS` is held.
@@ -196,15 +202,37 @@ def _submit(submit: Any) -> Callable[..., Any]:
             args = (_carried(args[0]), *args[1:])
         elif is_threads and "func" in kwargs:
             kwargs["func"] = _carried(kwargs["func"])
+        if type(pool).__name__ == "ThreadPool" and kwargs.get("callback"):
+            kwargs["callback"] = _carried(kwargs["callback"])
         return submit(pool, *args, **kwargs)
 
     return patched
 
 
+def _add_done_callback(add: Any) -> Callable[..., Any]:
+    """A callback runs in the pool's thread after the job, when that thread is no trial's."""
+
+    def patched(future: Any, fn: Any) -> Any:
+        # The callbacks of asyncio only wake a loop, whose tasks know their trial.
+        is_loops = getattr(fn, "__module__", None) == "asyncio.futures"
+        return add(future, fn if is_loops or SCOPE.get(None) is None else _carried(fn))
+
+    return patched
+
+
+def running_worker() -> int:
+    """Return a number for the running task or, if there is none, for the thread."""
+    task = asyncio.current_task() if asyncio._get_running_loop() else None
+    return id(task) if task else threading.get_ident()
+
+
 def _put(put: Any) -> Callable[..., Any]:
     def patched(jobs: Any, item: Any) -> Any:
         if SCOPE.get(None) is not None or _OWNERS in vars(jobs):
-            vars(jobs).setdefault(_OWNERS, {}).setdefault(id(item), []).append(_owner())
+            # What is put back, such as a pooled client, is nobody's work.
+            is_back = any(item is each for _, each in TAKEN.get()[1]) and not _ways_back(item)
+            owner = [] if is_back else _owner()
+            vars(jobs).setdefault(_OWNERS, {}).setdefault(id(item), []).append(owner)
         return put(jobs, item)
 
     return patched
@@ -213,26 +241,50 @@ def _put(put: Any) -> Callable[..., Any]:
 def _get(get: Any) -> Callable[..., Any]:
     def patched(jobs: Any) -> Any:
         item = get(jobs)
-        owners = vars(jobs).get(_OWNERS)
+        owners, owner = vars(jobs).get(_OWNERS), []
         if owners and (waiting := owners.get(id(item))):
             owner = waiting.pop(0)
             if not waiting:
                 del owners[id(item)]
-            if _is_job(item):
+            if _ways_back(item):
                 _adopt(owner)
+        if owners is not None or SCOPE.get(None) is not None:
+            _note_taken(owner[0][1] if owner else None, item)
         return item
 
     return patched
 
 
-def _is_job(item: Any) -> bool:
-    """Tell a job, which holds a way to send its result back, from a pooled client or a result."""
+def _note_taken(scope: Scope | None, item: Any) -> None:
+    worker, (before, taken) = running_worker(), TAKEN.get()
+    waiting = [
+        (trial, job)
+        for trial, job in (taken if before == worker else ())
+        if trial and trial.is_open and _signals(job) and not is_answered(job)
+    ]
+    TAKEN.set((worker, (*waiting[-_MOST_TAKEN:], (scope.trial if scope else None, item))))
+
+
+def is_answered(job: Any) -> bool:
+    """Return whether a job's future is done, or its event is set."""
+    return any(each.done() if hasattr(each, "done") else each.is_set() for each in _signals(job))
+
+
+def _signals(job: Any) -> list[Any]:
+    return [each for each in _ways_back(job) if not hasattr(each, "put_nowait")]
+
+
+def _ways_back(item: Any) -> list[Any]:
+    """Return the ways to send a result back, which tell a job from a pooled client or a result."""
     parts: Any = ()
     if isinstance(item, tuple | list | dict):
         parts = item.values() if isinstance(item, dict) else item
     elif dataclasses.is_dataclass(item):
         parts = (getattr(item, field.name, None) for field in dataclasses.fields(item))
-    return any(isinstance(part, _WAYS_BACK) for part in itertools.islice(parts, 20))
+    else:  # A client may hold an event or a queue of its own, but hardly a future.
+        held = list(getattr(item, "__dict__", {}).values())
+        parts = (each for each in held if isinstance(each, Future | asyncio.Future))
+    return [part for part in itertools.islice(parts, 20) if isinstance(part, _WAYS_BACK)]
 
 
 _WAYS_BACK = (
@@ -244,6 +296,7 @@ _WAYS_BACK = (
 def _patch_threads(patches: Patches) -> None:
     patches.wrap(threading.Thread, "start", _start)
     patches.wrap(ThreadPoolExecutor, "submit", _submit)
+    patches.wrap(Future, "add_done_callback", _add_done_callback)
     for kind in (queue.Queue, queue.PriorityQueue, asyncio.Queue, asyncio.PriorityQueue):
         patches.wrap(kind, "_put", _put)
         patches.wrap(kind, "_get", _get)

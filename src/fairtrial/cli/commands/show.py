@@ -10,6 +10,7 @@ from fairtrial.cli import flags
 from fairtrial.cli.outputs import refuse_to_overwrite_stored, write_report
 from fairtrial.cli.session import Presenter
 from fairtrial.core.errors import InputError, did_you_mean
+from fairtrial.core.trace import Trace
 from fairtrial.logs.jsonl import write_json_list
 from fairtrial.render.run import header, summary
 from fairtrial.render.trials import failed_cases, transcript_card, trial_card
@@ -56,10 +57,16 @@ def command(
         else:
             whole = ((trial, trial_card(trial, report.scales, whole=True)) for trial in trials)
             for trial, card in failed_cases(stored, trials) if case is None else whole:
-                if transcript:
+                if transcript or (case is not None and _has_inner_steps(trial.trace)):
                     presenter.show([transcript_card(trial)])
                 presenter.show([card])
             if case is None:
                 presenter.show(*summary(stored, report, failures=0))
         for path in outputs:
             write_report(path, stored, report)
+
+
+def _has_inner_steps(trace: Trace) -> bool:
+    """Return whether the trial holds prompts or tool calls that its input and answer leave out."""
+    is_prompted = any(said.role == "system" or said.agent for said in trace.messages)
+    return is_prompted or bool(trace.tool_calls)
