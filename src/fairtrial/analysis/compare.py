@@ -160,6 +160,11 @@ class Comparison(Frozen):
     scale: Scale = Field(exclude=True)
 
     @property
+    def is_recall(self) -> bool:
+        """Return whether this compares the recall of one class of `classification`."""
+        return bool(self.part_of) and self.metric.startswith(f"{self.part_of}.recall.")
+
+    @property
     def interval_finding(self) -> Finding:
         """Return the finding that the interval alone would give."""
         return finding_of(self.low, self.high, self.scale)
@@ -393,7 +398,7 @@ def _is_amount(scale: Scale) -> bool:
 
 def _family(each: Comparison) -> str:
     """Return the tests that a comparison is adjusted among. Many classes must not dilute others."""
-    if each.part_of and each.metric.startswith(f"{each.part_of}.recall."):
+    if each.is_recall:
         return "recalls"
     return "amounts" if _is_amount(each.scale) else "quality"
 

@@ -5,6 +5,7 @@ import re
 import unicodedata
 from typing import Any
 
+from fairtrial.core.case import Case
 from fairtrial.core.jsontext import as_text
 
 MACRO_F1 = "macro_f1"
@@ -24,6 +25,16 @@ def class_key(label: Any) -> str:
     if isinstance(label, list | tuple) and len(label) <= 1:
         label = label[0] if label else None
     return "" if label is None else _key_of_text(as_text(label))
+
+
+def class_of(case: Case, metric: str) -> str:
+    """Return the key of the class that a metric expects of a case, or of the metric's turn."""
+    for number, turn in enumerate(case.turns, start=1):
+        options = (own for each in turn.metrics if isinstance(each, dict) for own in each.values())
+        names = (str(own.get("as")) for own in options if isinstance(own, dict))
+        if metric.startswith(f"turn{number}.") or metric in names:
+            return class_key(case.at_turn(number).reference)
+    return class_key(case.at_turn(None).reference)
 
 
 @functools.lru_cache(maxsize=4096)

@@ -43,6 +43,7 @@ if TYPE_CHECKING:
 
 WORSENED_SHOWN = 3
 _FLAKY_SHOWN = 5
+_RECALLS_SHOWN = 8
 _LEFT_OUT = UNMATCHED | {
     "unscored": "with no score on one side or both",
     "not_applicable": "not applicable on one side or both",
@@ -80,15 +81,26 @@ def comparison_sections(comparisons: Sequence[Comparison]) -> Iterator[Section]:
     tables: dict[tuple[str, ...], list[Comparison]] = {}
     for each in comparisons:
         tables.setdefault((each.variant, each.baseline, *(each.slice or ())), []).append(each)
-    for (variant, baseline, *keys), rows in tables.items():
+    for (variant, baseline, *keys), every_row in tables.items():
         title = f"{side_name(variant)} against {baseline}" + "".join(f", by {key}" for key in keys)
         blocks: list[Block] = [Line(title, "strong")]
+        rows, hidden = _fewer_recalls(every_row)
         if paired := [each for each in rows if each.pairs]:
             blocks.append(_table(paired, keys))
+        if hidden:
+            blocks.append(Line(f"--json has the recalls of {hidden:,} more classes.", "quiet"))
         blocks += [line for each in rows for line in remarks_on(each)]
         if any(each.approximate for each in paired):
             blocks.append(APPROXIMATE_NOTE)
         yield blocks
+
+
+def _fewer_recalls(rows: list[Comparison]) -> tuple[list[Comparison], int]:
+    """Keep the recalls that have a finding or moved most, and count the classes left out."""
+    unclear = [each for each in rows if each.is_recall and each.finding == "cannot_tell"]
+    unclear.sort(key=lambda each: -abs(each.difference or 0))
+    hidden = {each.metric for each in unclear[_RECALLS_SHOWN:]}
+    return [each for each in rows if each.metric not in hidden], len(hidden)
 
 
 def worsened_sections(

@@ -246,10 +246,10 @@ class _GateChecker:
             planned = [each for each in planned if gate.covers(self._staged.case(each[0]))]
         span = None
         if figure := figure_named(self.record.metrics, gate.metric or ""):
-            from fairtrial.core.classes import class_key
+            from fairtrial.core.classes import class_of
             from fairtrial.stats.classes import Confusion
 
-            keys = {at: class_key(self._staged.case(at).reference) for at, _ in planned}
+            keys = {at: class_of(self._staged.case(at), figure.metric) for at, _ in planned}
             keys = {at: key for at, key in keys.items() if key and figure.recall_of in (None, key)}
             planned = [each for each in planned if each[0] in keys]
             if keys and figure.recall_of is None:

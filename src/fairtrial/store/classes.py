@@ -2,12 +2,11 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from typing import Any
 
-from fairtrial.core.classes import class_key
+from fairtrial.core.classes import class_key, class_of
 from fairtrial.core.jsontext import from_json, to_json
 from fairtrial.store.stored_run import StoredRun
-from fairtrial.store.tallies import WITH_SCORE, CaseTally, Positions, tally_cases
+from fairtrial.store.tallies import WITH_SCORE, CaseTally, Positions, cases_of, tally_cases
 
 
 def classified_cases(
@@ -17,7 +16,7 @@ def classified_cases(
 
     The class comes from the case, since a trial that crashed or was never played records none.
     """
-    expected = {position: class_key(reference) for position, reference in _references(run)}
+    expected = {position: class_of(case, metric) for position, case in cases_of(run)}
     known = {*expected.values(), *map(class_key, run.record.metrics[metric].classes or ())} - {""}
     confused: dict[int, Counter[str]] = defaultdict(Counter)
     for position, answer in wrong_answers(run, variant, metric):
@@ -39,8 +38,3 @@ def wrong_answers(run: StoredRun, variant: str, metric: str) -> Iterator[tuple[i
     for position, body in rows:
         if parts := from_json(body).get("parts"):
             yield position, parts["answer"]
-
-
-def _references(run: StoredRun) -> Iterator[tuple[int, Any]]:
-    rows = run.db.execute("SELECT position, body FROM cases WHERE run = ?", (run.key,))
-    return ((position, from_json(body).get("reference")) for position, body in rows)

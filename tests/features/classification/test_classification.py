@@ -4,6 +4,7 @@ import csv
 import itertools
 import json
 import random
+import re
 import xml.etree.ElementTree as ElementTree
 from collections import Counter
 
@@ -159,6 +160,34 @@ def test_a_field_is_read_from_the_answer_and_never_from_the_case():
     run = evaluate(cases, saying(answers), [{"classification": {"field": "label"}}])
 
     assert classifier(run).confusion == {"a": {"a": 1}, "b": {"b": 1}}
+
+
+def test_each_turn_is_counted_by_its_own_reference():
+    turns = [{"say": "a", "reference": "a"}, {"say": "a", "reference": "b"}]
+
+    report = evaluate([{"turns": turns}], lambda _: "a", ["classification"]).report
+
+    first, last = (
+        report.classification[name].variants["default"].classes
+        for name in ("turn1.classification", "classification")
+    )
+    assert (first["a"].f1, last["b"].f1, list(last)) == (1, 0, ["b"])
+
+
+def test_a_class_whose_cases_are_left_out_is_named():
+    run = evaluate(cases_of(TICKETS), saying(TICKETS), ["classification"], limit=16)
+
+    assert "Not in macro F1: refund, Tech Support" in str(run)
+
+
+def test_an_answer_that_holds_a_secret_is_stored_without_it(project, monkeypatch, forget_secrets):
+    secret = "sk-Abc123Def456Ghi789Jkl012"
+    monkeypatch.setenv("ROUTER_API_KEY", secret)
+
+    run = evaluate(cases_of("ab"), saying([secret, "x" * 190 + secret]), ["classification"])
+
+    stored = b"".join(file.read_bytes() for file in project.rglob("*") if file.is_file())
+    assert secret[:10].lower() not in (stored.decode("latin-1") + str(run.to_dict())).lower()
 
 
 def test_a_crash_is_a_miss_and_an_outage_is_left_out():
@@ -318,6 +347,16 @@ def test_two_runs_are_compared_on_each_figure_even_after_a_class_is_added(projec
         for row in range(len(compared.comparisons)):
             page = Client(address).get("/compare", baseline=old.id, variant=new.id, row=row)
             assert (page.status, MACRO in page.text) == (200, True)
+
+
+def test_many_classes_are_drawn_by_their_confusions_and_their_largest_moves():
+    references = [f"k{n}" for n in range(12)]
+
+    text = str(two(references, references, [*references[:-1], "k0"]))
+
+    assert re.search(r"^k11 +k0 +1$", text, re.MULTILINE)
+    assert "classification.recall.k11" in text
+    assert "the recalls of 4 more classes" in text
 
 
 def test_the_swap_test_is_near_the_count_over_every_swap():

@@ -75,12 +75,17 @@ def _confusion(own: Classifier) -> Iterator[Block]:
         yield Table(["reference", "answer", "trials"], rows[:_MOST_CONFUSIONS], numbers=("trials",))
 
 
+def _listed(names: list[str]) -> str:
+    more = f", and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
+    return ", ".join(one_line(name, 40) for name in names[:_MOST_NAMED]) + more
+
+
 def _remarks(own: Classifier) -> Iterator[Line]:
     missed = [name for name, each in own.classes.items() if each.recall and not each.recall.value]
     if missed:
-        names = ", ".join(one_line(name, 40) for name in missed[:_MOST_NAMED])
-        more = f", and {len(missed) - _MOST_NAMED:,} more" if len(missed) > _MOST_NAMED else ""
-        yield Line(names + more, "warning", "Never found:")
+        yield Line(_listed(missed), "warning", "Never found:")
+    if absent := [name for name, each in own.classes.items() if not each.cases]:
+        yield Line(f"{_listed(absent)}, with no scored case", "warning", "Not in macro F1:")
     if count := sum(own.no_class.values()):
         text = f"{count_of(count, 'trial')} named no class or gave no answer, which counts as wrong"
         strays = ", ".join(f'"{one_line(said, 40)}" ({n:,})' for said, n in own.strays.items())

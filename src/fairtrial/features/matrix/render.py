@@ -39,7 +39,7 @@ def _ranking(matrix: Matrix) -> Iterator[Block]:
         show, own = partial(figure, scale=matrix.scales[metric]), row.metrics[metric]
         return estimate_text(own, show) if metric == first else show(own.value)
 
-    header = ["rank", "variant", first, "against the first", "against its baseline", *others]
+    header = ["rank", "variant", first, "against the top", "against its baseline", *others]
     rows = [
         [
             str(row.rank or "–"),
@@ -92,7 +92,11 @@ def _effects(matrix: Matrix) -> Iterator[Block]:
     yield Line("The effect of each axis, case by case and with the other axes alike", "strong")
     header = ["axis", "change", "metric", "difference", "95% interval", "finding"]
     yield Table(header, rows, numbers=("difference",))
-    if any(effect.comparison.approximate for effect in matrix.effects):
+    compared = [effect.comparison for effect in matrix.effects]
+    if any(each.finding == "cannot_tell" != each.interval_finding for each in compared):
+        text = "A finding allows for all these rows, so an interval that excludes 0 is not enough."
+        yield Line(text, "quiet")
+    if any(each.approximate for each in compared):
         yield APPROXIMATE_NOTE
 
 
@@ -124,4 +128,4 @@ def _what_matters(matrix: Matrix) -> Iterator[str]:
             f"{figure(abs(each.difference or 0), each.scale)}."
         )
     elif effects:
-        yield "No axis has a clear effect on it."
+        yield f"No axis has a clear effect on {one_line(matrix.metric)}."
