@@ -9,14 +9,17 @@ from pathlib import Path
 import pytest
 
 from fairtrial import InputError, evaluate, load_run
+from fairtrial.features.monitor.status import status_of
 from fairtrial.store import transfer
 from fairtrial.store.archive import write_archive
 from fairtrial.store.explanations import save_explanation, stored_explanation
 from fairtrial.store.labels import Label, add_labels, labels_of
+from fairtrial.store.monitor import live_run
 from fairtrial.store.queues import open_queue, queues_of
 from fairtrial.store.record import QueueSettings
 from fairtrial.store.store import Store, run_lock
 from tests.support.cli import fairtrial, write
+from tests.support.following import CHECKS, Follower, chat
 from tests.support.labelled import answers, judged, run_of, stored, traces_of
 
 LAPTOP = "laptop/runs.db"
@@ -281,6 +284,19 @@ def test_copies_that_were_resumed_apart_share_only_the_labels_of_shared_traces(p
     assert "resumed apart" in carry()
     assert list(load_run(store=LAPTOP).trials()) == own
     assert values_in(LAPTOP, run_id) == {(0, "ana"): 1}
+
+
+def test_a_followed_run_keeps_its_status_and_does_not_take_over_the_monitor(project):
+    suite = "name: live\ntraces: app.jsonl\nmetrics: [checks.py:good]"
+    write(project, {"suite.yaml": suite, "checks.py": CHECKS, "app.jsonl": chat(1) + chat(2)})
+    with Follower() as follower:
+        follower.scored(2)
+        follower.stop()
+    carry()
+    with stored() as run, Store(LAPTOP) as store:
+        assert status_of(store.find()) == status_of(run)
+        assert live_run(store, "live") is None
+        assert_same_on_the_laptop(run.id)
 
 
 def changed(statement):

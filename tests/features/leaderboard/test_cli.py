@@ -169,7 +169,7 @@ def test_an_unreadable_judge_crowns_nobody(project, provider):
         (["--profile", "realtime"], 'Did you mean "real-time"'),
         (["--rubric", "gone.md"], "gone.md: there is no such"),
         (["--margin", "2"], "whole range"),
-        (["-o", "x.pdf"], ".json or .jsonl"),
+        (["-o", "x.pdf"], ".json, .md or .jsonl"),
         (["--judge-cli", "cat"], "Give one"),
     ],
 )
