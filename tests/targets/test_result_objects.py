@@ -92,7 +92,20 @@ async def test_a_stream_that_is_returned_unread_is_joined_and_timed(provider, ap
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("part", ["state", "v2", "messages", "last", "wrapped", "chunks"])
+@pytest.mark.parametrize(
+    "part",
+    [
+        "state",
+        "v2",
+        "messages",
+        "last",
+        "wrapped",
+        "chunks",
+        "stream values",
+        "stream updates",
+        "stream messages",
+    ],
+)
 async def test_a_langgraph_state_gives_its_last_reply(provider, part):
     from langchain_core.tools import tool
     from langchain_openai import ChatOpenAI
@@ -117,6 +130,8 @@ async def test_a_langgraph_state_gives_its_last_reply(provider, part):
         if part == "chunks":
             return model.stream(question)
         asked = {"messages": [("user", question)]}
+        if part.startswith("stream"):
+            return graph.compile().stream(asked, stream_mode=part.split()[1])
         if part == "v2":
             return graph.compile().invoke(asked, version="v2")
         state = graph.compile().invoke(asked)
@@ -132,6 +147,22 @@ async def test_a_langgraph_state_gives_its_last_reply(provider, part):
         assert [(call.name, call.result) for call in trace.tool_calls] == [
             ("atlas", "Paris is in the north")
         ]
+
+
+@pytest.mark.slow
+async def test_langchains_structured_output_with_its_raw_reply_gives_what_was_parsed(provider):
+    from langchain_openai import ChatOpenAI
+
+    provider.script({"name": "Lyon"})
+    model = ChatOpenAI(model="m", base_url=provider.url, api_key="k")
+    asking = model.with_structured_output(City, include_raw=True)
+    trace = await played({"function": lambda question: asking.invoke(question)}, ASKED)
+    assert trace.answer == {"name": "Lyon"}
+
+
+async def test_records_that_each_quote_the_question_stay_a_list():
+    rows = [{"query": ASKED, "city": "Lyon"}, {"query": ASKED, "city": "Nice"}]
+    assert (await returning(rows)).answer == rows
 
 
 @pytest.mark.slow

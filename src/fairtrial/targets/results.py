@@ -34,7 +34,8 @@ def record_result(conversation: Conversation, result: Any) -> None:
         return
     asked = last_said(conversation.input)
     if isinstance(result, list):
-        result = _last_reply(result, asked) or joined_chunks(result) or result
+        reply = _last_reply(result, asked) or joined_chunks(result)
+        result = reply or _end_of_graphs_stream(result, asked) or result
     if not isinstance(result, dict):
         conversation.output = {"answer": result}
     else:
@@ -85,6 +86,8 @@ def _reply_in(result: dict[str, Any]) -> dict[str, Any] | None:
             | {"type": "AIMessageChunk", "content": str(text)}
         ):
             blocks = [text]
+        case {"raw": {"type": "ai"} as message, "parsed": parsed, "parsing_error": _}:
+            return {"answer": _text_in(message) if parsed is None else parsed}  # LangChain's.
         case _:
             return None
     reply: dict[str, Any] = {"answer": _text_in(blocks)}
@@ -172,6 +175,32 @@ def joined_chunks(chunks: list[Any]) -> dict[str, Any] | None:
             case _:
                 return None
     return {"answer": "".join(filter(None, pieces))} if chunks else None
+
+
+def _end_of_graphs_stream(events: list[Any], asked: Any) -> dict[str, Any] | None:
+    """Return the result of a LangGraph stream, in its `messages`, `values` or `updates` mode."""
+    match events:
+        case [*_, [dict(), {"langgraph_step": last}]]:
+            said = [
+                each[0]
+                for each in events
+                if isinstance(each, list) and [type(part) for part in each] == [dict, dict]
+                if each[1].get("langgraph_step") == last
+            ]
+            return {"answer": "".join(_text_in(message.get("content")) for message in said)}
+        case [*_, dict(final)] if all(isinstance(each, dict) for each in events):
+            pass
+        case _:
+            return None
+    # A list of records may each quote the question too, but only a state starts as the input alone.
+    first = events[0]
+    is_input = all(_holds(value, asked) or not value for value in first.values())
+    if len(events) > 1 and is_input and _holds(first, asked) and first.keys() <= final.keys():
+        return final
+    updates = [each for event in events for each in event.values() if isinstance(each, dict)]
+    added = [each.get("messages") for each in updates]
+    messages = [one for each in added for one in (each if isinstance(each, list) else [each])]
+    return _last_reply([each for each in messages if isinstance(each, dict)], asked)
 
 
 def _may_hold_calls(blocks: list[Any]) -> bool:
