@@ -313,12 +313,19 @@ def test_an_async_client_serves_trials_that_each_run_their_own_loop(model):
         base_url=model.server.url, api_key=KEY, max_retries=0, http_client=plain
     )
 
+    sockets = []
+
     def answer(question):
-        return asyncio.run(client.responses.create(model="m", input=question)).output_text
+        raw = asyncio.run(client.responses.with_raw_response.create(model="m", input=question))
+        sockets.append(raw.http_response.extensions["network_stream"].get_extra_info("socket"))
+        return raw.parse().output_text
 
     questions = [" ".join(["word"] * count) for count in range(1, 17)]
     run = evaluate(questions, answer, ["tokens"], concurrency=4)
     found = {each.trace.answer: each.trace.usage.input_tokens for each in run.trials()}
+    # The first loop's is the client's own, and the last four's had no later loop to close them.
+    assert sum(each.fileno() != -1 for each in sockets) <= 5
+    sockets.clear()
     plain._transport = None  # The sockets of loops that have ended can only be collected.
     gc.collect()
     assert found == {text: len(text.split()) for text in questions}

@@ -10,6 +10,7 @@ import copy
 import threading
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from fairtrial.capture.scope import OPEN_TRIALS
@@ -43,9 +44,18 @@ def _for_loop(transport: Any, loop: _Loop) -> Any:
             return transport
         if loop not in copies:
             for ended in [each for each in copies if each.is_closed()]:
-                del copies[ended]  # Its sockets close as they are collected.
+                _close_sockets(copies.pop(ended))
             own = copy.copy(transport)
             own._pool = copy.copy(transport._pool)
             own._pool._connections, own._pool._requests = [], []
             copies[loop] = own
         return copies[loop]
+
+
+def _close_sockets(transport: Any) -> None:
+    """Close the connections of a loop that has ended, which can no longer close them itself."""
+    for connection in transport._pool._connections:
+        with suppress(AttributeError, OSError):  # It never connected, or it is closed already.
+            while hasattr(connection, "_connection"):  # A proxy's tunnel is one level deeper.
+                connection = connection._connection
+            connection._network_stream.get_extra_info("socket")._sock.close()
