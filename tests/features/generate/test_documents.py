@@ -151,7 +151,7 @@ def test_passages_cover_a_text_with_no_paragraphs_and_are_bounded(sentence):
 
 
 def test_control_characters_never_reach_a_passage():
-    Path("a.txt").write_text("A day pass costs\x00six euros.\x0cIt ends at midnight.")
+    Path("a.txt").write_text("A day pass costs\x1bsix euros.\x0cIt ends at midnight.")
     (passage,) = passages_of(read("a.txt")[0])
     assert passage.text == "A day pass costs six euros. It ends at midnight."
 

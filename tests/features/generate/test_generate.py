@@ -230,6 +230,7 @@ def test_with_too_little_to_ask_it_writes_what_there_is_and_says_why(provider):
 
     assert result.code == 3
     assert "Wrote 3 of 10 cases" in result.out and "Add documents" in result.out
+    assert "may be too few for 10 different questions" in result.err
     assert len(rows()) == 3
 
 

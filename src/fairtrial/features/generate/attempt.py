@@ -114,7 +114,7 @@ class Writer:
         if kind == "unanswerable":
             material["passage"] = [each.shown for each in (*passages, *self._others(draft))]
         else:
-            rivals = self.index.nearest(f"{question} {draft.reference}", RIVALS, but=passages)
+            rivals = self.index.nearest(f"{question} {draft.reference}", RIVALS, passages)
         material |= {"question": question, "reference": draft.reference}
         material["other"] = [each.shown for each in rivals] or None
         checked = await self._ask(PROMPTS[1], Checked, attempt, material)
@@ -130,7 +130,7 @@ class Writer:
     def _others(self, draft: Draft) -> list[Passage]:
         if self.index.characters <= _READ_WHOLE:
             return [each for each in self.index.passages if each not in draft.passages]
-        return self.index.nearest(draft.question, SEARCHED, but=draft.passages)
+        return self.index.nearest(draft.question, SEARCHED, draft.passages)
 
     async def _ask(
         self,

@@ -5,8 +5,9 @@ import math
 import re
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 
 from fairtrial.core.jsontext import fingerprint
 from fairtrial.core.secrets import redact
@@ -23,9 +24,10 @@ _BREAKS = tuple(
 )
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f]")
 _GOLDEN = (math.sqrt(5) - 1) / 2
-# These two bound the work of one search, however many passages there are.
+# These bound the work of one search, however many passages there are.
 _MOST_TERMS = 40
 _MOST_POSTINGS = 400
+_SAMPLED = 50
 
 
 @dataclass(eq=False, slots=True)
@@ -125,25 +127,27 @@ class Index:
             for term in terms:
                 self._postings[term].append(position)
 
-    def nearest(self, text: str, most: int, but: Iterable[Passage] = ()) -> list[Passage]:
-        """Return up to `most` passages, best first, leaving out those in `but`."""
-        left_out = set(but)
+    def nearest(self, text: str, most: int, *but: Container[Passage]) -> list[Passage]:
+        """Return up to `most` passages, best first, leaving out those in any of `but`."""
+
+        def is_wanted(position: int) -> bool:
+            return not any(self.passages[position] in left_out for left_out in but)
+
         postings = [
             found
             for term in dict.fromkeys(terms_in(text))
-            if (found := self._postings.get(term))
-            and not (len(found) == 1 and self.passages[found[0]] in left_out)
+            if (found := self._postings.get(term)) and (len(found) > 1 or is_wanted(found[0]))
         ]
         scores: dict[int, float] = defaultdict(float)
         # A common word is sampled. Each text gets its own sample, or the same passages would win.
         start = int(fingerprint(text)[:8], 16)
         for found in heapq.nsmallest(_MOST_TERMS, postings, key=len):
             rarity = math.log(1 + len(self.passages) / len(found))
-            step = len(found) // _MOST_POSTINGS + 1
+            step = 1 if len(found) <= _MOST_POSTINGS else len(found) // _SAMPLED
             for position in found[start % step :: step]:
                 scores[position] += rarity * self._weights[position]
-        best = heapq.nlargest(most + len(left_out), scores, key=scores.__getitem__)
-        return [each for at in best if (each := self.passages[at]) not in left_out][:most]
+        ranked = filter(is_wanted, sorted(scores, key=scores.__getitem__, reverse=True))
+        return [self.passages[position] for position in islice(ranked, most)]
 
 
 def gold_names(documents: Sequence[Document]) -> dict[str, str]:

@@ -131,9 +131,9 @@ class Rounds:
             return None if partner in busy else partner
         if len(self._partners) >= max(2, len(self._passages) // 2):
             return None
-        for other in self._writer.index.nearest(passage.shown, _PARTNERS, but=[passage]):
-            is_free = other not in busy and other not in self._partners
-            if is_free and not are_versions(passage.text, other.text):
+        index = self._writer.index
+        for other in index.nearest(passage.shown, _PARTNERS, [passage], busy, self._partners):
+            if not are_versions(passage.text, other.text):
                 self._partners |= {passage: other, other: passage}
                 return other
         self._misses[passage, "several-passage"] += 1

@@ -33,6 +33,7 @@ _REPLY_TOKENS = 250
 # A prompt has parts for each kind of case, and a request holds those of one.
 _SHOWN_OF_A_PROMPT = 0.6
 _MOST_NOTICES = 20
+_CHARACTERS_A_CASE = 60
 
 
 def generate(
@@ -72,7 +73,7 @@ def generate(
         concurrency: The most calls in flight.
         dry_run: Read the documents and estimate the calls, but make none.
         progress: Called with the stage, the cases written, `n` and the spending.
-        notice: Called, before any call, about each file that is left out or may be misread.
+        notice: Called, before any call, with each notice, as of a file that is left out.
         store: The cache's store. By default `FAIRTRIAL_STORE`, or `.fairtrial/runs.db`.
 
     Example:
@@ -103,11 +104,16 @@ def generate(
     read = read_documents(list(map(Path, given)), encoding, notices.append)
     if len(notices) > _MOST_NOTICES:
         notices[_MOST_NOTICES:] = [f"And {len(notices) - _MOST_NOTICES:,} more such notices."]
-    for each in notices:
-        notice(each)
     index = Index(passages_of(read))
     if not index.passages:
         raise InputError("there is not a sentence here to ask about. Name more.", str(given[0]))
+    if n * _CHARACTERS_A_CASE > index.characters:
+        notices.append(
+            f"The documents have only {index.characters:,} characters, "
+            f"which may be too few for {n:,} different questions."
+        )
+    for each in notices:
+        notice(each)
 
     async def work() -> Generated | DryRun:
         scope = fingerprint([passage.text for passage in index.passages])
