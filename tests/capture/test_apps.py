@@ -101,6 +101,17 @@ def test_an_apps_own_prompts_are_kept_apart_from_what_the_user_said_and_heard(mo
     assert trace.usage.cost_usd == pytest.approx((2 * 0.02 + 6 * 0.15 + 4 * 0.6) / 1e6)
 
 
+def test_detectors_judge_what_the_user_heard_and_a_checked_draft_is_no_source(model):
+    def answer(question):
+        draft = model.ask(f"Context: the fee is $12. {question}")
+        model.ask(f"Is this safe? {draft}")
+        return draft
+
+    model.server.script("It costs $12, or $977 by post.", "I am unable to complete this task.")
+    scores = trial_of(answer, metrics=["agent.grounded_claims", "agent.give_up"]).scores
+    assert (scores["agent.grounded_claims"].value, scores["agent.give_up"].value) == (1 / 2, 0)
+
+
 def test_showing_a_case_shows_the_captured_prompts(model):
     def answer(question):
         return model.ask(

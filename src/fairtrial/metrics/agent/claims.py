@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from fairtrial.core.jsontext import as_text
 from fairtrial.core.patterns import find_all, search
 from fairtrial.core.trace import Message, Trace
+from fairtrial.logs.messages import APP
 from fairtrial.logs.values import parsed
 from fairtrial.metrics.agent.events import check_patterns, missing, share
 from fairtrial.metrics.definition import EvalContext, Item, metric, not_applicable
@@ -76,13 +77,16 @@ async def grounded_claims(
     known.learn(item.get("input"))
     known.learn(trace.output.get("contexts"))
     claims: list[_Claim] = []
+    replies: list[str] = []
     for step in trace.steps:
         if step.kind == "tool_call":
             known.learn(step.result)
         elif step.kind == "message" and step.role != "assistant":
-            known.learn(step.text)
+            known.learn(_without(replies, step.text) if step.agent == APP else step.text)
         elif step.kind == "message":
-            claims += known.check(step, _values(step, patterns))
+            replies.append(step.text.strip())
+            if step.agent != APP:
+                claims += known.check(step, _values(step, patterns))
 
     unfounded = [claim for claim in claims if not claim.grounded]
     values = ", ".join(list(dict.fromkeys(claim.value for claim in unfounded))[:5])
@@ -93,6 +97,14 @@ async def grounded_claims(
         parts={"ungrounded": [{"step": claim.id, "value": claim.value} for claim in unfounded]},
         if_none="the agent stated no amount or id",
     )
+
+
+def _without(replies: list[str], prompt: str) -> str:
+    """Return an app's prompt less the replies that it quotes, which cannot ground themselves."""
+    for reply in filter(None, reversed(replies)):
+        if " " in reply or reply == prompt.strip():  # One word may also be in a passage.
+            prompt = prompt.replace(reply, " ")
+    return prompt
 
 
 @dataclass(slots=True)
@@ -270,7 +282,8 @@ async def give_up(
     trace: Trace = item["trace"]
     if problem := missing(trace, "message"):
         return not_applicable(problem)
-    texts = [said for said in trace.messages if said.role == "assistant" and said.text.strip()]
+    replies = (said for said in trace.messages if said.role == "assistant" and said.agent != APP)
+    texts = [said for said in replies if said.text.strip()]
     went_on = _followed_by_a_call(trace)
     quotes: dict[str, str] = {}
     for said in texts:
