@@ -66,10 +66,10 @@ def reply_to(request):
     return {"reason": "It fits.", "category": next(k for k, v in FAULTS.items() if v in note)}
 
 
-def fairtrial(command, code=0):
+def fairtrial(command):
     result = finished(spawn(*shlex.split(command)))
     print(f"$ fairtrial {command}\n{result.out}{result.err}")
-    assert result.code == code
+    assert result.code == 0
     return result
 
 
@@ -104,10 +104,6 @@ def test_each_step_of_the_first_day_ends_on_the_next(day):
     with (day / "cases.csv").open(encoding="utf-8-sig") as file:
         assert len(list(csv.DictReader(file))) == 16
 
-    # This app takes the customer's plan too, which no document can give.
-    assert "give a value under `params`" in fairtrial("run", code=2).err
-    (day / "suite.yaml").write_text(SUITE.replace(':answer"', ':answer", params: {plan: monthly}'))
-
     first = fairtrial("run")
     passed = int(re.match(r"DONE: (\d+) of 16 trials passed", first.banner)[1])
     assert re.search(r"^Trials: .* tokens in, .* \$0\.\d+$", first.out, re.MULTILINE)
@@ -130,5 +126,7 @@ def test_each_step_of_the_first_day_ends_on_the_next(day):
     assert "now against base" in checked.out
     assert not re.search(r"\bdefault\b", checked.out)
 
-    assert "Wrote .github/workflows/fairtrial.yml" in fairtrial("init --ci github").out
+    workflow = fairtrial("init --ci github").out
+    assert "Wrote .github/workflows/fairtrial.yml" in workflow
+    assert "If the suite needs OPENAI_BASE_URL, SUPPORTBOT_MODEL, add" in workflow
     assert "give the whole passage" in fairtrial("runs").out

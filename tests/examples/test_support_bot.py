@@ -42,7 +42,7 @@ def test_the_app_is_seen_unchanged_and_an_edit_of_its_prompt_is_shown(app):
 
     trace = next(iter(api.load_run(first["run"]).trials())).trace
     said = {each.role: each.text for each in trace.messages}
-    assert "This customer's plan: day pass" in said["system"]
+    assert "[prices.md] A day pass costs 6 euros." in said["system"]
     assert trace.output["contexts"][0].startswith("A day pass costs 6 euros.")
     assert trace.usage.input_tokens == len(f"{said['system']} {said['user']}".split())
 

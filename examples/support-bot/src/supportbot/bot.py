@@ -8,19 +8,18 @@ from .retriever import search
 
 SYSTEM = """You answer questions for Larkspur Cycles, a bike hire.
 Use only the help pages below, and answer in one sentence.
-This customer's plan: {plan}
 
 {pages}"""
 
 client = OpenAI()
 
 
-def answer(question: str, plan: str) -> str:
+def answer(question: str) -> str:
     pages = "\n".join(f"[{passage.source}] {passage.text}" for passage in search(question))
     reply = client.chat.completions.create(
         model=os.environ["SUPPORTBOT_MODEL"],
         messages=[
-            {"role": "system", "content": SYSTEM.format(plan=plan, pages=pages)},
+            {"role": "system", "content": SYSTEM.format(pages=pages)},
             {"role": "user", "content": question},
         ],
         max_completion_tokens=1000,

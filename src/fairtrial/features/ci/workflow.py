@@ -22,6 +22,7 @@ from fairtrial.clients.settings import ModelSettings
 from fairtrial.core.credentials import is_secret_name
 from fairtrial.core.errors import InputError
 from fairtrial.features.ci.comment import git_output
+from fairtrial.formats.env_files import env_files, read_env_file
 from fairtrial.suite.load import load_suite
 from fairtrial.suite.model import Suite
 from fairtrial.targets.settings import VARIABLE, kind_of
@@ -85,6 +86,11 @@ def plan_workflow(suite_path: Path) -> Workflow:
     if secrets:
         next_steps.append(
             f"Add {', '.join(secrets)} to the repository's secrets, for Actions and for Dependabot."
+        )
+    if others := _other_variables(suite, secrets):
+        next_steps.append(
+            f"CI has no .env. If the suite needs {', '.join(others)}, add each to the workflow's "
+            "`env`, or as a secret."
         )
     if not has_base:
         next_steps.append(
@@ -209,6 +215,17 @@ def _secrets(suite: Suite | None, project: Path, *, runs_code: bool) -> list[str
     if runs_code:
         names |= _keys_of_app(project, suite.folder)
     return sorted(name for name in names if not name.upper().startswith("GITHUB_"))
+
+
+def _other_variables(suite: Suite | None, secrets: list[str]) -> list[str]:
+    """Return what else is set by the suite's uncommitted `.env` files, which a job will lack."""
+    files = env_files(suite.folder) if suite else []
+    local = (path for path in files if not git_output(path.parent, "ls-files", path.name))
+    names: set[str] = set()
+    for path in local:
+        with suppress(InputError):  # A run warns of a file that cannot be read.
+            names.update(read_env_file(path))
+    return sorted(names.difference(secrets))
 
 
 def _named_in(settings: Any) -> Iterator[str]:
