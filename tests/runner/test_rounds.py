@@ -1,8 +1,10 @@
 """Gates that replays settle, through the command and from Python."""
 
+import csv
 import json
 import random
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
@@ -557,3 +559,78 @@ def test_a_lone_variants_relative_gate_is_left_out_and_the_banner_says_so(suite,
     assert (result.code, len(calls())) == (0, 5)
     assert "left out" in banner
     assert "--base" in banner
+
+
+def test_a_sliced_gate_confirms_and_names_only_the_cases_of_its_slice(project):
+    cases = numbered(60, lambda number: {"lang": "de" if number >= 30 else "en"})
+    new = [0] * 12 + [1] * 44 + [0] * 4
+    gates = [TOLD | {"where": {"lang": "de"}}]
+
+    report = replay({"old": [1] * 60, "new": new}, cases=cases, gates=gates).report
+
+    assert report.gates[0].reason.endswith(
+        "Broken: c56, c57, c58, c59 (passed 10 of 10, now 0 of 10)"
+    )
+
+
+def test_each_failing_gate_names_the_cases_that_its_own_metric_lost(suite):
+    suite(50, new=[0] * 4, metrics=["includes", "exact"], gates=[DROP, DROP | {"metric": "exact"}])
+
+    for gate in fairtrial("run", "--json").json["gates"]:
+        assert gate["reason"].count(", ") >= 5
+        assert gate["reason"].endswith("(passed 10 of 10, now 0 of 10)")
+
+
+def test_a_gate_that_waited_for_labels_says_how_to_give_them_and_then_goes_on(suite, calls):
+    suite(10, metrics=["human"], gates=[DROP | {"metric": "human"}])
+    step = fairtrial("run").out.partition("Next: give the scores that wait for a person: ")[2]
+    fairtrial(*step.splitlines()[0].split()[1:])
+    with Path("sheet.csv").open(encoding="utf-8-sig") as sheet:
+        rows = [f"{row['item']},pass\n" for row in csv.DictReader(sheet)]
+    Path("filled.csv").write_text("".join(["item,label\n", *rows]))
+    assert fairtrial("labels", "latest", "--import", "filled.csv").code == 0
+
+    assert "Next: play more rounds with --resume" in fairtrial("show", "latest").out
+    assert (len(calls()), fairtrial("run", "--resume").code) == (20, 3)
+    assert len(calls()) > 20
+
+
+def test_a_rescoring_that_is_not_settled_says_what_could_settle_it(suite):
+    suite(30)
+    fairtrial("run", "--rounds", 2)
+
+    assert "Next: run the suite without --rescore" in fairtrial("run", "--rescore", "latest").out
+
+
+def test_a_pass_says_plainly_when_it_leaves_out_cases_that_were_scored_before(project):
+    replay({"old": [1] * 60, "new": ["n/a"] * 20 + [1] * 40}, gates=[TOLD])
+
+    shown = fairtrial("show", "latest").out
+
+    assert "told applies to fewer answers than before, and the verdict leaves out 20 cases" in shown
+    assert "but see where told no longer applies" in shown
+
+
+def test_a_stop_while_cases_are_confirmed_is_not_called_an_unfinished_round(suite, project):
+    suite(50, new=[0] * 4)
+    write(project, {"app.py": APP.replace("SIGKILL", "SIGINT"), "kill": ""})
+
+    finished(spawn("run", "--concurrency", 1))
+
+    shown = fairtrial("show", "latest").out
+    assert "Stopped:" in shown
+    assert "more trials checked the cases that changed" in shown
+
+
+def test_a_case_that_broke_in_an_early_turn_is_shown_by_that_turn(project):
+    def bot(greeting):
+        return {"function": lambda chat: greeting if "bye" not in str(chat) else "farewell"}
+
+    turns = [{"say": "hi", "reference": "hello"}, {"say": "bye", "reference": "farewell"}]
+    variants = {"old": bot("hello"), "new": bot("what?")}
+
+    report = evaluate([{"turns": turns}], variants=variants, metrics=["exact"]).report
+
+    (case,) = report.changed_cases["new"].examples
+    shown = case.metric, case.input, case.reference, case.baseline_answer, case.answer
+    assert shown == ("turn1.exact", "hi", "hello", "hello", "what?")

@@ -1,7 +1,7 @@
 """Name the cases that a change broke or fixed, and those that are flaky."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Literal, NamedTuple, get_args
 
 from fairtrial.analysis.sides import (
@@ -150,10 +150,15 @@ class Splits:
         return cls(baseline.first_rounds(_EVERY_TRIAL), variant.first_rounds(_EVERY_TRIAL))
 
 
-def changed_cases_of(baseline: Side, variant: Side) -> ChangedCases:
-    """Label the cases that two sides passed differently, on any metric that can be passed."""
+def changed_cases_of(
+    baseline: Side, variant: Side, only: Callable[[Split], bool] | None = None
+) -> ChangedCases:
+    """Label the cases that two sides passed differently, on any metric that can be passed.
+
+    `only` picks some of the differences, and does not change what it takes to confirm one.
+    """
     sides = baseline.first_rounds(_EVERY_TRIAL), variant.first_rounds(_EVERY_TRIAL)
-    found = Splits(*sides).found
+    found = list(filter(only, Splits(*sides).found))
     may_confirm = any(split.trials >= CONFIRMING_TRIALS for split in found)
     confirmed = set(_confirmed(baseline, variant) if may_confirm else ())
     labelled: dict[str, tuple[Label, Split]] = {}
@@ -243,8 +248,8 @@ def _example(baseline: Side, variant: Side, label: Label, split: Split) -> Chang
         baseline_trials=split.baseline_trials,
         passes=split.passes,
         trials=split.trials,
-        input=input_of(variant, split.position),
-        reference=reference_of(variant, split.position),
+        input=input_of(variant, metric, split.position),
+        reference=reference_of(variant, metric, split.position),
         baseline_answer=answer_of(
             baseline, metric, case, split.baseline_position, best=not shows_a_pass
         ),

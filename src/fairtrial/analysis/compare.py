@@ -375,7 +375,7 @@ def compare_pair(
         worsened=tuple(
             Worsened(
                 case=case_id,
-                input=input_of(variant, -position),
+                input=input_of(variant, metric, -position),
                 baseline_value=was,
                 value=now,
                 baseline_answer=answer_of(baseline, metric, case_id, position_before),

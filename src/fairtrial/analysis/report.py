@@ -129,6 +129,8 @@ class RoundsPlayed(Frozen):
     most: int
     extra_trials: int
     """Those that confirm changed cases, or are of an unfinished round. Only the cost has them."""
+    can_go_on: bool = Field(True, exclude=True)
+    """A rescoring calls no target, so it gets no more rounds."""
 
 
 class Report(Frozen):
@@ -458,7 +460,12 @@ def _replays(run: StoredRun, *, needs_round: bool) -> dict[str, Any]:
     fields: dict[str, Any] = {}
     if rounds and rounds.replayed:
         extra, unfinished = count_extra(run)
-        fields["rounds"] = RoundsPlayed(played=rounds.whole, most=rounds.most, extra_trials=extra)
+        fields["rounds"] = RoundsPlayed(
+            played=rounds.whole,
+            most=rounds.most,
+            extra_trials=extra,
+            can_go_on="rescore" not in options,
+        )
         fields["replays_left"] = needs_round or (unfinished > 0 and "rescore" not in options)
     if name := options.get("promote"):
         from fairtrial.analysis.promote import can_be_promoted

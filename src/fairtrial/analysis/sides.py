@@ -1,5 +1,6 @@
 """The sides of a comparison, each one variant of a run or baseline, and how their cases pair."""
 
+import re
 from array import array
 from bisect import bisect_left
 from collections import defaultdict
@@ -12,7 +13,7 @@ from typing import Literal, NamedTuple
 
 from fairtrial.analysis.evidence import Evidence, contribution
 from fairtrial.core import hooks
-from fairtrial.core.case import last_said
+from fairtrial.core.case import Case, last_said
 from fairtrial.core.errors import InputError, did_you_mean
 from fairtrial.core.jsontext import as_text
 from fairtrial.core.score import Scale
@@ -250,19 +251,28 @@ def paired_values(before: CaseTally, after: CaseTally, scale: Scale) -> tuple[fl
     return was / had, now / has, (had + has) / 2
 
 
-def input_of(side: Side, position: int) -> str | None:
-    """Return a case's input, or the last message of a chat, shortened."""
+def _turn_of(metric: str, case: Case) -> int | None:
+    """Return the turn that a metric scores, or `None` for a metric of the whole trial."""
+    named = re.match(r"turn(\d+)\.", metric)
+    return int(named[1]) if named and 0 < int(named[1]) <= len(case.turns) else None
+
+
+def input_of(side: Side, metric: str, position: int) -> str | None:
+    """Return a case's input, or the message whose reply the metric scores, shortened."""
     if not isinstance(side.source, StoredRun):
         return None
-    asked = last_said(side.source.case(position).input)
+    case = side.source.case(position)
+    turn = _turn_of(metric, case) or len(case.turns)
+    asked = case.turns[turn - 1].say if turn else last_said(case.input)
     return None if asked is None else _cut(as_text(asked))
 
 
-def reference_of(side: Side, position: int) -> str | None:
-    """Return a case's reference, shortened."""
+def reference_of(side: Side, metric: str, position: int) -> str | None:
+    """Return the reference that a metric reads for a case, shortened."""
     if not isinstance(side.source, StoredRun):
         return None
-    reference = side.source.case(position).reference
+    case = side.source.case(position)
+    reference = case.at_turn(_turn_of(metric, case)).reference
     return None if reference is None else _cut(as_text(reference))
 
 
@@ -277,6 +287,8 @@ def answer_of(
         if (trace_id := worst_trace(run, side.variant, metric, position, best=best)) is None:
             return None
         trace = run.trace(trace_id)
+        if turn := _turn_of(metric, run.case(position)):
+            trace = trace.through_turn(turn)
         text = as_text(trace.answer)
         if not text and trace.status != "ok" and trace.failures:
             text = f"({trace.status}: {trace.failures[-1].message})"

@@ -8,6 +8,7 @@ from fairtrial.analysis.gates.checks import Outcome
 from fairtrial.analysis.report import Report
 from fairtrial.core.case import DEFAULT_VARIANT
 from fairtrial.core.numbers import count_of
+from fairtrial.core.score import Scale
 from fairtrial.render.blocks import Line, one_line
 from fairtrial.render.changes import LOSSES, Changes, ids_of
 
@@ -20,10 +21,18 @@ def run_in_short(report: Report) -> str | None:
     if not deciding:
         is_open = report.verdict in ("ungated", "pass") and not report.exit_code
         return in_short(report.comparisons) if is_open else None
-    sentences = []
+    sentences: list[str] = []
     for (variant, baseline), own in deciding.items():
         who, whom = _names(report, variant, baseline)
-        sentences.append(_gates_sentence(who, whom, own) + _moved(report.changed_cases, variant))
+        sentence = _gates_sentence(who, whom, own) + _moved(report.changed_cases, variant)
+        if sentences and sentence.startswith(("this ", "it ")):
+            sentence = sentence[0].upper() + sentence[1:]
+        sentences.append(sentence)
+    for each in _gone_unscored(report):
+        sentences.append(
+            f"But {each.metric} applies to fewer answers than before, and the verdict leaves "
+            f"out {count_of(each.left_out.not_applicable, 'case')}."
+        )
     disputed = [each for each in report.comparisons if _is_disputed(each)]
     return " ".join([*_first_few(sentences), *map(_labels_sentence, disputed[:_MOST_PAIRS])])
 
@@ -72,9 +81,18 @@ def next_for_run(report: Report, *, cases_follow: bool) -> str | None:
     if deciding and report.verdict == "fail":
         return f"fix the change, or raise the limit if you accept this. See what got worse{read}"
     if deciding and report.verdict == "inconclusive":
-        return _to_settle(deciding, has_losses=bool(losses))
+        return _to_settle(report, deciding, has_losses=bool(losses))
+    if report.verdict == "pass" and (metric := _lost_with_no_gate(report)):
+        gate = _gate_on(metric, report.scales[metric])
+        return f"no gate compares with the base. To block such a change, add the gate `{gate}`."
     if deciding and losses:
         return f"nothing blocks the change, but read what broke{read}"
+    if deciding and (unscored := _gone_unscored(report)):
+        lost = f"where {unscored[0].metric} no longer applies"
+        return f"nothing blocks the change, but see {lost}: fairtrial view {report.run}"
+    base = report.base if report.verdict == "pass" else None
+    if base and (base.removed_cases or base.removed_metrics or base.removed_gates):
+        return "nothing blocks the change, but check what it removes from the suite."
     if deciding:
         return "nothing blocks the change."
     if report.verdict != "ungated":
@@ -96,22 +114,57 @@ def next_for_comparisons(
     if _found(quality, "better"):
         broke = any(ids_of(own, *LOSSES) for own in changes.values())
         return f"before you switch, read the cases that {'broke' if broke else 'moved'}{read}"
-    limit = "max_drop" if quality[0].scale.higher_is_better else "max_rise"
-    gate = f"gates: [{{metric: {quality[0].metric}, {limit}: 0.05}}]"
+    gate = f"gates: [{_gate_on(quality[0].metric, quality[0].scale)}]"
     how = f"add to the suite `{gate}`" if in_one_run else "use `fairtrial run --base REF`"
     return f"add cases. Or, for a verdict on the cases that you have, {how}."
 
 
-def _to_settle(outcomes: list[Outcome], *, has_losses: bool) -> str | None:
+def _gate_on(metric: str, scale: Scale) -> str:
+    return f"{{metric: {metric}, {'max_drop' if scale.higher_is_better else 'max_rise'}: 0.05}}"
+
+
+def _lost_with_no_gate(report: Report) -> str | None:
+    """Return a metric that lost against a base, if no gate holds any variant to its base."""
+    bases = {name for name, own in report.variants.items() if own.base_of}
+    if any(each.baseline in bases for gate in report.gates for each in gate.variants.values()):
+        return None
+    for own in report.changed_cases.values():
+        for case in own.examples:
+            if own.baseline in bases and case.label in LOSSES:
+                return case.metric
+    for each in report.comparisons:
+        if each.baseline in bases and each.finding == "worse" and not each.scale.unit:
+            return each.part_of or each.metric
+    return None
+
+
+def _gone_unscored(report: Report) -> list[Comparison]:
+    """Return the comparisons behind a pass that leave out cases which the baseline had scored."""
+    passed = {(metric, *pair) for pair, own in _deciding(report).items() for metric, _ in own}
+    return [
+        each
+        for each in report.comparisons
+        if report.verdict == "pass"
+        and (each.metric, each.variant, each.baseline) in passed
+        and each.more_not_applicable
+        and each.left_out.not_applicable
+    ]
+
+
+def _to_settle(report: Report, outcomes: list[Outcome], *, has_losses: bool) -> str | None:
     """Return how to settle gates that only chance keeps open."""
     if not all(outcome.too_few for outcome in outcomes):
         return None
     first = "add cases"
     if rounds := max(outcome.rounds_advised or 0 for outcome in outcomes):
         first = f"go on with --resume --rounds {rounds}"
+    elif any(outcome.wants_replay for outcome in outcomes):
+        first = "play more rounds with --resume"
     elif has_losses:
         first = "fix what broke"
-    elif all(outcome.about == "suite" for outcome in outcomes):
+    elif report.rounds and not report.rounds.can_go_on:
+        first = "run the suite without --rescore"
+    elif report.rounds and all(outcome.about == "suite" for outcome in outcomes):
         first = "do as the verdict says"
     return f"{first}, or let the change that was seen decide, with --inconclusive estimate."
 

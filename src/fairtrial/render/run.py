@@ -126,7 +126,7 @@ def gate_notes(report: Report) -> list[Line]:
 
 
 def base_lines(report: Report) -> list[Line]:
-    """Say what `--base` compared, and which cases and gates were removed since that revision."""
+    """Say what `--base` compared, and which cases, metrics and gates were removed since."""
     if (base := report.base) is None:
         return []
     from fairtrial.render.changes import listed
@@ -140,6 +140,9 @@ def base_lines(report: Report) -> list[Line]:
         notes.append(Line(text, "strong", "Compared:"))
     if cases := base.removed_cases:
         text = f"{count_of(len(cases), 'case')}: {listed(cases)}"
+        notes.append(Line(text, "warning", f"Removed since {ref}:"))
+    if metrics := base.removed_metrics:
+        text = f"{count_of(len(metrics), 'metric')}: {listed(metrics)}"
         notes.append(Line(text, "warning", f"Removed since {ref}:"))
     if gates := base.removed_gates:
         text = f"{count_of(len(gates), 'gate')}: {one_line('; '.join(gates), 600)}"
@@ -163,7 +166,11 @@ def rounds_lines(report: Report) -> list[Line]:
         return []
     text = f"{rounds.played:,} of at most {rounds.most:,}, each a trial of every case"
     if rounds.extra_trials:
-        why = "are from an unfinished round" if report.stopped else "checked the cases that changed"
+        outcomes = (each for gate in report.gates for each in gate.variants.values())
+        was_replaying = report.verdict != "fail" and any(each.wants_replay for each in outcomes)
+        why = "checked the cases that changed"
+        if report.to_promote or was_replaying:
+            why = "are from an unfinished round"
         text += f"; {count_of(rounds.extra_trials, 'more trial')} {why}, and count only in the cost"
     return [Line(text, "strong", "Rounds:")]
 
@@ -294,6 +301,9 @@ def _usual_step(report: Report) -> str | None:
         outcomes = (each for gate in report.gates for each in gate.variants.values())
         if any(each.too_few for each in outcomes):
             return "add cases, since these are too few to settle the gate."
+        if pending := max((summary.pending for summary in report.summaries), default=0):
+            sheet = f"fairtrial labels {report.run} --pending --sample {pending} -o sheet.csv"
+            return f"give the scores that wait for a person: {sheet}"
         return "mend what the verdict names, and run again."
     if has_failures or report.errors:
         return f"read what went wrong: fairtrial show {report.run} --failures"

@@ -83,8 +83,9 @@ def _default_gates(record: RunRecord, suite: Suite) -> tuple[Gate, ...]:
         if scale.low is not None and scale.high is not None:
             limit = _DEFAULT_LIMIT * min(1, scale.high - scale.low)
         elif scale.unit and scale.low == 0:
-            # 0.05 is nothing in milliseconds, and a lot in dollars.
-            limit = f"{_DEFAULT_LIMIT:.0%}"
+            # 0.05 is nothing in milliseconds, and a lot in dollars. A share of the baseline would
+            # be within the noise of a system that is far inside its mark.
+            limit = round(_DEFAULT_LIMIT * scale.pass_at, 12) or f"{_DEFAULT_LIMIT:.0%}"
         key = "max_drop" if scale.higher_is_better else "max_rise"
         gates.append(Gate.model_validate({"metric": name, key: limit}))
     if not gates:

@@ -27,10 +27,11 @@ def run_to_resume(
 ) -> StoredRun:
     """Return the named run, or else the suite's last unfinished run that has work left.
 
-    With more `rounds`, the last run can go on even if it finished, as long as it was not settled.
+    The last run can go on even if it finished, as long as it was not settled and has rounds left:
+    those that `rounds` adds, or those that it did not play while its scores waited for labels.
     """
     runs = [store.find(name)] if name else list(store.runs(suite))
-    if runs and rounds and _may_get_more_rounds(runs[0], rounds):
+    if runs and _may_get_more_rounds(runs[0], rounds):
         return runs[0]
     finished: list[StoredRun] = []
     for run in (each for each in runs if not each.is_followed):
@@ -61,14 +62,16 @@ def run_to_resume(
     )
 
 
-def _may_get_more_rounds(run: StoredRun, most: int) -> bool:
+def _may_get_more_rounds(run: StoredRun, most: int | None) -> bool:
     rounds = run.record.rounds
     if run.state != "finished" or run.stopped or "rescore" in run.record.options:
         return False
-    if not (rounds and rounds.replayed and most > rounds.most):
+    if not (rounds and rounds.replayed):
         return False
-    outcomes = (each for gate in report_on(run).gates for each in gate.variants.values())
-    return any(each.about == "suite" and each.too_few for each in outcomes)
+    report = report_on(run)
+    outcomes = (each for gate in report.gates for each in gate.variants.values())
+    is_open = any(each.about == "suite" and each.too_few for each in outcomes)
+    return report.replays_left or (is_open and most is not None and most > rounds.most)
 
 
 class Resumption(NamedTuple):

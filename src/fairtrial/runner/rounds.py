@@ -113,7 +113,8 @@ def _confirming_trials(
     planned = Counter(trial.slot[:2] for trial in run.plan(extra=True))
     for baseline, variant in _replayed_pairs(run, checks):
         live = [side.variant for side in (baseline, variant) if side.is_replayed]
-        chosen = _suspects(baseline, variant)[: min(MOST_CONFIRMED, spare // (wanted * len(live)))]
+        suspects = _gated_first(_suspects(baseline, variant), variant, checks)
+        chosen = suspects[: min(MOST_CONFIRMED, spare // (wanted * len(live)))]
         spare -= len(chosen) * wanted * len(live)
         still_large = {
             (split.position, split.metric)
@@ -134,6 +135,20 @@ def _replayed_pairs(run: StoredRun, checks: list[list[GateCheck]]) -> list[tuple
             name = check.side.name
             pairs.setdefault(name, (check.baseline, Side(name, run, name)))
     return list(pairs.values())
+
+
+def _gated_first(splits: list[Split], variant: Side, checks: list[list[GateCheck]]) -> list[Split]:
+    """Return the splits with losses still first, and among those the cases that a gate reads."""
+    slices = [
+        check.side.only
+        for of_gate in checks
+        for check in of_gate
+        if check.baseline and check.side.name == variant.name
+    ]
+    if None in slices:
+        return splits
+    gated = {position for positions in slices for position in positions or ()}
+    return sorted(splits, key=lambda split: (split.gap > 0, split.position not in gated))
 
 
 def _suspects(baseline: Side, variant: Side) -> list[Split]:

@@ -40,6 +40,7 @@ class BaseRecord(Frozen):
     absent: tuple[str, ...] = ()
     """The variants whose code is not there, which run alone."""
     removed_cases: tuple[str, ...] = ()
+    removed_metrics: tuple[str, ...] = ()
     removed_gates: tuple[str, ...] = ()
 
 

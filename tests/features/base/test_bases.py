@@ -103,7 +103,7 @@ def test_removed_cases_and_gates_are_named(repo, provider):
 
 
 def test_a_suite_with_no_gates_is_held_to_each_pass_mark(repo):
-    metrics = "[exact, latency, {cost: {as: spent, pass_at: 1}}, 'measures.py:errors']"
+    metrics = "[exact, latency, {cost: {as: spent, pass_at: 2}}, 'measures.py:errors']"
     measures = """
         from fairtrial import metric
 
@@ -118,7 +118,7 @@ def test_a_suite_with_no_gates_is_held_to_each_pass_mark(repo):
 
     assert [json.loads(gate.to_json()) for gate in record().gates] == [
         {"metric": "exact", "max_drop": 0.05},
-        {"metric": "spent", "max_rise": "5%"},
+        {"metric": "spent", "max_rise": 0.1},
         {"metric": "errors", "max_rise": 0.05},
     ]
 
@@ -299,3 +299,59 @@ def test_the_working_trees_judge_scores_both_sides(repo, provider):
     asked = [each for each in provider.requests if each.body["model"] != "mock"]
     assert {each.body["model"] for each in asked} == {"later"}
     assert all(any(f"{side} word0" in str(each.body) for each in asked) for side in ("old", "new"))
+
+
+def test_a_metric_that_was_removed_with_its_default_gate_is_named(repo):
+    text = f"cases: cases.jsonl\ntarget: {FUNCTION}\nmetrics: [exact, {{includes: {{as: has}}}}]"
+    commit(repo, {**suite(""), "suite.yaml": text, "app.py": saying("")})
+    write(repo, suite(FUNCTION))
+
+    result = run("--inconclusive", "estimate")
+
+    assert "Removed since main: 1 metric: has" in result.out
+    assert "Next: nothing blocks the change, but check what it removes" in result.out
+
+
+def test_a_loss_that_no_gate_compares_with_the_base_says_which_gate_would(repo):
+    gates = "gates: [{metric: exact, min: 0.3}]"
+    commit(repo, {**suite(FUNCTION, gates), "app.py": "def answer(text):\n    return text.upper()"})
+    write(repo, {"app.py": saying("WORD0")})
+
+    result = run()
+
+    assert result.code == 0
+    assert "add the gate `{metric: exact, max_drop: 0.05}`" in result.out
+
+
+def test_one_variant_can_be_chosen_beside_another_that_is_called_base(repo):
+    text = f"cases: cases.jsonl\nmetrics: [exact]\nvariants: {{base: {FUNCTION}, new: {FUNCTION}}}"
+    commit(repo, {**suite(""), "suite.yaml": text, "app.py": saying("old")})
+    write(repo, {"app.py": saying("new")})
+
+    run("--variant", "new")
+
+    assert answers() == {"base:new": {"old"}, "new": {"new"}}
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "held"),
+    [
+        ("variants: {a: A, b: B}", "variants: {a: A, c: WORSE}", "c"),
+        ("target: B", "variants: {a: A, c: WORSE}", "c"),
+        ("variants: {a: A, b: B}", "target: WORSE", "default"),
+    ],
+)
+def test_renaming_a_variant_does_not_hide_a_change_to_it(repo, provider, before, after, held):
+    def written(text):
+        prompts = {"A": "some other words {{ input }}", "B": "{{ input }}", "WORSE": "{{ input }}!"}
+        for key, prompt in prompts.items():
+            text = text.replace(f": {key}", ": " + model(provider, f"prompt: '{prompt}'"))
+        return {"suite.yaml": f"cases: cases.jsonl\nmetrics: [exact]\n{text}", "cases.jsonl": CASES}
+
+    commit(repo, written(before))
+    write(repo, written(after))
+    provider.reply = lambda request: request.prompt.upper().replace("!", " no")
+
+    result = run("--inconclusive", "estimate", "--json")
+
+    assert (result.code, result.json["gates"][0]["variants"][held]["change"]) == (1, -1)

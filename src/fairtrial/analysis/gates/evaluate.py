@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 
-from fairtrial.analysis.changes import ChangedCases
+from fairtrial.analysis.changes import ChangedCases, changed_cases_of
 from fairtrial.analysis.evidence import Evidence
 from fairtrial.analysis.gates.checks import (
     MIN_SCORED_SHARE,
@@ -17,7 +17,7 @@ from fairtrial.analysis.gates.checks import (
 from fairtrial.analysis.gates.early_stop import at_last_look
 from fairtrial.analysis.gates.regressions import evaluate_population
 from fairtrial.analysis.gates.thresholds import evaluate_all_pass, evaluate_limit
-from fairtrial.analysis.sides import split_variant, why_not_comparable
+from fairtrial.analysis.sides import metric_behind, split_variant, why_not_comparable
 from fairtrial.core import hooks
 from fairtrial.core.gate import Gate, GateKind
 from fairtrial.core.numbers import count_of
@@ -40,6 +40,8 @@ def evaluate_change(check: GateCheck) -> Outcome:
         from fairtrial.analysis.gates.replays import evaluate_replays
 
         outcome = evaluate_replays(check)
+        if outcome.verdict != "pass" and (own := _changed_under_gate(check)):
+            outcome = evaluate_replays(replace(check, changed=own))
     elif check.side.is_macro_f1(check.metric):
         outcome = hooks.load(hooks.CLASSIFICATION["population gate"])(check)
     else:
@@ -48,6 +50,22 @@ def evaluate_change(check: GateCheck) -> Outcome:
         return undecided(problem)
     baseline = check.baseline and check.baseline.name
     return outcome.model_copy(update={"rounds": most_repeats(run, variant), "baseline": baseline})
+
+
+def _changed_under_gate(check: GateCheck) -> ChangedCases | None:
+    """Return the changed cases of a gate's slice and metric, if the variant may have others."""
+    changed, side = check.changed, check.side
+    if not (changed and check.baseline and (changed.broken or changed.looks_broken)):
+        return None
+    if side.only is None and len(side.metrics) == 1:
+        return None
+    metric = metric_behind(side.metrics, check.metric)
+    positions = None if side.only is None else set(side.only)
+    return changed_cases_of(
+        check.baseline,
+        replace(side, only=None),
+        lambda split: split.metric == metric and (positions is None or split.position in positions),
+    )
 
 
 EVALUATORS: dict[GateKind, Callable[[GateCheck], Outcome]] = {

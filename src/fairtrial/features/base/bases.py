@@ -32,6 +32,7 @@ from fairtrial.features.base.targets import (
 )
 from fairtrial.features.base.worker import Opened
 from fairtrial.formats.cases import CaseReader
+from fairtrial.metrics.binding import split_listing
 from fairtrial.runner.intake import case_source
 from fairtrial.runner.options import RunOptions
 from fairtrial.runner.select import variants_of
@@ -87,6 +88,20 @@ def _refuse_endpoint(settings: Variant, place: str | None) -> None:
         )
 
 
+def _words(settings: Variant) -> list[str]:
+    return re.findall(r"\w+", str(settings.model_dump(exclude_defaults=True)))
+
+
+def _metric_names(suite: Suite | None) -> Iterator[str]:
+    """Yield the names that a suite's metrics are reported under, without importing them."""
+    for listing in suite.metrics if suite else ():
+        with suppress(InputError):
+            named, options = split_listing(listing)
+            yield str(
+                options.get("as") or getattr(named, "__name__", str(named)).rpartition(":")[2]
+            )
+
+
 class Bases:
     """The base of each variant. Making it checks and sets up; `open` starts one."""
 
@@ -117,7 +132,7 @@ class Bases:
 
     def name_for(self, variant: str) -> str:
         """Return the name of a variant's base."""
-        is_alone = len(self._variants) == 1 and variant != "base"
+        is_alone = len(self._variants) == 1 and "base" not in (variant, *self._suite.named_variants)
         return "base" if is_alone else f"base:{variant}"
 
     def open(self, name: str, change: Target | None) -> Target | StoredAnswers | None:
@@ -160,6 +175,11 @@ class Bases:
             same=tuple(self._same),
             absent=tuple(self._absent),
             removed_cases=tuple(self._removed_cases(staged)),
+            removed_metrics=tuple(
+                name
+                for name in _metric_names(self._earlier)
+                if name not in _metric_names(self._suite)
+            ),
             removed_gates=tuple(str(gate) for gate in then if str(gate) not in now),
         )
 
@@ -215,11 +235,38 @@ class Bases:
         except InputError as error:
             raise self._checkout.failure(error) from None
 
+    @cached_property
+    def _replaced(self) -> dict[str, str]:
+        """Pair new variants with the most alike that are gone, so that renaming hides no loss."""
+        now = self._variants if self._options.model else self._suite.named_variants
+        earlier = {} if self._is_renamed else self._earlier_variants
+        likeness = {
+            (new, old): difflib.SequenceMatcher(None, _words(then), _words(settings)).ratio()
+            for new, settings in now.items()
+            for old, then in earlier.items()
+            if new not in earlier and old not in now and type(then) is type(settings)
+        }
+        paired: dict[str, str] = {}
+        for new, old in sorted(likeness, key=likeness.__getitem__, reverse=True):
+            if new not in paired and old not in paired.values():
+                paired[new] = old
+        return paired
+
     def _choose_settings(self, name: str) -> None:
         now, earlier = self._variants[name], self._earlier_variants
         then = earlier.get(name)
         if then is None and len(earlier) == 1 and len(self._suite.named_variants) == 1:
             then = next(iter(earlier.values()))
+        elif then is None and (old := self._replaced.get(name)):
+            then = earlier[old]
+            self.notices.append(
+                f'"{name}" is held to "{old}" of {self._checkout.ref}, which is gone.'
+            )
+        elif then is None and earlier:
+            self.notices.append(
+                f'"{name}" is new since {self._checkout.ref}, so its base is its own settings on '
+                "the code that is there."
+            )
         # A renamed suite may be another's heir, so only a model, whose settings are its code, is
         # taken from it.
         if then is None or (self._is_renamed and not isinstance(then, ModelTargetSettings)):
