@@ -4,9 +4,7 @@ No library is imported here. One that the app imports later is patched as its im
 """
 
 import asyncio
-import dataclasses
 import functools
-import itertools
 import os
 import queue
 import sys
@@ -20,7 +18,7 @@ from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
-from fairtrial.capture.scope import SCOPE, Capture, Scope
+from fairtrial.capture.scope import SCOPE, TAKEN, note_taken, ways_back
 from fairtrial.clients.middleware import WATCHERS, Call, R
 from fairtrial.core.score import SCORING
 
@@ -136,12 +134,6 @@ _OWNERS = "_fairtrial_owners"
 Owner = list[tuple[ContextVar[Any], Any]]
 """The values of the followed variables, which say whose work something is."""
 
-TAKEN: ContextVar[tuple[int, tuple[tuple[Capture | None, Any], ...]]] = ContextVar(
-    "fairtrial_taken", default=(0, ())
-)
-"""A worker, with its last item from a queue and its unanswered jobs, each with its trial."""
-_MOST_TAKEN = 32
-
 
 def follow(variable: ContextVar[Any], default: Any = None) -> None:
     """Have a context variable reach the app's threads, pools and queues while `THREADS` is held.
@@ -220,17 +212,11 @@ def _add_done_callback(add: Any) -> Callable[..., Any]:
     return patched
 
 
-def running_worker() -> int:
-    """Return a number for the running task or, if there is none, for the thread."""
-    task = asyncio.current_task() if asyncio._get_running_loop() else None
-    return id(task) if task else threading.get_ident()
-
-
 def _put(put: Any) -> Callable[..., Any]:
     def patched(jobs: Any, item: Any) -> Any:
         if SCOPE.get(None) is not None or _OWNERS in vars(jobs):
             # What is put back, such as a pooled client, is nobody's work.
-            is_back = any(item is each for _, each in TAKEN.get()[1]) and not _ways_back(item)
+            is_back = any(item is each for _, each in TAKEN.get()[1]) and not ways_back(item)
             owner = [] if is_back else _owner()
             vars(jobs).setdefault(_OWNERS, {}).setdefault(id(item), []).append(owner)
         return put(jobs, item)
@@ -246,51 +232,13 @@ def _get(get: Any) -> Callable[..., Any]:
             owner = waiting.pop(0)
             if not waiting:
                 del owners[id(item)]
-            if _ways_back(item):
+            if ways_back(item):
                 _adopt(owner)
         if owners is not None or SCOPE.get(None) is not None:
-            _note_taken(owner[0][1] if owner else None, item)
+            note_taken(owner[0][1] if owner else None, item)
         return item
 
     return patched
-
-
-def _note_taken(scope: Scope | None, item: Any) -> None:
-    worker, (before, taken) = running_worker(), TAKEN.get()
-    waiting = [
-        (trial, job)
-        for trial, job in (taken if before == worker else ())
-        if trial and trial.is_open and _signals(job) and not is_answered(job)
-    ]
-    TAKEN.set((worker, (*waiting[-_MOST_TAKEN:], (scope.trial if scope else None, item))))
-
-
-def is_answered(job: Any) -> bool:
-    """Return whether a job's future is done, or its event is set."""
-    return any(each.done() if hasattr(each, "done") else each.is_set() for each in _signals(job))
-
-
-def _signals(job: Any) -> list[Any]:
-    return [each for each in _ways_back(job) if not hasattr(each, "put_nowait")]
-
-
-def _ways_back(item: Any) -> list[Any]:
-    """Return the ways to send a result back, which tell a job from a pooled client or a result."""
-    parts: Any = ()
-    if isinstance(item, tuple | list | dict):
-        parts = item.values() if isinstance(item, dict) else item
-    elif dataclasses.is_dataclass(item):
-        parts = (getattr(item, field.name, None) for field in dataclasses.fields(item))
-    else:  # A client may hold an event or a queue of its own, but hardly a future.
-        held = list(getattr(item, "__dict__", {}).values())
-        parts = (each for each in held if isinstance(each, Future | asyncio.Future))
-    return [part for part in itertools.islice(parts, 20) if isinstance(part, _WAYS_BACK)]
-
-
-_WAYS_BACK = (
-    *(Future, threading.Event, queue.Queue, queue.SimpleQueue),
-    *(asyncio.Future, asyncio.Event, asyncio.Queue),
-)
 
 
 def _patch_threads(patches: Patches) -> None:

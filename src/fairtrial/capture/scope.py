@@ -3,9 +3,14 @@
 Every function target loads this module, so what only a model call needs is imported elsewhere.
 """
 
+import asyncio
+import dataclasses
 import itertools
+import queue
 import sys
+import threading
 from collections.abc import Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -104,3 +109,57 @@ def new_ids() -> tuple[str, str | None]:
     if "opentelemetry.sdk.trace" in sys.modules:  # Without it no span is recorded.
         parent = sys.modules["opentelemetry.trace"].get_current_span().get_span_context().span_id
     return f"call{next(_ids)}", f"{parent:016x}" if parent else None
+
+
+# Jobs in queues
+
+TAKEN: ContextVar[tuple[int, tuple[tuple[Capture | None, Any], ...]]] = ContextVar(
+    "fairtrial_taken", default=(0, ())
+)
+"""A worker, with its last item from a queue and its unanswered jobs, each with its trial."""
+_MOST_TAKEN = 32
+
+
+def running_worker() -> int:
+    """Return a number for the running task or, if there is none, for the thread."""
+    task = asyncio.current_task() if asyncio._get_running_loop() else None
+    return id(task) if task else threading.get_ident()
+
+
+def note_taken(scope: Scope | None, item: Any) -> None:
+    """Remember that the running worker took an item which this scope had queued."""
+    worker, (before, taken) = running_worker(), TAKEN.get()
+    waiting = [
+        (trial, job)
+        for trial, job in (taken if before == worker else ())
+        if trial and trial.is_open and _signals(job) and not is_answered(job)
+    ]
+    TAKEN.set((worker, (*waiting[-_MOST_TAKEN:], (scope.trial if scope else None, item))))
+
+
+def is_answered(job: Any) -> bool:
+    """Return whether a job's future is done, or its event is set."""
+    return any(each.done() if hasattr(each, "done") else each.is_set() for each in _signals(job))
+
+
+def _signals(job: Any) -> list[Any]:
+    return [each for each in ways_back(job) if not hasattr(each, "put_nowait")]
+
+
+def ways_back(item: Any) -> list[Any]:
+    """Return the ways to send a result back, which tell a job from a pooled client or a result."""
+    parts: Any = ()
+    if isinstance(item, tuple | list | dict):
+        parts = item.values() if isinstance(item, dict) else item
+    elif dataclasses.is_dataclass(item):
+        parts = (getattr(item, field.name, None) for field in dataclasses.fields(item))
+    else:  # A client may hold an event or a queue of its own, but hardly a future.
+        held = list(getattr(item, "__dict__", {}).values())
+        parts = (each for each in held if isinstance(each, Future | asyncio.Future))
+    return [part for part in itertools.islice(parts, 20) if isinstance(part, _WAYS_BACK)]
+
+
+_WAYS_BACK = (
+    *(Future, threading.Event, queue.Queue, queue.SimpleQueue),
+    *(asyncio.Future, asyncio.Event, asyncio.Queue),
+)

@@ -14,8 +14,7 @@ from collections import deque
 from types import CodeType, FrameType
 from typing import Any
 
-from fairtrial.capture.patches import TAKEN, is_answered, running_worker
-from fairtrial.capture.scope import OPEN_TRIALS, Capture
+from fairtrial.capture.scope import OPEN_TRIALS, TAKEN, Capture, is_answered, running_worker
 
 _TAKES = frozenset({"get", "get_nowait", "popleft"})
 _LOADS = ("LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL")
