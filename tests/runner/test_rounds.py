@@ -634,3 +634,10 @@ def test_a_case_that_broke_in_an_early_turn_is_shown_by_that_turn(project):
     (case,) = report.changed_cases["new"].examples
     shown = case.metric, case.input, case.reference, case.baseline_answer, case.answer
     assert shown == ("turn1.exact", "hi", "hello", "hello", "what?")
+
+
+def test_the_bounds_in_json_keep_to_the_range_as_the_verdict_s_do(project):
+    (gate,) = replay(pairs(losses=30), gates=[TOLD]).report.gates
+
+    assert "by about 1.000 [0.867, 1.000]" in gate.reason
+    assert gate.variants["new"].low == -1

@@ -43,8 +43,12 @@ def evaluate_replays(check: GateCheck) -> Outcome:
     if shortfall:
         return undecided(f"in the pairs, {shortfall}")
 
-    words = _Words(reading, as_seen)
-    low, high = sorted(reading.sign * end for end in (as_seen.low, as_seen.high))
+    shown = as_seen
+    if None not in (check.scale.low, check.scale.high):  # No change can be larger than the range.
+        span = _span(check)
+        shown = shown._replace(low=max(shown.low, -span), high=min(shown.high, span))
+    words = _Words(reading, shown)
+    low, high = sorted(reading.sign * end for end in (shown.low, shown.high))
     change = reading.sign * as_seen.change + 0.0  # Adding 0 turns -0 into 0.
     outcome = partial(Outcome, about="suite", change=change, low=low, high=high)
     if fails:
@@ -174,9 +178,6 @@ class _Words:
     def __init__(self, reading: _Reading, look: Look) -> None:
         check = reading.check
         assert check.gate.tolerance and check.baseline
-        if None not in (check.scale.low, check.scale.high):  # No change can be larger than that.
-            span = _span(check)
-            look = look._replace(low=max(look.low, -span), high=min(look.high, span))
         self._reading, self._look, self._check = reading, look, check
         self._seen, self._baseline = reading.seen.summary(), check.baseline
         self._scale: Scale = check.scale
