@@ -10,17 +10,13 @@ import os
 import re
 import shlex
 import subprocess
-from pathlib import Path
 
 import pytest
 
-from tests.examples.test_support_bot import EXAMPLE, app  # noqa: F401
+from tests.examples.test_support_bot import app  # noqa: F401
 from tests.support.cli import finished, spawn
 from tests.support.provider import Provider
 from tests.support.writer import blocks
-
-with (EXAMPLE / "cases.csv").open(encoding="utf-8") as file:
-    FACTS = list(csv.DictReader(file))
 
 SUITE = """\
 cases: cases.csv
@@ -33,15 +29,19 @@ FAULTS = {"left the figure out": "It chose a sentence with no figure.", "guessed
 
 
 def written(prompt):
-    """Ask one of the example's own questions that the passage answers, or one that none does."""
-    passage, earlier = " ".join(blocks(prompt, "passage")), " ".join(blocks(prompt, "earlier"))
-    for fact in FACTS if "each of the two passages" not in prompt else ():
-        quoted = [each for each in passage.splitlines()[1:] if fact["reference"] in each][:1]
-        if quoted and fact["gold"] in passage and fact["question"] not in earlier:
+    """Ask about a paragraph by its first sentence's longest words. Its second is the answer."""
+    passage, earlier = "\n".join(blocks(prompt, "passage")), " ".join(blocks(prompt, "earlier"))
+    paragraphs = re.findall(r"^(\w.*?\.) (.*\.)$", passage, re.MULTILINE)
+    for topic, fact in paragraphs if "each of the two passages" not in prompt else ():
+        words = ", ".join(sorted(re.findall(r"\w+", topic.lower()), key=len, reverse=True)[:3])
+        if words not in earlier:
             if "that they do not" in prompt:
-                question = f"Who is in charge of {Path(fact['gold']).stem} on a Sunday?"
-                return {"question": question, "reference": UNKNOWN, "quotations": quoted}
-            return {key: fact[key] for key in ("question", "reference")} | {"quotations": quoted}
+                return {
+                    "question": f"Who runs {words}?",
+                    "reference": UNKNOWN,
+                    "quotations": [fact],
+                }
+            return {"question": f"And {words}?", "reference": fact, "quotations": [fact]}
     return {"question": "", "reference": "", "quotations": []}
 
 
@@ -99,13 +99,13 @@ def test_each_step_of_the_first_day_ends_on_the_next(day):
     assert "Next: " in fairtrial("init").out
     (day / "suite.yaml").write_text(SUITE)
 
-    made = fairtrial("generate docs/ -n 16 -o cases.csv --model anthropic/claude-haiku-4-5")
+    made = fairtrial("generate docs/ -n 60 -o cases.csv --model anthropic/claude-haiku-4-5")
     assert made.banner.endswith("fairtrial run")
     with (day / "cases.csv").open(encoding="utf-8-sig") as file:
-        assert len(list(csv.DictReader(file))) == 16
+        assert len(list(csv.DictReader(file))) == 60
 
     first = fairtrial("run")
-    passed = int(re.match(r"DONE: (\d+) of 16 trials passed", first.banner)[1])
+    passed = int(re.match(r"DONE: (\d+) of 60 trials passed", first.banner)[1])
     assert re.search(r"^Trials: .* tokens in, .* \$0\.\d+$", first.out, re.MULTILINE)
     assert "fairtrial explain" in first.out.splitlines()[-2]
 
@@ -116,13 +116,13 @@ def test_each_step_of_the_first_day_ends_on_the_next(day):
     bot = day / "src/supportbot/bot.py"
     bot.write_text(bot.read_text().replace("in one sentence", "in two sentences"))
     second = fairtrial("run -m 'give the whole passage'")
-    fixed = int(re.match(r"DONE: (\d+) of 16", second.banner)[1]) - passed
+    fixed = int(re.match(r"DONE: (\d+) of 60", second.banner)[1]) - passed
     assert fixed > 0
     assert f"Against the last run: {fixed} fixed, 0 broken · correctness " in second.out
     assert "fairtrial run --base" in second.out.splitlines()[-2]
 
     checked = fairtrial("run --base main")
-    assert checked.banner.startswith("PASS: on these 16 cases")
+    assert checked.banner.startswith("PASS: on these 60 cases")
     assert "now against base" in checked.out
     assert not re.search(r"\bdefault\b", checked.out)
 
