@@ -224,6 +224,15 @@ def beside_a_bug(root):
         raise ExceptionGroup("both", [error, KeyError("price")]) from None
 
 
+@pytest.mark.parametrize("app", [with_a_broken_fallback, beside_a_bug])
+@pytest.mark.parametrize(("capture", "status"), [(True, "unavailable"), (False, "failed")])
+async def test_a_bug_after_an_outage_is_the_apps_unless_its_last_call_was_seen_to_fail(
+    app, server, capture, status
+):
+    server.faults = {"rate-limit": 1}
+    assert (await played({"function": app, "capture": capture}, server.root)).status == status
+
+
 def raises(error):
     def app(_):
         raise error
@@ -234,8 +243,6 @@ def raises(error):
 @pytest.mark.parametrize(
     "app",
     [
-        with_a_broken_fallback,
-        beside_a_bug,
         lambda root: by_openai("no-scheme"),
         lambda root: by_httpx("no-scheme"),
         lambda root: by_requests("no-scheme"),

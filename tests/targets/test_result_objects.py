@@ -15,6 +15,13 @@ async def returning(value):
     return await played({"function": lambda _: value}, ASKED)
 
 
+async def test_the_sources_beside_an_answer_are_no_part_of_it():
+    trace = await returning(("I cannot tell", ["Lyon is in France"]))
+
+    assert (trace.answer, trace.output["details"]) == ("I cannot tell", ["Lyon is in France"])
+    assert (await returning(("Paris", "Lyon"))).answer == ["Paris", "Lyon"]
+
+
 class City(pydantic.BaseModel):
     name: str
 

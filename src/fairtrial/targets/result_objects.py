@@ -127,6 +127,8 @@ def _reader_of(result: object) -> Callable[[Any], Any] | None:
 def plain_result(result: Any) -> Any:
     """Return a function's result as plain JSON, with each framework's object as its answer."""
     result = _unwrapped(result)
+    if _is_text_with_details(result):
+        result = {"answer": result[0], "details": result[1] if len(result) == 2 else result[1:]}
     if isinstance(result, dict):
         given = result.get("answer")
         result = {key: _unwrapped(value) for key, value in result.items()} | _pipeline(result)
@@ -147,6 +149,12 @@ def _unwrapped(result: Any) -> Any:
     while reader := _reader_of(result):
         result = reader(result)
     return result
+
+
+def _is_text_with_details(result: Any) -> bool:
+    """Return whether a result has the form of `return answer, sources`."""
+    is_pair = type(result) is tuple and len(result) > 1
+    return is_pair and isinstance(result[0], str) and isinstance(result[1], list | dict)
 
 
 def _is_answer(value: Any) -> bool:
