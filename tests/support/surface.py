@@ -46,6 +46,7 @@ _INTERNAL = (
     "Score.rejected",
     "Case.copied",
     "EvalContext.cache_scope",
+    "EvalContext.replay",
     "EvalContext.cache",
     "ChatMessage.native",
 )
