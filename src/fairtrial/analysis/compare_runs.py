@@ -106,11 +106,12 @@ def pair_up(first: list[Side], *others: list[Side]) -> list[tuple[Side, Side]]:
     """Pair each later variant with its counterpart in `first`, or else `first`'s own variants."""
     if not others:
         return [(first[0], side) for side in first[1:]]
+    first = _without_bases(first)
     by_variant = {side.variant: side for side in first}
     source = split_variant(first[0].name)[0]
     return [
         (by_variant[counterpart(side.variant, list(by_variant), source)], side)
-        for sides in others
+        for sides in map(_without_bases, others)
         for side in sides
     ]
 
@@ -129,7 +130,7 @@ def compare_named(
     with open_finder(store) as finder:
         names = names or [finder.store.find(name).id for name in ("previous", "latest")]
         found = [finder.sides(name) for name in names]
-        pairs = pair_up(*(map(_without_bases, found) if found[1:] else found))
+        pairs = pair_up(*found)
         if not pairs and promote is None:
             raise InputError(
                 f"{names[0]} has one variant, and so nothing to compare. Name a second run, "

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from fairtrial import load_run
+from fairtrial.analysis.compare_runs import open_finder, pair_up
 from fairtrial.store.store import Store
 from tests.support.cli import fairtrial, write
 from tests.support.provider import Raw
@@ -355,3 +356,15 @@ def test_renaming_a_variant_does_not_hide_a_change_to_it(repo, provider, before,
     result = run("--inconclusive", "estimate", "--json")
 
     assert (result.code, result.json["gates"][0]["variants"][held]["change"]) == (1, -1)
+
+
+def test_two_runs_are_paired_without_their_bases_wherever_they_are_compared(repo):
+    commit(repo, {**suite(FUNCTION), "app.py": saying("old")})
+    for word in ("new", "newer"):
+        write(repo, {"app.py": saying(word)})
+        run()
+
+    with open_finder() as finder:
+        pairs = pair_up(finder.sides("previous"), finder.sides("latest"))
+
+    assert [(before.variant, after.variant) for before, after in pairs] == [("default", "default")]
