@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from fairtrial.analysis.compare import Comparison
 from fairtrial.analysis.compare_runs import Compared, compare_named
-from fairtrial.analysis.report import MetricSummary, Report, VariantReport, report_on
+from fairtrial.analysis.comparison import Comparison
+from fairtrial.analysis.report import report_on
+from fairtrial.analysis.results import MetricSummary, Report, VariantReport
 from fairtrial.core import hooks
 from fairtrial.core.case import MetricListing, Trial
 from fairtrial.core.concurrency import block_on

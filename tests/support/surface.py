@@ -10,7 +10,7 @@ import click
 
 import fairtrial
 import fairtrial.metrics
-from fairtrial.analysis.report import Report
+from fairtrial.analysis.results import Report
 from fairtrial.cli.main import main
 from fairtrial.clients.chat import Reply
 from fairtrial.clients.models import ModelClient

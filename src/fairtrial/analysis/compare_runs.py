@@ -11,11 +11,13 @@ from typing import NamedTuple
 from pydantic import Field
 
 from fairtrial.analysis.changes import ChangedCases, changed_cases_of
-from fairtrial.analysis.compare import Comparison, SetupDiff, compare_sides, compare_slices
+from fairtrial.analysis.compare import compare_sides, compare_slices
+from fairtrial.analysis.comparison import Comparison, SetupDiff
 from fairtrial.analysis.overview import overview_of
 from fairtrial.analysis.promote import promote_sides
 from fairtrial.analysis.repeats import Repeats, repeats_of
-from fairtrial.analysis.report import MetricSummary, sides_of
+from fairtrial.analysis.report import sides_of
+from fairtrial.analysis.results import MetricSummary
 from fairtrial.analysis.setups import setup_diffs
 from fairtrial.analysis.sides import Side, counterpart, no_such_side, split_variant
 from fairtrial.core import hooks

@@ -10,7 +10,8 @@ from pydantic import Field
 
 import fairtrial
 from fairtrial.analysis.changes import LABELS
-from fairtrial.analysis.report import MetricSummary, Report, report_on, sides_of, summary_of
+from fairtrial.analysis.report import report_on, sides_of, summary_of
+from fairtrial.analysis.results import MetricSummary, Report
 from fairtrial.analysis.sides import slices_of
 from fairtrial.core.base import Frozen
 from fairtrial.core.score import ROUNDING, Scale

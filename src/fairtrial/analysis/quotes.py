@@ -3,7 +3,7 @@
 from typing import NamedTuple, TypeVar
 
 from fairtrial.analysis.changes import ChangedCase, ChangedCases
-from fairtrial.analysis.compare import Comparison, SetupDiff, Worsened
+from fairtrial.analysis.comparison import Comparison, SetupDiff, Worsened
 from fairtrial.core.jsontext import fingerprint
 from fairtrial.store.labels import labels_of
 from fairtrial.store.record import Quotes

@@ -12,7 +12,7 @@ from contextlib import ExitStack, suppress
 from itertools import islice
 from typing import Literal, NamedTuple
 
-from fairtrial.analysis.compare import SetupDiff
+from fairtrial.analysis.comparison import SetupDiff
 from fairtrial.analysis.sides import Side
 from fairtrial.core.errors import FairtrialError
 from fairtrial.core.jsontext import to_json

@@ -18,6 +18,7 @@ from fairtrial.core.errors import InputError, did_you_mean
 from fairtrial.core.jsontext import as_text
 from fairtrial.core.score import Scale
 from fairtrial.store.baselines import Baseline
+from fairtrial.store.queries import position_of
 from fairtrial.store.record import MetricRecord
 from fairtrial.store.store import Store
 from fairtrial.store.stored_run import StoredRun
@@ -25,7 +26,6 @@ from fairtrial.store.tallies import (
     CaseTally,
     Positions,
     cases_of,
-    position_of,
     tally_cases,
     worst_reason,
     worst_trace,

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, TextIO
 
 from pydantic import BaseModel
 
-from fairtrial.analysis.report import Report
+from fairtrial.analysis.results import Report
 from fairtrial.core import hooks, reads
 from fairtrial.core.atomic import replacing
 from fairtrial.core.errors import InputError

@@ -11,7 +11,8 @@ from datetime import timedelta
 from pathlib import Path
 from typing import NamedTuple
 
-from fairtrial.analysis.report import EXIT_CODES, Report, report_on
+from fairtrial.analysis.report import report_on
+from fairtrial.analysis.results import EXIT_CODES, Report
 from fairtrial.cli.main import INTERRUPTED, print_line
 from fairtrial.cli.outputs import check_output, refuse_to_overwrite_suite, write_report
 from fairtrial.core.concurrency import block_on

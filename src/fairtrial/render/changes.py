@@ -11,7 +11,7 @@ from fairtrial.render.blocks import Card, Line, Section, Tone, one_line, printab
 
 if TYPE_CHECKING:
     from fairtrial.analysis.changes import ChangedCase, ChangedCases
-    from fairtrial.analysis.report import Report
+    from fairtrial.analysis.results import Report
     from fairtrial.store.record import VariantChange
 
 _IDS_SHOWN = 10

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from fairtrial.analysis.compare import Comparison, CorrectedDifference
+from fairtrial.analysis.comparison import Comparison, CorrectedDifference
 from fairtrial.analysis.repeats import PassRate, Reliability, Repeats
 from fairtrial.analysis.sides import UNMATCHED, split_variant
 from fairtrial.core import hooks

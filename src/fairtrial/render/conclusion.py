@@ -3,9 +3,9 @@
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
 
-from fairtrial.analysis.compare import Comparison
+from fairtrial.analysis.comparison import Comparison
 from fairtrial.analysis.gates.checks import Outcome
-from fairtrial.analysis.report import Report
+from fairtrial.analysis.results import Report
 from fairtrial.core.case import DEFAULT_VARIANT
 from fairtrial.core.numbers import count_of
 from fairtrial.core.score import Scale

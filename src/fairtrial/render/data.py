@@ -5,8 +5,8 @@ import json
 from collections.abc import Iterable, Sequence
 from typing import Any, TextIO
 
-from fairtrial.analysis.compare import Comparison
-from fairtrial.analysis.report import MetricSummary, Report
+from fairtrial.analysis.comparison import Comparison
+from fairtrial.analysis.results import MetricSummary, Report
 from fairtrial.core.base import Frozen
 from fairtrial.render.blocks import cell
 

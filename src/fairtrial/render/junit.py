@@ -8,8 +8,8 @@ from operator import attrgetter
 from typing import NamedTuple, TextIO
 from xml.sax.saxutils import escape, quoteattr
 
-from fairtrial.analysis.compare import Comparison
-from fairtrial.analysis.report import Report
+from fairtrial.analysis.comparison import Comparison
+from fairtrial.analysis.results import Report
 from fairtrial.core.case import Trial
 from fairtrial.core.jsontext import to_json, without_nulls
 from fairtrial.core.numbers import p_text, signed

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from fairtrial.analysis.report import Report
+from fairtrial.analysis.results import Report
 from fairtrial.render.blocks import Block, Card, Line, Section, Table, printable
 from fairtrial.render.run import review
 from fairtrial.render.view import view_of

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from fairtrial.analysis.overview import RunEntry
 from fairtrial.analysis.repeats import Repeats
-from fairtrial.analysis.report import EarlyStop, Report
+from fairtrial.analysis.results import EarlyStop, Report
 from fairtrial.core import hooks
 from fairtrial.core.numbers import count_of, figure
 from fairtrial.render.blocks import (

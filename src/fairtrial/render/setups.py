@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from fairtrial.analysis.compare import SetupDiff
+from fairtrial.analysis.comparison import SetupDiff
 from fairtrial.core.numbers import count_of
 from fairtrial.render.blocks import Card, Line, Section, Tone, one_line
 from fairtrial.render.changes import shared_start, side_name

@@ -4,7 +4,7 @@ from functools import partial
 from typing import Literal, NamedTuple
 
 from fairtrial.analysis.gates.checks import GateResult
-from fairtrial.analysis.report import MetricSummary, Report, UsageSummary
+from fairtrial.analysis.results import MetricSummary, Report, UsageSummary
 from fairtrial.core.case import DEFAULT_VARIANT
 from fairtrial.core.numbers import count_of, figure, money
 from fairtrial.render.blocks import TONE_OF_VERDICT, Line, Tone, bounds_text, one_line

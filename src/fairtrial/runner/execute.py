@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack, closing, suppress
 from dataclasses import replace
 
 from fairtrial.analysis.overview import finish_run
-from fairtrial.analysis.report import Report
+from fairtrial.analysis.results import Report
 from fairtrial.core import hooks
 from fairtrial.core.budget import Budget
 from fairtrial.core.concurrency import cancel_all

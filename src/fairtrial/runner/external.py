@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from fairtrial.analysis.overview import finish_run
-from fairtrial.analysis.report import Report
+from fairtrial.analysis.results import Report
 from fairtrial.core.case import Trial, with_own_case
 from fairtrial.core.errors import InputError, errors_at
 from fairtrial.core.jsontext import encodable, fingerprint

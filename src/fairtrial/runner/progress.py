@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from fairtrial.analysis.report import gather
 from fairtrial.core.score import Score
 from fairtrial.core.usage import CostCategory, Spending
+from fairtrial.store.queries import count_done
 from fairtrial.store.stored_run import StoredRun
-from fairtrial.store.tallies import count_extra, count_planned
+from fairtrial.store.tallies import count_extra
 
 
 @dataclass(slots=True)
@@ -35,7 +36,7 @@ class Progress:
         metrics = run.record.metrics
         names = [gate.metric for gate in run.record.gates if gate.metric in metrics] or [*metrics]
         progress = cls(run, spent, metric=names[0] if names else None)
-        progress.done, progress.total = count_planned(run)
+        progress.done, progress.total = count_done(run)
         if rounds := run.record.rounds:
             progress.round = rounds.whole + (rounds.whole < rounds.most and count_extra(run)[1] > 0)
         for variant in run.record.variants:
@@ -49,7 +50,7 @@ class Progress:
     def begin(self, number: int | None) -> None:
         """Take in the trials that were just planned, for this round or to confirm changed cases."""
         self.round = number
-        self.total = count_planned(self.run)[1]
+        self.total = count_done(self.run)[1]
 
     def count(self, variant: str, scores: Mapping[str, Score], *, ok: bool) -> None:
         self.done += 1

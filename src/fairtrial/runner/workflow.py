@@ -5,7 +5,7 @@ from contextlib import chdir
 from pathlib import Path
 from typing import Protocol
 
-from fairtrial.analysis.report import Report
+from fairtrial.analysis.results import Report
 from fairtrial.core.concurrency import block_on
 from fairtrial.runner.execute import execute
 from fairtrial.runner.options import RunOptions

@@ -138,9 +138,7 @@ def _copy(
     added = db.execute("INSERT INTO baselines VALUES (NULL, ?, ?)", (baseline_id, body_of(record)))
     for variant in record.variants:
         for metric in record.metrics:
-            rows = (
-                (added.lastrowid, variant, metric, *case) for case in cases(variant, metric)
-            )
+            rows = ((added.lastrowid, variant, metric, *case) for case in cases(variant, metric))
             db.executemany(_ADD_CASE, rows)
 
 

@@ -225,3 +225,10 @@ def _holds(value: Any, sought: str) -> bool:
         elif sought in str(value).casefold():
             return True
     return False
+
+
+def position_of(run: StoredRun, case_id: str) -> int | None:
+    row = run.db.execute(
+        "SELECT position FROM cases WHERE run = ? AND id = ?", (run.key, case_id)
+    ).fetchone()
+    return row[0] if row else None

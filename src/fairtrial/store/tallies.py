@@ -1,14 +1,12 @@
 """Count a run's trials and scores inside SQLite, for the reports to read."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import starmap
 from typing import Any, NamedTuple
 
 from fairtrial.core.case import Case
 from fairtrial.core.jsontext import from_json, to_json
 from fairtrial.core.score import ROUNDING, Scale
-from fairtrial.core.trace import Status
 from fairtrial.core.usage import Spending
 from fairtrial.store.rows import case_from_row
 from fairtrial.store.stored_run import StoredRun
@@ -244,13 +242,6 @@ def count_flags(run: StoredRun, variant: str) -> dict[str, int]:
     return dict(run.db.execute(query, given))
 
 
-def count_planned(run: StoredRun) -> tuple[int, int]:
-    """Count the scored trials and the planned trials, extra ones included."""
-    query = "SELECT total(scored), count(*) FROM trials WHERE run = ?"
-    done, planned = run.db.execute(query, (run.key,)).fetchone()
-    return int(done), planned
-
-
 def count_extra(run: StoredRun) -> tuple[int, int]:
     """Count the trials beyond the whole rounds: those that are played, and those with work left."""
     played, unfinished = run.db.execute(
@@ -320,13 +311,6 @@ def _of_worst(
     return row[0] if row else None
 
 
-def position_of(run: StoredRun, case_id: str) -> int | None:
-    row = run.db.execute(
-        "SELECT position FROM cases WHERE run = ? AND id = ?", (run.key, case_id)
-    ).fetchone()
-    return row[0] if row else None
-
-
 def first_unfinished(run: StoredRun, start: int = 0) -> int | None:
     """Return the first position from `start` with a trial still to be played or scored."""
     row = run.db.execute(
@@ -366,55 +350,6 @@ def cases_of(run: StoredRun) -> Iterator[tuple[int, Case]]:
         "SELECT position, id, body FROM cases WHERE run = ? ORDER BY position", (run.key,)
     )
     return ((position, case_from_row(*case)) for position, *case in rows)
-
-
-_TRIALS = f"""
-SELECT t.position, c.id, c."group",
-       CASE WHEN json_valid(c.body) THEN json_extract(c.body, '$.metadata.tool') END,
-       t.variant, t.repeat, t.trace, t.status,
-       t.cost_usd, t.input_tokens + t.output_tokens, t.duration_ms,
-       s.value, s.denominator,
-       coalesce(s.status IN ('error', 'pending'), NOT t.scored AND :metric IS NOT NULL AND
-                (NOT :per_case OR :metric IN (SELECT value FROM json_each(c.metrics)))),
-       CASE WHEN :whole AND s.value IS NOT NULL THEN s.body END
-FROM trials t {WITH_CASE} LEFT {WITH_SCORE}
-WHERE t.run = :run
-"""
-
-
-@dataclass
-class TrialRow:
-    position: int
-    case: str
-    group: str | None
-    tool: Any
-    """From the case's metadata."""
-    variant: str
-    repeat: int
-    trace: int | None
-    status: Status | None
-    cost_usd: float | None
-    tokens: int | None
-    latency_ms: float | None
-    value: float | None
-    denominator: float | None
-    unscored: bool
-    """It should have a value, and may yet get one."""
-    score: str | None
-    """As JSON, if it has a value and was asked for `whole`."""
-
-
-def trial_rows(
-    run: StoredRun, metric: str | None, *, whole: bool, by_group: bool = False
-) -> Iterator[TrialRow]:
-    """Return a row for every trial, by case and variant, in plan order or `by_group`."""
-    per_case = metric is not None and run.record.metrics[metric].per_case
-    first = 'c."group", ' if by_group else ""
-    rows = run.db.execute(
-        f"{_TRIALS} AND {run.counted('t')} ORDER BY {first}t.position, t.variant, t.repeat",
-        {"run": run.key, "metric": metric, "whole": whole, "per_case": per_case},
-    )
-    return starmap(TrialRow, rows)
 
 
 def _trials_of(run: StoredRun, variant: str, only: Positions) -> tuple[str, dict[str, Any]]:

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from fairtrial.analysis.changes import ChangedCase
-from fairtrial.analysis.compare import Comparison, PairedCase, paired_cases
+from fairtrial.analysis.compare import paired_cases
+from fairtrial.analysis.comparison import Comparison, PairedCase
 from fairtrial.analysis.setups import setup_diffs
 from fairtrial.analysis.sides import Side
 from fairtrial.store.queries import light_case, trials_at

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 from markupsafe import Markup
 
 from fairtrial.analysis.compare_runs import Compared, open_finder
-from fairtrial.analysis.report import Report, pairs_of
+from fairtrial.analysis.report import pairs_of
+from fairtrial.analysis.results import Report
 from fairtrial.analysis.sides import Side
 from fairtrial.core.atomic import write_whole
 from fairtrial.core.errors import InputError

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fairtrial.analysis.overview import Overview, overview_of
-from fairtrial.analysis.report import Report
+from fairtrial.analysis.results import Report
 from fairtrial.core import hooks
 from fairtrial.features.labels.summary import LabelSummary, summarise_labels
 from fairtrial.features.leaderboard.model import Leaderboard, contenders

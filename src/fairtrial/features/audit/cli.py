@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from fairtrial.analysis.report import EXIT_CODES
+from fairtrial.analysis.results import EXIT_CODES
 from fairtrial.cli import flags
 from fairtrial.cli.session import Presenter
 from fairtrial.core.errors import InputError

@@ -27,11 +27,11 @@ from fairtrial.features.audit.model import (
     Relation,
     Totals,
 )
-from fairtrial.store.queries import find_scores, trials_at
+from fairtrial.store.queries import find_scores, position_of, trials_at
 from fairtrial.store.record import MetricRecord
 from fairtrial.store.rows import Slot
 from fairtrial.store.stored_run import StoredRun
-from fairtrial.store.tallies import CaseTally, position_of, tally_cases
+from fairtrial.store.tallies import CaseTally, tally_cases
 
 _EXAMPLES = 3
 _FIRST_COUNT, _PAST_COUNTS = map(CaseTally._fields.index, ("scored", "classes"))

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from fairtrial.analysis.report import Report
+from fairtrial.analysis.results import Report
 from fairtrial.core.budget import Budget
 from fairtrial.core.usage import Spending, Usage
 from fairtrial.features.audit.model import Audit

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import quote
 
-from fairtrial.analysis.report import Report
+from fairtrial.analysis.results import Report
 from fairtrial.core.case import Trial
 from fairtrial.features.ci.github import PullRequest, log_url
 from fairtrial.render.blocks import Card, Line, Section

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from fairtrial.analysis.compare import Comparison, compare_pair
+from fairtrial.analysis.compare import compare_pair
+from fairtrial.analysis.comparison import Comparison
 from fairtrial.analysis.evidence import Evidence
 from fairtrial.analysis.sides import Pair, Side
 from fairtrial.core.classes import MACRO_F1, RECALL, class_key

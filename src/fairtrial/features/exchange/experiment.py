@@ -3,7 +3,8 @@
 from statistics import fmean
 from typing import Any, TextIO
 
-from fairtrial.analysis.report import Report, report_on
+from fairtrial.analysis.report import report_on
+from fairtrial.analysis.results import Report
 from fairtrial.core.case import Trial
 from fairtrial.core.errors import InputError, did_you_mean
 from fairtrial.core.jsontext import strict_json

@@ -10,7 +10,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 from uuid import UUID, uuid5
 
-from fairtrial.analysis.report import Report
+from fairtrial.analysis.results import Report
 from fairtrial.core.case import Case, Trial
 from fairtrial.core.errors import CallFailed, InputError, missing_extra
 from fairtrial.core.jsontext import encodable, from_json, to_json

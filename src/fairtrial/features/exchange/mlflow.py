@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from fairtrial.analysis.report import Report
+from fairtrial.analysis.results import Report
 from fairtrial.core.case import Case, Trial
 from fairtrial.core.errors import CallFailed, InputError, did_you_mean, missing_extra
 from fairtrial.core.jsontext import as_text, encodable, fingerprint, to_json

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from fairtrial.analysis.overview import finish_run
-from fairtrial.analysis.report import Report, report_on, self_contained
+from fairtrial.analysis.report import report_on, self_contained
+from fairtrial.analysis.results import Report
 from fairtrial.core import hooks
 from fairtrial.core.atomic import replacing
 from fairtrial.core.errors import InputError, errors_at

@@ -13,7 +13,8 @@ from statistics import fmean
 from typing import Any, Literal
 
 from fairtrial.analysis.repeats import Reliability
-from fairtrial.analysis.report import Report, report_on
+from fairtrial.analysis.report import report_on
+from fairtrial.analysis.results import Report
 from fairtrial.core.atomic import replacing
 from fairtrial.core.base import Frozen
 from fairtrial.core.case import Case, Trial

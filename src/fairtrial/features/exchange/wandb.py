@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from fairtrial.analysis.report import Report
+from fairtrial.analysis.results import Report
 from fairtrial.core.errors import CallFailed, InputError, missing_extra
 from fairtrial.core.jsontext import encodable, fingerprint, from_json
 from fairtrial.core.secrets import redact, register_environment_secrets

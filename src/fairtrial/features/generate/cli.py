@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from fairtrial.analysis.report import EXIT_CODES
+from fairtrial.analysis.results import EXIT_CODES
 from fairtrial.cli import flags
 from fairtrial.cli.main import print_line
 from fairtrial.cli.stages import showing_stages

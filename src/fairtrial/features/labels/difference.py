@@ -11,7 +11,7 @@ from dataclasses import replace
 from operator import attrgetter
 from statistics import fmean
 
-from fairtrial.analysis.compare import Comparison, CorrectedDifference, finding_of
+from fairtrial.analysis.comparison import Comparison, CorrectedDifference, finding_of
 from fairtrial.analysis.sides import Side, join_cases, why_unpaired
 from fairtrial.core.errors import InputError
 from fairtrial.features.labels.correction import (

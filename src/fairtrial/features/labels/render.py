@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from fairtrial.analysis.compare import Comparison
+from fairtrial.analysis.comparison import Comparison
 from fairtrial.core.numbers import count_of, figure, signed
 from fairtrial.features.labels.model import Correction
 from fairtrial.features.labels.summary import LabelSummary

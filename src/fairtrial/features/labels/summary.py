@@ -17,7 +17,8 @@ from fairtrial.analysis.agreement import (
     interval_of,
     levels_for,
 )
-from fairtrial.analysis.compare import Comparison, compare_sides
+from fairtrial.analysis.compare import compare_sides
+from fairtrial.analysis.comparison import Comparison
 from fairtrial.analysis.evidence import Interval
 from fairtrial.analysis.report import pairs_of
 from fairtrial.core.base import Frozen

@@ -12,7 +12,7 @@ from fairtrial.features.leaderboard.model import contenders
 from fairtrial.metrics.rivals.parts import Duels, Scorecard, mean_of_known
 from fairtrial.metrics.rivals.rubrics import DEFAULT_PROFILE, PROFILES
 from fairtrial.store.stored_run import StoredRun
-from fairtrial.store.tallies import TrialRow, trial_rows
+from fairtrial.store.trial_rows import TrialRow, trial_rows
 
 SIDE_BY_SIDE: dict[str, type[Scorecard | Duels]] = {"comparative": Scorecard, "pairwise": Duels}
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from fairtrial.analysis.report import EXIT_CODES
+from fairtrial.analysis.results import EXIT_CODES
 from fairtrial.cli import flags
 from fairtrial.cli.outputs import refuse_to_overwrite, refuse_to_overwrite_stored
 from fairtrial.cli.session import Presenter

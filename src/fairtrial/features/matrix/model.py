@@ -1,6 +1,6 @@
 """The report on a run whose variants come from a `matrix`."""
 
-from fairtrial.analysis.compare import Comparison
+from fairtrial.analysis.comparison import Comparison
 from fairtrial.core.base import Frozen
 from fairtrial.core.score import Scale
 from fairtrial.store.stored_run import StoredRun

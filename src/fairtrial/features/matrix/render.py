@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator
 from functools import partial
 
-from fairtrial.analysis.compare import Comparison
+from fairtrial.analysis.comparison import Comparison
 from fairtrial.core.numbers import count_of, figure, money, signed
 from fairtrial.features.matrix.model import Matrix, Standing
 from fairtrial.render.blocks import (

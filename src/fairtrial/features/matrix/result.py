@@ -5,7 +5,8 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from fairtrial.analysis.compare import Comparison, compare_pair, with_holm
+from fairtrial.analysis.compare import compare_pair, with_holm
+from fairtrial.analysis.comparison import Comparison
 from fairtrial.analysis.report import pairs_of, sides_of, summary_of
 from fairtrial.analysis.sides import Pair, Side, figure_named, join_cases, why_not_comparable
 from fairtrial.core import hooks

@@ -7,7 +7,8 @@ from typing import Any
 
 import click
 
-from fairtrial.analysis.report import EXIT_CODES, report_on
+from fairtrial.analysis.report import report_on
+from fairtrial.analysis.results import EXIT_CODES
 from fairtrial.cli.main import print_error
 from fairtrial.cli.outputs import refuse_to_overwrite_suite
 from fairtrial.cli.session import RunRequest, keeping_stdout_clear, stopping_on_signals

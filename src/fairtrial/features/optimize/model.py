@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from fairtrial.analysis.compare import Comparison
+from fairtrial.analysis.comparison import Comparison
 from fairtrial.core.base import Frozen
 
 

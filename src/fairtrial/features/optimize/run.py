@@ -5,7 +5,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from fairtrial.analysis.compare import Comparison, compare_sides
+from fairtrial.analysis.compare import compare_sides
+from fairtrial.analysis.comparison import Comparison
 from fairtrial.analysis.report import sides_of
 from fairtrial.core.atomic import write_whole
 from fairtrial.core.errors import InputError

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from fairtrial.analysis.overview import overview_of
-from fairtrial.analysis.report import Report
+from fairtrial.analysis.results import Report
 from fairtrial.core.errors import InputError, did_you_mean
 from fairtrial.features.prompts.model import PromptHistory, PromptScores, PromptVersion
 from fairtrial.store.record import PromptRecord

@@ -1,6 +1,6 @@
 """The history of a prompt: its versions, and their scores."""
 
-from fairtrial.analysis.report import MetricSummary
+from fairtrial.analysis.results import MetricSummary
 from fairtrial.core.base import Frozen
 from fairtrial.store.stored_run import State
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 
-from fairtrial.analysis.report import MetricSummary
+from fairtrial.analysis.results import MetricSummary
 from fairtrial.core.numbers import count_of, figure
 from fairtrial.features.prompts.model import PromptHistory, PromptScores, PromptVersion
 from fairtrial.render.blocks import Line, Section, Table, Tone, bounds_text, one_line

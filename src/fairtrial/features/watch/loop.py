@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fairtrial.analysis.overview import overview_of
-from fairtrial.analysis.report import EXIT_CODES
+from fairtrial.analysis.results import EXIT_CODES
 from fairtrial.cli.session import RunRequest
 from fairtrial.core.errors import InputError
 from fairtrial.core.numbers import count_of, money

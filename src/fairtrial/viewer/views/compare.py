@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-from fairtrial.analysis.compare import Comparison
 from fairtrial.analysis.compare_runs import (
     Compared,
     compare_pairs,
@@ -11,6 +10,7 @@ from fairtrial.analysis.compare_runs import (
     pair_up,
     with_categories,
 )
+from fairtrial.analysis.comparison import Comparison
 from fairtrial.analysis.report import pairs_of
 from fairtrial.analysis.sides import split_variant
 from fairtrial.core.errors import InputError

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from fairtrial.analysis.compare_runs import trends_of
 from fairtrial.analysis.overview import RunFilter, list_entry, overview_of
-from fairtrial.analysis.report import Report
+from fairtrial.analysis.results import Report
 from fairtrial.features.monitor.status import MonitorStatus, status_of
 from fairtrial.store.queries import count_done
 from fairtrial.store.stored_run import StoredRun
