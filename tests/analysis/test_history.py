@@ -207,3 +207,13 @@ def test_runs_shows_notes_and_scores_but_no_secret_or_control_character(project,
     assert entries[0]["scores"] == {"default": {"exact": 0.3}}
     assert "\x1b" not in listed + printed
     assert "sk-0123" not in listed + printed + json.dumps(entries)
+
+
+def test_a_case_that_still_fails_another_metric_is_not_fixed(project):
+    cases = [{"id": word, "input": word, "reference": word} for word in ("cat", "dog")]
+    api.evaluate(cases, lambda _: "no", ["includes", "exact"], name="pets")
+    later = api.evaluate(
+        cases, lambda pet: pet.replace("dog", "a dog"), ["includes", "exact"], name="pets"
+    )
+
+    assert lines_of(later.id)[0].startswith(f"{LABEL} 1 fixed, 0 broken · includes 0.000 → 1.000")

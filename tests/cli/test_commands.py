@@ -241,3 +241,27 @@ def test_a_terminal_gets_a_live_bar(project):
     os.close(theirs)
     assert "━" in drawn
     assert "2/2 trials · exact 0.500 · 0 errors" in drawn
+
+
+def test_init_leaves_no_toy_in_a_project_and_says_where_to_get_one(project):
+    write(project, {"requirements.txt": "openai"})
+
+    said = fairtrial("init").out
+
+    written = {path.name for path in project.iterdir()}
+    assert written == {"requirements.txt", "suite.yaml", "suite.schema.json"}
+    jsonschema.validate(
+        yaml.safe_load((project / "suite.yaml").read_text()), fairtrial("schema").json
+    )
+    assert "fairtrial init starter" in said
+    fairtrial("init", "starter")
+    assert (project / "starter/shop_bot.py").exists()
+
+
+def test_the_header_names_only_the_columns_that_go_by_another_name(project):
+    write(project, {"suite.yaml": "cases: c.csv\nmetrics: [exact]"})
+    write(project, {"c.csv": "id,question,answer,reference\na,b,c,c"})
+    assert 'Columns: input is "question"' in fairtrial("run").out.splitlines()
+
+    write(project, {"c.csv": "id,input,answer,reference\na,b,c,c"})
+    assert "Columns" not in fairtrial("run").out

@@ -18,12 +18,6 @@ from tests.support.cli import finished, spawn
 from tests.support.provider import Provider
 from tests.support.writer import blocks
 
-SUITE = """\
-cases: cases.csv
-target: {function: "src/supportbot/bot.py:answer"}
-judge: {model: anthropic/claude-haiku-4-5}
-metrics: [correctness, cost, latency]
-"""
 UNKNOWN = "The help pages do not say."
 FAULTS = {"left the figure out": "It chose a sentence with no figure.", "guessed": "It guessed."}
 
@@ -97,7 +91,9 @@ def day(app, monkeypatch):  # noqa: F811
 @pytest.mark.slow
 def test_each_step_of_the_first_day_ends_on_the_next(day):
     assert "Next: " in fairtrial("init").out
-    (day / "suite.yaml").write_text(SUITE)
+    assert not (day / "shop_bot.py").exists()
+    suite = (day / "suite.yaml").read_text().replace("app.py", "src/supportbot/bot.py")
+    (day / "suite.yaml").write_text(suite.replace("[correctness]", "[correctness, cost, latency]"))
 
     made = fairtrial("generate docs/ -n 60 -o cases.csv --model anthropic/claude-haiku-4-5")
     assert made.banner.endswith("fairtrial run")

@@ -121,6 +121,8 @@ class Splits:
 
     def __init__(self, baseline: Side, variant: Side) -> None:
         self.found: list[Split] = []
+        self.still_failing: set[str] = set()
+        """The cases that miss some pass mark in every trial of both sides."""
         tables = 0
         for metric in _naming_metrics(baseline, variant):
             scale, was = variant.metrics[metric].scale, baseline.metrics[metric].scale
@@ -134,6 +136,8 @@ class Splits:
                     break
                 paired += 1
                 had, has = _passes(before, scale, was), _passes(after, scale, scale)
+                if had == has == 0 and scale.pass_at is not None:
+                    self.still_failing.add(after.id)
                 if had is None or has is None or had + has in (0, before.scored + after.scored):
                     continue
                 positions = before.position, after.position
@@ -155,15 +159,19 @@ def changed_cases_of(
 ) -> ChangedCases:
     """Label the cases that two sides passed differently, on any metric that can be passed.
 
-    `only` picks some of the differences, and does not change what it takes to confirm one.
+    A case that still fails another metric is not fixed. `only` picks some of the differences, and
+    does not change what it takes to confirm one.
     """
     sides = baseline.first_rounds(_EVERY_TRIAL), variant.first_rounds(_EVERY_TRIAL)
-    found = list(filter(only, Splits(*sides).found))
+    splits = Splits(*sides)
+    found = list(filter(only, splits.found))
     may_confirm = any(split.trials >= CONFIRMING_TRIALS for split in found)
     confirmed = set(_confirmed(baseline, variant) if may_confirm else ())
     labelled: dict[str, tuple[Label, Split]] = {}
     for split in found:
         label = _label(split, is_confirmed=(split.id, split.metric, split.gap < 0) in confirmed)
+        if label in ("fixed", "looks_fixed") and split.id in splits.still_failing:
+            continue
         if split.id not in labelled or LABELS.index(label) < LABELS.index(labelled[split.id][0]):
             labelled[split.id] = label, split
 
@@ -174,10 +182,10 @@ def changed_cases_of(
         baseline=baseline.name,
         examples=tuple(
             _example(*sides, label, split)
-            for label, splits in by_label.items()
-            for split in itertools.islice(splits, EXAMPLES_KEPT)
+            for label, own in by_label.items()
+            for split in itertools.islice(own, EXAMPLES_KEPT)
         ),
-        **{label: tuple(split.id for split in splits) for label, splits in by_label.items()},
+        **{label: tuple(split.id for split in own) for label, own in by_label.items()},
     )
 
 

@@ -29,7 +29,7 @@ _LOSSES_REVIEWED = 10
 
 
 def header(record: RunRecord, run_id: str | None) -> Section:
-    """Return the opening lines: the suite, its size, the columns that it reads, and any notices."""
+    """Return the opening lines: the suite, its size, columns with other names, and any notices."""
     facts = [record.suite, count_of(record.cases, "scenario" if record.scenarios else "case")]
     if len(record.variants) > 1:
         facts.append(count_of(len(record.variants), "variant"))
@@ -38,9 +38,8 @@ def header(record: RunRecord, run_id: str | None) -> Section:
     if record.note:
         facts.append(f'"{one_line(record.note)}"')
     lines = [Line(" · ".join(facts), "strong")]
-    if record.columns:
-        used = ", ".join(f'{role} is "{column}"' for role, column in record.columns.items())
-        lines.append(Line(f"Columns: {used}", "quiet"))
+    if used := [f'{role} is "{name}"' for role, name in record.columns.items() if name != role]:
+        lines.append(Line(f"Columns: {', '.join(used)}", "quiet"))
     return lines + [Line(notice, "warning", "Note:") for notice in record.notices]
 
 
@@ -291,7 +290,7 @@ def _usual_step(report: Report) -> str | None:
     moved = report.last_run.variants.values() if report.last_run else ()
     has_gained = any((each.fixed or 0) > (each.broken or 0) for each in moved)
     if has_gained and report.git_commit and not report.exit_code:
-        return "before you merge, get a verdict that allows for chance: fairtrial run --base main"
+        return "before you merge into BRANCH, allow for chance: fairtrial run --base BRANCH"
     failed = sum(trials.ok + trials.failed + trials.timeout - trials.passed for trials in own)
     if failed > _FEW_FAILURES and (report.verdict == "fail" or not report.exit_code):
         return f"see what kinds of failure there are: fairtrial explain {report.run}"

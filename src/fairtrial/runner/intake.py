@@ -160,14 +160,29 @@ class Intake:
             if not case.id:
                 case = case.model_copy(update={"id": f"trace-{number}"})
             if found := self.staged.find(case.id):
-                position = found[0]
-                trace = with_own_case(trace, case, self.staged.case(position))
+                position, shared = found[0], self.staged.case(found[0])
+                if case.reference != shared.reference:
+                    self._refuse_another_class(case, shared)
+                trace = with_own_case(trace, case, shared)
                 self._note_keys(case)
             else:
                 # In a log the task is the case, however its user happened to open.
                 position, _ = self.add(case, identity=fingerprint([case.id, case.reference]))
             self.staged.append_trace(position, trial.variant, trial.repeat, trace)
             self._note_trace(trial.variant, trace)
+
+    def _refuse_another_class(self, case: Case, shared: Case) -> None:
+        """Refuse a repeat of another class, since the figures by class count whole cases."""
+        from fairtrial.core.classes import class_of
+
+        for name, metric in self._metric_set.by_name.items():
+            is_classified = metric.built_in and metric.source == "classification"
+            if is_classified and class_of(case, name) not in ("", class_of(shared, name)):
+                raise InputError(
+                    f'the traces with the id "{case.id}" differ in their reference, and {name} '
+                    "needs one class for a case. Give each its own id, or correct the reference.",
+                    case.place,
+                )
 
     def _add_answer(self, position: int, case: Case, variant: str, output: dict[str, Any]) -> bool:
         trace = stored_trace(case, output)

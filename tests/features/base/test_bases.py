@@ -245,6 +245,7 @@ def test_stored_answers_are_held_to_the_file_at_the_base(repo):
     ("files", "ref", "said"),
     [
         ({}, "mian", 'Did you mean "main"?'),
+        ({}, "master", 'Did you mean "main"?'),
         ({}, "--output=x", 'knows no revision "--output=x"'),
         ({}, "main:app.py", "knows no revision"),
         (suite("{http: 'http://127.0.0.1:9/'}"), "main", "cannot start an HTTP target"),

@@ -391,3 +391,16 @@ def test_a_baseline_file_holds_no_answer_that_names_no_class(project):
         "a",
         {"b": 1},
     ]
+
+
+def test_logged_repeats_of_two_classes_are_refused_but_not_those_of_two_spellings(project):
+    def run(reference):
+        rows = [{"id": "a", "answer": "cat", "reference": each} for each in ("cat", reference)]
+        suite = "traces: {path: log.jsonl, fields: {answer: answer}}\nmetrics: [classification]"
+        write(project, {"log.jsonl": rows, "suite.yaml": suite})
+        return fairtrial("run")
+
+    refused = run("dog")
+    assert refused.code == 2
+    assert 'the id "a" differ in their reference' in refused.err
+    assert run("Cat").code == 0

@@ -209,6 +209,7 @@ def test_a_bases_failures_are_compared_with_and_not_counted(project):
     assert (result.failures, list(groups(result))) == (2, ["failed exact"])
     changes = {each.name: (each.before, each.after) for each in result.comparisons[0].changes}
     assert changes == {'answered "No idea"': (3, 0), "failed exact": (0, 2)}
+    assert "From base to now, on 3 cases" in str(result)
 
 
 def test_one_metric_can_be_explained_even_if_it_has_no_pass_mark():

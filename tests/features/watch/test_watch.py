@@ -196,3 +196,17 @@ def test_what_cannot_be_watched_is_refused_at_once(project, flags):
 
     assert result.code == 2
     assert flags[0] in result.err
+
+
+@pytest.mark.slow
+def test_the_unasked_cap_is_mentioned_only_if_it_kept_the_run_from_beginning(project):
+    with Provider() as provider:
+        paid_suite(project, provider, 0.001)
+        with watching() as session:
+            session.until()
+            write(project, {"suite.yaml": "cases: ["})
+            assert "--max-cost" not in session.until()
+
+            unpriced = {"model": "openai/mock", "base_url": provider.url}
+            write_suite(project, sums(1), target=unpriced)
+            assert "Enter runs it with no cap" in session.until()

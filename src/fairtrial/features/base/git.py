@@ -18,6 +18,7 @@ _SETTINGS = (
     *("core.fsmonitor=false", f"core.hooksPath={os.devnull}", "submodule.recurse=false"),
 )
 _SUBMODULE_MODE = "160000"
+_TRUNKS = ("main", "master", "trunk")
 
 
 class GitFailed(InputError):
@@ -67,7 +68,9 @@ def commit_of(root: Path, ref: str) -> str:
         )
     names = git(root, "for-each-ref", "--format=%(refname:short)").splitlines()
     remote = next((name for name in names if name.partition("/")[2] == ref), None)
-    hint = f' Did you mean "{remote}"?' if remote else did_you_mean(ref, names)
+    trunks = (name for name in names if ref in _TRUNKS and name.removeprefix("origin/") in _TRUNKS)
+    meant = remote or next(trunks, None)
+    hint = f' Did you mean "{meant}"?' if meant else did_you_mean(ref, names)
     raise InputError(f"{problem}.{hint} Name a branch, a tag or a commit, after `git fetch`.")
 
 

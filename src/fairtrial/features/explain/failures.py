@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from fairtrial.analysis.sides import counterpart, no_such_side, split_variant
-from fairtrial.core.case import Trial
+from fairtrial.core.case import DEFAULT_VARIANT, Trial
 from fairtrial.core.errors import InputError, did_you_mean
 from fairtrial.core.jsontext import fingerprint
 from fairtrial.core.score import Scale, all_pass
@@ -189,9 +189,9 @@ def subject_of(
 
     def side(source: StoredRun, variant: str) -> Side:
         if (source.id, variant) not in read:
-            name = variant
+            name = "now" if variant == DEFAULT_VARIANT and source.record.base else variant
             if against and against[0].id != run.id:
-                name = source.id if len(source.record.variants) == 1 else f"{source.id}:{variant}"
+                name = source.id if own_variants(source) == [variant] else f"{source.id}:{variant}"
             read[source.id, variant] = read_side(name, source, variant, rule_for(source, metric))
         return read[source.id, variant]
 

@@ -270,6 +270,7 @@ def _answer_sections(result: Answers) -> Iterator[Section]:
     yield _spent_lines(result.spent)
     found = f"yes in {result.yes:,} of {count_of(result.yes + result.no, 'trace')}"
     found += f", {share_text(result)}." if result.share is not None else "."
+    found = found if result.yes + result.no else "no trace got a yes or a no."
     found += f" The judge could not tell in {result.unclear:,} more." if result.unclear else ""
     more = "--json gives every answer, with its steps." if result.answers else None
     yield closing_lines(found, more if result.is_complete else _GO_ON)

@@ -16,9 +16,10 @@ from fairtrial.core.jsontext import content_hash, fingerprint
 ARGUMENTS = "arguments.pickle"
 LOG = "log.jsonl"
 
-Use = Literal["run", "written", "read", "library", "hashed"]
+Use = Literal["refused", "run", "written", "read", "library", "hashed"]
 """`read` is by the user's code or for the suite, `library` is by a package, and `hashed` is a file
-that something unseen may read and write. A line for `run` holds the run's id."""
+that something unseen may read and write. A line for `run` holds the run's id, and one for
+`refused` the flag that kept it from beginning."""
 
 Stamp = str | None
 """What `stat` says of a file, or `None` if the file is absent."""
@@ -43,21 +44,26 @@ class Used(NamedTuple):
     files: dict[str, tuple[Use, Stamp]]
     """How each was read, and its stamp when it was first read."""
     written: set[str]
+    refused_cap: bool = False
+    """The run did not begin, since it could not keep to `--max-cost`."""
 
     @classmethod
     def from_log(cls, log: Path) -> "Used":
         run, files, written = None, dict[str, tuple[Use, Stamp]](), set()
+        refused_cap = False
         for line in log.read_bytes().split(b"\n")[:-1] if log.exists() else ():
             use, name, stamp = json.loads(line)
             if use == "run":
                 run = name
+            elif use == "refused":
+                refused_cap = True
             elif use == "written":
                 written.add(name)
             elif name not in files:
                 files[name] = use, stamp
             elif use == "read" or files[name][0] == "hashed":
                 files[name] = use, files[name][1]
-        return cls(run, files, written)
+        return cls(run, files, written, refused_cap)
 
 
 class Watched:

@@ -117,7 +117,7 @@ def watch(request: RunRequest, arguments: Mapping[str, Any]) -> int:
         code, used = _run({**arguments, "watch": False, "max_cost": cap})
         if used.run:
             allowance.charge(_cost_of(used.run, request.store), was_asked=was_asked)
-        elif cap and not allowance.max_cost:
+        elif used.refused_cap and cap and not allowance.max_cost:
             _say(f"That run was given --max-cost {cap:.2f}. Enter runs it with no cap.")
         if allowance.is_spent:
             reason = f"{money(allowance.total)} is spent, and another run would pass --max-cost"

@@ -20,12 +20,14 @@ from fairtrial.cli.commands.run import command
 from fairtrial.cli.main import main
 from fairtrial.cli.session import RUN_BEGAN
 from fairtrial.core import reads
+from fairtrial.core.errors import InputError
 from fairtrial.features.watch.files import ARGUMENTS, LOG, Use, stamp_of
 
 _OURS = str(Path(fairtrial.__file__).parent) + os.sep
 _READERS = tuple(_OURS + name + os.sep for name in ("formats", "logs", "suite"))
 _HASHERS = (reads.__file__, str(Path(_OURS, "runner", "project.py")))
 _STDLIB = sysconfig.get_path("stdlib") + os.sep
+_CAP = "--max-cost"
 _WRITING = os.O_WRONLY | os.O_RDWR
 _EVENTS = {"exec", "open", "os.rename", "os.listdir", "os.scandir", "sqlite3.connect", RUN_BEGAN}
 
@@ -43,6 +45,10 @@ class _Log:
             # An error here would be raised from the user's own call.
             with suppress(OSError, ValueError, TypeError, AttributeError):
                 self._note(event, arguments, sys._getframe(1))
+
+    def note_refusal(self, error: InputError) -> None:
+        if _CAP in str(error):
+            self._add("refused", _CAP)
 
     def _note(self, event: str, arguments: tuple[Any, ...], frame: FrameType) -> None:
         if event == RUN_BEGAN:
@@ -86,9 +92,18 @@ def _run(folder: Path) -> None:
         ctx.params = arguments
         return []
 
+    def invoke(ctx: click.Context) -> Any:
+        try:
+            return type(command).invoke(command, ctx)
+        except InputError as error:
+            log.note_refusal(error)
+            raise
+
+    log = _Log(folder / LOG)
     # They were parsed once already, and the command line could not be written out again safely.
     command.parse_args = take_arguments  # type: ignore[method-assign, assignment]
-    sys.addaudithook(_Log(folder / LOG))
+    command.invoke = invoke  # type: ignore[method-assign]
+    sys.addaudithook(log)
     main(["run"])
 
 
