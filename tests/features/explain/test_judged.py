@@ -303,3 +303,17 @@ def test_a_question_is_put_to_a_folder_of_logs(provider):
     assert "1 record could not be read" in str(result)
     with pytest.raises(InputError, match="lgos"):
         explain("lgos/", ask="Did it?", judge=model)
+
+
+def test_a_teammate_with_no_suite_gets_the_explanation_that_came_with_the_run(provider, run):
+    judged = explain()
+    cli.fairtrial("export", "-o", "run.fairtrial")
+    Path("suite.yaml").unlink()
+    cli.fairtrial("import", "run.fairtrial", "--store", "theirs.db")
+    stages(provider)
+
+    theirs = explain(store="theirs.db")
+
+    assert (theirs.categories, theirs.spent.calls, stages(provider)) == (judged.categories, 0, {})
+    assert explain(store="theirs.db", judge=False).judge is None
+    assert explain(store="theirs.db", metric="exact").judge is None

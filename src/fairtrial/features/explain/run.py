@@ -20,9 +20,9 @@ from fairtrial.features.explain.grouping import group_failures
 from fairtrial.features.explain.judged import judge_failures
 from fairtrial.features.explain.labels import check_labels, read_labels, write_sheet
 from fairtrial.features.explain.question import Traces, put_question, traces_in_logs, traces_of_run
-from fairtrial.features.explain.result import OTHER_DEFINED, explanation_of
+from fairtrial.features.explain.result import OTHER_DEFINED, explanation_of, judged_explanation
 from fairtrial.formats.text import read_text
-from fairtrial.runner.asking import Judging, Watcher, open_session
+from fairtrial.runner.asking import Judging, Spent, Watcher, open_session
 from fairtrial.store.database import store_path
 from fairtrial.store.explanations import save_explanation
 from fairtrial.store.store import Store
@@ -117,6 +117,9 @@ def explain(
         if terms is None:
             if categories or labels:
                 raise InputError(f"only a judge assigns failures to your categories. {_NO_JUDGE}")
+            is_plain = judge is None and not (suite or against or dry_run)
+            if is_plain and (kept := _as_stored(subject, metric)):
+                return kept
             return _by_code(subject, dry_run=dry_run, by_choice=judge is False)
         file = Path(categories or default_file(suite.path if suite else None, stored.record.suite))
         return _by_judge(subject, terms, file, Path(labels) if labels else None)
@@ -176,6 +179,17 @@ def _answer(question: str, traces: Traces, terms: Judging | None) -> Answers | D
             return await put_question(session, question.strip(), traces)
 
     return redacted(block_on(work()))
+
+
+def _as_stored(subject: Subject, metric: str | None) -> Explanation | None:
+    """Return what a judge said of these same failures, as of a run that was imported."""
+    kept = judged_explanation(subject.run)
+    variants = tuple(side.variant for side in subject.sides)
+    if kept is None or (kept.metric, kept.variants) != (metric, variants):
+        return None
+    notice = "This explanation was stored with the run, and no judge was asked now."
+    changes = {"notices": (*kept.notices, notice), "drafted": False, "spent": Spent()}
+    return kept.model_copy(update=changes)
 
 
 def _by_code(subject: Subject, *, dry_run: bool, by_choice: bool) -> Explanation | DryRun:
