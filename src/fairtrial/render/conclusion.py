@@ -198,7 +198,12 @@ def _gates_sentence(who: str, whom: str, outcomes: list[tuple[str, Outcome]]) ->
     if verdict == "fail" and settled:
         return f"{who} is worse than {whom} on {settled}, by more than the limit allows."
     if verdict == "pass" and not waived:
-        return f"{who} is no worse than {whom} on {settled}, to within the limit."
+        better = _and(metric for metric, outcome in outcomes if outcome.is_better)
+        rest = _and(metric for metric, outcome in outcomes if not outcome.is_better)
+        if not better:
+            return f"{who} is no worse than {whom} on {rest}, to within the limit."
+        others = f", and no worse on {rest}" if rest else ""
+        return f"{who} is better than {whom} on {better} in these cases{others}."
     doubt = f"it is not settled whether {who} is worse than {whom} on {waived or settled}"
     if not waived:
         return f"{doubt}, so it neither passes nor fails."

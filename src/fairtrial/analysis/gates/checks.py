@@ -115,6 +115,8 @@ class Outcome(Frozen):
     """Inconclusive only because the interval is too wide."""
     by_estimate: Verdict | None = Field(None, exclude=True)
     """What the estimate alone says, unless scores or pairs that are lacking could change that."""
+    is_better: bool = Field(False, exclude=True)
+    """The variant is shown to be better on these cases."""
     wants_replay: bool = Field(False, exclude=True)
     rounds_advised: int | None = Field(None, exclude=True)
     waived: bool = False

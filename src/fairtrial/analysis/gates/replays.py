@@ -54,7 +54,7 @@ def evaluate_replays(check: GateCheck) -> Outcome:
     if fails:
         return outcome(verdict="fail", reason=words.failed())
     if as_seen.step == at_worst.step == "pass":
-        return outcome(verdict="pass", reason=words.passed())
+        return outcome(verdict="pass", reason=words.passed(), is_better=words.is_better)
 
     rule = reading.rule
     estimated = by_estimate(*(rule.is_past(each.change) for each in (as_seen, at_worst, at_best)))
@@ -191,12 +191,16 @@ class _Words:
             self._on_cases += f" {check.gate.slice_text}"
         self._rounds = count_of(reading.rounds, "round")
 
+    @property
+    def is_better(self) -> bool:
+        return self._look.low > 0 and self._is_harm()
+
     def passed(self) -> str:
         moved = "dropped" if self._is_drop else "rose"
         return (
             f"{self._on_cases}, {self._check.metric} {moved} by less than {self._limit}: "
             f"{self._change()}, {self._rounds}{self._caveats()}"
-            + ("; better on this suite" if self._look.low > 0 and self._is_harm() else "")
+            + ("; better on this suite" if self.is_better else "")
             + self._reading.counts.applicability_note()
         )
 

@@ -110,10 +110,14 @@ def _of_repeats(name: Name, reliability: Reliability) -> dict[Name, float]:
 
 
 def _under(name: Name, counts: Frozen, only: set[str] | None = None) -> dict[Name, float]:
-    return {
-        name if key == "value" else (*name, key): int(value) if isinstance(value, bool) else value
-        for key, value in counts.model_dump(include=only, exclude_none=True).items()
-    }
+    found: dict[Name, float] = {}
+    for key, value in counts.model_dump(include=only, exclude_none=True).items():
+        if isinstance(value, dict):
+            found |= {(*name, key, inner): count for inner, count in value.items()}
+        else:
+            figure = int(value) if isinstance(value, bool) else value
+            found[name if key == "value" else (*name, key)] = figure
+    return found
 
 
 ARCHIVE = "fairtrial.jsonl"
