@@ -16,8 +16,8 @@ from fairtrial.core.trace import Trace
 from fairtrial.features.base.checkout import Checkout
 from fairtrial.features.base.environment import PACKAGE, Environment
 from fairtrial.features.base.worker import READY, Opened, feed, receive_from, send_on
-from fairtrial.features.cluster.rpc import Channel, ChannelClosed
-from fairtrial.features.cluster.shared import DriverServices, SingleFlight
+from fairtrial.runner.remote import DriverServices, SingleFlight
+from fairtrial.runner.rpc import Channel, ChannelClosed
 from fairtrial.runner.tasks import WorkersLost
 from fairtrial.targets.conversation import Conversation
 from fairtrial.targets.settings import TargetSettings

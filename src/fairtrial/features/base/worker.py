@@ -24,10 +24,10 @@ from fairtrial.core.secrets import (
     register_secrets_in,
 )
 from fairtrial.core.trace import Trace
-from fairtrial.features.cluster.rpc import Channel
-from fairtrial.features.cluster.shared import RemoteBudget
 from fairtrial.formats.env_files import load_env_files
 from fairtrial.formats.prompts import Prompt
+from fairtrial.runner.remote import RemoteBudget
+from fairtrial.runner.rpc import Channel
 from fairtrial.targets.play import play
 from fairtrial.targets.registry import open_target
 from fairtrial.targets.settings import FunctionSettings, TargetSettings

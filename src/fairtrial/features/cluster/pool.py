@@ -20,11 +20,11 @@ from fairtrial.core.score import Score
 from fairtrial.core.trace import Trace
 from fairtrial.core.usage import ReplyCache
 from fairtrial.features.cluster.folder import WHAT_IS_SENT, unsent_file
-from fairtrial.features.cluster.rpc import Channel, ChannelClosed, next_batch
-from fairtrial.features.cluster.shared import DriverServices, SingleFlight
 from fairtrial.features.cluster.worker import WorkerActor
 from fairtrial.features.cluster.worker_setup import CapShare, WorkerPayload
 from fairtrial.metrics.binding import BoundMetric
+from fairtrial.runner.remote import DriverServices, SingleFlight
+from fairtrial.runner.rpc import Channel, ChannelClosed, next_batch
 from fairtrial.runner.tasks import Player, WorkersLost
 
 WAIT_SECONDS = 60.0

@@ -21,10 +21,10 @@ from fairtrial.core.errors import InputError
 from fairtrial.core.score import Score
 from fairtrial.core.secrets import redact_bytes, redacted_json, register_environment_secrets
 from fairtrial.core.trace import Trace
-from fairtrial.features.cluster.rpc import Channel, ChannelClosed, next_batch
-from fairtrial.features.cluster.shared import RemoteBudget, RemoteCache
 from fairtrial.features.cluster.worker_setup import CapShare, WorkerPayload, WorkerSuite
 from fairtrial.metrics.scoring import score_trace
+from fairtrial.runner.remote import RemoteBudget, RemoteCache
+from fairtrial.runner.rpc import Channel, ChannelClosed, next_batch
 from fairtrial.runner.suite_secrets import register_suite_secrets
 from fairtrial.targets.play import play
 

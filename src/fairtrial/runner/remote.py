@@ -11,7 +11,7 @@ from fairtrial.core.budget import BudgetSpent, Quote
 from fairtrial.core.errors import CallFailed
 from fairtrial.core.secrets import redact
 from fairtrial.core.usage import UNKNOWN_USAGE, Replies, ReplyCache, Usage
-from fairtrial.features.cluster.rpc import Channel, ChannelClosed
+from fairtrial.runner.rpc import Channel, ChannelClosed
 
 
 @dataclass(slots=True)

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from fairtrial.core.usage import Usage
-from fairtrial.features.cluster.shared import SingleFlight
+from fairtrial.runner.remote import SingleFlight
 from tests.support.judges import MemoryCache
 
 
