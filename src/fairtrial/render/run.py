@@ -38,7 +38,9 @@ def header(record: RunRecord, run_id: str | None) -> Section:
     if record.note:
         facts.append(f'"{one_line(record.note)}"')
     lines = [Line(" · ".join(facts), "strong")]
-    if used := [f'{role} is "{name}"' for role, name in record.columns.items() if name != role]:
+    # A column named `answer` can be the reference too, so its role is never plain from its name.
+    told = {role: name for role, name in record.columns.items() if name != role or role == "answer"}
+    if used := [f'{role} is "{name}"' for role, name in told.items()]:
         lines.append(Line(f"Columns: {', '.join(used)}", "quiet"))
     return lines + [Line(notice, "warning", "Note:") for notice in record.notices]
 
