@@ -258,10 +258,14 @@ def test_init_leaves_no_toy_in_a_project_and_says_where_to_get_one(project):
     assert (project / "starter/shop_bot.py").exists()
 
 
-def test_the_header_names_only_the_columns_that_go_by_another_name(project):
+def test_the_header_names_only_the_columns_whose_role_is_not_plain(project):
     write(project, {"suite.yaml": "cases: c.csv\nmetrics: [exact]"})
     write(project, {"c.csv": "id,question,answer,reference\na,b,c,c"})
-    assert 'Columns: input is "question"' in fairtrial("run").out.splitlines()
+    assert 'Columns: input is "question", answer is "answer"' in fairtrial("run").out.splitlines()
 
-    write(project, {"c.csv": "id,input,answer,reference\na,b,c,c"})
-    assert "Columns" not in fairtrial("run").out
+    write(project, {"c.csv": "id,input,reference\na,b,B"})
+    write(
+        project, {"suite.yaml": "cases: c.csv\ntarget: {function: 'builtins:str'}\nmetrics: exact"}
+    )
+    result = fairtrial("run")
+    assert (result.code, "Columns" in result.out) == (0, False)
