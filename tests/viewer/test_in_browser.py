@@ -55,7 +55,7 @@ def test_from_a_verdict_to_its_cause_and_a_new_case(page):
 
     row = page.get_by_role("row").filter(has=page.get_by_text("q4", exact=True))
     row.get_by_role("link", name="Failed").click()
-    page.get_by_text("expected 5, got 105").wait_for()
+    page.get_by_text("expected 5, got 105", exact=True).wait_for()
     press(page, "j")
     assert page.locator("h1").inner_text() == "Case q8"
     page.get_by_text("Save as a case").click()
