@@ -5,13 +5,12 @@ from pathlib import Path
 
 from fairtrial.analysis.sides import Side
 from fairtrial.core.errors import InputError
+from fairtrial.core.gate import DEFAULT_ROUNDS
 from fairtrial.core.numbers import count_of
 from fairtrial.store import baselines
 from fairtrial.store.baselines import check_baseline_path, is_file_name, write_baseline
 from fairtrial.store.stored_run import StoredRun
 from fairtrial.store.tallies import most_repeats, tally_trials
-
-_ROUNDS_BY_DEFAULT = 10
 
 
 def check_baseline_name(name: str) -> None:
@@ -56,8 +55,8 @@ def promote_sides(sides: Sequence[Side], name: str) -> tuple[str, ...]:
         raise InputError(f"--promote takes a run, and {sides[0].name} is a baseline. Name a run.")
     promote_run(run, variants, name)
     played = [variant for variant in variants if run.record.variants[variant].reads]
-    fewest = min((most_repeats(run, variant) for variant in played), default=_ROUNDS_BY_DEFAULT)
-    if fewest >= (run.record.rounds.most if run.record.rounds else _ROUNDS_BY_DEFAULT):
+    fewest = min((most_repeats(run, variant) for variant in played), default=DEFAULT_ROUNDS)
+    if fewest >= (run.record.rounds.most if run.record.rounds else DEFAULT_ROUNDS):
         return ()
     return (
         f"This baseline has {count_of(fewest, 'trial')} a case. If the system varies from run to "

@@ -15,6 +15,7 @@ GateKind = Literal["all_pass", "limit", "change"]
 """To add a kind of gate, follow the steps in `analysis/gates/__init__.py`."""
 
 DEFAULT_CONFIDENCE = 0.95
+DEFAULT_ROUNDS = 10
 
 
 def _as_change(given: Any) -> Any:

@@ -21,7 +21,7 @@ from fairtrial.clients.settings import EmbedderSettings, JudgeSettings
 from fairtrial.core.base import Frozen
 from fairtrial.core.case import DEFAULT_VARIANT
 from fairtrial.core.errors import InputError
-from fairtrial.core.gate import Gate
+from fairtrial.core.gate import DEFAULT_ROUNDS, Gate
 from fairtrial.features.audit.model import AuditSettings
 from fairtrial.features.monitor.model import MonitorSettings
 from fairtrial.formats.cases import CaseFile
@@ -128,7 +128,10 @@ class Suite(Frozen):
     embedder: Annotated[Any, _settings_or_object(EmbedderSettings)] = None
     repeats: int = Field(1, ge=1, le=10_000, description="Trials of each case and variant.")
     rounds: int = Field(
-        10, ge=1, le=10_000, description="The most rounds that are played to settle a gate."
+        DEFAULT_ROUNDS,
+        ge=1,
+        le=10_000,
+        description="The most rounds that are played to settle a gate.",
     )
     base_setup: Annotated[tuple[str, ...], BeforeValidator(_as_list)] = Field(
         (), description="For `--base`: commands that install or build the base's own files."

@@ -185,8 +185,9 @@ def gates_left_out(record: RunRecord) -> Iterator[str]:
             continue
         if record.base is None:
             yield f'the gate "{gate}" is left out, as it has no baseline without --base'
-        for name in record.base.absent if record.base else ():
-            if record.base and gate.variant in (None, name):
+            continue
+        for name in record.base.absent:
+            if gate.variant in (None, name):
                 whose = f" for {name}" if len(record.variants) > 1 else ""
                 why = f"the target's code is not at {record.base.ref}"
                 yield f'the gate "{gate}" is left out{whose}, as {why}'
